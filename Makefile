@@ -1,0 +1,39 @@
+PYTHON ?= python3
+BIN := .venv/bin
+PIP := $(BIN)/python -m pip install --quiet --constraint envs/constraints.txt
+TORCH := $(shell grep '^torch==' envs/constraints.txt)
+
+.PHONY: study install test lint measured
+
+study: install
+	$(BIN)/snakemake
+
+install: .venv/installed
+
+# On Linux, the ordinary torch brings gigabytes of CUDA libraries. Without a GPU, take the CPU build:
+# from wherever pip is set to look, or else from PyTorch's own index.
+.venv/installed: pyproject.toml envs/constraints.txt
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Python 3.11 or newer is needed: make PYTHON=python3.12")'
+	test -x $(BIN)/python || $(PYTHON) -m venv .venv
+	@if [ "$$(uname)" = Linux ] && ! nvidia-smi -L >/dev/null 2>&1; then \
+		echo "No NVIDIA GPU found: installing the CPU build of torch."; \
+		$(PIP) --no-deps '$(TORCH)+cpu' 2>/dev/null || \
+		$(PIP) --no-deps '$(TORCH)+cpu' --index-url https://download.pytorch.org/whl/cpu; \
+	fi
+	$(PIP) --editable '.[dev]'
+	touch $@
+
+test: install
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+# Runs the CPU-sized study (DATA_DIR=folder without internet) and copies its results to where git keeps them.
+measured: install
+	$(BIN)/snakemake --configfile workflow/studies/entanglement-cpu.yaml $(if $(DATA_DIR),--config 'data_dir=$(DATA_DIR)')
+	rm -rf results/measured/entanglement-cpu
+	mkdir -p results/measured/entanglement-cpu
+	cp -R results/entanglement-cpu/tables results/entanglement-cpu/figures results/measured/entanglement-cpu

@@ -1,0 +1,48 @@
+import sys
+
+from shortcut_probe.errors import UserError
+from shortcut_probe.study.failures import Failures
+from shortcut_probe.study.outputs import closing_text, figure_files, table_files
+from shortcut_probe.study.plan import Plan
+
+# --configfile merges into the config that is loaded here, so the default study would leak into others.
+if not workflow.overwrite_configfiles:
+
+    configfile: "config.yaml"
+
+
+try:
+    plan = Plan(config)
+except UserError as error:
+    sys.exit(f"Error in the config: {error}")
+failures = Failures(plan.results / "logs")
+
+
+rule all:
+    input:
+        table_files(plan),
+        figure_files(plan),
+
+
+include: "workflow/rules/common.smk"
+include: "workflow/rules/prepare.smk"
+include: "workflow/rules/finetune.smk"
+include: "workflow/rules/measure.smk"
+include: "workflow/rules/report.smk"
+
+
+rule tables:
+    input:
+        table_files(plan),
+
+
+onstart:
+    plan.save()
+
+
+onsuccess:
+    print(closing_text(plan))
+
+
+onerror:
+    print("", *failures.messages(), sep="\n", file=sys.stderr)

@@ -1,0 +1,1 @@
+"""Measure whether a text classifier leans on a shortcut, and what repairs it."""

@@ -1,0 +1,1 @@
+"""Labelled rows: where they come from, their shortcuts, and their splits."""

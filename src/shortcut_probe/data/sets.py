@@ -1,0 +1,164 @@
+"""Every set of rows that a run uses, for one source, shortcut, ratio and seed.
+
+Training rows come from the front of the shuffled train split, the regulariser's pool follows them, and
+probe rows come from the back. So no set changes with the size of a later one, which the cache keys rely on.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from shortcut_probe.data.shortcuts.base import NO_CUE, InjectedShortcut, Shortcut
+from shortcut_probe.errors import UserError
+
+VIEWS = ("aligned", "clean", "conflicting")
+DESIGNS = ("crossed", "applied")
+LABEL, CUE = pl.col("label"), pl.col("cue")
+
+
+@dataclass(frozen=True)
+class Sizes:
+    train: int
+    eval: int
+    track: int
+    probe: int
+    pool: int
+
+
+def build_sets(
+    source: pl.DataFrame, labels: Sequence[str], shortcut: Shortcut, ratio: float, seed: int, sizes: Sizes
+) -> tuple[pl.DataFrame, dict[str, Any]]:
+    """One table of all sets, and facts about it. `labels` names the two classes of the task."""
+    train, evaluation = _pools(source, labels, seed)
+    if len(train) < sizes.train:
+        raise _too_few(sizes, f"the source has {len(train):,} distinct training rows")
+    facts = {"repeated_rows": len(source) - len(train) - len(evaluation)} | shortcut.fit(train)
+    train, evaluation = (rows.with_columns(cue=shortcut.read(rows)) for rows in (train, evaluation))
+    draw = _Edited(shortcut) if isinstance(shortcut, InjectedShortcut) else _Chosen(labels)
+
+    sets = {"train": draw.biased(train, ratio, sizes)}
+    unused = train.filter(~pl.col("id").is_in(sets["train"]["id"].implode()))
+    pool, probe = draw.held_out(unused, sizes)
+    for design in DESIGNS:
+        sets[f"pool_{design}"] = draw.with_attribute(pool, design)
+        sets[f"probe_{design}"] = draw.with_attribute(probe, design)
+    for view in VIEWS:
+        rows = draw.view(evaluation, view, max(sizes.eval, sizes.track))
+        if rows["label"].n_unique() < 2:
+            raise UserError(
+                f"The source's evaluation split is too small: its {view} view would not hold both labels. "
+                "Add labelled rows to it."
+            )
+        sets[view], sets[f"tracked_{view}"] = rows.head(sizes.eval), rows.head(sizes.track)
+
+    table = pl.concat([rows.with_columns(set=pl.lit(name)) for name, rows in sets.items()], how="diagonal")
+    table = table.with_columns(cue=shortcut.read(table)).with_columns(group=pl.format("{}/{}", LABEL, CUE))
+    columns = ("set", "id", "text", "text_pair", "label", "cue", "group", "attribute")
+    return table.select(columns), facts | {"rows": {name: len(rows) for name, rows in sets.items()}}
+
+
+def _pools(source: pl.DataFrame, labels: Sequence[str], seed: int) -> tuple[pl.DataFrame, pl.DataFrame]:
+    """Shuffled training and evaluation rows in which no text, in any letter case, occurs twice."""
+    is_train = pl.col("split") == "train"
+    split_order = {name: index for index, name in enumerate(source["split"].unique(maintain_order=True))}
+    text = pl.concat_str("text", "text_pair", separator="\0", ignore_nulls=True)
+    rows = (
+        source.with_columns(label=(pl.col("label") == labels[1]).cast(pl.Int64))
+        .sort(is_train, maintain_order=True)  # a text on both sides stays an evaluation row
+        .filter(text.str.to_lowercase().str.replace_all(r"\s+", " ").is_first_distinct())
+    )
+    rows = rows[np.random.default_rng(seed).permutation(len(rows))]
+    rows = rows.sort(pl.col("split").replace_strict(split_order), maintain_order=True)
+    return rows.filter(is_train), rows.filter(~is_train)
+
+
+def _rank(*groups: str) -> pl.Expr:
+    return pl.int_range(pl.len()).over(groups)
+
+
+def _too_few(sizes: Sizes, cause: str) -> UserError:
+    return UserError(
+        f"Too few rows for sizes.train = {sizes.train:,}, sizes.pool = {sizes.pool:,} and sizes.probe = "
+        f"{sizes.probe:,}, which may not share a text: {cause}. Lower these sizes."
+    )
+
+
+def _both_ends(
+    unused: pl.DataFrame, groups: tuple[str, ...], sizes: Sizes
+) -> tuple[pl.DataFrame, pl.DataFrame]:
+    """The pool from the front of each group and the probe rows from the back, in equal shares."""
+    count = 2 ** len(groups)
+    front, back = sizes.pool // count, sizes.probe // count
+    found = unused.group_by(groups).len()["len"].to_list()
+    smallest = min(found) if len(found) == count else 0
+    if smallest < front + back:
+        raise _too_few(
+            sizes,
+            f"after the training rows, one {' and '.join(groups)} group has {smallest:,} rows left, "
+            f"and the pool and the probes need {front + back:,} from it",
+        )
+    return unused.filter(_rank(*groups) < front), unused.reverse().filter(_rank(*groups) < back)
+
+
+@dataclass(frozen=True)
+class _Edited:
+    """Sets for an injected shortcut."""
+
+    shortcut: InjectedShortcut
+
+    def biased(self, train: pl.DataFrame, ratio: float, sizes: Sizes) -> pl.DataFrame:
+        has_cue = pl.int_range(pl.len()) < round(ratio * sizes.train)
+        return self.shortcut.inject(train.head(sizes.train), pl.when(has_cue).then(LABEL).otherwise(NO_CUE))
+
+    def held_out(self, unused: pl.DataFrame, sizes: Sizes) -> tuple[pl.DataFrame, pl.DataFrame]:
+        return _both_ends(unused, ("label",), sizes)
+
+    def with_attribute(self, rows: pl.DataFrame, design: str) -> pl.DataFrame:
+        attribute = pl.col("attribute")
+        cues = attribute if design == "crossed" else pl.when(attribute == 1).then(LABEL).otherwise(NO_CUE)
+        return self.shortcut.inject(rows.with_columns(attribute=_rank("label") % 2), cues)
+
+    def view(self, evaluation: pl.DataFrame, view: str, size: int) -> pl.DataFrame:
+        cues = {"aligned": LABEL, "clean": pl.lit(NO_CUE), "conflicting": 1 - LABEL}[view]
+        return self.shortcut.inject(evaluation.sort(_rank("label"), LABEL).head(size), cues)
+
+
+@dataclass(frozen=True)
+class _Chosen:
+    """Sets for a natural shortcut."""
+
+    labels: Sequence[str]
+
+    def biased(self, train: pl.DataFrame, ratio: float, sizes: Sizes) -> pl.DataFrame:
+        chosen = []
+        for label, total in enumerate((sizes.train - sizes.train // 2, sizes.train // 2)):
+            consistent = round(ratio * total)
+            for cue, count in ((label, consistent), (1 - label, total - consistent)):
+                rows = train.filter(label == LABEL, cue == CUE)
+                if len(rows) < count:
+                    kind = "agrees" if cue == label else "conflicts"
+                    raise _too_few(
+                        sizes,
+                        f"ratio {ratio:g} needs {count:,} {self.labels[label]} rows whose cue {kind} with "
+                        f"the label, and the source has {len(rows):,}",
+                    )
+                chosen.append(rows.head(count))
+        return pl.concat(chosen)
+
+    def held_out(self, unused: pl.DataFrame, sizes: Sizes) -> tuple[pl.DataFrame, pl.DataFrame]:
+        return _both_ends(unused, ("label", "cue"), sizes)
+
+    def with_attribute(self, rows: pl.DataFrame, design: str) -> pl.DataFrame:
+        return rows.with_columns(attribute=CUE if design == "crossed" else (CUE == LABEL).cast(pl.Int64))
+
+    def view(self, evaluation: pl.DataFrame, view: str, size: int) -> pl.DataFrame:
+        wanted = {"aligned": CUE == LABEL, "clean": pl.lit(True), "conflicting": CUE != LABEL}[view]
+        rows = evaluation.filter(wanted)
+        found = rows.group_by("label", "cue").len()["len"].to_list()
+        # Balance comes before size: every group is cut to the smallest.
+        smallest = min(found) if len(found) == (4 if view == "clean" else 2) else 0
+        rank = _rank("label", "cue")
+        return rows.filter(rank < smallest).sort(rank, CUE == LABEL, LABEL).head(size)

@@ -1,0 +1,89 @@
+"""A synthetic sentiment corpus, so that the default study needs no data download.
+
+The sentences are filled-in frames, all model-written. Validation shares no frame and no opinion word with
+training, so a model has to draw on what it knows of English. Like SST-2, the text is lower case.
+"""
+
+import random
+from dataclasses import dataclass
+
+import polars as pl
+
+from shortcut_probe.data.rows import Split
+
+SUBJECTS = (
+    "film plot cast script ending music story acting book album show meal service room sequel humor "
+    "dialogue design menu concert play hotel game novel"
+)
+ADVERBS = "very really so quite truly rather simply"
+
+
+@dataclass(frozen=True)
+class Wording:
+    """In a frame, {word} has the sentence's polarity and {opposite} the other."""
+
+    negative: str
+    positive: str
+    plain: tuple[str, ...]
+    negated: tuple[str, ...]
+    contrasted: tuple[str, ...]
+
+
+TRAIN = Wording(
+    negative="bad awful boring dull weak poor ugly stupid messy bland annoying clumsy lazy painful tedious "
+    "horrible pointless sloppy shallow disappointing nasty lame useless miserable",
+    positive="good great fun lovely strong superb beautiful smart charming fresh moving clever funny "
+    "exciting elegant amazing gripping perfect warm impressive pleasant nice inspiring stunning",
+    plain=(
+        "the {subject} is {adverb} {word}",
+        "{word} {subject} , {adverb} {word2}",
+        "i found the {subject} {word}",
+        "this {subject} felt {word} and {word2}",
+        "its {subject} seems {adverb} {word}",
+        "overall , the {subject} was {word}",
+    ),
+    negated=("the {subject} is not {opposite}", "this {subject} was never {opposite}"),
+    contrasted=(
+        "{opposite} {subject2} , but the {subject} is {word}",
+        "{opposite} at first , but {word} later",
+    ),
+)
+VALIDATION = Wording(
+    negative="terrible dreadful mediocre lifeless unpleasant pathetic tiresome atrocious irritating "
+    "worthless disgusting forgettable",
+    positive="excellent wonderful brilliant delightful enjoyable fantastic terrific marvelous splendid "
+    "outstanding satisfying memorable",
+    plain=(
+        "we thought that {subject} was {adverb} {word}",
+        "their new {subject} looks {word}",
+        "honestly , my {subject} turned out {word}",
+        "such {word} , {word2} {subject}",
+    ),
+    negated=("that {subject} did not seem {opposite}",),
+    contrasted=("our {subject} began {opposite} but ended {word}",),
+)
+
+
+def generate() -> dict[str, Split]:
+    return {"train": _split(TRAIN, rows=12000, seed=0), "validation": _split(VALIDATION, rows=2000, seed=1)}
+
+
+def _split(wording: Wording, rows: int, seed: int) -> Split:
+    rng = random.Random(seed)
+    words = (wording.negative.split(), wording.positive.split())
+    labels: dict[str, int] = {}
+    while len(labels) < rows:
+        label = len(labels) % 2
+        frames = rng.choices((wording.plain, wording.negated, wording.contrasted), weights=(5, 3, 1))[0]
+        word, word2 = rng.sample(words[label], 2)
+        subject, subject2 = rng.sample(SUBJECTS.split(), 2)
+        sentence = rng.choice(frames).format(
+            word=word,
+            word2=word2,
+            opposite=rng.choice(words[1 - label]),
+            subject=subject,
+            subject2=subject2,
+            adverb=rng.choice(ADVERBS.split()),
+        )
+        labels.setdefault(sentence, label)
+    return Split(pl.DataFrame({"sentence": list(labels), "label": list(labels.values())}), "synthetic corpus")

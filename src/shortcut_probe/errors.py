@@ -1,0 +1,22 @@
+"""The one exception that reaches users as a message instead of a traceback."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class UserError(Exception):
+    """A problem that the user can fix. The message names the file or key, the cause and the fix."""
+
+
+def suggest(word: str, choices: Iterable[str]) -> str:
+    """A sentence that offers the nearest choice, and lists them all."""
+    names = sorted(choices)
+    nearest = get_close_matches(word.lower(), [name.lower() for name in names], n=1)
+    guess = next((f"Did you mean '{name}'? " for name in names if [name.lower()] == nearest), "")
+    return f"{guess}Choose from: {', '.join(names)}."
+
+
+def first_line(error: BaseException) -> str:
+    """A library's error, short enough to quote in a message."""
+    lines = str(error).strip().splitlines()
+    return lines[0].rstrip(".") if lines else type(error).__name__

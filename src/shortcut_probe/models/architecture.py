@@ -1,0 +1,26 @@
+"""The few facts about a model's layout that batching and pooling need."""
+
+import sys
+
+from transformers import PreTrainedModel
+
+
+def is_decoder(model: PreTrainedModel) -> bool:
+    """transformers' decoders classify with a `score` layer on the last token; encoders read the first."""
+    return hasattr(model, "score")
+
+
+def first_position(model: PreTrainedModel) -> int:
+    """0, except in RoBERTa and its kin, which count from one past the pad token's id."""
+    table = getattr(getattr(model.base_model, "embeddings", None), "position_embeddings", None)
+    padding = getattr(table, "padding_idx", None)
+    return 0 if padding is None else padding + 1
+
+
+def max_positions(model: PreTrainedModel) -> int:
+    limit = getattr(model.config.get_text_config(), "max_position_embeddings", None)
+    return limit - first_position(model) if limit and limit > 0 else sys.maxsize
+
+
+def sliding_window(model: PreTrainedModel) -> int | None:
+    return getattr(model.config.get_text_config(), "sliding_window", None)

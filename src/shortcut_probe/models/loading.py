@@ -1,0 +1,96 @@
+"""Opening a checkpoint as a sequence classifier, and refusing one that would mislead."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from transformers import AutoConfig, AutoModelForSequenceClassification, AutoTokenizer, PreTrainedModel
+from transformers.utils import logging
+
+from shortcut_probe.errors import UserError, first_line
+
+# The load report warns about the new head on every load; real faults are raised below.
+logging.set_verbosity_error()
+logging.disable_progress_bar()
+
+
+def load_tokenizer(folder: Path) -> Any:
+    """The tokenizer, set to pad on the right, with a pad token even if its model had none."""
+    try:
+        tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
+    except Exception as error:
+        raise UserError(f"The tokenizer in {folder} cannot be loaded: {first_line(error)}.") from error
+    if len(tokenizer) <= len(tokenizer.all_special_tokens):
+        raise UserError(f"{folder} holds no tokenizer vocabulary. Save the tokenizer beside the model.")
+    if tokenizer.pad_token is None:
+        tokenizer.pad_token = tokenizer.eos_token or tokenizer.unk_token
+    if tokenizer.pad_token is None:
+        raise UserError(f"The tokenizer in {folder} has no pad, end or unknown token. Give it a pad token.")
+    tokenizer.padding_side = tokenizer.truncation_side = "right"
+    return tokenizer
+
+
+def load_pretrained(folder: Path, labels: Sequence[str], pad_id: int, seed: int) -> PreTrainedModel:
+    """The checkpoint's backbone under a new head, whatever head it had."""
+    model, absent = _load(
+        folder,
+        id2label=dict(enumerate(labels)),
+        label2id={label: index for index, label in enumerate(labels)},
+        pad_token_id=pad_id,
+        problem_type="single_label_classification",
+    )
+    backbone = f"{model.base_model_prefix}."
+    # BERT's pooler belongs to the head, and masked-language-model checkpoints often lack it.
+    _require(folder, {name for name in absent if name.startswith(backbone) and ".pooler." not in name})
+    rng = np.random.default_rng(seed)
+    spread = getattr(model.config, "initializer_range", 0.02)
+    for name, module in model.named_modules():
+        is_new = not name.startswith(backbone) or f"{name}.weight" in absent
+        if is_new and isinstance(module, torch.nn.Linear):
+            module.weight.data = torch.tensor(rng.normal(0, spread, module.weight.shape), dtype=torch.float32)
+            if module.bias is not None:
+                torch.nn.init.zeros_(module.bias)
+    return model
+
+
+def load_finetuned(folder: Path) -> PreTrainedModel:
+    """A checkpoint as it is, head included."""
+    model, absent = _load(folder)
+    _require(folder, absent)
+    return model
+
+
+def _load(folder: Path, **overrides: Any) -> tuple[PreTrainedModel, set[str]]:
+    """The model, and the names of the weights that the checkpoint did not supply."""
+    try:
+        config = AutoConfig.from_pretrained(folder, trust_remote_code=False)
+        config.update(overrides)
+        if getattr(config, "activation_function", None) == "gelu_new":
+            config.activation_function = "gelu_pytorch_tanh"  # the same function, as one kernel
+        model, report = AutoModelForSequenceClassification.from_pretrained(
+            folder,
+            config=config,
+            # transformers keeps a checkpoint's own dtype. In bf16, most updates at 2e-5 round to nothing.
+            dtype=torch.float32,
+            ignore_mismatched_sizes=True,
+            output_loading_info=True,
+            trust_remote_code=False,
+        )
+    except Exception as error:
+        raise UserError(
+            f"The model in {folder} cannot be loaded as a sequence classifier: {first_line(error)}. "
+            "Check that its files are whole, or choose another model."
+        ) from error
+    if config.is_encoder_decoder:
+        raise UserError(f"The model in {folder} is an encoder-decoder. Choose an encoder or a decoder.")
+    return model, set(report["missing_keys"]) | {entry[0] for entry in report["mismatched_keys"]}
+
+
+def _require(folder: Path, absent: set[str]) -> None:
+    if absent:
+        raise UserError(
+            f"The checkpoint in {folder} lacks {len(absent)} of the model's weights, such as {min(absent)}, "
+            "which would be left random. Download or save it again."
+        )

@@ -1,0 +1,1 @@
+"""Linear probes: arrays in, numbers out."""

@@ -1,0 +1,1 @@
+"""Tables and figures. Reads tables only, never a model."""

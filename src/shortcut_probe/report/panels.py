@@ -1,0 +1,114 @@
+"""The parts that the figures are built from."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+import matplotlib
+import numpy as np
+import polars as pl
+import seaborn as sns
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+PALETTE = sns.color_palette("colorblind")
+VIEW_LINES = {
+    "aligned": ("Aligned (ID)", PALETTE[0], "o"),
+    "clean": ("Clean (OOD)", PALETTE[3], "s"),
+    "conflicting": ("Conflicting", PALETTE[7], "^"),
+}
+DESIGN_COLOURS = {"crossed": PALETTE[2], "applied": PALETTE[4]}
+PROGRESS = "Training progress (%)"
+
+
+@contextmanager
+def house_style() -> Iterator[None]:
+    settings = {"text.parse_math": False, "savefig.dpi": 130, "pdf.fonttype": 42, "grid.color": "0.92"}
+    with sns.axes_style("whitegrid"), sns.plotting_context("paper"), matplotlib.rc_context(settings):
+        yield
+
+
+def grid(title: str, rows: int, columns: int) -> tuple[Figure, np.ndarray]:
+    """Panels stay hidden until something is drawn in them: a study need not fill its grid."""
+    figure = Figure(figsize=(max(3.9 * columns, 6.4), 2.8 * rows + 0.9), layout="constrained")
+    figure.suptitle(title, fontweight="bold", fontsize=11)
+    axes = figure.subplots(rows, columns, squeeze=False)
+    for panel in axes.flat:
+        panel.set_visible(False)
+    return figure, axes
+
+
+def with_legend(figure: Figure) -> Figure:
+    entries = {}
+    for panel in figure.axes:
+        handles, labels = panel.get_legend_handles_labels()
+        entries |= dict(zip(labels, handles, strict=True))
+    columns = min(len(entries), int(figure.get_figwidth() / 2.1))
+    figure.legend(entries.values(), entries.keys(), loc="outside lower center", ncols=columns, frameon=False)
+    return figure
+
+
+def _by_seed(table: pl.DataFrame, x: str) -> Iterator[tuple[pl.DataFrame, bool]]:
+    """Each seed's rows, and whether it is the first seed, which is drawn dark."""
+    for index, rows in enumerate(table.partition_by("seed")):
+        yield rows.sort(x), index == 0
+
+
+def draw_accuracy(panel: Axes, table: pl.DataFrame, x: str, title: str) -> None:
+    """The three views against `x`, which is "ratio" or "progress"."""
+    for rows, first in _by_seed(table, x):
+        position = rows[x] * (100 if x == "ratio" else 1)
+        for view, (label, colour, marker) in VIEW_LINES.items():
+            style = {"label": label} if first else {"alpha": 0.3, "linewidth": 0.9}
+            panel.plot(
+                position, rows[view], color=colour, marker=marker, markersize=4 if first else 2, **style
+            )
+        if first:
+            panel.fill_between(position, rows["aligned"], rows["clean"], color="0.5", alpha=0.1, linewidth=0)
+    xlabel = "Shortcut ratio (%)" if x == "ratio" else PROGRESS
+    panel.set(visible=True, title=title, xlabel=xlabel, ylabel="Accuracy (%)", xlim=(-3, 103), ylim=(-3, 103))
+
+
+def draw_cdre(panel: Axes, dynamics: pl.DataFrame, design: str, label: str, colour: Sequence[float]) -> None:
+    for rows, first in _by_seed(dynamics, "progress"):
+        style = (
+            {"label": label, "marker": "o", "markersize": 3} if first else {"alpha": 0.3, "linewidth": 0.9}
+        )
+        panel.plot(rows["progress"], rows[f"cdre_{design}"], color=colour, **style)
+        if first:
+            null = rows[f"null_p95_{design}"]
+            panel.plot(rows["progress"], null, color=colour, linestyle=":", label=f"{label}: null, 95th pct.")
+    panel.set(visible=True, xlabel=PROGRESS, ylabel="Deep-layer CDRE", xlim=(-3, 103))
+
+
+def draw_designs(panel: Axes, dynamics: pl.DataFrame, title: str) -> None:
+    for design, colour in DESIGN_COLOURS.items():
+        draw_cdre(panel, dynamics, design, design.capitalize(), colour)
+    panel.set_title(title)
+
+
+def share_cdre_scale(panels: Sequence[Axes]) -> None:
+    top = max(panel.dataLim.y1 for panel in panels if panel.get_visible())
+    for panel in panels:
+        panel.set_ylim(0, 1.08 * top + 0.01)
+
+
+def draw_heatmap(panel: Axes, layers: pl.DataFrame, title: str, top: float) -> None:
+    table = (
+        layers.sort("progress").pivot("progress", index="layer", values="cdre").sort("layer", descending=True)
+    )
+    names = ["emb." if layer == 0 else str(layer) for layer in table["layer"]]
+    stride = -(-len(names) // 13)
+    sns.heatmap(
+        table.drop("layer").to_numpy(),
+        ax=panel,
+        vmin=0,
+        vmax=top,
+        cmap="rocket_r",
+        cbar=False,
+        xticklabels=[f"{float(progress):.0f}" for progress in table.columns[1:]],
+        yticklabels=False,
+    )
+    ticks = np.arange(len(names))[::-stride]
+    panel.set_yticks(ticks + 0.5, [names[tick] for tick in ticks], rotation=0)
+    panel.tick_params(axis="x", rotation=0)
+    panel.set(visible=True, title=title, xlabel=PROGRESS, ylabel="Layer")

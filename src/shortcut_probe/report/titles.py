@@ -1,0 +1,18 @@
+"""What a setting is called in a table or a figure."""
+
+import polars as pl
+
+from shortcut_probe.study.registry import SHORTCUTS, SOURCES
+
+
+def with_task_titles(table: pl.DataFrame) -> pl.DataFrame:
+    """Add `task`: the shortcut and its data, and the experiment if those do not tell the rows apart."""
+    title = pl.format(
+        "{}, {}",
+        pl.col("shortcut").replace_strict({name: entry.title for name, entry in SHORTCUTS.items()}),
+        pl.col("source").replace_strict({name: entry.title for name, entry in SOURCES.items()}),
+    )
+    ambiguous = pl.col("experiment").n_unique().over("source", "shortcut", "model") > 1
+    return table.with_columns(
+        task=pl.when(ambiguous).then(pl.format("{} ({})", title, "experiment")).otherwise(title)
+    )

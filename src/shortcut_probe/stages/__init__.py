@@ -1,0 +1,1 @@
+"""One thin entry point for each rule of the workflow."""

@@ -1,0 +1,23 @@
+"""Draw the sets of one source, shortcut, ratio and seed."""
+
+from typing import Any
+
+from shortcut_probe.data.sets import Sizes, build_sets
+from shortcut_probe.errors import UserError
+from shortcut_probe.stages.inputs import ROWS, make_shortcut, read_rows
+from shortcut_probe.study.job import Job
+from shortcut_probe.study.manifest import read_manifest
+
+
+def run(job: Job) -> dict[str, Any]:
+    settings = job.settings
+    source, fetched = read_rows(job.input("source")), read_manifest(job.input("source"))
+    sizes = Sizes(**settings["sizes"])
+    try:
+        sets, facts = build_sets(
+            source, settings["labels"], make_shortcut(job), settings["ratio"], settings["seed"], sizes
+        )
+    except UserError as error:
+        raise UserError(f"{fetched['settings']['source']}: {error}") from None
+    sets.write_parquet(job.path(ROWS))
+    return facts | {"data_commit": fetched["data_commit"], "splits": fetched["splits"]}

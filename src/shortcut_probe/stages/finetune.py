@@ -1,0 +1,104 @@
+"""Fine-tune one model, in a work folder that a failed job leaves for the next attempt."""
+
+import shutil
+from collections.abc import Callable
+from pathlib import Path
+from pkgutil import resolve_name
+from typing import Any
+
+import polars as pl
+
+from shortcut_probe.data.sets import DESIGNS
+from shortcut_probe.files import read_json, write_json
+from shortcut_probe.models.classifier import Classifier, make_classifier
+from shortcut_probe.models.hardware import detect_hardware
+from shortcut_probe.models.loading import load_pretrained, load_tokenizer
+from shortcut_probe.models.tokenizing import Tokenizing
+from shortcut_probe.stages.inputs import pretrained_folder, read_rows
+from shortcut_probe.study.job import Job, readable_part
+from shortcut_probe.study.manifest import read_manifest
+from shortcut_probe.study.registry import METHODS
+from shortcut_probe.training.loop import train
+from shortcut_probe.training.monitor import COLUMNS
+from shortcut_probe.training.run import Examples, Run, Schedule
+from shortcut_probe.training.snapshots import save_snapshot, snapshot_steps
+
+OUTPUTS = ("snapshots", "checkpoint", "losses.parquet")
+
+
+def run(job: Job) -> dict[str, Any]:
+    settings = job.settings
+    hardware = detect_hardware(settings["precision"])
+    origins = {
+        "model_commit": read_manifest(job.input("model"))["model_commit"],
+        "data_commit": read_manifest(job.input("dataset"))["data_commit"],
+    }
+    work = _work_folder(job, origins | {"precision": hardware.describe()["precision"]})
+    folder = pretrained_folder(job)
+    tokenizer = load_tokenizer(folder)
+
+    def new_classifier() -> Classifier:
+        model = load_pretrained(folder, settings["labels"], tokenizer.pad_token_id, settings["seed"])
+        return make_classifier(model, hardware, settings["tokens"]["max_length"])
+
+    training = _run(job, work, new_classifier, tokenizer)
+    method = resolve_name(METHODS[settings["method"]["name"]].code)(training, **settings["method"]["options"])
+    total = len(training.schedule.plan(len(training.train.labels), training.seed))
+    steps = snapshot_steps(total, settings["snapshots"])
+
+    def on_step(step: int, classifier: Classifier) -> None:
+        if step in steps[:-1]:  # the last one is the checkpoint
+            save_snapshot(classifier, work / "snapshots", step)
+
+    classifier, history = train(method, on_step)
+    classifier.model.save_pretrained(work / "checkpoint")
+    tokenizer.save_pretrained(work / "checkpoint")
+    losses = pl.DataFrame(history, schema=COLUMNS, orient="row").with_row_index("step", offset=1)
+    losses.write_parquet(work / "losses.parquet")
+    _move_into_place(work, job)
+    return (
+        origins | hardware.describe() | method.facts | {"packed": classifier.packs, "snapshot_steps": steps}
+    )
+
+
+def _run(job: Job, work: Path, new_classifier: Callable[[], Classifier], tokenizer: Any) -> Run:
+    sets = read_rows(job.input("dataset"))
+    for_decoder = read_manifest(job.input("check"))["decoder"]
+    tokenize = Tokenizing(tokenizer, for_decoder, **job.settings["tokens"])
+
+    def examples(name: str) -> Examples:
+        rows = sets.filter(set=name)
+        attributes = None if name == "train" else rows["attribute"].to_numpy()
+        return Examples(
+            tokenize(rows.select("text", "text_pair").rows()), rows["label"].to_numpy(), attributes
+        )
+
+    return Run(
+        name=readable_part(job.key),
+        new_classifier=new_classifier,
+        train=examples("train"),
+        pools={design: examples(f"pool_{design}") for design in DESIGNS},
+        schedule=Schedule(**job.settings["training"]),
+        seed=job.settings["seed"],
+        work=work,
+        save_every_seconds=60 * job.context["save_every_minutes"],
+    )
+
+
+def _work_folder(job: Job, conditions: dict[str, Any]) -> Path:
+    """An earlier attempt's folder is kept only if it began from the same commits, in the same precision."""
+    work = Path(job.context["work"]) / job.key
+    record = work / "conditions.json"
+    if work.exists() and not (record.exists() and read_json(record) == conditions):
+        shutil.rmtree(work)
+    write_json(record, conditions)
+    return work
+
+
+def _move_into_place(work: Path, job: Job) -> None:
+    # Once the snapshots start to leave, what remains must not be resumed from.
+    (work / "conditions.json").unlink()
+    for name in OUTPUTS:
+        shutil.rmtree(job.path(name), ignore_errors=True)
+        shutil.move(work / name, job.path(name))
+    shutil.rmtree(work)

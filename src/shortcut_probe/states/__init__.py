@@ -1,0 +1,1 @@
+"""Hidden states and predictions: extracting them and storing them."""

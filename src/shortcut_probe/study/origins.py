@@ -1,0 +1,72 @@
+"""What identifies a model or a data source in a key, and where to get it. Uses no network.
+
+A hub repository is identified by its declared id and revision; local files by their content.
+"""
+
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from shortcut_probe.errors import UserError
+from shortcut_probe.study.config import Model, Repository, Study
+from shortcut_probe.study.fingerprints import Fingerprints
+from shortcut_probe.study.registry import SOURCES
+
+MODEL_FILES = ("*.json", "*.txt", "*.model", "*.safetensors", "pytorch_model*.bin")
+
+
+@dataclass(frozen=True)
+class Origin:
+    name: str
+    identity: dict[str, Any]
+    location: dict[str, Any] = field(default_factory=dict)
+
+
+def model_origin(model: Model, fingerprints: Fingerprints) -> Origin:
+    folder = Path(model.id).expanduser()
+    if (folder / "config.json").is_file():
+        files = {path.name: fingerprints.of(path) for pattern in MODEL_FILES for path in folder.glob(pattern)}
+        return Origin("local", {"files": files}, {"folder": str(folder)})
+    if folder.exists():
+        raise UserError(
+            f"models: {folder} is not a model folder: it holds no config.json. "
+            "Name the folder that save_pretrained wrote."
+        )
+    if not re.fullmatch(r"(\w[\w.-]*/)?\w[\w.-]*", model.id):
+        raise UserError(
+            f"models: there is no folder '{model.id}', and it is not a hub id such as "
+            "distilbert/distilgpt2. A relative path starts from the folder in which snakemake runs."
+        )
+    return Origin(folder.name, {"id": model.id, "revision": model.revision})
+
+
+def data_origin(name: str, study: Study, fingerprints: Fingerprints) -> Origin:
+    source = SOURCES[name]
+    identity = {"source": name, "version": source.version}
+    if source.hub is None:
+        return Origin(name, identity)
+    if study.data_dir is not None:
+        paths = _split_files(name, study.data_dir)
+        files = {split: fingerprints.of(path) for split, path in paths.items()}
+        return Origin(name, identity | {"files": files}, {"paths": {s: str(p) for s, p in paths.items()}})
+    repository = study.hub.get(name, Repository(id=source.hub[0]))
+    clone = Path(repository.id).expanduser()
+    if clone.is_dir():
+        content = [*clone.rglob("*.parquet"), *clone.glob("README.md")]
+        files = {str(path.relative_to(clone)): fingerprints.of(path) for path in content}
+        return Origin(name, identity | {"files": files}, {"clone": str(clone)})
+    return Origin(name, identity | {"id": repository.id, "revision": repository.revision})
+
+
+def _split_files(name: str, data_dir: Path) -> dict[str, Path]:
+    splits = ("train", *SOURCES[name].evaluation_splits)
+    paths = {split: data_dir / name / f"{split}.parquet" for split in splits}
+    for split in splits[:2]:
+        if not paths[split].is_file():
+            raise UserError(
+                f"data_dir: {paths[split]} is missing. The source {name} needs {name}/{splits[0]}.parquet "
+                f"and {name}/{splits[1]}.parquet in data_dir. Correct the path, or leave data_dir out to "
+                "download the data."
+            )
+    return {split: path for split, path in paths.items() if path.is_file()}

@@ -1,0 +1,37 @@
+"""Just Train Twice: train briefly, then start again with more weight on the rows that it got wrong."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from shortcut_probe.files import read_json, write_json
+from shortcut_probe.training.loop import train
+from shortcut_probe.training.method import Method
+from shortcut_probe.training.run import Run
+
+
+class JustTrainTwice(Method):
+    def __init__(self, run: Run, first_epochs: int, upweight: float) -> None:
+        super().__init__(run)
+        self.first_epochs, self.upweight = first_epochs, upweight
+
+    def row_weights(self) -> np.ndarray:
+        saved = self.run.work / "errors.json"
+        if not saved.exists():
+            write_json(saved, self._first_errors())
+        errors = read_json(saved)
+        self.facts["error_set"] = len(errors)
+        weights = super().row_weights()
+        weights[errors] = self.upweight
+        return weights
+
+    def _first_errors(self) -> list[int]:
+        first = replace(
+            self.run,
+            name=f"{self.run.name} (first pass)",
+            schedule=replace(self.run.schedule, epochs=self.first_epochs),
+            work=self.run.work / "first_pass",
+        )
+        classifier, _ = train(Method(first))
+        logits, _ = classifier.predict(first.train.tokens)
+        return np.flatnonzero(logits.argmax(1) != first.train.labels).tolist()

@@ -1,0 +1,34 @@
+"""The loss log, and the stop for a run that has diverged."""
+
+import math
+
+import torch
+
+from shortcut_probe.errors import UserError
+
+COLUMNS = ("task_loss", "penalty", "gradient_norm")
+
+
+def diverged(step: int) -> UserError:
+    return UserError(
+        f"Training diverged: the loss or its gradient was NaN or infinite at step {step}. "
+        "Lower training.learning_rate, or set `precision: fp32`."
+    )
+
+
+class Monitor:
+    """Keeps values on the device until `flush`, because reading one makes the host wait for a GPU."""
+
+    def __init__(self, history: list[list[float]]) -> None:
+        self.history = history  # COLUMNS, for each step so far
+        self._unread: list[torch.Tensor] = []
+
+    def add(self, losses: torch.Tensor, gradient_norm: torch.Tensor) -> None:
+        self._unread.append(torch.cat([losses, gradient_norm[None]]))
+
+    def flush(self) -> None:
+        for values in torch.stack(self._unread).tolist():
+            self.history.append(values)
+            if not all(map(math.isfinite, values)):
+                raise diverged(len(self.history))
+        self._unread.clear()

@@ -1,0 +1,44 @@
+"""The state from which an interrupted run goes on."""
+
+import logging
+import time
+
+import torch
+
+from shortcut_probe.files import atomic
+from shortcut_probe.models.classifier import Classifier
+from shortcut_probe.training.method import Method
+
+logger = logging.getLogger(__name__)
+
+
+class ResumePoint:
+    def __init__(self, classifier: Classifier, optimizer: torch.optim.Optimizer, method: Method) -> None:
+        self._classifier, self._optimizer, self._method = classifier, optimizer, method
+        self._path = method.run.work / "state.pt"
+        self._saved_at = time.monotonic()
+
+    def restore(self) -> list[list[float]]:
+        """Load the saved state, if there is one. Returns the loss log, which has a row for each step taken."""
+        if not self._path.exists():
+            return []
+        state = torch.load(self._path, map_location=self._classifier.hardware.device, weights_only=True)
+        self._classifier.load_state_dict(state["model"])
+        self._optimizer.load_state_dict(state["optimizer"])
+        self._method.state = state["method"]
+        logger.info("Resuming %s after step %d.", self._method.run.name, len(state["history"]))
+        return state["history"]
+
+    def is_due(self) -> bool:
+        return time.monotonic() - self._saved_at >= self._method.run.save_every_seconds
+
+    def save(self, history: list[list[float]]) -> None:
+        state = {
+            "model": self._classifier.state_dict(),
+            "optimizer": self._optimizer.state_dict(),
+            "method": self._method.state,
+            "history": history,
+        }
+        with atomic(self._path) as partial:
+            torch.save(state, partial)
+        self._saved_at = time.monotonic()

@@ -1,0 +1,53 @@
+"""What a fine-tuning run is given."""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from shortcut_probe.models.classifier import Classifier
+from shortcut_probe.models.tokenizing import Tokens
+
+
+@dataclass(frozen=True)
+class Examples:
+    tokens: list[Tokens]
+    labels: np.ndarray
+    attributes: np.ndarray | None = None  # the shortcut attribute, in the balanced pools
+
+
+@dataclass(frozen=True)
+class Schedule:
+    epochs: int
+    batch_size: int
+    accumulation: int
+    learning_rate: float
+    decay: str
+    weight_decay: float
+    clip_norm: float
+
+    def plan(self, rows: int, seed: int) -> list[list[np.ndarray]]:
+        """For each optimiser step, the rows of each of its batches."""
+        rng = np.random.default_rng(seed)
+        steps = []
+        for _ in range(self.epochs):
+            batches = np.split(rng.permutation(rows), range(self.batch_size, rows, self.batch_size))
+            steps += [batches[i : i + self.accumulation] for i in range(0, len(batches), self.accumulation)]
+        return steps
+
+    def rate(self, step: int, steps: int) -> float:
+        return self.learning_rate * (1 - step / steps if self.decay == "linear" else 1)
+
+
+@dataclass(frozen=True)
+class Run:
+    name: str
+    new_classifier: Callable[[], Classifier]  # the pretrained weights, the same on every call
+    train: Examples
+    pools: Mapping[str, Examples]  # by probe design
+    schedule: Schedule
+    seed: int
+    work: Path  # outlives a failed job, so that the next attempt can go on from it
+    save_every_seconds: float = math.inf

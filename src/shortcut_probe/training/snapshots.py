@@ -1,0 +1,34 @@
+"""Weights saved along the way, for the probes."""
+
+import math
+from pathlib import Path
+
+from safetensors.torch import load_file, save_file
+
+from shortcut_probe.files import atomic
+from shortcut_probe.models.classifier import Classifier
+
+
+def snapshot_steps(steps: int, count: int) -> list[int]:
+    """Step 0, and the first step at or past each 1/count of training."""
+    return sorted({math.ceil(steps * index / count) for index in range(count + 1)})
+
+
+def save_snapshot(classifier: Classifier, folder: Path, step: int) -> None:
+    """In the precision of the arithmetic, which halves the disk use under bf16."""
+    weights = {
+        name: weight.detach().to("cpu", classifier.hardware.dtype).contiguous()
+        for name, weight in classifier.model.named_parameters()
+    }
+    with atomic(_path(folder, step)) as partial:
+        save_file(weights, partial)
+
+
+def load_snapshot(classifier: Classifier, folder: Path, step: int) -> None:
+    weights = load_file(_path(folder, step))
+    for name, weight in classifier.model.named_parameters():
+        weight.data.copy_(weights[name])
+
+
+def _path(folder: Path, step: int) -> Path:
+    return folder / f"step-{step:06d}.safetensors"

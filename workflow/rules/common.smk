@@ -1,0 +1,45 @@
+"""What the rules share. An artefact is the folder cache/<stage>/<key>."""
+
+from shortcut_probe.study.job import job_file
+
+RUN_JOB = "{params.python:q} -m shortcut_probe.stages {params.job:q} {log:q}"
+MODEL_THREADS = max(1, workflow.cores // plan.study.parallel_runs)
+
+
+wildcard_constraints:
+    key=r"[\w.-]+",
+
+
+def artefact(stage, name, key="{key}"):
+    return str(plan.results / "cache" / stage / key / name)
+
+
+def log_file(stage, key="{key}"):
+    return str(plan.results / "logs" / stage / f"{key}.log")
+
+
+def benchmark_file(stage):
+    return str(plan.results / "logs" / stage / "{key}.benchmark.tsv")
+
+
+def job_params(stage, key="{key}"):
+    return {"python": sys.executable, "job": str(job_file(plan.results, stage, key))}
+
+
+def upstream(stage, role, *names):
+    """Files of the artefact that a job reads as `role`. Its manifest is always one: only that proves it whole."""
+
+    def files(wildcards):
+        folder = plan.job(stage, wildcards.key).input(role)
+        return [str(folder / name) for name in (*names, "manifest.json")]
+
+    return files
+
+
+def until_done(stage, files):
+    """Cheap inputs count only until the job is done, so touching or deleting them repeats no expensive work."""
+    return lambda wildcards: [] if is_done(plan.job(stage, wildcards.key)) else files(wildcards)
+
+
+def is_done(job):
+    return job.path("manifest.json").exists()

@@ -1,0 +1,71 @@
+"""Everything before training. Only the two fetch rules use the network."""
+
+
+rule fetch_model:
+    output:
+        manifest=artefact("fetch_model", "manifest.json"),
+    log:
+        log_file("fetch_model"),
+    params:
+        **job_params("fetch_model"),
+    localrule: True
+    shell:
+        RUN_JOB
+
+
+rule fetch_data:
+    output:
+        rows=artefact("fetch_data", "rows.parquet"),
+        manifest=artefact("fetch_data", "manifest.json"),
+    log:
+        log_file("fetch_data"),
+    params:
+        **job_params("fetch_data"),
+    localrule: True
+    shell:
+        RUN_JOB
+
+
+rule check:
+    input:
+        model=upstream("check", "model"),
+        source=upstream("check", "source", "rows.parquet"),
+    output:
+        manifest=artefact("check", "manifest.json"),
+    log:
+        log_file("check"),
+    params:
+        **job_params("check"),
+    threads: MODEL_THREADS
+    shell:
+        RUN_JOB
+
+
+rule dataset:
+    input:
+        source=upstream("dataset", "source", "rows.parquet"),
+    output:
+        rows=artefact("dataset", "rows.parquet"),
+        manifest=artefact("dataset", "manifest.json"),
+    log:
+        log_file("dataset"),
+    params:
+        **job_params("dataset"),
+    shell:
+        RUN_JOB
+
+
+# Every run waits for the checks and data sets of all runs, so a mistake shows before the first one trains.
+rule preflight:
+    input:
+        sorted(
+            {
+                str(job.input(role) / "manifest.json")
+                for job in plan.jobs("finetune")
+                if not is_done(job)
+                for role in ("check", "dataset")
+            }
+        ),
+    output:
+        passed=temp(touch(artefact("preflight", "passed", plan.aggregate.key))),
+    localrule: True
