@@ -1,6 +1,6 @@
 """A study's tables and figures."""
 
-from shortcut_probe.study.outputs import restamp, stamp_file
+from shortcut_probe.study.outputs import outdated_files, stamp_file
 
 RUN_FILES = {
     "finetune": ["manifest.json"],
@@ -16,9 +16,11 @@ rule stamp:
         results,
     output:
         stamp_file(plan),
+    params:
+        outdated=[str(path) for path in outdated_files(plan)],
     localrule: True
-    run:
-        restamp(plan)
+    shell:
+        "rm -f -- {params.outdated:q} && touch -- {output:q}"
 
 
 rule aggregate:

@@ -30,6 +30,10 @@ def normalise(
     for column in (*text_columns, "label"):
         if table.schema[column].is_nested():
             raise UserError(f"{split.origin}: '{column}' holds lists or records. Store one value a row.")
+        try:
+            table[column].cast(pl.String)
+        except pl.exceptions.PolarsError:
+            raise UserError(f"{split.origin}: '{column}' is not UTF-8 text. Store it as strings.") from None
     # Stripped because a decoder's head reads the last token, and only some SST-2 splits end in a space.
     texts = [pl.col(column).cast(pl.String).str.strip_chars().fill_null("") for column in text_columns]
     rows = table.select(

@@ -42,8 +42,12 @@ def with_legend(figure: Figure) -> Figure:
     for panel in figure.axes:
         handles, labels = panel.get_legend_handles_labels()
         entries |= dict(zip(labels, handles, strict=True))
-    columns = min(len(entries), int(figure.get_figwidth() / 2.1))
-    figure.legend(entries.values(), entries.keys(), loc="outside lower center", ncols=columns, frameon=False)
+    # In two rows, with the views last, each CDRE line stands above its null.
+    views = [label for label, _, _ in VIEW_LINES.values()]
+    labels = sorted(entries, key=lambda label: label in views)
+    columns = len(labels) if labels == views else -(-len(labels) // 2)
+    handles = [entries[label] for label in labels]
+    figure.legend(handles, labels, loc="outside lower center", ncols=columns, frameon=False)
     return figure
 
 

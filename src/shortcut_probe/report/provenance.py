@@ -11,7 +11,7 @@ MODEL_STAGES = ("finetune", "extract_snapshots", "extract_final")
 
 
 def check_provenance(results: Sequence[RunResult]) -> tuple[list[str], dict[str, Any]]:
-    """Warnings, and facts for the manifest. Runs from different commits of one model or source are refused."""
+    """Warnings, and facts for the manifest. Refuses runs from two commits of one model or source."""
     commits = {
         kind: _commits(results, kind, field) for kind, field in (("model", "model"), ("data", "source"))
     }
@@ -64,8 +64,8 @@ def data_notes(results: Sequence[RunResult]) -> list[str]:
         found = {view: len(result.final.filter(set=view)) for view in VIEWS}
         if short := [f"{view} {rows:,}" for view, rows in found.items() if rows < asked]:
             notes.append(
-                f"{source}, {result.cell['shortcut']}: sizes.eval asks for {asked:,} rows, but the source has "
-                f"fewer. Rows used: {', '.join(short)}."
+                f"{source}, {result.cell['shortcut']}: sizes.eval asks for {asked:,} rows, but the source "
+                f"has fewer. Rows used: {', '.join(short)}."
             )
         for split, counts in manifest["splits"].items():
             if counts["unlabelled"] or counts["empty"]:

@@ -20,13 +20,16 @@ def figure_files(plan: Plan, names: list[str] | None = None) -> list[Path]:
     return [plan.figures.path(name) for name in (*files, MANIFEST)]
 
 
-def restamp(plan: Plan) -> None:
+def outdated_files(plan: Plan) -> list[Path]:
     """Tables and figures have fixed names, so those of another config go before this one's stamp comes."""
-    for path in (*plan.folder.glob("*.stamp"), *table_files(plan), *figure_files(plan, list(FIGURES))):
-        path.unlink(missing_ok=True)
-    stamp_file(plan).touch()
+    return [*plan.folder.glob("*.stamp"), *table_files(plan), *figure_files(plan, list(FIGURES))]
 
 
 def closing_text(plan: Plan) -> str:
-    table = plan.aggregate.path("table1.md").read_text(encoding="utf-8")
-    return f"\n{table}\nTables:  {plan.aggregate.folder}\nFigures: {plan.figures.folder}"
+    """The main table and where the rest is. Empty if the run stopped short of this config's tables."""
+    table = plan.aggregate.path("table1.md")
+    if not (stamp_file(plan).exists() and table.exists()):
+        return ""
+    folders = [job for job in (plan.aggregate, plan.figures) if job.path(MANIFEST).exists()]
+    places = [f"{Path(job.folder).name.capitalize()}: {job.folder}" for job in folders]
+    return "\n".join(["", table.read_text(encoding="utf-8"), *places])

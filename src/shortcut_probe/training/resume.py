@@ -19,7 +19,7 @@ class ResumePoint:
         self._saved_at = time.monotonic()
 
     def restore(self) -> list[list[float]]:
-        """Load the saved state, if there is one. Returns the loss log, which has a row for each step taken."""
+        """Load the saved state, if there is one. Returns the loss log: a row for each step taken."""
         if not self._path.exists():
             return []
         state = torch.load(self._path, map_location=self._classifier.hardware.device, weights_only=True)

@@ -1,0 +1,29 @@
+import os
+from functools import cache
+
+import pytest
+from hypothesis import settings
+
+# The tests' numbers are the CPU's, and their models are too small to gain from threads.
+os.environ |= {"CUDA_VISIBLE_DEVICES": "", "OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
+settings.register_profile("quick", max_examples=30, deadline=None, derandomize=True, database=None)
+settings.load_profile("quick")
+
+
+@pytest.fixture(scope="session")
+def tiny_model(tmp_path_factory):
+    """tiny_model("gpt2") is the folder of such a checkpoint. Tests must not change it."""
+    from support.tiny_models import save_tiny_model
+
+    @cache
+    def folder(architecture, **options):
+        return save_tiny_model(tmp_path_factory.mktemp(architecture), architecture, **options)
+
+    return folder
+
+
+@pytest.fixture(scope="session")
+def data_dir(tmp_path_factory):
+    from support.studies import write_data_dir
+
+    return write_data_dir(tmp_path_factory.mktemp("data"))

@@ -1,0 +1,70 @@
+"""Small studies, their data, and ways to run them."""
+
+import random
+from pathlib import Path
+
+import polars as pl
+
+from shortcut_probe.stages.__main__ import run_job
+from shortcut_probe.study.manifest import MANIFEST
+from shortcut_probe.study.plan import Plan
+from shortcut_probe.study.registry import STAGE_VERSIONS
+
+ROOT = Path(__file__).parents[2]
+
+
+def small_config(model, **overrides):
+    return {
+        "name": "small",
+        "models": [{"id": str(model), "name": "tiny"}],
+        "ratios": [0.9],
+        "precision": "fp32",
+        "sizes": {"train": 40, "eval": 20, "track": 8, "probe": 20, "pool": 20},
+        "training": {"epochs": 2, "batch_size": 6, "accumulation": 2, "learning_rate": 3e-3},
+        "snapshots": {"count": 2},
+        "probe": {"permutations": 4},
+        "cdre": {"warmup_steps": 2, "refit_every": 3},
+    } | overrides
+
+
+def run_in_process(config, until="aggregate"):
+    """Run the stages in order, without Snakemake and its start-up cost for each job."""
+    plan = Plan(config)
+    for stage in STAGE_VERSIONS:
+        for job in plan.jobs(stage):
+            if stage in ("aggregate", "figures") or not job.path(MANIFEST).exists():
+                run_job(job)
+        if stage == until:
+            return plan
+
+
+def sentences(rows, seed):
+    """Made-up rows in SST-2's form: lower case, with a space at the end."""
+    rng = random.Random(seed)
+    labels = [int(rng.random() < 0.55) for _ in range(rows)]
+    texts = [f"{('dull', 'fine')[label]} film {seed} x{index} . " for index, label in enumerate(labels)]
+    return pl.DataFrame({"sentence": texts, "label": labels})
+
+
+def pairs(rows, seed):
+    """Made-up rows in MNLI's form, with every degree of overlap under every label."""
+    rng = random.Random(seed)
+    table = []
+    for index in range(rows):
+        label, shared = rng.randrange(3), rng.randrange(5)
+        words = ["a", "b", "c", "d"][:shared] + ["w", "x", "y", "z"][shared:]
+        table.append((f"A b, c d {seed} {index}.", " ".join(words) + "!", label))
+    return pl.DataFrame(table, schema=["premise", "hypothesis", "label"], orient="row")
+
+
+def write_data_dir(folder):
+    files = {
+        "sst2/train": sentences(600, 0),
+        "sst2/validation": sentences(40, 1),
+        "sst2/test": sentences(30, 2),
+        "mnli/train": pairs(1500, 3),
+        "mnli/validation_matched": pairs(300, 4),
+    }
+    for name, table in files.items():
+        table.write_parquet(folder / f"{name}.parquet", mkdir=True)
+    return folder

@@ -1,0 +1,139 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from support.training import SCHEDULE, TEXTS, open_model, small_run, weights_of
+from transformers import get_linear_schedule_with_warmup
+
+from shortcut_probe.errors import UserError
+from shortcut_probe.models.hardware import Hardware
+from shortcut_probe.training.cdre import CdreRegulariser
+from shortcut_probe.training.jtt import JustTrainTwice
+from shortcut_probe.training.loop import train
+from shortcut_probe.training.method import Method
+from shortcut_probe.training.snapshots import load_snapshot, save_snapshot, snapshot_steps
+
+METHODS = {
+    "baseline": Method,
+    "cdre": lambda run: CdreRegulariser(run, 0.1, 1, 4, "crossed", 1.0, True),
+    "jtt": lambda run: JustTrainTwice(run, 1, 5.0),
+}
+
+
+def plain_loop(folder, run, weights=None):
+    """The oracle: padded batches through the stock model, with torch's plain AdamW."""
+    classifier, tokenize = open_model(folder)
+    model = classifier.model.train()
+    matrices = [weight for weight in model.parameters() if weight.ndim > 1]
+    others = [weight for weight in model.parameters() if weight.ndim == 1]
+    groups = [{"params": matrices}, {"params": others, "weight_decay": 0}]
+    optimizer = torch.optim.AdamW(groups, run.schedule.learning_rate, weight_decay=run.schedule.weight_decay)
+    steps = [np.concatenate(batches) for batches in run.schedule.plan(len(TEXTS), run.seed)]
+    schedule = get_linear_schedule_with_warmup(optimizer, 0, len(steps))
+    for rows in steps:
+        logits = model(
+            **tokenize.tokenizer([TEXTS[row] for row in rows], padding=True, return_tensors="pt")
+        ).logits
+        losses = torch.nn.functional.cross_entropy(logits, torch.tensor(rows % 2), reduction="none")
+        (losses * (1 if weights is None else weights[rows])).mean().backward()
+        torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
+        optimizer.step()
+        schedule.step()
+        optimizer.zero_grad()
+    return classifier.eval()
+
+
+def assert_same_model(first, second, run):
+    # Not the weights: Adam turns the rounding noise of a weight with no true gradient into full steps.
+    for a, b in zip(*(model.predict(run.train.tokens, "last") for model in (first, second)), strict=True):
+        np.testing.assert_allclose(a, b, atol=5e-4)
+
+
+@pytest.mark.parametrize("architecture", ["gpt2", "llama", "gemma3", "distilbert"])
+def test_training_equals_a_plain_padded_loop(tiny_model, tmp_path, architecture):
+    run = small_run(tiny_model(architecture), tmp_path, weight_decay=0.5)
+    assert_same_model(train(Method(run))[0], plain_loop(tiny_model(architecture), run), run)
+
+
+def test_jtt_restarts_with_its_first_errors_upweighted(tiny_model, tmp_path):
+    folder = tiny_model("llama")
+    run = small_run(folder, tmp_path)
+    first = plain_loop(folder, small_run(folder, tmp_path, epochs=1))
+    wrong = first.predict(run.train.tokens)[0].argmax(1) != run.train.labels
+    assert 0 < wrong.sum() < len(wrong)
+    method = METHODS["jtt"](run)
+    assert_same_model(train(method)[0], plain_loop(folder, run, torch.tensor(1 + 4 * wrong)), run)
+    assert method.facts == {"error_set": wrong.sum()}
+
+
+def test_each_epoch_sees_each_row_once():
+    steps = SCHEDULE.plan(23, seed=0)
+    assert [[len(batch) for batch in step] for step in steps] == [[5, 5], [5, 5], [3]] * 2
+    epochs = np.concatenate([batch for step in steps for batch in step]).reshape(2, 23)
+    assert (np.sort(epochs) == np.arange(23)).all()
+    assert (epochs[0] != epochs[1]).any()
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_splitting_a_step_into_passes_changes_nothing(tiny_model, tmp_path, monkeypatch, method):
+    run = small_run(tiny_model("llama"), tmp_path / "whole")
+    whole, _ = train(METHODS[method](run))
+    monkeypatch.setattr("shortcut_probe.training.loop.TOKEN_BUDGET", 1)
+    assert_same_model(train(METHODS[method](replace(run, work=tmp_path / "split")))[0], whole, run)
+
+
+def test_the_seed_decides_the_weights(tiny_model, tmp_path):
+    run = small_run(tiny_model("gpt2", resid_pdrop=0.2), tmp_path)
+    first, again, other = (weights_of(train(Method(replace(run, seed=seed)))[0]) for seed in (1, 1, 2))
+    assert torch.equal(first, again)
+    assert not torch.equal(first, other)
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_a_resumed_run_ends_with_the_weights_of_an_unbroken_one(tiny_model, tmp_path, method):
+    run = small_run(tiny_model("gpt2", resid_pdrop=0.2), tmp_path / "unbroken")
+    unbroken, history = train(METHODS[method](run))
+
+    def interrupt(step, _):
+        if step == 4:
+            raise KeyboardInterrupt
+
+    run, seen = replace(run, work=tmp_path / "broken", save_every_seconds=0), []
+    with pytest.raises(KeyboardInterrupt):
+        train(METHODS[method](run), interrupt)
+    resumed, resumed_history = train(METHODS[method](run), lambda step, _: seen.append(step))
+    assert seen == [4, 5, 6]
+    assert torch.equal(weights_of(resumed), weights_of(unbroken))
+    assert resumed_history == history
+
+
+@pytest.mark.parametrize("arithmetic", [torch.float32, torch.bfloat16])
+def test_small_updates_reach_a_checkpoint_that_was_saved_in_bf16(tiny_model, tmp_path, arithmetic):
+    folder = tiny_model("llama", dtype=torch.bfloat16)
+    run = small_run(folder, tmp_path, Hardware(torch.device("cpu"), arithmetic), learning_rate=2e-5)
+    before, after = (weights_of(c.model.model.layers) for c in (run.new_classifier(), train(Method(run))[0]))
+    assert (before != after).float().mean() > 0.99
+    assert (before.bfloat16() != after.bfloat16()).float().mean() < 0.1  # what bf16 weights would have kept
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_a_nan_loss_stops_the_run_and_is_never_saved(tiny_model, tmp_path, method):
+    run = replace(small_run(tiny_model("gpt2"), tmp_path, learning_rate=1e30), save_every_seconds=0)
+    with pytest.raises(UserError, match=r"NaN or infinite at step [12]\b.*learning_rate"):
+        train(METHODS[method](run))
+    assert [len(torch.load(path)["history"]) for path in tmp_path.rglob("state.pt")] == [1]
+
+
+def test_snapshots_fall_at_each_tenth():
+    assert snapshot_steps(96, 10) == [0, 10, 20, 29, 39, 48, 58, 68, 77, 87, 96]
+    assert snapshot_steps(3, 10) == [0, 1, 2, 3]
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_snapshots_are_kept_in_the_precision_of_the_arithmetic(tiny_model, tmp_path, dtype):
+    saved, _ = open_model(tiny_model("gemma3"), Hardware(torch.device("cpu"), dtype))
+    other, _ = open_model(tiny_model("gemma3", seed=1))
+    save_snapshot(saved, tmp_path, 7)
+    load_snapshot(other, tmp_path, 7)
+    assert torch.equal(weights_of(other), weights_of(saved).to(dtype).float())
