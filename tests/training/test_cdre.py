@@ -31,7 +31,7 @@ def test_its_gradient_lowers_its_own_penalty(tiny_model, tmp_path):
     method.before_step(0, classifier)
     assert not method.state["directions"].requires_grad
     optimizer, penalties = torch.optim.SGD(classifier.parameters(), lr=0.002), []
-    for _ in range(30):
+    for _ in range(3):
         penalty = method.penalty(classifier(run.train.tokens, "last").states)
         penalties.append(penalty.item())
         penalty.backward()

@@ -1,6 +1,6 @@
 """A study's tables and figures."""
 
-from shortcut_probe.study.outputs import outdated_files, stamp_file
+from shortcut_probe.study.outputs import change_markers, outdated_files, stamp_file
 
 RUN_FILES = {
     "finetune": ["manifest.json"],
@@ -13,7 +13,8 @@ results = [str(job.path(name)) for stage in RUN_FILES for job in plan.jobs(stage
 
 rule stamp:
     input:
-        results,
+        results=results,
+        changed=change_markers(plan),
     output:
         stamp_file(plan),
     params:

@@ -1,4 +1,4 @@
-# Singh's entanglement study with the paper's models and sizes: 186 runs of 1B models, for a GPU.
+# Singh's entanglement study with the paper's models and sizes: 184 runs of 1B models, for a GPU.
 # Both models are gated: accept their licences on the hub, then run `hf auth login`.
 name: entanglement
 models: [meta-llama/Llama-3.2-1B, google/gemma-3-1b-it]

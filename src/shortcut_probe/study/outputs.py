@@ -1,7 +1,9 @@
 """A study's own folder: the tables and figures, and the stamp that says which config they belong to."""
 
+import time
 from pathlib import Path
 
+from shortcut_probe.files import write_json
 from shortcut_probe.study.manifest import MANIFEST
 from shortcut_probe.study.plan import Plan
 from shortcut_probe.study.registry import FIGURE_FORMATS, FIGURES, TABLE_FILES
@@ -23,6 +25,18 @@ def figure_files(plan: Plan, names: list[str] | None = None) -> list[Path]:
 def outdated_files(plan: Plan) -> list[Path]:
     """Tables and figures have fixed names, so those of another config go before this one's stamp comes."""
     return [*plan.folder.glob("*.stamp"), *table_files(plan), *figure_files(plan, list(FIGURES))]
+
+
+def change_markers(plan: Plan) -> list[Path]:
+    """A freshly written file if the study's folder belongs to another config, and nothing otherwise.
+
+    Snakemake does not look for a missing input while its target exists, but it does notice a newer one.
+    """
+    if stamp_file(plan).exists() or not plan.folder.exists():
+        return []
+    marker = plan.results / "cache" / "changed" / f"{plan.study.name}.json"
+    write_json(marker, time.time())  # new bytes too: Snakemake forgives a small file that was only touched
+    return [marker]
 
 
 def closing_text(plan: Plan) -> str:

@@ -1,0 +1,193 @@
+"""The cache, through the real Snakemake. Each test starts from a copy of one finished project."""
+
+import json
+import os
+import shutil
+import signal
+import time
+
+import pytest
+from support.project import REPORT, Project
+from support.studies import small_config
+
+ONE_RUN = {"finetune": 1, "extract_snapshots": 1, "extract_final": 1, "probe": 1}
+
+
+@pytest.fixture(scope="module")
+def first_run(tiny_model, data_dir, tmp_path_factory):
+    # With dropout, so that equal numbers say something about the seed.
+    config = small_config(tiny_model("gpt2", resid_pdrop=0.1), source="sst2", data_dir="my data")
+    project = Project.create(tmp_path_factory.mktemp("first") / "it's a project", config)
+    shutil.copytree(data_dir, project.folder / "my data")
+    return project, project.run()
+
+
+@pytest.fixture
+def project(first_run, tmp_path):
+    return first_run[0].copy(tmp_path / "project")
+
+
+def touch(path):
+    """Newer than everything made from it, with other bytes: Snakemake forgives a touch of a small file."""
+    if path.suffix == ".json":
+        path.write_text(path.read_text() + "\n")
+    else:
+        path.write_bytes(path.read_bytes() + b"\0")
+
+
+def test_a_run_ends_with_its_table_and_where_the_figures_are(first_run):
+    project, outcome = first_run
+    assert project.table("table1.md") in outcome.output
+    assert "Figures: results/small/figures" in outcome.output
+    assert "step/s" in outcome.output
+
+
+def test_a_second_run_does_nothing(first_run):
+    assert "Nothing to be done" in first_run[0].run().output
+
+
+def test_snapshots_are_gone_once_read(project):
+    (run,) = project.cached("finetune/*")
+    assert sorted(path.name for path in run.iterdir()) == ["checkpoint", "losses.parquet", "manifest.json"]
+    assert not list(project.folder.glob("results/cache/work/*"))
+
+
+def test_a_probe_setting_reruns_no_model_and_undoing_it_gives_the_old_table_back(project):
+    before = project.table()
+    project.edit(probe={"C": 0.01})
+    assert project.run("tables").jobs == {"probe": 1, "stamp": 1, "aggregate": 1, "tables": 1}
+    assert project.table() != before
+    assert not list(project.folder.glob("results/small/figures/*"))  # they would show the other config
+
+    project.edit(probe={"C": 1.0})
+    assert project.pending("results/small/tables/table1.md") == {"stamp": 1, "aggregate": 1}
+    assert project.run().jobs == REPORT
+    assert project.table() == before
+    assert len(list(project.folder.glob("results/small/*.stamp"))) == 1
+
+
+@pytest.mark.parametrize(
+    ("edit", "jobs"),
+    [
+        ({"ratios": [0.9, 0.5]}, {"dataset": 1} | ONE_RUN),
+        ({"seeds": [42, 1]}, {"dataset": 1} | ONE_RUN),
+        ({"methods": ["baseline", "jtt"]}, ONE_RUN),
+        ({"sizes": {"eval": 30}}, {"dataset": 1, "extract_final": 1}),
+        ({"sizes": {"probe": 24}}, {"dataset": 1} | ONE_RUN),
+        ({"name": "another"}, {}),
+    ],
+)
+def test_an_edit_runs_only_its_own_jobs(project, edit, jobs):
+    project.edit(**edit)
+    assert project.pending() == jobs | REPORT
+
+
+def test_edited_rules_moved_data_and_other_threads_rerun_nothing(project):
+    for rules in project.folder.glob("workflow/rules/*.smk"):
+        rules.write_text(rules.read_text().replace('"{params.python:q} -m', '"{params.python:q}  -m') + "\n")
+    (project.folder / "my data").rename(project.folder / "moved")
+    os.utime(project.folder / "moved/sst2/train.parquet")
+    project.edit(data_dir="moved", parallel_runs=2)
+    assert project.pending("--cores", "7") == {}
+
+
+def test_touched_or_deleted_cheap_inputs_rerun_nothing(project):
+    cheap = [folder for stage in ("fetch_*", "check", "dataset") for folder in project.cached(f"{stage}/*")]
+    for path in (path for folder in cheap for path in folder.iterdir()):
+        touch(path)
+    assert project.pending() == {}
+    for folder in cheap:
+        shutil.rmtree(folder)
+    assert project.pending() == {}
+    project.edit(methods=["baseline", "jtt"])
+    assert (
+        project.pending() == {"fetch_model": 1, "fetch_data": 1, "check": 1, "dataset": 1} | ONE_RUN | REPORT
+    )
+
+
+def test_a_forced_retrain_reaches_everything_after_it(project):
+    assert project.pending("--forcerun", "finetune") == ONE_RUN | REPORT
+
+
+def test_lost_states_retrain_and_nothing_keeps_the_old_weights_results(project):
+    shutil.rmtree(project.cached("extract_snapshots/*")[0])
+    project.edit(probe={"C": 0.01})
+    assert project.pending() == ONE_RUN | REPORT
+
+
+def test_a_folder_without_its_manifest_is_not_done(project):
+    project.cached("finetune/*/manifest.json")[0].unlink()
+    project.edit(name="another")
+    assert project.pending() == ONE_RUN | REPORT
+
+
+def test_checkpoints_can_be_deleted_to_free_the_disk(project):
+    shutil.rmtree(project.cached("finetune/*/checkpoint")[0])
+    assert project.pending() == {}
+    project.edit(probe={"C": 0.01})
+    assert project.pending() == {"probe": 1} | REPORT
+
+
+def test_an_edit_that_was_only_planned_leaves_no_trace(project):
+    project.edit(seeds=[1])
+    assert project.pending()["finetune"] == 1
+    project.edit(seeds=[42])
+    assert project.pending() == {}
+
+
+def test_a_deleted_figure_is_drawn_again(project):
+    (project.folder / "results/small/figures/figure1.png").unlink()
+    assert project.pending() == {"figures": 1}
+
+
+def test_kept_snapshots_serve_a_new_probe_set(project):
+    project.edit(keep="all")
+    project.run("--until", "extract_snapshots", "extract_final")
+    assert len(project.cached("finetune/*/snapshots/*.safetensors")) == 2
+    project.edit(sizes={"probe": 24})
+    assert project.pending() == {"dataset": 1, "extract_snapshots": 1, "probe": 1} | REPORT
+
+
+def test_snapshots_are_read_before_the_next_run_trains(project):
+    project.edit(seeds=[1, 2])
+    started = project.run("--until", "extract_snapshots").started
+    assert started[: started.index("finetune")].count("dataset") == 2
+    assert started[-4:] == ["finetune", "extract_snapshots"] * 2
+
+
+def test_a_killed_run_resumes_to_the_numbers_of_an_unbroken_one(project):
+    """Also the proof that one seed gives one result: this run repeats the fixture's in other processes."""
+    weights, tables = "finetune/*/checkpoint/model.safetensors", ("runs.csv", "dynamics.csv", "layers.csv")
+    before = project.cached(weights)[0].read_bytes(), [project.table(name) for name in tables]
+    shutil.rmtree(project.folder / "results")
+    project.edit(save_every_minutes=0)
+
+    # The job hangs in the middle of its second snapshot until it is killed.
+    hang = project.folder / "hang"
+    hang.mkdir()
+    (hang / "sitecustomize.py").write_text(
+        "import sys, time\n"
+        "def hook(event, arguments):\n"
+        "    if event == 'os.rename' and 'step-000004' in str(arguments[1]):\n"
+        "        open('hanging', 'w').close()\n"
+        "        time.sleep(600)\n"
+        "sys.addaudithook(hook)\n"
+    )
+    process = project.start(PYTHONPATH=str(hang))
+    while not (project.folder / "hanging").exists():
+        assert process.poll() is None, process.stdout.read()
+        time.sleep(0.1)
+    os.killpg(process.pid, signal.SIGKILL)
+    process.communicate()
+    assert not list(project.folder.glob("results/cache/finetune/*/*"))
+
+    assert "--unlock" in project.attempt().output
+    project.run("--unlock")
+    assert "after step 3." in project.run("tables").output
+    assert (project.cached(weights)[0].read_bytes(), [project.table(name) for name in tables]) == before
+    assert json.loads(project.cached("finetune/*/manifest.json")[0].read_text())["snapshot_steps"] == [
+        0,
+        4,
+        8,
+    ]
+    assert len(project.cached("finetune/*/*")) == 3
