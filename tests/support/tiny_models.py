@@ -13,7 +13,7 @@ GROUPED = {"num_key_value_heads": 1, "head_dim": 8}
 # Configs, less the vocabulary. Gemma's window is shorter than the tests' texts, on purpose.
 CONFIGS = {
     "gpt2": lambda **extra: tf.GPT2Config(
-        **{"n_embd": 16, "n_layer": 3, "n_head": 2, "attn_pdrop": 0.0, "embd_pdrop": 0.0, "resid_pdrop": 0.0} | extra
+        n_embd=16, n_layer=3, n_head=2, attn_pdrop=0.0, embd_pdrop=0.0, **{"resid_pdrop": 0.0} | extra
     ),
     "llama": lambda **extra: tf.LlamaConfig(**SIZE, **GROUPED, **extra),
     "gemma3": lambda **extra: tf.Gemma3TextConfig(

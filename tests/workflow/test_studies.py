@@ -41,7 +41,9 @@ def test_the_wheel_holds_a_workflow_that_runs(tmp_path):
     (wheel,) = tmp_path.glob("*.whl")
     with zipfile.ZipFile(wheel) as archive:
         archive.extractall(tmp_path / "site")
-    code = "import sys, shortcut_probe.cli as c; assert '/site/' in c.__file__; sys.exit(c.main(['init', 'new']))"
+    code = (
+        "import shortcut_probe.cli as c; assert '/site/' in c.__file__; assert c.main(['init', 'new']) == 0"
+    )
     subprocess.run(
         [sys.executable, "-c", code], cwd=tmp_path, env={"PYTHONPATH": str(tmp_path / "site")}, check=True
     )

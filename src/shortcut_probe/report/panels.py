@@ -7,6 +7,7 @@ import matplotlib
 import numpy as np
 import polars as pl
 import seaborn as sns
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
@@ -22,8 +23,11 @@ PROGRESS = "Training progress (%)"
 
 @contextmanager
 def house_style() -> Iterator[None]:
-    settings = {"text.parse_math": False, "savefig.dpi": 130, "pdf.fonttype": 42, "grid.color": "0.92"}
-    with sns.axes_style("whitegrid"), sns.plotting_context("paper"), matplotlib.rc_context(settings):
+    with (
+        sns.axes_style("whitegrid", {"grid.color": "0.92"}),
+        sns.plotting_context("paper"),
+        matplotlib.rc_context({"text.parse_math": False, "savefig.dpi": 130, "pdf.fonttype": 42}),
+    ):
         yield
 
 
@@ -38,7 +42,7 @@ def grid(title: str, rows: int, columns: int) -> tuple[Figure, np.ndarray]:
 
 
 def with_legend(figure: Figure) -> Figure:
-    entries = {}
+    entries: dict[str, Artist] = {}
     for panel in figure.axes:
         handles, labels = panel.get_legend_handles_labels()
         entries |= dict(zip(labels, handles, strict=True))

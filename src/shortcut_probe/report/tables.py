@@ -97,8 +97,10 @@ def over_seeds(runs: pl.DataFrame) -> pl.DataFrame:
 def varying(runs: pl.DataFrame, column: str) -> pl.DataFrame:
     """The experiments that compare several values of `column`; or all, where a task and model have none."""
     compares = pl.col(column).n_unique().over(SETTING) > 1
-    marked = runs.with_columns(compares=compares)
-    return marked.filter(pl.col("compares") == pl.col("compares").any().over(SETTING[1:])).drop("compares")
+    marked = runs.with_columns(compares=compares, order=pl.int_range(pl.len()))
+    chosen = pl.col("compares") == pl.col("compares").any().over(SETTING[1:])
+    first_listed = marked.sort(pl.col("order").min().over(SETTING[1:]), maintain_order=True)
+    return first_listed.filter(chosen).drop("compares", "order")
 
 
 def first_of(table: pl.DataFrame, column: str) -> pl.DataFrame:

@@ -1,0 +1,108 @@
+"""The numbers of each code version.
+
+A cached artefact is reused for as long as its versions stay the same. So if a test here fails, the maths
+has changed: raise the version in study/registry.py, then add its numbers to golden.json with
+`UPDATE_GOLDEN=1 pytest tests/test_golden.py`. That adds new versions and never changes a recorded one.
+"""
+
+import hashlib
+import json
+import os
+
+import numpy as np
+import polars as pl
+import pytest
+import yaml
+from support.studies import ROOT, run_in_process, small_config
+
+from shortcut_probe.stages.inputs import read_rows
+from shortcut_probe.states.store import read_predictions, read_states
+from shortcut_probe.study.manifest import read_manifest
+from shortcut_probe.study.plan import Plan
+from shortcut_probe.study.registry import METHODS, SHORTCUTS, SOURCES, STAGE_VERSIONS
+
+GOLDEN = ROOT / "tests/golden.json"
+# fetch_model computes nothing, and pixels vary with the fonts: tests/report checks what the figures draw.
+WITHOUT_NUMBERS = ("fetch_model", "figures")
+VERSIONS = {("stage", name): version for name, version in STAGE_VERSIONS.items()} | {
+    (kind, name): entry.version
+    for kind, table in (("source", SOURCES), ("shortcut", SHORTCUTS), ("method", METHODS))
+    for name, entry in table.items()
+}
+
+
+@pytest.fixture(scope="module")
+def plan(tiny_model, data_dir, tmp_path_factory):
+    experiments = {
+        "methods": {"source": "sst2", "methods": list(METHODS)},
+        "prefix": {"source": "synthetic", "shortcuts": "speaker_prefix"},
+        "overlap": {"source": "mnli", "shortcuts": "lexical_overlap"},
+    }
+    results = tmp_path_factory.mktemp("results")
+    return run_in_process(
+        small_config(tiny_model("llama"), data_dir=data_dir, results_dir=results, experiments=experiments)
+    )
+
+
+def digest(table):
+    return hashlib.sha256(json.dumps(table.rows()).encode()).hexdigest()[:16]
+
+
+def sample(values):
+    """A few values from all over an array."""
+    flat = np.asarray(values, dtype=float).ravel()
+    return flat[np.linspace(0, len(flat) - 1, 8).astype(int)].round(5).tolist()
+
+
+def losses(job):
+    return sample(pl.read_parquet(job.path("losses.parquet")).select(pl.sum_horizontal(pl.exclude("step"))))
+
+
+def logits(job):
+    return sample(read_predictions(job.path(""))["logits"].to_list())
+
+
+STAGES = {
+    "fetch_data": lambda job: digest(read_rows(job.path(""))),
+    "check": lambda job: str([read_manifest(job.path(""))[fact] for fact in ("decoder", "packed")]),
+    "dataset": lambda job: digest(read_rows(job.path(""))),
+    "finetune": losses,
+    "extract_snapshots": lambda job: logits(job) + sample(read_states(job.path(""), 4)),
+    "extract_final": logits,
+    "probe": lambda job: sample(pl.read_parquet(job.path("metrics.parquet")).filter(metric="cdre")["value"]),
+    "aggregate": lambda job: sample(pl.read_csv(job.path("runs.csv")).select("gap", "cdre_applied")),
+}
+
+
+def measure(plan, kind, name):
+    if kind == "stage":
+        return STAGES[name](plan.jobs(name)[0])
+    stage = {"source": "fetch_data", "shortcut": "dataset", "method": "finetune"}[kind]
+    for job in plan.jobs(stage):
+        setting = job.settings[kind]
+        if (setting if kind == "source" else setting["name"]) == name:
+            return STAGES[stage](job)
+    pytest.fail(f"No experiment in this file uses the {kind} {name}.")
+
+
+def recorded(entry, found):
+    golden = json.loads(GOLDEN.read_text())
+    if entry not in golden and os.environ.get("UPDATE_GOLDEN"):
+        golden[entry] = found
+        lines = [f" {json.dumps(name)}: {json.dumps(value)}" for name, value in sorted(golden.items())]
+        GOLDEN.write_text("{\n" + ",\n".join(lines) + "\n}\n")
+    return golden[entry]
+
+
+@pytest.mark.parametrize(("kind", "name"), [key for key in VERSIONS if key[1] not in WITHOUT_NUMBERS])
+def test_a_version_keeps_its_numbers(plan, kind, name):
+    found = measure(plan, kind, name)
+    assert found == pytest.approx(recorded(f"{kind} {name} {VERSIONS[kind, name]}", found), abs=2e-3)
+
+
+def test_the_default_studys_keys_stay_the_same(tmp_path):
+    """A key that changes by accident makes every user train again."""
+    plan = Plan(yaml.safe_load((ROOT / "config.yaml").read_text()) | {"results_dir": tmp_path})
+    keys = [run["keys"]["finetune"] for run in plan.runs]
+    versions = [STAGE_VERSIONS[stage] for stage in ("dataset", "finetune", "extract_snapshots")]
+    assert keys == recorded(f"keys at {'.'.join(map(str, versions))}", keys)
