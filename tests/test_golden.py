@@ -15,7 +15,7 @@ import pytest
 import yaml
 from support.studies import ROOT, run_in_process, small_config
 
-from shortcut_probe.stages.inputs import read_rows
+from shortcut_probe.stages.artefacts import read_rows
 from shortcut_probe.states.store import read_predictions, read_states
 from shortcut_probe.study.manifest import read_manifest
 from shortcut_probe.study.plan import Plan
@@ -67,7 +67,8 @@ STAGES = {
     "check": lambda job: str([read_manifest(job.path(""))[fact] for fact in ("decoder", "packed")]),
     "dataset": lambda job: digest(read_rows(job.path(""))),
     "finetune": losses,
-    "extract_snapshots": lambda job: logits(job) + sample(read_states(job.path(""), 4)),
+    "extract_pretrained": lambda job: logits(job) + sample(read_states(job.path(""), 0, np.arange(9), 2)),
+    "extract_snapshots": lambda job: logits(job) + sample(read_states(job.path(""), 4, np.arange(9), 2)),
     "extract_final": logits,
     "probe": lambda job: sample(pl.read_parquet(job.path("metrics.parquet")).filter(metric="cdre")["value"]),
     "aggregate": lambda job: sample(pl.read_csv(job.path("runs.csv")).select("gap", "cdre_applied")),
@@ -103,6 +104,6 @@ def test_a_version_keeps_its_numbers(plan, kind, name):
 def test_the_default_studys_keys_stay_the_same(tmp_path):
     """A key that changes by accident makes every user train again."""
     plan = Plan(yaml.safe_load((ROOT / "config.yaml").read_text()) | {"results_dir": tmp_path})
-    keys = [run["keys"]["finetune"] for run in plan.runs]
+    keys = [run["jobs"]["run"] for run in plan.runs]
     versions = [STAGE_VERSIONS[stage] for stage in ("dataset", "finetune", "extract_snapshots")]
     assert keys == recorded(f"keys at {'.'.join(map(str, versions))}", keys)

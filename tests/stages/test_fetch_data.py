@@ -7,7 +7,7 @@ from support.studies import run_in_process, sentences
 
 from shortcut_probe.errors import UserError
 from shortcut_probe.stages.__main__ import run_job
-from shortcut_probe.stages.inputs import read_rows
+from shortcut_probe.stages.artefacts import read_rows
 from shortcut_probe.study.manifest import read_manifest
 from shortcut_probe.study.plan import Plan
 
@@ -133,7 +133,7 @@ def test_the_hub_is_read_at_the_commit_that_is_recorded(tmp_path, repository, mo
     (job,) = Plan({"source": "sst2", "results_dir": tmp_path}).jobs("fetch_data")
     run_job(job)
     assert calls == [(("nyu-mll/glue", "sst2"), {"revision": "abc123"})]
-    assert read_manifest(job.path(""))["data_commit"] == "abc123"
+    assert read_manifest(job.path(""))["commits"] == [[job.key, "SST-2 at main", "abc123"]]
 
 
 def test_a_repository_without_the_config_is_explained(tmp_path, repository, tiny_model):

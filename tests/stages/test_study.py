@@ -18,7 +18,7 @@ from shortcut_probe.models.hardware import Hardware
 from shortcut_probe.probes.entanglement import probe_split
 from shortcut_probe.report.tables import read_tables
 from shortcut_probe.stages.__main__ import run_job
-from shortcut_probe.stages.inputs import read_rows
+from shortcut_probe.stages.artefacts import read_rows
 from shortcut_probe.study.manifest import read_manifest
 from shortcut_probe.study.registry import FIGURES
 from shortcut_probe.training import snapshots
@@ -54,7 +54,8 @@ def plain_outputs(folder, rows, weights=None):
     """The oracle: the saved checkpoint as anyone would open it, on one padded batch."""
     model = AutoModelForSequenceClassification.from_pretrained(folder / "checkpoint")
     if weights:
-        model.load_state_dict({name: torch.tensor(value) for name, value in load_file(weights).items()})
+        tensors = {name: torch.tensor(value) for name, value in load_file(weights).items()}
+        assert len(model.load_state_dict(tensors, strict=False).missing_keys) <= 4  # a pretrained one's head
     texts = [rows["text"].to_list()]
     if not rows["text_pair"].has_nulls():
         joined = [(rows["text"] + "\n" + rows["text_pair"]).to_list()]
@@ -70,7 +71,7 @@ def plain_outputs(folder, rows, weights=None):
 
 def runs_with_rows(plan):
     for run, row in zip(plan.runs, read_tables(plan.aggregate.path("")).runs.to_dicts(), strict=True):
-        job = plan.job("extract_final", run["keys"]["extract_final"])
+        job = plan.job(*run["jobs"]["final"].split("/"))
         yield row, job.input("run"), read_rows(job.input("dataset"))
 
 
@@ -91,13 +92,14 @@ def test_accuracies_are_those_of_the_saved_checkpoints(plan):
 
 @pytest.mark.parametrize("design", ["crossed", "applied"])
 @pytest.mark.parametrize("step", [0, 4, 8])
-def test_cdre_is_scikit_learns_on_each_snapshot(plan, design, step):
+def test_cdre_is_scikit_learns_on_each_snapshot(plan, tiny_model, design, step):
     tables = read_tables(plan.aggregate.path(""))
     for row, folder, sets in list(runs_with_rows(plan))[::3]:
         rows = sets.filter(set=f"probe_{design}")
         targets = rows["label"].to_numpy(), rows["attribute"].to_numpy()
         fitted, _ = probe_split(*targets, 0.2, 0)
-        weights = folder / f"snapshots/step-{step:06d}.safetensors" if step < 8 else None
+        pretrained = tiny_model(row["model"]) / "model.safetensors"
+        weights = {0: pretrained, 4: folder / "snapshots/step-000004.safetensors", 8: None}[step]
         expected = []
         for states in plain_outputs(folder, rows, weights)[1]:
             scaled = StandardScaler().fit_transform(states[fitted].astype(float))
@@ -111,6 +113,18 @@ def test_cdre_is_scikit_learns_on_each_snapshot(plan, design, step):
         deep = tables.dynamics.filter(**cell, step=step)[f"cdre_{design}"].item()
         assert deep == pytest.approx(expected[-1], abs=2e-3)
         assert step < 8 or row[f"cdre_{design}"] == deep
+
+
+def test_the_untuned_model_is_read_once_for_all_ratios_and_methods(plan):
+    assert (len(plan.jobs("finetune")), len(plan.jobs("extract_pretrained"))) == (16, 8)
+    for run in plan.runs:
+        own, shared = (
+            read_rows(plan.job(*run["jobs"][role].split("/")).input("dataset")).filter(
+                pl.col("set").str.contains("^(probe|tracked)_")
+            )
+            for role in ("snapshots", "untuned")
+        )
+        assert own.equals(shared)
 
 
 def test_every_figure_is_drawn(plan):
@@ -131,14 +145,14 @@ def test_the_manifest_says_how_a_run_was_made(plan):
     assert manifest["seconds"] > 0
 
 
-def change_manifest(config, **changes):
-    path = min(config["results_dir"].glob("cache/finetune/*/manifest.json"))
+def change_manifest(config, pick=min, **changes):
+    path = pick(config["results_dir"].glob("cache/finetune/*/manifest.json"))
     path.write_text(json.dumps(json.loads(path.read_text()) | changes))
 
 
-@pytest.mark.parametrize("kind", ["model_commit", "data_commit"])
-def test_runs_from_two_commits_are_refused(own_config, kind):
-    change_manifest(own_config, **{kind: "0ddba11"})
+def test_runs_from_two_commits_are_refused(own_config):
+    change_manifest(own_config, min, commits=[["key", "SST-2 at main", "c0ffee"]])
+    change_manifest(own_config, max, commits=[["key", "SST-2 at main", "0ddba11"]])
     with pytest.raises(UserError, match=r"different commits of .*0ddba11.*revision"):
         run_in_process(own_config)
 
@@ -164,8 +178,7 @@ def test_work_begun_in_another_precision_is_not_resumed(tiny_model, tmp_path, mo
 
     def save_then_fail(classifier, folder, step):
         snapshots.save_snapshot(classifier, folder, step)
-        if step:
-            raise KeyboardInterrupt
+        raise KeyboardInterrupt
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr("shortcut_probe.stages.finetune.save_snapshot", save_then_fail)

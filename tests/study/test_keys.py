@@ -14,6 +14,7 @@ from shortcut_probe.study.plan import Plan
 BASE = {"ratios": [0.9], "methods": ["baseline"]}
 READERS = {"extract_snapshots", "extract_final", "probe"}
 RUN = {"finetune", *READERS}
+ALL = {"extract_pretrained", *RUN}
 
 
 @pytest.fixture(autouse=True)
@@ -40,20 +41,28 @@ def reached(before, after):
         ({}, {"sizes": {"pool": 40}}, {"dataset"}),
         ({"methods": "cdre"}, {"sizes": {"pool": 40}}, {"dataset", *RUN}),
         ({}, {"sizes": {"train": 999}}, {"dataset", *RUN}),
-        ({}, {"sizes": {"probe": 40}}, {"dataset", *RUN}),
-        ({}, {"sizes": {"track": 40}}, {"dataset", *RUN}),
-        ({}, {"snapshots": {"pooling": "head"}}, RUN),
-        ({"keep": "all"}, {"sizes": {"probe": 40}}, {"dataset", "extract_snapshots", "probe"}),
-        ({"keep": "all"}, {"snapshots": {"pooling": "head"}}, {"extract_snapshots", "probe"}),
+        ({}, {"sizes": {"probe": 40}}, {"dataset", *ALL}),
+        ({}, {"sizes": {"track": 40}}, {"dataset", *ALL}),
+        ({}, {"snapshots": {"pooling": "head"}}, ALL),
+        (
+            {"keep": "all"},
+            {"sizes": {"probe": 40}},
+            {"dataset", "extract_pretrained", "extract_snapshots", "probe"},
+        ),
+        (
+            {"keep": "all"},
+            {"snapshots": {"pooling": "head"}},
+            {"extract_pretrained", "extract_snapshots", "probe"},
+        ),
         ({"keep": "all"}, {"snapshots": {"count": 5}}, RUN),
         ({}, {"training": {"learning_rate": 1e-5}}, RUN),
-        ({}, {"precision": "fp32"}, RUN),
-        ({}, {"tokens": {"max_length": 64}}, {"check", *RUN}),
+        ({}, {"precision": "fp32"}, ALL),
+        ({}, {"tokens": {"max_length": 64}}, {"check", *ALL}),
         ({}, {"tokens": {"pair_template": "{text}|{text_pair}"}}, set()),
-        ({"source": "mnli"}, {"tokens": {"pair_template": "{text}|{text_pair}"}}, {"check", *RUN}),
+        ({"source": "mnli"}, {"tokens": {"pair_template": "{text}|{text_pair}"}}, {"check", *ALL}),
         ({}, {"cdre": {"weight": 1}, "jtt": {"upweight": 2}, "lexical_overlap": {"threshold": 0.1}}, set()),
         ({"methods": "jtt"}, {"jtt": {"upweight": 2}}, RUN),
-        ({}, {"models": {"id": "distilbert/distilgpt2", "revision": "v2"}}, {"fetch_model", "check", *RUN}),
+        ({}, {"models": {"id": "distilbert/distilgpt2", "revision": "v2"}}, {"fetch_model", "check", *ALL}),
         ({}, {"models": {"id": "distilbert/distilgpt2", "name": "small"}}, set()),
         (
             {},
@@ -74,11 +83,11 @@ def test_an_edit_reaches_exactly_the_stages_that_it_changes(shared, edit, stages
         (registry.STAGE_VERSIONS, "extract_final", {"extract_final"}),
         (registry.STAGE_VERSIONS, "extract_snapshots", RUN),
         (registry.STAGE_VERSIONS, "finetune", RUN),
-        (registry.STAGE_VERSIONS, "dataset", {"dataset", *RUN}),
+        (registry.STAGE_VERSIONS, "dataset", {"dataset", *ALL}),
         (registry.METHODS, "baseline", RUN),
         (registry.METHODS, "jtt", set()),
-        (registry.SHORTCUTS, "capitalization", {"check", "dataset", *RUN}),
-        (registry.SOURCES, "synthetic", {"fetch_data", "check", "dataset", *RUN}),
+        (registry.SHORTCUTS, "capitalization", {"check", "dataset", *ALL}),
+        (registry.SOURCES, "synthetic", {"fetch_data", "check", "dataset", *ALL}),
     ],
 )
 def test_a_new_code_version_reaches_what_it_made(monkeypatch, table, name, stages):
@@ -96,9 +105,9 @@ def test_local_files_count_by_content_not_by_path_or_time(tiny_model, data_dir, 
 
     shutil.copy(tiny_model("gpt2", seed=1) / "model.safetensors", model)
     retrained = keys(config)
-    assert reached(before, retrained) == {"fetch_model", "check", *RUN}
+    assert reached(before, retrained) == {"fetch_model", "check", *ALL}
     shutil.copy(data / "sst2/test.parquet", data / "sst2/validation.parquet")
-    assert reached(retrained, keys(config)) == {"fetch_data", "check", "dataset", *RUN}
+    assert reached(retrained, keys(config)) == {"fetch_data", "check", "dataset", *ALL}
 
 
 def test_a_file_is_hashed_again_only_when_its_size_or_time_changes(data_dir, tmp_path, monkeypatch):

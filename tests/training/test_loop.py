@@ -126,8 +126,8 @@ def test_a_nan_loss_stops_the_run_and_is_never_saved(tiny_model, tmp_path, metho
 
 
 def test_snapshots_fall_at_each_tenth():
-    assert snapshot_steps(96, 10) == [0, 10, 20, 29, 39, 48, 58, 68, 77, 87, 96]
-    assert snapshot_steps(3, 10) == [0, 1, 2, 3]
+    assert snapshot_steps(96, 10) == [10, 20, 29, 39, 48, 58, 68, 77, 87, 96]
+    assert snapshot_steps(3, 10) == [1, 2, 3]
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])

@@ -11,6 +11,7 @@ from support.project import REPORT, Project
 from support.studies import small_config
 
 ONE_RUN = {"finetune": 1, "extract_snapshots": 1, "extract_final": 1, "probe": 1}
+NEW_STEP_0 = {"extract_pretrained": 1, "probe": 2}
 
 
 @pytest.fixture(scope="module")
@@ -55,7 +56,7 @@ def test_snapshots_are_gone_once_read(project):
 def test_a_probe_setting_reruns_no_model_and_undoing_it_gives_the_old_table_back(project):
     before = project.table()
     project.edit(probe={"C": 0.01})
-    assert project.run("tables").jobs == {"probe": 1, "stamp": 1, "aggregate": 1, "tables": 1}
+    assert project.run("tables").jobs == {"probe": 2, "stamp": 1, "aggregate": 1, "tables": 1}
     assert project.table() != before
     assert not list(project.folder.glob("results/small/figures/*"))  # they would show the other config
 
@@ -70,10 +71,10 @@ def test_a_probe_setting_reruns_no_model_and_undoing_it_gives_the_old_table_back
     ("edit", "jobs"),
     [
         ({"ratios": [0.9, 0.5]}, {"dataset": 1} | ONE_RUN),
-        ({"seeds": [42, 1]}, {"dataset": 1} | ONE_RUN),
+        ({"seeds": [42, 1]}, {"dataset": 1} | ONE_RUN | NEW_STEP_0),
         ({"methods": ["baseline", "jtt"]}, ONE_RUN),
         ({"sizes": {"eval": 30}}, {"dataset": 1, "extract_final": 1}),
-        ({"sizes": {"probe": 24}}, {"dataset": 1} | ONE_RUN),
+        ({"sizes": {"probe": 24}}, {"dataset": 1} | ONE_RUN | NEW_STEP_0),
         ({"name": "another"}, {}),
     ],
 )
@@ -112,7 +113,7 @@ def test_a_forced_retrain_reaches_everything_after_it(project):
 def test_lost_states_retrain_and_nothing_keeps_the_old_weights_results(project):
     shutil.rmtree(project.cached("extract_snapshots/*")[0])
     project.edit(probe={"C": 0.01})
-    assert project.pending() == ONE_RUN | REPORT
+    assert project.pending() == ONE_RUN | {"probe": 2} | REPORT
 
 
 def test_a_folder_without_its_manifest_is_not_done(project):
@@ -125,7 +126,7 @@ def test_checkpoints_can_be_deleted_to_free_the_disk(project):
     shutil.rmtree(project.cached("finetune/*/checkpoint")[0])
     assert project.pending() == {}
     project.edit(probe={"C": 0.01})
-    assert project.pending() == {"probe": 1} | REPORT
+    assert project.pending() == {"probe": 2} | REPORT
 
 
 def test_an_edit_that_was_only_planned_leaves_no_trace(project):
@@ -143,9 +144,9 @@ def test_a_deleted_figure_is_drawn_again(project):
 def test_kept_snapshots_serve_a_new_probe_set(project):
     project.edit(keep="all")
     project.run("--until", "extract_snapshots", "extract_final")
-    assert len(project.cached("finetune/*/snapshots/*.safetensors")) == 2
+    assert len(project.cached("finetune/*/snapshots/*.safetensors")) == 1
     project.edit(sizes={"probe": 24})
-    assert project.pending() == {"dataset": 1, "extract_snapshots": 1, "probe": 1} | REPORT
+    assert project.pending() == {"dataset": 1, "extract_snapshots": 1} | NEW_STEP_0 | REPORT
 
 
 def test_snapshots_are_read_before_the_next_run_trains(project):
@@ -185,9 +186,5 @@ def test_a_killed_run_resumes_to_the_numbers_of_an_unbroken_one(project):
     project.run("--unlock")
     assert "after step 3." in project.run("tables").output
     assert (project.cached(weights)[0].read_bytes(), [project.table(name) for name in tables]) == before
-    assert json.loads(project.cached("finetune/*/manifest.json")[0].read_text())["snapshot_steps"] == [
-        0,
-        4,
-        8,
-    ]
+    assert json.loads(project.cached("finetune/*/manifest.json")[0].read_text())["snapshot_steps"] == [4, 8]
     assert len(project.cached("finetune/*/*")) == 3

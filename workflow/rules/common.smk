@@ -27,11 +27,11 @@ def job_params(stage, key="{key}"):
 
 
 def upstream(stage, role, *names):
-    """Files of the artefact that a job reads as `role`. Its manifest is always one: only that proves it whole."""
+    """Files of the inputs whose role starts with `role`. A manifest is always one: only that proves it whole."""
 
     def files(wildcards):
-        folder = plan.job(stage, wildcards.key).input(role)
-        return [str(folder / name) for name in (*names, "manifest.json")]
+        folders = plan.job(stage, wildcards.key).inputs_like(role)
+        return [str(folder / name) for folder in folders for name in (*names, "manifest.json")]
 
     return files
 

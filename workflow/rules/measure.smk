@@ -1,14 +1,39 @@
 """Hidden states, predictions and probes."""
 
 
+def extracted(stage):
+    return {
+        "states": directory(artefact(stage, "states")),
+        "predictions": artefact(stage, "predictions.parquet"),
+        "manifest": artefact(stage, "manifest.json"),
+    }
+
+
+rule extract_pretrained:
+    input:
+        model=until_done("extract_pretrained", upstream("extract_pretrained", "model")),
+        check=until_done("extract_pretrained", upstream("extract_pretrained", "check")),
+        rows=until_done("extract_pretrained", upstream("extract_pretrained", "dataset", "rows.parquet")),
+        preflight=until_done("extract_pretrained", lambda wildcards: rules.preflight.output.passed),
+    output:
+        **extracted("extract_pretrained"),
+    log:
+        log_file("extract_pretrained"),
+    benchmark:
+        benchmark_file("extract_pretrained")
+    params:
+        **job_params("extract_pretrained"),
+    threads: MODEL_THREADS
+    shell:
+        RUN_JOB
+
+
 rule extract_snapshots:
     input:
         run=upstream("extract_snapshots", "run", "snapshots", "checkpoint"),
-        dataset=until_done("extract_snapshots", upstream("extract_snapshots", "dataset", "rows.parquet")),
+        rows=until_done("extract_snapshots", upstream("extract_snapshots", "dataset", "rows.parquet")),
     output:
-        states=directory(artefact("extract_snapshots", "states")),
-        predictions=artefact("extract_snapshots", "predictions.parquet"),
-        manifest=artefact("extract_snapshots", "manifest.json"),
+        **extracted("extract_snapshots"),
     log:
         log_file("extract_snapshots"),
     benchmark:
@@ -25,10 +50,9 @@ rule extract_snapshots:
 rule extract_final:
     input:
         run=upstream("extract_final", "run", "checkpoint"),
-        dataset=until_done("extract_final", upstream("extract_final", "dataset", "rows.parquet")),
+        rows=until_done("extract_final", upstream("extract_final", "dataset", "rows.parquet")),
     output:
-        predictions=artefact("extract_final", "predictions.parquet"),
-        manifest=artefact("extract_final", "manifest.json"),
+        **extracted("extract_final"),
     log:
         log_file("extract_final"),
     benchmark:

@@ -60,10 +60,11 @@ rule preflight:
     input:
         sorted(
             {
-                str(job.input(role) / "manifest.json")
-                for job in plan.jobs("finetune")
+                str(folder / "manifest.json")
+                for stage in ("finetune", "extract_pretrained", "extract_snapshots", "extract_final")
+                for job in plan.jobs(stage)
                 if not is_done(job)
-                for role in ("check", "dataset")
+                for folder in job.inputs_like("check") + job.inputs_like("dataset")
             }
         ),
     output:

@@ -4,6 +4,7 @@ from shortcut_probe.study.outputs import change_markers, outdated_files, stamp_f
 
 RUN_FILES = {
     "finetune": ["manifest.json"],
+    "extract_pretrained": ["predictions.parquet", "manifest.json"],
     "extract_snapshots": ["predictions.parquet", "manifest.json"],
     "extract_final": ["predictions.parquet", "manifest.json"],
     "probe": ["metrics.parquet", "manifest.json"],

@@ -13,9 +13,8 @@ import polars as pl
 
 from shortcut_probe.data.shortcuts.base import NO_CUE, InjectedShortcut, Shortcut
 from shortcut_probe.errors import UserError
+from shortcut_probe.study.registry import DESIGNS, VIEWS
 
-VIEWS = ("aligned", "clean", "conflicting")
-DESIGNS = ("crossed", "applied")
 LABEL, CUE = pl.col("label"), pl.col("cue")
 
 

@@ -9,8 +9,8 @@ import numpy as np
 import polars as pl
 from scipy.special import stdtrit
 
-VIEWS = ("aligned", "clean", "conflicting")
-DESIGNS = ("crossed", "applied")
+from shortcut_probe.study.registry import DESIGNS, VIEWS
+
 SETTING = ("experiment", "source", "shortcut", "model")
 CELL = (*SETTING, "ratio", "method", "seed")
 SCORES = (*VIEWS, "gap", "worst_group")
@@ -20,7 +20,7 @@ ENTANGLEMENT = tuple(f"{metric}_{design}" for design in DESIGNS for metric in ("
 @dataclass(frozen=True)
 class RunResult:
     cell: dict[str, Any]  # the run's value for each of CELL
-    manifests: dict[str, dict[str, Any]]  # by stage
+    manifests: dict[str, dict[str, Any]]  # by role
     final: pl.DataFrame  # predictions on the views
     tracked: pl.DataFrame  # predictions of each snapshot
     probes: pl.DataFrame
@@ -48,7 +48,7 @@ def make_tables(results: Sequence[RunResult]) -> Tables:
         by_step = view_scores(tracked).join(deep, on="step").sort("step")
         dynamics.append(by_step.select(*cell, progress, pl.all()))
 
-        training = result.manifests["finetune"]
+        training = result.manifests["run"]
         runs.append(
             view_scores(result.final)
             .join(deep.select("step", *ENTANGLEMENT), on="step")
@@ -64,6 +64,19 @@ def make_tables(results: Sequence[RunResult]) -> Tables:
             )
         )
     return Tables(*(pl.concat(parts, how="vertical_relaxed") for parts in (runs, dynamics, layers)))
+
+
+def shortfalls(results: Sequence[RunResult]) -> list[str]:
+    notes = []
+    for result in results:
+        asked = result.manifests["final"]["settings"]["eval"]
+        found = {view: len(result.final.filter(set=view)) for view in VIEWS}
+        if short := [f"{view} {rows:,}" for view, rows in found.items() if rows < asked]:
+            notes.append(
+                f"{result.cell['source']}, {result.cell['shortcut']}: sizes.eval asks for {asked:,} rows, "
+                f"but the source has fewer. Rows used: {', '.join(short)}."
+            )
+    return list(dict.fromkeys(notes))
 
 
 def view_scores(predictions: pl.DataFrame) -> pl.DataFrame:

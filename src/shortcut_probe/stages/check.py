@@ -12,7 +12,7 @@ from shortcut_probe.models.classifier import make_classifier
 from shortcut_probe.models.hardware import detect_hardware
 from shortcut_probe.models.loading import load_pretrained, load_tokenizer
 from shortcut_probe.models.tokenizing import Tokenizing
-from shortcut_probe.stages.inputs import make_shortcut, pretrained_folder, read_rows
+from shortcut_probe.stages.artefacts import make_shortcut, pretrained_folder, read_rows
 from shortcut_probe.study.job import Job
 from shortcut_probe.study.manifest import read_manifest
 

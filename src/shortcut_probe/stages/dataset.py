@@ -4,7 +4,7 @@ from typing import Any
 
 from shortcut_probe.data.sets import Sizes, build_sets
 from shortcut_probe.errors import UserError
-from shortcut_probe.stages.inputs import ROWS, make_shortcut, read_rows
+from shortcut_probe.stages.artefacts import make_shortcut, read_rows, write_rows
 from shortcut_probe.study.job import Job
 from shortcut_probe.study.manifest import read_manifest
 
@@ -19,5 +19,5 @@ def run(job: Job) -> dict[str, Any]:
         )
     except UserError as error:
         raise UserError(f"{fetched['settings']['source']}: {error}") from None
-    sets.write_parquet(job.path(ROWS))
-    return facts | {"data_commit": fetched["data_commit"], "splits": fetched["splits"]}
+    write_rows(job, sets)
+    return facts

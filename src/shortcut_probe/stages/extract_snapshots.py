@@ -1,32 +1,21 @@
-"""From each snapshot of a run: the probe rows' states, and predictions on the tracked views."""
+"""Read every snapshot of a run."""
 
+from pathlib import Path
 from typing import Any
 
-import polars as pl
-
-from shortcut_probe.progress import progress_bar
-from shortcut_probe.stages.finetuned import open_finetuned
-from shortcut_probe.states.extraction import Extraction
-from shortcut_probe.states.store import PREDICTIONS, write_states
-from shortcut_probe.study.job import Job, readable_part
+from shortcut_probe.stages.extracting import open_checkpoint
+from shortcut_probe.study.job import Job
+from shortcut_probe.study.manifest import read_manifest
 from shortcut_probe.training.snapshots import load_snapshot
 
 
 def run(job: Job) -> dict[str, Any]:
-    run = open_finetuned(job)
-    name = pl.col("set").str
-    probed = Extraction(
-        run.sets.filter(name.starts_with("probe_")), run.tokenize, "all", job.settings["pooling"]
-    )
-    tracked = Extraction(run.sets.filter(name.starts_with("tracked_")), run.tokenize)
-    tables = []
-    with progress_bar(f"{readable_part(job.key)} (states)", len(run.steps), "snapshot") as bar:
-        for step in reversed(run.steps):  # the last step is the checkpoint, which is loaded already
-            if step != run.steps[-1]:
-                load_snapshot(run.classifier, job.input("run") / "snapshots", step)
-            index, states = probed.run(run.classifier, step)
-            write_states(job.path(""), step, states)
-            tables += [index, tracked.run(run.classifier, step)[0]]
-            bar.update()
-    pl.concat(tables).sort("step", maintain_order=True).write_parquet(job.path(PREDICTIONS))
-    return run.facts
+    extraction = open_checkpoint(job)
+    *earlier, last = read_manifest(job.input("run"))["snapshot_steps"]
+
+    def load(step: int) -> None:
+        if step != last:  # the last one is the checkpoint, which is loaded already
+            load_snapshot(extraction.classifier, job.input("run") / "snapshots", step)
+
+    extraction.write(Path(job.folder), [last, *earlier], load)
+    return extraction.classifier.hardware.describe()

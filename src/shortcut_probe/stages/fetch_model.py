@@ -8,5 +8,7 @@ from shortcut_probe.study.job import Job
 
 def run(job: Job) -> dict[str, Any]:
     if "folder" in job.context:  # its content is in the key already
-        return {"model_commit": None}
-    return {"model_commit": download_model(job.settings["id"], job.settings["revision"])}
+        return {}
+    repository, revision = job.settings["id"], job.settings["revision"]
+    commit = download_model(repository, revision)
+    return {"commit": commit, "commits": [[job.key, f"{repository} at {revision}", commit]]}

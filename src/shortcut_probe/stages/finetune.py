@@ -13,10 +13,10 @@ from shortcut_probe.files import read_json, write_json
 from shortcut_probe.models.classifier import Classifier, make_classifier
 from shortcut_probe.models.hardware import detect_hardware
 from shortcut_probe.models.loading import load_pretrained, load_tokenizer
-from shortcut_probe.models.tokenizing import Tokenizing
-from shortcut_probe.stages.inputs import pretrained_folder, read_rows
+from shortcut_probe.stages.artefacts import pretrained_folder, read_rows
+from shortcut_probe.stages.extracting import cached_tokenizing
 from shortcut_probe.study.job import Job, readable_part
-from shortcut_probe.study.manifest import read_manifest
+from shortcut_probe.study.manifest import inherited, read_manifest
 from shortcut_probe.study.registry import METHODS
 from shortcut_probe.training.loop import train
 from shortcut_probe.training.monitor import COLUMNS
@@ -29,11 +29,8 @@ OUTPUTS = ("snapshots", "checkpoint", "losses.parquet")
 def run(job: Job) -> dict[str, Any]:
     settings = job.settings
     hardware = detect_hardware(settings["precision"])
-    origins = {
-        "model_commit": read_manifest(job.input("model"))["model_commit"],
-        "data_commit": read_manifest(job.input("dataset"))["data_commit"],
-    }
-    work = _work_folder(job, origins | {"precision": hardware.describe()["precision"]})
+    conditions = {"commits": inherited(job, "commits"), "precision": hardware.describe()["precision"]}
+    work = _work_folder(job, conditions)
     folder = pretrained_folder(job)
     tokenizer = load_tokenizer(folder)
 
@@ -56,15 +53,13 @@ def run(job: Job) -> dict[str, Any]:
     losses = pl.DataFrame(history, schema=COLUMNS, orient="row").with_row_index("step", offset=1)
     losses.write_parquet(work / "losses.parquet")
     _move_into_place(work, job)
-    return (
-        origins | hardware.describe() | method.facts | {"packed": classifier.packs, "snapshot_steps": steps}
-    )
+    return hardware.describe() | method.facts | {"packed": classifier.packs, "snapshot_steps": steps}
 
 
 def _run(job: Job, work: Path, new_classifier: Callable[[], Classifier], tokenizer: Any) -> Run:
     sets = read_rows(job.input("dataset"))
-    for_decoder = read_manifest(job.input("check"))["decoder"]
-    tokenize = Tokenizing(tokenizer, for_decoder, **job.settings["tokens"])
+    tokenize = cached_tokenizing(job, tokenizer, read_manifest(job.input("check"))["decoder"])
+    uses_pool = METHODS[job.settings["method"]["name"]].uses_pool
 
     def examples(name: str) -> Examples:
         rows = sets.filter(set=name)
@@ -77,7 +72,7 @@ def _run(job: Job, work: Path, new_classifier: Callable[[], Classifier], tokeniz
         name=readable_part(job.key),
         new_classifier=new_classifier,
         train=examples("train"),
-        pools={design: examples(f"pool_{design}") for design in DESIGNS},
+        pools={design: examples(f"pool_{design}") for design in DESIGNS if uses_pool},
         schedule=Schedule(**job.settings["training"]),
         seed=job.settings["seed"],
         work=work,
@@ -92,6 +87,7 @@ def _work_folder(job: Job, conditions: dict[str, Any]) -> Path:
     if work.exists() and not (record.exists() and read_json(record) == conditions):
         shutil.rmtree(work)
     write_json(record, conditions)
+    (work / "snapshots").mkdir(exist_ok=True)
     return work
 
 

@@ -26,6 +26,9 @@ class Job:
     def input(self, role: str) -> Path:
         return Path(self.inputs[role])
 
+    def inputs_like(self, prefix: str) -> list[Path]:
+        return [Path(folder) for role, folder in self.inputs.items() if role.startswith(prefix)]
+
     def save(self, results: Path) -> None:
         write_json(job_file(results, self.stage, self.key), asdict(self))
 

@@ -12,11 +12,13 @@ from shortcut_probe.study.registry import STAGE_VERSIONS
 
 FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
+# What the fetch stages found passes to everything made from it: [fetch key, name, commit], and sentences.
+HANDED_DOWN = ("commits", "notes")
 PACKAGES = ("shortcut-probe", "torch", "transformers", "tokenizers", "accelerate", "numpy", "scikit-learn")
 
 
 def write_manifest(job: Job, facts: dict[str, Any], seconds: float) -> None:
-    """`facts` are what the stage found out: the model's commit, the device, row counts."""
+    """`facts` are what the stage found out: the device, row counts."""
     manifest = {
         "format_version": FORMAT_VERSION,
         "stage": job.stage,
@@ -26,7 +28,14 @@ def write_manifest(job: Job, facts: dict[str, Any], seconds: float) -> None:
         "packages": {"python": platform.python_version()} | {name: version(name) for name in PACKAGES},
         "seconds": round(seconds, 2),
     }
-    write_json(job.path(MANIFEST), manifest | facts)
+    handed_down = {name: inherited(job, name) for name in HANDED_DOWN}
+    write_json(job.path(MANIFEST), manifest | handed_down | facts)
+
+
+def inherited(job: Job, name: str) -> list[Any]:
+    """One of HANDED_DOWN, gathered from the job's inputs."""
+    entries = [entry for role in job.inputs for entry in read_manifest(job.input(role))[name]]
+    return [entry for index, entry in enumerate(entries) if entry not in entries[:index]]
 
 
 def read_manifest(folder: Path) -> dict[str, Any]:

@@ -1,6 +1,6 @@
 """From a config to every job of its study. What goes into each key is decided here, and only here."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from itertools import product
 from typing import Any
 
@@ -9,7 +9,7 @@ from shortcut_probe.study.config import Experiment, Model
 from shortcut_probe.study.fingerprints import Fingerprints
 from shortcut_probe.study.job import Job, job_file, make_key, readable_part
 from shortcut_probe.study.origins import Origin, data_origin, model_origin
-from shortcut_probe.study.registry import FIGURES, METHODS, SHORTCUTS, SOURCES, STAGE_VERSIONS
+from shortcut_probe.study.registry import DESIGNS, FIGURES, METHODS, SHORTCUTS, SOURCES, STAGE_VERSIONS, VIEWS
 from shortcut_probe.study.validation import read_config
 
 
@@ -89,11 +89,11 @@ class Plan:
                     "method": method,
                     "seed": seed,
                 }
-                runs.append(cell | {"keys": self._run(experiment, cell, source, weights)})
+                runs.append(cell | {"jobs": self._run(experiment, cell, source, weights)})
         return runs
 
     def _run(self, experiment: Experiment, cell: dict[str, Any], source: Job, model: Job) -> dict[str, str]:
-        """Add the jobs of one run, and return the keys of those that its tables read."""
+        """Add the jobs of one run, and name those that its tables read."""
         shortcut, method, sizes = cell["shortcut"], cell["method"], experiment.sizes
         task = {
             "source": source.key,
@@ -118,35 +118,63 @@ class Plan:
 
         # The keys below hold the sizes of the sets that they read, not the dataset's key: a set's rows
         # do not depend on the sizes of the others, so a larger evaluation set retrains nothing.
-        tracked = {"probe": sizes.probe, "track": sizes.track, "pooling": experiment.snapshots.pooling}
+        reader |= {"precision": experiment.precision, "dataset_version": STAGE_VERSIONS["dataset"]}
+        tracked = {
+            "probe": sizes.probe,
+            "track": sizes.track,
+            "readings": [
+                reading([f"probe_{design}" for design in DESIGNS], "all", experiment.snapshots.pooling),
+                reading([f"tracked_{view}" for view in VIEWS]),
+            ],
+        }
         training = {
-            "dataset_version": STAGE_VERSIONS["dataset"],
             "sizes": sizes.model_dump(include={"train", "pool"} if METHODS[method].uses_pool else {"train"}),
             "method": _versioned(method, METHODS[method].version, experiment),
             "training": experiment.training.model_dump(),
-            "precision": experiment.precision,
             "snapshots": experiment.snapshots.count,
             # Temporary snapshots can be read only once, so another reading needs a run of its own.
             "read_once": None
             if self.study.keep == "all"
             else tracked | {"version": STAGE_VERSIONS["extract_snapshots"]},
         }
+        inputs = {"model": model, "dataset": dataset, "check": check}
         run = self._add(
             "finetune",
             name,
             rows | reader | training,
-            {"model": model, "dataset": dataset, "check": check},
+            inputs,
             model_folder=folder,
             work=str(self.results / "cache" / "work"),
             save_every_minutes=self.study.save_every_minutes,
         )
-        inputs = {"run": run, "dataset": dataset}
-        snapshots = self._add("extract_snapshots", name, {"run": run.key} | tracked, inputs)
-        final = self._add("extract_final", name, {"run": run.key, "eval": sizes.eval}, inputs)
-        probe = self._add(
-            "probe", name, {"states": snapshots.key} | experiment.probe.model_dump(), {"states": snapshots}
+        # Probe and tracked rows are the same at every ratio, so step 0 is too.
+        untuned = self._add(
+            "extract_pretrained",
+            f"{model_name}-{task_name}-s{cell['seed']}",
+            task | {"seed": cell["seed"]} | reader | tracked,
+            inputs,
+            model_folder=folder,
         )
-        return {job.stage: job.key for job in (run, snapshots, final, probe)}
+        inputs, reader = {"run": run, "dataset": dataset}, reader | {"run": run.key}
+        snapshots = self._add("extract_snapshots", name, reader | tracked, inputs)
+        views = {"eval": sizes.eval, "readings": [reading(VIEWS)]}
+        jobs = {
+            "run": run,
+            "untuned": untuned,
+            "snapshots": snapshots,
+            "final": self._add("extract_final", name, reader | views, inputs),
+            "untuned_probe": self._probe(untuned, experiment),
+            "probe": self._probe(snapshots, experiment),
+        }
+        return {role: f"{job.stage}/{job.key}" for role, job in jobs.items()}
+
+    def _probe(self, states: Job, experiment: Experiment) -> Job:
+        settings = {"states": states.key} | experiment.probe.model_dump()
+        return self._add("probe", readable_part(states.key), settings, {"states": states})
+
+
+def reading(sets: Sequence[str], layers: str = "none", pooling: str = "mean") -> dict[str, Any]:
+    return {"input": "dataset", "sets": list(sets), "layers": layers, "pooling": pooling}
 
 
 def _versioned(name: str, version: int, experiment: Experiment) -> dict[str, Any]:

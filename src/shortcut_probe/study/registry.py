@@ -12,12 +12,16 @@ STAGE_VERSIONS = {
     "check": 1,
     "dataset": 1,
     "finetune": 1,
+    "extract_pretrained": 1,
     "extract_snapshots": 1,
     "extract_final": 1,
     "probe": 1,
     "aggregate": 1,
     "figures": 1,
 }
+
+VIEWS = ("aligned", "clean", "conflicting")
+DESIGNS = ("crossed", "applied")
 
 
 @dataclass(frozen=True)

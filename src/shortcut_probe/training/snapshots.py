@@ -10,8 +10,8 @@ from shortcut_probe.models.classifier import Classifier
 
 
 def snapshot_steps(steps: int, count: int) -> list[int]:
-    """Step 0, and the first step at or past each 1/count of training."""
-    return sorted({math.ceil(steps * index / count) for index in range(count + 1)})
+    """The first step at or past each 1/count of training. Step 0 is the pretrained model itself."""
+    return sorted({math.ceil(steps * index / count) for index in range(1, count + 1)})
 
 
 def save_snapshot(classifier: Classifier, folder: Path, step: int) -> None:

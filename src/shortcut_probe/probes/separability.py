@@ -1,0 +1,68 @@
+"""LS: how well a linear classifier can tell the classes apart in a model's states."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from shortcut_probe.probes.softmax import Design, fitted_scores
+
+
+@dataclass(frozen=True)
+class Separability:
+    """Accuracies from 0 to 1. A control is the same fit with the labels shuffled."""
+
+    in_sample: float
+    cross_validated: float
+    in_sample_control: float
+    cross_validated_control: float
+    held_out_family: float | None = None
+
+
+def assign_folds(groups: np.ndarray, count: int, seed: int) -> np.ndarray:
+    """Each row's fold. The rows of a group stay together."""
+    names, members = np.unique(groups, return_inverse=True)
+    return (np.random.default_rng(seed).permutation(len(names)) % count)[members]
+
+
+def family_folds(families: np.ndarray, labels: np.ndarray, count: int, seed: int) -> np.ndarray:
+    """Folds of whole families. Those of each label are dealt out in turn, so that folds stay balanced."""
+    _, first_rows, members = np.unique(families, return_index=True, return_inverse=True)
+    order = np.lexsort((np.random.default_rng(seed).random(len(first_rows)), labels[first_rows]))
+    return (np.argsort(order) % count)[members]
+
+
+def linear_separability(
+    states: np.ndarray,
+    labels: np.ndarray,
+    *,
+    groups: np.ndarray | None = None,
+    families: np.ndarray | None = None,
+    C: float = 1.0,
+    standardize: bool = True,
+    folds: int = 5,
+    seed: int = 0,
+) -> Separability:
+    """The accuracy of an L2 multinomial logistic regression, on the rows it was fitted to and out of fold.
+
+    states: [rows, features]. labels, groups, families: [rows]. No group is split between folds.
+    """
+    names, labels = np.unique(labels, return_inverse=True)
+    if len(names) < 2:
+        raise ValueError("separability needs rows of at least two classes")
+    design = Design(states, standardize)
+    fold_of = assign_folds(np.arange(len(labels)) if groups is None else groups, folds, seed)
+    shuffled = np.random.default_rng(seed).permutation(labels)
+    real, control = (_accuracies(design, targets, fold_of, C) for targets in (labels, shuffled))
+    by_family = None
+    if families is not None:
+        by_family = _accuracies(design, labels, family_folds(families, labels, folds, seed), C)[1]
+    return Separability(*real, *control, by_family)
+
+
+def _accuracies(design: Design, labels: np.ndarray, fold_of: np.ndarray, C: float) -> tuple[float, float]:
+    """In sample, and out of fold."""
+    if fold_of.max() == 0:
+        raise ValueError("cross-validation needs rows of at least two groups")
+    subsets = fold_of != np.arange(fold_of.max() + 2)[:, None]  # the last one leaves nothing out
+    right = fitted_scores(design, labels, subsets, C).argmax(0) == labels
+    return float(right[-1].mean()), float(right[fold_of, np.arange(len(labels))].mean())

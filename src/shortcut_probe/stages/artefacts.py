@@ -1,0 +1,71 @@
+"""The files through which stages hand things on."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from pkgutil import resolve_name
+from typing import Any
+
+import polars as pl
+
+from shortcut_probe.data.shortcuts.base import Shortcut
+from shortcut_probe.errors import UserError, first_line
+from shortcut_probe.study.job import Job
+from shortcut_probe.study.manifest import read_manifest
+from shortcut_probe.study.registry import SHORTCUTS
+
+ROWS = "rows.parquet"
+METRICS = "metrics.parquet"
+
+
+def scan_table(path: Path) -> pl.LazyFrame:
+    try:
+        table = pl.scan_parquet(path, glob=False)
+        table.collect_schema()
+    except FileNotFoundError:
+        raise UserError(f"{path} is missing. Run snakemake again, which rebuilds it.") from None
+    except (pl.exceptions.PolarsError, OSError) as error:
+        raise UserError(
+            f"{path} is damaged ({first_line(error)}). Delete it and run snakemake again."
+        ) from None
+    return table
+
+
+def scan_rows(folder: Path) -> pl.LazyFrame:
+    return scan_table(folder / ROWS)
+
+
+def read_rows(folder: Path) -> pl.DataFrame:
+    return scan_rows(folder).collect()
+
+
+def write_rows(job: Job, rows: pl.DataFrame) -> None:
+    rows.write_parquet(job.path(ROWS), row_group_size=4096)  # a reader of some rows decodes their whole group
+
+
+def read_metrics(folder: Path) -> pl.DataFrame:
+    return scan_table(folder / METRICS).collect()
+
+
+def write_metrics(job: Job, rows: Sequence[tuple[Any, ...]]) -> None:
+    schema = {"step": pl.Int64, "set": pl.String, "layer": pl.Int64, "metric": pl.String, "value": pl.Float64}
+    pl.DataFrame(rows, schema=schema, orient="row").write_parquet(job.path(METRICS))
+
+
+def make_shortcut(job: Job) -> Shortcut:
+    settings = job.settings["shortcut"]
+    return resolve_name(SHORTCUTS[settings["name"]].code)(**settings["options"])
+
+
+def pretrained_folder(job: Job) -> Path:
+    if job.context["model_folder"]:
+        return Path(job.context["model_folder"])
+    from shortcut_probe.hub import cached_model  # not at the top: the data stages have no use for it
+
+    fetched = read_manifest(job.input("model"))
+    repository = fetched["settings"]["id"]
+    if folder := cached_model(repository, fetched["commit"]):
+        return folder
+    raise UserError(
+        f"The model {repository} is no longer in the Hugging Face cache. "
+        f"Delete {job.input('model')} and run snakemake again, which downloads it."
+    )
