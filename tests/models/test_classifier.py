@@ -5,6 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support.tiny_models import CONFIGS, DECODERS, PACKABLE
 from support.training import open_model
+from torch.utils.flop_counter import FlopCounterMode
 
 from shortcut_probe.hub import cached_model, download_model
 from shortcut_probe.models.batching import pack, similar_lengths, within_budget
@@ -52,6 +53,32 @@ def test_batches_give_the_logits_states_and_gradients_of_lone_rows(
     torch.testing.assert_close(tuple(ours), theirs, atol=1e-4, rtol=1e-4)
     model = classifier.model
     torch.testing.assert_close(gradients(model, *ours), gradients(model, *theirs), atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize("architecture", PACKABLE)
+@pytest.mark.parametrize("packs", [True, False])
+def test_skipping_unread_tokens_saves_work_and_changes_no_logit_or_gradient(tiny_model, architecture, packs):
+    classifier, tokenize = open_model(tiny_model(architecture), labels="abc")
+    classifier.packs, model, examples = packs, classifier.model, tokenize(PAIRS)
+    ours, theirs = classifier(examples).logits, one_at_a_time(model, examples)[0]
+    torch.testing.assert_close(ours, theirs, atol=1e-4, rtol=1e-4)
+    no_states = torch.zeros(1, 1, 1)
+    expected = gradients(model, theirs, no_states)
+    torch.testing.assert_close(gradients(model, ours, no_states), expected, atol=1e-4, rtol=1e-4)
+
+    def flops(layers):
+        with FlopCounterMode(display=False) as counter:
+            classifier(examples, layers)
+        return counter.get_total_flops()
+
+    assert flops("none") < 0.85 * flops("last")
+
+
+def test_the_check_catches_a_part_that_mixes_tokens(tiny_model, monkeypatch):
+    monkeypatch.setattr("shortcut_probe.models.reading.TOKENWISE_PARTS", [("attention.k_lin",) * 2])
+    classifier, _ = open_model(tiny_model("distilbert"))
+    assert classifier.packs
+    assert not classifier.skippable
 
 
 @pytest.mark.parametrize("architecture", PACKABLE)

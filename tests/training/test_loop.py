@@ -3,7 +3,9 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
+from support.tiny_models import PACKABLE
 from support.training import SCHEDULE, TEXTS, open_model, small_run, weights_of
+from torch.overrides import TorchFunctionMode
 from transformers import get_linear_schedule_with_warmup
 
 from shortcut_probe.errors import UserError
@@ -50,10 +52,34 @@ def assert_same_model(first, second, run):
         np.testing.assert_allclose(a, b, atol=5e-4)
 
 
-@pytest.mark.parametrize("architecture", ["gpt2", "llama", "gemma3", "distilbert"])
+@pytest.mark.parametrize("architecture", ["gpt2", "llama", "gemma3", "distilbert", "bert", "roberta"])
 def test_training_equals_a_plain_padded_loop(tiny_model, tmp_path, architecture):
     run = small_run(tiny_model(architecture), tmp_path, weight_decay=0.5)
     assert_same_model(train(Method(run))[0], plain_loop(tiny_model(architecture), run), run)
+
+
+def test_embeddings_of_absent_tokens_decay_as_in_a_plain_loop(tiny_model, tmp_path):
+    run = small_run(tiny_model("gemma3"), tmp_path, weight_decay=5.0)
+    models = train(Method(run))[0], plain_loop(tiny_model("gemma3"), run), run.new_classifier()
+    ours, plain, before = (classifier.model.get_input_embeddings().weight for classifier in models)
+    torch.testing.assert_close(ours, plain, atol=1e-4, rtol=0)
+    assert (ours[-1] / before[-1] < 0.96).all()
+
+
+@pytest.mark.parametrize("architecture", PACKABLE)
+def test_no_step_makes_the_host_wait_for_a_value(tiny_model, tmp_path, architecture):
+    """On a GPU each of these calls would. Only the loss log is read, after the last step."""
+    reads, waiting = [], {"item", "tolist", "numpy", "cpu", "nonzero", "__bool__", "__float__", "__int__"}
+
+    class Watch(TorchFunctionMode):
+        def __torch_function__(self, func, types, args=(), kwargs=None):
+            if func.__name__ in waiting:
+                reads.append(func.__name__)
+            return func(*args, **kwargs or {})
+
+    with Watch():
+        train(Method(small_run(tiny_model(architecture), tmp_path)), lambda step, _: reads.append(step))
+    assert reads[reads.index(0) :] == [0, 1, 2, 3, 4, 5, "tolist", 6]
 
 
 def test_jtt_restarts_with_its_first_errors_upweighted(tiny_model, tmp_path):
@@ -79,7 +105,7 @@ def test_each_epoch_sees_each_row_once():
 def test_splitting_a_step_into_passes_changes_nothing(tiny_model, tmp_path, monkeypatch, method):
     run = small_run(tiny_model("llama"), tmp_path / "whole")
     whole, _ = train(METHODS[method](run))
-    monkeypatch.setattr("shortcut_probe.training.loop.TOKEN_BUDGET", 1)
+    monkeypatch.setattr("shortcut_probe.models.classifier.TOKEN_BUDGET", 1)
     assert_same_model(train(METHODS[method](replace(run, work=tmp_path / "split")))[0], whole, run)
 
 

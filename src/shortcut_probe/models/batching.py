@@ -26,6 +26,12 @@ class Batch:
     first: np.ndarray  # [examples]
     last: np.ndarray  # [examples]
 
+    def slots_by_example(self) -> tuple[np.ndarray, np.ndarray]:
+        """The slots of all real tokens, example after example, and where each example starts among them."""
+        owners = self.owners.ravel()
+        slots = np.argsort(owners, kind="stable")[np.count_nonzero(owners < 0) :]
+        return slots, np.searchsorted(owners[slots], np.arange(len(self.first)))
+
 
 def lay_out(examples: Sequence[Tokens], rows: Sequence[Sequence[int]], pad_id: int) -> Batch:
     """`rows` lists the examples of each row."""

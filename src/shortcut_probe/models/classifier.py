@@ -1,8 +1,8 @@
 """A transformers classifier that takes unpadded examples and returns logits and pooled states."""
 
 import logging
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
+from contextlib import nullcontext
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -12,13 +12,16 @@ from transformers import PreTrainedModel
 from shortcut_probe.errors import first_line
 from shortcut_probe.models.architecture import first_position, is_decoder, max_positions, sliding_window
 from shortcut_probe.models.batching import Batch, lay_out, pack, similar_lengths, within_budget
+from shortcut_probe.models.cpu_kernels import CpuKernels
 from shortcut_probe.models.hardware import Hardware
 from shortcut_probe.models.masks import packed_mask
+from shortcut_probe.models.reading import head_reading, last_block_parts, skipping_unread
 from shortcut_probe.models.tokenizing import Tokens
 
 Layers = Literal["none", "last", "all"]
-# Tokens in one forward pass: the paper's batch at full length. A larger batch is never split.
+# Tokens in one forward pass: the paper's batch at full length.
 TOKEN_BUDGET = 32 * 128
+CPU_READING_BUDGET = 1024  # few enough to stay in the processor's cache
 
 logger = logging.getLogger(__name__)
 
@@ -34,6 +37,8 @@ class Classifier(torch.nn.Module):
         self.model = model
         self.hardware = hardware
         self.packs = True
+        self.skippable = last_block_parts(model)
+        self.token_budget = TOKEN_BUDGET
         self.to(hardware.device).eval()
 
     def forward(self, examples: Sequence[Tokens], layers: Layers = "none", pooling: str = "mean") -> Output:
@@ -47,7 +52,7 @@ class Classifier(torch.nn.Module):
         for group in groups:
             batch = lay_out([examples[i] for i in group], [[row] for row in range(len(group))], pad_id)
             outputs.append(self._run(batch, layers, pooling))
-        order = self._tensor(np.argsort(np.concatenate(groups)))
+        order = self.hardware.tensor(np.argsort(np.concatenate(groups)))
         return Output(*(torch.cat(parts)[order] for parts in zip(*outputs, strict=True)))
 
     @torch.no_grad()
@@ -57,39 +62,42 @@ class Classifier(torch.nn.Module):
         """Logits and states of any number of examples, without dropout."""
         was_training = self.training
         self.eval()
-        outputs = [
-            [tensor.cpu().numpy() for tensor in self(examples[part], layers, pooling)]
-            for part in within_budget([len(example) for example in examples], TOKEN_BUDGET)
-        ]
+        # By length, so that one long example does not widen the rows of many short ones.
+        order = np.argsort([len(example) for example in examples], kind="stable")
+        examples = [examples[index] for index in order]
+        budget = min(self.token_budget, CPU_READING_BUDGET) if self.hardware.is_cpu else self.token_budget
+        with self.hardware.autocast():  # around all passes, which then share one bf16 copy of the weights
+            outputs = [
+                self(examples[part], layers, pooling)
+                for part in within_budget([len(example) for example in examples], budget)
+            ]
         self.train(was_training)
-        logits, states = (np.concatenate(parts) for parts in zip(*outputs, strict=True))
+        logits, states = (
+            torch.cat(parts).cpu().numpy()[np.argsort(order)] for parts in zip(*outputs, strict=True)
+        )
         return logits, states
 
-    def _tensor(self, array: np.ndarray) -> torch.Tensor:
-        return torch.from_numpy(array).to(self.hardware.device, non_blocking=True)
-
     def _run(self, batch: Batch, layers: Layers, pooling: str) -> Output:
-        owners = self._tensor(batch.owners)
-        read = self._tensor(batch.last if is_decoder(self.model) else batch.first)
-        inputs: dict[str, Any] = {
-            "input_ids": self._tensor(batch.ids),
-            "output_hidden_states": layers != "none",
-        }
+        model: Any = self.model
+        tensor = self.hardware.tensor
+        owners, read = tensor(batch.owners), tensor(batch.last if is_decoder(model) else batch.first)
+        inputs: dict[str, Any] = {"input_ids": tensor(batch.ids), "output_hidden_states": layers != "none"}
         if batch.types is not None:
-            inputs["token_type_ids"] = self._tensor(batch.types)
+            inputs["token_type_ids"] = tensor(batch.types)
         if self.packs:
-            inputs["position_ids"] = self._tensor(batch.positions + first_position(self.model))
-            inputs["attention_mask"] = packed_mask(self.model, owners, self.hardware.dtype)
+            inputs["position_ids"] = tensor(batch.positions + first_position(model))
+            inputs["attention_mask"] = packed_mask(model, owners, self.hardware.dtype)
         else:
             inputs["attention_mask"] = (owners >= 0).long()
 
-        model: Any = self.model
-        with self.hardware.autocast():
+        skipped = self.skippable if layers == "none" or pooling == "head" else []
+        kernels = CpuKernels() if self.hardware.is_cpu else nullcontext()
+        with self.hardware.autocast(), kernels, skipping_unread(skipped, read, owners.shape):
             if is_decoder(model):
                 result = model.base_model(**inputs, use_cache=False)
                 logits = model.score(result.last_hidden_state.flatten(0, 1)[read])
             else:
-                with _head_reading(model, read if self.packs else None):
+                with head_reading(model, read) if self.packs else nullcontext():
                     result = model(**inputs)
                 logits = result.logits
 
@@ -99,36 +107,14 @@ class Classifier(torch.nn.Module):
         if pooling == "head":
             pooled = [layer.flatten(0, 1)[read].float() for layer in hidden]
         else:
-            members = (owners.flatten() == torch.arange(len(read), device=owners.device)[:, None]).float()
-            members /= members.sum(1, keepdim=True)
-            pooled = [members @ layer.flatten(0, 1).float() for layer in hidden]
+            slots, starts = map(tensor, batch.slots_by_example())
+            bag = torch.nn.functional.embedding_bag
+            pooled = [bag(slots, layer.flatten(0, 1).float(), starts, mode="mean") for layer in hidden]
         return Output(logits.float(), torch.stack(pooled, dim=1))
 
 
-@contextmanager
-def _head_reading(model: Any, slots: torch.Tensor | None) -> Iterator[None]:
-    """An encoder's head reads the first token of each row. Show it one row for each of `slots` instead."""
-    if slots is None:
-        yield
-        return
-
-    def gather(states: torch.Tensor) -> torch.Tensor:
-        return states.flatten(0, 1)[slots, None]
-
-    def after_backbone(_module: Any, _inputs: Any, output: Any) -> None:
-        output.last_hidden_state = gather(output.last_hidden_state)
-
-    pooler = getattr(model.base_model, "pooler", None)
-    if pooler is None:
-        hook = model.base_model.register_forward_hook(after_backbone)
-    else:
-        hook = pooler.register_forward_pre_hook(lambda _module, inputs: (gather(inputs[0]),))
-    with hook:
-        yield
-
-
 def make_classifier(model: PreTrainedModel, hardware: Hardware, max_length: int) -> Classifier:
-    """A classifier that packs if, on this very model, packing gives the results of plain padding."""
+    """A classifier with each saving that, on this very model, gives the results of plain padding."""
     classifier = Classifier(model, Hardware(hardware.device, torch.float32))
     window = sliding_window(model)
     lengths = [7, 3, 5, *([min(max_length, 2 * window + 2)] if window and window < max_length else [])]
@@ -138,18 +124,28 @@ def make_classifier(model: PreTrainedModel, hardware: Hardware, max_length: int)
     examples = [Tokens(rng.choice(tokens, length)) for length in lengths]
 
     classifier.packs = False
-    padded = classifier.predict(examples, "all")
+    logits, states = classifier.predict(examples, "all")
     classifier.packs = True
-    try:
-        for ours, theirs in zip(classifier.predict(examples, "all"), padded, strict=True):
-            if ours.shape != theirs.shape or np.abs(ours - theirs).max() > 1e-3 * np.abs(theirs).max():
-                raise ValueError("its results would change")
-    except Exception as error:
+    if fault := _difference(classifier, examples, "all", (logits, states)):
         classifier.packs = False
         logger.warning(
             "%s cannot be packed (%s). Using length-sorted padded batches, which are slower.",
             type(model).__name__,
-            first_line(error),
+            fault,
         )
+    if _difference(classifier, examples, "none", (logits,)):
+        classifier.skippable = []
     classifier.hardware = hardware
     return classifier
+
+
+def _difference(
+    classifier: Classifier, examples: Sequence[Tokens], layers: Layers, expected: Sequence[np.ndarray]
+) -> str | None:
+    try:
+        for ours, theirs in zip(classifier.predict(examples, layers), expected, strict=False):
+            if ours.shape != theirs.shape or np.abs(ours - theirs).max() > 1e-3 * np.abs(theirs).max():
+                return "its results would change"
+    except Exception as error:
+        return first_line(error)
+    return None

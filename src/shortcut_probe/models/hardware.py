@@ -1,7 +1,10 @@
 """The device and the precision, decided in one place."""
 
+import ctypes
+import platform
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 
 
@@ -10,8 +13,17 @@ class Hardware:
     device: torch.device
     dtype: torch.dtype  # of the arithmetic; weights are always fp32
 
+    @property
+    def is_cpu(self) -> bool:
+        return self.device.type == "cpu"
+
     def autocast(self) -> torch.autocast:
         return torch.autocast(self.device.type, torch.bfloat16, enabled=self.dtype == torch.bfloat16)
+
+    def tensor(self, array: np.ndarray) -> torch.Tensor:
+        """From pinned memory, a copy to a GPU does not make the host wait."""
+        tensor = torch.from_numpy(array)
+        return tensor if self.is_cpu else tensor.pin_memory().to(self.device, non_blocking=True)
 
     def describe(self) -> dict[str, str | int]:
         return {
@@ -29,3 +41,12 @@ def detect_hardware(precision: str = "auto") -> Hardware:
         capabilities = torch.cpu.get_capabilities()
         device, native = torch.device("cpu"), any(capabilities.get(f) for f in ("amx_bf16", "avx512_bf16"))
     return Hardware(device, torch.bfloat16 if native and precision == "auto" else torch.float32)
+
+
+def keep_freed_memory() -> None:
+    """glibc hands each large tensor back to the kernel, which must clear its pages for the next one."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_threshold = -1, -3
+        set_option = ctypes.CDLL(None).mallopt
+        set_option(trim_threshold, 2**31 - 1)
+        set_option(mmap_threshold, 2**25)

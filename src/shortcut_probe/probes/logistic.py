@@ -34,70 +34,82 @@ def fit_probes(features: np.ndarray, targets: np.ndarray, C: float = 1.0, standa
 
     features: [rows, features]. targets: [probes, rows] of 0 and 1.
     """
-    features = np.asarray(features, dtype=np.float64)
-    if not np.isfinite(features).all():
+    mean = features.mean(axis=0, dtype=np.float64)
+    if not np.isfinite(mean).all():
         raise ValueError("the features hold NaN or infinity")
     if not all(set(np.unique(target)) == {0, 1} for target in targets):
         raise ValueError("each probe needs rows of both class 0 and class 1, and no other")
-    mean, deviation = features.mean(axis=0), features.std(axis=0)
+    centred = features - mean
+    deviation = np.sqrt(np.einsum("ij,ij->j", centred, centred) / len(centred))
     varies = deviation > 1e-12 * (1 + np.abs(mean))
     scale = np.where(varies & standardize, deviation, 1.0)
-    centred = (features - mean) / scale
+    centred /= scale
 
-    # The solution lies in the span of the rows, so solve in an orthonormal basis of that span.
-    eigenvalues, vectors = np.linalg.eigh(centred @ centred.T)
+    # The solution lies in the span of the rows, so solve in its principal axes, found from the shorter side.
+    is_wide = len(centred) <= centred.shape[1]
+    eigenvalues, vectors = np.linalg.eigh(centred @ centred.T if is_wide else centred.T @ centred)
     kept = eigenvalues > max(eigenvalues[-1], 1e-12) * 1e-13
     vectors, lengths = vectors[:, kept], np.sqrt(eigenvalues[kept])
-    design = np.column_stack([vectors * lengths, np.ones(len(features))])
-    ridge = np.append(np.full(len(lengths), 1 / C), 0.0)[:, None]  # the intercept is free
-    solution = _newton(design, np.asarray(targets, dtype=np.float64).T, ridge)
-    weights = ((vectors / lengths) @ solution[:-1]).T @ centred
-    return Probes(weights, solution[-1], mean, scale)
+    design = np.column_stack([vectors * lengths if is_wide else centred @ vectors, np.ones(len(features))])
+    ridge = np.append(np.full(len(lengths), 1 / C), 0.0)  # the intercept is free
+    solution = _newton(design, np.asarray(targets, dtype=np.float64), ridge)
+    weights = solution[:, :-1] / lengths @ vectors.T @ centred if is_wide else solution[:, :-1] @ vectors.T
+    return Probes(weights, solution[:, -1], mean, scale)
 
 
 def _newton(design: np.ndarray, targets: np.ndarray, ridge: np.ndarray) -> np.ndarray:
-    """design: [rows, k]. targets: [rows, probes]. Returns [k, probes]."""
+    """design: [rows, k]. targets: [probes, rows]. Returns [probes, k]."""
 
-    def objective(solution: np.ndarray) -> np.ndarray:
-        scores = design @ solution
-        return (np.logaddexp(0, scores) - targets * scores).sum(0) + (ridge * solution**2).sum(0) / 2
+    def objective(solution: np.ndarray, scores: np.ndarray) -> np.ndarray:
+        losses = np.log1p(np.exp(-np.abs(scores))) + np.maximum(scores, 0) - targets * scores
+        return losses.sum(1) + solution**2 @ ridge / 2
 
-    solution = np.zeros((design.shape[1], targets.shape[1]))
-    loss = objective(solution)
+    hessian = _Hessian(design, ridge)
+    solution, scores = np.zeros((len(targets), design.shape[1])), np.zeros_like(targets)
+    loss = objective(solution, scores)
     for _ in range(MAX_NEWTON_STEPS):
-        probabilities = (1 + np.tanh(design @ solution / 2)) / 2
-        gradient = design.T @ (probabilities - targets) + ridge * solution
-        step = _newton_step(design, probabilities * (1 - probabilities), ridge, gradient)
-        promised = -(gradient * step).sum(0)
+        probabilities = (1 + np.tanh(scores / 2)) / 2
+        gradient = (probabilities - targets) @ design + ridge * solution
+        step = hessian.solve(probabilities * (1 - probabilities), -gradient)
+        promised = -np.vecdot(gradient, step)
         if (promised <= TOLERANCE * loss).all():
             return solution + step
-        size = np.ones(targets.shape[1])
+        # While the rows are separable, a longer step than Newton's is better, so the search starts there.
+        change, size = step @ design.T, np.where(promised > 0.5 * loss, 2.0, 1.0)[:, None]
         for _ in range(40):
-            new_loss = objective(solution + size * step)
-            too_long = new_loss > loss * (1 + 1e-12) - 1e-4 * size * promised
+            new_loss = objective(solution + size * step, scores + size * change)
+            too_long = new_loss > loss * (1 + 1e-12) - 0.1 * size[:, 0] * promised
             if not too_long.any():
                 break
             size[too_long] /= 2
-        solution, loss = solution + size * step, new_loss
+        solution, scores, loss = solution + size * step, scores + size * change, new_loss
     raise ArithmeticError("the probes did not converge")
 
 
-def _newton_step(
-    design: np.ndarray, curvature: np.ndarray, ridge: np.ndarray, gradient: np.ndarray
-) -> np.ndarray:
-    """Solve Hessian @ step = -gradient roughly, by conjugate gradients with a diagonal preconditioner."""
-    tiny = np.finfo(np.float64).tiny
-    diagonal = (design**2).T @ curvature + ridge + tiny
-    step, residual = np.zeros_like(gradient), -gradient
-    direction = residual / diagonal
-    error = (residual * direction).sum(0)
-    goal = 1e-3 * error
-    for _ in range(2 * len(gradient)):
-        if (error <= goal).all():
-            break
-        bent = design.T @ (curvature * (design @ direction)) + ridge * direction
-        size = error / ((direction * bent).sum(0) + tiny)
-        step, residual = step + size * direction, residual - size * bent
-        previous, error = error, (residual**2 / diagonal).sum(0)
-        direction = residual / diagonal + error / (previous + tiny) * direction
-    return step
+class _Hessian:
+    """A Newton step may be rough, so it is found in fp32. Gradients, which decide the answer, are not."""
+
+    def __init__(self, design: np.ndarray, ridge: np.ndarray) -> None:
+        self.design, self.ridge = design.astype(np.float32), ridge.astype(np.float32)
+        self.transposed, self.squares = np.ascontiguousarray(self.design.T), self.design**2
+
+    def solve(self, curvature: np.ndarray, wanted: np.ndarray) -> np.ndarray:
+        """By conjugate gradients with a diagonal preconditioner. curvature: [probes, rows]."""
+        tiny = np.float32(1e-30)
+        curvature = np.maximum(curvature, 1e-12).astype(np.float32)  # clear of slow subnormal numbers
+        diagonal = curvature @ self.squares + self.ridge
+        residual = wanted.astype(np.float32)
+        step, direction = np.zeros_like(residual), residual / diagonal
+        error = np.vecdot(residual, direction)[:, None]
+        goal = 1e-2 * error
+        for _ in range(2 * len(self.ridge)):
+            if (error <= goal).all():
+                break
+            bent = (curvature * (direction @ self.transposed)) @ self.design + self.ridge * direction
+            size = error / (np.vecdot(direction, bent)[:, None] + tiny)
+            step += size * direction
+            residual -= size * bent
+            scaled = residual / diagonal
+            previous, error = error, np.vecdot(residual, scaled)[:, None]
+            direction = scaled + error / (previous + tiny) * direction
+        return step.astype(np.float64)

@@ -21,9 +21,8 @@ class Design:
         mean = features.mean(axis=0, dtype=np.float64)
         if not np.isfinite(mean).all():
             raise ValueError("the features hold NaN or infinity")
-        self.matrix = np.ones(
-            (len(features), features.shape[1] + 1), dtype=np.float32
-        )  # 1 is the intercept's
+        # The last column stays 1, for the intercept.
+        self.matrix = np.ones((len(features), features.shape[1] + 1), dtype=np.float32)
         centred = np.subtract(features, mean.astype(features.dtype), out=self.matrix[:, :-1])
         deviation = np.sqrt(np.einsum("ij,ij->j", centred, centred) / len(features))
         varies = deviation > 1e-7 * np.abs(mean) + 1e-30

@@ -8,7 +8,7 @@ from transformers import PreTrainedModel
 
 from shortcut_probe.models.architecture import is_decoder
 from shortcut_probe.models.classifier import make_classifier
-from shortcut_probe.models.hardware import detect_hardware
+from shortcut_probe.models.hardware import detect_hardware, keep_freed_memory
 from shortcut_probe.models.loading import load_finetuned, load_tokenizer
 from shortcut_probe.models.token_cache import TokenCache
 from shortcut_probe.models.tokenizing import Tokenizing
@@ -28,6 +28,7 @@ def cached_tokenizing(job: Job, tokenizer: Any, for_decoder: bool) -> TokenCache
 
 def open_extraction(job: Job, model: PreTrainedModel, tokenizer: Any) -> Extraction:
     settings = job.settings
+    keep_freed_memory()
     readings = [
         Reading(
             scan_rows(job.input(reading["input"])).filter(pl.col("set").is_in(reading["sets"])),

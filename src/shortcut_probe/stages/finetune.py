@@ -11,7 +11,7 @@ import polars as pl
 from shortcut_probe.data.sets import DESIGNS
 from shortcut_probe.files import read_json, write_json
 from shortcut_probe.models.classifier import Classifier, make_classifier
-from shortcut_probe.models.hardware import detect_hardware
+from shortcut_probe.models.hardware import detect_hardware, keep_freed_memory
 from shortcut_probe.models.loading import load_pretrained, load_tokenizer
 from shortcut_probe.stages.artefacts import pretrained_folder, read_rows
 from shortcut_probe.stages.extracting import cached_tokenizing
@@ -28,6 +28,7 @@ OUTPUTS = ("snapshots", "checkpoint", "losses.parquet")
 
 def run(job: Job) -> dict[str, Any]:
     settings = job.settings
+    keep_freed_memory()
     hardware = detect_hardware(settings["precision"])
     conditions = {"commits": inherited(job, "commits"), "precision": hardware.describe()["precision"]}
     work = _work_folder(job, conditions)

@@ -101,7 +101,7 @@ class Plan:
             "shortcut": _versioned(shortcut, SHORTCUTS[shortcut].version, experiment),
         }
         has_pairs = SOURCES[experiment.source].has_pairs
-        reader = {
+        reader: dict[str, Any] = {
             "model": model.key,
             "tokens": experiment.tokens.model_dump(exclude=None if has_pairs else {"pair_template"}),
         }
@@ -119,7 +119,7 @@ class Plan:
         # The keys below hold the sizes of the sets that they read, not the dataset's key: a set's rows
         # do not depend on the sizes of the others, so a larger evaluation set retrains nothing.
         reader |= {"precision": experiment.precision, "dataset_version": STAGE_VERSIONS["dataset"]}
-        tracked = {
+        tracked: dict[str, Any] = {
             "probe": sizes.probe,
             "track": sizes.track,
             "readings": [

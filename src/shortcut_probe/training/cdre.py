@@ -17,8 +17,6 @@ def squared_correlation(states: torch.Tensor, directions: torch.Tensor) -> torch
 
 
 class CdreRegulariser(Method):
-    layers = "last"
-
     def __init__(
         self,
         run: Run,
@@ -34,6 +32,7 @@ class CdreRegulariser(Method):
         self.pool, self.C, self.standardize = run.pools[design], C, standardize
 
     def before_step(self, step: int, classifier: Classifier) -> None:
+        self.layers = "last" if step >= self.warmup_steps else "none"
         if step >= self.warmup_steps and (step - self.warmup_steps) % self.refit_every == 0:
             _, states = classifier.predict(self.pool.tokens, "last")
             if not np.isfinite(states).all():

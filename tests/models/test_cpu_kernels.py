@@ -1,0 +1,44 @@
+import pytest
+import torch
+from scipy import stats
+from torch.nn import functional
+
+from shortcut_probe.models import cpu_kernels
+from shortcut_probe.models.cpu_kernels import CpuKernels
+
+
+@pytest.mark.parametrize("probability", [0.1, 0.5])
+def test_dropout_drops_its_share_independently_and_keeps_the_mean(probability):
+    torch.manual_seed(0)
+    ones = torch.ones(301, 333, requires_grad=True)
+    with CpuKernels():
+        first, second = (torch.nn.Dropout(probability)(ones) for _ in range(2))
+    dropped = first == 0
+    for hits, share in (
+        (dropped, probability),
+        (dropped & (second == 0), probability**2),
+        (dropped[:, 0:-1:2] & dropped[:, 1::2], probability**2),
+    ):
+        assert stats.binomtest(int(hits.sum()), hits.numel(), share).pvalue > 1e-3
+    assert first.max().item() == pytest.approx(1 / (1 - probability), rel=1e-4)
+    assert torch.equal(torch.autograd.grad(first.sum(), ones)[0], first)
+
+
+def test_dropout_is_off_in_evaluation():
+    with CpuKernels():
+        assert torch.nn.Dropout(0.5).eval()(torch.ones(99)).all()
+
+
+@pytest.mark.parametrize("scale", [None, 0.7])
+def test_attention_is_torchs_with_dropout_on_its_weights(monkeypatch, scale):
+    torch.manual_seed(0)
+    query, key, value = torch.randn(3, 2, 4, 9, 8)
+    mask = torch.zeros(9, 9).masked_fill(torch.ones(9, 9).triu(1).bool(), torch.finfo().min)
+    monkeypatch.setattr(cpu_kernels, "_dropout", lambda weights, probability: weights * probability)
+    with CpuKernels():
+        ours = functional.scaled_dot_product_attention(
+            query, key, value, attn_mask=mask, dropout_p=0.25, scale=scale
+        )
+    torch.testing.assert_close(
+        ours, functional.scaled_dot_product_attention(query, key, value, mask, scale=scale) / 4
+    )
