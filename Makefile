@@ -3,7 +3,7 @@ BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --constraint envs/constraints.txt
 TORCH := $(shell grep '^torch==' envs/constraints.txt)
 
-.PHONY: study install test lint measured
+.PHONY: study install test lint bench measured
 
 study: install
 	$(BIN)/snakemake
@@ -30,6 +30,9 @@ lint: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+bench: install
+	$(BIN)/python -m benchmarks $(if $(DATA_DIR),--data-dir '$(DATA_DIR)')
 
 # Runs the CPU-sized study (DATA_DIR=folder without internet) and copies its results to where git keeps them.
 measured: install

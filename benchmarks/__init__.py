@@ -1,0 +1,1 @@
+"""The product against the usual stack: `make bench`."""

@@ -1,0 +1,130 @@
+"""Our training loop against transformers' Trainer, on the same rows."""
+
+import statistics
+import tempfile
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+import transformers
+from transformers.trainer_pt_utils import LengthGroupedSampler
+
+from benchmarks.race import Contender, comparison, looped, race
+from benchmarks.workloads import MAX_LENGTH, Workload
+from shortcut_probe.models.classifier import Classifier
+from shortcut_probe.models.hardware import detect_hardware, keep_freed_memory
+from shortcut_probe.training.loop import train
+from shortcut_probe.training.method import Method
+from shortcut_probe.training.run import Examples, Run, Schedule
+
+BATCH, STEPS, RATE = 32, 5, 2e-5
+PEAK_SIZE, PEAK_REPEATS = 2048, 3
+
+
+def measure(workload: Workload, accumulation: int) -> dict[str, Any]:
+    grouped = _grouped_steps(workload, BATCH * accumulation)
+    shuffled = np.random.default_rng(0).permutation(grouped.ravel()).reshape(grouped.shape)
+    contenders: dict[str, Contender] = {
+        "ours": partial(_ours, workload, shuffled),
+        "padded": partial(_trainer, workload, shuffled),
+        "grouped": partial(_trainer, workload, grouped),
+        "peak": _matmuls,
+    }
+    times = race(contenders, STEPS, seconds=45)
+    peak = STEPS * PEAK_REPEATS * 2 * PEAK_SIZE**3 / statistics.median(times["peak"].rounds)
+    work = _flops(replace(workload, rows=workload.rows[grouped.ravel()]))
+    return comparison(times["ours"], times["padded"]) | {
+        "against_grouped": comparison(times["ours"], times["grouped"]),
+        "matmul_peak_gflops": round(peak / 1e9),
+        "share_of_peak": round(work / statistics.median(times["ours"].rounds) / peak, 2),
+    }
+
+
+def _grouped_steps(workload: Workload, rows_per_step: int) -> np.ndarray:
+    """[STEPS, rows]: the steps of a whole length-grouped epoch that stand at evenly spaced ranks of size.
+
+    Grouping a few steps' rows among themselves would pad far more than a real run does.
+    """
+    ids = workload.tokenizer()(*workload.texts(), truncation=True, max_length=MAX_LENGTH)["input_ids"]
+    lengths = np.array([len(example) for example in ids])
+    torch.manual_seed(0)
+    order = list(LengthGroupedSampler(rows_per_step, lengths=lengths.tolist()))
+    steps = np.reshape(order[: len(order) // rows_per_step * rows_per_step], (-1, rows_per_step))
+    ranks = ((np.arange(STEPS) + 0.5) * len(steps) / STEPS).astype(int)
+    return steps[np.argsort(lengths[steps].sum(1))[ranks]]
+
+
+def _flops(workload: Workload) -> int:
+    """Six for each weight of a block and real token. What we skip in the last block does not count."""
+    classifier = workload.classifier()
+    tokens = sum(map(len, workload.tokens(classifier)))
+    skipped = {module for part in classifier.skippable for end in part for module in end.modules()}
+    linear = torch.nn.Linear | transformers.Conv1D
+    return sum(
+        6 * module.weight.numel() * (len(workload.rows) if module in skipped else tokens)
+        for name, module in classifier.model.base_model.named_modules()
+        if isinstance(module, linear) and "pooler" not in name
+    )
+
+
+def _matmuls(order: list[int], pause: Callable[[], None]) -> None:
+    hardware = detect_hardware()
+    a, b, product = torch.randn(3, PEAK_SIZE, PEAK_SIZE).to(hardware.device, hardware.dtype)
+    looped(lambda _: [torch.mm(a, b, out=product) for _ in range(PEAK_REPEATS)], order, pause)
+
+
+def _ours(workload: Workload, steps: np.ndarray, order: list[int], pause: Callable[[], None]) -> None:
+    class GivenSteps(Schedule):
+        def plan(self, rows: int, seed: int) -> list[list[np.ndarray]]:
+            return [list(steps[piece].reshape(-1, BATCH)) for piece in order]
+
+    def on_step(step: int, classifier: Classifier) -> None:
+        pause()
+
+    keep_freed_memory()
+    classifier = workload.classifier()
+    # All of the rows, so that the vocabulary in use is a whole run's.
+    examples = Examples(workload.tokens(classifier), workload.rows["label"].to_numpy())
+    schedule = GivenSteps(1, BATCH, steps.shape[1] // BATCH, RATE, "linear", 0.0, 1.0)
+    with tempfile.TemporaryDirectory() as work:
+        train(Method(Run("ours", lambda: classifier, examples, {}, schedule, 0, Path(work))), on_step)
+
+
+def _trainer(workload: Workload, steps: np.ndarray, order: list[int], pause: Callable[[], None]) -> None:
+    class Pausing(transformers.TrainerCallback):
+        def on_train_begin(self, *_: Any, **__: Any) -> None:
+            pause()
+
+        on_step_end = on_train_begin
+
+    tokenizer = workload.tokenizer()
+    chosen = replace(workload, rows=workload.rows[steps[order].ravel()])
+    encoded = dict(
+        tokenizer(*chosen.texts(), truncation=True, max_length=MAX_LENGTH), labels=chosen.rows["label"]
+    )
+    rows = [dict(zip(encoded, values, strict=True)) for values in zip(*encoded.values(), strict=True)]
+    model = transformers.AutoModelForSequenceClassification.from_pretrained(
+        workload.model, num_labels=workload.classes, pad_token_id=tokenizer.pad_token_id, dtype=torch.float32
+    )
+    hardware = detect_hardware()
+    with tempfile.TemporaryDirectory() as folder:
+        arguments = transformers.TrainingArguments(
+            folder,
+            per_device_train_batch_size=BATCH,
+            gradient_accumulation_steps=steps.shape[1] // BATCH,
+            num_train_epochs=1,
+            learning_rate=RATE,
+            optim="adamw_torch_fused",
+            bf16=hardware.dtype == torch.bfloat16,
+            use_cpu=hardware.device.type == "cpu",
+            train_sampling_strategy="sequential",
+            save_strategy="no",
+            disable_tqdm=True,
+        )
+        transformers.Trainer(
+            model, arguments, train_dataset=rows, processing_class=tokenizer, callbacks=[Pausing()]
+        ).train()

@@ -1,0 +1,40 @@
+"""docs/speed.md, from the measurements."""
+
+from pathlib import Path
+from typing import Any
+
+from tabulate import tabulate
+
+# The work, the peer and our target.
+RACES = {
+    "finetune_sst2": ("distilgpt2, capitalised SST-2, 2 x 32 rows a step", "`Trainer`, dynamic padding", 3.5),
+    "finetune_mnli": ("DistilBERT, MNLI, 32 rows a step", "the same", 2),
+    "finetune_grouped": ("the worse of those two", "`Trainer`, length grouping", 1.1),
+    "extract": ("DistilBERT, MNLI, all layers, mean-pooled", "a transformers loop, batches of 32", 2),
+    "cdre": ("500 x 2,048, two probes and 20 nulls a layer", "a loop of scikit-learn fits", 5),
+    "separability": ("30,000 x 768, 5 folds and control", "scikit-learn's `cross_val_score`", 8),
+}
+
+
+def render(results: dict[str, Any]) -> str:
+    rows = []
+    for key, (work, peer, target) in RACES.items():
+        ratio, (low, high) = results[key]["ratio"], results[key]["spread"]
+        verdict = f"{target}" if ratio >= target else f"{target} (missed)"
+        rows.append((f"`{key}`", work, peer, f"**{ratio:.1f}** ({low:.1f} to {high:.1f})", verdict))
+    growth = [
+        (name, f"{entry['rows']:,}", f"{entry['time']}", f"{entry['memory'] or 'not measured'}")
+        for name, entry in results["ten_times_the_rows"].items()
+    ]
+    no_op = results["workflow_seconds"]["no_op"]
+    template = Path(__file__).with_name("page.md").read_text(encoding="utf-8")
+    return template.format(
+        **results,
+        races=_table(rows, ("Key", "Work", "Peer", "Times as fast", "Target")),
+        growth=_table(growth, ("Work", "From rows", "Time grows by", "Peak memory grows by")),
+        no_op=f"takes {no_op} s" if no_op else "was not timed, since that study had not been run",
+    )
+
+
+def _table(rows: list[Any], headings: tuple[str, ...]) -> str:
+    return str(tabulate(rows, headings, "github", disable_numparse=True))

@@ -1,0 +1,110 @@
+"""Timing contenders against each other: each in a process of its own, one lap at a time, in turns."""
+
+import multiprocessing
+import os
+import statistics
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from multiprocessing.connection import Connection
+from typing import Any
+
+from threadpoolctl import threadpool_limits
+
+CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+THREAD_COUNTS = sorted({1, max(CORES // 2, 1), CORES})
+MIN_ROUNDS, MAX_ROUNDS = 3, 7
+
+# Called with the pieces of work to do, in order, and a function to call before each and after the last.
+Contender = Callable[[list[int], Callable[[], None]], None]
+
+
+@dataclass(frozen=True)
+class Times:
+    threads: int
+    rounds: list[float]  # seconds
+
+
+def race(
+    contenders: Mapping[str, Contender], pieces: int, seconds: float, warm_up: int = 2
+) -> dict[str, Times]:
+    """Piece 0 warms each contender up and finds its best thread count. A round is then every piece once."""
+    order = [0] * (warm_up + len(THREAD_COUNTS)) + list(range(pieces)) * MAX_ROUNDS
+    with ExitStack() as stack:
+        laps = {name: stack.enter_context(_started(run, order)) for name, run in contenders.items()}
+        results = {}
+        for name, lap in laps.items():
+            for _ in range(warm_up):
+                lap(CORES)
+            results[name] = Times(min(reversed(THREAD_COUNTS), key=lap), [])
+        deadline = time.monotonic() + seconds
+        for number in range(MAX_ROUNDS):
+            if number >= MIN_ROUNDS and time.monotonic() > deadline:
+                break
+            turns = [{name: lap(results[name].threads) for name, lap in laps.items()} for _ in range(pieces)]
+            for name, times in results.items():
+                times.rounds.append(sum(turn[name] for turn in turns))
+    return results
+
+
+def comparison(ours: Times, peer: Times) -> dict[str, Any]:
+    ratios = [theirs / mine for mine, theirs in zip(ours.rounds, peer.rounds, strict=True)]
+    return {
+        "ratio": round(statistics.median(ratios), 2),
+        "spread": [round(min(ratios), 2), round(max(ratios), 2)],
+        "rounds": len(ratios),
+        "seconds": {
+            "ours": round(statistics.median(ours.rounds), 3),
+            "peer": round(statistics.median(peer.rounds), 3),
+        },
+        "threads": {"ours": ours.threads, "peer": peer.threads},
+    }
+
+
+def looped(work: Callable[[int], object], order: list[int], pause: Callable[[], None]) -> None:
+    for piece in order:
+        pause()
+        work(piece)
+    pause()
+
+
+@contextmanager
+def _started(contender: Contender, order: list[int]) -> Iterator[Callable[[int], float]]:
+    context = multiprocessing.get_context("spawn")
+    near, far = context.Pipe()
+    process = context.Process(target=_serve, args=(contender, order, far))
+    process.start()
+    far.close()
+
+    def lap(threads: int) -> float:
+        time.sleep(0.15)  # the last contender's idle threads spin for a moment
+        near.send(threads)
+        return float(near.recv())
+
+    try:
+        near.recv()
+        yield lap
+        near.send(0)
+        process.join(30)
+    finally:
+        process.kill()
+
+
+def _serve(contender: Contender, order: list[int], pipe: Connection) -> None:
+    import torch
+
+    started = time.perf_counter()
+
+    def pause() -> None:
+        nonlocal started
+        if torch.cuda.is_available():
+            torch.cuda.synchronize()
+        pipe.send(time.perf_counter() - started)
+        if not (threads := pipe.recv()):
+            raise SystemExit
+        threadpool_limits(threads)
+        torch.set_num_threads(threads)
+        started = time.perf_counter()
+
+    contender(order, pause)
