@@ -25,10 +25,17 @@ rule all:
 
 
 include: "workflow/rules/common.smk"
+include: "workflow/rules/cluster.smk"
 include: "workflow/rules/prepare.smk"
 include: "workflow/rules/finetune.smk"
-include: "workflow/rules/measure.smk"
+include: "workflow/rules/extract.smk"
+include: "workflow/rules/probe.smk"
 include: "workflow/rules/report.smk"
+
+
+rule fetch:
+    input:
+        [job.path("manifest.json") for stage in ("fetch_model", "fetch_data") for job in plan.jobs(stage)],
 
 
 rule tables:
@@ -37,7 +44,8 @@ rule tables:
 
 
 onstart:
-    plan.save()
+    # A job on a cluster reads this file and the config again when it leaves the queue. It gets today's.
+    workflow.config_settings.configfiles = [plan.save().resolve()]
 
 
 onsuccess:

@@ -27,17 +27,24 @@ class Times:
 
 
 def race(
-    contenders: Mapping[str, Contender], pieces: int, seconds: float, warm_up: int = 2
+    contenders: Mapping[str, Contender], pieces: int, seconds: float, warm_up: int = 2, trials: int = 2
 ) -> dict[str, Times]:
-    """Piece 0 warms each contender up and finds its best thread count. A round is then every piece once."""
-    order = [0] * (warm_up + len(THREAD_COUNTS)) + list(range(pieces)) * MAX_ROUNDS
+    """The last piece warms each contender up, and the middle one finds its best thread count.
+
+    A round is then every piece once.
+    """
+    order = (
+        [pieces - 1] * warm_up
+        + [pieces // 2] * trials * len(THREAD_COUNTS)
+        + list(range(pieces)) * MAX_ROUNDS
+    )
     with ExitStack() as stack:
         laps = {name: stack.enter_context(_started(run, order)) for name, run in contenders.items()}
         results = {}
         for name, lap in laps.items():
             for _ in range(warm_up):
                 lap(CORES)
-            results[name] = Times(min(reversed(THREAD_COUNTS), key=lap), [])
+            results[name] = Times(min(THREAD_COUNTS * trials, key=lap), [])
         deadline = time.monotonic() + seconds
         for number in range(MAX_ROUNDS):
             if number >= MIN_ROUNDS and time.monotonic() > deadline:

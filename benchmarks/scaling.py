@@ -98,5 +98,6 @@ def workflow_seconds() -> dict[str, float | None]:
         return round(statistics.median(_seconds(lambda: snakemake(*arguments)) for _ in range(3)), 1)
 
     return {"no_op": median() if "Nothing to be done" in snakemake("--dry-run") else None} | {
-        "dry_run": median("--dry-run", "--configfile", "workflow/studies/entanglement.yaml")
+        f"dry_run_{study}": median("--dry-run", "--configfile", f"workflow/studies/{study}.yaml")
+        for study in ("entanglement", "separability")
     }

@@ -13,35 +13,47 @@ import numpy as np
 import polars as pl
 import pytest
 import yaml
-from support.studies import ROOT, run_in_process, small_config
+from support.studies import ROOT, run_in_process, small_config, small_separability
 
 from shortcut_probe.stages.artefacts import read_rows
 from shortcut_probe.states.store import read_predictions, read_states
 from shortcut_probe.study.manifest import read_manifest
 from shortcut_probe.study.plan import Plan
-from shortcut_probe.study.registry import METHODS, SHORTCUTS, SOURCES, STAGE_VERSIONS
+from shortcut_probe.study.registry import EVALUATION_SETS, METHODS, SHORTCUTS, SOURCES, STAGE_VERSIONS
 
 GOLDEN = ROOT / "tests/golden.json"
 # fetch_model computes nothing, and pixels vary with the fonts: tests/report checks what the figures draw.
 WITHOUT_NUMBERS = ("fetch_model", "figures")
 VERSIONS = {("stage", name): version for name, version in STAGE_VERSIONS.items()} | {
     (kind, name): entry.version
-    for kind, table in (("source", SOURCES), ("shortcut", SHORTCUTS), ("method", METHODS))
+    for kind, table in (
+        ("source", SOURCES),
+        ("set", EVALUATION_SETS),
+        ("shortcut", SHORTCUTS),
+        ("method", METHODS),
+    )
     for name, entry in table.items()
 }
 
 
 @pytest.fixture(scope="module")
-def plan(tiny_model, data_dir, tmp_path_factory):
+def plans(tiny_model, data_dir, tmp_path_factory):
     experiments = {
         "methods": {"source": "sst2", "methods": list(METHODS)},
         "prefix": {"source": "synthetic", "shortcuts": "speaker_prefix"},
         "overlap": {"source": "mnli", "shortcuts": "lexical_overlap"},
     }
     results = tmp_path_factory.mktemp("results")
-    return run_in_process(
-        small_config(tiny_model("llama"), data_dir=data_dir, results_dir=results, experiments=experiments)
-    )
+    shared = {"data_dir": data_dir, "results_dir": results}
+    separability = {
+        "nli": {"selections": "balanced", "project": "hans", "sizes": {"eval": 60}},
+        "snli": {"source": "snli", "evaluate": "snli"},
+        "qqp": {"source": "qqp"},
+    }
+    return [
+        run_in_process(small_config(tiny_model("llama"), experiments=experiments, **shared)),
+        run_in_process(small_separability(tiny_model("bert"), name="ls", experiments=separability, **shared)),
+    ]
 
 
 def digest(table):
@@ -66,6 +78,11 @@ STAGES = {
     "fetch_data": lambda job: digest(read_rows(job.path(""))),
     "check": lambda job: str([read_manifest(job.path(""))[fact] for fact in ("decoder", "packed")]),
     "dataset": lambda job: digest(read_rows(job.path(""))),
+    "training_set": lambda job: digest(read_rows(job.path(""))),
+    "evaluation_set": lambda job: digest(read_rows(job.path(""))),
+    "separability": lambda job: sample(pl.read_parquet(job.path("metrics.parquet"))["value"].drop_nulls()),
+    "bag_of_words": lambda job: sample(pl.read_parquet(job.path("metrics.parquet"))["value"]),
+    "project": lambda job: sample(read_manifest(job.path(""))["explained"]),
     "finetune": losses,
     "extract_pretrained": lambda job: logits(job) + sample(read_states(job.path(""), 0, np.arange(9), 2)),
     "extract_snapshots": lambda job: logits(job) + sample(read_states(job.path(""), 4, np.arange(9), 2)),
@@ -75,13 +92,16 @@ STAGES = {
 }
 
 
-def measure(plan, kind, name):
+def measure(plans, kind, name):
+    jobs = [job for plan in plans for job in plan.jobs()]
     if kind == "stage":
-        return STAGES[name](plan.jobs(name)[0])
-    stage = {"source": "fetch_data", "shortcut": "dataset", "method": "finetune"}[kind]
-    for job in plan.jobs(stage):
+        return STAGES[name](next(job for job in jobs if job.stage == name))
+    stage = {"set": "evaluation_set", "source": "fetch_data", "shortcut": "dataset", "method": "finetune"}[
+        kind
+    ]
+    for job in (job for job in jobs if job.stage == stage):
         setting = job.settings[kind]
-        if (setting if kind == "source" else setting["name"]) == name:
+        if (setting if kind in ("source", "set") else setting["name"]) == name:
             return STAGES[stage](job)
     pytest.fail(f"No experiment in this file uses the {kind} {name}.")
 
@@ -96,8 +116,8 @@ def recorded(entry, found):
 
 
 @pytest.mark.parametrize(("kind", "name"), [key for key in VERSIONS if key[1] not in WITHOUT_NUMBERS])
-def test_a_version_keeps_its_numbers(plan, kind, name):
-    found = measure(plan, kind, name)
+def test_a_version_keeps_its_numbers(plans, kind, name):
+    found = measure(plans, kind, name)
     assert found == pytest.approx(recorded(f"{kind} {name} {VERSIONS[kind, name]}", found), abs=2e-3)
 
 

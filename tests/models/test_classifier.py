@@ -137,7 +137,7 @@ def test_bf16_only_where_the_hardware_has_it(monkeypatch, device, native, asked,
         torch.cuda, "is_bf16_supported", lambda including_emulation: native or including_emulation
     )
     monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"avx512_bf16": native == (device == "cpu")})
-    assert detect_hardware(asked) == Hardware(torch.device(device), dtype)
+    assert detect_hardware(asked) == Hardware(torch.device("cuda:0" if device == "cuda" else device), dtype)
 
 
 lengths = st.lists(st.integers(1, 128), min_size=1, max_size=80)

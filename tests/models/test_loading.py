@@ -49,7 +49,7 @@ def test_a_backbone_weight_is_never_left_random(own_model, damage):
 
 
 def test_a_checkpoint_without_a_head_is_not_fine_tuned(own_model):
-    with pytest.raises(UserError, match=r"score.weight"):
+    with pytest.raises(UserError, match="has no classifier head"):
         load_finetuned(own_model)
 
 

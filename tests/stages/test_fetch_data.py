@@ -10,6 +10,7 @@ from shortcut_probe.stages.__main__ import run_job
 from shortcut_probe.stages.artefacts import read_rows
 from shortcut_probe.study.manifest import read_manifest
 from shortcut_probe.study.plan import Plan
+from shortcut_probe.study.registry import EVALUATION_SETS, NLI
 
 LABEL = pl.col("label")
 CARD = """---
@@ -140,3 +141,38 @@ def test_a_repository_without_the_config_is_explained(tmp_path, repository, tiny
     config = {"source": "mnli", "hub": {"mnli": str(repository)}, "models": str(tiny_model("gpt2"))}
     with pytest.raises(UserError, match=r"\(mnli\) could not be loaded"):
         run_in_process(config | {"results_dir": tmp_path / "results"}, until="fetch_data")
+
+
+@pytest.mark.parametrize(
+    ("name", "split", "columns", "label"),
+    [
+        ("sick", "{}", ("sentence_A", "sentence_B"), {"label": LABEL}),
+        (
+            "st_nu",
+            "numerical_reasoning",
+            ("sentence1", "sentence2"),
+            {"label": 2 - LABEL, "gold_label": LABEL.replace_strict(dict(enumerate(NLI)))},
+        ),
+    ],
+)
+def test_the_hubs_own_names_of_splits_and_columns_are_read(
+    tmp_path, data_dir, monkeypatch, name, split, columns, label
+):
+    monkeypatch.setattr(datasets.config, "HF_DATASETS_CACHE", tmp_path / "hub-cache")
+    entry = EVALUATION_SETS[name]
+    for ours in entry.splits:
+        table = pl.read_parquet(data_dir / entry.source / f"{ours}.parquet").with_columns(**label)
+        file = tmp_path / f"copy/data/{split.format(ours)}-00000-of-00001.parquet"
+        table.rename(dict(zip(("premise", "hypothesis"), columns, strict=True))).write_parquet(
+            file, mkdir=True
+        )
+
+    def rows(**where):
+        plan = Plan(
+            {"analysis": "separability", "evaluate": name, "results_dir": tmp_path / "results"} | where
+        )
+        (job,) = [job for job in plan.jobs("fetch_data") if job.settings["source"] == entry.source]
+        run_job(job)
+        return read_rows(job.path(""))
+
+    assert rows(hub={entry.source: str(tmp_path / "copy")}).equals(rows(data_dir=data_dir))

@@ -4,8 +4,12 @@ from support.studies import ROOT
 
 from shortcut_probe.errors import UserError
 from shortcut_probe.study.config import Section, Study
+from shortcut_probe.study.entanglement.config import Entanglement
 from shortcut_probe.study.plan import Plan
+from shortcut_probe.study.separability.config import Separability
 from shortcut_probe.study.validation import read_config
+
+LS = {"analysis": "separability"}
 
 
 @pytest.mark.parametrize(
@@ -18,12 +22,12 @@ from shortcut_probe.study.validation import read_config
         ),
         ({"experiments": {"a": {"sizes": {"tran": 9}}}}, "experiments.a.sizes: there is no key 'tran'"),
         ({"experiments": {"a": {"data_dir": "x"}}}, "experiments.a: there is no key 'data_dir'"),
-        ({"ratios": [0.5, 99]}, "ratios: a ratio is a share from 0 to 1, not 99. For 99%, write 0.99."),
+        ({"ratios": [0.5, 99]}, "ratios: this is a share from 0 to 1, not 99. For 99%, write 0.99."),
         ({"ratios": ["99%"]}, "ratios: .*number.*'99%'"),
         ({"ratios": []}, "ratios: .*at least 1"),
         ({"methods": ["JTT"]}, "methods: there is no method 'JTT'. Did you mean 'jtt'"),
         ({"shortcuts": "capitalisation"}, "Did you mean 'capitalization'"),
-        ({"source": "imdb"}, "source: there is no source 'imdb'. Choose from: mnli, sst2, synthetic"),
+        ({"source": "imdb"}, "source: there is no source 'imdb'. Choose from: hans, mnli, "),
         ({"shortcuts": ["lexical_overlap"]}, "compares two texts, but the source synthetic has one"),
         ({"methods": ["cdre"], "sizes": {"train": 1000}}, "48 optimiser steps, but cdre.warmup_steps is 50"),
         ({"methods": ["cdre"], "cdre": {"warmup_steps": 96}}, "would never act"),
@@ -39,6 +43,17 @@ from shortcut_probe.study.validation import read_config
         ({"models": ["./no/such/folder"]}, "there is no folder './no/such/folder'"),
         ({"models": [str(ROOT / "workflow")]}, "holds no config.json"),
         ({"models": ["a/bert", "b/bert"]}, "would both appear as 'bert'"),
+        ({"source": "hans"}, "the source hans is for `analysis: separability`"),
+        ({"fractions": [0.5]}, "no key 'fractions'. It belongs to `analysis: separability`"),
+        (LS | {"ratios": [0.5]}, "no key 'ratios'. It belongs to `analysis: entanglement`"),
+        (LS | {"fractions": [5]}, "For 5%, write 0.05"),
+        (LS | {"fractions": [0]}, "fractions: .*greater than 0"),
+        (LS | {"source": "sst2"}, "fine-tunes on mnli, snli, qqp"),
+        (LS | {"evaluate": ["HANS"]}, "Did you mean 'hans'"),
+        (LS | {"evaluate": ["paws"]}, "a model of MNLI cannot answer the set paws"),
+        (LS | {"snapshots": {"sets": "hans"}}, "Set snapshots.every"),
+        (LS | {"models": {"id": "a/b", "labels": {"x": "y"}}}, "Add `finetuned: true`"),
+        (LS | {"models": {"id": "a/b", "finetuned": True}, "fractions": 0.5}, "is fine-tuned already"),
         ({"source": "sst2", "data_dir": "nowhere"}, "nowhere/sst2/train.parquet is missing"),
     ],
 )
@@ -75,10 +90,29 @@ def test_the_full_study_has_the_papers_settings():
             "google/gemma-3-1b-it",
         ]
         assert (experiment.training, experiment.cdre, experiment.jtt) == (
-            Study().training,
-            Study().cdre,
-            Study().jtt,
+            Entanglement().training,
+            Entanglement().cdre,
+            Entanglement().jtt,
         )
+
+
+def test_the_full_separability_study_has_the_papers_settings():
+    _, experiments = read_config(yaml.safe_load((ROOT / "workflow/studies/separability.yaml").read_text()))
+    for name, e in experiments.items():
+        training = e.training
+        assert (training.epochs, training.batch_size * training.accumulation) == (5, 32)
+        assert (training.learning_rate, training.weight_decay, e.sizes.train, e.sizes.eval) == (
+            2e-5,
+            0.02,
+            None,
+            None,
+        )
+        assert len(e.seeds) == (1 if name in ("large", "steps") else 5)
+    assert [model.title for model in experiments["snli"].models] == [
+        "distilbert-base-uncased",
+        "bert-base-uncased",
+        "roberta-base",
+    ]
 
 
 def test_the_docs_name_every_key():
@@ -88,4 +122,9 @@ def test_the_docs_name_every_key():
             yield from keys(type(field.default), f"{name}.") if nested else [prefix + name]
 
     page = (ROOT / "docs/configuration.md").read_text()
-    assert [key for key in keys(Study) if f"`{key}`" not in page] == []
+    assert [
+        key
+        for schema in (Study, Entanglement, Separability)
+        for key in keys(schema)
+        if f"`{key}`" not in page
+    ] == []

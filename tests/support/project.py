@@ -10,7 +10,7 @@ from pathlib import Path
 
 import yaml
 
-from shortcut_probe.cli import init
+from shortcut_probe.commands.init import init
 
 BOOKKEEPING = ("all", "total", "preflight")
 REPORT = {"stamp": 1, "aggregate": 1, "figures": 1}

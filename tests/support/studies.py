@@ -32,6 +32,8 @@ def run_in_process(config, until="aggregate"):
     plan = Plan(config)
     for stage in STAGE_VERSIONS:
         for job in plan.jobs(stage):
+            if job is plan.partial:
+                continue
             if stage in ("aggregate", "figures") or not job.path(MANIFEST).exists():
                 run_job(job)
         if stage == until:
@@ -57,6 +59,41 @@ def pairs(rows, seed):
     return pl.DataFrame(table, schema=["premise", "hypothesis", "label"], orient="row")
 
 
+def hans(rows):
+    """Made-up rows in HANS's form: twelve subcases, each with a word of its own and one label."""
+    subcases = [index % 12 for index in range(rows)]
+    return pl.DataFrame(
+        {
+            "premise": [
+                f"The {chr(97 + subcase) * 3} saw {index}." for index, subcase in enumerate(subcases)
+            ],
+            "hypothesis": [f"It saw {index % 7}." for index in range(rows)],
+            "label": [subcase % 2 for subcase in subcases],
+            "heuristic": [
+                ("lexical_overlap", "subsequence", "constituent")[subcase // 4] for subcase in subcases
+            ],
+            "subcase": [f"case{subcase}" for subcase in subcases],
+        }
+    )
+
+
+def paraphrases(rows, seed, stem):
+    table = pairs(rows, seed).with_columns(pl.col("label") % 2)
+    return table.rename({"premise": f"{stem}1", "hypothesis": f"{stem}2"})
+
+
+def small_separability(model, **overrides):
+    return {
+        "name": "small",
+        "analysis": "separability",
+        "models": [{"id": str(model), "name": "tiny"}],
+        "precision": "fp32",
+        "sizes": {"train": 90, "project": 50},
+        "tokens": {"eval_length": 128},
+        "training": {"epochs": 1, "batch_size": 10, "learning_rate": 3e-3},
+    } | overrides
+
+
 def write_data_dir(folder):
     files = {
         "sst2/train": sentences(600, 0),
@@ -64,6 +101,17 @@ def write_data_dir(folder):
         "sst2/test": sentences(30, 2),
         "mnli/train": pairs(1500, 3),
         "mnli/validation_matched": pairs(300, 4),
+        "mnli/validation_mismatched": pairs(240, 5),
+        "snli/train": pairs(200, 6),
+        "snli/validation": pairs(90, 7),
+        "sick/train": pairs(40, 8),
+        "sick/validation": pairs(10, 9),
+        "sick/test": pairs(40, 10),
+        "stress_test/numerical": pairs(80, 11),
+        "hans/validation": hans(360),
+        "qqp/train": paraphrases(200, 12, "question"),
+        "qqp/validation": paraphrases(60, 13, "question"),
+        "paws/train": paraphrases(70, 14, "sentence"),
     }
     for name, table in files.items():
         table.write_parquet(folder / f"{name}.parquet", mkdir=True)

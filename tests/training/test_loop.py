@@ -1,4 +1,5 @@
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
@@ -116,6 +117,38 @@ def test_the_seed_decides_the_weights(tiny_model, tmp_path):
     assert not torch.equal(first, other)
 
 
+@pytest.mark.parametrize("architecture", ["gpt2", "bert", "gemma3"])
+@pytest.mark.parametrize("method", ["baseline", "cdre"])
+def test_gradient_checkpointing_runs_blocks_twice_and_changes_nothing(
+    tiny_model, tmp_path, architecture, method
+):
+    dropout = {"resid_pdrop": 0.2} if architecture == "gpt2" else {}
+    run, calls = small_run(tiny_model(architecture, **dropout), tmp_path), []
+
+    def counted(recompute):
+        classifier = run.new_classifier()
+        if recompute:
+            classifier.recompute_activations()
+        classifier.skippable[0][0].register_forward_pre_hook(
+            lambda module, _: calls.append(recompute) if module.training else None
+        )
+        return classifier
+
+    plain, saving = (
+        train(METHODS[method](replace(run, new_classifier=partial(counted, r))))[0] for r in (False, True)
+    )
+    assert torch.equal(weights_of(plain), weights_of(saving))
+    assert calls.count(True) == 2 * calls.count(False)
+
+
+def test_a_damaged_state_is_named(tiny_model, tmp_path):
+    run = replace(small_run(tiny_model("gpt2"), tmp_path), save_every_seconds=0)
+    train(Method(run))
+    (tmp_path / "state.pt").write_bytes((tmp_path / "state.pt").read_bytes()[:5000])
+    with pytest.raises(UserError, match=r"state.pt is damaged"):
+        train(Method(run))
+
+
 @pytest.mark.parametrize("method", METHODS)
 def test_a_resumed_run_ends_with_the_weights_of_an_unbroken_one(tiny_model, tmp_path, method):
     run = small_run(tiny_model("gpt2", resid_pdrop=0.2), tmp_path / "unbroken")
@@ -154,6 +187,8 @@ def test_a_nan_loss_stops_the_run_and_is_never_saved(tiny_model, tmp_path, metho
 def test_snapshots_fall_at_each_tenth():
     assert snapshot_steps(96, 10) == [10, 20, 29, 39, 48, 58, 68, 77, 87, 96]
     assert snapshot_steps(3, 10) == [1, 2, 3]
+    assert snapshot_steps(1100, {"every": 500}) == [500, 1000, 1100]
+    assert snapshot_steps(1000, {"every": 500}) == [500, 1000]
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])

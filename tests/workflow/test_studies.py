@@ -24,7 +24,14 @@ sys.addaudithook(hook)
 
 @pytest.mark.parametrize(
     ("study", "runs"),
-    [(None, 4), ("sst2", 4), ("entanglement-cpu", 24), ("entanglement", 184)],
+    [
+        (None, 4),
+        ("sst2", 4),
+        ("entanglement-cpu", 24),
+        ("entanglement", 184),
+        ("separability-cpu", 12),
+        ("separability", 67),
+    ],
 )
 def test_a_dry_run_needs_no_network_and_shows_every_run(tmp_path, study, runs):
     project = Project.create(tmp_path / "project")
@@ -58,6 +65,6 @@ def test_the_wheel_holds_a_workflow_that_runs(tmp_path):
 
 def test_init_overwrites_nothing(tmp_path, capsys):
     (tmp_path / "config.yaml").write_text("mine")
-    assert main(["init", str(tmp_path)]) == 1
+    assert main(["init", str(tmp_path)]) == 2
     assert "config.yaml exists already" in capsys.readouterr().err
     assert [path.read_text() for path in tmp_path.iterdir()] == ["mine"]

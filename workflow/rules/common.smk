@@ -1,9 +1,10 @@
 """What the rules share. An artefact is the folder cache/<stage>/<key>."""
 
 from shortcut_probe.study.job import job_file
+from shortcut_probe.study.manifest import is_done
 
 RUN_JOB = "{params.python:q} -m shortcut_probe.stages {params.job:q} {log:q}"
-MODEL_THREADS = max(1, workflow.cores // plan.study.parallel_runs)
+RUN_ATTEMPT = RUN_JOB + " {resources.attempt_number}"
 
 
 wildcard_constraints:
@@ -41,5 +42,11 @@ def until_done(stage, files):
     return lambda wildcards: [] if is_done(plan.job(stage, wildcards.key)) else files(wildcards)
 
 
-def is_done(job):
-    return job.path("manifest.json").exists()
+def fetched_inputs(stage):
+    """Of a job that starts from a model as it was fetched."""
+    return {
+        "model": until_done(stage, upstream(stage, "model")),
+        "check": until_done(stage, upstream(stage, "check")),
+        "rows": until_done(stage, upstream(stage, "dataset", "rows.parquet")),
+        "preflight": until_done(stage, lambda wildcards: rules.preflight.output.passed),
+    }

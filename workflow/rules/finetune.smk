@@ -5,10 +5,7 @@ snapshots = directory(artefact("finetune", "snapshots"))
 
 rule finetune:
     input:
-        model=until_done("finetune", upstream("finetune", "model")),
-        check=until_done("finetune", upstream("finetune", "check")),
-        dataset=until_done("finetune", upstream("finetune", "dataset", "rows.parquet")),
-        preflight=until_done("finetune", lambda wildcards: rules.preflight.output.passed),
+        **fetched_inputs("finetune"),
     output:
         snapshots=snapshots if plan.study.keep == "all" else temp(snapshots),
         checkpoint=directory(artefact("finetune", "checkpoint")),
@@ -21,5 +18,7 @@ rule finetune:
     params:
         **job_params("finetune"),
     threads: MODEL_THREADS
+    resources:
+        **needs("finetune"),
     shell:
-        RUN_JOB
+        RUN_ATTEMPT

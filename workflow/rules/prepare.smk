@@ -1,4 +1,4 @@
-"""Everything before training. Only the two fetch rules use the network."""
+"""Everything before training. Only the two fetch rules use the network. All but the check run locally."""
 
 
 rule fetch_model:
@@ -36,23 +36,31 @@ rule check:
         log_file("check"),
     params:
         **job_params("check"),
-    threads: MODEL_THREADS
+    resources:
+        **needs("check"),
+    group:
+        "checks"
     shell:
         RUN_JOB
 
 
-rule dataset:
-    input:
-        source=upstream("dataset", "source", "rows.parquet"),
-    output:
-        rows=artefact("dataset", "rows.parquet"),
-        manifest=artefact("dataset", "manifest.json"),
-    log:
-        log_file("dataset"),
-    params:
-        **job_params("dataset"),
-    shell:
-        RUN_JOB
+for stage in ("dataset", "training_set", "evaluation_set"):
+
+    rule:
+        name:
+            stage
+        input:
+            source=upstream(stage, "source", "rows.parquet"),
+        output:
+            rows=artefact(stage, "rows.parquet"),
+            manifest=artefact(stage, "manifest.json"),
+        log:
+            log_file(stage),
+        params:
+            **job_params(stage),
+        localrule: True
+        shell:
+            RUN_JOB
 
 
 # Every run waits for the checks and data sets of all runs, so a mistake shows before the first one trains.
@@ -61,7 +69,7 @@ rule preflight:
         sorted(
             {
                 str(folder / "manifest.json")
-                for stage in ("finetune", "extract_pretrained", "extract_snapshots", "extract_final")
+                for stage in GPU_STAGES
                 for job in plan.jobs(stage)
                 if not is_done(job)
                 for folder in job.inputs_like("check") + job.inputs_like("dataset")

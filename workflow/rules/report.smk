@@ -1,21 +1,31 @@
 """A study's tables and figures."""
 
+from shortcut_probe.study.failures import has_failed
 from shortcut_probe.study.outputs import change_markers, outdated_files, stamp_file
 
-RUN_FILES = {
-    "finetune": ["manifest.json"],
-    "extract_pretrained": ["predictions.parquet", "manifest.json"],
-    "extract_snapshots": ["predictions.parquet", "manifest.json"],
-    "extract_final": ["predictions.parquet", "manifest.json"],
-    "probe": ["metrics.parquet", "manifest.json"],
-}
-results = [str(job.path(name)) for stage in RUN_FILES for job in plan.jobs(stage) for name in RUN_FILES[stage]]
+TABLE_INPUTS = dict.fromkeys(EXTRACTIONS, ["predictions.parquet"]) | PROBE_FILES | {"finetune": []}
+results = [
+    str(job.path(name)) for stage, names in TABLE_INPUTS.items() for job in plan.jobs(stage) for name in (*names, "manifest.json")
+]
+# The tables give these sets' sizes. They are cheap, and made again without reaching any model.
+sets = [str(job.path("manifest.json")) for stage in ("training_set", "evaluation_set") for job in plan.jobs(stage)]
+
+
+def probes_within_reach(wildcards):
+    """On a cluster, a finished run's probes may have been waiting in one submission with a failed run's."""
+    return [
+        str(job.path("manifest.json"))
+        for stage in PROBE_FILES
+        for job in plan.jobs(stage)
+        if all((Path(folder) / "manifest.json").exists() for folder in job.inputs.values())
+        and not has_failed(Path(log_file(stage, job.key)))
+    ]
 
 
 rule stamp:
     input:
-        results=results,
-        changed=change_markers(plan),
+        results=results + sets,
+        changed=[] if workflow.remote_exec else change_markers(plan),
     output:
         stamp_file(plan),
     params:
@@ -27,7 +37,7 @@ rule stamp:
 
 rule aggregate:
     input:
-        results=results,
+        results=results + sets,
         stamp=stamp_file(plan),
     output:
         table_files(plan),
@@ -35,6 +45,7 @@ rule aggregate:
         log_file("aggregate", plan.aggregate.key),
     params:
         **job_params("aggregate", plan.aggregate.key),
+    localrule: True
     shell:
         RUN_JOB
 
@@ -48,5 +59,24 @@ rule figures:
         log_file("figures", plan.figures.key),
     params:
         **job_params("figures", plan.figures.key),
+    localrule: True
     shell:
         RUN_JOB
+
+
+# The tables of what has finished. With no output, it runs every time that it is asked for.
+rule partial:
+    input:
+        probes_within_reach,
+    params:
+        **job_params("aggregate", plan.partial.key),
+        log=log_file("aggregate", plan.partial.key),
+        folder=plan.partial.folder,
+        table=str(plan.partial.path(plan.analysis.main_table)),
+    localrule: True
+    shell:
+        """
+        rm -rf -- {params.folder:q} && mkdir -p -- "$(dirname -- {params.log:q})"
+        {params.python:q} -m shortcut_probe.stages {params.job:q} {params.log:q}
+        cat -- {params.table:q} && echo && echo Tables: {params.folder:q}
+        """

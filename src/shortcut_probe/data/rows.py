@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import polars as pl
 
+from shortcut_probe.data.labels import canonical
 from shortcut_probe.errors import UserError
 
 NO_GOLD_LABEL = ("-1", "-", "")
@@ -18,16 +19,20 @@ class Split:
 
 
 def normalise(
-    name: str, split: Split, text_columns: Sequence[str], labels: Sequence[str]
+    name: str,
+    split: Split,
+    text_columns: Sequence[str],
+    labels: Sequence[str],
+    extra_columns: Sequence[str] = (),
 ) -> tuple[pl.DataFrame, dict[str, int]]:
     """The usable rows, with labels as names, and a count of those that were left out."""
-    table = split.table
-    if missing := [column for column in (*text_columns, "label") if column not in table.columns]:
+    table, columns = split.table, (*text_columns, "label", *extra_columns)
+    if missing := [column for column in columns if column not in table.columns]:
         raise UserError(
-            f"{split.origin} has no column '{missing[0]}'. It needs {', '.join(text_columns)} and label, "
+            f"{split.origin} has no column '{missing[0]}'. It needs {', '.join(columns)}, "
             f"and has {', '.join(table.columns)}. Rename the columns."
         )
-    for column in (*text_columns, "label"):
+    for column in columns:
         if table.schema[column].is_nested():
             raise UserError(f"{split.origin}: '{column}' holds lists or records. Store one value a row.")
         try:
@@ -41,6 +46,7 @@ def normalise(
         text=texts[0],
         text_pair=texts[1] if len(texts) == 2 else pl.lit(None, pl.String),
         label=_label_names(split, labels),
+        **{column: pl.col(column).cast(pl.String) for column in extra_columns},
     )
     labelled = rows.drop_nulls("label")
     usable = labelled.filter(pl.col("text") != "", pl.col("text_pair").ne_missing(""))
@@ -49,7 +55,9 @@ def normalise(
 
 
 def _label_names(split: Split, labels: Sequence[str]) -> pl.Series:
-    declared = [name.lower() for name in split.label_names or labels]
+    declared = [canonical(name) for name in split.label_names or labels]
+    if declared == [str(index) for index in range(len(labels))]:  # names that say no more than the ids
+        declared = list(labels)
     if sorted(declared) != sorted(labels):
         raise UserError(
             f"{split.origin} calls its labels {', '.join(declared)}, but this source has "
@@ -60,6 +68,9 @@ def _label_names(split: Split, labels: Sequence[str]) -> pl.Series:
         split.table["label"].fill_nan(None) if split.table["label"].dtype.is_float() else split.table["label"]
     )
     values = values.cast(pl.String).str.strip_chars().str.to_lowercase().str.strip_suffix(".0")
+    meanings |= {
+        value: canonical(value) for value in values.drop_nulls().unique() if canonical(value) in labels
+    }
     if unknown := sorted(set(values.drop_nulls()) - set(meanings) - set(NO_GOLD_LABEL)):
         known = ", ".join(f"{index} or {name}" for index, name in enumerate(declared))
         raise UserError(f"{split.origin} has the label '{unknown[0]}'. Use {known}; or -1 for no label.")

@@ -1,7 +1,7 @@
 """Reading a source's splits from Parquet files or from a Hugging Face repository."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import polars as pl
@@ -26,29 +26,41 @@ def read_parquet(path: Path) -> Split:
 
 
 def read_repository(
-    repository: str, config: str, commit: str | None, splits: Sequence[str]
+    repository: str,
+    config: str | None,
+    commit: str | None,
+    required: Sequence[str],
+    optional: Sequence[str],
+    renamed: Mapping[str, str],
 ) -> dict[str, Split]:
-    """`repository` is a hub id, or the folder of a copy. Only the first two splits are required."""
+    """`repository` is a hub id, or the folder of a copy.
+
+    `renamed` has its names for our splits and columns.
+    """
     import datasets  # slow to import, and needed by no other path
 
+    subject = f"The data set {repository}" + (f" ({config})" if config else "")
     try:
         loaded = datasets.load_dataset(repository, config, revision=commit)
-    except (OSError, ValueError, datasets.exceptions.DatasetsError) as error:
+    except (OSError, ValueError, RuntimeError, datasets.exceptions.DatasetsError) as error:
         raise UserError(
-            f"The data set {repository} ({config}) could not be loaded: {first_line(error)}. "
+            f"{subject} could not be loaded: {first_line(error)}. "
             "Without internet, set data_dir to a folder of Parquet files."
         ) from None
-    if missing := [split for split in splits[:2] if split not in loaded]:
-        raise UserError(
-            f"The data set {repository} ({config}) has no split '{missing[0]}', only {', '.join(loaded)}. "
-            "Correct the `hub` key."
-        )
-    return {
-        split: Split(
-            pl.DataFrame(loaded[split].with_format("arrow")[:]),
-            f"{repository} ({config}, {split})",
-            getattr(loaded[split].features.get("label"), "names", None),
-        )
-        for split in splits
-        if split in loaded
-    }
+    splits = {}
+    for name in (*required, *optional):
+        if (rows := loaded.get(renamed.get(name, name), loaded.get(name))) is not None:
+            for ours, theirs in renamed.items():
+                if theirs in rows.column_names:
+                    rows = rows.remove_columns([ours] * (ours in rows.column_names)).rename_column(
+                        theirs, ours
+                    )
+            names = getattr(rows.features.get("label"), "names", None)
+            splits[name] = Split(
+                pl.DataFrame(rows.with_format("arrow")[:]), f"{subject}, split {name},", names
+            )
+        elif name in required:
+            raise UserError(
+                f"{subject} has no split '{name}', only {', '.join(loaded)}. Correct the `hub` key."
+            )
+    return splits

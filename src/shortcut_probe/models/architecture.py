@@ -24,3 +24,7 @@ def max_positions(model: PreTrainedModel) -> int:
 
 def sliding_window(model: PreTrainedModel) -> int | None:
     return getattr(model.config.get_text_config(), "sliding_window", None)
+
+
+def output_labels(model: PreTrainedModel) -> list[str]:
+    return [str(name) for _, name in sorted(dict(model.config.id2label or {}).items())]

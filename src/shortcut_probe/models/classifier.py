@@ -1,15 +1,16 @@
 """A transformers classifier that takes unpadded examples and returns logits and pooled states."""
 
 import logging
-from collections.abc import Sequence
-from contextlib import nullcontext
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import partial
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import torch
 from transformers import PreTrainedModel
 
-from shortcut_probe.errors import first_line
+from shortcut_probe.errors import UserError, first_line
 from shortcut_probe.models.architecture import first_position, is_decoder, max_positions, sliding_window
 from shortcut_probe.models.batching import Batch, lay_out, pack, similar_lengths, within_budget
 from shortcut_probe.models.cpu_kernels import CpuKernels
@@ -39,7 +40,19 @@ class Classifier(torch.nn.Module):
         self.packs = True
         self.skippable = last_block_parts(model)
         self.token_budget = TOKEN_BUDGET
+        self._savings: Callable[[], AbstractContextManager[None]] = nullcontext  # of the latest pass
         self.to(hardware.device).eval()
+
+    def recompute_activations(self) -> None:
+        """Gradient checkpointing. A block's second run has the same savings, and so the same dropout."""
+        if not self.model.supports_gradient_checkpointing:
+            raise UserError(f"{type(self.model).__name__} has no gradient checkpointing. Turn that key off.")
+        self.model.gradient_checkpointing_enable(
+            gradient_checkpointing_kwargs={
+                "use_reentrant": False,
+                "context_fn": lambda: (nullcontext(), self._savings()),
+            }
+        )
 
     def forward(self, examples: Sequence[Tokens], layers: Layers = "none", pooling: str = "mean") -> Output:
         lengths = [len(example) for example in examples]
@@ -91,8 +104,8 @@ class Classifier(torch.nn.Module):
             inputs["attention_mask"] = (owners >= 0).long()
 
         skipped = self.skippable if layers == "none" or pooling == "head" else []
-        kernels = CpuKernels() if self.hardware.is_cpu else nullcontext()
-        with self.hardware.autocast(), kernels, skipping_unread(skipped, read, owners.shape):
+        self._savings = partial(_savings, self.hardware, skipped, read, owners.shape)
+        with self.hardware.autocast(), self._savings():
             if is_decoder(model):
                 result = model.base_model(**inputs, use_cache=False)
                 logits = model.score(result.last_hidden_state.flatten(0, 1)[read])
@@ -111,6 +124,12 @@ class Classifier(torch.nn.Module):
             bag = torch.nn.functional.embedding_bag
             pooled = [bag(slots, layer.flatten(0, 1).float(), starts, mode="mean") for layer in hidden]
         return Output(logits.float(), torch.stack(pooled, dim=1))
+
+
+@contextmanager
+def _savings(hardware: Hardware, skipped: list[Any], read: torch.Tensor, shape: torch.Size) -> Iterator[None]:
+    with CpuKernels() if hardware.is_cpu else nullcontext(), skipping_unread(skipped, read, shape):
+        yield
 
 
 def make_classifier(model: PreTrainedModel, hardware: Hardware, max_length: int) -> Classifier:

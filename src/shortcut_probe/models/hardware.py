@@ -1,6 +1,7 @@
 """The device and the precision, decided in one place."""
 
 import ctypes
+import os
 import platform
 from dataclasses import dataclass
 
@@ -36,7 +37,9 @@ class Hardware:
 def detect_hardware(precision: str = "auto") -> Hardware:
     """bf16 only where it is native, since emulation is slower than fp32. Never fp16: Gemma overflows it."""
     if torch.cuda.is_available():
-        device, native = torch.device("cuda"), torch.cuda.is_bf16_supported(including_emulation=False)
+        # Of several processes, each has its own GPU.
+        device = torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0)))
+        native = torch.cuda.is_bf16_supported(including_emulation=False)
     else:
         capabilities = torch.cpu.get_capabilities()
         device, native = torch.device("cpu"), any(capabilities.get(f) for f in ("amx_bf16", "avx512_bf16"))
@@ -44,7 +47,13 @@ def detect_hardware(precision: str = "auto") -> Hardware:
 
 
 def keep_freed_memory() -> None:
-    """glibc hands each large tensor back to the kernel, which must clear its pages for the next one."""
+    """Make tensors reuse memory, since the kernel must clear each fresh page.
+
+    Call it before any model runs.
+    """
+    # Packed batches seldom repeat a shape, and oneDNN's 1,024 cached kernels would only fragment the heap.
+    for name in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
+        os.environ.setdefault(name, "48")
     if platform.libc_ver()[0] == "glibc":
         trim_threshold, mmap_threshold = -1, -3
         set_option = ctypes.CDLL(None).mallopt

@@ -55,9 +55,13 @@ def load_pretrained(folder: Path, labels: Sequence[str], pad_id: int, seed: int)
     return model
 
 
-def load_finetuned(folder: Path) -> PreTrainedModel:
+def load_finetuned(folder: Path, **overrides: Any) -> PreTrainedModel:
     """A checkpoint as it is, head included."""
-    model, absent = _load(folder)
+    model, absent = _load(folder, **overrides)
+    if absent and all(
+        not name.startswith(f"{model.base_model_prefix}.") or ".pooler." in name for name in absent
+    ):
+        raise UserError(f"The checkpoint in {folder} has no classifier head. Name one that is fine-tuned.")
     _require(folder, absent)
     return model
 

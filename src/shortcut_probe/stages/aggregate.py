@@ -2,38 +2,28 @@
 
 import logging
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import Any
 
-import polars as pl
-
+from shortcut_probe.errors import UserError
 from shortcut_probe.report.provenance import check_provenance, data_notes
-from shortcut_probe.report.rendering import write_tables
-from shortcut_probe.report.tables import RunResult, make_tables, shortfalls
-from shortcut_probe.stages.artefacts import read_metrics
-from shortcut_probe.states.store import read_predictions
+from shortcut_probe.report.results import RunResult
+from shortcut_probe.study.analyses import ANALYSES
 from shortcut_probe.study.job import Job
-from shortcut_probe.study.manifest import read_manifest
 
 logger = logging.getLogger(__name__)
 
 
 def run(job: Job) -> dict[str, Any]:
-    results = [_read(Path(job.context["cache"]), dict(run)) for run in job.settings["runs"]]
+    cache, gaps = Path(job.context["cache"]), job.settings.get("allow_gaps", False)
+    results = [RunResult.read(cache, run, gaps) for run in job.settings["runs"]]
+    if all(result.missing for result in results):
+        raise UserError("No run of this study has finished yet, so there is nothing to put in a table.")
     manifests = [manifest for result in results for manifest in result.manifests.values()]
     warnings, facts = check_provenance(manifests)
+    warnings += [result.gap() for result in results if result.missing]
     for warning in warnings:
         logger.warning("Warning: %s", warning)
-    notes = [*warnings, *data_notes(manifests), *shortfalls(results)]
-    write_tables(make_tables(results), notes, Path(job.folder))
+    write_report = resolve_name(ANALYSES[job.settings["analysis"]].write_report)
+    write_report(results, [*warnings, *data_notes(manifests)], Path(job.folder), job.settings["files"])
     return facts
-
-
-def _read(cache: Path, cell: dict[str, Any]) -> RunResult:
-    folders = {role: cache / name for role, name in cell.pop("jobs").items()}
-    return RunResult(
-        cell,
-        {role: read_manifest(folder) for role, folder in folders.items()},
-        final=read_predictions(folders["final"]),
-        tracked=pl.concat(read_predictions(folders[role]) for role in ("untuned", "snapshots")),
-        probes=pl.concat(read_metrics(folders[role]) for role in ("untuned_probe", "probe")),
-    )

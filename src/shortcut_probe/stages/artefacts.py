@@ -8,26 +8,13 @@ from typing import Any
 import polars as pl
 
 from shortcut_probe.data.shortcuts.base import Shortcut
-from shortcut_probe.errors import UserError, first_line
+from shortcut_probe.errors import UserError
+from shortcut_probe.states.store import METRICS, scan_table, write_table
 from shortcut_probe.study.job import Job
 from shortcut_probe.study.manifest import read_manifest
 from shortcut_probe.study.registry import SHORTCUTS
 
 ROWS = "rows.parquet"
-METRICS = "metrics.parquet"
-
-
-def scan_table(path: Path) -> pl.LazyFrame:
-    try:
-        table = pl.scan_parquet(path, glob=False)
-        table.collect_schema()
-    except FileNotFoundError:
-        raise UserError(f"{path} is missing. Run snakemake again, which rebuilds it.") from None
-    except (pl.exceptions.PolarsError, OSError) as error:
-        raise UserError(
-            f"{path} is damaged ({first_line(error)}). Delete it and run snakemake again."
-        ) from None
-    return table
 
 
 def scan_rows(folder: Path) -> pl.LazyFrame:
@@ -39,16 +26,12 @@ def read_rows(folder: Path) -> pl.DataFrame:
 
 
 def write_rows(job: Job, rows: pl.DataFrame) -> None:
-    rows.write_parquet(job.path(ROWS), row_group_size=4096)  # a reader of some rows decodes their whole group
-
-
-def read_metrics(folder: Path) -> pl.DataFrame:
-    return scan_table(folder / METRICS).collect()
+    write_table(job.path(ROWS), rows)
 
 
 def write_metrics(job: Job, rows: Sequence[tuple[Any, ...]]) -> None:
     schema = {"step": pl.Int64, "set": pl.String, "layer": pl.Int64, "metric": pl.String, "value": pl.Float64}
-    pl.DataFrame(rows, schema=schema, orient="row").write_parquet(job.path(METRICS))
+    write_table(job.path(METRICS), pl.DataFrame(rows, schema=schema, orient="row"))
 
 
 def make_shortcut(job: Job) -> Shortcut:

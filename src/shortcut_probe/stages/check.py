@@ -10,27 +10,31 @@ from shortcut_probe.errors import UserError
 from shortcut_probe.models.architecture import is_decoder, max_positions
 from shortcut_probe.models.classifier import make_classifier
 from shortcut_probe.models.hardware import detect_hardware
-from shortcut_probe.models.loading import load_pretrained, load_tokenizer
 from shortcut_probe.models.tokenizing import Tokenizing
-from shortcut_probe.stages.artefacts import make_shortcut, pretrained_folder, read_rows
+from shortcut_probe.stages.artefacts import make_shortcut, read_rows
+from shortcut_probe.stages.extracting import model_name, open_fetched
 from shortcut_probe.study.job import Job
-from shortcut_probe.study.manifest import read_manifest
 
 SAMPLE_ROWS = 200
 
 
 def run(job: Job) -> dict[str, Any]:
-    folder = pretrained_folder(job)
-    name = read_manifest(job.input("model"))["settings"].get("id", folder)
-    tokenizer = load_tokenizer(folder)
-    model = load_pretrained(folder, job.settings["labels"], tokenizer.pad_token_id, seed=0)
+    model, tokenizer = open_fetched(job)
     tokenize = Tokenizing(tokenizer, is_decoder(model), **job.settings["tokens"])
-    if tokenize.max_length > max_positions(model):
-        raise UserError(
-            f"tokens.max_length is {tokenize.max_length}, but {name} reads at most {max_positions(model)} "
-            "tokens. Lower it."
-        )
+    lengths = {"max_length": tokenize.max_length, "eval_length": job.settings.get("eval_length", 0)}
+    for key, length in lengths.items():
+        if length > max_positions(model):
+            raise UserError(
+                f"tokens.{key} is {length}, but {model_name(job)} reads at most {max_positions(model)} "
+                "tokens. Lower it."
+            )
+    if "shortcut" in job.settings:
+        _require_visible_cue(job, tokenize)
+    classifier = make_classifier(model, detect_hardware("fp32"), max(lengths.values()))
+    return {"architecture": type(model).__name__, "decoder": is_decoder(model), "packed": classifier.packs}
 
+
+def _require_visible_cue(job: Job, tokenize: Tokenizing) -> None:
     shortcut = make_shortcut(job)
     if isinstance(shortcut, InjectedShortcut):
         rows = read_rows(job.input("source")).head(SAMPLE_ROWS)
@@ -39,8 +43,6 @@ def run(job: Job) -> dict[str, Any]:
         )
         if np.mean([np.array_equal(a.ids, b.ids) for a, b in zip(*forms, strict=True)]) > 0.5:
             raise UserError(
-                f"The tokenizer of {name} {shortcut.erased_by}, so the model would never see the "
+                f"The tokenizer of {model_name(job)} {shortcut.erased_by}, so the model would never see the "
                 f"{job.settings['shortcut']['name']} cue and would only seem robust to it. {shortcut.remedy}"
             )
-    classifier = make_classifier(model, detect_hardware("fp32"), tokenize.max_length)
-    return {"architecture": type(model).__name__, "decoder": is_decoder(model), "packed": classifier.packs}

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from shortcut_probe.stages.extracting import open_checkpoint
+from shortcut_probe.stages.extracting import facts_of, open_checkpoint
 from shortcut_probe.study.job import Job
 from shortcut_probe.study.manifest import read_manifest
 
@@ -11,4 +11,4 @@ from shortcut_probe.study.manifest import read_manifest
 def run(job: Job) -> dict[str, Any]:
     extraction = open_checkpoint(job)
     extraction.write(Path(job.folder), read_manifest(job.input("run"))["snapshot_steps"][-1:])
-    return extraction.classifier.hardware.describe()
+    return facts_of(extraction)

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from shortcut_probe.stages.extracting import open_checkpoint
+from shortcut_probe.stages.extracting import facts_of, open_checkpoint
 from shortcut_probe.study.job import Job
 from shortcut_probe.study.manifest import read_manifest
 from shortcut_probe.training.snapshots import load_snapshot
@@ -18,4 +18,4 @@ def run(job: Job) -> dict[str, Any]:
             load_snapshot(extraction.classifier, job.input("run") / "snapshots", step)
 
     extraction.write(Path(job.folder), [last, *earlier], load)
-    return extraction.classifier.hardware.describe()
+    return facts_of(extraction)

@@ -1,4 +1,4 @@
-"""What the three extraction stages share."""
+"""What the stages that open a model share."""
 
 from pathlib import Path
 from typing import Any
@@ -6,16 +6,17 @@ from typing import Any
 import polars as pl
 from transformers import PreTrainedModel
 
-from shortcut_probe.models.architecture import is_decoder
-from shortcut_probe.models.classifier import make_classifier
+from shortcut_probe.data.labels import match_labels
+from shortcut_probe.models.architecture import is_decoder, output_labels
+from shortcut_probe.models.classifier import Classifier, make_classifier
 from shortcut_probe.models.hardware import detect_hardware, keep_freed_memory
-from shortcut_probe.models.loading import load_finetuned, load_tokenizer
+from shortcut_probe.models.loading import load_finetuned, load_pretrained, load_tokenizer
 from shortcut_probe.models.token_cache import TokenCache
 from shortcut_probe.models.tokenizing import Tokenizing
-from shortcut_probe.stages.artefacts import scan_rows
+from shortcut_probe.stages.artefacts import pretrained_folder, scan_rows
 from shortcut_probe.states.extraction import Extraction, Reading
 from shortcut_probe.study.job import Job, readable_part
-from shortcut_probe.study.manifest import inherited
+from shortcut_probe.study.manifest import inherited, read_manifest
 
 
 def cached_tokenizing(job: Job, tokenizer: Any, for_decoder: bool) -> TokenCache:
@@ -24,6 +25,37 @@ def cached_tokenizing(job: Job, tokenizer: Any, for_decoder: bool) -> TokenCache
     commits = [commit for origin, _, commit in inherited(job, "commits") if origin == model]
     tokenize = Tokenizing(tokenizer, for_decoder, **job.settings["tokens"])
     return TokenCache(tokenize, [model, commits], Path(job.folder).parents[1] / "tokens")
+
+
+def model_name(job: Job) -> str:
+    return str(job.context["model_folder"] or read_manifest(job.input("model"))["settings"]["id"])
+
+
+def open_fetched(job: Job) -> tuple[PreTrainedModel, Any]:
+    """The model and its tokenizer. It gets a new head, unless the job says how to read its own."""
+    folder, settings = pretrained_folder(job), job.settings
+    tokenizer = load_tokenizer(folder)
+    if settings.get("head") is None:
+        return load_pretrained(
+            folder, settings["labels"], tokenizer.pad_token_id, settings.get("seed", 0)
+        ), tokenizer
+    model = load_finetuned(folder, pad_token_id=tokenizer.pad_token_id)
+    names = match_labels(model_name(job), output_labels(model), settings["labels"], settings["head"])
+    model.config.id2label = dict(enumerate(names))
+    return model, tokenizer
+
+
+def facts_of(extraction: Extraction) -> dict[str, Any]:
+    classifier = extraction.classifier
+    return classifier.hardware.describe() | {"labels": output_labels(classifier.model)}
+
+
+def open_classifier(job: Job, model: PreTrainedModel) -> Classifier:
+    """A job that failed may have run out of memory, so each retry halves the tokens of a pass."""
+    hardware = detect_hardware(job.settings["precision"])
+    classifier = make_classifier(model, hardware, job.settings["tokens"]["max_length"])
+    classifier.token_budget = job.context["token_budget"] >> (job.context.get("attempt", 1) - 1)
+    return classifier
 
 
 def open_extraction(job: Job, model: PreTrainedModel, tokenizer: Any) -> Extraction:
@@ -39,7 +71,7 @@ def open_extraction(job: Job, model: PreTrainedModel, tokenizer: Any) -> Extract
     ]
     return Extraction(
         f"{readable_part(job.key)} (reading)",
-        make_classifier(model, detect_hardware(settings["precision"]), settings["tokens"]["max_length"]),
+        open_classifier(job, model),
         cached_tokenizing(job, tokenizer, is_decoder(model)),
         readings,
     )

@@ -1,9 +1,11 @@
 """Download a model and record its commit."""
 
+from dataclasses import asdict
 from typing import Any
 
-from shortcut_probe.hub import download_model
+from shortcut_probe.hub import cached_model, download_model
 from shortcut_probe.study.job import Job
+from shortcut_probe.study.model_size import ModelSize
 
 
 def run(job: Job) -> dict[str, Any]:
@@ -11,4 +13,10 @@ def run(job: Job) -> dict[str, Any]:
         return {}
     repository, revision = job.settings["id"], job.settings["revision"]
     commit = download_model(repository, revision)
-    return {"commit": commit, "commits": [[job.key, f"{repository} at {revision}", commit]]}
+    folder = cached_model(repository, commit)
+    size = folder and ModelSize.read(folder)
+    return {
+        "size": size and asdict(size),
+        "commit": commit,
+        "commits": [[job.key, f"{repository} at {revision}", commit]],
+    }

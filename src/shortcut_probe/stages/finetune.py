@@ -7,17 +7,20 @@ from pkgutil import resolve_name
 from typing import Any
 
 import polars as pl
+import torch
+from accelerate import PartialState
 
-from shortcut_probe.data.sets import DESIGNS
+from shortcut_probe.errors import UserError
 from shortcut_probe.files import read_json, write_json
-from shortcut_probe.models.classifier import Classifier, make_classifier
-from shortcut_probe.models.hardware import detect_hardware, keep_freed_memory
+from shortcut_probe.models.classifier import Classifier
+from shortcut_probe.models.hardware import Hardware, detect_hardware, keep_freed_memory
 from shortcut_probe.models.loading import load_pretrained, load_tokenizer
 from shortcut_probe.stages.artefacts import pretrained_folder, read_rows
-from shortcut_probe.stages.extracting import cached_tokenizing
+from shortcut_probe.stages.extracting import cached_tokenizing, open_classifier
+from shortcut_probe.states.store import write_table
 from shortcut_probe.study.job import Job, readable_part
 from shortcut_probe.study.manifest import inherited, read_manifest
-from shortcut_probe.study.registry import METHODS
+from shortcut_probe.study.registry import DESIGNS, METHODS
 from shortcut_probe.training.loop import train
 from shortcut_probe.training.monitor import COLUMNS
 from shortcut_probe.training.run import Examples, Run, Schedule
@@ -31,13 +34,18 @@ def run(job: Job) -> dict[str, Any]:
     keep_freed_memory()
     hardware = detect_hardware(settings["precision"])
     conditions = {"commits": inherited(job, "commits"), "precision": hardware.describe()["precision"]}
-    work = _work_folder(job, conditions)
+    processes = _processes(job, hardware)
+    with processes.main_process_first():
+        work = _work_folder(job, conditions)
     folder = pretrained_folder(job)
     tokenizer = load_tokenizer(folder)
 
     def new_classifier() -> Classifier:
         model = load_pretrained(folder, settings["labels"], tokenizer.pad_token_id, settings["seed"])
-        return make_classifier(model, hardware, settings["tokens"]["max_length"])
+        classifier = open_classifier(job, model)
+        if job.context["gradient_checkpointing"]:
+            classifier.recompute_activations()
+        return classifier
 
     training = _run(job, work, new_classifier, tokenizer)
     method = resolve_name(METHODS[settings["method"]["name"]].code)(training, **settings["method"]["options"])
@@ -49,12 +57,38 @@ def run(job: Job) -> dict[str, Any]:
             save_snapshot(classifier, work / "snapshots", step)
 
     classifier, history = train(method, on_step)
+    processes.wait_for_everyone()
+    processes.destroy_process_group()
+    if not processes.is_main_process:
+        return {}
     classifier.model.save_pretrained(work / "checkpoint")
     tokenizer.save_pretrained(work / "checkpoint")
     losses = pl.DataFrame(history, schema=COLUMNS, orient="row").with_row_index("step", offset=1)
-    losses.write_parquet(work / "losses.parquet")
+    write_table(work / "losses.parquet", losses)
     _move_into_place(work, job)
-    return hardware.describe() | method.facts | {"packed": classifier.packs, "snapshot_steps": steps}
+    return (
+        hardware.describe()
+        | method.facts
+        | {
+            "packed": classifier.packs,
+            "processes": processes.num_processes,
+            "token_budget": classifier.token_budget,
+            "snapshot_steps": steps,
+        }
+    )
+
+
+def _processes(job: Job, hardware: Hardware) -> PartialState:
+    wanted = job.context["processes"]
+    if not hardware.is_cpu and torch.cuda.device_count() < wanted:
+        raise UserError(f"gpus_per_run is {wanted}, but this job sees {torch.cuda.device_count()}. Lower it.")
+    processes = PartialState(cpu=hardware.is_cpu)
+    if processes.num_processes != wanted:
+        raise UserError(
+            f"gpus_per_run is {wanted}, but {processes.num_processes} processes started. Run the job "
+            "through snakemake."
+        )
+    return processes
 
 
 def _run(job: Job, work: Path, new_classifier: Callable[[], Classifier], tokenizer: Any) -> Run:

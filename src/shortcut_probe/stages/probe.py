@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from safetensors.numpy import save_file
 
+from shortcut_probe.files import atomic
 from shortcut_probe.probes.entanglement import cdre
 from shortcut_probe.probes.layers import layer_metrics
 from shortcut_probe.stages.artefacts import write_metrics
@@ -24,5 +25,6 @@ def run(job: Job) -> dict[str, Any]:
         metrics += [(step, name, *row) for row in layer_metrics(layers, job.settings["deep_fraction"])]
         directions[f"{name}/{step}"] = np.array([layer.directions for layer in layers], dtype=np.float32)
     write_metrics(job, metrics)
-    save_file(directions, job.path("directions.safetensors"))
+    with atomic(job.path("directions.safetensors")) as partial:
+        save_file(directions, partial)
     return {}

@@ -1,17 +1,20 @@
-"""The files that hold hidden states and predictions, written piece by piece. Needs no torch."""
+"""The files that hold hidden states, predictions and metrics, written piece by piece. Needs no torch."""
 
 import json
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import polars as pl
-from safetensors import safe_open
+from safetensors import SafetensorError, safe_open
 
+from shortcut_probe.errors import UserError, first_line
 from shortcut_probe.files import atomic
 
 PREDICTIONS = "predictions.parquet"
+METRICS = "metrics.parquet"
 STATES = "states"
 HEADER_BYTES = 248  # with the 8 bytes that give its length, the data starts aligned
 
@@ -57,19 +60,41 @@ def predictions_writer(folder: Path) -> Iterator[Callable[[pl.DataFrame], None]]
 
 
 def states_shape(folder: Path, step: int) -> list[int]:
-    with safe_open(_states_file(folder, step), "numpy") as file:
+    with _opened(_states_file(folder, step)) as file:
         return file.get_slice(STATES).get_shape()
 
 
 def read_states(folder: Path, step: int, rows: np.ndarray, layer: int) -> np.ndarray:
     """[rows, features] of one layer. `rows` are values of the predictions' column `state_row`."""
     first = int(rows.min())
-    with safe_open(_states_file(folder, step), "numpy") as file:
+    with _opened(_states_file(folder, step)) as file:
         return file.get_slice(STATES)[first : int(rows.max()) + 1, layer : layer + 1][rows - first, 0]
 
 
+def write_table(path: Path, table: pl.DataFrame) -> None:
+    with atomic(path) as partial:
+        table.write_parquet(partial, row_group_size=4096)  # a reader of some rows decodes their whole group
+
+
+def scan_table(path: Path) -> pl.LazyFrame:
+    try:
+        table = pl.scan_parquet(path, glob=False)
+        table.collect_schema()
+    except FileNotFoundError:
+        raise UserError(f"{path} is missing. Run snakemake again, which rebuilds it.") from None
+    except (pl.exceptions.PolarsError, OSError) as error:
+        raise UserError(
+            f"{path} is damaged ({first_line(error)}). Delete it and run snakemake again."
+        ) from None
+    return table
+
+
+def read_metrics(folder: Path) -> pl.DataFrame:
+    return scan_table(folder / METRICS).collect()
+
+
 def scan_predictions(folder: Path) -> pl.LazyFrame:
-    return pl.scan_parquet(folder / PREDICTIONS, glob=False)
+    return scan_table(folder / PREDICTIONS)
 
 
 def read_predictions(folder: Path) -> pl.DataFrame:
@@ -81,6 +106,16 @@ def stored_sets(folder: Path) -> Iterator[tuple[int, str, pl.DataFrame]]:
     rows = scan_predictions(folder).drop_nulls("state_row")
     for step, name in rows.select("step", "set").unique().sort("step", "set").collect().iter_rows():
         yield step, name, rows.filter(step=step, set=name).collect()
+
+
+def _opened(path: Path) -> Any:
+    try:
+        return safe_open(path, "numpy")
+    except (SafetensorError, OSError) as error:
+        raise UserError(
+            f"{path} is damaged or missing ({first_line(error)}). Delete {path.parents[1]} and run "
+            "snakemake again."
+        ) from None
 
 
 def _states_file(folder: Path, step: int) -> Path:

@@ -1,6 +1,5 @@
-"""The config's schema and defaults. docs/configuration.md describes every key."""
+"""What the configs of all analyses share. docs/configuration.md describes every key."""
 
-import math
 import re
 from collections.abc import Callable, Collection
 from pathlib import Path
@@ -10,12 +9,12 @@ from typing import Annotated, Any, Literal, Self, TypeVar
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
 from shortcut_probe.errors import suggest
-from shortcut_probe.study.registry import METHODS, SHORTCUTS, SOURCES
+from shortcut_probe.study.registry import SOURCES
 
 RESERVED_NAMES = ("cache", "logs", "measured")
 
 
-def _one_of(kind: str, names: Collection[str]) -> Callable[[str], str]:
+def one_of(kind: str, names: Collection[str]) -> Callable[[str], str]:
     def check(name: str) -> str:
         if name not in names:
             raise ValueError(f"there is no {kind} '{name}'. {suggest(name, names)}")
@@ -24,10 +23,10 @@ def _one_of(kind: str, names: Collection[str]) -> Callable[[str], str]:
     return check
 
 
-def _ratio(value: float) -> float:
+def _share(value: float) -> float:
     if not 0 <= value <= 1:
         fix = f" For {value:g}%, write {value / 100:g}." if 1 < value <= 100 else ""
-        raise ValueError(f"a ratio is a share from 0 to 1, not {value:g}.{fix}")
+        raise ValueError(f"this is a share from 0 to 1, not {value:g}.{fix}")
     return value
 
 
@@ -57,16 +56,17 @@ Several = Annotated[
     list[T],
     Field(min_length=1),
     BeforeValidator(lambda value: value if isinstance(value, list | tuple) else [value]),
-    AfterValidator(lambda values: list(dict.fromkeys(values))),
+    AfterValidator(
+        lambda values: [value for index, value in enumerate(values) if value not in values[:index]]
+    ),
 ]
 Name = Annotated[str, AfterValidator(_name)]
 Count = Annotated[int, Field(ge=1)]
 Positive = Annotated[float, Field(gt=0)]
+Share = Annotated[float, AfterValidator(_share)]
 Seed = Annotated[int, Field(ge=0, lt=2**32)]
 Folder = Annotated[Path, AfterValidator(Path.expanduser)]
-SourceName = Annotated[str, AfterValidator(_one_of("source", SOURCES))]
-# Half of the rows for each label, and half of those for each value of the shortcut attribute.
-BalancedCount = Annotated[int, Field(ge=20, multiple_of=4)]
+SourceName = Annotated[str, AfterValidator(one_of("source", SOURCES))]
 
 
 class Section(BaseModel):
@@ -101,14 +101,6 @@ class Model(Repository):
         return self.name or re.sub(r"[^\w.-]+", "_", Path(self.id).name).lstrip(".-") or "model"
 
 
-class Sizes(Section):
-    train: Annotated[int, Field(ge=4)] = 2000
-    eval: Annotated[int, Field(ge=4)] = 500
-    track: Annotated[int, Field(ge=4)] = 100
-    probe: BalancedCount = 100
-    pool: BalancedCount = 200
-
-
 class Tokens(Section):
     max_length: Annotated[int, Field(ge=8)] = 128
     pair_template: Annotated[str, AfterValidator(_pair_template)] = "{text}\n{text_pair}"
@@ -124,78 +116,38 @@ class Training(Section):
     clip_norm: Positive = 1.0
 
 
-class Snapshots(Section):
-    count: Count = 10
-    pooling: Literal["mean", "head"] = "mean"
-
-
 class LinearProbe(Section):
     C: Positive = 1.0
     standardize: bool = True
 
 
-class Probe(LinearProbe):
-    test_fraction: Annotated[float, Field(gt=0, le=0.5)] = 0.2
-    permutations: Count = 20
-    deep_fraction: Annotated[float, Field(gt=0, le=1)] = 1 / 3
-    seed: Seed = 0
-
-
-class Cdre(LinearProbe):
-    weight: Positive = 0.1
-    warmup_steps: Annotated[int, Field(ge=0)] = 50
-    refit_every: Count = 10
-    design: Literal["crossed", "applied"] = "crossed"
-
-
-class Jtt(Section):
-    first_epochs: Count = 2
-    upweight: Positive = 5.0
-
-
-class LexicalOverlap(Section):
-    threshold: Annotated[float, Field(ge=0, lt=1)] | None = None
-
-
 class Experiment(Section):
-    """One grid of runs: models x shortcuts x ratios x methods x seeds."""
+    """One grid of runs. Each analysis adds its own keys."""
 
-    source: SourceName = "synthetic"
-    models: Several[Model] = [Model(id="distilbert/distilgpt2")]
-    shortcuts: Several[Annotated[str, AfterValidator(_one_of("shortcut", SHORTCUTS))]] = ["capitalization"]
-    ratios: Several[Annotated[float, AfterValidator(_ratio)]] = [0.0, 0.25, 0.5, 0.75, 0.9, 0.95, 0.99]
-    methods: Several[Annotated[str, AfterValidator(_one_of("method", METHODS))]] = ["baseline"]
+    source: SourceName
     seeds: Several[Seed] = [42]
     precision: Literal["auto", "fp32"] = "auto"
-    sizes: Sizes = Sizes()
     tokens: Tokens = Tokens()
     training: Training = Training()
-    snapshots: Snapshots = Snapshots()
-    probe: Probe = Probe()
-    cdre: Cdre = Cdre()
-    jtt: Jtt = Jtt()
-    lexical_overlap: LexicalOverlap = LexicalOverlap()
 
-    @property
-    def steps(self) -> int:
-        rows_per_step = self.training.batch_size * self.training.accumulation
-        return math.ceil(self.sizes.train / rows_per_step) * self.training.epochs
-
-    def options(self, name: str) -> dict[str, Any]:
-        """The settings of a method or a shortcut: the section that has its name, if there is one."""
-        section = getattr(self, name, None)
-        return section.model_dump() if section else {}
+    def conflict(self) -> str | None:
+        """The first pair of settings that are each valid but cannot work together."""
+        return None
 
 
-class Study(Experiment):
-    """The top level of a config. Each experiment starts from these values and overrides some."""
+class Study(Section):
+    """The keys that belong to the top level alone."""
 
     name: Name = "study"
+    analysis: Literal["entanglement", "separability"] = "entanglement"
     data_dir: Folder | None = None
     results_dir: Annotated[Folder, AfterValidator(_results_dir)] = Path("results")
     hub: dict[SourceName, Repository] = {}
     keep: Literal["final", "all"] = "final"
     parallel_runs: Count = 1
+    gpus_per_run: Count = 1
+    token_budget: Annotated[int, Field(ge=16)] = 4096
+    gradient_checkpointing: bool = False
     save_every_minutes: Annotated[float, Field(ge=0)] = 10.0
     experiments: dict[Name, dict[str, Any] | None] = {}
 

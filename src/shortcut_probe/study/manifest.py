@@ -32,6 +32,10 @@ def write_manifest(job: Job, facts: dict[str, Any], seconds: float) -> None:
     write_json(job.path(MANIFEST), manifest | handed_down | facts)
 
 
+def is_done(job: Job) -> bool:
+    return job.path(MANIFEST).exists()
+
+
 def inherited(job: Job, name: str) -> list[Any]:
     """One of HANDED_DOWN, gathered from the job's inputs."""
     entries = [entry for role in job.inputs for entry in read_manifest(job.input(role))[name]]

@@ -4,12 +4,13 @@ A hub repository is identified by its declared id and revision; local files by t
 """
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from shortcut_probe.errors import UserError
-from shortcut_probe.study.config import Model, Repository, Study
+from shortcut_probe.study.config import Model, Study
 from shortcut_probe.study.fingerprints import Fingerprints
 from shortcut_probe.study.registry import SOURCES
 
@@ -41,16 +42,19 @@ def model_origin(model: Model, fingerprints: Fingerprints) -> Origin:
     return Origin(folder.name, {"id": model.id, "revision": model.revision})
 
 
-def data_origin(name: str, study: Study, fingerprints: Fingerprints) -> Origin:
+def data_origin(name: str, splits: Sequence[str] | None, study: Study, fingerprints: Fingerprints) -> Origin:
+    """Without `splits`, those of the entanglement study: train, and whichever evaluation splits exist."""
     source = SOURCES[name]
-    identity = {"source": name, "version": source.version}
+    identity: dict[str, Any] = {"source": name, "version": source.version}
+    if splits:
+        identity["splits"] = list(splits)
     if source.hub is None:
         return Origin(name, identity)
     if study.data_dir is not None:
-        paths = _split_files(name, study.data_dir)
+        paths = _split_files(name, *wanted_splits(identity), study.data_dir)
         files = {split: fingerprints.of(path) for split, path in paths.items()}
         return Origin(name, identity | {"files": files}, {"paths": {s: str(p) for s, p in paths.items()}})
-    repository = study.hub.get(name, Repository(id=source.hub[0]))
+    repository = study.hub.get(name, source.hub)
     clone = Path(repository.id).expanduser()
     if clone.is_dir():
         content = [*clone.rglob("*.parquet"), *clone.glob("README.md")]
@@ -59,14 +63,20 @@ def data_origin(name: str, study: Study, fingerprints: Fingerprints) -> Origin:
     return Origin(name, identity | {"id": repository.id, "revision": repository.revision})
 
 
-def _split_files(name: str, data_dir: Path) -> dict[str, Path]:
-    splits = ("train", *SOURCES[name].evaluation_splits)
-    paths = {split: data_dir / name / f"{split}.parquet" for split in splits}
-    for split in splits[:2]:
+def wanted_splits(identity: dict[str, Any]) -> tuple[list[str], list[str]]:
+    """The required and the optional ones."""
+    if "splits" in identity:
+        return identity["splits"], []
+    first, *others = SOURCES[identity["source"]].evaluation_splits
+    return ["train", first], others
+
+
+def _split_files(name: str, required: list[str], optional: list[str], data_dir: Path) -> dict[str, Path]:
+    paths = {split: data_dir / name / f"{split}.parquet" for split in required + optional}
+    for split in required:
         if not paths[split].is_file():
             raise UserError(
-                f"data_dir: {paths[split]} is missing. The source {name} needs {name}/{splits[0]}.parquet "
-                f"and {name}/{splits[1]}.parquet in data_dir. Correct the path, or leave data_dir out to "
-                "download the data."
+                f"data_dir: {paths[split]} is missing, and this study needs that split of {name}. "
+                "Correct the path, or leave data_dir out to download the data."
             )
     return {split: path for split, path in paths.items() if path.is_file()}

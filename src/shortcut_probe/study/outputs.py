@@ -4,9 +4,10 @@ import time
 from pathlib import Path
 
 from shortcut_probe.files import write_json
+from shortcut_probe.study.analyses import ANALYSES
+from shortcut_probe.study.analysis import FIGURE_FORMATS
 from shortcut_probe.study.manifest import MANIFEST
 from shortcut_probe.study.plan import Plan
-from shortcut_probe.study.registry import FIGURE_FORMATS, FIGURES, TABLE_FILES
 
 
 def stamp_file(plan: Plan) -> Path:
@@ -14,7 +15,7 @@ def stamp_file(plan: Plan) -> Path:
 
 
 def table_files(plan: Plan) -> list[Path]:
-    return [plan.aggregate.path(name) for name in (*TABLE_FILES, MANIFEST)]
+    return [plan.aggregate.path(name) for name in (*plan.table_names, MANIFEST)]
 
 
 def figure_files(plan: Plan, names: list[str] | None = None) -> list[Path]:
@@ -24,7 +25,13 @@ def figure_files(plan: Plan, names: list[str] | None = None) -> list[Path]:
 
 def outdated_files(plan: Plan) -> list[Path]:
     """Tables and figures have fixed names, so those of another config go before this one's stamp comes."""
-    return [*plan.folder.glob("*.stamp"), *table_files(plan), *figure_files(plan, list(FIGURES))]
+    tables = {name for analysis in ANALYSES.values() for name in (*analysis.tables, MANIFEST)}
+    figures = {name for analysis in ANALYSES.values() for name in analysis.figures}
+    return [
+        *plan.folder.glob("*.stamp"),
+        *map(plan.aggregate.path, sorted(tables)),
+        *figure_files(plan, sorted(figures)),
+    ]
 
 
 def change_markers(plan: Plan) -> list[Path]:
@@ -41,7 +48,7 @@ def change_markers(plan: Plan) -> list[Path]:
 
 def closing_text(plan: Plan) -> str:
     """The main table and where the rest is. Empty if the run stopped short of this config's tables."""
-    table = plan.aggregate.path("table1.md")
+    table = plan.aggregate.path(plan.analysis.main_table)
     if not (stamp_file(plan).exists() and table.exists()):
         return ""
     folders = [job for job in (plan.aggregate, plan.figures) if job.path(MANIFEST).exists()]

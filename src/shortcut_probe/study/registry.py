@@ -4,18 +4,24 @@ A version is part of the cache key. Raise it whenever the maths changes: tests/t
 the numbers of each version.
 """
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 STAGE_VERSIONS = {
     "fetch_model": 1,
     "fetch_data": 1,
     "check": 1,
     "dataset": 1,
+    "training_set": 1,
+    "evaluation_set": 1,
     "finetune": 1,
     "extract_pretrained": 1,
     "extract_snapshots": 1,
     "extract_final": 1,
     "probe": 1,
+    "separability": 1,
+    "bag_of_words": 1,
+    "project": 1,
     "aggregate": 1,
     "figures": 1,
 }
@@ -25,18 +31,31 @@ DESIGNS = ("crossed", "applied")
 
 
 @dataclass(frozen=True)
+class Hub:
+    id: str
+    config: str | None = None
+    revision: str = "main"
+    renamed: Mapping[str, str] = field(default_factory=dict)  # our name of a split or column -> the hub's
+    note: str | None = None
+
+
+@dataclass(frozen=True)
 class Source:
     title: str
     version: int
     labels: tuple[str, ...]
-    positive: str  # the two-class task is this label against the others
     text_columns: tuple[str, ...]
+    positive: str | None = None  # the entanglement study's two classes are this label and the others
     evaluation_splits: tuple[str, ...] = ("validation",)  # the first is required, the rest optional
-    hub: tuple[str, str] | None = None  # id and config name
+    extra_columns: tuple[str, ...] = ()
+    hub: Hub | None = None
     generator: str | None = None
+    published_rows: Mapping[str, int] = field(default_factory=dict)  # labelled rows, by split
+    tokens_per_row: int = 40  # roughly, for estimates of cost
 
     @property
     def task_labels(self) -> list[str]:
+        assert self.positive
         others = [label for label in self.labels if label != self.positive]
         return [others[0] if len(others) == 1 else f"non-{self.positive}", self.positive]
 
@@ -45,33 +64,137 @@ class Source:
         return len(self.text_columns) == 2
 
 
+SENTIMENT = ("negative", "positive")
+NLI = ("entailment", "neutral", "contradiction")
+PARAPHRASE = ("different", "duplicate")
+_PAIR = ("premise", "hypothesis")
+_CONVERTED = "refs/convert/parquet"  # the hub's Parquet copy of a data set that is a script
+
 SOURCES = {
     "synthetic": Source(
         "synthetic reviews",
-        version=1,
-        labels=("negative", "positive"),
+        1,
+        SENTIMENT,
+        ("sentence",),
         positive="positive",
-        text_columns=("sentence",),
         generator="shortcut_probe.data.synthetic:generate",
+        tokens_per_row=15,
     ),
     "sst2": Source(
         "SST-2",
-        version=1,
-        labels=("negative", "positive"),
+        1,
+        SENTIMENT,
+        ("sentence",),
         positive="positive",
-        text_columns=("sentence",),
         evaluation_splits=("validation", "test"),
-        hub=("nyu-mll/glue", "sst2"),
+        hub=Hub("nyu-mll/glue", "sst2"),
+        published_rows={"train": 67_349, "validation": 872},
+        tokens_per_row=15,
     ),
     "mnli": Source(
         "MNLI",
-        version=1,
-        labels=("entailment", "neutral", "contradiction"),
+        1,
+        NLI,
+        _PAIR,
         positive="entailment",
-        text_columns=("premise", "hypothesis"),
         evaluation_splits=("validation_matched",),
-        hub=("nyu-mll/glue", "mnli"),
+        hub=Hub("nyu-mll/glue", "mnli"),
+        published_rows={"train": 392_702, "validation_matched": 9_815, "validation_mismatched": 9_832},
     ),
+    "snli": Source(
+        "SNLI",
+        1,
+        NLI,
+        _PAIR,
+        positive="entailment",
+        hub=Hub("stanfordnlp/snli", "plain_text"),
+        published_rows={"train": 549_367, "validation": 9_842},
+        tokens_per_row=26,
+    ),
+    "qqp": Source(
+        "QQP",
+        1,
+        PARAPHRASE,
+        ("question1", "question2"),
+        positive="duplicate",
+        hub=Hub("nyu-mll/glue", "qqp"),
+        published_rows={"train": 363_846, "validation": 40_430},
+        tokens_per_row=31,
+    ),
+    "hans": Source(
+        "HANS",
+        1,
+        ("entailment", "non-entailment"),
+        _PAIR,
+        extra_columns=("heuristic", "subcase"),
+        hub=Hub("jhu-cogsci/hans", revision=_CONVERTED),
+        published_rows={"validation": 30_000},
+        tokens_per_row=19,
+    ),
+    "sick": Source(
+        "SICK",
+        1,
+        NLI,
+        _PAIR,
+        hub=Hub("RobZamp/sick", None, _CONVERTED, {"premise": "sentence_A", "hypothesis": "sentence_B"}),
+        published_rows={"train": 4_500, "validation": 500, "test": 4_927},
+        tokens_per_row=24,
+    ),
+    "stress_test": Source(
+        "Stress Test",
+        1,
+        NLI,
+        _PAIR,
+        hub=Hub(
+            "pietrolesci/stress_tests_nli",
+            renamed={
+                "numerical": "numerical_reasoning",
+                "premise": "sentence1",
+                "hypothesis": "sentence2",
+                "label": "gold_label",
+            },
+        ),
+        published_rows={"numerical": 7_596},
+        tokens_per_row=56,
+    ),
+    "paws": Source(
+        "PAWS",
+        1,
+        PARAPHRASE,
+        ("sentence1", "sentence2"),
+        hub=Hub(
+            "google-research-datasets/paws",
+            "labeled_final",
+            note="PAWS from the hub is PAWS-Wiki. For the paper's PAWS-QQP, use data_dir.",
+        ),
+        published_rows={"train": 11_988},
+        tokens_per_row=52,
+    ),
+}
+
+
+@dataclass(frozen=True)
+class EvaluationSet:
+    title: str
+    version: int
+    source: str
+    splits: tuple[str, ...]
+    suffixes: tuple[str, str] = ("", "")  # added to the premise and the hypothesis
+
+
+_MISMATCHED = ("validation_mismatched",)
+EVALUATION_SETS = {
+    "mnli_m": EvaluationSet("MNLI-m", 1, "mnli", ("validation_matched",)),
+    "mnli_mm": EvaluationSet("MNLI-mm", 1, "mnli", _MISMATCHED),
+    "snli": EvaluationSet("SNLI", 1, "snli", ("validation",)),
+    "sick": EvaluationSet("SICK", 1, "sick", ("train", "validation", "test")),
+    "hans": EvaluationSet("HANS", 1, "hans", ("validation",)),
+    "st_lm": EvaluationSet("ST-LM", 1, "mnli", _MISMATCHED, (5 * " and true is true", "")),
+    "st_n": EvaluationSet("ST-N", 1, "mnli", _MISMATCHED, ("", " and false is not true")),
+    "st_wo": EvaluationSet("ST-WO", 1, "mnli", _MISMATCHED, ("", " and true is true")),
+    "st_nu": EvaluationSet("ST-NU", 1, "stress_test", ("numerical",)),
+    "qqp": EvaluationSet("QQP", 1, "qqp", ("validation",)),
+    "paws": EvaluationSet("PAWS", 1, "paws", ("train",)),
 }
 
 
@@ -109,36 +232,3 @@ METHODS = {
     "cdre": Method("CDRE-Reg", 1, "shortcut_probe.training.cdre:CdreRegulariser", uses_pool=True),
     "jtt": Method("JTT", 1, "shortcut_probe.training.jtt:JustTrainTwice"),
 }
-
-
-@dataclass(frozen=True)
-class Figure:
-    code: str
-    shortcuts: tuple[str, ...] = tuple(SHORTCUTS)  # drawn if the study has any of these
-
-
-_INJECTED = ("capitalization", "speaker_prefix")
-FIGURES = {
-    "figure1": Figure("shortcut_probe.report.figures:ratio_sweeps"),
-    "figure2": Figure("shortcut_probe.report.figures:shortcut_record", ("lexical_overlap",)),
-    "figure3": Figure("shortcut_probe.report.figures:mechanism", _INJECTED),
-    "figure4": Figure("shortcut_probe.report.figures:shortcut_record", ("capitalization",)),
-    "figure5": Figure("shortcut_probe.report.figures:shortcut_record", ("speaker_prefix",)),
-    "figure6": Figure("shortcut_probe.report.figures:layer_heatmaps", _INJECTED),
-    "figure7": Figure("shortcut_probe.report.figures:sweeps_by_seed"),
-    "figure8": Figure("shortcut_probe.report.figures:dynamics_by_seed"),
-}
-FIGURE_FORMATS = ("png", "pdf")
-
-TABLE_FILES = (
-    "table1.md",
-    "table1.csv",
-    "table1.tex",
-    "runs.csv",
-    "summary.md",
-    "summary.csv",
-    "summary.tex",
-    "dynamics.csv",
-    "layers.csv",
-    "notes.txt",
-)

@@ -1,25 +1,33 @@
 """From a raw config to checked experiments, with one plain message for whatever is wrong."""
 
-import math
 from collections.abc import Mapping
 from typing import Any, TypeVar
 
 from pydantic import ValidationError
 
-from shortcut_probe.errors import UserError
-from shortcut_probe.study.config import Experiment, Study
-from shortcut_probe.study.registry import SHORTCUTS, SOURCES
+from shortcut_probe.errors import UserError, suggest
+from shortcut_probe.study.analyses import ANALYSES
+from shortcut_probe.study.config import Experiment, Section, Study
 
-Schema = TypeVar("Schema", bound=Experiment)
+Schema = TypeVar("Schema", bound=Section)
 
 
 def read_config(config: Mapping[str, Any]) -> tuple[Study, dict[str, Experiment]]:
-    study = _parse(Study, dict(config), ())
-    shared = {key: value for key, value in config.items() if key in Experiment.model_fields}
+    """Each experiment starts from the top level's values, and overrides some."""
+    study = _parse(Study, {key: value for key, value in config.items() if key in Study.model_fields}, ())
+    schema = ANALYSES[study.analysis].schema
+    shared = {key: value for key, value in config.items() if key not in Study.model_fields}
+    for key in shared:
+        if key not in schema.model_fields:
+            owners = [name for name, analysis in ANALYSES.items() if key in analysis.schema.model_fields]
+            choices = suggest(str(key), [*Study.model_fields, *schema.model_fields])
+            fix = f"It belongs to `analysis: {owners[0]}`." if owners else choices
+            raise UserError(f"there is no key '{key}'. {fix}")
+    _parse(schema, shared, ())
     experiments = {}
     for name, overrides in (study.experiments or {"main": None}).items():
-        experiment = _parse(Experiment, _merge(shared, overrides or {}), ("experiments", name))
-        if conflict := _conflict(experiment):
+        experiment = _parse(schema, _merge(shared, overrides or {}), ("experiments", name))
+        if conflict := experiment.conflict():
             raise UserError(f"experiments.{name}: {conflict}" if study.experiments else conflict)
         experiments[name] = experiment
     return study, experiments
@@ -51,27 +59,3 @@ def _parse(schema: type[Schema], values: dict[str, Any], parents: tuple[str, ...
                 cause = f"{problem['msg']} (found {problem['input']!r})."
             lines.append(f"{key}: {cause}" if key else cause)
         raise UserError("\n".join(lines)) from None
-
-
-def _conflict(experiment: Experiment) -> str | None:
-    """The first pair of settings that are each valid but cannot work together."""
-    for shortcut in experiment.shortcuts:
-        if SHORTCUTS[shortcut].needs_pairs and not SOURCES[experiment.source].has_pairs:
-            return (
-                f"the shortcut {shortcut} compares two texts, but the source {experiment.source} has one. "
-                "Use `source: mnli`, or another shortcut."
-            )
-    if "cdre" in experiment.methods and experiment.steps <= experiment.cdre.warmup_steps:
-        return (
-            f"training has {experiment.steps} optimiser steps, but cdre.warmup_steps is "
-            f"{experiment.cdre.warmup_steps}, so the regulariser would never act. "
-            "Lower cdre.warmup_steps, or raise sizes.train or training.epochs."
-        )
-    if "cdre" in experiment.methods and experiment.training.batch_size < 3:
-        return "the regulariser is a correlation over a batch. Set training.batch_size to 3 or more."
-    if math.ceil(experiment.sizes.probe * experiment.probe.test_fraction) < 4:
-        return (
-            "the probes' held-out split needs a row from each of four groups. "
-            "Raise sizes.probe or probe.test_fraction."
-        )
-    return None

@@ -6,10 +6,9 @@ import numpy as np
 import torch
 from accelerate import Accelerator
 
-from shortcut_probe.models.batching import within_budget
 from shortcut_probe.models.classifier import Classifier
-from shortcut_probe.models.hardware import Hardware
 from shortcut_probe.progress import progress_bar
+from shortcut_probe.training.gradients import Gradients
 from shortcut_probe.training.method import Method
 from shortcut_probe.training.monitor import Monitor
 from shortcut_probe.training.resume import ResumePoint
@@ -22,34 +21,31 @@ STEPS_BETWEEN_READS = 10
 def train(
     method: Method, on_step: Callable[[int, Classifier], None] = lambda step, classifier: None
 ) -> tuple[Classifier, list[list[float]]]:
-    """Fine-tune, and return the classifier and its loss log. `on_step` is called from step 0 to the last."""
+    """Fine-tune, and return the classifier and its loss log.
+
+    `on_step` is called from step 0 to the last. Of several processes, only the first calls it.
+    """
     run = method.run
     weights = method.row_weights().astype(np.float32)
     steps = run.schedule.plan(len(run.train.labels), run.seed)
     classifier = run.new_classifier().train()
     # The classifier does its own autocast, so that training and extraction share one precision.
     accelerator = Accelerator(mixed_precision="no", cpu=classifier.hardware.is_cpu)
+    leads = accelerator.is_main_process
 
     with used_vocabulary(classifier, run.train.tokens) as update_embeddings:
         model, optimizer = accelerator.prepare(classifier, _adamw(classifier, run.schedule))
+        gradients = Gradients(accelerator, classifier, model, method, weights)
         resume_point = ResumePoint(classifier, optimizer, method)
         monitor = Monitor(resume_point.restore())
         start = len(monitor.history)
-        if start == 0:
+        if leads and start == 0:
             on_step(0, classifier)
 
-        with progress_bar(run.name, len(steps), "step", initial=start) as bar:
+        with progress_bar(run.name, len(steps), "step", initial=start, hidden=not leads) as bar:
             for step, batches in enumerate(steps[start:], start):
                 method.before_step(step, classifier)
-                # Dropout depends on the seed and the step alone, so a resumed run repeats an unbroken one.
-                torch.manual_seed(int(np.random.SeedSequence([run.seed, step]).generate_state(1)[0]))
-                step_rows = sum(map(len, batches))
-                tokens = [sum(len(run.train.tokens[row]) for row in batch) for batch in batches]
-                losses = torch.zeros(2, device=classifier.hardware.device)
-                for part in within_budget(tokens, classifier.token_budget):
-                    summed = _summed_losses(model, classifier.hardware, method, weights, batches[part])
-                    accelerator.backward(summed.sum() / step_rows)
-                    losses += summed.detach() / step_rows
+                losses = gradients.accumulate(step, batches)
                 monitor.add(losses, accelerator.clip_grad_norm_(model.parameters(), run.schedule.clip_norm))
                 rate = run.schedule.rate(step, len(steps))
                 for group in optimizer.param_groups:
@@ -58,28 +54,17 @@ def train(
                 optimizer.zero_grad()
                 update_embeddings(1 - rate * run.schedule.weight_decay)
 
-                taken, save_now = step + 1, resume_point.is_due()
+                taken, save_now = step + 1, leads and resume_point.is_due()
                 if save_now or taken % STEPS_BETWEEN_READS == 0 or taken == len(steps):
                     monitor.flush()
                     bar.set_postfix(loss=f"{monitor.history[-1][0]:.3f}", refresh=False)
-                on_step(taken, classifier)
+                if leads:
+                    on_step(taken, classifier)
                 if save_now:
                     resume_point.save(monitor.history)
                 bar.update()
     accelerator.free_memory()
     return classifier.eval(), monitor.history
-
-
-def _summed_losses(
-    model: torch.nn.Module, hardware: Hardware, method: Method, weights: np.ndarray, batches: list[np.ndarray]
-) -> torch.Tensor:
-    """The task loss and the penalty, summed over rows. The batches share a pass but not a penalty."""
-    rows, examples = np.concatenate(batches), method.run.train
-    logits, states = model([examples.tokens[row] for row in rows], method.layers)
-    labels, row_weights = hardware.tensor(examples.labels[rows]), hardware.tensor(weights[rows])
-    task = torch.nn.functional.cross_entropy(logits, labels, reduction="none") @ row_weights
-    penalty = sum(len(batch) * method.penalty(batch) for batch in states.split([len(b) for b in batches]))
-    return torch.stack([task, torch.as_tensor(penalty)])
 
 
 def _adamw(classifier: Classifier, schedule: Schedule) -> torch.optim.AdamW:

@@ -1,10 +1,13 @@
 """The state from which an interrupted run goes on."""
 
 import logging
+import pickle
 import time
 
 import torch
+from accelerate.utils import send_to_device
 
+from shortcut_probe.errors import UserError
 from shortcut_probe.files import atomic
 from shortcut_probe.models.classifier import Classifier
 from shortcut_probe.training.method import Method
@@ -22,10 +25,15 @@ class ResumePoint:
         """Load the saved state, if there is one. Returns the loss log: a row for each step taken."""
         if not self._path.exists():
             return []
-        state = torch.load(self._path, map_location=self._classifier.hardware.device, weights_only=True)
+        try:
+            state = torch.load(self._path, map_location="cpu", weights_only=True)
+        except (RuntimeError, OSError, EOFError, pickle.UnpicklingError):
+            raise UserError(
+                f"{self._path} is damaged. Delete it, and the run starts again from step 0."
+            ) from None
         self._classifier.load_state_dict(state["model"])
         self._optimizer.load_state_dict(state["optimizer"])
-        self._method.state = state["method"]
+        self._method.state = send_to_device(state["method"], self._classifier.hardware.device)
         logger.info("Resuming %s after step %d.", self._method.run.name, len(state["history"]))
         return state["history"]
 
@@ -39,6 +47,6 @@ class ResumePoint:
             "method": self._method.state,
             "history": history,
         }
-        with atomic(self._path) as partial:
-            torch.save(state, partial)
+        with atomic(self._path) as partial, partial.open("wb") as file:  # so that a full disk says so
+            torch.save(state, file)
         self._saved_at = time.monotonic()

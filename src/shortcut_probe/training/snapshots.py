@@ -3,14 +3,21 @@
 import math
 from pathlib import Path
 
+from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
 
+from shortcut_probe.errors import UserError
 from shortcut_probe.files import atomic
 from shortcut_probe.models.classifier import Classifier
 
 
-def snapshot_steps(steps: int, count: int) -> list[int]:
-    """The first step at or past each 1/count of training. Step 0 is the pretrained model itself."""
+def snapshot_steps(steps: int, count: int | dict[str, int]) -> list[int]:
+    """The first step at or past each 1/count of training, or {"every": n} steps.
+
+    Step 0 is the pretrained model.
+    """
+    if isinstance(count, dict):
+        return [*range(count["every"], steps, count["every"]), steps]
     return sorted({math.ceil(steps * index / count) for index in range(1, count + 1)})
 
 
@@ -25,7 +32,13 @@ def save_snapshot(classifier: Classifier, folder: Path, step: int) -> None:
 
 
 def load_snapshot(classifier: Classifier, folder: Path, step: int) -> None:
-    weights = load_file(_path(folder, step))
+    try:
+        weights = load_file(_path(folder, step))
+    except (SafetensorError, OSError):
+        raise UserError(
+            f"{_path(folder, step)} is damaged or missing. Delete {folder.parent}, and snakemake trains the "
+            "run again."
+        ) from None
     for name, weight in classifier.model.named_parameters():
         weight.data.copy_(weights[name])
 

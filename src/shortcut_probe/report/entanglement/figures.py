@@ -1,4 +1,4 @@
-"""Figures 1 to 8 of the entanglement paper. Each takes the tables and the shortcuts to show."""
+"""Figures 1 to 8 of the entanglement paper. Each shows the given shortcuts; with none given, all."""
 
 from collections.abc import Iterator, Sequence
 
@@ -7,9 +7,18 @@ import polars as pl
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from shortcut_probe.report import panels
-from shortcut_probe.report.tables import CELL, DESIGNS, SETTING, Tables, first_of, top_ratio, varying
-from shortcut_probe.report.titles import with_task_titles
+from shortcut_probe.report.entanglement import panels
+from shortcut_probe.report.entanglement.tables import (
+    CELL,
+    DESIGNS,
+    SETTING,
+    Tables,
+    first_of,
+    top_ratio,
+    varying,
+)
+from shortcut_probe.report.entanglement.titles import with_task_titles
+from shortcut_probe.report.style import PALETTE, grid
 from shortcut_probe.study.registry import METHODS
 
 
@@ -24,7 +33,7 @@ def sweeps_by_seed(tables: Tables, shortcuts: Sequence[str]) -> Figure:
 
 def dynamics_by_seed(tables: Tables, shortcuts: Sequence[str]) -> Figure:
     dynamics = _during(tables.dynamics, _sweeps(tables, shortcuts))
-    figure, axes = panels.grid(f"CDRE during training, {_seeds(dynamics)}", *_shape(dynamics))
+    figure, axes = grid(f"CDRE during training, {_seeds(dynamics)}", *_shape(dynamics))
     for panel, rows in _task_by_model(axes, dynamics):
         panels.draw_designs(panel, rows, _title(rows, with_ratio=True))
     panels.share_cdre_scale(figure.axes)
@@ -34,7 +43,7 @@ def dynamics_by_seed(tables: Tables, shortcuts: Sequence[str]) -> Figure:
 def shortcut_record(tables: Tables, shortcuts: Sequence[str]) -> Figure:
     """For each model: the sweep; then CDRE and accuracy during the most biased run."""
     settings = first_of(_sweeps(tables, shortcuts), "seed").partition_by("task", "model")
-    figure, axes = panels.grid("Ratio sweep, and training at the highest ratio", len(settings), 3)
+    figure, axes = grid("Ratio sweep, and training at the highest ratio", len(settings), 3)
     for (sweep, entanglement, accuracy), runs in zip(axes, settings, strict=True):
         dynamics = _during(tables.dynamics, runs)
         panels.draw_accuracy(sweep, runs, "ratio", _title(runs))
@@ -48,11 +57,11 @@ def mechanism(tables: Tables, shortcuts: Sequence[str]) -> Figure:
     """The shortcuts side by side, for each model and probe design."""
     dynamics = _during(tables.dynamics, first_of(_sweeps(tables, shortcuts), "seed"))
     models, tasks = dynamics.partition_by("model"), dynamics["task"].unique(maintain_order=True).to_list()
-    figure, axes = panels.grid("CDRE during training at the highest ratio", len(models), len(DESIGNS))
+    figure, axes = grid("CDRE during training at the highest ratio", len(models), len(DESIGNS))
     for row, model in zip(axes, models, strict=True):
         for panel, design in zip(row, DESIGNS, strict=True):
             for rows in model.partition_by("task"):
-                colour = panels.PALETTE[tasks.index(rows["task"][0]) % len(panels.PALETTE)]
+                colour = PALETTE[tasks.index(rows["task"][0]) % len(PALETTE)]
                 panels.draw_cdre(panel, rows, design, f"{rows['task'][0]}, {_ratio(rows)}", colour)
             panel.set_title(f"{_model(model)}\n{design} probes")
     panels.share_cdre_scale(figure.axes)
@@ -62,7 +71,7 @@ def mechanism(tables: Tables, shortcuts: Sequence[str]) -> Figure:
 def layer_heatmaps(tables: Tables, shortcuts: Sequence[str]) -> Figure:
     layers = _during(tables.layers, first_of(_sweeps(tables, shortcuts), "seed"))
     settings, top = layers.partition_by("task", "model"), float(layers["cdre"].to_numpy().max())
-    figure, axes = panels.grid("CDRE by layer during training", len(settings), len(DESIGNS))
+    figure, axes = grid("CDRE by layer during training", len(settings), len(DESIGNS))
     for row, rows in zip(axes, settings, strict=True):
         for panel, design in zip(row, DESIGNS, strict=True):
             title = f"{_title(rows, with_ratio=True)}, {design} probes"
@@ -76,7 +85,9 @@ def layer_heatmaps(tables: Tables, shortcuts: Sequence[str]) -> Figure:
 
 def _sweeps(tables: Tables, shortcuts: Sequence[str]) -> pl.DataFrame:
     """The runs that the figures show: the baseline's, or the first method's where there is no baseline."""
-    runs = varying(tables.runs.filter(pl.col("shortcut").is_in(shortcuts)), "ratio")
+    runs = varying(
+        tables.runs.filter(pl.col("shortcut").is_in(shortcuts)) if shortcuts else tables.runs, "ratio"
+    )
     is_baseline = pl.col("method") == "baseline"
     return with_task_titles(first_of(runs.filter(is_baseline | ~is_baseline.any().over(SETTING)), "method"))
 
@@ -87,7 +98,7 @@ def _during(table: pl.DataFrame, runs: pl.DataFrame) -> pl.DataFrame:
 
 
 def _sweep_grid(runs: pl.DataFrame, title: str) -> Figure:
-    figure, axes = panels.grid(title, *_shape(runs))
+    figure, axes = grid(title, *_shape(runs))
     for panel, rows in _task_by_model(axes, runs):
         panels.draw_accuracy(panel, rows, "ratio", _title(rows))
     return panels.with_legend(figure)

@@ -3,27 +3,18 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import polars as pl
 from scipy.special import stdtrit
 
+from shortcut_probe.report.results import RunResult
 from shortcut_probe.study.registry import DESIGNS, VIEWS
 
 SETTING = ("experiment", "source", "shortcut", "model")
 CELL = (*SETTING, "ratio", "method", "seed")
 SCORES = (*VIEWS, "gap", "worst_group")
 ENTANGLEMENT = tuple(f"{metric}_{design}" for design in DESIGNS for metric in ("cdre", "null_p95"))
-
-
-@dataclass(frozen=True)
-class RunResult:
-    cell: dict[str, Any]  # the run's value for each of CELL
-    manifests: dict[str, dict[str, Any]]  # by role
-    final: pl.DataFrame  # predictions on the views
-    tracked: pl.DataFrame  # predictions of each snapshot
-    probes: pl.DataFrame
 
 
 @dataclass(frozen=True)
@@ -37,40 +28,49 @@ def make_tables(results: Sequence[RunResult]) -> Tables:
     runs, dynamics, layers = [], [], []
     for result in results:
         cell = [pl.lit(result.cell[name]).alias(name) for name in CELL]
+        if result.missing:
+            runs.append(pl.select(*cell))
+            continue
         progress = (100 * pl.col("step") / pl.col("step").max()).alias("progress")
-        probes = result.probes.with_columns(design=pl.col("set").str.strip_prefix("probe_")).pivot(
-            "metric", index=["step", "design", "layer"], values="value"
+        probes = (
+            result.metrics("untuned_probe", "probe")
+            .with_columns(design=pl.col("set").str.strip_prefix("probe_"))
+            .pivot("metric", index=["step", "design", "layer"], values="value")
         )
         layers.append(probes.drop_nulls("layer").select(*cell, progress, pl.all()))
 
         deep = probes.filter(pl.col("layer").is_null()).drop("layer").pivot("design", index="step")
-        tracked = result.tracked.with_columns(pl.col("set").str.strip_prefix("tracked_"))
+        tracked = (
+            result.predictions("untuned", "snapshots")
+            .collect()
+            .with_columns(pl.col("set").str.strip_prefix("tracked_"))
+        )
         by_step = view_scores(tracked).join(deep, on="step").sort("step")
         dynamics.append(by_step.select(*cell, progress, pl.all()))
 
-        training = result.manifests["run"]
+        training, final = result.manifests["run"], result.predictions("final").collect()
         runs.append(
-            view_scores(result.final)
+            view_scores(final)
             .join(deep.select("step", *ENTANGLEMENT), on="step")
             .select(
                 *cell,
                 *SCORES,
                 *ENTANGLEMENT,
-                *(pl.lit(len(result.final.filter(set=view))).alias(f"{view}_rows") for view in VIEWS),
+                *(pl.lit(len(final.filter(set=view))).alias(f"{view}_rows") for view in VIEWS),
                 train_rows=pl.lit(training["settings"]["sizes"]["train"]),
                 error_set=pl.lit(training.get("error_set"), pl.Int64),
                 steps=pl.col("step"),
                 run=pl.lit(training["key"]),
             )
         )
-    return Tables(*(pl.concat(parts, how="vertical_relaxed") for parts in (runs, dynamics, layers)))
+    return Tables(*(pl.concat(parts, how="diagonal_relaxed") for parts in (runs, dynamics, layers)))
 
 
 def shortfalls(results: Sequence[RunResult]) -> list[str]:
     notes = []
-    for result in results:
-        asked = result.manifests["final"]["settings"]["eval"]
-        found = {view: len(result.final.filter(set=view)) for view in VIEWS}
+    for result in (result for result in results if not result.missing):
+        asked, final = result.manifests["final"]["settings"]["eval"], result.predictions("final").collect()
+        found = {view: len(final.filter(set=view)) for view in VIEWS}
         if short := [f"{view} {rows:,}" for view, rows in found.items() if rows < asked]:
             notes.append(
                 f"{result.cell['source']}, {result.cell['shortcut']}: sizes.eval asks for {asked:,} rows, "
@@ -96,14 +96,18 @@ def over_seeds(runs: pl.DataFrame) -> pl.DataFrame:
     """Each measure's mean over seeds, and the half-width of its 95% t interval (empty for one seed)."""
     measures = (*SCORES, *ENTANGLEMENT, "error_set")
     summary = runs.group_by(CELL[:-1], maintain_order=True).agg(
-        pl.len().alias("seeds"),
+        pl.col("clean").count().alias("seeds"),
+        pl.col("clean").null_count().alias("missing_seeds"),
         *(
             column
             for name in measures
-            for column in (pl.col(name).mean(), (pl.col(name).std() / pl.len().sqrt()).alias(f"{name}_ci95"))
+            for column in (
+                pl.col(name).mean(),
+                (pl.col(name).std() / pl.col(name).count().sqrt()).alias(f"{name}_ci95"),
+            )
         ),
     )
-    quantile = pl.Series(stdtrit(np.maximum(summary["seeds"].to_numpy() - 1, 1), 0.975))
+    quantile = pl.Series(stdtrit(np.maximum(summary["seeds"].to_numpy().astype(int) - 1, 1), 0.975))
     return summary.with_columns(pl.col(f"{name}_ci95") * quantile for name in measures)
 
 

@@ -1,9 +1,7 @@
 """The parts that the figures are built from."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 
-import matplotlib
 import numpy as np
 import polars as pl
 import seaborn as sns
@@ -11,7 +9,8 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-PALETTE = sns.color_palette("colorblind")
+from shortcut_probe.report.style import PALETTE
+
 VIEW_LINES = {
     "aligned": ("Aligned (ID)", PALETTE[0], "o"),
     "clean": ("Clean (OOD)", PALETTE[3], "s"),
@@ -19,26 +18,6 @@ VIEW_LINES = {
 }
 DESIGN_COLOURS = {"crossed": PALETTE[2], "applied": PALETTE[4]}
 PROGRESS = "Training progress (%)"
-
-
-@contextmanager
-def house_style() -> Iterator[None]:
-    with (
-        sns.axes_style("whitegrid", {"grid.color": "0.92"}),
-        sns.plotting_context("paper"),
-        matplotlib.rc_context({"text.parse_math": False, "savefig.dpi": 130, "pdf.fonttype": 42}),
-    ):
-        yield
-
-
-def grid(title: str, rows: int, columns: int) -> tuple[Figure, np.ndarray]:
-    """Panels stay hidden until something is drawn in them: a study need not fill its grid."""
-    figure = Figure(figsize=(max(3.9 * columns, 6.4), 2.8 * rows + 0.9), layout="constrained")
-    figure.suptitle(title, fontweight="bold", fontsize=11)
-    axes = figure.subplots(rows, columns, squeeze=False)
-    for panel in axes.flat:
-        panel.set_visible(False)
-    return figure, axes
 
 
 def with_legend(figure: Figure) -> Figure:

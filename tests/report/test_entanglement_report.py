@@ -7,9 +7,9 @@ import polars as pl
 import pytest
 from scipy import stats
 
-from shortcut_probe.report import figures
-from shortcut_probe.report.rendering import write_tables
-from shortcut_probe.report.tables import ENTANGLEMENT, SCORES, Tables, over_seeds, read_tables
+from shortcut_probe.report.entanglement import figures
+from shortcut_probe.report.entanglement.rendering import write_tables
+from shortcut_probe.report.entanglement.tables import ENTANGLEMENT, SCORES, Tables, over_seeds, read_tables
 
 SHORTCUTS = ("capitalization", "speaker_prefix")
 

@@ -16,11 +16,10 @@ from transformers import AutoModelForSequenceClassification, AutoTokenizer
 from shortcut_probe.errors import UserError
 from shortcut_probe.models.hardware import Hardware
 from shortcut_probe.probes.entanglement import probe_split
-from shortcut_probe.report.tables import read_tables
+from shortcut_probe.report.entanglement.tables import read_tables
 from shortcut_probe.stages.__main__ import run_job
 from shortcut_probe.stages.artefacts import read_rows
 from shortcut_probe.study.manifest import read_manifest
-from shortcut_probe.study.registry import FIGURES
 from shortcut_probe.training import snapshots
 
 
@@ -129,7 +128,7 @@ def test_the_untuned_model_is_read_once_for_all_ratios_and_methods(plan):
 
 def test_every_figure_is_drawn(plan):
     drawn = {path.name for path in plan.figures.path("").glob("figure*")}
-    assert drawn == {f"{name}.{suffix}" for name in FIGURES for suffix in ("png", "pdf")}
+    assert drawn == {f"figure{number}.{suffix}" for number in range(1, 9) for suffix in ("png", "pdf")}
 
 
 def test_a_shortfall_of_evaluation_rows_is_stated_under_the_table(plan):
@@ -182,10 +181,9 @@ def test_work_begun_in_another_precision_is_not_resumed(tiny_model, tmp_path, mo
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr("shortcut_probe.stages.finetune.save_snapshot", save_then_fail)
-        patch.setattr(
-            "shortcut_probe.stages.finetune.detect_hardware",
-            lambda _: Hardware(torch.device("cpu"), torch.bfloat16),
-        )
+        for module in ("finetune", "extracting"):
+            bf16 = Hardware(torch.device("cpu"), torch.bfloat16)
+            patch.setattr(f"shortcut_probe.stages.{module}.detect_hardware", lambda _, bf16=bf16: bf16)
         run_job(job)
     assert list(tmp_path.glob("cache/work/*/state.pt"))
     with caplog.at_level("INFO"):

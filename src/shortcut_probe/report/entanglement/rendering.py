@@ -1,26 +1,33 @@
 """The tables as CSV, Markdown and LaTeX."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
 import polars as pl
-from tabulate import tabulate
 
-from shortcut_probe.report.tables import DESIGNS, SCORES, Tables, first_of, over_seeds, top_ratio, varying
-from shortcut_probe.report.titles import with_task_titles
+from shortcut_probe.report.entanglement.tables import (
+    DESIGNS,
+    SCORES,
+    Tables,
+    first_of,
+    make_tables,
+    over_seeds,
+    shortfalls,
+    top_ratio,
+    varying,
+)
+from shortcut_probe.report.entanglement.titles import with_task_titles
+from shortcut_probe.report.results import RunResult
+from shortcut_probe.report.typesetting import MISSING, Panel, number, write_notes, write_panels
 from shortcut_probe.study.registry import METHODS
 
 
-@dataclass(frozen=True)
-class Panel:
-    caption: str
-    rows: list[dict[str, str]]
-
-    def render(self, style: str) -> str:
-        alignment = ["left" if name in ("Task", "Model", "Method") else "right" for name in self.rows[0]]
-        return tabulate(self.rows, "keys", style, disable_numparse=True, colalign=alignment)
+def write_report(
+    results: Sequence[RunResult], notes: Sequence[str], folder: Path, files: Sequence[str]
+) -> None:
+    write_tables(make_tables(results), [*notes, *shortfalls(results)], folder)
 
 
 def write_tables(tables: Tables, notes: Sequence[str], folder: Path) -> None:
@@ -29,18 +36,9 @@ def write_tables(tables: Tables, notes: Sequence[str], folder: Path) -> None:
     tidy = {field.name: getattr(tables, field.name) for field in fields(tables)}
     for name, table in (tidy | {"summary": summary, "table1": compared.drop("task")}).items():
         table.write_csv(folder / f"{name}.csv", float_precision=4)
-    _write_panels(folder / "table1", [_paper_layout(compared), _details(compared)], notes)
-    _write_panels(folder / "summary", [_summary(with_task_titles(summary))], notes)
-    (folder / "notes.txt").write_text("".join(f"{note}\n" for note in notes), encoding="utf-8")
-
-
-def _write_panels(stem: Path, panels: Sequence[Panel], notes: Sequence[str]) -> None:
-    markdown = [f"{panel.caption}\n\n{panel.render('pipe')}" for panel in panels]
-    latex = [f"% {panel.caption}\n{panel.render('latex_booktabs')}" for panel in panels]
-    stem.with_suffix(".md").write_text("\n\n".join([*markdown, *notes]) + "\n", encoding="utf-8")
-    stem.with_suffix(".tex").write_text(
-        "\n\n".join([*latex, *(f"% {n}" for n in notes)]) + "\n", encoding="utf-8"
-    )
+    write_panels(folder / "table1", [_paper_layout(compared), _details(compared)], notes)
+    write_panels(folder / "summary", [_summary(with_task_titles(summary))], notes)
+    write_notes(folder, notes)
 
 
 def _paper_layout(compared: pl.DataFrame) -> Panel:
@@ -49,7 +47,7 @@ def _paper_layout(compared: pl.DataFrame) -> Panel:
     for _, runs in compared.group_by("task", "model", maintain_order=True):
         by_method = {run["method"]: run for run in runs.to_dicts()}
         scores = {
-            f"{METHODS[method].title} {title}": f"{by_method[method][score]:.1f}"
+            f"{METHODS[method].title} {title}": number(by_method[method][score])
             if method in by_method
             else "-"
             for score, title in (("clean", "OOD"), ("gap", "gap"))
@@ -67,8 +65,8 @@ def _paper_layout(compared: pl.DataFrame) -> Panel:
 def _details(compared: pl.DataFrame) -> Panel:
     rows = [
         {"Task": run["task"], "Model": run["model"], "Method": METHODS[run["method"]].title}
-        | {_heading(score): f"{run[score]:.1f}" for score in SCORES if score != "gap"}
-        | {f"CDRE {d}": f"{run[f'cdre_{d}']:.3f} ({run[f'null_p95_{d}']:.3f})" for d in DESIGNS}
+        | {_heading(score): number(run[score]) for score in SCORES if score != "gap"}
+        | {f"CDRE {d}": number(run[f"cdre_{d}"], 3, run[f"null_p95_{d}"]) for d in DESIGNS}
         | {"JTT errors": "-" if run["error_set"] is None else f"{run['error_set']}/{run['train_rows']}"}
         for run in compared.to_dicts()
     ]
@@ -80,12 +78,18 @@ def _details(compared: pl.DataFrame) -> Panel:
 
 def _summary(summary: pl.DataFrame) -> Panel:
     def estimate(row: dict[str, Any], name: str, digits: int) -> str:
+        if not row["seeds"]:
+            return MISSING
         interval = "" if row["seeds"] == 1 else f" ± {row[f'{name}_ci95']:.{digits}f}"
         return f"{row[name]:.{digits}f}{interval}"
 
     rows = [
         _setting(row)
-        | {"Method": METHODS[row["method"]].title, "Seeds": str(row["seeds"])}
+        | {
+            "Method": METHODS[row["method"]].title,
+            "Seeds": str(row["seeds"])
+            + (f" ({row['missing_seeds']} {MISSING})" if row["missing_seeds"] else ""),
+        }
         | {_heading(score): estimate(row, score, 1) for score in SCORES}
         | {f"CDRE {design}": estimate(row, f"cdre_{design}", 3) for design in DESIGNS}
         for row in summary.to_dicts()

@@ -1,0 +1,111 @@
+"""Figures 3, 4 and 7 of the separability paper."""
+
+import numpy as np
+import polars as pl
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from shortcut_probe.report.separability.tables import Tables, first_experiment, set_title
+from shortcut_probe.report.style import PALETTE, grid
+from shortcut_probe.study.registry import EVALUATION_SETS, SOURCES
+
+MEASURES = {"accuracy": "Accuracy", "in_sample": "In-sample LS", "cross_validated": "Cross-validated LS"}
+
+
+def by_data_size(tables: Tables) -> Figure:
+    runs = tables.scores.filter(selection="all")
+    runs = runs.filter(pl.col("fraction").n_unique().over("experiment", "model") > 1)
+    runs = runs.with_columns(percent=100 * pl.col("fraction"))
+    return _curves(
+        runs, "percent", "Share of the training rows (%)", "Accuracy and LS by the amount of training data"
+    )
+
+
+def by_step(tables: Tables) -> Figure:
+    first = [
+        pl.col(key) == pl.col(key).first().over("experiment", "model") for key in ("selection", "fraction")
+    ]
+    return _curves(
+        tables.dynamics.filter(*first), "step", "Optimiser step", "Accuracy and LS during training"
+    )
+
+
+def _curves(table: pl.DataFrame, x: str, x_label: str, title: str) -> Figure:
+    """The mean over seeds, in a band from the lowest to the highest."""
+    models = first_experiment(table, "source", "model").partition_by("source", "model")
+    figure, axes = grid(title, len(models), len(MEASURES))
+    for row, runs in zip(axes, models, strict=True):
+        for panel, (measure, name) in zip(row, MEASURES.items(), strict=True):
+            for rows in runs.drop_nulls(measure).partition_by("set"):
+                value, colour = (
+                    pl.col(measure),
+                    PALETTE[list(EVALUATION_SETS).index(rows["set"][0]) % len(PALETTE)],
+                )
+                line = rows.group_by(x).agg(mean=value.mean(), low=value.min(), high=value.max()).sort(x)
+                marker = "o" if len(line) < 30 else None
+                panel.plot(
+                    line[x],
+                    line["mean"],
+                    color=colour,
+                    marker=marker,
+                    markersize=3,
+                    label=set_title(rows["set"][0]),
+                )
+                panel.fill_between(line[x], line["low"], line["high"], color=colour, alpha=0.2, linewidth=0)
+            panel.set(visible=True, title=f"{_title(runs)}\n{name}", xlabel=x_label, ylabel="%")
+        low = min(panel.dataLim.y0 for panel in row)
+        for panel in row:
+            panel.set_ylim(low - 3, 101)
+    return _with_legend(figure)
+
+
+def overlap_histograms(tables: Tables) -> Figure:
+    rows = first_experiment(tables.overlap.filter(selection="balanced"), "source")
+    for key in ("model", "fraction", "seed"):
+        rows = rows.filter(pl.col(key) == pl.col(key).first().over("source"))
+    sources = rows.partition_by("source")
+    figure, axes = grid("Training rows by word overlap and label", len(sources), 2)
+    for row, counts in zip(axes, sources, strict=True):
+        for panel, stage in zip(row, ("before", "after"), strict=True):
+            _bars(panel, counts.filter(stage=stage), f"{stage} balancing")
+            panel.set_ylim(0, 1.05 * counts["rows"].to_numpy().max())
+    return _with_legend(figure)
+
+
+def _bars(panel: Axes, counts: pl.DataFrame, stage: str) -> None:
+    source = SOURCES[counts["source"][0]]
+    width = 8 / len(source.labels)
+    for index, label in enumerate(source.labels):
+        rows = counts.filter(label=label)
+        panel.bar(
+            rows["overlap"] + 1 + index * width,
+            rows["rows"],
+            width,
+            align="edge",
+            color=PALETTE[index],
+            label=label,
+            linewidth=0,
+        )
+    panel.set(
+        visible=True,
+        title=f"{source.title}, {stage}: {counts['rows'].sum():,} rows",
+        xlabel="Overlap (%)",
+        ylabel="Rows",
+        xticks=np.arange(0, 101, 10),
+    )
+
+
+def _title(rows: pl.DataFrame) -> str:
+    return f"{rows['model'][0]}, tuned on {SOURCES[rows['source'][0]].title}"
+
+
+def _with_legend(figure: Figure) -> Figure:
+    entries = {
+        label: handle
+        for panel in figure.axes
+        for handle, label in zip(*panel.get_legend_handles_labels(), strict=True)
+    }
+    figure.legend(
+        entries.values(), entries.keys(), loc="outside lower center", ncols=len(entries), frameon=False
+    )
+    return figure

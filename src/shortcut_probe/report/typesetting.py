@@ -1,0 +1,41 @@
+"""Tables as Markdown and LaTeX."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from tabulate import tabulate
+
+MISSING = "missing"  # a job that has not finished; "-" is a cell that the study does not have
+TEXT_COLUMNS = ("Task", "Model", "Method", "Set", "Tuned on", "Training rows", "Trial")
+
+
+@dataclass(frozen=True)
+class Panel:
+    caption: str
+    rows: list[dict[str, str]]
+
+    def render(self, style: str) -> str:
+        names = list(dict.fromkeys(name for row in self.rows for name in row))
+        cells = [[row.get(name, "-") for name in names] for row in self.rows]
+        alignment = ["left" if name in TEXT_COLUMNS else "right" for name in names]
+        return tabulate(cells, names, style, disable_numparse=True, colalign=alignment)
+
+
+def number(value: float | None, digits: int = 1, in_brackets: float | None = None) -> str:
+    if value is None:
+        return MISSING
+    return f"{value:.{digits}f}" + ("" if in_brackets is None else f" ({in_brackets:.{digits}f})")
+
+
+def write_panels(stem: Path, panels: Sequence[Panel], notes: Sequence[str]) -> None:
+    markdown = [f"{panel.caption}\n\n{panel.render('pipe')}" for panel in panels if panel.rows]
+    latex = [f"% {panel.caption}\n{panel.render('latex_booktabs')}" for panel in panels if panel.rows]
+    stem.with_suffix(".md").write_text("\n\n".join([*markdown, *notes]) + "\n", encoding="utf-8")
+    stem.with_suffix(".tex").write_text(
+        "\n\n".join([*latex, *(f"% {n}" for n in notes)]) + "\n", encoding="utf-8"
+    )
+
+
+def write_notes(folder: Path, notes: Sequence[str]) -> None:
+    (folder / "notes.txt").write_text("".join(f"{note}\n" for note in notes), encoding="utf-8")

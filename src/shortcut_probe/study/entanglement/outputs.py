@@ -1,0 +1,38 @@
+"""The tables and figures of an entanglement study."""
+
+from shortcut_probe.study.analysis import Analysis, Figure, always, typeset
+from shortcut_probe.study.entanglement.config import Entanglement
+from shortcut_probe.study.entanglement.jobs import add_runs
+
+REPORT = "shortcut_probe.report.entanglement"
+
+
+def _figure(function: str, *shortcuts: str) -> Figure:
+    """Of the given shortcuts, if the study has any of them; or of all."""
+    return Figure(
+        f"{REPORT}.figures:{function}",
+        lambda runs: not shortcuts or any(run["shortcut"] in shortcuts for run in runs),
+        {"shortcuts": shortcuts},
+    )
+
+
+ENTANGLEMENT = Analysis(
+    Entanglement,
+    add_runs,
+    write_report=f"{REPORT}.rendering:write_report",
+    read_tables=f"{REPORT}.tables:read_tables",
+    tables=typeset("table1")
+    | typeset("summary")
+    | dict.fromkeys(("runs.csv", "dynamics.csv", "layers.csv", "notes.txt"), always),
+    main_table="table1.md",
+    figures={
+        "figure1": _figure("ratio_sweeps"),
+        "figure2": _figure("shortcut_record", "lexical_overlap"),
+        "figure3": _figure("mechanism", "capitalization", "speaker_prefix"),
+        "figure4": _figure("shortcut_record", "capitalization"),
+        "figure5": _figure("shortcut_record", "speaker_prefix"),
+        "figure6": _figure("layer_heatmaps", "capitalization", "speaker_prefix"),
+        "figure7": _figure("sweeps_by_seed"),
+        "figure8": _figure("dynamics_by_seed"),
+    },
+)

@@ -1,0 +1,1 @@
+"""The separability study: its config, jobs and outputs."""

@@ -1,0 +1,117 @@
+"""The keys of a separability experiment."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+
+from shortcut_probe.study import config
+from shortcut_probe.study.config import (
+    Count,
+    Experiment,
+    LinearProbe,
+    Repository,
+    Section,
+    Seed,
+    Several,
+    Share,
+    SourceName,
+    one_of,
+)
+from shortcut_probe.study.registry import EVALUATION_SETS, SOURCES
+
+SetName = Annotated[str, AfterValidator(one_of("evaluation set", EVALUATION_SETS))]
+Rows = Annotated[
+    Annotated[int, Field(ge=20)] | None, BeforeValidator(lambda value: None if value == "all" else value)
+]
+
+_STRESS = ["st_lm", "st_n", "st_wo", "st_nu"]
+_NLI_SETS = ["mnli_m", "mnli_mm", "snli", "sick", "hans", *_STRESS]
+DEFAULT_SETS = {"mnli": _NLI_SETS, "snli": _NLI_SETS, "qqp": ["qqp", "paws"]}
+
+
+class Model(config.Model):
+    finetuned: bool = False  # taken as it is, head included
+    labels: dict[str, str] = {}  # the checkpoint's name of a label -> ours
+    base: Repository | None = None  # what it was tuned from, for the untuned control
+
+    @model_validator(mode="after")
+    def _refuse_idle_keys(self) -> Self:
+        if (self.labels or self.base) and not self.finetuned:
+            raise ValueError("`labels` and `base` describe a fine-tuned checkpoint. Add `finetuned: true`.")
+        return self
+
+
+class Sizes(Section):
+    train: Rows = None
+    eval: Rows = None
+    track: Rows = None
+    project: Rows = 30_000
+
+
+class Tokens(config.Tokens):
+    eval_length: Annotated[int, Field(ge=8)] = 256
+
+
+class Training(config.Training):
+    epochs: Count = 5
+    accumulation: Count = 1
+    weight_decay: Annotated[float, Field(ge=0)] = 0.02
+
+
+class Snapshots(Section):
+    every: Count | None = None
+    sets: Several[SetName] | None = None
+
+
+class Probe(LinearProbe):
+    folds: Annotated[int, Field(ge=2)] = 5
+    layers: Literal["last", "all"] = "last"
+    controls: bool = True
+    seed: Seed = 0
+
+
+class Separability(Experiment):
+    """Models x selections x fractions x seeds, each scored on every evaluation set."""
+
+    source: SourceName = "mnli"
+    models: Several[Model] = [Model(id="distilbert/distilbert-base-uncased")]
+    selections: Several[Literal["all", "balanced", "random"]] = ["all"]
+    fractions: Several[Annotated[Share, Field(gt=0)]] = [1.0]
+    evaluate: Several[SetName] | None = None
+    project: SetName | None = None
+    sizes: Sizes = Sizes()
+    tokens: Tokens = Tokens()
+    training: Training = Training()
+    snapshots: Snapshots = Snapshots()
+    probe: Probe = Probe()
+
+    @property
+    def sets(self) -> list[str]:
+        return self.evaluate or DEFAULT_SETS[self.source]
+
+    @property
+    def tracked_sets(self) -> list[str]:
+        return (self.snapshots.sets or self.sets) if self.snapshots.every else []
+
+    def conflict(self) -> str | None:
+        if self.source not in DEFAULT_SETS:
+            return (
+                f"this analysis fine-tunes on {', '.join(DEFAULT_SETS)}, not on {self.source}. Change "
+                "`source`."
+            )
+        for name in (*self.sets, *self.tracked_sets, *filter(None, [self.project])):
+            if name not in DEFAULT_SETS[self.source]:
+                return (
+                    f"a model of {SOURCES[self.source].title} cannot answer the set {name}, which has other "
+                    f"labels. Choose from: {', '.join(DEFAULT_SETS[self.source])}."
+                )
+        if self.snapshots.sets and not self.snapshots.every:
+            return "snapshots.sets is set, but no snapshots are taken. Set snapshots.every."
+        varies_training = self.selections != ["all"] or self.fractions != [1] or self.snapshots.every
+        for model in self.models:
+            if model.finetuned and varies_training:
+                return (
+                    f"{model.id} is fine-tuned already, so selections, fractions and snapshots cannot apply "
+                    "to it. Give it an experiment of its own."
+                )
+        return None

@@ -1,0 +1,53 @@
+"""What each job asks a cluster for, and which jobs share a submission. A local run ignores nearly all of it."""
+
+from shortcut_probe.study.costs import GPU_STAGES, Costs
+
+CPUS_PER_GPU = 4
+PROBES_PER_SUBMISSION = 20
+ON_CLUSTER = workflow.remote_exec or workflow.non_local_exec
+MODEL_THREADS = CPUS_PER_GPU if ON_CLUSTER else max(1, workflow.cores // plan.study.parallel_runs)
+costs = Costs(plan)
+
+
+# The profile allows one `turn` in each submission, so the jobs of a group run one after another.
+resource_scopes:
+    turn="local",
+
+
+def needs(stage):
+    def estimate(method):
+        # With `input`, Snakemake asks again once the job is ready, and by then its model has been fetched.
+        return lambda wildcards, input, attempt: method(plan.job(stage, wildcards.key), attempt)
+
+    resources = {
+        "mem_mb": estimate(costs.memory_mb),
+        "runtime": estimate(costs.minutes),
+        "attempt_number": lambda wildcards, attempt: attempt,
+        "turn": 1,
+    }
+    if stage in GPU_STAGES:
+        gpus = plan.study.gpus_per_run if stage == "finetune" else 1
+        # As a resource, the CPUs are not capped by the login node's, as `threads` would be.
+        resources |= {"gpu": gpus, "cpus_per_task": CPUS_PER_GPU * gpus}
+    return resources
+
+
+def reading_group(stage):
+    """Everything that reads one set of weights. It waits for no other run, and fails with none."""
+
+    def name(wildcards):
+        return _reading_group(plan.job(stage, wildcards.key))
+
+    return name
+
+
+def _reading_group(job):
+    return f"read-{job.settings.get('run', job.settings['model'])[-10:]}"
+
+
+workflow.group_settings.group_components = {
+    "checks": len(plan.jobs("check")),
+    "probes": PROBES_PER_SUBMISSION,
+    **{_reading_group(job): 1000 for stage in GPU_STAGES for job in plan.jobs(stage)},
+    **workflow.group_settings.group_components,
+}
