@@ -3,7 +3,7 @@ BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --constraint envs/constraints.txt
 TORCH := $(shell grep '^torch==' envs/constraints.txt)
 
-.PHONY: study install test lint bench measured
+.PHONY: study install test test-slurm lint bench measured
 
 study: install
 	$(BIN)/snakemake
@@ -26,6 +26,9 @@ install: .venv/installed
 test: install
 	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 
+test-slurm: install
+	tests/slurm/cluster.sh $(BIN)/pytest -m slurm tests/slurm
+
 lint: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -34,9 +37,12 @@ lint: install
 bench: install
 	$(BIN)/python -m benchmarks $(if $(DATA_DIR),--data-dir '$(DATA_DIR)')
 
-# Runs the CPU-sized study (DATA_DIR=folder without internet) and copies its results to where git keeps them.
-measured: install
-	$(BIN)/snakemake --configfile workflow/studies/entanglement-cpu.yaml $(if $(DATA_DIR),--config 'data_dir=$(DATA_DIR)')
-	rm -rf results/measured/entanglement-cpu
-	mkdir -p results/measured/entanglement-cpu
-	cp -R results/entanglement-cpu/tables results/entanglement-cpu/figures results/measured/entanglement-cpu
+# Runs the CPU-sized studies (DATA_DIR=folder without internet) and copies their results to where git keeps them.
+measured: measured-entanglement measured-separability
+
+measured-%: install
+	$(BIN)/snakemake --configfile workflow/studies/$*-cpu.yaml $(if $(DATA_DIR),--config 'data_dir=$(DATA_DIR)')
+	rm -rf results/measured/$*-cpu
+	mkdir -p results/measured/$*-cpu
+	cp -R results/$*-cpu/tables results/$*-cpu/figures results/measured/$*-cpu
+	rm -f results/measured/$*-cpu/tables/points.parquet results/measured/$*-cpu/figures/*.pdf

@@ -54,3 +54,5 @@ onsuccess:
 
 onerror:
     print("", *failures.messages(), sep="\n", file=sys.stderr)
+    if any(map(is_done, plan.jobs("finetune"))):
+        print("For the tables of what did finish, run `snakemake partial` with the same flags.", file=sys.stderr)

@@ -3,9 +3,10 @@ import yaml
 from support.studies import ROOT
 
 from shortcut_probe.errors import UserError
-from shortcut_probe.study.config import Section, Study
+from shortcut_probe.study.config import Study
 from shortcut_probe.study.entanglement.config import Entanglement
 from shortcut_probe.study.plan import Plan
+from shortcut_probe.study.schema import Section
 from shortcut_probe.study.separability.config import Separability
 from shortcut_probe.study.validation import read_config
 

@@ -5,7 +5,7 @@ import re
 import shutil
 import subprocess
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import yaml
@@ -36,6 +36,7 @@ class Outcome:
 @dataclass
 class Project:
     folder: Path
+    environment: dict = field(default_factory=dict)
 
     @classmethod
     def create(cls, folder, config=None):
@@ -58,12 +59,12 @@ class Project:
             config[key] = config.get(key, {}) | value if isinstance(value, dict) else value
         self.configure(config)
 
-    def start(self, *arguments, **environment):
+    def start(self, *arguments, output=subprocess.PIPE, **environment):
         return subprocess.Popen(
             [sys.executable, "-m", "snakemake", *arguments],
             cwd=self.folder,
-            env=os.environ | environment,
-            stdout=subprocess.PIPE,
+            env=os.environ | self.environment | environment,
+            stdout=output,
             stderr=subprocess.STDOUT,
             text=True,
             start_new_session=True,

@@ -4,9 +4,9 @@ import json
 import os
 import shutil
 import signal
-import time
 
 import pytest
+from support.faults import Hang
 from support.project import REPORT, Project
 from support.studies import small_config
 
@@ -163,21 +163,9 @@ def test_a_killed_run_resumes_to_the_numbers_of_an_unbroken_one(project):
     shutil.rmtree(project.folder / "results")
     project.edit(save_every_minutes=0)
 
-    # The job hangs in the middle of its second snapshot until it is killed.
-    hang = project.folder / "hang"
-    hang.mkdir()
-    (hang / "sitecustomize.py").write_text(
-        "import sys, time\n"
-        "def hook(event, arguments):\n"
-        "    if event == 'os.rename' and 'step-000004' in str(arguments[1]):\n"
-        "        open('hanging', 'w').close()\n"
-        "        time.sleep(600)\n"
-        "sys.addaudithook(hook)\n"
-    )
-    process = project.start(PYTHONPATH=str(hang))
-    while not (project.folder / "hanging").exists():
-        assert process.poll() is None, process.stdout.read()
-        time.sleep(0.1)
+    hang = Hang(project.folder / "hang", "step-000004")
+    process = project.start(PYTHONPATH=str(hang.folder))
+    hang.wait(process)
     os.killpg(process.pid, signal.SIGKILL)
     process.communicate()
     assert not list(project.folder.glob("results/cache/finetune/*/*"))
@@ -188,3 +176,19 @@ def test_a_killed_run_resumes_to_the_numbers_of_an_unbroken_one(project):
     assert (project.cached(weights)[0].read_bytes(), [project.table(name) for name in tables]) == before
     assert json.loads(project.cached("finetune/*/manifest.json")[0].read_text())["snapshot_steps"] == [4, 8]
     assert len(project.cached("finetune/*/*")) == 3
+
+
+def test_a_failed_run_costs_only_its_own_cells(project):
+    before = project.table()
+    broken = {"methods": "jtt", "training": {"learning_rate": 1e30}}
+    project.edit(experiments={"main": {"ratios": [0.9, 0.5]}, "broken": broken})
+    outcome = project.attempt("--keep-going")
+    assert outcome.code != 0
+    assert "snakemake partial" in outcome.output
+    assert "Missing: experiment broken" in project.run("partial").output
+    rows = (project.folder / "results/small/partial/runs.csv").read_text().splitlines()
+    assert rows[:2] == before.splitlines()
+    assert [row.endswith(",,,") for row in rows[1:]] == [False, False, True]
+    assert "| missing" in (project.folder / "results/small/partial/summary.md").read_text().replace(
+        "  ", ""
+    ).replace("|m", "| m")

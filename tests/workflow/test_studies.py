@@ -1,10 +1,13 @@
 """The studies that ship, and the wheel that holds them."""
 
+import os
+import re
 import subprocess
 import sys
-import zipfile
+from pathlib import Path
 
 import pytest
+from support.installing import built_wheel, git_url, installed_project
 from support.project import Project
 from support.studies import ROOT
 
@@ -42,25 +45,27 @@ def test_a_dry_run_needs_no_network_and_shows_every_run(tmp_path, study, runs):
     assert ("synthetic" in outcome.output) == (study is None)  # the default study leaks into no other
 
 
-def test_the_wheel_holds_a_workflow_that_runs(tmp_path):
-    # By way of the sdist, which is where the profile can get lost.
-    subprocess.run([sys.executable, "-m", "build", "--no-isolation", "-o", tmp_path, ROOT], check=True)
-    (wheel,) = tmp_path.glob("*.whl")
-    with zipfile.ZipFile(wheel) as archive:
-        archive.extractall(tmp_path / "site")
-    code = (
-        "import shortcut_probe.cli as c; assert '/site/' in c.__file__; assert c.main(['init', 'new']) == 0"
-    )
-    subprocess.run(
-        [sys.executable, "-c", code], cwd=tmp_path, env={"PYTHONPATH": str(tmp_path / "site")}, check=True
-    )
+@pytest.mark.parametrize("package", [built_wheel, git_url])
+def test_an_installed_package_writes_a_project_that_plans_the_default_study(tmp_path, package):
+    project = installed_project(tmp_path, package(tmp_path))
 
     def files(folder):
         return {path.relative_to(folder) for path in (folder / "workflow").rglob("*")}
 
-    assert files(tmp_path / "new") == files(ROOT)
-    outcome = Project(tmp_path / "new").run("--dry-run", PYTHONPATH=str(tmp_path / "site"))
-    assert outcome.jobs["finetune"] == 4
+    assert files(project.folder) == files(ROOT)
+    assert project.pending()["finetune"] == project.pending("--profile", "slurm")["finetune"] == 4
+
+
+def test_one_command_plans_both_papers_for_the_cluster(tmp_path):
+    project = Project.create(tmp_path / "project")
+    environment = os.environ | {
+        "PATH": os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
+    }
+    command = ["bash", "workflow/papers.sh", "--dry-run", "--quiet", "rules"]
+    output = subprocess.check_output(
+        command, cwd=project.folder, env=environment, stderr=subprocess.STDOUT, text=True
+    )
+    assert set(re.findall(r"^finetune +(\d+)$", output, re.MULTILINE)) == {"184", "67"}
 
 
 def test_init_overwrites_nothing(tmp_path, capsys):

@@ -3,7 +3,6 @@
 from shortcut_probe.study.costs import GPU_STAGES, Costs
 
 CPUS_PER_GPU = 4
-PROBES_PER_SUBMISSION = 20
 ON_CLUSTER = workflow.remote_exec or workflow.non_local_exec
 MODEL_THREADS = CPUS_PER_GPU if ON_CLUSTER else max(1, workflow.cores // plan.study.parallel_runs)
 costs = Costs(plan)
@@ -45,9 +44,5 @@ def _reading_group(job):
     return f"read-{job.settings.get('run', job.settings['model'])[-10:]}"
 
 
-workflow.group_settings.group_components = {
-    "checks": len(plan.jobs("check")),
-    "probes": PROBES_PER_SUBMISSION,
-    **{_reading_group(job): 1000 for stage in GPU_STAGES for job in plan.jobs(stage)},
-    **workflow.group_settings.group_components,
-}
+# The profile sizes all of these groups under one name.
+workflow.parent_groupids.update({_reading_group(job): "read" for stage in GPU_STAGES for job in plan.jobs(stage)})

@@ -15,7 +15,8 @@ from shortcut_probe.data.shortcuts.base import NO_CUE, InjectedShortcut, Shortcu
 from shortcut_probe.errors import UserError
 from shortcut_probe.study.registry import DESIGNS, VIEWS
 
-LABEL, CUE = pl.col("label"), pl.col("cue")
+# The concept is the value of the cue that points at a row's label. With two classes, it is the label itself.
+LABEL, CONCEPT, CUE = pl.col("label"), pl.col("concept"), pl.col("cue")
 
 
 @dataclass(frozen=True)
@@ -30,13 +31,15 @@ class Sizes:
 def build_sets(
     source: pl.DataFrame, labels: Sequence[str], shortcut: Shortcut, ratio: float, seed: int, sizes: Sizes
 ) -> tuple[pl.DataFrame, dict[str, Any]]:
-    """One table of all sets, and facts about it. `labels` names the two classes of the task."""
-    train, evaluation = _pools(source, labels, seed)
+    """One table of all sets, and facts about it. `labels` names the classes of the task."""
+    sides = shortcut.sides(list(labels))
+    concept = LABEL.replace_strict(dict(enumerate(sides)), return_dtype=pl.Int64)
+    train, evaluation = (rows.with_columns(concept=concept) for rows in _pools(source, labels, seed))
     if len(train) < sizes.train:
         raise _too_few(sizes, f"the source has {len(train):,} distinct training rows")
     facts = {"repeated_rows": len(source) - len(train) - len(evaluation)} | shortcut.fit(train)
     train, evaluation = (rows.with_columns(cue=shortcut.read(rows)) for rows in (train, evaluation))
-    draw = _Edited(shortcut) if isinstance(shortcut, InjectedShortcut) else _Chosen(labels)
+    draw = _Edited(shortcut) if isinstance(shortcut, InjectedShortcut) else _Chosen(labels, sides)
 
     sets = {"train": draw.biased(train, ratio, sizes)}
     unused = train.filter(~pl.col("id").is_in(sets["train"]["id"].implode()))
@@ -46,26 +49,29 @@ def build_sets(
         sets[f"probe_{design}"] = draw.with_attribute(probe, design)
     for view in VIEWS:
         rows = draw.view(evaluation, view, max(sizes.eval, sizes.track))
-        if rows["label"].n_unique() < 2:
+        if rows["concept"].n_unique() < 2:
             raise UserError(
-                f"The source's evaluation split is too small: its {view} view would not hold both labels. "
-                "Add labelled rows to it."
+                f"The source's evaluation split is too small: its {view} view would lack a label. "
+                "Add labelled rows to it, or raise sizes.eval."
             )
         sets[view], sets[f"tracked_{view}"] = rows.head(sizes.eval), rows.head(sizes.track)
 
     table = pl.concat([rows.with_columns(set=pl.lit(name)) for name, rows in sets.items()], how="diagonal")
     table = table.with_columns(cue=shortcut.read(table)).with_columns(group=pl.format("{}/{}", LABEL, CUE))
-    columns = ("set", "id", "text", "text_pair", "label", "cue", "group", "attribute")
+    columns = ("set", "id", "text", "text_pair", "label", "concept", "cue", "group", "attribute")
     return table.select(columns), facts | {"rows": {name: len(rows) for name, rows in sets.items()}}
 
 
 def _pools(source: pl.DataFrame, labels: Sequence[str], seed: int) -> tuple[pl.DataFrame, pl.DataFrame]:
     """Shuffled training and evaluation rows in which no text, in any letter case, occurs twice."""
     is_train = pl.col("split") == "train"
+    numbers = {
+        name: index for index, name in enumerate(labels)
+    }  # class 0 also takes the labels that it merges
     split_order = {name: index for index, name in enumerate(source["split"].unique(maintain_order=True))}
     text = pl.concat_str("text", "text_pair", separator="\0", ignore_nulls=True)
     rows = (
-        source.with_columns(label=(pl.col("label") == labels[1]).cast(pl.Int64))
+        source.with_columns(label=LABEL.replace_strict(numbers, default=0, return_dtype=pl.Int64))
         .sort(is_train, maintain_order=True)  # a text on both sides stays an evaluation row
         .filter(text.str.to_lowercase().str.replace_all(r"\s+", " ").is_first_distinct())
     )
@@ -96,8 +102,8 @@ def _both_ends(
     if smallest < front + back:
         raise _too_few(
             sizes,
-            f"after the training rows, one {' and '.join(groups)} group has {smallest:,} rows left, "
-            f"and the pool and the probes need {front + back:,} from it",
+            f"after the training rows, one {' and '.join(groups).replace('concept', 'label')} group has "
+            f"{smallest:,} rows left, and the pool and the probes need {front + back:,} from it",
         )
     return unused.filter(_rank(*groups) < front), unused.reverse().filter(_rank(*groups) < back)
 
@@ -110,18 +116,18 @@ class _Edited:
 
     def biased(self, train: pl.DataFrame, ratio: float, sizes: Sizes) -> pl.DataFrame:
         has_cue = pl.int_range(pl.len()) < round(ratio * sizes.train)
-        return self.shortcut.inject(train.head(sizes.train), pl.when(has_cue).then(LABEL).otherwise(NO_CUE))
+        return self.shortcut.inject(train.head(sizes.train), pl.when(has_cue).then(CONCEPT).otherwise(NO_CUE))
 
     def held_out(self, unused: pl.DataFrame, sizes: Sizes) -> tuple[pl.DataFrame, pl.DataFrame]:
-        return _both_ends(unused, ("label",), sizes)
+        return _both_ends(unused, ("concept",), sizes)
 
     def with_attribute(self, rows: pl.DataFrame, design: str) -> pl.DataFrame:
         attribute = pl.col("attribute")
-        cues = attribute if design == "crossed" else pl.when(attribute == 1).then(LABEL).otherwise(NO_CUE)
-        return self.shortcut.inject(rows.with_columns(attribute=_rank("label") % 2), cues)
+        cues = attribute if design == "crossed" else pl.when(attribute == 1).then(CONCEPT).otherwise(NO_CUE)
+        return self.shortcut.inject(rows.with_columns(attribute=_rank("concept") % 2), cues)
 
     def view(self, evaluation: pl.DataFrame, view: str, size: int) -> pl.DataFrame:
-        cues = {"aligned": LABEL, "clean": pl.lit(NO_CUE), "conflicting": 1 - LABEL}[view]
+        cues = {"aligned": CONCEPT, "clean": pl.lit(NO_CUE), "conflicting": 1 - CONCEPT}[view]
         return self.shortcut.inject(evaluation.sort(_rank("label"), LABEL).head(size), cues)
 
 
@@ -130,15 +136,17 @@ class _Chosen:
     """Sets for a natural shortcut."""
 
     labels: Sequence[str]
+    sides: Sequence[int]
 
     def biased(self, train: pl.DataFrame, ratio: float, sizes: Sizes) -> pl.DataFrame:
         chosen = []
-        for label, total in enumerate((sizes.train - sizes.train // 2, sizes.train // 2)):
+        for label, side in enumerate(self.sides):
+            total = len(range(label, sizes.train, len(self.sides)))
             consistent = round(ratio * total)
-            for cue, count in ((label, consistent), (1 - label, total - consistent)):
+            for cue, count in ((side, consistent), (1 - side, total - consistent)):
                 rows = train.filter(label == LABEL, cue == CUE)
                 if len(rows) < count:
-                    kind = "agrees" if cue == label else "conflicts"
+                    kind = "agrees" if cue == side else "conflicts"
                     raise _too_few(
                         sizes,
                         f"ratio {ratio:g} needs {count:,} {self.labels[label]} rows whose cue {kind} with "
@@ -148,16 +156,16 @@ class _Chosen:
         return pl.concat(chosen)
 
     def held_out(self, unused: pl.DataFrame, sizes: Sizes) -> tuple[pl.DataFrame, pl.DataFrame]:
-        return _both_ends(unused, ("label", "cue"), sizes)
+        return _both_ends(unused, ("concept", "cue"), sizes)
 
     def with_attribute(self, rows: pl.DataFrame, design: str) -> pl.DataFrame:
-        return rows.with_columns(attribute=CUE if design == "crossed" else (CUE == LABEL).cast(pl.Int64))
+        return rows.with_columns(attribute=CUE if design == "crossed" else (CUE == CONCEPT).cast(pl.Int64))
 
     def view(self, evaluation: pl.DataFrame, view: str, size: int) -> pl.DataFrame:
-        wanted = {"aligned": CUE == LABEL, "clean": pl.lit(True), "conflicting": CUE != LABEL}[view]
+        wanted = {"aligned": CUE == CONCEPT, "clean": pl.lit(True), "conflicting": CUE != CONCEPT}[view]
         rows = evaluation.filter(wanted)
         found = rows.group_by("label", "cue").len()["len"].to_list()
         # Balance comes before size: every group is cut to the smallest.
-        smallest = min(found) if len(found) == (4 if view == "clean" else 2) else 0
+        smallest = min(found) if len(found) == len(self.sides) * (2 if view == "clean" else 1) else 0
         rank = _rank("label", "cue")
-        return rows.filter(rank < smallest).sort(rank, CUE == LABEL, LABEL).head(size)
+        return rows.filter(rank < smallest).sort(rank, CUE == CONCEPT, LABEL).head(size)

@@ -2,7 +2,10 @@
 
 import sys
 
+import torch
 from transformers import PreTrainedModel
+
+from shortcut_probe.errors import UserError
 
 
 def is_decoder(model: PreTrainedModel) -> bool:
@@ -28,3 +31,15 @@ def sliding_window(model: PreTrainedModel) -> int | None:
 
 def output_labels(model: PreTrainedModel) -> list[str]:
     return [str(name) for _, name in sorted(dict(model.config.id2label or {}).items())]
+
+
+def last_linear(model: PreTrainedModel) -> torch.nn.Linear:
+    """The layer that gives the logits."""
+    layers = [module for module in model.modules() if isinstance(module, torch.nn.Linear)]
+    backbone = set(model.base_model.modules())
+    for layer in reversed(layers):
+        if layer not in backbone and layer.out_features == model.config.num_labels:
+            return layer
+    raise UserError(
+        f"The head of {type(model).__name__} does not end in a linear layer. Choose another model."
+    )

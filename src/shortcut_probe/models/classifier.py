@@ -8,18 +8,26 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import torch
+from torch.nn.utils.rnn import pad_sequence
 from transformers import PreTrainedModel
 
 from shortcut_probe.errors import UserError, first_line
-from shortcut_probe.models.architecture import first_position, is_decoder, max_positions, sliding_window
+from shortcut_probe.models.architecture import (
+    first_position,
+    is_decoder,
+    last_linear,
+    max_positions,
+    sliding_window,
+)
 from shortcut_probe.models.batching import Batch, lay_out, pack, similar_lengths, within_budget
 from shortcut_probe.models.cpu_kernels import CpuKernels
 from shortcut_probe.models.hardware import Hardware
 from shortcut_probe.models.masks import packed_mask
-from shortcut_probe.models.reading import head_reading, last_block_parts, skipping_unread
+from shortcut_probe.models.reading import head_reading, inputs_of, last_block_parts, skipping_unread
 from shortcut_probe.models.tokenizing import Tokens
 
-Layers = Literal["none", "last", "all"]
+# "readout" is the last layer, and then what enters the head's last linear layer; zeros fill the narrower.
+Layers = Literal["none", "last", "all", "readout"]
 # Tokens in one forward pass: the paper's batch at full length.
 TOKEN_BUDGET = 32 * 128
 CPU_READING_BUDGET = 1024  # few enough to stay in the processor's cache
@@ -47,8 +55,8 @@ class Classifier(torch.nn.Module):
         """Gradient checkpointing. A block's second run has the same savings, and so the same dropout."""
         if not self.model.supports_gradient_checkpointing:
             raise UserError(f"{type(self.model).__name__} has no gradient checkpointing. Turn that key off.")
-        self.model.gradient_checkpointing_enable(
-            gradient_checkpointing_kwargs={
+        self.model.activation_checkpointing_enable(
+            {
                 "use_reentrant": False,
                 "context_fn": lambda: (nullcontext(), self._savings()),
             }
@@ -105,7 +113,8 @@ class Classifier(torch.nn.Module):
 
         skipped = self.skippable if layers == "none" or pooling == "head" else []
         self._savings = partial(_savings, self.hardware, skipped, read, owners.shape)
-        with self.hardware.autocast(), self._savings():
+        watched: Any = inputs_of(last_linear(model)) if layers == "readout" else nullcontext([])
+        with self.hardware.autocast(), self._savings(), watched as features:
             if is_decoder(model):
                 result = model.base_model(**inputs, use_cache=False)
                 logits = model.score(result.last_hidden_state.flatten(0, 1)[read])
@@ -114,7 +123,7 @@ class Classifier(torch.nn.Module):
                     result = model(**inputs)
                 logits = result.logits
 
-        hidden = [] if layers == "none" else result.hidden_states[-1 if layers == "last" else 0 :]
+        hidden = [] if layers == "none" else result.hidden_states[0 if layers == "all" else -1 :]
         if not hidden:
             return Output(logits.float(), logits.new_zeros((len(read), 0, 0), dtype=torch.float32))
         if pooling == "head":
@@ -123,6 +132,8 @@ class Classifier(torch.nn.Module):
             slots, starts = map(tensor, batch.slots_by_example())
             bag = torch.nn.functional.embedding_bag
             pooled = [bag(slots, layer.flatten(0, 1).float(), starts, mode="mean") for layer in hidden]
+        if features:
+            pooled = list(pad_sequence([pooled[0].T, features[0].flatten(1).float().T]).permute(1, 2, 0))
         return Output(logits.float(), torch.stack(pooled, dim=1))
 
 

@@ -41,6 +41,13 @@ def head_reading(model: Any, slots: torch.Tensor) -> Iterator[None]:
         yield
 
 
+@contextmanager
+def inputs_of(module: torch.nn.Module) -> Iterator[list[torch.Tensor]]:
+    seen: list[torch.Tensor] = []
+    with module.register_forward_pre_hook(lambda _module, inputs: seen.append(inputs[0])):
+        yield seen
+
+
 def last_block_parts(model: Any) -> list[tuple[torch.nn.Module, torch.nn.Module]]:
     depth = getattr(model.config.get_text_config(), "num_hidden_layers", None)
     for stack in model.base_model.modules():

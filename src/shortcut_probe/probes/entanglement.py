@@ -18,6 +18,10 @@ class Cdre:
     shortcut_accuracy: float
     directions: np.ndarray  # [2, features]: concept and shortcut, acting on unscaled states
 
+    @property
+    def null_p95(self) -> float:
+        return float(np.quantile(self.null, 0.95))
+
 
 def probe_split(
     concept: np.ndarray, shortcut: np.ndarray, test_fraction: float, seed: int

@@ -66,3 +66,8 @@ def _accuracies(design: Design, labels: np.ndarray, fold_of: np.ndarray, C: floa
     subsets = fold_of != np.arange(fold_of.max() + 2)[:, None]  # the last one leaves nothing out
     right = fitted_scores(design, labels, subsets, C).argmax(0) == labels
     return float(right[-1].mean()), float(right[fold_of, np.arange(len(labels))].mean())
+
+
+def out_of_fold_labels(design: Design, labels: np.ndarray, fold_of: np.ndarray, C: float) -> np.ndarray:
+    subsets = fold_of != np.arange(fold_of.max() + 1)[:, None]
+    return fitted_scores(design, labels, subsets, C).argmax(0)[fold_of, np.arange(len(labels))]

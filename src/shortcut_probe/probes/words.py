@@ -6,6 +6,7 @@ import numpy as np
 from scipy.sparse import hstack
 from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.linear_model import LogisticRegression
+from threadpoolctl import threadpool_limits
 
 
 def word_features(*fields: Sequence[str]) -> np.ndarray:
@@ -24,6 +25,7 @@ def out_of_fold_accuracy(
         if len(seen := np.unique(labels[~held_out])) == 1:
             predicted[held_out] = seen[0]
         else:
-            model = LogisticRegression(C=C, max_iter=1000).fit(features[~held_out], labels[~held_out])
+            with threadpool_limits(1):  # more threads only slow it
+                model = LogisticRegression(C=C, max_iter=1000).fit(features[~held_out], labels[~held_out])
             predicted[held_out] = model.predict(features[held_out])
     return float(np.mean(predicted == labels))

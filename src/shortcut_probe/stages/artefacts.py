@@ -12,7 +12,7 @@ from shortcut_probe.errors import UserError
 from shortcut_probe.states.store import METRICS, scan_table, write_table
 from shortcut_probe.study.job import Job
 from shortcut_probe.study.manifest import read_manifest
-from shortcut_probe.study.registry import SHORTCUTS
+from shortcut_probe.study.registry import OWN_SHORTCUT, SHORTCUTS
 
 ROWS = "rows.parquet"
 
@@ -34,9 +34,15 @@ def write_metrics(job: Job, rows: Sequence[tuple[Any, ...]]) -> None:
     write_table(job.path(METRICS), pl.DataFrame(rows, schema=schema, orient="row"))
 
 
+def task_labels(job: Job) -> list[str]:
+    """Those of a user's own file are not known until it has been read."""
+    role = "source" if "source" in job.inputs else "dataset"
+    return list(job.settings["labels"] or read_manifest(job.input(role))["labels"])
+
+
 def make_shortcut(job: Job) -> Shortcut:
     settings = job.settings["shortcut"]
-    return resolve_name(SHORTCUTS[settings["name"]].code)(**settings["options"])
+    return resolve_name(SHORTCUTS.get(settings["name"], OWN_SHORTCUT).code)(**settings["options"])
 
 
 def pretrained_folder(job: Job) -> Path:

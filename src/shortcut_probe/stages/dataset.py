@@ -4,7 +4,7 @@ from typing import Any
 
 from shortcut_probe.data.sets import Sizes, build_sets
 from shortcut_probe.errors import UserError
-from shortcut_probe.stages.artefacts import make_shortcut, read_rows, write_rows
+from shortcut_probe.stages.artefacts import make_shortcut, read_rows, task_labels, write_rows
 from shortcut_probe.study.job import Job
 from shortcut_probe.study.manifest import read_manifest
 
@@ -15,9 +15,9 @@ def run(job: Job) -> dict[str, Any]:
     sizes = Sizes(**settings["sizes"])
     try:
         sets, facts = build_sets(
-            source, settings["labels"], make_shortcut(job), settings["ratio"], settings["seed"], sizes
+            source, task_labels(job), make_shortcut(job), settings["ratio"], settings["seed"], sizes
         )
     except UserError as error:
         raise UserError(f"{fetched['settings']['source']}: {error}") from None
     write_rows(job, sets)
-    return facts
+    return facts | {"labels": task_labels(job)}

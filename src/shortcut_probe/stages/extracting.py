@@ -13,7 +13,7 @@ from shortcut_probe.models.hardware import detect_hardware, keep_freed_memory
 from shortcut_probe.models.loading import load_finetuned, load_pretrained, load_tokenizer
 from shortcut_probe.models.token_cache import TokenCache
 from shortcut_probe.models.tokenizing import Tokenizing
-from shortcut_probe.stages.artefacts import pretrained_folder, scan_rows
+from shortcut_probe.stages.artefacts import pretrained_folder, scan_rows, task_labels
 from shortcut_probe.states.extraction import Extraction, Reading
 from shortcut_probe.study.job import Job, readable_part
 from shortcut_probe.study.manifest import inherited, read_manifest
@@ -37,10 +37,10 @@ def open_fetched(job: Job) -> tuple[PreTrainedModel, Any]:
     tokenizer = load_tokenizer(folder)
     if settings.get("head") is None:
         return load_pretrained(
-            folder, settings["labels"], tokenizer.pad_token_id, settings.get("seed", 0)
+            folder, task_labels(job), tokenizer.pad_token_id, settings.get("seed", 0)
         ), tokenizer
     model = load_finetuned(folder, pad_token_id=tokenizer.pad_token_id)
-    names = match_labels(model_name(job), output_labels(model), settings["labels"], settings["head"])
+    names = match_labels(model_name(job), output_labels(model), task_labels(job), settings["head"])
     model.config.id2label = dict(enumerate(names))
     return model, tokenizer
 

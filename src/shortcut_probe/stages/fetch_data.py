@@ -1,22 +1,29 @@
 """Bring a source's rows into the cache, in one form wherever they came from."""
 
+import logging
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any
 
 import polars as pl
 
+from shortcut_probe.data.own_source import read_own_source
 from shortcut_probe.data.rows import Split, normalise
 from shortcut_probe.data.sources import read_parquet, read_repository
 from shortcut_probe.errors import UserError
 from shortcut_probe.hub import dataset_commit
+from shortcut_probe.hub_ids import is_data_set_id
 from shortcut_probe.stages.artefacts import write_rows
 from shortcut_probe.study.job import Job
 from shortcut_probe.study.origins import wanted_splits
 from shortcut_probe.study.registry import SOURCES, Source
 
+logger = logging.getLogger(__name__)
+
 
 def run(job: Job) -> dict[str, Any]:
+    if "own" in job.context:
+        return _own(job)
     source = SOURCES[job.settings["source"]]
     required, optional = wanted_splits(job.settings)
     splits, commit = _read(job, source, required, optional)
@@ -32,6 +39,21 @@ def run(job: Job) -> dict[str, Any]:
         notes.append(source.hub.note)
     origin = f"{source.title} at {job.settings.get('revision')}"
     return {"splits": counts, "commits": [[job.key, origin, commit]] if commit else [], "notes": notes}
+
+
+def _own(job: Job) -> dict[str, Any]:
+    name, paths = job.settings["source"], job.context["own"]
+    commits = {split: dataset_commit(path, "main") for split, path in paths.items() if is_data_set_id(path)}
+    rows, files = read_own_source(paths, job.settings["options"], commits)
+    notes = [f"{name}, {split}: {' '.join(file.account())}" for split, file in files.items()]
+    for note in notes:
+        logger.info(note)
+    write_rows(job, rows)
+    return {
+        "labels": list(files["train"].labels),
+        "commits": [[job.key, f"{paths[split]} at main", commit] for split, commit in commits.items()],
+        "notes": notes,
+    }
 
 
 def _notes(source: Source, counts: dict[str, dict[str, int]]) -> list[str]:

@@ -15,7 +15,7 @@ from shortcut_probe.files import read_json, write_json
 from shortcut_probe.models.classifier import Classifier
 from shortcut_probe.models.hardware import Hardware, detect_hardware, keep_freed_memory
 from shortcut_probe.models.loading import load_pretrained, load_tokenizer
-from shortcut_probe.stages.artefacts import pretrained_folder, read_rows
+from shortcut_probe.stages.artefacts import pretrained_folder, read_rows, task_labels
 from shortcut_probe.stages.extracting import cached_tokenizing, open_classifier
 from shortcut_probe.states.store import write_table
 from shortcut_probe.study.job import Job, readable_part
@@ -41,7 +41,7 @@ def run(job: Job) -> dict[str, Any]:
     tokenizer = load_tokenizer(folder)
 
     def new_classifier() -> Classifier:
-        model = load_pretrained(folder, settings["labels"], tokenizer.pad_token_id, settings["seed"])
+        model = load_pretrained(folder, task_labels(job), tokenizer.pad_token_id, settings["seed"])
         classifier = open_classifier(job, model)
         if job.context["gradient_checkpointing"]:
             classifier.recompute_activations()
@@ -98,10 +98,8 @@ def _run(job: Job, work: Path, new_classifier: Callable[[], Classifier], tokeniz
 
     def examples(name: str) -> Examples:
         rows = sets.filter(set=name)
-        attributes = None if name == "train" else rows["attribute"].to_numpy()
-        return Examples(
-            tokenize(rows.select("text", "text_pair").rows()), rows["label"].to_numpy(), attributes
-        )
+        targets = () if name == "train" else (rows["attribute"].to_numpy(), rows["concept"].to_numpy())
+        return Examples(tokenize(rows.select("text", "text_pair").rows()), rows["label"].to_numpy(), *targets)
 
     return Run(
         name=readable_part(job.key),

@@ -17,7 +17,7 @@ def run(job: Job) -> dict[str, Any]:
     options = {name: value for name, value in job.settings.items() if name not in ("states", "deep_fraction")}
     folder, metrics, directions = job.input("states"), [], {}
     for step, name, rows in stored_sets(folder):
-        numbers, labels, attributes = rows.select("state_row", "label", "attribute").to_numpy().T
+        numbers, labels, attributes = rows.select("state_row", "concept", "attribute").to_numpy().T
         layers = [
             cdre(read_states(folder, step, numbers, layer), labels, attributes, **options)
             for layer in range(states_shape(folder, step)[1])

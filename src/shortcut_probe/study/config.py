@@ -1,40 +1,17 @@
 """What the configs of all analyses share. docs/configuration.md describes every key."""
 
 import re
-from collections.abc import Callable, Collection
 from pathlib import Path
 from string import Formatter
-from typing import Annotated, Any, Literal, Self, TypeVar
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import AfterValidator, Field, model_validator
 
-from shortcut_probe.errors import suggest
-from shortcut_probe.study.registry import SOURCES
+from shortcut_probe.study.own import OwnShortcut, OwnSource
+from shortcut_probe.study.registry import SHORTCUTS, SOURCES
+from shortcut_probe.study.schema import Count, Folder, Name, Positive, Section, Seed, Several, one_of
 
 RESERVED_NAMES = ("cache", "logs", "measured")
-
-
-def one_of(kind: str, names: Collection[str]) -> Callable[[str], str]:
-    def check(name: str) -> str:
-        if name not in names:
-            raise ValueError(f"there is no {kind} '{name}'. {suggest(name, names)}")
-        return name
-
-    return check
-
-
-def _share(value: float) -> float:
-    if not 0 <= value <= 1:
-        fix = f" For {value:g}%, write {value / 100:g}." if 1 < value <= 100 else ""
-        raise ValueError(f"this is a share from 0 to 1, not {value:g}.{fix}")
-    return value
-
-
-def _name(value: str) -> str:
-    # Names reach paths, spreadsheets and LaTeX, so they hold nothing that those would interpret.
-    if not re.fullmatch(r"\w[\w.-]*", value):
-        raise ValueError(f"'{value}' is not a usable name. Use letters, digits, '_', '-' and '.'.")
-    return value
 
 
 def _pair_template(value: str) -> str:
@@ -50,37 +27,7 @@ def _results_dir(path: Path) -> Path:
     return path
 
 
-T = TypeVar("T")
-# One value stands for a list of one, and a repeated value counts once.
-Several = Annotated[
-    list[T],
-    Field(min_length=1),
-    BeforeValidator(lambda value: value if isinstance(value, list | tuple) else [value]),
-    AfterValidator(
-        lambda values: [value for index, value in enumerate(values) if value not in values[:index]]
-    ),
-]
-Name = Annotated[str, AfterValidator(_name)]
-Count = Annotated[int, Field(ge=1)]
-Positive = Annotated[float, Field(gt=0)]
-Share = Annotated[float, AfterValidator(_share)]
-Seed = Annotated[int, Field(ge=0, lt=2**32)]
-Folder = Annotated[Path, AfterValidator(Path.expanduser)]
 SourceName = Annotated[str, AfterValidator(one_of("source", SOURCES))]
-
-
-class Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True)
-
-    @model_validator(mode="before")
-    @classmethod
-    def _refuse_unknown_keys(cls, value: Any) -> Any:
-        if value is None:  # a heading whose keys are all commented out
-            return {}
-        for key in value if isinstance(value, dict) else ():
-            if key not in cls.model_fields:
-                raise ValueError(f"there is no key '{key}'. {suggest(str(key), cls.model_fields)}")
-        return value
 
 
 class Repository(Section):
@@ -143,6 +90,8 @@ class Study(Section):
     data_dir: Folder | None = None
     results_dir: Annotated[Folder, AfterValidator(_results_dir)] = Path("results")
     hub: dict[SourceName, Repository] = {}
+    sources: dict[Name, OwnSource] = {}
+    cues: dict[Name, OwnShortcut] = {}
     keep: Literal["final", "all"] = "final"
     parallel_runs: Count = 1
     gpus_per_run: Count = 1
@@ -152,7 +101,10 @@ class Study(Section):
     experiments: dict[Name, dict[str, Any] | None] = {}
 
     @model_validator(mode="after")
-    def _refuse_reserved_name(self) -> Self:
+    def _refuse_reserved_names(self) -> Self:
         if self.name.lower() in RESERVED_NAMES:
             raise ValueError(f"the results folder keeps '{self.name}' for itself. Choose another `name`.")
+        for key, own, built_in in (("sources", self.sources, SOURCES), ("cues", self.cues, SHORTCUTS)):
+            if taken := sorted(set(own) & set(built_in)):
+                raise ValueError(f"{key}: '{taken[0]}' is built in. Give yours another name.")
         return self

@@ -7,7 +7,8 @@ from shortcut_probe.errors import UserError
 from shortcut_probe.study.config import Model, Study
 from shortcut_probe.study.fingerprints import Fingerprints
 from shortcut_probe.study.job import Job, make_key
-from shortcut_probe.study.origins import Origin, data_origin, model_origin
+from shortcut_probe.study.origins import Origin, data_origin, model_origin, module_file, own_origin
+from shortcut_probe.study.registry import OWN_SHORTCUT
 
 
 class JobGraph:
@@ -40,7 +41,14 @@ class JobGraph:
         return self.jobs.setdefault((stage, key), job)
 
     def source(self, name: str, splits: Sequence[str] | None = None) -> Job:
+        if name in self.study.sources:
+            return self._fetch("fetch_data", own_origin(name, self.study.sources[name], self._fingerprints))
         return self._fetch("fetch_data", data_origin(name, splits, self.study, self._fingerprints))
+
+    def own_shortcut(self, name: str) -> dict[str, Any]:
+        cue = self.study.cues[name]
+        code = cue.function and self._fingerprints.of(module_file(cue.function))
+        return {"name": name, "version": OWN_SHORTCUT.version, "options": cue.model_dump(), "code": code}
 
     def model(self, model: Model, in_tables: bool = True) -> Job:
         job = self._fetch("fetch_model", model_origin(model, self._fingerprints))

@@ -4,15 +4,19 @@ A hub repository is identified by its declared id and revision; local files by t
 """
 
 import re
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from importlib.machinery import PathFinder
 from pathlib import Path
 from typing import Any
 
 from shortcut_probe.errors import UserError
+from shortcut_probe.hub_ids import is_data_set_id
 from shortcut_probe.study.config import Model, Study
 from shortcut_probe.study.fingerprints import Fingerprints
-from shortcut_probe.study.registry import SOURCES
+from shortcut_probe.study.own import OwnSource
+from shortcut_probe.study.registry import OWN_SOURCE, SOURCES
 
 MODEL_FILES = ("*.json", "*.txt", "*.model", "*.safetensors", "pytorch_model*.bin")
 
@@ -61,6 +65,38 @@ def data_origin(name: str, splits: Sequence[str] | None, study: Study, fingerpri
         files = {str(path.relative_to(clone)): fingerprints.of(path) for path in content}
         return Origin(name, identity | {"files": files}, {"clone": str(clone)})
     return Origin(name, identity | {"id": repository.id, "revision": repository.revision})
+
+
+def own_origin(name: str, source: OwnSource, fingerprints: Fingerprints) -> Origin:
+    paths = {split: path for split in ("train", "validation") if (path := getattr(source, split))}
+    files = {}
+    for split, path in paths.items():
+        if not (is_data_set_id(path) or Path(path).expanduser().is_file()):
+            raise UserError(
+                f"sources.{name}.{split}: there is no file '{path}'. A relative path starts from the folder "
+                "in which snakemake runs."
+            )
+        files[split] = path if is_data_set_id(path) else fingerprints.of(Path(path).expanduser())
+    options = source.model_dump(exclude={"train", "validation"})
+    return Origin(
+        name,
+        {"source": name, "version": OWN_SOURCE.version, "files": files, "options": options},
+        {"own": paths},
+    )
+
+
+def module_file(function: str) -> Path:
+    """The source of module:function, found without running it."""
+    path: Any = [*sys.path, "."]
+    for part in function.partition(":")[0].split("."):
+        if not (spec := PathFinder.find_spec(part, path)):
+            break
+        path = spec.submodule_search_locations or []
+    if not (spec and spec.origin):
+        raise UserError(
+            f"cues: the module of {function} was not found. Put it in the folder in which snakemake runs."
+        )
+    return Path(spec.origin)
 
 
 def wanted_splits(identity: dict[str, Any]) -> tuple[list[str], list[str]]:

@@ -55,7 +55,8 @@ class Source:
 
     @property
     def task_labels(self) -> list[str]:
-        assert self.positive
+        if not self.positive:
+            return []
         others = [label for label in self.labels if label != self.positive]
         return [others[0] if len(others) == 1 else f"non-{self.positive}", self.positive]
 
@@ -217,6 +218,10 @@ SHORTCUTS = {
         "Lexical overlap", 1, "shortcut_probe.data.shortcuts.lexical_overlap:LexicalOverlap", needs_pairs=True
     ),
 }
+
+
+OWN_SOURCE = Source("", 1, (), ("text", "text_pair"))  # all that is known of a user's file before it is read
+OWN_SHORTCUT = Shortcut("", 1, "shortcut_probe.data.shortcuts.own:OwnCue")
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,8 @@ from pydantic import ValidationError
 
 from shortcut_probe.errors import UserError, suggest
 from shortcut_probe.study.analyses import ANALYSES
-from shortcut_probe.study.config import Experiment, Section, Study
+from shortcut_probe.study.config import Experiment, Study
+from shortcut_probe.study.schema import Section
 
 Schema = TypeVar("Schema", bound=Section)
 
@@ -23,10 +24,11 @@ def read_config(config: Mapping[str, Any]) -> tuple[Study, dict[str, Experiment]
             choices = suggest(str(key), [*Study.model_fields, *schema.model_fields])
             fix = f"It belongs to `analysis: {owners[0]}`." if owners else choices
             raise UserError(f"there is no key '{key}'. {fix}")
-    _parse(schema, shared, ())
+    own = {"source": study.sources, "shortcut": study.cues}
+    _parse(schema, shared, (), own)
     experiments = {}
     for name, overrides in (study.experiments or {"main": None}).items():
-        experiment = _parse(schema, _merge(shared, overrides or {}), ("experiments", name))
+        experiment = _parse(schema, _merge(shared, overrides or {}), ("experiments", name), own)
         if conflict := experiment.conflict():
             raise UserError(f"experiments.{name}: {conflict}" if study.experiments else conflict)
         experiments[name] = experiment
@@ -42,9 +44,9 @@ def _merge(shared: dict[str, Any], overrides: dict[str, Any]) -> dict[str, Any]:
     return merged
 
 
-def _parse(schema: type[Schema], values: dict[str, Any], parents: tuple[str, ...]) -> Schema:
+def _parse(schema: type[Schema], values: dict[str, Any], parents: tuple[str, ...], own: Any = None) -> Schema:
     try:
-        return schema.model_validate(values)
+        return schema.model_validate(values, context=own)
     except ValidationError as error:
         lines = []
         for problem in error.errors():
@@ -53,6 +55,8 @@ def _parse(schema: type[Schema], values: dict[str, Any], parents: tuple[str, ...
             )
             if problem["type"] == "value_error":
                 cause = str(problem["ctx"]["error"])
+            elif problem["type"] == "missing":
+                cause = "this key is required."
             elif problem["type"] == "model_type":
                 cause = f"expected indented `key: value` lines, not {problem['input']!r}."
             else:

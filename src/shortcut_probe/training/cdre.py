@@ -37,7 +37,7 @@ class CdreRegulariser(Method):
             _, states = classifier.predict(self.pool.tokens, "last")
             if not np.isfinite(states).all():
                 raise diverged(step)
-            targets = np.array([self.pool.labels, self.pool.attributes])
+            targets = np.array([self.pool.concepts, self.pool.attributes])
             directions = fit_probes(states[:, 0], targets, self.C, self.standardize).directions
             self.state["directions"] = torch.tensor(directions).to(classifier.hardware.device, torch.float32)
 

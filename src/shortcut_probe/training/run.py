@@ -16,6 +16,7 @@ class Examples:
     tokens: list[Tokens]
     labels: np.ndarray
     attributes: np.ndarray | None = None  # the shortcut attribute, in the balanced pools
+    concepts: np.ndarray | None = None  # ... and the side of the cue that the label is on
 
 
 @dataclass(frozen=True)

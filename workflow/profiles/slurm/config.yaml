@@ -19,4 +19,5 @@ retries: 2 # each with more memory and time, and smaller passes
 keep-going: true
 latency-wait: 30
 # Small jobs share a submission, and take turns in it.
+group-components: { checks: 100, read: 1000, probes: 20 }
 resources: { turn: 1 }

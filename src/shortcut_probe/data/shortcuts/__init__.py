@@ -1,1 +1,4 @@
-"""Cues that can predict the label. A cue's value is the id of the label that it points at."""
+"""Cues that can predict the label.
+
+A cue has the value 0 or 1, and each value points at some of the classes.
+"""

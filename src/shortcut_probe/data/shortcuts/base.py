@@ -15,6 +15,13 @@ class Shortcut(ABC):
         """Learn what the cue needs from the training pool, and return it for the record."""
         return {}
 
+    def sides(self, labels: list[str]) -> list[int]:
+        """For each class, the cue's value that points at it.
+
+        Of several classes, 0 points at the first alone.
+        """
+        return [int(index > 0) for index in range(len(labels))]
+
     @abstractmethod
     def read(self, rows: pl.DataFrame) -> pl.Series:
         """The cue's value in each row, or NO_CUE."""

@@ -7,6 +7,7 @@ import numpy as np
 import polars as pl
 
 from shortcut_probe.data.shortcuts.base import Shortcut
+from shortcut_probe.errors import UserError
 
 
 def overlap(premise: str, hypothesis: str) -> float:
@@ -20,15 +21,23 @@ class LexicalOverlap(Shortcut):
     def __init__(self, threshold: float | None = None) -> None:
         self.threshold = threshold
 
+    def sides(self, labels: list[str]) -> list[int]:
+        named = [int(name.lower() == "entailment") for name in labels]
+        return named if any(named) else super().sides(labels)
+
     def fit(self, train: pl.DataFrame) -> dict[str, Any]:
+        if train["text_pair"].has_nulls():
+            raise UserError(
+                "lexical_overlap compares two texts, but the source has one. Name two `text` columns."
+            )
         if self.threshold is None:
-            self.threshold = float(np.median(_overlaps(train)))
+            self.threshold = float(np.median(overlaps(train)))
         return {"threshold": self.threshold}
 
     def read(self, rows: pl.DataFrame) -> pl.Series:
         assert self.threshold is not None, "call fit first"
-        return pl.Series(_overlaps(rows) > self.threshold).cast(pl.Int64)
+        return pl.Series(overlaps(rows) > self.threshold).cast(pl.Int64)
 
 
-def _overlaps(rows: pl.DataFrame) -> np.ndarray:
+def overlaps(rows: pl.DataFrame) -> np.ndarray:
     return np.array([overlap(*texts) for texts in rows.select("text", "text_pair").iter_rows()])

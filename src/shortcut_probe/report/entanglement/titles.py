@@ -9,8 +9,8 @@ def with_task_titles(table: pl.DataFrame) -> pl.DataFrame:
     """Add `task`: the shortcut and its data, and the experiment if those do not tell the rows apart."""
     title = pl.format(
         "{}, {}",
-        pl.col("shortcut").replace_strict({name: entry.title for name, entry in SHORTCUTS.items()}),
-        pl.col("source").replace_strict({name: entry.title for name, entry in SOURCES.items()}),
+        pl.col("shortcut").replace({name: entry.title for name, entry in SHORTCUTS.items()}),
+        pl.col("source").replace({name: entry.title for name, entry in SOURCES.items()}),
     )
     ambiguous = pl.col("experiment").n_unique().over("source", "shortcut", "model") > 1
     return table.with_columns(

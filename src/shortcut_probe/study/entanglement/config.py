@@ -5,20 +5,9 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, Field
 
-from shortcut_probe.study.config import (
-    Count,
-    Experiment,
-    LinearProbe,
-    Model,
-    Positive,
-    Section,
-    Seed,
-    Several,
-    Share,
-    SourceName,
-    one_of,
-)
+from shortcut_probe.study.config import Experiment, LinearProbe, Model, SourceName
 from shortcut_probe.study.registry import METHODS, SHORTCUTS, SOURCES
+from shortcut_probe.study.schema import Count, Positive, Section, Seed, Several, Share, one_of
 
 # Half of the rows for each label, and half of those for each value of the shortcut attribute.
 BalancedCount = Annotated[int, Field(ge=20, multiple_of=4)]
@@ -86,11 +75,12 @@ class Entanglement(Experiment):
         return section.model_dump() if section else {}
 
     def conflict(self) -> str | None:
-        if not SOURCES[self.source].positive:
+        source = SOURCES.get(self.source)  # a user's own is checked once it has been read
+        if source and not source.positive:
             usable = ", ".join(name for name, source in SOURCES.items() if source.positive)
             return f"the source {self.source} is for `analysis: separability`. Choose from: {usable}."
         for shortcut in self.shortcuts:
-            if SHORTCUTS[shortcut].needs_pairs and not SOURCES[self.source].has_pairs:
+            if shortcut in SHORTCUTS and SHORTCUTS[shortcut].needs_pairs and source and not source.has_pairs:
                 return (
                     f"the shortcut {shortcut} compares two texts, but the source {self.source} has one. "
                     "Use `source: mnli`, or another shortcut."

@@ -7,7 +7,15 @@ from shortcut_probe.study.analysis import Run
 from shortcut_probe.study.entanglement.config import Entanglement
 from shortcut_probe.study.graph import JobGraph, load, named, reading
 from shortcut_probe.study.job import Job, readable_part
-from shortcut_probe.study.registry import DESIGNS, METHODS, SHORTCUTS, SOURCES, STAGE_VERSIONS, VIEWS
+from shortcut_probe.study.registry import (
+    DESIGNS,
+    METHODS,
+    OWN_SOURCE,
+    SHORTCUTS,
+    SOURCES,
+    STAGE_VERSIONS,
+    VIEWS,
+)
 
 
 def add_runs(graph: JobGraph, experiment: Entanglement) -> list[Run]:
@@ -23,11 +31,13 @@ def add_runs(graph: JobGraph, experiment: Entanglement) -> list[Run]:
 
 def _add_run(graph: JobGraph, experiment: Entanglement, cell: Run, source: Job, model: Job) -> dict[str, Job]:
     shortcut, method, sizes = cell["shortcut"], cell["method"], experiment.sizes
-    about = SOURCES[experiment.source]
+    about = SOURCES.get(experiment.source, OWN_SOURCE)
     task = {
         "source": source.key,
         "labels": about.task_labels,
-        "shortcut": _versioned(shortcut, SHORTCUTS[shortcut].version, experiment),
+        "shortcut": _versioned(shortcut, SHORTCUTS[shortcut].version, experiment)
+        if shortcut in SHORTCUTS
+        else graph.own_shortcut(shortcut),
     }
     reader: dict[str, Any] = {
         "model": model.key,

@@ -5,19 +5,9 @@ from typing import Annotated, Literal, Self
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from shortcut_probe.study import config
-from shortcut_probe.study.config import (
-    Count,
-    Experiment,
-    LinearProbe,
-    Repository,
-    Section,
-    Seed,
-    Several,
-    Share,
-    SourceName,
-    one_of,
-)
+from shortcut_probe.study.config import Experiment, LinearProbe, Repository, SourceName
 from shortcut_probe.study.registry import EVALUATION_SETS, SOURCES
+from shortcut_probe.study.schema import Count, Section, Seed, Several, Share, one_of
 
 SetName = Annotated[str, AfterValidator(one_of("evaluation set", EVALUATION_SETS))]
 Rows = Annotated[

@@ -1,0 +1,8 @@
+# `conda env create --file envs/cpu.yaml`, or the same with mamba or micromamba.
+name: shortcut-probe
+channels: [conda-forge, nodefaults]
+dependencies:
+  - python=3.11
+  - pytorch-cpu>=2.13
+  - pip
+  - pip: ["--editable .."]

@@ -1,0 +1,1 @@
+"""`shortcut-probe audit`: from a classifier and a labelled file to a verdict and a repair."""

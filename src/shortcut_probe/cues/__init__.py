@@ -1,0 +1,1 @@
+"""Finding what, in labelled text, predicts the label. No model, no torch."""

@@ -1,0 +1,129 @@
+"""Every cue that some rows of a table have, as one sparse matrix."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+from scipy import sparse
+
+from shortcut_probe.cues.cue import CASES, TOKEN, Cue, bounded, word_counts
+from shortcut_probe.data.reading.labelled import OTHER
+from shortcut_probe.data.shortcuts.lexical_overlap import overlaps
+
+MIN_ROWS = 5
+MAX_CATEGORIES = 100
+PHRASE_TOKENS = 4
+CHUNK_ROWS = 50_000
+OVERLAPS = [("at least", share) for share in (1.0, 0.9, 0.75, 0.5)] + [
+    ("at most", share) for share in (0.25, 0.0)
+]
+
+
+@dataclass(frozen=True)
+class Family:
+    """Cues of one type. Most are never shown, so each is put into words only on request."""
+
+    matrix: sparse.csc_array  # [rows, cues] of booleans
+    cue: Callable[[int], Cue]
+
+
+def families(rows: pl.DataFrame) -> Iterator[Family]:
+    """Where two cues mark the same rows, the one that comes first here is the better description."""
+    fields = ["text"] if rows["text_pair"].has_nulls() else ["text", "text_pair"]
+    if fields[1:]:
+        shares = overlaps(rows)
+        yield _listed([(Cue("overlap", bound), bounded(shares, bound)) for bound in OVERLAPS])
+    for column in rows.columns:
+        if column.startswith(OTHER) and rows[column].n_unique() <= MAX_CATEGORIES:
+            yield _categories(rows[column])
+    for field in fields:
+        cues = [*(Cue("case", case, field) for case in CASES), Cue("negation", None, field)]
+        counts = word_counts(rows[field])
+        shares_by_side = {"at most": (0.1, 0.25, 0.5), "at least": (0.9, 0.75)}
+        bounds = [
+            (side, int(np.quantile(counts, share)))
+            for side, shares in shares_by_side.items()
+            for share in shares
+        ]
+        lengths = [(Cue("length", bound, field), bounded(counts, bound)) for bound in dict.fromkeys(bounds)]
+        yield _listed([(cue, cue.marks(rows)) for cue in cues])
+        yield from _token_families(rows[field])
+        yield _listed(lengths)
+
+
+def _listed(cues: Sequence[tuple[Cue, np.ndarray]]) -> Family:
+    kept = [(cue, marks) for cue, marks in cues if marks.sum() >= MIN_ROWS]
+    matrix = np.array([marks for _, marks in kept], dtype=bool).reshape(len(kept), len(cues[0][1]))
+    return Family(sparse.csc_array(matrix.T), [cue for cue, _ in kept].__getitem__)
+
+
+def _categories(column: pl.Series) -> Family:
+    values = column.unique().sort()
+    codes = column.rank("dense").to_numpy() - 1
+    matrix, first = _by_code(np.arange(len(column)), codes, len(column))
+    return Family(matrix, lambda index: Cue("column", values[int(codes[first[index]])], column.name))
+
+
+def _by_code(row_of: np.ndarray, codes: np.ndarray, rows: int) -> tuple[sparse.csc_array, np.ndarray]:
+    """A column for each code that enough rows have, and the place of one occurrence of it.
+
+    `row_of` is sorted.
+    """
+    order = np.argsort(codes, kind="stable").astype(np.int32)
+    codes, row_of = codes[order], row_of[order]
+    is_new_code = np.concatenate([[True], codes[1:] != codes[:-1]])[: len(codes)]
+    is_new_row = is_new_code | np.concatenate([[True], row_of[1:] != row_of[:-1]])[: len(codes)]
+    starts = np.flatnonzero(is_new_code[is_new_row])
+    row_of = row_of[is_new_row].astype(np.int32)
+    sizes = np.diff(starts, append=len(row_of))
+    common = sizes >= MIN_ROWS
+    members = row_of[np.repeat(common, sizes)]
+    pointers = np.concatenate([[0], np.cumsum(sizes[common])]).astype(np.int32)
+    matrix = sparse.csc_array(
+        (np.ones(len(members), dtype=bool), members, pointers), (rows, int(common.sum()))
+    )
+    return matrix, order[is_new_code][common]
+
+
+def _tokenised(texts: pl.Series) -> tuple[np.ndarray, np.ndarray, pl.Series]:
+    """The ids of all tokens, the number in each row, and the vocabulary in alphabetical order."""
+    chunks, lengths = [], []
+    for start in range(0, len(texts), CHUNK_ROWS):
+        lists = texts.slice(start, CHUNK_ROWS).str.to_lowercase().str.extract_all(TOKEN)
+        tokens = lists.explode().drop_nulls()
+        local = tokens.unique().sort()
+        chunks.append(
+            (
+                tokens.cast(pl.Enum(local)).to_physical().to_numpy().astype(np.int32),
+                pl.Series(local.to_list(), dtype=pl.String),
+            )
+        )
+        lengths.append(lists.list.len().to_numpy())
+    vocabulary = pl.concat([local for _, local in chunks]).unique().sort()
+    ids = [vocabulary.search_sorted(local).to_numpy().astype(np.int32)[codes] for codes, local in chunks]
+    return np.concatenate(ids), np.concatenate(lengths).astype(np.int64), vocabulary
+
+
+def _token_families(texts: pl.Series) -> Iterator[Family]:
+    ids, lengths, vocabulary = _tokenised(texts)
+    ends, row_of = np.cumsum(lengths), np.repeat(np.arange(len(texts), dtype=np.int32), lengths)
+    is_word = vocabulary.str.contains(r"^\w").to_numpy()[ids]
+
+    def family(name: str, starts: np.ndarray, size: int) -> Family:
+        """Of the phrases of `size` tokens that begin at `starts`."""
+        starts, codes = starts.astype(np.int32), ids[starts].astype(np.int64)
+        for offset in range(1, size):
+            codes = (np.unique(codes, return_inverse=True)[1] if offset > 1 else codes) * len(vocabulary)
+            codes += ids[starts + offset]
+        matrix, places = _by_code(row_of[starts], codes, len(texts))
+        phrases = ids[starts[places, None] + np.arange(size)]
+        return Family(matrix, lambda index: Cue(name, " ".join(vocabulary[phrases[index]]), texts.name))
+
+    for size in range(PHRASE_TOKENS, 0, -1):
+        fits = lengths >= size
+        yield family("opening", (ends - lengths)[fits], size)
+        yield family("closing", ends[fits] - size, size)
+    yield family("punctuation", np.flatnonzero(~is_word), 1)
+    yield family("word", np.flatnonzero(is_word), 1)
+    yield family("bigram", np.flatnonzero(is_word[1:] & is_word[:-1] & (row_of[1:] == row_of[:-1])), 2)

@@ -1,0 +1,95 @@
+"""What `shortcut-probe scan` finds in a labelled file."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from shortcut_probe.cues.candidates import families
+from shortcut_probe.cues.ranking import Finding, rank_cues
+from shortcut_probe.data.reading.labelled import LabelledFile
+
+MAX_CHARACTERS = 100_000_000  # beyond this, a sample of the rows is scanned
+BASELINE_ROWS = 20_000
+EXAMPLES = 2
+
+
+@dataclass(frozen=True)
+class Scan:
+    file: LabelledFile
+    rows: pl.DataFrame  # those that were scanned
+    labels: np.ndarray
+    findings: list[Finding]
+
+    def describe(self, finding: Finding) -> dict[str, Any]:
+        agreeing = finding.rows[self.labels[finding.rows] == finding.label]
+        shown = self.rows[agreeing[np.linspace(0, len(agreeing) - 1, EXAMPLES + 2).astype(int)[1:-1]]]
+        others = len(self.rows) - len(finding.rows)
+        share, elsewhere = (
+            finding.hits / len(finding.rows),
+            (int(np.sum(self.labels == finding.label)) - finding.hits) / others,
+        )
+        return {
+            "name": finding.cue.name(self.file.text_columns),
+            "kind": finding.cue.kind,
+            "type": finding.cue.type,
+            "label": list(self.file.labels)[finding.label],
+            "coverage": round(len(finding.rows) / len(self.rows), 6),
+            "rows": len(finding.rows),
+            "share_with": round(share, 4),
+            "share_without": round(elsewhere, 4),
+            "effect": round(share - elsewhere, 4),
+            "z": round(finding.z, 2),
+            "p": float(f"{finding.p:.3g}"),
+            "examples": shown.select("row", "text", "text_pair").to_dicts(),
+        }
+
+
+def scan(file: LabelledFile, top: int = 20) -> Scan:
+    rows = file.rows
+    characters = sum(int(rows[field].str.len_bytes().cast(pl.Int64).sum()) for field in ("text", "text_pair"))
+    if characters > MAX_CHARACTERS:
+        rows = rows.sample(fraction=MAX_CHARACTERS / characters, seed=0).sort("row")
+    labels = rows["label"].replace_strict({name: index for index, name in enumerate(file.labels)}).to_numpy()
+    return Scan(file, rows, labels, rank_cues(list(families(rows)), labels, top))
+
+
+def one_field_baseline(result: Scan) -> dict[str, Any] | None:
+    """For pairs: how well the words of each text alone predict the label, on a held-out fifth of the rows."""
+    from sklearn.linear_model import LogisticRegression
+    from threadpoolctl import threadpool_limits
+
+    from shortcut_probe.probes.separability import assign_folds
+    from shortcut_probe.probes.words import word_features
+
+    chosen = np.random.default_rng(0).permutation(len(result.rows))[:BASELINE_ROWS]
+    rows, labels = result.rows[chosen], result.labels[chosen]
+    held_out = assign_folds(rows["text"].rank("dense").to_numpy(), 5, seed=0) == 0
+    if len(np.unique(labels[~held_out])) < 2:
+        return None
+    accuracy = {}
+    for field, column in zip(("text", "text_pair"), result.file.text_columns, strict=True):
+        features = word_features(rows[field].to_list())
+        with threadpool_limits(1):  # more threads only slow it
+            model = LogisticRegression(C=0.1, max_iter=1000).fit(features[~held_out], labels[~held_out])
+        accuracy[column] = round(float(model.score(features[held_out], labels[held_out])), 4)
+    majority = np.mean(labels[held_out] == np.bincount(labels[~held_out]).argmax())
+    return {"accuracy": accuracy, "majority": round(float(majority), 4), "held_out_rows": int(held_out.sum())}
+
+
+def summary(result: Scan) -> dict[str, Any]:
+    """The JSON of `scan --json`."""
+    file = result.file
+    return {
+        "rows": len(file.rows),
+        "scanned_rows": len(result.rows),
+        "unlabelled_rows": file.unlabelled,
+        "empty_rows": file.empty,
+        "text_columns": file.text_columns,
+        "label_column": file.label_column,
+        "labels": file.labels,
+        "notes": file.notes,
+        "cues": [result.describe(finding) for finding in result.findings],
+        "one_field_baseline": one_field_baseline(result) if len(file.text_columns) > 1 else None,
+    }

@@ -1,0 +1,85 @@
+"""From rows of cells to a table: blank rows, title rows, and a header or none."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from itertools import islice, zip_longest
+
+import polars as pl
+
+from shortcut_probe.data.reading.columns import is_known_name
+from shortcut_probe.data.reading.options import require_size
+from shortcut_probe.errors import UserError
+
+SAMPLE_ROWS, TITLE_ROWS, CHUNK_ROWS = 1000, 30, 100_000
+
+
+def table_of(cells: Iterable[Sequence[str]], notes: list[str]) -> pl.DataFrame:
+    rows = (row for row in cells if "".join(row).strip())
+    sample = [[cell.strip() for cell in row] for row in islice(rows, SAMPLE_ROWS)]
+    if not sample:
+        raise UserError("it is empty.")
+    start, has_header = _first_row(sample)
+    header = sample[start] if has_header else []
+    if start:
+        notes.append(f"Skipped {start} title rows above the table.")
+    if not has_header:
+        notes.append("It has no header, so its columns are called 1, 2 and so on.")
+
+    chunks, chunk = [], sample[start + has_header :]
+    while chunk:
+        columns = {str(index): column for index, column in enumerate(zip_longest(*chunk, fillvalue=""))}
+        chunks.append(pl.DataFrame(columns, schema=dict.fromkeys(columns, pl.String)))
+        require_size(rows=sum(map(len, chunks)))
+        chunk = [list(row) for row in islice(rows, CHUNK_ROWS)]
+    if not chunks:
+        raise UserError("it has a header, but no rows.")
+    table = pl.concat(chunks, how="diagonal").select(pl.all().fill_null("").str.strip_chars())
+    if has_header:
+        is_header = pl.all_horizontal(
+            pl.nth(index) == name for index, name in enumerate(header[: table.width])
+        )
+        if repeats := table.select(is_header.sum()).item():
+            notes.append(f"Skipped {repeats:,} repeats of the header.")
+            table = table.filter(~is_header)
+    return table.rename(dict(zip(table.columns, _names(header, table.width), strict=True)))
+
+
+def _first_row(sample: list[list[str]]) -> tuple[int, bool]:
+    """Where the table starts, and whether with a header."""
+    if sample[0] == [str(number) for number in range(len(sample[0]))]:  # what pandas calls unnamed columns
+        return 0, True
+    usual = Counter(sum(map(bool, row)) for row in sample).most_common(1)[0][0]
+    wide = [
+        index for index, row in enumerate(sample[:TITLE_ROWS]) if sum(map(bool, row)) >= max(2, usual - 1)
+    ]
+    first_data = next((index for index in wide if _repeats_a_value(sample, index)), None)
+    above = [index for index in wide if first_data is None or index < first_data]
+    if named := [index for index in above if any(map(is_known_name, sample[index]))]:
+        return max(named, key=lambda index: sum(map(is_known_name, sample[index]))), True
+    if plain := [index for index in above if not any(map(_is_value, sample[index]))]:
+        return plain[0 if first_data is None else -1], True
+    return (wide or [0])[0], False
+
+
+def _repeats_a_value(sample: list[list[str]], index: int) -> bool:
+    """A label recurs in its column, and a column's name does not."""
+    row = sample[index]
+    later = [other for other in sample[index + 1 :] if other != row]
+    return any(
+        cell
+        and sum(other[column : column + 1] == [cell] for other in later) >= (2 if is_known_name(cell) else 1)
+        for column, cell in enumerate(row)
+    )
+
+
+def _is_value(cell: str) -> bool:
+    return len(cell.split()) > 5 or bool(re.fullmatch(r"-?[\d.,]+|.*\w.* .*[.!]", cell))
+
+
+def _names(header: Sequence[str], width: int) -> list[str]:
+    names: list[str] = []
+    for number, name in enumerate([*header, *[""] * width][:width], 1):
+        name = name.lstrip("# ") or str(number)
+        names.append(f"{name} ({number})" if name in names else name)
+    return names

@@ -1,0 +1,28 @@
+"""What a user can say about a file, and the limits on its size."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from shortcut_probe.errors import UserError
+
+MAX_BYTES = 1_000_000_000  # once unpacked
+MAX_ROWS = 10_000_000
+MAX_CLASSES = 1000
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    """Each is needed only where the file is ambiguous."""
+
+    text: Sequence[str] = ()
+    label: str | None = None
+    no_label: Sequence[str] | None = None  # the values that mean "no gold label"
+    encoding: str | None = None
+    part: str | None = None  # a workbook's sheet, a JSON object's key, or a hub data set's [config/]split
+
+
+def require_size(size: int = 0, rows: int = 0) -> None:
+    if size > MAX_BYTES or rows > MAX_ROWS:
+        raise UserError(
+            f"it holds more than {MAX_BYTES / 1e9:g} GB or {MAX_ROWS:,} rows. Use a random sample of it."
+        )

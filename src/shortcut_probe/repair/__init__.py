@@ -1,0 +1,1 @@
+"""Repairs of a frozen model: arrays in, a head out."""

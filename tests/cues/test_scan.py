@@ -1,0 +1,161 @@
+import json
+import subprocess
+import sys
+
+import numpy as np
+import polars as pl
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import stats
+from support.texts import noise, planted
+
+from shortcut_probe.cli import main
+from shortcut_probe.cues.candidates import MIN_ROWS, families
+from shortcut_probe.cues.cue import Cue
+from shortcut_probe.cues.edits import edits_for
+from shortcut_probe.cues.ranking import _benjamini_hochberg, _tail
+
+
+@pytest.fixture
+def scan(tmp_path, capsys):
+    def run(table, *flags):
+        table.write_csv(tmp_path / "rows.csv")
+        assert main(["scan", str(tmp_path / "rows.csv"), *flags]) == 0
+        output = capsys.readouterr().out
+        return json.loads(output) if "--json" in flags else output
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("edit", "name"),
+    [
+        (str.upper, "letter case: all upper case"),
+        (lambda text: f"Speaker 1: {text}", 'opening phrase: "speaker 1 :"'),
+        (lambda text: f"{text} (via web)", 'closing phrase: "( via web )"'),
+        (lambda text: text.replace(" ", " * ", 2), 'punctuation: "*"'),
+        (lambda text: text.replace(" ", " zebra ", 2), 'word: "zebra"'),
+        (lambda text: text.replace(" ", (" never ", " isn't ", " no ")[len(text) % 3], 1), "negation"),
+    ],
+)
+@pytest.mark.parametrize("classes", [2, 4])
+def test_a_planted_cue_is_found_once_with_its_true_numbers(scan, edit, name, classes):
+    plain = noise(3000, classes=classes)
+    table = planted(plain, edit, 0.05 * classes)
+    result, has = scan(table, "--json"), table["text"] != plain["text"]
+    assert (result["rows"], result["labels"]) == (3000, dict(table["label"].value_counts().iter_rows()))
+    assert [(cue["name"], cue["label"]) for cue in result["cues"]] == [(name, "c0")]
+    (cue,) = result["cues"]
+    elsewhere = (table.filter(~has)["label"] == "c0").mean()
+    assert (cue["coverage"], cue["effect"]) == pytest.approx((has.mean(), 1 - elsewhere), abs=1e-4)
+    assert all(
+        has[row["row"] - 1] and table["text"][row["row"] - 1] == row["text"] for row in cue["examples"]
+    )
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_shuffled_labels_give_nothing(scan, seed):
+    table = planted(noise(2000, seed), str.upper, 0.5)
+    assert scan(table.with_columns(pl.col("label").shuffle(seed)), "--json")["cues"] == []
+
+
+def test_a_capitalised_file_reports_case_once_and_not_the_words_that_it_explains(scan):
+    table = planted(noise(6000), lambda text: f"{text} awful {text[:3]}", 0.5)
+    assert scan(table, "--json")["cues"][0]["name"] == 'word: "awful"'
+    assert [cue["type"] for cue in scan(planted(table, str.upper, 0.99), "--json")["cues"]] == ["case"]
+
+
+def test_columns_length_overlap_and_one_field_baselines(scan):
+    first, second = noise(3000), noise(3000, 1)
+    label, index = pl.col("label"), pl.int_range(pl.len())
+    table = first.select(
+        "label",
+        premise="text",
+        hypothesis=pl.when(label == "c0", index % 4 == 0)
+        .then("text")
+        .when(label == "c1", index % 4 == 0)
+        .then(second["text"].str.head(3))
+        .otherwise(second["text"]),
+        site=pl.when(label == "c1", index % 4 == 1).then(pl.lit("forum")).otherwise(pl.lit("shop")),
+    )
+    result = scan(table, "--json")
+    assert {(cue["type"], cue["label"]) for cue in result["cues"][:3]} == {
+        ("overlap", "c0"),
+        ("length", "c1"),
+        ("column", "c1"),
+    }
+    alone = scan(planted(table, lambda text: f"{text} zebra", 1, field="hypothesis"), "--json")[
+        "one_field_baseline"
+    ]
+    assert alone["accuracy"]["hypothesis"] == 1
+    assert alone["accuracy"]["premise"] < 0.57
+
+
+def test_the_printout_names_the_columns_warns_and_holds_no_escape_codes(scan):
+    text = scan(planted(noise(500), lambda text: f"\x1b[2J{text}", 0.5))
+    assert text.startswith("Text: text. Label: label.\n")
+    assert "honest word" in text
+    assert "\x1b" not in text
+
+
+def test_a_message_names_the_flag(tmp_path, capsys):
+    noise(99).rename({"label": "a"}).with_columns(b=pl.int_range(99) % 3).write_csv(tmp_path / "rows.csv")
+    assert main(["scan", str(tmp_path / "rows.csv")]) == 2
+    assert "Name the --label column, from: text, a, b." in capsys.readouterr().err
+
+
+def test_scan_imports_no_model_library(tmp_path):
+    noise(50).write_csv(tmp_path / "rows.csv")
+    code = "import sys, shortcut_probe.cli as c; c.main(sys.argv[1:]); sys.exit('torch' in sys.modules)"
+    subprocess.run([sys.executable, "-c", code, "scan", tmp_path / "rows.csv"], check=True)
+
+
+texts = st.lists(
+    st.sampled_from(["a", "B", "isn't", "!", ",", " ", " ", "é", "\n"]), min_size=1, max_size=6
+).map("".join)
+
+
+@given(st.lists(texts, min_size=3, max_size=8))
+def test_the_matrix_marks_the_rows_that_each_cue_does_on_its_own(some):
+    rows = pl.DataFrame({"text": some * MIN_ROWS, "text_pair": some[::-1] * MIN_ROWS})
+    for family in families(rows):
+        for index in range(0, family.matrix.shape[1], 2):
+            assert (
+                family.matrix[:, [index]].toarray().ravel().tolist() == family.cue(index).marks(rows).tolist()
+            )
+
+
+@given(st.integers(20, 5000), st.floats(0.05, 0.9), st.floats(0.05, 0.9), st.floats(0, 1))
+def test_the_tail_is_scipys(rows, size, total, place):
+    size, total = int(size * rows), int(total * rows)
+    least = size * total // rows + 1
+    hits = least + int(place**4 * (min(size, total) - least))
+    ours = _tail(*np.array([[hits], [size], [total]]), rows)[0]
+    assert ours == pytest.approx(stats.hypergeom.sf(hits - 1, rows, total, size), rel=1e-6, abs=1e-280)
+
+
+@given(st.lists(st.floats(0, 0.02), min_size=1, max_size=30), st.integers(0, 30))
+def test_discoveries_are_scipys(p, untested):
+    expected = stats.false_discovery_control(p + [1] * untested)[: len(p)]
+    found = np.array(p) <= _benjamini_hochberg(np.array(p), len(p) + untested)
+    assert (found == (expected <= 0.01))[np.abs(expected - 0.01) > 1e-12].all()
+
+
+@pytest.mark.parametrize(
+    "cue",
+    [
+        *(Cue("case", case) for case in ("upper", "lower", "capital")),
+        Cue("opening", "speaker 1 :"),
+        Cue("closing", "! !"),
+        Cue("punctuation", "*"),
+        Cue("word", "is"),
+    ],
+)
+@pytest.mark.parametrize("text", ["This isn't it", "SPEAKER 1: speaker 1 : IT IS * SO!!", "so it is"])
+def test_an_edit_puts_a_cue_in_or_takes_it_out(cue, text):
+    edits = edits_for(cue, [])
+    forms = pl.DataFrame(
+        {"text": [edits.insert(text), edits.remove(text), edits.placebo(edits.remove(text))]}
+    )
+    assert cue.marks(forms).tolist() == [True, False, False]

@@ -1,0 +1,238 @@
+import csv
+import gzip
+import io
+import json
+
+import datasets
+import polars as pl
+import pytest
+import xlsxwriter
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+from shortcut_probe.data.reading.labelled import read_labelled
+from shortcut_probe.data.reading.options import ReadOptions
+from shortcut_probe.errors import UserError
+
+ROWS = [
+    (f"the café was {word}, said guest {n}", label)
+    for n in range(8)
+    for word, label in (("fine", "good"), ("cold", "bad"))
+]
+HEADER = ("text", "label")
+
+
+@pytest.fixture
+def read(tmp_path):
+    def labelled(content, **options):
+        path = tmp_path / "any name [1].dat"
+        path.write_bytes(content.encode() if isinstance(content, str) else content)
+        return read_labelled(str(path), ReadOptions(**options))
+
+    return labelled
+
+
+def pairs_of(file):
+    return file.rows.select("text", "label").rows()
+
+
+def delimited(rows, separator=",", end="\n", quoting=csv.QUOTE_MINIMAL):
+    text = io.StringIO()
+    csv.writer(text, delimiter=separator, lineterminator="\r\n", quoting=quoting).writerows(rows)
+    return text.getvalue().replace("\r\n", end)
+
+
+def workbook(**sheets):
+    with xlsxwriter.Workbook(
+        data := io.BytesIO(), {"strings_to_formulas": False, "strings_to_urls": False}
+    ) as book:
+        for name, rows in sheets.items():
+            sheet = book.add_worksheet(name)
+            for number, row in enumerate(rows):
+                sheet.write_row(number, 0, row)
+    return data.getvalue()
+
+
+def parquet(rows):
+    pl.DataFrame(rows, HEADER, orient="row").write_parquet(data := io.BytesIO())
+    return data.getvalue()
+
+
+def objects(rows):
+    return [dict(zip(HEADER, row, strict=True)) for row in rows]
+
+
+awkward = st.lists(
+    st.sampled_from([*"ab ,;|\t\n\"'\\é€=#{[", "NA", "null", '""', "1.0"]), min_size=1, max_size=12
+).map("".join)
+tables = st.lists(awkward.map(str.strip).filter(bool), min_size=4, max_size=12).map(
+    lambda texts: [(text, ("yes", "no")[index % 2]) for index, text in enumerate(texts)]
+)
+reusing = settings(suppress_health_check=[HealthCheck.function_scoped_fixture], max_examples=150)
+
+
+@reusing
+@given(
+    tables,
+    st.sampled_from(",;\t|"),
+    st.sampled_from(["\n", "\r\n", "\r"]),
+    st.sampled_from([csv.QUOTE_MINIMAL, csv.QUOTE_ALL]),
+    st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "utf-32", "cp1252"]),
+    st.sampled_from([[], [["Export of March"], []], [["Reviews", ""], ["", ""]]]),
+    st.booleans(),
+)
+def test_any_table_comes_back_from_any_delimited_form(
+    read, rows, separator, end, quoting, encoding, title, packed
+):
+    data = delimited([*title, HEADER, *rows[:2], [], *rows[2:]], separator, end, quoting).encode(encoding)
+    assert pairs_of(read(gzip.compress(data) if packed else data, text=["text"])) == rows
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        parquet,
+        lambda rows: workbook(notes=[["About"]], data=[["A title"], [], HEADER, *rows]),
+        lambda rows: json.dumps(objects(rows), indent=1),
+        lambda rows: "\r\n".join(map(json.dumps, objects(rows))).encode("utf-16"),
+        lambda rows: json.dumps({"version": 1, "data": objects(rows)}),
+        lambda rows: json.dumps({"columns": HEADER, "data": rows}),
+        lambda rows: json.dumps([HEADER, *rows]),
+        lambda rows: json.dumps(dict(zip(HEADER, zip(*rows, strict=True), strict=True))),
+        lambda rows: json.dumps(
+            {name: {n: row[i] for n, row in enumerate(rows)} for i, name in enumerate(HEADER)}
+        ),
+        lambda rows: json.dumps(dict(enumerate(objects(rows)))),
+    ],
+)
+@settings(reusing, max_examples=20)
+@given(rows=tables)
+def test_any_table_comes_back_from_the_other_formats(read, write, rows):
+    assert pairs_of(read(write(rows), text=["text"])) == rows
+
+
+@reusing
+@given(
+    st.lists(
+        st.text("ab \"'\\,", min_size=1, max_size=8).map(str.strip).filter(bool), min_size=4, max_size=10
+    )
+)
+def test_stray_quotes_in_a_tsv_never_merge_rows(read, texts):
+    rows = [(text, str(index % 2)) for index, text in enumerate(['"an open quote', *texts, 'and its end"'])]
+    assert (
+        pairs_of(read("".join(f"{text}\t{label}\n" for text, label in [HEADER, *rows]), text=["text"]))
+        == rows
+    )
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        delimited(ROWS),
+        delimited([(label, text) for text, label in ROWS], "\t"),
+        delimited([("", "What they wrote", "Verdict"), *((n, *row) for n, row in enumerate(ROWS))], ";"),
+        delimited([("Reviews", "March 2024"), HEADER, *ROWS]),
+        delimited([HEADER, *ROWS[:9], HEADER, *ROWS[9:]]),
+        "sep=;\n" + delimited([HEADER, *ROWS], ";"),
+        delimited([("label", "text", "label_text"), *((int(b == "good"), a, b) for a, b in ROWS)]).replace(
+            "label,", "id,", 1
+        ),
+    ],
+)
+def test_columns_and_headers_are_found(read, content):
+    assert pairs_of(read(content)) == ROWS
+
+
+@pytest.mark.parametrize(
+    ("labels", "expected", "unlabelled"),
+    [
+        (["Yes", "yes ", "YES", "Yes", "no", "no"], {"no": 2, "Yes": 4}, 0),
+        (["1.0", "1", "+1", "0", "0.0", "0,0"], {"0": 3, "1": 3}, 0),
+        (["a", "b", "-", "", "N/A", "?"], {"a": 1, "b": 1}, 4),
+        (["0", "1", "2", "-1"], {"0": 1, "1": 1, "2": 1}, 1),
+        (["0", "1"] * 10 + ["-1"], {"0": 10, "1": 10}, 1),
+        (["-1", "1", "1"], {"-1": 1, "1": 2}, 0),
+        (["-1", "0", "1"], {"-1": 1, "0": 1, "1": 1}, 0),
+        (["none", "racism", "sexism"], {"none": 1, "racism": 1, "sexism": 1}, 0),
+    ],
+)
+def test_labels_as_people_write_them(read, labels, expected, unlabelled):
+    file = read(delimited([HEADER, *((f"text number {n}", label) for n, label in enumerate(labels))]))
+    assert (file.labels, file.unlabelled) == (expected, unlabelled)
+
+
+def test_no_row_is_lost_in_silence(read):
+    file = read(delimited([HEADER, ("NA", "good"), ("", "bad"), ("no label",), *ROWS]))
+    assert (len(file.rows), file.empty, file.unlabelled, file.rows["text"][0]) == (17, 1, 1, "NA")
+    assert "Left out 1 rows with no label and 1 with no text." in file.account()
+    assert read(delimited([HEADER, ("x", "NA"), *ROWS]), no_label=[]).labels["NA"] == 1
+
+
+@pytest.mark.parametrize(
+    ("text", "encoding"), [("это очень хороший фильм", "cp1251"), ("これはとても良い映画でした", "cp932")]
+)
+def test_other_scripts_in_windows_encodings(read, text, encoding):
+    rows = [(f"{text} {n}", str(n % 2)) for n in range(30)]
+    assert pairs_of(read(delimited([HEADER, *rows]).encode(encoding))) == rows
+
+
+@pytest.mark.parametrize(
+    ("content", "options", "message"),
+    [
+        ("", {}, "it is empty"),
+        ("text,label\n", {}, "a header, but no rows"),
+        ("just\nlines\nof words\n", {}, "one column"),
+        (b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR\0\0\1\0\x08\x06\x02", {}, "not text"),
+        ("<!DOCTYPE html><p>Sign in", {}, "web page"),
+        (gzip.compress(delimited(ROWS).encode())[:-30], {}, "not a whole gzip"),
+        (parquet(ROWS)[:-30], {}, "not a whole Parquet"),
+        (workbook(a=ROWS, b=ROWS), {}, "sheets a, b"),
+        ('{"text": "a", "label": 1}\n{"text": oops}\n', {}, "line 2 is not valid JSON"),
+        (delimited([HEADER, *ROWS]) + "one, two,good\n", {}, "line 18 has 3 fields"),
+        (delimited([HEADER, *ROWS]) + '"open,good\nnext,bad\n', {}, "quote that opens on line 18"),
+        (
+            delimited([("a", "b", "c"), *((t, x, n % 3) for n, (t, x) in enumerate(ROWS))]),
+            {},
+            "any of b, c could be the label",
+        ),
+        (
+            delimited([("a", "b", "label"), *((t, t[::-1], x) for t, x in ROWS)]),
+            {},
+            "any of a, b could be the text",
+        ),
+        (delimited([HEADER, *ROWS]), {"text": ["txet"]}, "no column 'txet'.*Did you mean 'text'"),
+        (delimited([HEADER, *ROWS]), {"text": ["text"], "label": "1"}, "named twice"),
+        (delimited([HEADER, *ROWS[::2]]), {}, "only the label 'good'"),
+    ],
+    ids=lambda value: value[:20] if isinstance(value, str) else "",
+)
+def test_a_file_that_cannot_be_read_is_named_with_the_cause(read, content, options, message):
+    with pytest.raises(UserError, match=rf"any name \[1\].dat: .*{message}"):
+        read(content, **options)
+
+
+@pytest.mark.parametrize(
+    ("limit", "content"),
+    [("MAX_BYTES", gzip.compress(delimited(ROWS * 9).encode())), ("MAX_ROWS", parquet(ROWS * 20))],
+    ids=["bytes", "rows"],
+)
+def test_size_limits(read, monkeypatch, limit, content):
+    monkeypatch.setattr(f"shortcut_probe.data.reading.options.{limit}", 300)
+    with pytest.raises(UserError, match="Use a random sample"):
+        read(content)
+
+
+def test_a_hub_data_set_gives_its_labels_names(monkeypatch):
+    features = datasets.Features(
+        text=datasets.Value("string"), label=datasets.ClassLabel(names=["bad", "good"])
+    )
+    rows = datasets.Dataset.from_list(
+        [{"text": text, "label": label} for text, label in [*ROWS, ("hidden", -1)]], features
+    )
+    calls = []
+    monkeypatch.setattr(datasets, "load_dataset_builder", lambda *_, **__: rows)
+    monkeypatch.setattr(datasets, "load_dataset", lambda *a, **k: calls.append((*a, k["split"])) or rows)
+    file = read_labelled("acme/reviews", ReadOptions(part="short/test"))
+    assert (pairs_of(file), file.unlabelled, calls) == (ROWS, 1, [("acme/reviews", "short", "test")])
+    with pytest.raises(UserError, match="No such file"):
+        read_labelled("acme/reviews.csv", ReadOptions())

@@ -1,0 +1,108 @@
+"""The literal `snakemake --profile slurm`, from a wheel, on the SLURM of cluster.sh: `make test-slurm`."""
+
+import json
+import os
+import re
+import subprocess
+
+import polars as pl
+import pytest
+from polars.testing import assert_frame_equal
+from support.faults import Hang
+from support.installing import built_wheel, installed_project
+from support.studies import run_in_process, small_config, small_separability
+
+pytestmark = pytest.mark.slurm
+# This SLURM has no accounting database, and its jobs take seconds.
+QUICKLY = ["--slurm-status-command", "squeue", "--slurm-init-seconds-before-status-checks", "2"]
+
+
+@pytest.fixture(scope="module")
+def wheel(tmp_path_factory):
+    return built_wheel(tmp_path_factory.mktemp("dist"))
+
+
+@pytest.fixture
+def project(wheel, tmp_path):
+    project = installed_project(tmp_path, wheel)
+    profile = project.folder / "slurm/config.yaml"
+    text = re.sub(r"# (slurm_partition|gpu_model)", r"\1", profile.read_text())
+    profile.write_text(text.replace("a100", "dummy"))
+    return project
+
+
+def submissions(project):
+    """What SLURM was asked for by this project, in order."""
+    lines = subprocess.check_output(["scontrol", "--oneliner", "show", "jobs"], text=True).splitlines()
+    jobs = [dict(re.findall(r"(\w+)=(\S+)", line)) for line in lines]
+    return sorted(
+        (job for job in jobs if job.get("WorkDir") == str(project.folder)), key=lambda job: int(job["JobId"])
+    )
+
+
+def named(jobs, word):
+    return [job for job in jobs if word in job["Comment"]]
+
+
+def start(project, hang, *arguments):
+    path = os.pathsep.join([str(hang.folder), project.environment["PYTHONPATH"]])
+    with (project.folder / "output.txt").open("w") as output:  # a pipe that nobody reads would fill up
+        return project.start(*arguments, "--profile", "slurm", *QUICKLY, output=output, PYTHONPATH=path)
+
+
+def finish(project, process):
+    assert process.wait() == 0, (project.folder / "output.txt").read_text()
+
+
+def assert_same_tables(project, local, *names):
+    for name in names:
+        ours, theirs = project.folder / "results/small/tables" / name, local.aggregate.path(name)
+        assert_frame_equal(pl.read_csv(ours), pl.read_csv(theirs), abs_tol=2e-3)
+
+
+def test_a_study_survives_scancel_and_a_broken_config_and_gives_the_local_numbers(
+    project, tiny_model, tmp_path
+):
+    config = small_config(tiny_model("gpt2"), methods=["cdre", "jtt"], save_every_minutes=0)
+    project.configure(config)
+    hang = Hang(tmp_path / "hang", "cdre", nth=6)
+    process = start(project, hang)
+    hang.wait(process)
+    (project.folder / "config.yaml").write_text("models: [half an edit")
+    (hung,) = named(submissions(project), "cdre")
+    subprocess.run(["scancel", hung["JobId"]], check=True)
+    finish(project, process)
+    local = run_in_process(config | {"results_dir": tmp_path / "local"})
+    assert_same_tables(project, local, "runs.csv", "dynamics.csv", "layers.csv")
+
+    jobs = submissions(project)
+    assert [len(named(jobs, word)) for word in ("check", "finetune", "read-", "probes")] == [1, 3, 3, 1]
+    assert len(jobs) == 8
+    for job in jobs:
+        on_gpu = "finetune" in job["Comment"] or "read-" in job["Comment"]
+        assert ("gpu:dummy:1" in " ".join(job.values())) == on_gpu
+        assert (job["Partition"], job["NumCPUs"]) == (("gpu", "4") if on_gpu else ("cpu", "1"))
+
+    first, retry = named(jobs, "cdre")
+    assert (first["TimeLimit"], retry["TimeLimit"]) == ("00:11:00", "00:22:00")
+    assert int(retry["MinMemoryNode"].rstrip("M")) == 2 * int(first["MinMemoryNode"].rstrip("M"))
+    assert "Resuming" in next(project.folder.glob("results/logs/finetune/*cdre*.log")).read_text()
+    assert json.loads(project.cached("finetune/*cdre*/manifest.json")[0].read_text())["token_budget"] == 2048
+
+
+def test_a_two_gpu_job_runs_once_and_survives_its_time_limit(project, tiny_model, data_dir, tmp_path):
+    config = small_separability(tiny_model("bert"), data_dir=str(data_dir), evaluate=["mnli_m", "hans"])
+    project.configure(config | {"gpus_per_run": 2, "save_every_minutes": 0})
+    hang = Hang(tmp_path / "hang", "state.pt", nth=3)
+    process = start(project, hang, "tables")
+    hang.wait(process)
+    (hung,) = named(submissions(project), "finetune")
+    subprocess.run(["scontrol", "update", f"JobId={hung['JobId']}", "TimeLimit=1"], check=True)
+    finish(project, process)
+    assert_same_tables(project, run_in_process(config | {"results_dir": tmp_path / "local"}), "scores.csv")
+
+    first, retry = named(submissions(project), "finetune")
+    assert (first["JobState"], retry["NumTasks"]) == ("TIMEOUT", "1")
+    assert "gpu:dummy:2" in " ".join(retry.values())
+    assert json.loads(project.cached("finetune/*/manifest.json")[0].read_text())["processes"] == 2
+    assert next(project.folder.glob("results/logs/finetune/*.log")).read_text().count("after step 2.") == 1

@@ -1,0 +1,78 @@
+import numpy as np
+import pytest
+import torch
+import transformers
+from support.training import TEXTS, open_model
+
+import shortcut_probe
+
+RNG = np.random.default_rng(0)
+STATES = RNG.normal(size=(400, 6))
+CONCEPT, SHORTCUT = STATES[:, 0] > 0, STATES[:, 0] + STATES[:, 1] > 0
+
+
+@pytest.mark.parametrize(
+    "form", [np.array, np.ndarray.tolist, lambda x: torch.tensor(x, requires_grad=True).bfloat16()]
+)
+def test_any_array_and_any_labels_will_do(form):
+    names = np.where(CONCEPT, "yes", "no").tolist()
+    result = shortcut_probe.cdre(form(STATES), names, torch.tensor(SHORTCUT))
+    assert result.value == pytest.approx(np.cos(np.pi / 4), abs=0.06)
+    assert result.null.shape == (20,)
+    separability = shortcut_probe.linear_separability(form(STATES), names)
+    assert min(separability.cross_validated, separability.in_sample) > 0.97
+    assert max(separability.cross_validated_control, separability.in_sample_control) < 0.6
+
+
+def test_whole_number_states_are_not_rounded():
+    assert shortcut_probe.linear_separability(CONCEPT[:, None].astype(int), CONCEPT).cross_validated == 1
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ((STATES[None], CONCEPT, SHORTCUT), "Pool over tokens"),
+        ((STATES, CONCEPT[1:], SHORTCUT), "one value for each of the 400 rows"),
+        ((STATES, np.arange(400) % 3, SHORTCUT), "concept has 3 distinct values"),
+        ((STATES, CONCEPT, CONCEPT), "Use a balanced set"),
+        ((STATES, np.where(CONCEPT, 1, np.nan), SHORTCUT), "missing values"),
+        ((STATES * np.nan, CONCEPT, SHORTCUT), "NaN"),
+    ],
+)
+def test_wrong_arrays_are_explained(arguments, message):
+    with pytest.raises(ValueError, match=message):
+        shortcut_probe.cdre(*arguments)
+
+
+@pytest.mark.parametrize("forwards", [False, True])
+def test_the_callback_logs_cdre_and_leaves_training_as_it_was(tiny_model, tmp_path, forwards):
+    concept, shortcut = np.arange(23) % 2, np.arange(23) // 2 % 2
+    texts = [text.upper() if upper else text for text, upper in zip(TEXTS, shortcut, strict=True)]
+
+    def trained(watch):
+        classifier, tokenize = open_model(tiny_model("gpt2", resid_pdrop=0.2))
+        rows = [tokenize.tokenizer(text) | {"labels": row % 2} for row, text in enumerate(TEXTS)]
+        arguments = transformers.TrainingArguments(
+            tmp_path, max_steps=5, logging_steps=1, learning_rate=1e-2, use_cpu=True, save_strategy="no"
+        )
+        trainer = transformers.Trainer(
+            classifier.model, arguments, train_dataset=rows, processing_class=tokenize.tokenizer
+        )
+        if watch:
+            trainer.add_callback(
+                shortcut_probe.CdreCallback(
+                    texts, concept, shortcut, every=2, log=trainer.log if forwards else None
+                )
+            )
+        trainer.train()
+        return trainer.state.log_history, classifier.predict(
+            tokenize([(text, None) for text in texts]), "last"
+        )[1][:, 0]
+
+    (plain, _), (watched, states) = trained(False), trained(True)
+    assert [entry["loss"] for entry in watched if "loss" in entry] == [
+        entry["loss"] for entry in plain if "loss" in entry
+    ]
+    logged = {entry["step"]: entry["cdre"] for entry in watched if "cdre" in entry}
+    assert list(logged) == [0, 2, 4, 5]
+    assert logged[5] == pytest.approx(shortcut_probe.cdre(states, concept, shortcut).value, abs=2e-3)
