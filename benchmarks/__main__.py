@@ -20,7 +20,7 @@ RESULTS, PAGE = Path("results/measured/speed.json"), Path("docs/speed.md")
 
 def measurements(data_dir: Path | None) -> Iterator[tuple[str, Any]]:
     # Not at the top: every contender's process imports this file.
-    from benchmarks import extraction, finetuning, probing, scaling
+    from benchmarks import extraction, finetuning, probing, scaling, scanning
     from benchmarks.workloads import Workload, capitalised, model_folder, training_rows
 
     with tempfile.TemporaryDirectory() as scratch:
@@ -44,6 +44,7 @@ def measurements(data_dir: Path | None) -> Iterator[tuple[str, Any]]:
     states, labels = probing.separability_states(Workload(encoder, sst2))
     yield "separability", probing.measure_separability(states, labels)
     yield "ten_times_the_rows", scaling.measure(Workload(small_encoder, sst2), states, labels)
+    yield "scan", scanning.measure(sst2)
     yield "workflow_seconds", scaling.workflow_seconds()
 
 

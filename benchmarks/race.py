@@ -2,12 +2,14 @@
 
 import multiprocessing
 import os
+import re
 import statistics
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from multiprocessing.connection import Connection
+from pathlib import Path
 from typing import Any
 
 from threadpoolctl import threadpool_limits
@@ -67,6 +69,18 @@ def comparison(ours: Times, peer: Times) -> dict[str, Any]:
         },
         "threads": {"ours": ours.threads, "peer": peer.threads},
     }
+
+
+def timed(work: Callable[[], object]) -> float:
+    started = time.perf_counter()
+    work()
+    return time.perf_counter() - started
+
+
+def peak_kilobytes() -> int | None:
+    """Where Linux tells it. getrusage would include the parent's."""
+    status = Path("/proc/self/status")
+    return int(re.findall(r"VmHWM:\s+(\d+)", status.read_text())[0]) if status.exists() else None
 
 
 def looped(work: Callable[[int], object], order: list[int], pause: Callable[[], None]) -> None:

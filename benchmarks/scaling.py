@@ -1,12 +1,10 @@
 """What ten times the rows cost, and how long Snakemake takes to find that there is nothing to do."""
 
 import multiprocessing
-import re
 import statistics
 import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
@@ -16,6 +14,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from benchmarks.race import peak_kilobytes, timed
 from benchmarks.workloads import Workload
 from shortcut_probe.models.hardware import keep_freed_memory
 from shortcut_probe.probes.separability import linear_separability
@@ -52,16 +51,8 @@ def _growth(
 
 
 def _cost(work: Callable[..., float], *arguments: Any) -> tuple[float, int | None]:
-    """Seconds, and peak memory where Linux tells it. getrusage would include the parent's."""
     keep_freed_memory()
-    seconds, status = work(*arguments), Path("/proc/self/status")
-    return seconds, int(re.findall(r"VmHWM:\s+(\d+)", status.read_text())[0]) if status.exists() else None
-
-
-def _seconds(work: Callable[[], object]) -> float:
-    started = time.perf_counter()
-    work()
-    return time.perf_counter() - started
+    return work(*arguments), peak_kilobytes()
 
 
 def _finetune(workload: Workload) -> float:
@@ -71,7 +62,7 @@ def _finetune(workload: Workload) -> float:
         run = Run(
             "", lambda: classifier, examples, {}, Schedule(1, 32, 1, 2e-5, "linear", 0, 1), 0, Path(work)
         )
-        return _seconds(lambda: train(Method(run)))
+        return timed(lambda: train(Method(run)))
 
 
 def _extract(workload: Workload) -> float:
@@ -80,11 +71,11 @@ def _extract(workload: Workload) -> float:
         workload.rows.write_parquet(file := Path(folder) / "rows.parquet", row_group_size=4096)
         reading = Reading(pl.scan_parquet(file), "all")
         extraction = Extraction("", classifier, workload.tokenizing(classifier), [reading])
-        return _seconds(lambda: extraction.write(Path(folder), [0]))
+        return timed(lambda: extraction.write(Path(folder), [0]))
 
 
 def _separate(states: np.ndarray, labels: np.ndarray) -> float:
-    return _seconds(lambda: linear_separability(states, labels))
+    return timed(lambda: linear_separability(states, labels))
 
 
 def workflow_seconds() -> dict[str, float | None]:
@@ -95,7 +86,7 @@ def workflow_seconds() -> dict[str, float | None]:
         return subprocess.check_output(command, stderr=subprocess.STDOUT, text=True)
 
     def median(*arguments: str) -> float:
-        return round(statistics.median(_seconds(lambda: snakemake(*arguments)) for _ in range(3)), 1)
+        return round(statistics.median(timed(lambda: snakemake(*arguments)) for _ in range(3)), 1)
 
     return {"no_op": median() if "Nothing to be done" in snakemake("--dry-run") else None} | {
         f"dry_run_{study}": median("--dry-run", "--configfile", f"workflow/studies/{study}.yaml")

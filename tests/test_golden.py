@@ -77,7 +77,7 @@ def logits(job):
 STAGES = {
     "fetch_data": lambda job: digest(read_rows(job.path(""))),
     "check": lambda job: str([read_manifest(job.path(""))[fact] for fact in ("decoder", "packed")]),
-    "dataset": lambda job: digest(read_rows(job.path(""))),
+    "dataset": lambda job: digest(read_rows(job.path("")).drop("concept")),
     "training_set": lambda job: digest(read_rows(job.path(""))),
     "evaluation_set": lambda job: digest(read_rows(job.path(""))),
     "separability": lambda job: sample(pl.read_parquet(job.path("metrics.parquet"))["value"].drop_nulls()),

@@ -169,11 +169,26 @@ def test_no_row_is_lost_in_silence(read):
 
 
 @pytest.mark.parametrize(
-    ("text", "encoding"), [("это очень хороший фильм", "cp1251"), ("これはとても良い映画でした", "cp932")]
+    ("text", "encoding"),
+    [
+        ("Мы долго ждали этот фильм, и он оказался лучше, чем можно было подумать по первой части", "cp1251"),
+        (
+            "これはとても良い映画でしたが、最後のところはあまりよくわからなかったので、もう一度見たいと思っています",
+            "cp932",
+        ),
+    ],
 )
 def test_other_scripts_in_windows_encodings(read, text, encoding):
     rows = [(f"{text} {n}", str(n % 2)) for n in range(30)]
     assert pairs_of(read(delimited([HEADER, *rows]).encode(encoding))) == rows
+
+
+def test_an_encoding_that_cannot_be_told_is_asked_for(read):
+    text, encoding = "Мы долго", "cp1251"
+    too_short = delimited([(text[:7], n % 2) for n in range(30)]).encode(encoding)
+    with pytest.raises(UserError, match="Name its `encoding`"):
+        read(too_short)
+    assert read(too_short, encoding=encoding, text=["1"]).rows["text"][0] == text[:7].strip()
 
 
 @pytest.mark.parametrize(

@@ -3,11 +3,16 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.linear_model import LogisticRegression
-from sklearn.model_selection import PredefinedSplit, cross_val_predict
+from sklearn.model_selection import GridSearchCV, PredefinedSplit, cross_val_predict
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from shortcut_probe.probes.separability import assign_folds, family_folds, linear_separability
+from shortcut_probe.probes.separability import (
+    assign_folds,
+    family_folds,
+    linear_separability,
+    out_of_fold_labels,
+)
 from shortcut_probe.probes.softmax import Design, fitted_scores
 
 
@@ -82,3 +87,15 @@ def test_family_folds_are_whole_and_balanced():
     for fold in range(5):
         assert np.bincount(families[folds == fold] // 15).tolist() == [60, 60]
     assert len(set(zip(families, folds, strict=True))) == 30
+
+
+def test_nested_cross_validation_is_scikit_learns():
+    states, labels = blobs(200, 40, 2, 1.5)
+    folds, expected = assign_folds(np.arange(200), 5, 0), np.empty(200)
+    for fold in range(5):
+        rest = folds != fold
+        search = GridSearchCV(
+            converged(), {"logisticregression__C": [0.001, 1.0]}, cv=PredefinedSplit(folds[rest])
+        )
+        expected[~rest] = search.fit(states[rest].astype(float), labels[rest]).predict(states[~rest])
+    assert (out_of_fold_labels(Design(states), labels, folds, [0.001, 1.0]) == expected).all()

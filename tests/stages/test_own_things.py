@@ -61,9 +61,8 @@ def test_the_docs_example_runs_with_three_classes_and_every_kind_of_cue(config):
         (lambda text: "42" in text, 0),
     ]
     for job, (has_cue, label) in zip(plan.jobs("dataset"), truth, strict=False):
-        sets = read_rows(job.path("")).with_columns(
-            agrees=pl.col("text").map_elements(has_cue, pl.Boolean) == (pl.col("label") == label)
-        )
+        sets = read_rows(job.path(""))
+        sets = sets.with_columns(agrees=pl.Series(map(has_cue, sets["text"])) == (pl.col("label") == label))
         shares = {
             name: sets.filter(set=name).group_by("label").agg(pl.mean("agrees"))["agrees"].to_list()
             for name in ("train", "aligned", "clean", "conflicting")

@@ -13,7 +13,7 @@ from shortcut_probe.probes.softmax import Design
 from shortcut_probe.probes.words import out_of_fold_accuracy, word_features
 
 FOLDS = 5
-PROBE_C = 0.01  # an audit has about one row for each dimension, so its probe needs a strong penalty
+STRENGTHS = (0.01, 0.1, 1.0)  # an audit has about one row for each dimension, so the penalty matters
 BETTER, SHORTFALL, ABOVE_CHANCE = 5.0, 10.0, 10.0  # points
 CDRE_GROUP, MIN_CDRE_GROUP = 100, 10
 
@@ -38,11 +38,11 @@ def locate(hard: HardRows, ordinary: Estimate) -> Location:
     names, labels = np.unique(rows["label"].to_numpy(), return_inverse=True)
     design, folds = Design(hard.scored.states[:, 0]), assign_folds(units(rows), FOLDS, 0)
     shuffled = np.random.default_rng(0).permutation(labels)
-    control = share(out_of_fold_labels(design, shuffled, folds, PROBE_C) == shuffled)
-    right = plain = out_of_fold_labels(design, labels, folds, PROBE_C) == labels
+    control = share(out_of_fold_labels(design, shuffled, folds, STRENGTHS) == shuffled)
+    right = plain = out_of_fold_labels(design, labels, folds, STRENGTHS) == labels
     if hard.families is not None:
         folds = family_folds(hard.families, labels, FOLDS, 0)
-        right = out_of_fold_labels(design, labels, folds, PROBE_C) == labels
+        right = out_of_fold_labels(design, labels, folds, STRENGTHS) == labels
     words = word_features(
         *(rows[field].to_list() for field in ("text", "text_pair") if not rows[field].has_nulls())
     )

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 from scipy.stats import hypergeom
+from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS
 
 from shortcut_probe.audit.inputs import Inputs
 from shortcut_probe.cues.cue import CASES, NEGATION, TOKEN, Cue
@@ -74,7 +75,8 @@ def parse_cue(text: str, inputs: Inputs) -> Cue:
 
 def find_suspects(inputs: Inputs, named: list[Cue]) -> tuple[list[Suspect], list[dict[str, Any]]]:
     """The cues to test, and those that only a person can judge."""
-    cues, review = list(dict.fromkeys(named)), {}
+    cues = list(dict.fromkeys(named))
+    review: dict[Cue, dict[str, Any]] = {}
     for role in ("train", "data"):
         if role in inputs.files:
             result = scan(inputs.files[role])
@@ -98,14 +100,16 @@ def _is_variant(cue: Cue, other: Cue) -> bool:
 
 
 def _carries_meaning(cue: Cue, rows: pl.DataFrame, label: str) -> bool:
-    """Words and negation.
-
-    Also an opening or closing phrase with a word that predicts the label elsewhere too.
+    """Words and negation do. So does an opening or closing phrase, unless it is only function words or is set
+    off by punctuation, and none of its words predicts the label elsewhere in the texts.
     """
     if cue.kind == "word" or cue.type == "negation":
         return True
     if cue.type not in ("opening", "closing"):
         return False
+    is_set_off = re.search(r"[^\w\s']", cue.value if cue.type == "opening" else cue.value.rstrip(" .!?"))
+    if not is_set_off and set(re.findall(r"[^\W\d]+", cue.value)) - ENGLISH_STOP_WORDS:
+        return True
     rest = rows.filter(~cue.marks(rows))
     words = [Cue("word", word, cue.field) for word in cue.value.split() if re.match(r"[^\W\d]", word)]
     return bool(re.search(NEGATION, cue.value)) or any(

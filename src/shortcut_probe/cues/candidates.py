@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 from scipy import sparse
 
-from shortcut_probe.cues.cue import CASES, TOKEN, Cue, bounded, word_counts
+from shortcut_probe.cues.cue import TOKEN, Cue, bounded, word_counts
 from shortcut_probe.data.reading.labelled import OTHER
 from shortcut_probe.data.shortcuts.lexical_overlap import overlaps
 
@@ -38,7 +38,7 @@ def families(rows: pl.DataFrame) -> Iterator[Family]:
         if column.startswith(OTHER) and rows[column].n_unique() <= MAX_CATEGORIES:
             yield _categories(rows[column])
     for field in fields:
-        cues = [*(Cue("case", case, field) for case in CASES), Cue("negation", None, field)]
+        cues = [*(Cue("case", case, field) for case in ("upper", "lower")), Cue("negation", None, field)]
         counts = word_counts(rows[field])
         shares_by_side = {"at most": (0.1, 0.25, 0.5), "at least": (0.9, 0.75)}
         bounds = [
@@ -49,7 +49,8 @@ def families(rows: pl.DataFrame) -> Iterator[Family]:
         lengths = [(Cue("length", bound, field), bounded(counts, bound)) for bound in dict.fromkeys(bounds)]
         yield _listed([(cue, cue.marks(rows)) for cue in cues])
         yield from _token_families(rows[field])
-        yield _listed(lengths)
+        capital = Cue("case", "capital", field)
+        yield _listed([(capital, capital.marks(rows)), *lengths])
 
 
 def _listed(cues: Sequence[tuple[Cue, np.ndarray]]) -> Family:

@@ -31,8 +31,8 @@ def edits_for(cue: Cue, examples: list[str]) -> Edits | None:
             "capital": (_capital, _small),
         }[cue.value]
         return Edits(
-            insert,
-            remove,
+            to_case,
+            from_case,
             lambda text: text.replace(" ", "  "),
             "doubling every space",
             cue.value != "capital",

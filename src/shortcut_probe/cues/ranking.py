@@ -5,8 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from scipy import sparse
-from scipy.special import ndtri
-from scipy.stats import hypergeom
+from scipy.special import gammaln, ndtri
 
 from shortcut_probe.cues.candidates import Family
 from shortcut_probe.cues.cue import Cue
@@ -92,7 +91,7 @@ def _tail(hits: np.ndarray, size: np.ndarray, total: np.ndarray, rows: int) -> n
     )
     k, n, labelled = tables.T
     # The terms fall quickly from the first. scipy's own tail takes milliseconds for each at a million rows.
-    term = np.exp(hypergeom.logpmf(k, rows, labelled, n))
+    term = np.exp(_log_choose(labelled, k) + _log_choose(rows - labelled, n - k) - _log_choose(rows, n))
     tail = term.copy()
     while (term > 1e-9 * tail).any():
         term = (
@@ -103,6 +102,10 @@ def _tail(hits: np.ndarray, size: np.ndarray, total: np.ndarray, rows: int) -> n
         )
         tail, k = tail + term, k + 1
     return tail[members]
+
+
+def _log_choose(n: np.ndarray | int, k: np.ndarray) -> np.ndarray:
+    return gammaln(n + 1) - gammaln(k + 1) - gammaln(n - k + 1)
 
 
 def _benjamini_hochberg(p: np.ndarray, tests: int) -> float:

@@ -1,6 +1,8 @@
 """LS: how well a linear classifier can tell the classes apart in a model's states."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import combinations_with_replacement
 
 import numpy as np
 
@@ -68,6 +70,20 @@ def _accuracies(design: Design, labels: np.ndarray, fold_of: np.ndarray, C: floa
     return float(right[-1].mean()), float(right[fold_of, np.arange(len(labels))].mean())
 
 
-def out_of_fold_labels(design: Design, labels: np.ndarray, fold_of: np.ndarray, C: float) -> np.ndarray:
-    subsets = fold_of != np.arange(fold_of.max() + 1)[:, None]
-    return fitted_scores(design, labels, subsets, C).argmax(0)[fold_of, np.arange(len(labels))]
+def out_of_fold_labels(
+    design: Design, labels: np.ndarray, fold_of: np.ndarray, strengths: Sequence[float]
+) -> np.ndarray:
+    """Each fold is predicted with the C that cross-validation on the other folds prefers."""
+    folds = range(fold_of.max() + 1)
+    left_out = [pair for pair in combinations_with_replacement(folds, 2) if len(set(pair)) < len(folds)]
+    subsets = np.array([~np.isin(fold_of, pair) for pair in left_out])
+    guesses = [
+        dict(zip(left_out, fitted_scores(design, labels, subsets, C).argmax(0), strict=True))
+        for C in strengths
+    ]
+    predicted = np.empty_like(labels)
+    for fold in folds:
+        inner = [(pair, fold_of == sum(pair) - fold) for pair in left_out if pair.count(fold) == 1]
+        hits = [sum((by_pair[pair] == labels)[rows].sum() for pair, rows in inner) for by_pair in guesses]
+        predicted[fold_of == fold] = guesses[int(np.argmax(hits))][fold, fold][fold_of == fold]
+    return predicted

@@ -8,7 +8,7 @@ from threadpoolctl import threadpool_limits
 
 from shortcut_probe.probes.separability import assign_folds
 
-STRENGTHS = (0.001, 0.01, 0.1, 1.0, 10.0)
+STRENGTHS = (0.001, 0.01, 0.1, 1.0, 10.0, 100.0, 1000.0)
 FITS, TUNING_FITS = 20, 3
 
 
@@ -40,9 +40,10 @@ def refit_head(
     """
     rng, first = np.random.default_rng(seed), assign_folds(units, 2, seed) == 0
 
-    def score(C: float) -> float:
+    def score(C: float) -> tuple[float, float]:
         head = _averaged(features[first], labels[first], groups[first], C, has_bias, TUNING_FITS, rng)
-        return worst_group(head.predict(features[~first]) == labels[~first], groups[~first])
+        right = head.predict(features[~first]) == labels[~first]
+        return worst_group(right, groups[~first]), right.mean()
 
     with threadpool_limits(1):  # fits this small are many times slower on several threads
         can_tune = set(labels[first]) == set(labels) and not first.all()

@@ -22,8 +22,8 @@ OTHER_SCRIPTS = [
     "gb18030",
     "cp949",
     "cp950",
-    "koi8_r",
 ]
+MIN_COHERENCE = 0.2  # how much the result must look like some language
 SAMPLE = 200_000
 
 
@@ -63,7 +63,15 @@ def _guessed(data: bytes, notes: list[str]) -> str:
     if len(strange) > 0.5 * len(re.findall(b"[A-Za-z]", sample)):
         from charset_normalizer import from_bytes
 
-        if not (best := from_bytes(sample, cp_isolation=OTHER_SCRIPTS).best()):
+        # The detector needs long text for Japanese, but hiragana give it away.
+        if len(re.findall("[\u3041-\u3093]", sample.decode("cp932", "replace"))) > 0.25 * len(strange):
+            notes.append("It is not UTF-8, and was read as cp932. If that is wrong, name its `encoding`.")
+            return data.decode("cp932", "replace")
+
+        best = max(
+            from_bytes(sample, cp_isolation=OTHER_SCRIPTS), key=lambda match: match.coherence, default=None
+        )
+        if best is None or best.coherence < MIN_COHERENCE:
             raise UserError(
                 "its encoding is not one that can be told. Name its `encoding`, or save it as UTF-8."
             )

@@ -3,13 +3,14 @@
 import csv
 import io
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice
+from operator import itemgetter
 from typing import Any
 
-from shortcut_probe.data.reading.options import MAX_BYTES, require_size
+from shortcut_probe.data.reading.options import MAX_BYTES, MAX_CLASSES, require_size
 from shortcut_probe.errors import UserError
 
 SEPARATORS = "\t;|,"  # on a tie the earlier one wins, since prose is full of commas
@@ -35,7 +36,8 @@ def read_delimited(data: bytes, notes: list[str]) -> Iterator[list[str]]:
     data = data[declared.end() :] if declared else data
     separators = declared[1].decode() if declared else SEPARATORS
     shapes = {
-        separator: max(_shape(data, separator, quoting) for quoting in QUOTINGS) for separator in separators
+        separator: max((_shape(data, separator, quoting) for quoting in QUOTINGS), key=itemgetter(0))
+        for separator in separators
     }
     separator = max(shapes, key=lambda separator: shapes[separator][0])
     if not shapes[separator][0]:
@@ -47,8 +49,14 @@ def read_delimited(data: bytes, notes: list[str]) -> Iterator[list[str]]:
     usable = [reading for reading in readings if not reading.fault]
     if not usable:
         raise UserError(str(readings[0].fault))
-    # Two stray quotes can swallow the rows between them and still leave a tidy table, so more rows is better.
-    best = min(usable, key=lambda reading: (reading.ragged, -reading.rows))
+    best = min(usable, key=lambda reading: reading.ragged)
+    # Two stray quotes can swallow the rows between them and still leave a tidy table. Those are real rows if
+    # they have labels.
+    for literal in (
+        r for r in usable if r.quoting == "none" and r.ragged == best.ragged and r.rows > best.rows
+    ):
+        if _label_lines(data, separator, "none") > _label_lines(data, separator, best.quoting):
+            best = literal
     if best.quoting == "none":
         if readings[0].fault and best.ragged:
             raise UserError(readings[0].fault)
@@ -64,6 +72,16 @@ def read_delimited(data: bytes, notes: list[str]) -> Iterator[list[str]]:
 def _reader(data: bytes, separator: str, quoting: str) -> Any:
     lines = io.TextIOWrapper(io.BytesIO(data), "utf-8", newline="\n")
     return csv.reader(lines, delimiter=separator, **QUOTINGS[quoting])
+
+
+def _label_lines(data: bytes, separator: str, quoting: str) -> int:
+    """The most rows that, in one column, have a value which recurs there."""
+    columns: defaultdict[int, Counter[str]] = defaultdict(Counter)
+    for row in _reader(data, separator, quoting):
+        for index, cell in enumerate(row):
+            if cell and len(columns[index]) <= 4 * MAX_CLASSES:
+                columns[index][cell] += 1
+    return max(sum(count for count in counts.values() if count > 1) for counts in columns.values())
 
 
 def _shape(data: bytes, separator: str, quoting: str) -> tuple[float, int]:
