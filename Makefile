@@ -27,7 +27,7 @@ test: install
 	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 
 test-slurm: install
-	tests/slurm/cluster.sh $(BIN)/pytest -m slurm tests/slurm
+	tests/slurm/cluster.sh $(BIN)/pytest --numprocesses 2 -m slurm tests/slurm
 
 lint: install
 	$(BIN)/ruff check .

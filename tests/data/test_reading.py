@@ -133,6 +133,8 @@ def test_stray_quotes_in_a_tsv_never_merge_rows(read, texts):
         delimited([("", "What they wrote", "Verdict"), *((n, *row) for n, row in enumerate(ROWS))], ";"),
         delimited([("Reviews", "March 2024"), HEADER, *ROWS]),
         delimited([HEADER, *ROWS[:9], HEADER, *ROWS[9:]]),
+        "```csv\n" + delimited([HEADER, *ROWS]) + "```\n",
+        "// exported\n" + "\n".join(map(json.dumps, objects(ROWS))),
         "sep=;\n" + delimited([HEADER, *ROWS], ";"),
         delimited([("label", "text", "label_text"), *((int(b == "good"), a, b) for a, b in ROWS)]).replace(
             "label,", "id,", 1
@@ -146,7 +148,7 @@ def test_columns_and_headers_are_found(read, content):
 @pytest.mark.parametrize(
     ("labels", "expected", "unlabelled"),
     [
-        (["Yes", "yes ", "YES", "Yes", "no", "no"], {"no": 2, "Yes": 4}, 0),
+        (["Yes", "yes ", "YES.", "Yes", "no", "no"], {"no": 2, "Yes": 4}, 0),
         (["1.0", "1", "+1", "0", "0.0", "0,0"], {"0": 3, "1": 3}, 0),
         (["a", "b", "-", "", "N/A", "?"], {"a": 1, "b": 1}, 4),
         (["0", "1", "2", "-1"], {"0": 1, "1": 1, "2": 1}, 1),

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Runs a command on a one-node SLURM with two dummy GPUs: `cluster.sh COMMAND...`. Needs root.
+# Runs a command on a one-node SLURM with four dummy GPUs: `cluster.sh COMMAND...`. Needs root.
 # The daemons live in namespaces of their own: they see no network but loopback, and end with the command.
 set -euo pipefail
 
@@ -45,11 +45,11 @@ SchedulerParameters=batch_sched_delay=0
 SlurmdParameters=config_overrides
 MinJobAge=43200
 GresTypes=gpu
-NodeName=$node NodeAddr=127.0.0.1 CPUs=16 RealMemory=64000 Gres=gpu:dummy:2
+NodeName=$node NodeAddr=127.0.0.1 CPUs=32 RealMemory=64000 Gres=gpu:dummy:4
 PartitionName=cpu Nodes=$node Default=YES
 PartitionName=gpu Nodes=$node
 CONF
-printf 'Name=gpu Type=dummy File=%s\n' /dev/null /dev/zero >"$state/etc/gres.conf"
+printf 'Name=gpu Type=dummy File=%s\n' /dev/null /dev/zero /dev/full /dev/random >"$state/etc/gres.conf"
 mount --bind "$state/etc" /etc/slurm # the plugin's job step drops SLURM_CONF
 
 (umask 077 && head -c 128 /dev/urandom >"$state/munge.key")

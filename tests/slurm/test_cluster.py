@@ -66,7 +66,7 @@ def test_a_study_survives_scancel_and_a_broken_config_and_gives_the_local_number
     config = small_config(tiny_model("gpt2"), methods=["cdre", "jtt"], save_every_minutes=0)
     project.configure(config)
     hang = Hang(tmp_path / "hang", "cdre", nth=6)
-    process = start(project, hang)
+    process = start(project, hang, "--cores", "1")  # the login node's must not cap a job's
     hang.wait(process)
     (project.folder / "config.yaml").write_text("models: [half an edit")
     (hung,) = named(submissions(project), "cdre")
@@ -87,7 +87,8 @@ def test_a_study_survives_scancel_and_a_broken_config_and_gives_the_local_number
     assert (first["TimeLimit"], retry["TimeLimit"]) == ("00:11:00", "00:22:00")
     assert int(retry["MinMemoryNode"].rstrip("M")) == 2 * int(first["MinMemoryNode"].rstrip("M"))
     assert "Resuming" in next(project.folder.glob("results/logs/finetune/*cdre*.log")).read_text()
-    assert json.loads(project.cached("finetune/*cdre*/manifest.json")[0].read_text())["token_budget"] == 2048
+    manifest = json.loads(project.cached("finetune/*cdre*/manifest.json")[0].read_text())
+    assert (manifest["token_budget"], manifest["threads"] > 1) == (2048, True)
 
 
 def test_a_two_gpu_job_runs_once_and_survives_its_time_limit(project, tiny_model, data_dir, tmp_path):

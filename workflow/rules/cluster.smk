@@ -4,7 +4,10 @@ from shortcut_probe.study.costs import GPU_STAGES, Costs
 
 CPUS_PER_GPU = 4
 ON_CLUSTER = workflow.remote_exec or workflow.non_local_exec
-MODEL_THREADS = CPUS_PER_GPU if ON_CLUSTER else max(1, workflow.cores // plan.study.parallel_runs)
+MODEL_THREADS = 1 if ON_CLUSTER else max(1, workflow.cores // plan.study.parallel_runs)
+# `threads` would be capped by the login node's cores, so on a cluster a model job asks for its CPUs by name.
+THREAD_COUNTS = f"OMP_NUM_THREADS={CPUS_PER_GPU} MKL_NUM_THREADS={CPUS_PER_GPU} " if ON_CLUSTER else ""
+RUN_MODEL_JOB = THREAD_COUNTS + RUN_JOB + " {resources.attempt_number}"
 costs = Costs(plan)
 
 
@@ -26,7 +29,6 @@ def needs(stage):
     }
     if stage in GPU_STAGES:
         gpus = plan.study.gpus_per_run if stage == "finetune" else 1
-        # As a resource, the CPUs are not capped by the login node's, as `threads` would be.
         resources |= {"gpu": gpus, "cpus_per_task": CPUS_PER_GPU * gpus}
     return resources
 

@@ -4,7 +4,6 @@ from shortcut_probe.study.job import job_file
 from shortcut_probe.study.manifest import is_done
 
 RUN_JOB = "{params.python:q} -m shortcut_probe.stages {params.job:q} {log:q}"
-RUN_ATTEMPT = RUN_JOB + " {resources.attempt_number}"
 
 
 wildcard_constraints:

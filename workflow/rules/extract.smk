@@ -36,4 +36,4 @@ for stage, inputs in EXTRACTIONS.items():
         # Ahead of new training, so that snapshots do not pile up on the disk.
         priority: 10 if stage == "extract_snapshots" else 0
         shell:
-            RUN_ATTEMPT
+            RUN_MODEL_JOB

@@ -21,4 +21,4 @@ rule finetune:
     resources:
         **needs("finetune"),
     shell:
-        RUN_ATTEMPT
+        RUN_MODEL_JOB

@@ -49,7 +49,7 @@ class Scored:
 
 class Reader:
     def __init__(self, request: Request) -> None:
-        self._graph = JobGraph(Study(results_dir=request.out))
+        self._graph = JobGraph(Study.model_construct(results_dir=request.out))
         self._model = self._done(self._graph.model(Model(id=request.model)))
         self.folder = pretrained_folder(self._graph.add("check", "", {}, {"model": self._model}))
         config = self._config(request.allow_pickle)

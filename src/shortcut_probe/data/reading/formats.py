@@ -30,7 +30,9 @@ def read_table(
         table = _from_hub(source, options.part, revision)
     else:
         table = _from_bytes(_unpacked(Path(source).expanduser()), options, notes)
-    return table.select(pl.all().fill_null("").str.replace_all("\r\n?", "\n").str.strip_chars())
+    return table.select(
+        pl.all().fill_null("").str.replace_all("\r\n?", "\n").str.strip_chars("\0").str.strip_chars()
+    )
 
 
 def _unpacked(path: Path) -> bytes:
@@ -59,6 +61,8 @@ def _from_bytes(data: bytes, options: ReadOptions, notes: list[str]) -> pl.DataF
     if data.startswith(b"version https://git-lfs"):
         raise UserError("it is only a Git LFS pointer. Run `git lfs pull`.")
     data = as_utf8(data, options.encoding, notes)
+    if fenced := re.fullmatch(rb"\s*```\w*\n(.*)```\s*", data, re.DOTALL):  # pasted from a chat or a README
+        data = fenced[1]
     if not data.strip():
         raise UserError("it is empty.")
     if looks_like_json(data):

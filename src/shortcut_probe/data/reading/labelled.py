@@ -46,10 +46,10 @@ def label_order(name: str) -> tuple[Any, ...]:
 
 
 def label_key(value: str) -> str:
-    """The same for "Positive" and "positive ", and for 1, 1.0 and "1,0"."""
+    """The same for "Positive" and "positive.", and for 1, 1.0 and "1,0"."""
     plain = " ".join(unicodedata.normalize("NFKC", value).replace("\N{MINUS SIGN}", "-").casefold().split())
     whole = re.fullmatch(r"'?([+-]?\d{1,18})(?:[.,]0*)?", plain)
-    return str(int(whole[1])) if whole else plain
+    return str(int(whole[1])) if whole else re.sub(r"(?<=[^\W\d])\.$", "", plain)
 
 
 def read_labelled(source: str, options: ReadOptions, revision: str | None = None) -> LabelledFile:

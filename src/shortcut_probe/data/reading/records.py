@@ -12,11 +12,11 @@ from shortcut_probe.data.reading.grid import CHUNK_ROWS, table_of
 from shortcut_probe.data.reading.options import require_size
 from shortcut_probe.errors import UserError
 
-BETWEEN = re.compile(r"[\s,\x1e]*")
+BETWEEN = re.compile(r"(?:[\s,\x1e]|(?:#|//).*)*+")  # with comment lines
 
 
 def looks_like_json(data: bytes) -> bool:
-    return bool(re.match(rb'\s*(\{\s*["\'}]|\[\s*[\[{"\]])', data))
+    return bool(re.match(rb'(?:\s|(?:#|//).*)*+(\{\s*["\'}]|\[\s*[\[{"\]])', data))
 
 
 def as_text(value: Any) -> str:
