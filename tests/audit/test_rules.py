@@ -3,15 +3,21 @@ import re
 import numpy as np
 import polars as pl
 import pytest
+import yaml
 from sklearn.linear_model import LogisticRegression
 from sklearn.preprocessing import StandardScaler
+from support.studies import run_in_process
+from support.texts import noise
 
 from shortcut_probe.audit.estimates import Estimate, combined, share
 from shortcut_probe.audit.inputs import allowed_answers
 from shortcut_probe.audit.location import place_of
-from shortcut_probe.audit.retraining import _as_config
+from shortcut_probe.audit.request import Request
+from shortcut_probe.audit.retraining import _as_config, retraining_study
 from shortcut_probe.cues.cue import Cue
+from shortcut_probe.data.reading.labelled import read_labelled
 from shortcut_probe.repair.refit import refit_head, worst_group
+from shortcut_probe.stages.artefacts import read_rows
 
 
 def test_a_difference_has_newcombes_published_interval():
@@ -73,6 +79,7 @@ def test_the_refit_ignores_a_cue_that_a_plain_fit_follows():
         ("word", "it"),
         ("punctuation", "!"),
         ("negation", None),
+        ("case", "capital"),
         ("length", ("at least", 3)),
         ("length", ("at most", 2)),
     ],
@@ -83,3 +90,31 @@ def test_the_retraining_study_has_the_same_cue(kind, value, field):
     cue = Cue(kind, value, field)
     found = [bool(re.search(_as_config(cue)["regex"], f"{a}\n{b}")) for a, b in rows.iter_rows()]
     assert found == cue.marks(rows).tolist()
+
+
+@pytest.mark.parametrize(
+    "cue", [Cue("overlap", ("at least", 1.0)), Cue("case", "lower"), Cue("opening", "so :")]
+)
+def test_the_retraining_study_points_its_cue_at_the_label_that_the_file_does(tiny_model, tmp_path, cue):
+    table = (
+        noise(2400, classes=3)
+        .rename({"text": "premise"})
+        .with_columns(hypothesis=noise(2400, 1)["text"] + " zz")
+    )
+    has = pl.int_range(pl.len()) % 10 < pl.when(label="c1").then(8).otherwise(2)
+    edits = {
+        "overlap": {"hypothesis": pl.col("premise")},
+        "case": {"premise": pl.col("premise").str.to_uppercase()},
+    }
+    edit = edits.get(cue.type, {"premise": "so: " + pl.col("premise")})
+    table.with_columns(
+        pl.when(has).then(value).otherwise(name).alias(name) for name, value in edit.items()
+    ).write_csv(path := tmp_path / "t.csv")
+    request = Request(str(tiny_model("gpt2")), str(path), tmp_path)
+    config = yaml.safe_load(retraining_study(request, read_labelled(str(path), request.options), cue))
+    (job,) = run_in_process(config | {"results_dir": tmp_path}, until="dataset").jobs("dataset")
+    rows = read_rows(job.path("")).filter(set="aligned")
+    assert config["ratios"] == [0.8]
+    assert (
+        (Cue("case", "upper") if cue.type == "case" else cue).marks(rows) == (rows["label"] == 1).to_numpy()
+    ).all()

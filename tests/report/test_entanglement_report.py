@@ -111,3 +111,9 @@ def test_heatmaps_put_the_embeddings_at_the_bottom():
 def test_a_study_without_a_baseline_names_the_method_that_it_shows():
     figure = figures.ratio_sweeps(made_up([("a", "capitalization", 0.5, "jtt", 0)]), SHORTCUTS)
     assert figure.axes[0].get_title().endswith("my_model (JTT)")
+
+
+def test_a_note_that_quotes_a_user_stays_text(tmp_path):
+    write_tables(TABLES, ["Label: <b>\n\\input{x}"], tmp_path)
+    assert (tmp_path / "table1.md").read_text().endswith("Label: \\<b> \\\\input{x}\n")
+    assert (tmp_path / "table1.tex").read_text().endswith("% Label: <b> \\input{x}\n")

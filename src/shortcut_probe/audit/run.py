@@ -66,11 +66,14 @@ def audit(request: Request) -> dict[str, Any]:
         (request.out / name).unlink(missing_ok=True)
     write_json(request.out / RESULT, {"format_version": FORMAT_VERSION, "unfinished": True})
     outcome = repair(hard, data, reader.folder, request.out / REPAIRED) if hard else None
-    retrain = suspect is not None and not (isinstance(outcome, Repair) and outcome.is_enough)
-    if suspect and retrain:
-        train = files.get("train", files["data"])
-        label = train.rows["label"].filter(inputs.train.rows["label"] == suspect.label)[0]
-        (request.out / RETRAIN).write_text(retraining_study(request, train, suspect, label), encoding="utf-8")
+    # Where only the challenge rows fail, the training rows' best cue is the one to study.
+    culprit = suspect or next((other for other in suspects if other.label), None)
+    retrain = (
+        hard is not None and culprit is not None and not (isinstance(outcome, Repair) and outcome.is_enough)
+    )
+    if culprit and retrain:
+        study = retraining_study(request, files.get("train", files["data"]), culprit.cue)
+        (request.out / RETRAIN).write_text(study, encoding="utf-8")
     if reader.cut_rows:
         inputs.notes.append(
             f"{len(reader.cut_rows):,} texts reach the limit of {reader.max_length} tokens, and may be cut."

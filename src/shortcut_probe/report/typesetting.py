@@ -1,5 +1,6 @@
 """Tables as Markdown and LaTeX."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -29,9 +30,11 @@ def number(value: float | None, digits: int = 1, in_brackets: float | None = Non
 
 
 def write_panels(stem: Path, panels: Sequence[Panel], notes: Sequence[str]) -> None:
+    notes = [" ".join(note.split()) for note in notes]  # they may quote a user's columns and labels
+    escaped = [re.sub(r"([\\`*<\[|&])", r"\\\1", note) for note in notes]
     markdown = [f"{panel.caption}\n\n{panel.render('pipe')}" for panel in panels if panel.rows]
     latex = [f"% {panel.caption}\n{panel.render('latex_booktabs')}" for panel in panels if panel.rows]
-    stem.with_suffix(".md").write_text("\n\n".join([*markdown, *notes]) + "\n", encoding="utf-8")
+    stem.with_suffix(".md").write_text("\n\n".join([*markdown, *escaped]) + "\n", encoding="utf-8")
     stem.with_suffix(".tex").write_text(
         "\n\n".join([*latex, *(f"% {n}" for n in notes)]) + "\n", encoding="utf-8"
     )

@@ -5,22 +5,35 @@ from typing import Any
 
 import polars as pl
 
+from shortcut_probe.data.reading.labelled import label_key
+from shortcut_probe.errors import UserError, suggest
+
 NO_CUE = -1
 
 
 class Shortcut(ABC):
     """A natural cue. Biased sets are made by choosing rows."""
 
+    marked = 1  # the value that points at `label`
+
+    def __init__(self, label: str | None = None) -> None:
+        self.label = label
+
+    def sides(self, labels: list[str]) -> list[int]:
+        """For each class, the cue's value that points at it. With no label, 0 points at the first alone."""
+        if self.label is None:
+            return [int(index > 0) for index in range(len(labels))]
+        matches = [label_key(name) == label_key(self.label) for name in labels]
+        if not any(matches):
+            raise UserError(
+                f"the cue points at the label '{self.label}', which the task lacks. "
+                f"{suggest(self.label, labels)}"
+            )
+        return [self.marked if match else 1 - self.marked for match in matches]
+
     def fit(self, train: pl.DataFrame) -> dict[str, Any]:
         """Learn what the cue needs from the training pool, and return it for the record."""
         return {}
-
-    def sides(self, labels: list[str]) -> list[int]:
-        """For each class, the cue's value that points at it.
-
-        Of several classes, 0 points at the first alone.
-        """
-        return [int(index > 0) for index in range(len(labels))]
 
     @abstractmethod
     def read(self, rows: pl.DataFrame) -> pl.Series:

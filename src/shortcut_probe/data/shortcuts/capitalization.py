@@ -6,6 +6,7 @@ from shortcut_probe.data.shortcuts.base import InjectedShortcut
 
 
 class Capitalization(InjectedShortcut):
+    marked = 0
     erased_by = "is uncased: it lower-cases its input"
     remedy = "Use a cased model, such as distilbert/distilgpt2 or google-bert/bert-base-cased."
 

@@ -18,12 +18,13 @@ def overlap(premise: str, hypothesis: str) -> float:
 
 
 class LexicalOverlap(Shortcut):
-    def __init__(self, threshold: float | None = None) -> None:
+    def __init__(self, threshold: float | None = None, label: str | None = None) -> None:
+        super().__init__(label)
         self.threshold = threshold
 
     def sides(self, labels: list[str]) -> list[int]:
         named = [int(name.lower() == "entailment") for name in labels]
-        return named if any(named) else super().sides(labels)
+        return named if any(named) and self.label is None else super().sides(labels)
 
     def fit(self, train: pl.DataFrame) -> dict[str, Any]:
         if train["text_pair"].has_nulls():

@@ -18,16 +18,8 @@ class OwnCue(Shortcut):
     def __init__(
         self, label: str, regex: str | None, column: str | None, value: str | None, function: str | None
     ) -> None:
-        self.label, self.regex, self.column, self.value, self.function = label, regex, column, value, function
-
-    def sides(self, labels: list[str]) -> list[int]:
-        sides = [int(label_key(name) == label_key(self.label)) for name in labels]
-        if not any(sides):
-            raise UserError(
-                f"the cue points at the label '{self.label}', which the task lacks. "
-                f"{suggest(self.label, labels)}"
-            )
-        return sides
+        super().__init__(label)
+        self.regex, self.column, self.value, self.function = regex, column, value, function
 
     def read(self, rows: pl.DataFrame) -> pl.Series:
         if self.regex:

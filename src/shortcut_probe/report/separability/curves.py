@@ -5,7 +5,7 @@ import polars as pl
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from shortcut_probe.report.separability.tables import Tables, first_experiment, set_title
+from shortcut_probe.report.separability.tables import Tables, first_experiment, is_inflated, set_title
 from shortcut_probe.report.style import PALETTE, grid
 from shortcut_probe.study.registry import EVALUATION_SETS, SOURCES
 
@@ -36,6 +36,8 @@ def _curves(table: pl.DataFrame, x: str, x_label: str, title: str) -> Figure:
     figure, axes = grid(title, len(models), len(MEASURES))
     for row, runs in zip(axes, models, strict=True):
         for panel, (measure, name) in zip(row, MEASURES.items(), strict=True):
+            if measure == "in_sample" and is_inflated(runs):
+                name += " (inflated: too few rows)"
             for rows in runs.drop_nulls(measure).partition_by("set"):
                 value, colour = (
                     pl.col(measure),
@@ -56,6 +58,7 @@ def _curves(table: pl.DataFrame, x: str, x_label: str, title: str) -> Figure:
         low = min(panel.dataLim.y0 for panel in row)
         for panel in row:
             panel.set_ylim(low - 3, 101)
+            panel.set_xlim(row[-1].get_xlim())
     return _with_legend(figure)
 
 

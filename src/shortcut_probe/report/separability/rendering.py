@@ -12,6 +12,7 @@ from shortcut_probe.report.separability.tables import (
     Tables,
     first_experiment,
     full_runs,
+    is_inflated,
     make_tables,
     sample_notes,
     set_title,
@@ -98,8 +99,7 @@ def _separability(tables: Tables) -> Table:
     column = pl.format("{} ({})", "model", source)
 
     def with_control(metric: str, runs: pl.DataFrame) -> str:
-        is_sparse = (runs["rows"] < MIN_ROWS_PER_FEATURE * runs["features"]).any()
-        flag = "*" if metric == "in_sample" and is_sparse else ""
+        flag = "*" if metric == "in_sample" and is_inflated(runs) else ""
         return f"{_estimate(runs[metric])}{flag} ({_control(runs[f'{metric}_control'])})"
 
     details = [
@@ -180,11 +180,14 @@ def _best_and_worst(tables: Tables) -> Table:
             "Trial": run["trial"],
             "Seed": str(run["seed"]),
             "Accuracy": number(run["accuracy"]),
-            "In-sample LS": number(run["in_sample"]),
+            "In-sample LS": number(run["in_sample"]) + "*" * is_inflated(hans.filter(model=run["model"])),
             "Cross-validated LS": number(run["cross_validated"]),
         }
         for run in pl.concat(trials).to_dicts()
     ]
     return pl.concat(trials), [
-        Panel("Table 4. The seeds with the best and the worst accuracy on HANS (%).", lines)
+        Panel(
+            "Table 4. The seeds with the best and the worst accuracy on HANS (%). A star is as in Table 2.",
+            lines,
+        )
     ]

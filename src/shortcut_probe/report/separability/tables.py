@@ -1,5 +1,6 @@
 """A separability study's tidy tables. Accuracies are in percent."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -21,7 +22,8 @@ SCHEMAS: dict[str, dict[str, Any]] = {
     "scores": {"set": TEXT, "train_rows": WHOLE, "rows": WHOLE, "features": WHOLE, "accuracy": REAL}
     | dict.fromkeys(LS + CONTROLS, REAL),
     "accuracies": {"set": TEXT, "part": TEXT, "rows": WHOLE, "accuracy": REAL},
-    "dynamics": {"set": TEXT, "step": WHOLE, "accuracy": REAL} | dict.fromkeys(LS, REAL),
+    "dynamics": {"set": TEXT, "step": WHOLE, "rows": WHOLE, "features": WHOLE, "accuracy": REAL}
+    | dict.fromkeys(LS, REAL),
     "layers": {"set": TEXT, "layer": WHOLE} | dict.fromkeys(LS, REAL),
     "overlap": {"stage": TEXT, "overlap": WHOLE, "label": TEXT, "rows": WHOLE},
     "variance": {"role": TEXT, "component": WHOLE, "explained": REAL},
@@ -76,25 +78,33 @@ def set_title(name: str) -> str:
     )
 
 
+def is_inflated(table: pl.DataFrame) -> bool:
+    """Whether any in-sample LS in it has too few rows to mean much."""
+    return bool((table["rows"] < MIN_ROWS_PER_FEATURE * table["features"]).any())
+
+
 def sample_notes(results: Sequence[RunResult]) -> list[str]:
-    """Where a set was sampled, or cut short."""
-    notes = []
+    """Where a model read only a sample of a set, or only the start of a row."""
+    notes: list[str] = []
+    samples: dict[str, dict[str, None]] = defaultdict(dict)
     for result in results:
+        model = result.cell["model"]
         for name in _sets(result):
             rows, final = (result.manifests.get(f"{role}:{name}") for role in ("rows", "final"))
             if rows and rows["rows"] < rows["source_rows"]:
-                notes.append(
-                    f"{set_title(name)}: a sample of {rows['rows']:,} of its {rows['source_rows']:,} rows."
-                )
+                samples[model][f"{set_title(name)} {rows['rows']:,} of {rows['source_rows']:,}"] = None
             if final:
                 limit = final["settings"]["tokens"]["max_length"]
                 if cut := len(
                     result.predictions(f"final:{name}").select("tokens").filter(tokens=limit).collect()
                 ):
                     notes.append(
-                        f"{set_title(name)}, {result.cell['model']}: {cut:,} rows reach tokens.eval_length "
-                        f"({limit}), and may have lost their end."
+                        f"{set_title(name)}, {model}: {cut:,} rows reach tokens.eval_length ({limit}), and "
+                        "may have lost their end."
                     )
+    notes += [
+        f"{model} read samples of these sets' rows: {'; '.join(sets)}." for model, sets in samples.items()
+    ]
     return list(dict.fromkeys(notes))
 
 
@@ -155,13 +165,22 @@ def _accuracies(result: RunResult) -> Iterator[dict[str, Any]]:
 
 def _dynamics(result: RunResult) -> Iterator[dict[str, Any]]:
     if {"snapshots", "dynamics"} <= set(result.manifests):
-        for role in result.folders:
-            if role.startswith("start:"):  # an untuned head has no accuracy to speak of
-                yield from _last_layer(result, role)
-        by_step = _marked(result, "snapshots").group_by("step", "set").agg(pl.mean("right")).collect()
-        accuracy = {(step, name): right for step, name, right in by_step.iter_rows()}
-        for row in _last_layer(result, "dynamics"):
-            yield row | {"accuracy": accuracy[row["step"], row["set"]]}
+        scores = (
+            _marked(result, "snapshots").group_by("step", "set").agg(pl.mean("right"), pl.len()).collect()
+        )
+        accuracy = {(step, name): right for step, name, right, _ in scores.iter_rows()}
+        rows, features = (
+            dict(scores.select("set", "len").iter_rows()),
+            result.manifests["dynamics"]["features"],
+        )
+        for role in [*(role for role in result.folders if role.startswith("start:")), "dynamics"]:
+            for row in _last_layer(result, role):
+                # At step 0, the head is untuned and has no accuracy to speak of.
+                yield row | {
+                    "accuracy": accuracy.get((row["step"], row["set"])),
+                    "rows": rows[row["set"]],
+                    "features": features,
+                }
 
 
 def _layers(result: RunResult) -> Iterator[dict[str, Any]]:

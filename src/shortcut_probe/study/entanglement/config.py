@@ -45,7 +45,11 @@ class Jtt(Section):
     upweight: Positive = 5.0
 
 
-class LexicalOverlap(Section):
+class Cue(Section):
+    label: str | None = Field(default=None, exclude_if=lambda label: label is None)
+
+
+class LexicalOverlap(Cue):
     threshold: Annotated[float, Field(ge=0, lt=1)] | None = None
 
 
@@ -62,6 +66,7 @@ class Entanglement(Experiment):
     probe: Probe = Probe()
     cdre: Cdre = Cdre()
     jtt: Jtt = Jtt()
+    capitalization: Cue = Cue()
     lexical_overlap: LexicalOverlap = LexicalOverlap()
 
     @property
