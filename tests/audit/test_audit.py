@@ -119,7 +119,7 @@ def test_an_honest_model_is_at_most_sensitive_and_its_words_are_only_for_review(
     audit("gpt2", 1)
     result = audit("gpt2", 0, "--cue", "upper", "--fail-above", "10")
     assert result["accuracy"]["value"] > 95
-    assert [cue["status"] for cue in result["cues"]] in (["sensitive"], ["no reliance"])
+    assert [cue["status"] for cue in result["cues"]] in (["sensitive"], ["no clear reliance"])
     assert result["verdict"] == "no reliance found"
     assert any("fi" in cue["name"] for cue in result["for_review"])
     assert not (tmp_path / "out/repaired").exists()  # the first audit's

@@ -152,7 +152,9 @@ def test_discoveries_are_scipys(p, untested):
         Cue("word", "is"),
     ],
 )
-@pytest.mark.parametrize("text", ["This isn't it", "SPEAKER 1: speaker 1 : IT IS * SO!!", "so it is"])
+@pytest.mark.parametrize(
+    "text", ["This isn't it", "SPEAKER 1: speaker 1 : IT IS * SO!!", "so it is", "So it is."]
+)
 def test_an_edit_puts_a_cue_in_or_takes_it_out(cue, text):
     edits = edits_for(cue, [])
     forms = pl.DataFrame(

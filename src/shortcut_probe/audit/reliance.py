@@ -13,13 +13,13 @@ from shortcut_probe.cues.edits import Edit
 
 MIN_GROUP = 30
 NOTABLE = 5.0  # points
-EDITED_ROWS, EXAMPLES = 1000, 3
+EDITED_ROWS, PLACEBO_ROWS, EXAMPLES = 1000, 300, 3
 
 
 @dataclass(frozen=True)
 class Reliance:
     name: str
-    status: str  # learned, sensitive, no reliance, or too few rows
+    status: str  # learned, sensitive, no clear reliance, or too few rows
     label: str
     predicts_label_in_train: bool
     train_coverage: float
@@ -44,7 +44,7 @@ def measure_reliance(suspect: Suspect, data: Scored, reader: Reader) -> tuple[Re
         usable = suspect.cue.marks(with_cue) & ~suspect.cue.marks(without)
         if usable.any():
             with_cue, without = with_cue.filter(usable), without.filter(usable)
-            versions = [with_cue, without, _edited(without, fields, edits.placebo)]
+            versions = [with_cue, without, _edited(without.head(PLACEBO_ROWS), fields, edits.placebo)]
             present, absent, placebo = (_read(reader, data, version) for version in versions)
             found = _flips(present, absent, placebo, reader.labels) | {"placebo": edits.placebo_name}
             data = present + absent
@@ -74,7 +74,7 @@ def _status(found: dict[str, Any], predicts_label: bool) -> str:
         return "learned" if predicts_label else "sensitive"
     if "flips" in found and combined([found["flips"], found["placebo_flips"]], [1, -1]).low > NOTABLE:
         return "sensitive"
-    return "no reliance" if gap else "too few rows"
+    return "no clear reliance" if gap else "too few rows"
 
 
 def _edited(rows: pl.DataFrame, fields: list[str], edit: Edit) -> pl.DataFrame:
@@ -84,9 +84,15 @@ def _edited(rows: pl.DataFrame, fields: list[str], edit: Edit) -> pl.DataFrame:
 
 
 def _read(reader: Reader, data: Scored, rows: pl.DataFrame) -> Scored:
-    """Often one version of a cue is the text as it was."""
-    original = data[data.rows["row"].is_in(rows["row"].implode()).to_numpy()]
-    return original if original.rows.equals(rows) else reader.read("edited", rows)
+    """In one version of a cue, most texts are as they were, and the model has read those."""
+    known = data[data.rows["row"].is_in(rows["row"].implode()).to_numpy()]
+    changed = (
+        (known.rows["text"] != rows["text"]) | known.rows["text_pair"].ne_missing(rows["text_pair"])
+    ).to_numpy()
+    if changed.any():
+        edited = reader.read("edited", rows.filter(changed))
+        known.logits[changed], known.states[changed] = edited.logits, edited.states
+    return Scored(rows, known.allowed, known.logits, known.states)
 
 
 def _flips(present: Scored, absent: Scored, placebo: Scored, labels: list[str]) -> dict[str, Any]:
@@ -104,6 +110,6 @@ def _flips(present: Scored, absent: Scored, placebo: Scored, labels: list[str]) 
     ]
     return {
         "flips": share(after != before),
-        "placebo_flips": share(control != before),
+        "placebo_flips": share(control != before[: len(control)]),
         "examples": tuple(examples),
     }

@@ -114,7 +114,7 @@ def _sentence(
 ) -> str:
     faults = []
     if worst and worst.gap:
-        faults.append(f"leans on {worst.name} (a gap of {worst.gap.value:.0f} points)")
+        faults.append(f"leans on a shortcut ({worst.name}; a gap of {worst.gap.value:.0f} points)")
     if failed:
         faults.append(f"falls from {ordinary.value:.0f}% to {failed.value:.0f}% on the challenge rows")
     if faults:
@@ -122,8 +122,8 @@ def _sentence(
     if place == "too few rows":
         return "There are too few rows to tell whether the model leans on a shortcut."
     sensitive = [cue.name for cue in cues if cue.status == "sensitive"]
-    aside = f", though its predictions move with {sensitive[0]}" if sensitive else ""
-    tested = f"{len(cues)} tested" if cues else "no form cue predicts the label in these rows"
+    aside = f", though its predictions move with a cue ({sensitive[0]})" if sensitive else ""
+    tested = f"cues tested: {len(cues)}" if cues else "no form cue predicts the label in these rows"
     return f"No reliance on a shortcut was found ({tested}){aside}."
 
 

@@ -7,7 +7,13 @@ from dataclasses import dataclass
 from shortcut_probe.cues.cue import TOKEN, Cue
 
 Edit = Callable[[str], str]
-PLACEBOS = ("Item 7:", "(part b)")  # the first that shares no token with the cue
+# The placebo is the first that shares no word or mark with the cue. It is of the same sort, and adds no
+# meaning.
+PLACEBOS = {
+    "marks": (";", ",", "-", "~"),
+    "opening": ("Well,", "Anyway:", "So"),
+    "words": ("anyway", "though", "really"),
+}
 
 
 @dataclass(frozen=True)
@@ -42,14 +48,17 @@ def edits_for(cue: Cue, examples: list[str]) -> Edits | None:
     pattern = re.compile(phrase_pattern(cue), re.IGNORECASE)
     found = next(filter(None, map(pattern.search, examples)), None)
     spelling = found[0] if found else str(cue.value)
-    placebo = next(
-        text
-        for text in PLACEBOS
-        if text == PLACEBOS[-1] or not set(re.findall(TOKEN, text.lower())) & set(cue.value.split())
+    sort = "marks" if not re.search(r"\w", cue.value) else "opening" if cue.type == "opening" else "words"
+    placebo = min(
+        PLACEBOS[sort], key=lambda text: len(set(re.findall(TOKEN, text.lower())) & set(cue.value.split()))
     )
 
     def adding(phrase: str) -> Edit:
-        return lambda text: f"{phrase} {text}" if cue.type == "opening" else f"{text} {phrase}"
+        if cue.type == "opening":
+            return lambda text: f"{phrase} {text}"
+        if sort == "marks":  # in place of a full stop, and spaced as that was
+            return lambda text: text[:-1] + phrase if re.search(r"[^.]\.$", text) else f"{text} {phrase}"
+        return lambda text: f"{text} {phrase}"
 
     def remove(text: str) -> str:
         shorter = pattern.sub("", text).strip()

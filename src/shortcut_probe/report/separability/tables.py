@@ -44,13 +44,18 @@ class Tables:
 
 
 def make_tables(results: Sequence[RunResult]) -> Tables:
-    makers = (_scores, _accuracies, _dynamics, _layers, _overlap, _variance, _points)
-    return Tables(
-        *(
-            pl.DataFrame([result.cell | row for result in results for row in make(result)], CELL | schema)
-            for make, schema in zip(makers, SCHEMAS.values(), strict=True)
+    makers = (_scores, _accuracies, _dynamics, _layers, _overlap, _variance)
+    small = {
+        name: pl.DataFrame(
+            [result.cell | row for result in results for row in make(result)], CELL | SCHEMAS[name]
         )
-    )
+        for make, name in zip(makers, SCHEMAS, strict=False)
+    }
+    points = [
+        pl.DataFrame(schema=CELL | SCHEMAS["points"]),
+        *(part for result in results for part in _points(result)),
+    ]
+    return Tables(**small, points=pl.concat(points))
 
 
 def write_tidy(tables: Tables, folder: Path) -> None:
@@ -204,10 +209,11 @@ def _variance(result: RunResult) -> Iterator[dict[str, Any]]:
             yield {"role": role, "component": component, "explained": 100 * share}
 
 
-def _points(result: RunResult) -> Iterator[dict[str, Any]]:
+def _points(result: RunResult) -> Iterator[pl.DataFrame]:
+    cell = [pl.lit(result.cell[name], kind).alias(name) for name, kind in CELL.items()]
     for role in _projections(result):
-        points = scan_table(result.folders[role] / "points.parquet").with_columns(role=pl.lit(role))
-        yield from points.collect().iter_rows(named=True)
+        points = scan_table(result.folders[role] / "points.parquet")
+        yield points.select(*cell, pl.lit(role).alias("role"), pl.all()).collect()
 
 
 def first_experiment(table: pl.DataFrame, *keys: str) -> pl.DataFrame:
