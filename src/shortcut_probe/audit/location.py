@@ -49,9 +49,13 @@ def locate(hard: HardRows, ordinary: Estimate) -> Location:
 
     head, probe = (group_shares(marks, hard.groups) for marks in (hard.scored.right, right))
     overall = mean_of(list(probe.values()))
-    needed = max(
-        100 / len(names) + ABOVE_CHANCE, (ordinary if hard.is_challenge else overall).value - SHORTFALL
+    # A sound encoder serves both values of the cue alike.
+    reference = (
+        ordinary.value
+        if hard.is_challenge
+        else max(100 * float(right[rows["cue"] == has].mean()) for has in (True, False))
     )
+    needed = max(100 / len(names) + ABOVE_CHANCE, reference - SHORTFALL)
     return Location(
         place=place_of(lowest(head), lowest(probe), needed),
         decided_by="cross-validation" if hard.families is None else "held-out families",

@@ -1,8 +1,10 @@
 """Refitting the last linear layer on group-balanced rows (DFR; Kirichenko et al., 2023)."""
 
+import warnings
 from dataclasses import dataclass
 
 import numpy as np
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression
 from threadpoolctl import threadpool_limits
 
@@ -10,6 +12,7 @@ from shortcut_probe.probes.separability import assign_folds
 
 STRENGTHS = (0.001, 0.01, 0.1, 1.0, 10.0, 100.0, 1000.0)
 FITS, TUNING_FITS = 20, 3
+MAX_ITERATIONS = 300  # only the weakest penalties reach it, and stopping early acts as a further one
 
 
 @dataclass(frozen=True)
@@ -45,7 +48,8 @@ def refit_head(
         right = head.predict(features[~first]) == labels[~first]
         return worst_group(right, groups[~first]), right.mean()
 
-    with threadpool_limits(1):  # fits this small are many times slower on several threads
+    # Fits this small are many times slower on several threads.
+    with threadpool_limits(1), warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
         can_tune = set(labels[first]) == set(labels) and not first.all()
         return _averaged(
             features, labels, groups, max(STRENGTHS, key=score) if can_tune else 0.1, has_bias, FITS, rng
@@ -72,7 +76,9 @@ def _averaged(
     total, counts = np.zeros((classes, features.shape[1] + 1)), np.zeros((classes, 1))
     for _ in range(1 if size == max(map(len, members)) else fits):
         rows = np.concatenate([rng.choice(group, size, replace=False) for group in members])
-        model = LogisticRegression(C=C, fit_intercept=has_bias, max_iter=5000).fit(scaled[rows], labels[rows])
+        model = LogisticRegression(C=C, fit_intercept=has_bias, max_iter=MAX_ITERATIONS).fit(
+            scaled[rows], labels[rows]
+        )
         fit = np.column_stack([model.coef_, model.intercept_ * np.ones(len(model.coef_))])
         total[model.classes_] += fit if len(fit) > 1 else [[-0.5], [0.5]] * fit
         counts[model.classes_] += 1
