@@ -8,7 +8,7 @@ import polars as pl
 
 from shortcut_probe.audit.request import Request
 from shortcut_probe.data.labels import canonical
-from shortcut_probe.data.reading.labelled import OTHER, LabelledFile, label_key, read_labelled
+from shortcut_probe.data.reading.labelled import LabelledFile, label_key, other_columns, read_labelled
 from shortcut_probe.data.reading.options import ReadOptions
 from shortcut_probe.errors import UserError
 
@@ -75,15 +75,15 @@ def prepare(request: Request, files: dict[str, LabelledFile], model_labels: Sequ
 
     data = sample(data, "data")
     challenge = sample(files["challenge"].rows, "challenge") if "challenge" in files else None
-    columns = (data if challenge is None else challenge).columns
-    family = OTHER + (request.family or "subcase")
-    if request.family and family not in columns:
-        others = ", ".join(name.removeprefix(OTHER) for name in columns if name.startswith(OTHER)) or "none"
+    columns = other_columns(data if challenge is None else challenge)
+    family = columns.get(request.family or "subcase")
+    if request.family and family is None:
+        others = ", ".join(columns) or "none"
         raise UserError(
             f"--family: {request.challenge or request.data} has no column '{request.family}'. Its other "
             f"columns are: {others}."
         )
-    return Inputs(files, data, challenge, family if family in columns else None, notes)
+    return Inputs(files, data, challenge, family, notes)
 
 
 def _renamed(file: LabelledFile, role: str, request: Request, model_labels: Sequence[str]) -> LabelledFile:

@@ -3,6 +3,8 @@
 from argparse import ArgumentParser, Namespace
 from typing import Any
 
+OPTIONS = ("text", "label", "no_label", "encoding", "part")
+
 
 def add_file_options(parser: ArgumentParser) -> None:
     group = parser.add_argument_group("reading the file", "Needed only where the file is ambiguous.")
@@ -18,12 +20,12 @@ def add_file_options(parser: ArgumentParser) -> None:
 
 
 def file_options(arguments: Namespace) -> dict[str, Any]:
-    return {name: getattr(arguments, name) for name in ("text", "label", "no_label", "encoding", "part")}
+    return {name: getattr(arguments, name) for name in OPTIONS}
 
 
 def with_flags(message: str) -> str:
     """The reader's messages name config keys. On the command line, those are flags."""
-    for name in ("text", "label", "no_label", "encoding", "part"):
+    for name in OPTIONS:
         message = message.replace(f"`{name}`", f"--{name.replace('_', '-')}")
     return message
 

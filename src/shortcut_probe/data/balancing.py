@@ -2,14 +2,14 @@
 
 import polars as pl
 
-from shortcut_probe.data.shortcuts.lexical_overlap import overlap
+from shortcut_probe.data.shortcuts.lexical_overlap import overlaps
 
 BINS = 100
 
 
 def with_overlap_bins(rows: pl.DataFrame) -> pl.DataFrame:
     """Bin 88 is [88%, 89%). The last one includes 100%."""
-    shares = (overlap(*texts) for texts in rows.select("text", "text_pair").iter_rows())
+    shares = overlaps(rows)
     # 0.29 * 100 is just under 29 in floating point.
     return rows.with_columns(bin=pl.Series([min(int(share * BINS + 1e-9), BINS - 1) for share in shares]))
 

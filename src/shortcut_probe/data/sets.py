@@ -15,7 +15,7 @@ from shortcut_probe.data.shortcuts.base import NO_CUE, InjectedShortcut, Shortcu
 from shortcut_probe.errors import UserError
 from shortcut_probe.study.registry import DESIGNS, VIEWS
 
-# The concept is the value of the cue that points at a row's label. With two classes, it is the label itself.
+# The concept is the value of the cue that points at a row's label.
 LABEL, CONCEPT, CUE = pl.col("label"), pl.col("concept"), pl.col("cue")
 
 

@@ -42,8 +42,7 @@ def load_pretrained(folder: Path, labels: Sequence[str], pad_id: int, seed: int)
         problem_type="single_label_classification",
     )
     backbone = f"{model.base_model_prefix}."
-    # BERT's pooler belongs to the head, and masked-language-model checkpoints often lack it.
-    _require(folder, {name for name in absent if name.startswith(backbone) and ".pooler." not in name})
+    _require(folder, _of_backbone(model, absent))
     rng = np.random.default_rng(seed)
     spread = getattr(model.config, "initializer_range", 0.02)
     for name, module in model.named_modules():
@@ -58,9 +57,7 @@ def load_pretrained(folder: Path, labels: Sequence[str], pad_id: int, seed: int)
 def load_finetuned(folder: Path, **overrides: Any) -> PreTrainedModel:
     """A checkpoint as it is, head included."""
     model, absent = _load(folder, **overrides)
-    if absent and all(
-        not name.startswith(f"{model.base_model_prefix}.") or ".pooler." in name for name in absent
-    ):
+    if absent and not _of_backbone(model, absent):
         raise UserError(f"The checkpoint in {folder} has no classifier head. Name one that is fine-tuned.")
     _require(folder, absent)
     return model
@@ -90,6 +87,12 @@ def _load(folder: Path, **overrides: Any) -> tuple[PreTrainedModel, set[str]]:
     if config.is_encoder_decoder:
         raise UserError(f"The model in {folder} is an encoder-decoder. Choose an encoder or a decoder.")
     return model, set(report["missing_keys"]) | {entry[0] for entry in report["mismatched_keys"]}
+
+
+def _of_backbone(model: PreTrainedModel, names: set[str]) -> set[str]:
+    """BERT's pooler belongs to the head, and masked-language-model checkpoints often lack it."""
+    backbone = f"{model.base_model_prefix}."
+    return {name for name in names if name.startswith(backbone) and ".pooler." not in name}
 
 
 def _require(folder: Path, absent: set[str]) -> None:

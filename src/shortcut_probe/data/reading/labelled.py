@@ -41,6 +41,11 @@ class LabelledFile:
         return [columns, *self.notes, *[left_out] * bool(self.unlabelled or self.empty)]
 
 
+def other_columns(rows: pl.DataFrame) -> dict[str, str]:
+    """The file's name for each of its other columns -> ours."""
+    return {name.removeprefix(OTHER): name for name in rows.columns if name.startswith(OTHER)}
+
+
 def label_order(name: str) -> tuple[Any, ...]:
     return (0, int(name)) if re.fullmatch(r"-?\d+", name) else (1, name.casefold())
 
@@ -101,7 +106,7 @@ def _label_names(column: pl.Series, options: ReadOptions, notes: list[str]) -> d
         if key in spellings:
             others = set(spellings) - markers - {key}
             is_marker = len(others) > 1 and spellings[key].total() < RARE * len(column)
-            is_marker |= key == "-1" and {"0", "1", "2"} <= others and "-2" not in others
+            is_marker |= key == "-1" and {"0", "1", "2"} <= others
             is_marker &= key != "-1" or "-2" not in others
             markers |= {key} if is_marker else set()
             notes.append(

@@ -7,7 +7,7 @@ from typing import Any
 
 import polars as pl
 
-from shortcut_probe.data.reading.labelled import OTHER, label_key
+from shortcut_probe.data.reading.labelled import label_key, other_columns
 from shortcut_probe.data.shortcuts.base import Shortcut
 from shortcut_probe.errors import UserError, first_line, suggest
 
@@ -27,8 +27,8 @@ class OwnCue(Shortcut):
                 pl.concat_str("text", "text_pair", separator="\n", ignore_nulls=True)
             ).to_series()
             return pl.Series([bool(re.search(self.regex, text)) for text in texts], dtype=pl.Int64)
-        others = _other_columns(rows)
         if self.column:
+            others = other_columns(rows)
             if self.column not in others:
                 fix = suggest(self.column, others) if others else "It has no others than its texts and label."
                 raise UserError(f"the cue's column '{self.column}' is not in the source. {fix}")
@@ -39,13 +39,9 @@ class OwnCue(Shortcut):
         return pl.Series(apply_function(str(self.function), rows), dtype=pl.Int64)
 
 
-def _other_columns(rows: pl.DataFrame) -> dict[str, str]:
-    return {name.removeprefix(OTHER): name for name in rows.columns if name.startswith(OTHER)}
-
-
 def apply_function(name: str, rows: pl.DataFrame) -> list[bool]:
     """`name` is module:function. The module may lie in the current folder."""
-    rows = rows.select(**(_other_columns(rows) | {"text": "text", "text_pair": "text_pair"}))
+    rows = rows.select(**(other_columns(rows) | {"text": "text", "text_pair": "text_pair"}))
     if "" not in sys.path:
         sys.path.append("")
     try:
