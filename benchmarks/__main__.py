@@ -7,45 +7,47 @@ import re
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 from shortcut_probe.errors import UserError
-from shortcut_probe.files import write_json
+from shortcut_probe.files import read_json, write_json
 
 RESULTS, PAGE = Path("results/measured/speed.json"), Path("docs/speed.md")
+PARTS = ("finetune", "extract", "cdre", "separability", "scan", "workflow")
 
 
-def measurements(data_dir: Path | None) -> Iterator[tuple[str, Any]]:
+def measure(part: str, data_dir: Path | None) -> dict[str, Any]:
     # Not at the top: every contender's process imports this file.
     from benchmarks import extraction, finetuning, probing, scaling, scanning
     from benchmarks.workloads import Workload, capitalised, model_folder, training_rows
 
+    if part == "workflow":
+        return {"workflow_seconds": scaling.workflow_seconds()}
     with tempfile.TemporaryDirectory() as scratch:
         sst2, mnli = (training_rows(source, data_dir, Path(scratch)) for source in ("sst2", "mnli"))
+    if part == "scan":
+        return {"scan": scanning.measure(sst2)}
     decoder = model_folder("distilbert/distilgpt2")
     encoder = model_folder("distilbert/distilbert-base-uncased")
-    small_encoder = model_folder("sentence-transformers/all-MiniLM-L6-v2")
-
-    yield "hardware", _hardware()
-    training = {
-        "finetune_sst2": finetuning.measure(
-            Workload(decoder, capitalised(sst2.head(10_000))), accumulation=2
-        ),
-        "finetune_mnli": finetuning.measure(Workload(encoder, mnli.head(10_000)), accumulation=1),
-    }
-    yield from training.items()
-    grouped = [entry["against_grouped"] for entry in training.values()]
-    yield "finetune_grouped", min(grouped, key=lambda entry: entry["ratio"])
-    yield "extract", extraction.measure(Workload(encoder, mnli.head(256)))
-    yield "cdre", probing.measure_cdre(Workload(decoder, sst2))
+    if part == "finetune":
+        races = {
+            "finetune_sst2": finetuning.measure(Workload(decoder, capitalised(sst2.head(10_000))), 2),
+            "finetune_mnli": finetuning.measure(Workload(encoder, mnli.head(10_000)), 1),
+        }
+        grouped = [entry["against_grouped"] for entry in races.values()]
+        return races | {"finetune_grouped": min(grouped, key=lambda entry: entry["ratio"])}
+    if part == "extract":
+        return {"extract": extraction.measure(Workload(encoder, mnli.head(128)))}
+    if part == "cdre":
+        return {"cdre": probing.measure_cdre(Workload(decoder, sst2))}
     states, labels = probing.separability_states(Workload(encoder, sst2))
-    yield "separability", probing.measure_separability(states, labels)
-    yield "ten_times_the_rows", scaling.measure(Workload(small_encoder, sst2), states, labels)
-    yield "scan", scanning.measure(sst2)
-    yield "workflow_seconds", scaling.workflow_seconds()
+    small = Workload(model_folder("sentence-transformers/all-MiniLM-L6-v2"), sst2)
+    return {
+        "separability": probing.measure_separability(states, labels),
+        "ten_times_the_rows": scaling.measure(small, states, labels),
+    }
 
 
 def _hardware() -> dict[str, Any]:
@@ -64,15 +66,20 @@ def main() -> None:
 
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data-dir", type=Path, help="a folder of Parquet files to use instead of the hub")
+    parser.add_argument("--only", nargs="+", choices=PARTS, help="measure these again, and keep the rest")
+    arguments, hardware = parser.parse_args(), _hardware()
     os.environ["TQDM_DISABLE"] = "1"
-    started, results = time.monotonic(), {}
-    try:
-        for key, result in measurements(parser.parse_args().data_dir):
-            results[key] = result
-            print(f"{time.monotonic() - started:4.0f} s  {key}: {result}", flush=True)
-    except UserError as error:
-        sys.exit(f"Error: {error}")
-    results["minutes"] = round((time.monotonic() - started) / 60, 1)
+    results = read_json(RESULTS) if arguments.only else {"hardware": hardware, "minutes": {}}
+    if results["hardware"] != hardware:
+        sys.exit(f"Error: {RESULTS} is from other hardware or versions. Run all parts, without --only.")
+    for part in arguments.only or PARTS:
+        started = time.monotonic()
+        try:
+            results |= (found := measure(part, arguments.data_dir))
+        except UserError as error:
+            sys.exit(f"Error: {error}")
+        results["minutes"][part] = round((time.monotonic() - started) / 60, 1)
+        print(f"{part}, {results['minutes'][part]} minutes: {found}", flush=True)
     write_json(RESULTS, results)
     PAGE.write_text(render(results), encoding="utf-8")
     print(f"Wrote {RESULTS} and {PAGE}.")

@@ -19,7 +19,7 @@ BATCH = 32
 
 def measure(workload: Workload) -> dict[str, Any]:
     contenders = {"ours": partial(_ours, workload), "peer": partial(_plain_loop, workload)}
-    return comparison(*race(contenders, 1, seconds=20, warm_up=1, trials=1).values())
+    return comparison(*race(contenders, [[0]], seconds=20).values())
 
 
 def _ours(workload: Workload, order: list[int], pause: Callable[[], None]) -> None:

@@ -5,6 +5,7 @@ import tempfile
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from itertools import cycle
 from pathlib import Path
 from typing import Any
 
@@ -21,54 +22,78 @@ from shortcut_probe.training.loop import train
 from shortcut_probe.training.method import Method
 from shortcut_probe.training.run import Examples, Run, Schedule
 
-BATCH, STEPS, RATE = 32, 5, 2e-5
+BATCH, STEPS, RATE = 32, 6, 2e-5
+ROUNDS = [[step, STEPS - 1 - step] for step in range(STEPS // 2)]  # a small step and a large one
 PEAK_SIZE, PEAK_REPEATS = 2048, 3
 
 
 def measure(workload: Workload, accumulation: int) -> dict[str, Any]:
-    grouped = _grouped_steps(workload, BATCH * accumulation)
-    shuffled = np.random.default_rng(0).permutation(grouped.ravel()).reshape(grouped.shape)
+    ids = workload.tokenizer()(*workload.texts(), truncation=True, max_length=MAX_LENGTH)["input_ids"]
+    lengths, size = np.array([len(example) for example in ids]), BATCH * accumulation
+    torch.manual_seed(0)
+    epoch = np.random.default_rng(0).permutation(len(lengths))
+    shuffled = _typical_steps(epoch, lengths, size)
+    grouped = _typical_steps(
+        np.array(list(LengthGroupedSampler(size, lengths=lengths.tolist()))), lengths, size
+    )
     contenders: dict[str, Contender] = {
         "ours": partial(_ours, workload, shuffled),
         "padded": partial(_trainer, workload, shuffled),
         "grouped": partial(_trainer, workload, grouped),
         "peak": _matmuls,
     }
-    times = race(contenders, STEPS, seconds=45)
-    peak = STEPS * PEAK_REPEATS * 2 * PEAK_SIZE**3 / statistics.median(times["peak"].rounds)
-    work = _flops(replace(workload, rows=workload.rows[grouped.ravel()]))
+    times = race(contenders, ROUNDS, seconds=30)
+
+    # Grouping makes other steps, so its time is scaled to the real tokens of ours.
+    shares = cycle(float(lengths[shuffled[steps]].sum() / lengths[grouped[steps]].sum()) for steps in ROUNDS)
+    scaled = replace(times["grouped"], rounds=[taken * next(shares) for taken in times["grouped"].rounds])
+    peak = len(ROUNDS[0]) * PEAK_REPEATS * 2 * PEAK_SIZE**3 / statistics.median(times["peak"].rounds)
+    work = cycle(_flops(workload, [shuffled[steps].ravel() for steps in ROUNDS]))
+    rate = statistics.median(next(work) / taken for taken in times["ours"].rounds)
     return comparison(times["ours"], times["padded"]) | {
-        "against_grouped": comparison(times["ours"], times["grouped"]),
+        "against_grouped": comparison(times["ours"], scaled),
         "matmul_peak_gflops": round(peak / 1e9),
-        "share_of_peak": round(work / statistics.median(times["ours"].rounds) / peak, 2),
+        "share_of_peak": round(rate / peak, 2),
+        "slots_per_token": {
+            name: round(float(_slots(lengths[rows]).sum() / lengths[rows].sum()), 2)
+            for name, rows in (("timed", shuffled), ("epoch", _whole_steps(epoch, size)))
+        },
     }
 
 
-def _grouped_steps(workload: Workload, rows_per_step: int) -> np.ndarray:
-    """[STEPS, rows]: the steps of a whole length-grouped epoch that stand at evenly spaced ranks of size.
+def _whole_steps(epoch: np.ndarray, size: int) -> np.ndarray:
+    return epoch[: len(epoch) // size * size].reshape(-1, size)
 
-    Grouping a few steps' rows among themselves would pad far more than a real run does.
+
+def _slots(lengths: np.ndarray) -> np.ndarray:
+    """For each step, its tokens after dynamic padding. lengths: [steps, rows]."""
+    return BATCH * lengths.reshape(len(lengths), -1, BATCH).max(2).sum(1)
+
+
+def _typical_steps(epoch: np.ndarray, lengths: np.ndarray, size: int) -> np.ndarray:
+    """[STEPS, size]: the steps of a whole epoch that stand at evenly spaced ranks of padded size.
+
+    Batches made anew from a few steps' rows would not pad as a real run's do.
     """
-    ids = workload.tokenizer()(*workload.texts(), truncation=True, max_length=MAX_LENGTH)["input_ids"]
-    lengths = np.array([len(example) for example in ids])
-    torch.manual_seed(0)
-    order = list(LengthGroupedSampler(rows_per_step, lengths=lengths.tolist()))
-    steps = np.reshape(order[: len(order) // rows_per_step * rows_per_step], (-1, rows_per_step))
+    steps = _whole_steps(epoch, size)
     ranks = ((np.arange(STEPS) + 0.5) * len(steps) / STEPS).astype(int)
-    return steps[np.argsort(lengths[steps].sum(1))[ranks]]
+    return steps[np.argsort(_slots(lengths[steps]), kind="stable")[ranks]]
 
 
-def _flops(workload: Workload) -> int:
-    """Six for each weight of a block and real token. What we skip in the last block does not count."""
+def _flops(workload: Workload, parts: list[np.ndarray]) -> list[int]:
+    """For each part of the rows, six for each weight of a block and real token, less what we skip."""
     classifier = workload.classifier()
-    tokens = sum(map(len, workload.tokens(classifier)))
+    lengths = np.array([len(example) for example in workload.tokens(classifier)])
     skipped = {module for part in classifier.skippable for end in part for module in end.modules()}
     linear = torch.nn.Linear | transformers.Conv1D
-    return sum(
-        6 * module.weight.numel() * (len(workload.rows) if module in skipped else tokens)
-        for name, module in classifier.model.base_model.named_modules()
-        if isinstance(module, linear) and "pooler" not in name
-    )
+    return [
+        sum(
+            6 * module.weight.numel() * (len(rows) if module in skipped else int(lengths[rows].sum()))
+            for name, module in classifier.model.base_model.named_modules()
+            if isinstance(module, linear) and "pooler" not in name
+        )
+        for rows in parts
+    ]
 
 
 def _matmuls(order: list[int], pause: Callable[[], None]) -> None:

@@ -30,6 +30,7 @@ def render(results: dict[str, Any]) -> str:
     template = Path(__file__).with_name("page.md").read_text(encoding="utf-8")
     return template.format(
         **results,
+        total_minutes=sum(results["minutes"].values()),
         races=_table(rows, ("Key", "Work", "Peer", "Times as fast", "Target")),
         growth=_table(growth, ("Work", "From rows", "Time grows by", "Peak memory grows by")),
         no_op=f"takes {no_op} s" if no_op else "was not timed, since that study had not been run",

@@ -37,7 +37,7 @@ def measure_cdre(workload: Workload) -> dict[str, Any]:
             name: partial(_each_layer, partial(function, permutations=nulls), layers, *targets)
             for name, function in (("ours", cdre), ("peer", _plain_cdre))
         }
-        return comparison(*race(contenders, len(layers), seconds=10, warm_up=0, trials=1).values())
+        return comparison(*race(contenders, [range(len(layers))], seconds=10, warm_up=0).values())
 
     return against_peer(20) | {"with_four_nulls": against_peer(4)}
 
@@ -81,7 +81,7 @@ def measure_separability(states: np.ndarray, labels: np.ndarray) -> dict[str, An
         name: partial(_whole, function, states, labels)
         for name, function in (("ours", linear_separability), ("peer", _plain_separability))
     }
-    return comparison(*race(contenders, 1, seconds=0, warm_up=0, trials=1).values())
+    return comparison(*race(contenders, [[0]], seconds=0, warm_up=0).values())
 
 
 def _whole(

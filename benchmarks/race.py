@@ -5,9 +5,11 @@ import os
 import re
 import statistics
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from functools import partial
+from itertools import chain, cycle, islice
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
@@ -29,29 +31,30 @@ class Times:
 
 
 def race(
-    contenders: Mapping[str, Contender], pieces: int, seconds: float, warm_up: int = 2, trials: int = 2
+    contenders: Mapping[str, Contender], rounds: Sequence[Sequence[int]], seconds: float, warm_up: int = 1
 ) -> dict[str, Times]:
-    """The last piece warms each contender up, and the middle one finds its best thread count.
+    """`rounds` lists the pieces of each round, and is repeated while there is time.
 
-    A round is then every piece once.
+    The last piece of the first round warms each contender up, and the first finds its best thread count.
     """
-    order = (
-        [pieces - 1] * warm_up
-        + [pieces // 2] * trials * len(THREAD_COUNTS)
-        + list(range(pieces)) * MAX_ROUNDS
-    )
+    planned = list(islice(cycle(rounds), MAX_ROUNDS))
+    order = [rounds[0][-1]] * warm_up + [rounds[0][0]] * len(THREAD_COUNTS) + list(chain(*planned))
     with ExitStack() as stack:
-        laps = {name: stack.enter_context(_started(run, order)) for name, run in contenders.items()}
+        pipes = {name: stack.enter_context(_started(run, order)) for name, run in contenders.items()}
+        for pipe in pipes.values():  # all have loaded before any is timed
+            pipe.recv()
         results = {}
-        for name, lap in laps.items():
+        for name, pipe in pipes.items():
             for _ in range(warm_up):
-                lap(CORES)
-            results[name] = Times(min(THREAD_COUNTS * trials, key=lap), [])
+                _lap(pipe, CORES)
+            results[name] = Times(min(THREAD_COUNTS, key=partial(_lap, pipe)), [])
         deadline = time.monotonic() + seconds
-        for number in range(MAX_ROUNDS):
+        for number, pieces in enumerate(planned):
             if number >= MIN_ROUNDS and time.monotonic() > deadline:
                 break
-            turns = [{name: lap(results[name].threads) for name, lap in laps.items()} for _ in range(pieces)]
+            turns = [
+                {name: _lap(pipe, results[name].threads) for name, pipe in pipes.items()} for _ in pieces
+            ]
             for name, times in results.items():
                 times.rounds.append(sum(turn[name] for turn in turns))
     return results
@@ -90,22 +93,21 @@ def looped(work: Callable[[int], object], order: list[int], pause: Callable[[], 
     pause()
 
 
+def _lap(pipe: Connection, threads: int) -> float:
+    time.sleep(0.15)  # the last contender's idle threads spin for a moment
+    pipe.send(threads)
+    return float(pipe.recv())
+
+
 @contextmanager
-def _started(contender: Contender, order: list[int]) -> Iterator[Callable[[int], float]]:
+def _started(contender: Contender, order: list[int]) -> Iterator[Connection]:
     context = multiprocessing.get_context("spawn")
     near, far = context.Pipe()
     process = context.Process(target=_serve, args=(contender, order, far))
     process.start()
     far.close()
-
-    def lap(threads: int) -> float:
-        time.sleep(0.15)  # the last contender's idle threads spin for a moment
-        near.send(threads)
-        return float(near.recv())
-
     try:
-        near.recv()
-        yield lap
+        yield near
         near.send(0)
         process.join(30)
     finally:

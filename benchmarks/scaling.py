@@ -29,8 +29,8 @@ def measure(workload: Workload, states: np.ndarray, labels: np.ndarray) -> dict[
         return replace(workload, rows=workload.rows.head(rows))
 
     return {
-        "finetune": _growth(_finetune, 320, lambda rows: (some(rows),)),
-        "extract": _growth(_extract, 3000, lambda rows: (some(rows),)),
+        "finetune": _growth(_finetune, 192, lambda rows: (some(rows),)),
+        "extract": _growth(_extract, 1500, lambda rows: (some(rows),)),
         "separability": _growth(_separate, len(labels) // 10, lambda rows: (states[:rows], labels[:rows])),
     }
 
@@ -85,10 +85,10 @@ def workflow_seconds() -> dict[str, float | None]:
         command = [sys.executable, "-m", "snakemake", *arguments]
         return subprocess.check_output(command, stderr=subprocess.STDOUT, text=True)
 
-    def median(*arguments: str) -> float:
-        return round(statistics.median(timed(lambda: snakemake(*arguments)) for _ in range(3)), 1)
+    def median(*arguments: str, repeats: int = 1) -> float:
+        return round(statistics.median(timed(lambda: snakemake(*arguments)) for _ in range(repeats)), 1)
 
-    return {"no_op": median() if "Nothing to be done" in snakemake("--dry-run") else None} | {
+    return {"no_op": median(repeats=3) if "Nothing to be done" in snakemake("--dry-run") else None} | {
         f"dry_run_{study}": median("--dry-run", "--configfile", f"workflow/studies/{study}.yaml")
         for study in ("entanglement", "separability")
     }
