@@ -24,6 +24,8 @@ from shortcut_probe.study.registry import EVALUATION_SETS, METHODS, SHORTCUTS, S
 GOLDEN = ROOT / "tests/golden.json"
 # fetch_model computes nothing, and pixels vary with the fonts: tests/report checks what the figures draw.
 WITHOUT_NUMBERS = ("fetch_model", "figures")
+SIGNALS = pl.col("metric").is_in(["cdre", "cka", "head_sensitivity"])
+HELD_OUT = pl.col("set").is_in(["repair", "validation"])  # the repair stage's numbers cover these
 VERSIONS = {("stage", name): version for name, version in STAGE_VERSIONS.items()} | {
     (kind, name): entry.version
     for kind, table in (
@@ -39,7 +41,7 @@ VERSIONS = {("stage", name): version for name, version in STAGE_VERSIONS.items()
 @pytest.fixture(scope="module")
 def plans(tiny_model, data_dir, tmp_path_factory):
     experiments = {
-        "methods": {"source": "sst2", "methods": list(METHODS)},
+        "methods": {"source": "sst2", "methods": list(METHODS), "sizes": {"validation": 20}},
         "prefix": {"source": "synthetic", "shortcuts": "speaker_prefix"},
         "overlap": {"source": "mnli", "shortcuts": "lexical_overlap"},
     }
@@ -47,6 +49,7 @@ def plans(tiny_model, data_dir, tmp_path_factory):
     shared = {"data_dir": data_dir, "results_dir": results}
     separability = {
         "nli": {"selections": "balanced", "project": "hans", "sizes": {"eval": 60}},
+        "few": {"evaluate": "hans", "repair": {"challenge": "hans", "labels": 16, "draws": 1}},
         "snli": {"source": "snli", "evaluate": "snli"},
         "qqp": {"source": "qqp"},
     }
@@ -77,17 +80,19 @@ def logits(job):
 STAGES = {
     "fetch_data": lambda job: digest(read_rows(job.path(""))),
     "check": lambda job: str([read_manifest(job.path(""))[fact] for fact in ("decoder", "packed")]),
-    "dataset": lambda job: digest(read_rows(job.path("")).drop("concept")),
+    "dataset": lambda job: digest(read_rows(job.path("")).filter(~HELD_OUT).drop("concept")),
     "training_set": lambda job: digest(read_rows(job.path(""))),
     "evaluation_set": lambda job: digest(read_rows(job.path(""))),
     "separability": lambda job: sample(pl.read_parquet(job.path("metrics.parquet"))["value"].drop_nulls()),
     "bag_of_words": lambda job: sample(pl.read_parquet(job.path("metrics.parquet"))["value"]),
     "project": lambda job: sample(read_manifest(job.path(""))["explained"]),
     "finetune": losses,
+    "repair": logits,
+    "few_labels": lambda job: sample(pl.read_parquet(job.path("curves.parquet")).drop("set", "seconds")),
     "extract_pretrained": lambda job: logits(job) + sample(read_states(job.path(""), 0, np.arange(9), 2)),
     "extract_snapshots": lambda job: logits(job) + sample(read_states(job.path(""), 4, np.arange(9), 2)),
     "extract_final": logits,
-    "probe": lambda job: sample(pl.read_parquet(job.path("metrics.parquet")).filter(metric="cdre")["value"]),
+    "probe": lambda job: sample(pl.read_parquet(job.path("metrics.parquet")).filter(SIGNALS)["value"]),
     "aggregate": lambda job: sample(pl.read_csv(job.path("runs.csv")).select("gap", "cdre_applied")),
 }
 
@@ -99,6 +104,7 @@ def measure(plans, kind, name):
     stage = {"set": "evaluation_set", "source": "fetch_data", "shortcut": "dataset", "method": "finetune"}[
         kind
     ]
+    stage = "repair" if kind == "method" and METHODS[name].refits else stage
     for job in (job for job in jobs if job.stage == stage):
         setting = job.settings[kind]
         if (setting if kind in ("source", "set") else setting["name"]) == name:

@@ -16,7 +16,8 @@ from shortcut_probe.audit.request import Request
 from shortcut_probe.audit.retraining import _as_config, retraining_study
 from shortcut_probe.cues.cue import Cue
 from shortcut_probe.data.reading.labelled import read_labelled
-from shortcut_probe.repair.refit import refit_head, worst_group
+from shortcut_probe.repair.choice import merit
+from shortcut_probe.repair.refit import refit_head
 from shortcut_probe.stages.artefacts import read_rows
 
 
@@ -61,13 +62,12 @@ def test_the_refit_ignores_a_cue_that_a_plain_fit_follows():
     labels = np.arange(4000) % 2
     cue = np.where(rng.random(4000) < 0.95, labels, 1 - labels)
     features, groups = np.column_stack([labels + rng.normal(0, 0.5, 4000), cue]), 2 * labels + cue
-    assert worst_group(LogisticRegression().fit(features, labels).predict(features) == labels, groups) < 0.5
-    assert (
-        worst_group(
-            refit_head(features, labels, groups, np.arange(4000), True).predict(features) == labels, groups
-        )
-        > 0.75
+    plain, ours = (
+        LogisticRegression().fit(features, labels),
+        refit_head(features, labels, groups, np.arange(4000), True),
     )
+    assert merit(plain.predict(features) == labels, groups)[0] < 0.5
+    assert merit(ours.predict(features) == labels, groups)[0] > 0.75
 
 
 @pytest.mark.parametrize("field", ["text", "text_pair"])

@@ -6,6 +6,7 @@ import numpy as np
 import polars as pl
 import pytest
 from scipy import stats
+from support.made_up import NO_CANDIDATES, RUN, TYPES
 
 from shortcut_probe.report.entanglement import figures
 from shortcut_probe.report.entanglement.rendering import write_tables
@@ -21,7 +22,7 @@ def made_up(cells):
         cell |= {"ratio": ratio, "method": method, "seed": seed}
         clean = 80 - 20 * ratio + seed + {"baseline": 0, "cdre": 5, "jtt": 2}[method] + (experiment == "fix")
         scores = dict.fromkeys(SCORES, 1.0) | {"aligned": 99.0, "clean": clean, "gap": 99 - clean}
-        runs.append(cell | scores | dict.fromkeys(ENTANGLEMENT, 0.5) | {"error_set": None, "train_rows": 9})
+        runs.append(RUN | cell | scores | dict.fromkeys(ENTANGLEMENT, 0.5) | {"run": str(len(runs))})
         for progress in (0.0, 50.0, 100.0):
             crossed = ratio * progress / 200 + SHORTCUTS.index(shortcut) / 10 + seed / 100
             values = dict.fromkeys(ENTANGLEMENT, 0.02) | {"cdre_crossed": crossed, "cdre_applied": 0.7}
@@ -31,9 +32,10 @@ def made_up(cells):
                     cell | {"progress": progress, "design": design, "layer": layer, "cdre": layer * crossed}
                 )
     return Tables(
-        pl.DataFrame(runs, schema_overrides={"error_set": pl.Int64}),
+        pl.DataFrame(runs, schema_overrides=TYPES),
         pl.DataFrame(dynamics),
         pl.DataFrame(layers),
+        NO_CANDIDATES,
     )
 
 

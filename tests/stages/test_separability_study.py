@@ -51,7 +51,12 @@ def config(tiny_model, data_dir, tmp_path_factory):
         data_dir=data_dir,
         experiments={
             "mnli": {"seeds": [42, 1], "project": "hans"},
-            "given": {"models": given, "project": "hans", "probe": {"layers": "all"}},
+            "given": {
+                "models": given,
+                "project": "hans",
+                "probe": {"layers": "all"},
+                "repair": {"challenge": "hans", "labels": [16, 1024], "draws": 2},
+            },
             "snli": {"source": "snli", "evaluate": ["snli", "hans"]},
             "size": {"fractions": [0.5, 1], "evaluate": two},
             "balance": {"selections": ["all", "balanced", "random"], "evaluate": two, "project": "hans"},
@@ -248,3 +253,14 @@ def test_rows_that_reach_the_length_limit_are_counted(tiny_model, data_dir, tmp_
     config = small_separability(tiny_model("bert"), results_dir=tmp_path, data_dir=data_dir, evaluate="st_lm")
     notes = run_in_process(config | {"tokens": {"eval_length": 32}}).aggregate.path("notes.txt").read_text()
     assert "ST-LM, tiny: 240 rows reach tokens.eval_length (32)" in notes
+
+
+def test_the_few_label_curve_starts_from_the_models_own_head(plan):
+    tables = read_tables(plan.aggregate.path(""))
+    assert tables.few_labels.select("draw", "labels").rows() == [(0, 0), (0, 16), (1, 0), (1, 16)]
+    own = tables.few_labels.filter(labels=0)
+    for column, name in (("challenge", "hans"), ("ordinary", "mnli_m")):  # held-out parts of the same rows
+        assert own[column].mean() == pytest.approx(
+            tables.scores.filter(model="public", set=name)["accuracy"].item(), abs=12
+        )
+    assert "too few for a refit on 1,024 or more" in plan.aggregate.path("few_labels.md").read_text()

@@ -32,10 +32,10 @@ def trained_here(config, folder):
     return run_in_process(config | {"results_dir": folder}, until="finetune").jobs("finetune")[0]
 
 
-@pytest.mark.parametrize("method", ["cdre", "jtt"])
+@pytest.mark.parametrize("method", ["cdre", "groupdro"])
 def test_two_processes_with_small_passes_give_the_result_of_one(tiny_model, tmp_path, method):
     # 37 rows leave one for the last step of an epoch, so the second process has none.
-    config = small_config(tiny_model("llama"), methods=method)
+    config = small_config(tiny_model("llama"), methods=method, groupdro={"step_size": 1})
     config["sizes"] |= {"train": 37}
     one = trained_here(config, tmp_path / "one")
     two, arguments = command(

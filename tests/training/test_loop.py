@@ -5,52 +5,36 @@ import numpy as np
 import pytest
 import torch
 from support.tiny_models import PACKABLE
-from support.training import SCHEDULE, TEXTS, open_model, small_run, weights_of
+from support.training import (
+    SCHEDULE,
+    assert_same_model,
+    open_model,
+    plain_loop,
+    row_losses,
+    small_run,
+    weights_of,
+)
 from torch.overrides import TorchFunctionMode
-from transformers import get_linear_schedule_with_warmup
 
 from shortcut_probe.errors import UserError
 from shortcut_probe.models.hardware import Hardware
+from shortcut_probe.training.adaptive_cdre import AdaptiveCdre
 from shortcut_probe.training.cdre import CdreRegulariser
+from shortcut_probe.training.groupdro import GroupDro
 from shortcut_probe.training.jtt import JustTrainTwice
 from shortcut_probe.training.loop import train
 from shortcut_probe.training.method import Method
+from shortcut_probe.training.poe import ProductOfExperts
 from shortcut_probe.training.snapshots import load_snapshot, save_snapshot, snapshot_steps
 
 METHODS = {
     "baseline": Method,
     "cdre": lambda run: CdreRegulariser(run, 0.1, 1, 4, "crossed", 1.0, True),
     "jtt": lambda run: JustTrainTwice(run, 1, 5.0),
+    "groupdro": lambda run: GroupDro(run, 1.0),
+    "poe": lambda run: ProductOfExperts(run, 0.01),
+    "adaptive_cdre": lambda run: AdaptiveCdre(run, 0.1, 1, 2, "crossed", 1.0, True),
 }
-
-
-def plain_loop(folder, run, weights=None):
-    """The oracle: padded batches through the stock model, with torch's plain AdamW."""
-    classifier, tokenize = open_model(folder)
-    model = classifier.model.train()
-    matrices = [weight for weight in model.parameters() if weight.ndim > 1]
-    others = [weight for weight in model.parameters() if weight.ndim == 1]
-    groups = [{"params": matrices}, {"params": others, "weight_decay": 0}]
-    optimizer = torch.optim.AdamW(groups, run.schedule.learning_rate, weight_decay=run.schedule.weight_decay)
-    steps = [np.concatenate(batches) for batches in run.schedule.plan(len(TEXTS), run.seed)]
-    schedule = get_linear_schedule_with_warmup(optimizer, 0, len(steps))
-    for rows in steps:
-        logits = model(
-            **tokenize.tokenizer([TEXTS[row] for row in rows], padding=True, return_tensors="pt")
-        ).logits
-        losses = torch.nn.functional.cross_entropy(logits, torch.tensor(rows % 2), reduction="none")
-        (losses * (1 if weights is None else weights[rows])).mean().backward()
-        torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
-        optimizer.step()
-        schedule.step()
-        optimizer.zero_grad()
-    return classifier.eval()
-
-
-def assert_same_model(first, second, run):
-    # Not the weights: Adam turns the rounding noise of a weight with no true gradient into full steps.
-    for a, b in zip(*(model.predict(run.train.tokens, "last") for model in (first, second)), strict=True):
-        np.testing.assert_allclose(a, b, atol=5e-4)
 
 
 @pytest.mark.parametrize("architecture", ["gpt2", "llama", "gemma3", "distilbert", "bert", "roberta"])
@@ -90,8 +74,10 @@ def test_jtt_restarts_with_its_first_errors_upweighted(tiny_model, tmp_path):
     wrong = first.predict(run.train.tokens)[0].argmax(1) != run.train.labels
     assert 0 < wrong.sum() < len(wrong)
     method = METHODS["jtt"](run)
-    assert_same_model(train(method)[0], plain_loop(folder, run, torch.tensor(1 + 4 * wrong)), run)
-    assert method.facts == {"error_set": wrong.sum()}
+    weights = torch.tensor(1 + 4 * wrong)
+    plain = plain_loop(folder, run, lambda logits, rows: (row_losses(logits, rows) * weights[rows]).mean())
+    assert_same_model(train(method)[0], plain, run)
+    assert method.facts() == {"error_set": wrong.sum()}
 
 
 def test_each_epoch_sees_each_row_once():

@@ -30,9 +30,10 @@ sys.addaudithook(hook)
     [
         (None, 4),
         ("sst2", 4),
-        ("entanglement-cpu", 24),
+        ("entanglement-cpu", 81),
         ("entanglement", 184),
-        ("separability-cpu", 12),
+        ("repairs", 144),
+        ("separability-cpu", 19),
         ("separability", 67),
     ],
 )

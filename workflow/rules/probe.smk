@@ -5,6 +5,8 @@ PROBE_FILES = {
     "separability": ["metrics.parquet"],
     "bag_of_words": ["metrics.parquet"],
     "project": ["points.parquet"],
+    "repair": ["head.safetensors", "predictions.parquet"],
+    "few_labels": ["curves.parquet"],
 }
 
 for stage, names in PROBE_FILES.items():

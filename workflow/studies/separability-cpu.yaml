@@ -3,28 +3,33 @@
 name: separability-cpu
 analysis: separability
 models: [sentence-transformers/all-MiniLM-L6-v2]
-seeds: [42]
+seeds: [42, 35, 470]
 parallel_runs: 2
 
-sizes: { train: 6000, eval: 4000, track: 1000, project: 4000 }
-training: { epochs: 2, learning_rate: 1.0e-4 }
+sizes: { train: 6000, eval: 2000, track: 500, project: 2000 }
+training: { epochs: 1, learning_rate: 1.0e-4 }
 
 experiments:
-  mnli: { project: hans }
-  snli: { source: snli }
-  seeds: { seeds: [42, 35, 470], evaluate: [mnli_m, hans] }
-  data-size: { fractions: [0.05, 0.1, 0.25, 0.5, 1], evaluate: [mnli_m, hans] }
-  balancing: { selections: [all, balanced, random], evaluate: [mnli_m, hans], project: hans }
-  steps: { snapshots: { every: 50 }, evaluate: [mnli_m, hans] }
-  paraphrase: { source: qqp, project: paws }
+  mnli:
+    <<: &tracked { evaluate: [mnli_m, hans], snapshots: { every: 60, sets: [mnli_m, hans] } }
+    project: hans
+    repair: { challenge: hans, draws: 2 }
+  mnli-samples:
+    <<: *tracked
+    evaluate: [mnli_mm, snli, sick, st_lm, st_n, st_wo, st_nu]
+    sizes: { eval: 1000 }
+  data-size: { <<: *tracked, fractions: [0.1, 0.3, 1] }
+  balancing: { <<: *tracked, selections: [all, balanced, random], project: hans }
+  paraphrase: { source: qqp, project: paws, sizes: { train: 4000, eval: 1500 } }
+  snli: { source: snli, seeds: [42], sizes: { eval: 1000 } }
   # Its makers tuned it on all of SNLI and MNLI.
-  checkpoint: &checkpoint
+  checkpoint:
     models: [{ id: cross-encoder/nli-MiniLM2-L6-H768, finetuned: true }]
     evaluate: [hans, mnli_mm]
     sizes: { eval: all }
     project: hans
+    repair: { challenge: hans, ordinary: mnli_mm }
   checkpoint-samples:
-    <<: *checkpoint
+    models: [{ id: cross-encoder/nli-MiniLM2-L6-H768, finetuned: true }]
     evaluate: [mnli_m, snli, sick, st_lm, st_n, st_wo, st_nu]
-    sizes: { eval: 4000 }
-    project: null
+    sizes: { eval: 1000 }

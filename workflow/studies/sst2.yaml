@@ -1,4 +1,4 @@
-# The default study's question on real SST-2. Its runs are among those of entanglement-cpu.yaml.
+# The default study's question on real SST-2.
 name: sst2
 source: sst2
 models: [distilbert/distilgpt2]
@@ -16,4 +16,4 @@ experiments:
     methods: [baseline]
   mitigation:
     ratios: [0.99]
-    methods: [baseline, cdre, jtt]
+    methods: [baseline, cdre, jtt, dfr]

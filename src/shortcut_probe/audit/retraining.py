@@ -61,7 +61,7 @@ def retraining_study(request: Request, train: LabelledFile, cue: Cue) -> str:
         "models": [_absolute(request.model)],
         **shortcut,
         "ratios": [ratio],
-        "methods": list(METHODS),
+        "methods": [name for name, method in METHODS.items() if not method.refits],
         "sizes": sizes,
         "cdre": {"warmup_steps": min(50, sizes["train"] // 64)},
     }

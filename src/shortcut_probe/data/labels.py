@@ -13,6 +13,12 @@ def canonical(name: str) -> str:
     return SPELLINGS.get(plain, plain)
 
 
+def allowed_answers(label: str, outputs: Sequence[str]) -> list[str]:
+    """The outputs that are right for a label. HANS's non-entailment is any but entailment."""
+    merges = label == "non-entailment"
+    return [output for output in outputs if output == label or (merges and output != "entailment")]
+
+
 def match_labels(
     model: str, own: Sequence[str], wanted: Sequence[str], mapping: Mapping[str, str]
 ) -> list[str]:

@@ -1,11 +1,13 @@
 """Every set of rows that a run uses, for one source, shortcut, ratio and seed.
 
 Training rows come from the front of the shuffled train split, the regulariser's pool follows them, and
-probe rows come from the back. So no set changes with the size of a later one, which the cache keys rely on.
+probe rows and then validation rows come from the back. So no set changes with the size of a later one, which
+the cache keys rely on.
 """
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -17,6 +19,7 @@ from shortcut_probe.study.registry import DESIGNS, VIEWS
 
 # The concept is the value of the cue that points at a row's label.
 LABEL, CONCEPT, CUE = pl.col("label"), pl.col("concept"), pl.col("cue")
+MIN_REPAIR_GROUP = 30
 
 
 @dataclass(frozen=True)
@@ -26,6 +29,7 @@ class Sizes:
     track: int
     probe: int
     pool: int
+    validation: int = 0  # with none, there are no repair rows either
 
 
 def build_sets(
@@ -43,10 +47,12 @@ def build_sets(
 
     sets = {"train": draw.biased(train, ratio, sizes)}
     unused = train.filter(~pl.col("id").is_in(sets["train"]["id"].implode()))
-    pool, probe = draw.held_out(unused, sizes)
+    pool, probe, validation = draw.held_out(unused, sizes)
     for design in DESIGNS:
         sets[f"pool_{design}"] = draw.with_attribute(pool, design)
         sets[f"probe_{design}"] = draw.with_attribute(probe, design)
+    if sizes.validation:
+        sets |= {"repair": draw.in_every_group(pool), "validation": draw.in_every_group(validation)}
     for view in VIEWS:
         rows = draw.view(evaluation, view, max(sizes.eval, sizes.track))
         if rows["concept"].n_unique() < 2:
@@ -60,6 +66,18 @@ def build_sets(
     table = table.with_columns(cue=shortcut.read(table)).with_columns(group=pl.format("{}/{}", LABEL, CUE))
     columns = ("set", "id", "text", "text_pair", "label", "concept", "cue", "group", "attribute")
     return table.select(columns), facts | {"rows": {name: len(rows) for name, rows in sets.items()}}
+
+
+def require_repair_rows(sets: pl.DataFrame, labels: Sequence[str], shortcut: Shortcut) -> None:
+    """Editing fills every group. Rows that were only chosen may leave one too small for a refit."""
+    is_edited, rows = isinstance(shortcut, InjectedShortcut), sets.filter(set="repair")
+    for (label, name), cue in product(enumerate(labels), (0, 1)):
+        found, needed = len(rows.filter(label=label, cue=cue)), 1 if is_edited else MIN_REPAIR_GROUP
+        if found < needed:
+            raise UserError(
+                f"a head refit needs {needed} pool rows of every label and cue, but {name} with the cue "
+                f"{cue} has {found}. Raise sizes.pool."
+            )
 
 
 def _pools(source: pl.DataFrame, labels: Sequence[str], seed: int) -> tuple[pl.DataFrame, pl.DataFrame]:
@@ -85,27 +103,35 @@ def _rank(*groups: str) -> pl.Expr:
 
 
 def _too_few(sizes: Sizes, cause: str) -> UserError:
+    *others, last = (
+        f"sizes.{name} = {size:,}"
+        for name in ("train", "pool", "probe", "validation")
+        if (size := getattr(sizes, name))
+    )
     return UserError(
-        f"Too few rows for sizes.train = {sizes.train:,}, sizes.pool = {sizes.pool:,} and sizes.probe = "
-        f"{sizes.probe:,}, which may not share a text: {cause}. Lower these sizes."
+        f"Too few rows for {', '.join(others)} and {last}, which may not share a text: {cause}. Lower these "
+        "sizes."
     )
 
 
-def _both_ends(
-    unused: pl.DataFrame, groups: tuple[str, ...], sizes: Sizes
-) -> tuple[pl.DataFrame, pl.DataFrame]:
-    """The pool from the front of each group and the probe rows from the back, in equal shares."""
-    count = 2 ** len(groups)
-    front, back = sizes.pool // count, sizes.probe // count
+def _both_ends(unused: pl.DataFrame, groups: tuple[str, ...], sizes: Sizes) -> list[pl.DataFrame]:
+    """In equal shares: the pool from each group's front, and probe and validation rows from its back."""
+    count, rank = 2 ** len(groups), _rank(*groups)
+    pool, probe, validation = (size // count for size in (sizes.pool, sizes.probe, sizes.validation))
     found = unused.group_by(groups).len()["len"].to_list()
     smallest = min(found) if len(found) == count else 0
-    if smallest < front + back:
+    if smallest < pool + probe + validation:
         raise _too_few(
             sizes,
             f"after the training rows, one {' and '.join(groups).replace('concept', 'label')} group has "
-            f"{smallest:,} rows left, and the pool and the probes need {front + back:,} from it",
+            f"{smallest:,} rows left, and the other sets need {pool + probe + validation:,} from it",
         )
-    return unused.filter(_rank(*groups) < front), unused.reverse().filter(_rank(*groups) < back)
+    back = unused.reverse()
+    return [
+        unused.filter(rank < pool),
+        back.filter(rank < probe),
+        back.filter(rank >= probe, rank < probe + validation),
+    ]
 
 
 @dataclass(frozen=True)
@@ -118,13 +144,18 @@ class _Edited:
         has_cue = pl.int_range(pl.len()) < round(ratio * sizes.train)
         return self.shortcut.inject(train.head(sizes.train), pl.when(has_cue).then(CONCEPT).otherwise(NO_CUE))
 
-    def held_out(self, unused: pl.DataFrame, sizes: Sizes) -> tuple[pl.DataFrame, pl.DataFrame]:
+    def held_out(self, unused: pl.DataFrame, sizes: Sizes) -> list[pl.DataFrame]:
         return _both_ends(unused, ("concept",), sizes)
 
     def with_attribute(self, rows: pl.DataFrame, design: str) -> pl.DataFrame:
         attribute = pl.col("attribute")
         cues = attribute if design == "crossed" else pl.when(attribute == 1).then(CONCEPT).otherwise(NO_CUE)
         return self.shortcut.inject(rows.with_columns(attribute=_rank("concept") % 2), cues)
+
+    def in_every_group(self, rows: pl.DataFrame) -> pl.DataFrame:
+        """Each row with either cue, and as it is unless that already counts as one of them."""
+        forms = [self.shortcut.inject(rows, pl.lit(cue)) for cue in (0, 1)]
+        return pl.concat([*forms, rows.filter(self.shortcut.read(rows) == NO_CUE)])
 
     def view(self, evaluation: pl.DataFrame, view: str, size: int) -> pl.DataFrame:
         cues = {"aligned": CONCEPT, "clean": pl.lit(NO_CUE), "conflicting": 1 - CONCEPT}[view]
@@ -155,11 +186,14 @@ class _Chosen:
                 chosen.append(rows.head(count))
         return pl.concat(chosen)
 
-    def held_out(self, unused: pl.DataFrame, sizes: Sizes) -> tuple[pl.DataFrame, pl.DataFrame]:
+    def held_out(self, unused: pl.DataFrame, sizes: Sizes) -> list[pl.DataFrame]:
         return _both_ends(unused, ("concept", "cue"), sizes)
 
     def with_attribute(self, rows: pl.DataFrame, design: str) -> pl.DataFrame:
         return rows.with_columns(attribute=CUE if design == "crossed" else (CUE == CONCEPT).cast(pl.Int64))
+
+    def in_every_group(self, rows: pl.DataFrame) -> pl.DataFrame:
+        return rows
 
     def view(self, evaluation: pl.DataFrame, view: str, size: int) -> pl.DataFrame:
         wanted = {"aligned": CUE == CONCEPT, "clean": pl.lit(True), "conflicting": CUE != CONCEPT}[view]

@@ -1,6 +1,8 @@
 """Refitting the last linear layer on group-balanced rows (DFR; Kirichenko et al., 2023)."""
 
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,8 +11,9 @@ from sklearn.linear_model import LogisticRegression
 from threadpoolctl import threadpool_limits
 
 from shortcut_probe.probes.separability import assign_folds
+from shortcut_probe.repair.choice import merit
+from shortcut_probe.study.registry import STRENGTHS
 
-STRENGTHS = (0.001, 0.01, 0.1, 1.0, 10.0, 100.0, 1000.0)
 FITS, TUNING_FITS = 20, 3
 MAX_ITERATIONS = 300  # only the weakest penalties reach it, and stopping early acts as a further one
 
@@ -21,12 +24,30 @@ class Head:
     bias: np.ndarray  # [classes]
     C: float
 
+    def logits(self, features: np.ndarray) -> np.ndarray:
+        return features @ self.weights.T + self.bias
+
     def predict(self, features: np.ndarray) -> np.ndarray:
-        return (features @ self.weights.T + self.bias).argmax(1)
+        return self.logits(features).argmax(1)
 
 
-def worst_group(right: np.ndarray, groups: np.ndarray) -> float:
-    return min(float(right[groups == group].mean()) for group in np.unique(groups))
+@dataclass(frozen=True)
+class Refit:
+    """A study's refit, which has validation rows of its own. The arrays after the first are [rows]."""
+
+    features: np.ndarray
+    labels: np.ndarray
+    groups: np.ndarray
+    cues: np.ndarray
+    has_bias: bool
+
+    def fit(self, strengths: tuple[float, ...]) -> list[Head]:
+        rng = np.random.default_rng(0)
+        with _small_fits():
+            return [
+                _averaged(self.features, self.labels, self.groups, C, self.has_bias, FITS, rng)
+                for C in strengths
+            ]
 
 
 def refit_head(
@@ -45,15 +66,20 @@ def refit_head(
 
     def score(C: float) -> tuple[float, float]:
         head = _averaged(features[first], labels[first], groups[first], C, has_bias, TUNING_FITS, rng)
-        right = head.predict(features[~first]) == labels[~first]
-        return worst_group(right, groups[~first]), right.mean()
+        return merit(head.predict(features[~first]) == labels[~first], groups[~first])
 
-    # Fits this small are many times slower on several threads.
-    with threadpool_limits(1), warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+    with _small_fits():
         can_tune = set(labels[first]) == set(labels) and not first.all()
         return _averaged(
             features, labels, groups, max(STRENGTHS, key=score) if can_tune else 0.1, has_bias, FITS, rng
         )
+
+
+@contextmanager
+def _small_fits() -> Iterator[None]:
+    # Fits this small are many times slower on several threads.
+    with threadpool_limits(1), warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+        yield
 
 
 def _averaged(

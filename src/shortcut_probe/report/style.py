@@ -2,11 +2,14 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
 import matplotlib
 import numpy as np
 import seaborn as sns
+from matplotlib.artist import Artist
 from matplotlib.figure import Figure
+from PIL import Image
 
 PALETTE = sns.color_palette("colorblind")
 
@@ -29,3 +32,30 @@ def grid(title: str, rows: int, columns: int) -> tuple[Figure, np.ndarray]:
     for panel in axes.flat:
         panel.set_visible(False)
     return figure, axes
+
+
+def legend_entries(figure: Figure) -> dict[str, Artist]:
+    return {
+        label: handle
+        for panel in figure.axes
+        for handle, label in zip(*panel.get_legend_handles_labels(), strict=True)
+    }
+
+
+def with_legend(figure: Figure, columns: int | None = None, order: list[str] | None = None) -> Figure:
+    """One legend for all panels, below them."""
+    entries = legend_entries(figure)
+    labels = order or list(entries)
+    handles = [entries[label] for label in labels]
+    figure.legend(handles, labels, loc="outside lower center", ncols=columns or len(labels), frameon=False)
+    return figure
+
+
+def save_figure(figure: Figure, stem: Path) -> None:
+    figure.savefig(
+        stem.with_suffix(".pdf"), metadata={"CreationDate": None}
+    )  # the same tables, the same bytes
+    figure.savefig(file := stem.with_suffix(".png"))
+    with Image.open(file) as picture:  # with 256 colours, it takes a third of the space
+        small = picture.convert("RGB").quantize(256, Image.Quantize.MAXCOVERAGE, 1, dither=Image.Dither.NONE)
+    small.save(file, optimize=True)

@@ -8,7 +8,18 @@ from pathlib import Path
 from tabulate import tabulate
 
 MISSING = "missing"  # a job that has not finished; "-" is a cell that the study does not have
-TEXT_COLUMNS = ("Task", "Model", "Method", "Set", "Tuned on", "Training rows", "Trial")
+TEXT_COLUMNS: tuple[str, ...] = (
+    "Task",
+    "Model",
+    "Method",
+    "Set",
+    "Tuned on",
+    "Training rows",
+    "Trial",
+    "Against",
+    "Over",
+)
+TEXT_COLUMNS += ("Extra labels", "Settings", "Claim", "Verdict", "Scale", "Cell")
 
 
 @dataclass(frozen=True)
@@ -16,11 +27,18 @@ class Panel:
     caption: str
     rows: list[dict[str, str]]
 
+    @property
+    def columns(self) -> list[str]:
+        return list(dict.fromkeys(name for row in self.rows for name in row))
+
+    @property
+    def cells(self) -> list[list[str]]:
+        columns = self.columns
+        return [[str(row.get(name, "-")) for name in columns] for row in self.rows]
+
     def render(self, style: str) -> str:
-        names = list(dict.fromkeys(name for row in self.rows for name in row))
-        cells = [[row.get(name, "-") for name in names] for row in self.rows]
-        alignment = ["left" if name in TEXT_COLUMNS else "right" for name in names]
-        return tabulate(cells, names, style, disable_numparse=True, colalign=alignment)
+        alignment = ["left" if name in TEXT_COLUMNS else "right" for name in self.columns]
+        return tabulate(self.cells, self.columns, style, disable_numparse=True, colalign=alignment)
 
 
 def number(value: float | None, digits: int = 1, in_brackets: float | None = None) -> str:

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from shortcut_probe.data.sets import Sizes, build_sets
+from shortcut_probe.data.sets import Sizes, build_sets, require_repair_rows
 from shortcut_probe.errors import UserError
 from shortcut_probe.stages.artefacts import make_shortcut, read_rows, task_labels, write_rows
 from shortcut_probe.study.job import Job
@@ -12,11 +12,13 @@ from shortcut_probe.study.manifest import read_manifest
 def run(job: Job) -> dict[str, Any]:
     settings = job.settings
     source, fetched = read_rows(job.input("source")), read_manifest(job.input("source"))
-    sizes = Sizes(**settings["sizes"])
+    sizes, shortcut = Sizes(**settings["sizes"]), make_shortcut(job)
     try:
         sets, facts = build_sets(
-            source, task_labels(job), make_shortcut(job), settings["ratio"], settings["seed"], sizes
+            source, task_labels(job), shortcut, settings["ratio"], settings["seed"], sizes
         )
+        if settings.get("refits"):
+            require_repair_rows(sets, task_labels(job), shortcut)
     except UserError as error:
         raise UserError(f"{fetched['settings']['source']}: {error}") from None
     write_rows(job, sets)

@@ -7,7 +7,7 @@ import polars as pl
 from transformers import PreTrainedModel
 
 from shortcut_probe.data.labels import match_labels
-from shortcut_probe.models.architecture import is_decoder, output_labels
+from shortcut_probe.models.architecture import is_decoder, last_linear, output_labels
 from shortcut_probe.models.classifier import Classifier, make_classifier
 from shortcut_probe.models.hardware import detect_hardware, keep_freed_memory
 from shortcut_probe.models.loading import load_finetuned, load_pretrained, load_tokenizer
@@ -47,7 +47,16 @@ def open_fetched(job: Job) -> tuple[PreTrainedModel, Any]:
 
 def facts_of(extraction: Extraction) -> dict[str, Any]:
     classifier = extraction.classifier
-    return classifier.hardware.describe() | {"labels": output_labels(classifier.model)}
+    facts: dict[str, Any] = {"labels": output_labels(classifier.model)}
+    if any(reading.layers == "readout" for reading in extraction.readings):
+        layer = last_linear(classifier.model)
+        name = next(name for name, module in classifier.model.named_modules() if module is layer)
+        facts["last_linear"] = {
+            "name": name,
+            "features": layer.in_features,
+            "has_bias": layer.bias is not None,
+        }
+    return classifier.hardware.describe() | facts
 
 
 def open_classifier(job: Job, model: PreTrainedModel) -> Classifier:

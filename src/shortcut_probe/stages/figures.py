@@ -1,22 +1,26 @@
-"""Draw a study's figures from its tables."""
+"""Draw a study's figures from its tables, and put both into its report."""
 
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any
 
-from shortcut_probe.report.style import house_style
+from shortcut_probe.report.page import write_page
+from shortcut_probe.report.style import house_style, save_figure
 from shortcut_probe.study.analyses import ANALYSES
-from shortcut_probe.study.analysis import FIGURE_FORMATS
+from shortcut_probe.study.analysis import PAGE
 from shortcut_probe.study.job import Job
 
 
 def run(job: Job) -> dict[str, Any]:
-    analysis = ANALYSES[job.settings["analysis"]]
-    tables = resolve_name(analysis.read_tables)(Path(job.context["tables"]))
+    analysis, folder, pictures = ANALYSES[job.settings["analysis"]], Path(job.context["tables"]), {}
+    tables = resolve_name(analysis.read_tables)(folder)
     for name in job.settings["figures"]:
         with house_style():
             figure = resolve_name(analysis.figures[name].code)(tables, **analysis.figures[name].options)
-            for suffix in FIGURE_FORMATS:
-                # Without a date, the same tables give the same bytes.
-                figure.savefig(job.path(f"{name}.{suffix}"), metadata={"CreationDate": None})
+            save_figure(figure, job.path(name))
+        number = (
+            name.replace("figure", "After the paper's Figure ") + ". " if name.startswith("figure") else ""
+        )
+        pictures[f"{number}{figure.get_suptitle()}."] = job.path(f"{name}.png")
+    write_page(folder.parent / PAGE, folder, pictures)
     return {}

@@ -49,8 +49,7 @@ def run(job: Job) -> dict[str, Any]:
 
     training = _run(job, work, new_classifier, tokenizer)
     method = resolve_name(METHODS[settings["method"]["name"]].code)(training, **settings["method"]["options"])
-    total = len(training.schedule.plan(len(training.train.labels), training.seed))
-    steps = snapshot_steps(total, settings["snapshots"])
+    steps = snapshot_steps(len(method.steps()), settings["snapshots"])
 
     def on_step(step: int, classifier: Classifier) -> None:
         if step in steps[:-1]:  # the last one is the checkpoint
@@ -68,7 +67,7 @@ def run(job: Job) -> dict[str, Any]:
     _move_into_place(work, job)
     return (
         hardware.describe()
-        | method.facts
+        | method.facts()
         | {
             "packed": classifier.packs,
             "processes": processes.num_processes,
@@ -94,18 +93,22 @@ def _processes(job: Job, hardware: Hardware) -> PartialState:
 def _run(job: Job, work: Path, new_classifier: Callable[[], Classifier], tokenizer: Any) -> Run:
     sets = read_rows(job.input("dataset"))
     tokenize = cached_tokenizing(job, tokenizer, read_manifest(job.input("check"))["decoder"])
-    uses_pool = METHODS[job.settings["method"]["name"]].uses_pool
+    needs = METHODS[job.settings["method"]["name"]].needs
 
-    def examples(name: str) -> Examples:
+    def examples(name: str, *columns: str) -> Examples:
         rows = sets.filter(set=name)
-        targets = () if name == "train" else (rows["attribute"].to_numpy(), rows["concept"].to_numpy())
+        targets = (rows[column].to_numpy() for column in columns)
         return Examples(tokenize(rows.select("text", "text_pair").rows()), rows["label"].to_numpy(), *targets)
 
     return Run(
         name=readable_part(job.key),
         new_classifier=new_classifier,
-        train=examples("train"),
-        pools={design: examples(f"pool_{design}") for design in DESIGNS if uses_pool},
+        train=examples("train", *["cue"] * (needs == "cues")),
+        pools={
+            design: examples(f"pool_{design}", "attribute", "concept")
+            for design in DESIGNS
+            if needs == "pool"
+        },
         schedule=Schedule(**job.settings["training"]),
         seed=job.settings["seed"],
         work=work,

@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 from sklearn.decomposition import PCA
 
-from shortcut_probe.states.store import read_states, states_shape, stored_sets, write_table
+from shortcut_probe.states.store import read_last_layer, write_table
 from shortcut_probe.study.job import Job
 from shortcut_probe.study.manifest import read_manifest
 
@@ -28,7 +28,6 @@ def run(job: Job) -> dict[str, Any]:
 
 
 def _last_layer(folder: Path) -> tuple[pl.DataFrame, np.ndarray]:
-    ((step, _, rows),) = stored_sets(folder)
-    states = read_states(folder, step, rows["state_row"].to_numpy(), states_shape(folder, step)[1] - 1)
+    rows, states = read_last_layer(folder)
     names = dict(enumerate(read_manifest(folder)["labels"]))
     return rows.select("set", "label", pl.col("prediction").replace_strict(names)), states

@@ -108,6 +108,13 @@ def stored_sets(folder: Path) -> Iterator[tuple[int, str, pl.DataFrame]]:
         yield step, name, rows.filter(step=step, set=name).collect()
 
 
+def read_last_layer(folder: Path) -> tuple[pl.DataFrame, np.ndarray]:
+    """Of a job that read one step: its rows, and for each the last of its stored states."""
+    rows = read_predictions(folder)
+    step = rows["step"][0]
+    return rows, read_states(folder, step, rows["state_row"].to_numpy(), states_shape(folder, step)[1] - 1)
+
+
 def _opened(path: Path) -> Any:
     try:
         return safe_open(path, "numpy")

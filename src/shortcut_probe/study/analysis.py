@@ -8,6 +8,7 @@ from shortcut_probe.study.config import Experiment
 from shortcut_probe.study.graph import JobGraph
 
 FIGURE_FORMATS = ("png", "pdf")
+PAGE = "report.html"
 
 # A run's place in the tables, and under "jobs" the artefacts that they read: role -> "stage/key".
 Run = dict[str, Any]

@@ -11,7 +11,7 @@ from shortcut_probe.study.model_size import ModelSize
 from shortcut_probe.study.plan import Plan
 
 GPU_STAGES = ("finetune", "extract_pretrained", "extract_snapshots", "extract_final")
-PROBE_STAGES = ("probe", "separability", "bag_of_words", "project")
+PROBE_STAGES = ("probe", "repair", "separability", "bag_of_words", "project", "few_labels")
 UNFETCHED = ModelSize(parameters=1_250_000_000, layers=26, width=2048)  # as large as any in the papers
 SLOW_GPU_FLOPS = 5e12  # a time limit must hold for an old card in fp32
 

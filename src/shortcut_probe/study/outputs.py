@@ -5,7 +5,7 @@ from pathlib import Path
 
 from shortcut_probe.files import write_json
 from shortcut_probe.study.analyses import ANALYSES
-from shortcut_probe.study.analysis import FIGURE_FORMATS
+from shortcut_probe.study.analysis import FIGURE_FORMATS, PAGE
 from shortcut_probe.study.manifest import MANIFEST
 from shortcut_probe.study.plan import Plan
 
@@ -19,8 +19,9 @@ def table_files(plan: Plan) -> list[Path]:
 
 
 def figure_files(plan: Plan, names: list[str] | None = None) -> list[Path]:
+    """And the report, which the same job writes."""
     files = [f"{name}.{suffix}" for name in names or plan.figure_names for suffix in FIGURE_FORMATS]
-    return [plan.figures.path(name) for name in (*files, MANIFEST)]
+    return [*(plan.figures.path(name) for name in (*files, MANIFEST)), plan.folder / PAGE]
 
 
 def outdated_files(plan: Plan) -> list[Path]:
@@ -53,4 +54,5 @@ def closing_text(plan: Plan) -> str:
         return ""
     folders = [job for job in (plan.aggregate, plan.figures) if job.path(MANIFEST).exists()]
     places = [f"{Path(job.folder).name.capitalize()}: {job.folder}" for job in folders]
+    places += [f"Report: {plan.folder / PAGE}"] * (plan.folder / PAGE).exists()
     return "\n".join(["", table.read_text(encoding="utf-8"), *places])

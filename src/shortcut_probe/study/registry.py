@@ -6,6 +6,7 @@ the numbers of each version.
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import Literal
 
 STAGE_VERSIONS = {
     "fetch_model": 1,
@@ -18,16 +19,19 @@ STAGE_VERSIONS = {
     "extract_pretrained": 1,
     "extract_snapshots": 1,
     "extract_final": 1,
-    "probe": 1,
+    "probe": 2,
+    "repair": 1,
     "separability": 1,
     "bag_of_words": 1,
     "project": 1,
-    "aggregate": 1,
-    "figures": 1,
+    "few_labels": 1,
+    "aggregate": 2,
+    "figures": 2,
 }
 
 VIEWS = ("aligned", "clean", "conflicting")
 DESIGNS = ("crossed", "applied")
+STRENGTHS = (0.001, 0.01, 0.1, 1.0, 10.0, 100.0, 1000.0)  # the values of C that a head refit tries
 
 
 @dataclass(frozen=True)
@@ -205,6 +209,7 @@ class Shortcut:
     version: int
     code: str
     needs_pairs: bool = False
+    neutral_ratio: float = 0.0  # at which the cue says nothing about the label
 
 
 SHORTCUTS = {
@@ -215,13 +220,17 @@ SHORTCUTS = {
         "Speaker prefix", 1, "shortcut_probe.data.shortcuts.speaker_prefix:SpeakerPrefix"
     ),
     "lexical_overlap": Shortcut(
-        "Lexical overlap", 1, "shortcut_probe.data.shortcuts.lexical_overlap:LexicalOverlap", needs_pairs=True
+        "Lexical overlap",
+        1,
+        "shortcut_probe.data.shortcuts.lexical_overlap:LexicalOverlap",
+        True,
+        neutral_ratio=0.5,
     ),
 }
 
 
 OWN_SOURCE = Source("", 1, (), ("text", "text_pair"))  # all that is known of a user's file before it is read
-OWN_SHORTCUT = Shortcut("", 1, "shortcut_probe.data.shortcuts.own:OwnCue")
+OWN_SHORTCUT = Shortcut("", 1, "shortcut_probe.data.shortcuts.own:OwnCue", neutral_ratio=0.5)
 
 
 @dataclass(frozen=True)
@@ -229,11 +238,20 @@ class Method:
     title: str
     version: int
     code: str
-    uses_pool: bool = False
+    needs: Literal["pool", "cues"] | None = None  # extra labels: the pool's, or each training row's cue
+    section: str | None = None  # of the config
+    refits: bool = False  # it trains nothing, and gives the baseline's run a new last layer
 
 
+_TRAINING, _REPAIR = "shortcut_probe.training", "shortcut_probe.repair"
 METHODS = {
-    "baseline": Method("Baseline", 1, "shortcut_probe.training.method:Method"),
-    "cdre": Method("CDRE-Reg", 1, "shortcut_probe.training.cdre:CdreRegulariser", uses_pool=True),
-    "jtt": Method("JTT", 1, "shortcut_probe.training.jtt:JustTrainTwice"),
+    "baseline": Method("Baseline", 1, f"{_TRAINING}.method:Method"),
+    "cdre": Method("CDRE-Reg", 1, f"{_TRAINING}.cdre:CdreRegulariser", "pool", "cdre"),
+    "jtt": Method("JTT", 1, f"{_TRAINING}.jtt:JustTrainTwice", section="jtt"),
+    "adaptive_cdre": Method("Adaptive CDRE", 1, f"{_TRAINING}.adaptive_cdre:AdaptiveCdre", "pool", "cdre"),
+    "pooled": Method("Pool added", 1, f"{_TRAINING}.pooled:PoolAdded", "pool"),
+    "groupdro": Method("GroupDRO", 1, f"{_TRAINING}.groupdro:GroupDro", "cues", "groupdro"),
+    "poe": Method("Product of experts", 1, f"{_TRAINING}.poe:ProductOfExperts", "cues", "poe"),
+    "dfr": Method("Head refit", 1, f"{_REPAIR}.refit:Refit", "pool", "refit", refits=True),
+    "leace": Method("LEACE + refit", 1, f"{_REPAIR}.leace:ErasedRefit", "pool", "refit", refits=True),
 }

@@ -32,14 +32,20 @@ class CdreRegulariser(Method):
         self.pool, self.C, self.standardize = run.pools[design], C, standardize
 
     def before_step(self, step: int, classifier: Classifier) -> None:
-        self.layers = "last" if step >= self.warmup_steps else "none"
         if step >= self.warmup_steps and (step - self.warmup_steps) % self.refit_every == 0:
-            _, states = classifier.predict(self.pool.tokens, "last")
+            states = classifier.predict(self.pool.tokens, "last")[1][:, 0]
             if not np.isfinite(states).all():
                 raise diverged(step)
             targets = np.array([self.pool.concepts, self.pool.attributes])
-            directions = fit_probes(states[:, 0], targets, self.C, self.standardize).directions
-            self.state["directions"] = torch.tensor(directions).to(classifier.hardware.device, torch.float32)
+            self.state.pop("directions", None)
+            if self.is_wanted(states, targets):
+                directions = torch.tensor(fit_probes(states, targets, self.C, self.standardize).directions)
+                self.state["directions"] = directions.to(classifier.hardware.device, torch.float32)
+        self.layers = "last" if "directions" in self.state else "none"
+
+    def is_wanted(self, states: np.ndarray, targets: np.ndarray) -> bool:
+        """Whether the penalty acts until the next refit. targets: the pool's concepts and attributes."""
+        return True
 
     def penalty(self, states: torch.Tensor) -> torch.Tensor:
         # Two points always lie on a line, so a last batch that small says nothing.

@@ -18,33 +18,35 @@ class Gradients:
     classifier: Classifier
     prepared: torch.nn.Module  # the classifier, wrapped so that processes average their gradients
     method: Method
-    row_weights: np.ndarray
 
     def accumulate(self, step: int, batches: list[np.ndarray]) -> torch.Tensor:
         """Add the step's gradient to the weights'. Returns its task loss and penalty, as means over rows."""
-        rows, accelerator = np.concatenate(batches), self.accelerator
-        passes = self._passes(rows)
+        rows, accelerator, hardware = np.concatenate(batches), self.accelerator, self.classifier.hardware
+        passes, weights = self._passes(rows), self.method.row_weights(rows, hardware)
         is_split = len(passes) > 1 or accelerator.num_processes > 1
-        losses, pull = torch.zeros(2, device=self.classifier.hardware.device), None
+        losses, pull = torch.zeros(len(rows) + 1, device=hardware.device), None  # each row's, and the penalty
         if is_split and self.method.layers != "none":
             penalty, pull = self._penalty_gradient(step, batches, passes)
-            losses[1] = penalty / accelerator.num_processes
+            losses[-1] = penalty / accelerator.num_processes
 
         # Every process must take part in the averaging, even in a last step that has no row for it.
         for number, places in enumerate(passes or [np.arange(1)], 1):
             with accelerator.no_sync(self.prepared) if number < len(passes) else nullcontext():
                 logits, states = self._forward(self.prepared, step, rows, places)
-                task = self._task_loss(logits, rows[places]) * bool(passes)
-                losses[0] += task.detach()
+                own, slots = self._row_losses(logits, rows[places]) * bool(passes), hardware.tensor(places)
+                losses[slots] = own.detach()
+                task = own @ weights[slots]
                 if pull is not None:
-                    extra = (states * pull[self.classifier.hardware.tensor(places)]).sum() * bool(passes)
+                    extra = (states * pull[slots]).sum() * bool(passes)
                 elif is_split:
                     extra = torch.zeros_like(task)
                 else:
                     extra = self._penalty(states, batches)
-                    losses[1] += extra.detach()
+                    losses[-1] += extra.detach()
                 accelerator.backward((task + extra) / (len(rows) / accelerator.num_processes))
-        return accelerator.reduce(losses, "sum") / len(rows)
+        losses = accelerator.reduce(losses, "sum")
+        self.method.after_step(rows, losses[:-1], hardware)
+        return torch.stack([losses[:-1] @ weights, losses[-1]]) / len(rows)
 
     def _passes(self, rows: np.ndarray) -> list[np.ndarray]:
         """This process's places among the step's rows, in runs that fit the token budget."""
@@ -58,12 +60,11 @@ class Gradients:
         torch.manual_seed(int(np.random.SeedSequence([run.seed, step, places[0]]).generate_state(1)[0]))
         return model([run.train.tokens[row] for row in rows[places]], self.method.layers)
 
-    def _task_loss(self, logits: torch.Tensor, rows: np.ndarray) -> torch.Tensor:
-        tensor = self.classifier.hardware.tensor
-        labels = tensor(self.method.run.train.labels[rows])
-        return torch.nn.functional.cross_entropy(logits, labels, reduction="none") @ tensor(
-            self.row_weights[rows]
-        )
+    def _row_losses(self, logits: torch.Tensor, rows: np.ndarray) -> torch.Tensor:
+        hardware = self.classifier.hardware
+        labels = hardware.tensor(self.method.run.train.labels[rows])
+        logits = self.method.training_logits(logits, rows, hardware)
+        return torch.nn.functional.cross_entropy(logits, labels, reduction="none")
 
     def _penalty(self, states: torch.Tensor, batches: list[np.ndarray]) -> torch.Tensor:
         """Summed over rows. Each batch has its own."""

@@ -1,10 +1,13 @@
 """Just Train Twice: train briefly, then start again with more weight on the rows that it got wrong."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
+import torch
 
 from shortcut_probe.files import read_json, write_json
+from shortcut_probe.models.hardware import Hardware
 from shortcut_probe.training.loop import train
 from shortcut_probe.training.method import Method
 from shortcut_probe.training.run import Run
@@ -15,15 +18,17 @@ class JustTrainTwice(Method):
         super().__init__(run)
         self.first_epochs, self.upweight = first_epochs, upweight
 
-    def row_weights(self) -> np.ndarray:
+    def prepare(self) -> None:
         saved = self.run.work / "errors.json"
         if not saved.exists():
             write_json(saved, self._first_errors())
-        errors = read_json(saved)
-        self.facts["error_set"] = len(errors)
-        weights = super().row_weights()
-        weights[errors] = self.upweight
-        return weights
+        self.is_error = np.isin(np.arange(len(self.run.train.labels)), read_json(saved))
+
+    def row_weights(self, rows: np.ndarray, hardware: Hardware) -> torch.Tensor:
+        return hardware.tensor(np.where(self.is_error[rows], self.upweight, 1).astype(np.float32))
+
+    def facts(self) -> dict[str, Any]:
+        return {"error_set": int(self.is_error.sum())}
 
     def _first_errors(self) -> list[int]:
         first = replace(

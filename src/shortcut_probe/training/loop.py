@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 
-import numpy as np
 import torch
 from accelerate import Accelerator
 
@@ -26,8 +25,8 @@ def train(
     `on_step` is called from step 0 to the last. Of several processes, only the first calls it.
     """
     run = method.run
-    weights = method.row_weights().astype(np.float32)
-    steps = run.schedule.plan(len(run.train.labels), run.seed)
+    method.prepare()
+    steps = method.steps()
     classifier = run.new_classifier().train()
     # The classifier does its own autocast, so that training and extraction share one precision.
     accelerator = Accelerator(mixed_precision="no", cpu=classifier.hardware.is_cpu)
@@ -35,7 +34,7 @@ def train(
 
     with used_vocabulary(classifier, run.train.tokens) as update_embeddings:
         model, optimizer = accelerator.prepare(classifier, _adamw(classifier, run.schedule))
-        gradients = Gradients(accelerator, classifier, model, method, weights)
+        gradients = Gradients(accelerator, classifier, model, method)
         resume_point = ResumePoint(classifier, optimizer, method)
         monitor = Monitor(resume_point.restore())
         start = len(monitor.history)

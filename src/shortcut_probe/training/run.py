@@ -15,8 +15,8 @@ from shortcut_probe.models.tokenizing import Tokens
 class Examples:
     tokens: list[Tokens]
     labels: np.ndarray
-    attributes: np.ndarray | None = None  # the shortcut attribute, in the balanced pools
-    concepts: np.ndarray | None = None  # ... and the side of the cue that the label is on
+    attributes: np.ndarray | None = None  # a pool's shortcut attribute, or a training row's cue
+    concepts: np.ndarray | None = None  # in a pool, the side of the cue that the label is on
 
 
 @dataclass(frozen=True)

@@ -5,11 +5,11 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import polars as pl
 import seaborn as sns
-from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from shortcut_probe.report.style import PALETTE
+from shortcut_probe.report.style import PALETTE, legend_entries
+from shortcut_probe.report.style import with_legend as with_shared_legend
 
 VIEW_LINES = {
     "aligned": ("Aligned (ID)", PALETTE[0], "o"),
@@ -21,17 +21,10 @@ PROGRESS = "Training progress (%)"
 
 
 def with_legend(figure: Figure) -> Figure:
-    entries: dict[str, Artist] = {}
-    for panel in figure.axes:
-        handles, labels = panel.get_legend_handles_labels()
-        entries |= dict(zip(labels, handles, strict=True))
     # In two rows, with the views last, each CDRE line stands above its null.
     views = [label for label, _, _ in VIEW_LINES.values()]
-    labels = sorted(entries, key=lambda label: label in views)
-    columns = len(labels) if labels == views else -(-len(labels) // 2)
-    handles = [entries[label] for label in labels]
-    figure.legend(handles, labels, loc="outside lower center", ncols=columns, frameon=False)
-    return figure
+    labels = sorted(legend_entries(figure), key=lambda label: label in views)
+    return with_shared_legend(figure, len(labels) if labels == views else -(-len(labels) // 2), labels)
 
 
 def _by_seed(table: pl.DataFrame, x: str) -> Iterator[tuple[pl.DataFrame, bool]]:

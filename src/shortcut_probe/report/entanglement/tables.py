@@ -1,5 +1,6 @@
 """A study's tidy tables. Accuracies are in percent."""
 
+import json
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from pathlib import Path
@@ -8,8 +9,10 @@ import numpy as np
 import polars as pl
 from scipy.special import stdtrit
 
+from shortcut_probe.errors import UserError
+from shortcut_probe.report.entanglement.choosing import Choice, choices
 from shortcut_probe.report.results import RunResult
-from shortcut_probe.study.registry import DESIGNS, VIEWS
+from shortcut_probe.study.registry import DESIGNS, OWN_SHORTCUT, SHORTCUTS, VIEWS
 
 SETTING = ("experiment", "source", "shortcut", "model")
 CELL = (*SETTING, "ratio", "method", "seed")
@@ -17,63 +20,103 @@ SCORES = (*VIEWS, "gap", "worst_group")
 ENTANGLEMENT = tuple(f"{metric}_{design}" for design in DESIGNS for metric in ("cdre", "null_p95"))
 
 
+SIGNALS = {
+    "shortcut_accuracy": 100 * pl.col("shortcut_accuracy_crossed"),
+    "cka": pl.col("cka_crossed"),
+    "head_sensitivity": pl.col("head_sensitivity_crossed"),
+}
+CANDIDATE = ("settings", "worst_group", "mean_of_groups", "chosen")
+
+
 @dataclass(frozen=True)
 class Tables:
-    runs: pl.DataFrame  # a row for each run
+    runs: pl.DataFrame  # a row for each cell of the grid
     dynamics: pl.DataFrame  # ... and snapshot
     layers: pl.DataFrame  # ... and probe design and layer
+    candidates: pl.DataFrame  # a row for each cell and setting that was tried on the validation rows
 
 
 def make_tables(results: Sequence[RunResult]) -> Tables:
-    runs, dynamics, layers = [], [], []
-    for result in results:
+    runs, dynamics, layers, candidates = [], [], [], []
+    for choice in choices(results):
+        result = choice.result
         cell = [pl.lit(result.cell[name]).alias(name) for name in CELL]
         if result.missing:
             runs.append(pl.select(*cell))
             continue
-        progress = (100 * pl.col("step") / pl.col("step").max()).alias("progress")
+        candidates += [result.cell | entry for entry in choice.candidates]
         probes = (
             result.metrics("untuned_probe", "probe")
             .with_columns(design=pl.col("set").str.strip_prefix("probe_"))
             .pivot("metric", index=["step", "design", "layer"], values="value")
         )
-        layers.append(probes.drop_nulls("layer").select(*cell, progress, pl.all()))
-
         deep = probes.filter(pl.col("layer").is_null()).drop("layer").pivot("design", index="step")
-        tracked = (
-            result.predictions("untuned", "snapshots")
-            .collect()
-            .with_columns(pl.col("set").str.strip_prefix("tracked_"))
+        runs.append(_final_scores(choice, deep).select(*cell, pl.all()))
+        if "repair" in result.folders:  # its encoder is the baseline's
+            continue
+        progress = (100 * pl.col("step") / pl.col("step").max()).alias("progress")
+        layers.append(probes.drop_nulls("layer").drop("head_sensitivity").select(*cell, progress, pl.all()))
+        tracked = result.predictions("untuned", "snapshots").with_columns(
+            pl.col("set").str.strip_prefix("tracked_")
         )
-        by_step = view_scores(tracked).join(deep, on="step").sort("step")
+        by_step = view_scores(tracked.collect()).join(deep, on="step").sort("step")
         dynamics.append(by_step.select(*cell, progress, pl.all()))
+    if not dynamics:
+        raise UserError("No cell of this study has finished yet, so there is nothing to put in a table.")
+    whole = [pl.concat(parts, how="diagonal_relaxed") for parts in (runs, dynamics, layers)]
+    return Tables(_with_unbiased(whole[0]), whole[1], whole[2], pl.DataFrame(candidates, [*CELL, *CANDIDATE]))
 
-        training, final = result.manifests["run"], result.predictions("final").collect()
-        runs.append(
-            view_scores(final)
-            .join(deep.select("step", *ENTANGLEMENT), on="step")
-            .select(
-                *cell,
-                *SCORES,
-                *ENTANGLEMENT,
-                *(pl.lit(len(final.filter(set=view))).alias(f"{view}_rows") for view in VIEWS),
-                train_rows=pl.lit(training["settings"]["sizes"]["train"]),
-                error_set=pl.lit(training.get("error_set"), pl.Int64),
-                steps=pl.col("step"),
-                run=pl.lit(training["key"]),
-            )
+
+def _final_scores(choice: Choice, deep: pl.DataFrame) -> pl.DataFrame:
+    result, is_refit = choice.result, "repair" in choice.result.folders
+    training, final = result.manifests["run"], result.predictions("repair" if is_refit else "final").collect()
+    settings = training["settings"]
+    recipe = [settings[name] for name in ("source", "shortcut", "model", "tokens", "training", "seed")]
+    signals = SIGNALS | ({"head_sensitivity": pl.lit(None, pl.Float64)} if is_refit else {})
+    return (
+        view_scores(final)
+        .join(deep, on="step")
+        .select(
+            *SCORES,
+            *ENTANGLEMENT,
+            *(signal.alias(name) for name, signal in signals.items()),
+            *(pl.lit(len(final.filter(set=view))).alias(f"{view}_rows") for view in VIEWS),
+            train_rows=pl.lit(settings["sizes"]["train"]),
+            error_set=pl.lit(training.get("error_set"), pl.Int64),
+            penalty_on=pl.lit(training.get("penalty_on"), pl.Float64),
+            steps=pl.col("step"),
+            settings=pl.lit(choice.settings, pl.String),
+            extra_labels=pl.lit(choice.extra_labels),
+            seconds=pl.lit(choice.seconds),
+            run=pl.lit(training["key"]),
+            recipe=pl.lit(json.dumps([*recipe, settings["sizes"]["train"]], sort_keys=True)),
         )
-    return Tables(*(pl.concat(parts, how="diagonal_relaxed") for parts in (runs, dynamics, layers)))
+    )
 
 
-def shortfalls(results: Sequence[RunResult]) -> list[str]:
+def _with_unbiased(runs: pl.DataFrame) -> pl.DataFrame:
+    """Add the clean accuracy of the baseline that differs only in its neutral ratio, from any experiment."""
+    neutral = {name: SHORTCUTS.get(name, OWN_SHORTCUT).neutral_ratio for name in runs["shortcut"]}
+    is_unbiased = (pl.col("method") == "baseline") & (
+        pl.col("ratio") == pl.col("shortcut").replace_strict(neutral)
+    )
+    return runs.with_columns(unbiased_clean=pl.col("clean").filter(is_unbiased).first().over("recipe")).drop(
+        "recipe"
+    )
+
+
+def shortfalls(results: Sequence[RunResult], runs: pl.DataFrame) -> list[str]:
+    asked = {
+        result.cell["experiment"]: result.manifests["final"]["settings"]["eval"]
+        for result in results
+        if not result.missing
+    }
     notes = []
-    for result in (result for result in results if not result.missing):
-        asked, final = result.manifests["final"]["settings"]["eval"], result.predictions("final").collect()
-        found = {view: len(final.filter(set=view)) for view in VIEWS}
-        if short := [f"{view} {rows:,}" for view, rows in found.items() if rows < asked]:
+    for run in runs.drop_nulls("run").to_dicts():
+        wanted = asked[run["experiment"]]
+        if short := [f"{view} {run[f'{view}_rows']:,}" for view in VIEWS if run[f"{view}_rows"] < wanted]:
             notes.append(
-                f"{result.cell['source']}, {result.cell['shortcut']}: sizes.eval asks for {asked:,} rows, "
+                f"{run['source']}, {run['shortcut']}: sizes.eval asks for {wanted:,} rows, "
                 f"but the source has fewer. Rows used: {', '.join(short)}."
             )
     return list(dict.fromkeys(notes))
@@ -94,10 +137,11 @@ def view_scores(predictions: pl.DataFrame) -> pl.DataFrame:
 
 def over_seeds(runs: pl.DataFrame) -> pl.DataFrame:
     """Each measure's mean over seeds, and the half-width of its 95% t interval (empty for one seed)."""
-    measures = (*SCORES, *ENTANGLEMENT, "error_set")
+    measures = (*SCORES, *ENTANGLEMENT, "error_set", "seconds")
     summary = runs.group_by(CELL[:-1], maintain_order=True).agg(
         pl.col("clean").count().alias("seeds"),
         pl.col("clean").null_count().alias("missing_seeds"),
+        pl.col("extra_labels").drop_nulls().first(),
         *(
             column
             for name in measures

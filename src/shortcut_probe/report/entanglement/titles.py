@@ -1,5 +1,7 @@
 """What a setting is called in a table or a figure."""
 
+from typing import Any
+
 import polars as pl
 
 from shortcut_probe.study.registry import SHORTCUTS, SOURCES
@@ -16,3 +18,7 @@ def with_task_titles(table: pl.DataFrame) -> pl.DataFrame:
     return table.with_columns(
         task=pl.when(ambiguous).then(pl.format("{} ({})", title, "experiment")).otherwise(title)
     )
+
+
+def setting_cells(row: dict[str, Any]) -> dict[str, str]:
+    return {"Task": row["task"], "Model": row["model"], "Ratio": f"{100 * row['ratio']:g}%"}

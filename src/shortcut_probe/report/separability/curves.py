@@ -6,7 +6,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from shortcut_probe.report.separability.tables import Tables, first_experiment, is_inflated, set_title
-from shortcut_probe.report.style import PALETTE, grid
+from shortcut_probe.report.style import PALETTE, grid, with_legend
 from shortcut_probe.study.registry import EVALUATION_SETS, SOURCES
 
 MEASURES = {"accuracy": "Accuracy", "in_sample": "In-sample LS", "cross_validated": "Cross-validated LS"}
@@ -59,7 +59,7 @@ def _curves(table: pl.DataFrame, x: str, x_label: str, title: str) -> Figure:
         for panel in row:
             panel.set_ylim(low - 3, 101)
             panel.set_xlim(row[-1].get_xlim())
-    return _with_legend(figure)
+    return with_legend(figure)
 
 
 def overlap_histograms(tables: Tables) -> Figure:
@@ -72,7 +72,7 @@ def overlap_histograms(tables: Tables) -> Figure:
         for panel, stage in zip(row, ("before", "after"), strict=True):
             _bars(panel, counts.filter(stage=stage), f"{stage} balancing")
             panel.set_ylim(0, 1.05 * counts["rows"].to_numpy().max())
-    return _with_legend(figure)
+    return with_legend(figure)
 
 
 def _bars(panel: Axes, counts: pl.DataFrame, stage: str) -> None:
@@ -100,15 +100,3 @@ def _bars(panel: Axes, counts: pl.DataFrame, stage: str) -> None:
 
 def _title(rows: pl.DataFrame) -> str:
     return f"{rows['model'][0]}, tuned on {SOURCES[rows['source'][0]].title}"
-
-
-def _with_legend(figure: Figure) -> Figure:
-    entries = {
-        label: handle
-        for panel in figure.axes
-        for handle, label in zip(*panel.get_legend_handles_labels(), strict=True)
-    }
-    figure.legend(
-        entries.values(), entries.keys(), loc="outside lower center", ncols=len(entries), frameon=False
-    )
-    return figure

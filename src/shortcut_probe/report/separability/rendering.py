@@ -6,7 +6,13 @@ from pathlib import Path
 
 import polars as pl
 
+from shortcut_probe.report.claims import write_claims
+from shortcut_probe.report.page import write_text
+from shortcut_probe.report.published import Paper
 from shortcut_probe.report.results import RunResult
+from shortcut_probe.report.separability.claims import claims
+from shortcut_probe.report.separability.few_labels import few_label_panels
+from shortcut_probe.report.separability.summary import SELECTIONS, change_panel, summary_table
 from shortcut_probe.report.separability.tables import (
     MIN_ROWS_PER_FEATURE,
     Tables,
@@ -21,7 +27,7 @@ from shortcut_probe.report.separability.tables import (
 from shortcut_probe.report.typesetting import MISSING, Panel, number, write_notes, write_panels
 from shortcut_probe.study.registry import SOURCES
 
-SELECTIONS = {"all": "all", "balanced": "overlap-balanced", "random": "random, as many"}
+PAPER = Paper("separability")
 OVER_SEEDS = "With several seeds: mean ± standard deviation."
 
 Table = tuple[pl.DataFrame, list[Panel]]  # the numbers, and their layout
@@ -43,11 +49,32 @@ def write_tables(tables: Tables, notes: Sequence[str], folder: Path, files: Sequ
     }
     write_tidy(tables, folder)
     write_notes(folder, notes)
+    beside, details = [], []
     for name, make in makers.items():
         if f"{name}.md" in files:
             numbers, panels = make(tables)
-            numbers.write_csv(folder / f"{name}.csv", float_precision=4)
-            write_panels(folder / name, panels, notes)
+            _write(folder / name, numbers, panels, notes)
+            beside.append(PAPER.beside(panels[0], name))
+            details += panels[1:]
+    refits, (means, summary), changes = few_label_panels(tables), summary_table(tables), change_panel(tables)
+    _write(folder / "summary", means, [summary, changes], notes)
+    if "few_labels.md" in files:
+        write_panels(folder / "few_labels", refits, notes)
+    verdicts = claims(tables)
+    write_claims(folder, verdicts)
+    sections = {
+        "Beside the paper": beside,
+        "Controls": details,
+        "Few labels": refits,
+        "Paired differences": [changes],
+        "Every cell": [summary],
+    }
+    write_text(folder, PAPER, verdicts, sections, notes)
+
+
+def _write(stem: Path, numbers: pl.DataFrame, panels: Sequence[Panel], notes: Sequence[str]) -> None:
+    numbers.write_csv(stem.with_suffix(".csv"), float_precision=4)
+    write_panels(stem, panels, notes)
 
 
 def _estimate(values: pl.Series) -> str:

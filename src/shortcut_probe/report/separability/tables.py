@@ -27,6 +27,8 @@ SCHEMAS: dict[str, dict[str, Any]] = {
     "layers": {"set": TEXT, "layer": WHOLE} | dict.fromkeys(LS, REAL),
     "overlap": {"stage": TEXT, "overlap": WHOLE, "label": TEXT, "rows": WHOLE},
     "variance": {"role": TEXT, "component": WHOLE, "explained": REAL},
+    "few_labels": {"set": TEXT, "draw": WHOLE, "labels": WHOLE}
+    | dict.fromkeys(("challenge", "unseen", "ordinary", "worst_group", "seconds"), REAL),
     "points": {"role": TEXT, "set": TEXT, "label": TEXT, "prediction": TEXT}
     | dict.fromkeys("xyz", pl.Float32),
 }
@@ -40,11 +42,12 @@ class Tables:
     layers: pl.DataFrame  # ... and layer
     overlap: pl.DataFrame
     variance: pl.DataFrame
+    few_labels: pl.DataFrame
     points: pl.DataFrame
 
 
 def make_tables(results: Sequence[RunResult]) -> Tables:
-    makers = (_scores, _accuracies, _dynamics, _layers, _overlap, _variance)
+    makers = (_scores, _accuracies, _dynamics, _layers, _overlap, _variance, _few_labels)
     small = {
         name: pl.DataFrame(
             [result.cell | row for result in results for row in make(result)], CELL | SCHEMAS[name]
@@ -207,6 +210,14 @@ def _variance(result: RunResult) -> Iterator[dict[str, Any]]:
     for role in _projections(result):
         for component, share in enumerate(result.manifests[role]["explained"], 1):
             yield {"role": role, "component": component, "explained": 100 * share}
+
+
+def _few_labels(result: RunResult) -> Iterator[dict[str, Any]]:
+    if "few_labels" in result.manifests:
+        curves = scan_table(result.folders["few_labels"] / "curves.parquet")
+        yield from (
+            curves.with_columns(pl.exclude("set", "draw", "labels", "seconds") * 100).collect().to_dicts()
+        )
 
 
 def _points(result: RunResult) -> Iterator[pl.DataFrame]:

@@ -1,5 +1,8 @@
 """The jobs of an entanglement experiment. What goes into each key is decided here, and only here."""
 
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
 from itertools import product
 from typing import Any
 
@@ -15,101 +18,186 @@ from shortcut_probe.study.registry import (
     SOURCES,
     STAGE_VERSIONS,
     VIEWS,
+    Source,
 )
 
 
 def add_runs(graph: JobGraph, experiment: Entanglement) -> list[Run]:
+    """A method with several candidate settings has a run for each. The tables choose among them."""
     source, runs = graph.source(experiment.source), []
     for shortcut, model in product(experiment.shortcuts, experiment.models):
         weights = graph.model(model)
         for ratio, method, seed in product(experiment.ratios, experiment.methods, experiment.seeds):
             cell: Run = {"source": experiment.source, "shortcut": shortcut, "model": model.title}
             cell |= {"ratio": ratio, "method": method, "seed": seed}
-            runs.append(cell | {"jobs": named(_add_run(graph, experiment, cell, source, weights))})
+            jobs = _Jobs(graph, experiment, source, weights, shortcut, ratio, seed)
+            runs += [
+                cell | {"jobs": named(jobs.of(method, options))} for options in experiment.candidates(method)
+            ]
     return runs
 
 
-def _add_run(graph: JobGraph, experiment: Entanglement, cell: Run, source: Job, model: Job) -> dict[str, Job]:
-    shortcut, method, sizes = cell["shortcut"], cell["method"], experiment.sizes
-    about = SOURCES.get(experiment.source, OWN_SOURCE)
-    task = {
-        "source": source.key,
-        "labels": about.task_labels,
-        "shortcut": _versioned(shortcut, SHORTCUTS[shortcut].version, experiment)
-        if shortcut in SHORTCUTS
-        else graph.own_shortcut(shortcut),
-    }
-    reader: dict[str, Any] = {
-        "model": model.key,
-        "tokens": experiment.tokens.model_dump(exclude=None if about.has_pairs else {"pair_template"}),
-    }
-    rows = task | {"ratio": cell["ratio"], "seed": cell["seed"]}
-    task_name = f"{experiment.source}-{shortcut}"
-    rows_name = f"{task_name}-r{cell['ratio']:g}-s{cell['seed']}"
-    model_name = readable_part(model.key)
-    name = f"{model_name}-{rows_name}-{method}"
+@dataclass(frozen=True)
+class _Jobs:
+    """The keys hold the sizes of the sets that a job reads, not the dataset's key.
 
-    check = graph.add("check", f"{model_name}-{task_name}", task | reader, {"model": model, "source": source})
-    dataset = graph.add("dataset", rows_name, rows | {"sizes": sizes.model_dump()}, {"source": source})
+    A set's rows do not depend on the sizes of later ones, so a larger evaluation set retrains nothing.
+    """
 
-    # The keys below hold the sizes of the sets that they read, not the dataset's key: a set's rows
-    # do not depend on the sizes of the others, so a larger evaluation set retrains nothing.
-    reader |= {"precision": experiment.precision, "dataset_version": STAGE_VERSIONS["dataset"]}
-    tracked: dict[str, Any] = {
-        "probe": sizes.probe,
-        "track": sizes.track,
-        "readings": [
-            reading([f"probe_{design}" for design in DESIGNS], "all", experiment.snapshots.pooling),
+    graph: JobGraph
+    experiment: Entanglement
+    source: Job
+    model: Job
+    shortcut: str
+    ratio: float
+    seed: int
+
+    def of(self, method: str, options: dict[str, Any]) -> dict[str, Job]:
+        """The jobs that the tables read, by role."""
+        sizes, refits = self.experiment.sizes, METHODS[method].refits
+        run = self._finetune("baseline", {}) if refits else self._finetune(method, options)
+        # Where a refit needs the baseline's states on the views, the baseline's own scores come with them.
+        layers = "readout" if self._has_refits and (refits or method == "baseline") else "none"
+        final = self._read(run, VIEWS, {"eval": sizes.eval}, len(VIEWS) * sizes.eval, layers)
+        untuned, snapshots = self._untuned(), self._snapshots(run)
+        jobs = {"run": run, "untuned": untuned, "snapshots": snapshots, "final": final}
+        jobs |= {"untuned_probe": self._probe(untuned), "probe": self._probe(snapshots)}
+        held, forms = sizes.model_dump(include={"probe", "validation"}), 3  # either cue, and none
+        if refits:
+            rows = forms * (sizes.pool + sizes.validation)
+            jobs["held_out"] = self._read(
+                run, ["repair", "validation"], held | {"pool": sizes.pool}, rows, layers
+            )
+            inputs = {"states_held_out": jobs["held_out"], "states_views": final}
+            settings = {"states": [job.key for job in inputs.values()], "method": _method(method, options)}
+            jobs["repair"] = self.graph.add("repair", f"{self._run_name}-{method}", settings, inputs)
+        elif len(self.experiment.candidates(method)) > 1:
+            jobs["held_out"] = self._read(run, ["validation"], held, forms * sizes.validation, "none")
+        return jobs
+
+    @cached_property
+    def _has_refits(self) -> bool:
+        return any(METHODS[method].refits for method in self.experiment.methods)
+
+    @cached_property
+    def _about(self) -> Source:
+        return SOURCES.get(self.experiment.source, OWN_SOURCE)
+
+    @cached_property
+    def _task(self) -> dict[str, Any]:
+        name = self.shortcut
+        if name in SHORTCUTS:
+            shortcut = {
+                "name": name,
+                "version": SHORTCUTS[name].version,
+                "options": self.experiment.options(name),
+            }
+        else:
+            shortcut = self.graph.own_shortcut(name)
+        return {"source": self.source.key, "labels": self._about.task_labels, "shortcut": shortcut}
+
+    @cached_property
+    def _rows(self) -> dict[str, Any]:
+        return self._task | {"ratio": self.ratio, "seed": self.seed}
+
+    @cached_property
+    def _tokenizing(self) -> dict[str, Any]:
+        unused = None if self._about.has_pairs else {"pair_template"}
+        return {"model": self.model.key, "tokens": self.experiment.tokens.model_dump(exclude=unused)}
+
+    @cached_property
+    def _reader(self) -> dict[str, Any]:
+        return self._tokenizing | {
+            "precision": self.experiment.precision,
+            "dataset_version": STAGE_VERSIONS["dataset"],
+        }
+
+    @cached_property
+    def _tracked(self) -> dict[str, Any]:
+        readings = [
+            reading([f"probe_{design}" for design in DESIGNS], "all", self.experiment.snapshots.pooling),
             reading([f"tracked_{view}" for view in VIEWS]),
-        ],
-    }
-    training = {
-        "sizes": sizes.model_dump(include={"train", "pool"} if METHODS[method].uses_pool else {"train"}),
-        "method": _versioned(method, METHODS[method].version, experiment),
-        "training": experiment.training.model_dump(),
-        "snapshots": experiment.snapshots.count,
-        # Temporary snapshots can be read only once, so another reading needs a run of its own.
-        "read_once": None
-        if graph.study.keep == "all"
-        else tracked | {"version": STAGE_VERSIONS["extract_snapshots"]},
-    }
+        ]
+        return {
+            "probe": self.experiment.sizes.probe,
+            "track": self.experiment.sizes.track,
+            "readings": readings,
+        }
 
-    def tracking(steps: int) -> dict[str, Any]:
+    @cached_property
+    def _task_name(self) -> str:
+        return f"{readable_part(self.model.key)}-{self.experiment.source}-{self.shortcut}"
+
+    @cached_property
+    def _run_name(self) -> str:
+        return f"{self._task_name}-r{self.ratio:g}-s{self.seed}"
+
+    @cached_property
+    def _inputs(self) -> dict[str, Job]:
+        experiment, source = self.experiment, {"source": self.source}
+        check = self.graph.add(
+            "check", self._task_name, self._task | self._tokenizing, {"model": self.model} | source
+        )
+        chooses = self._has_refits or any(len(experiment.candidates(name)) > 1 for name in experiment.methods)
+        settings = self._rows | {
+            "sizes": experiment.sizes.model_dump(exclude=None if chooses else {"validation"})
+        }
+        settings |= {"refits": True} if self._has_refits else {}
+        name = f"{experiment.source}-{self.shortcut}-r{self.ratio:g}-s{self.seed}"
+        return {
+            "model": self.model,
+            "dataset": self.graph.add("dataset", name, settings, source),
+            "check": check,
+        }
+
+    def _finetune(self, method: str, options: dict[str, Any]) -> Job:
+        experiment = self.experiment
+        used = {"train", "pool"} if METHODS[method].needs == "pool" else {"train"}
+        read_once = self._tracked | {"version": STAGE_VERSIONS["extract_snapshots"]}
+        training = {
+            "sizes": experiment.sizes.model_dump(include=used),
+            "method": _method(method, options),
+            "training": experiment.training.model_dump(),
+            "snapshots": experiment.snapshots.count,
+            # Temporary snapshots can be read only once, so another reading needs a run of its own.
+            "read_once": None if self.graph.study.keep == "all" else read_once,
+        }
+        epochs = experiment.training.epochs + options.get("first_epochs", 0)
+        cost = load(epochs * experiment.sizes.train, self._about.tokens_per_row)
+        cost["snapshots"] = experiment.snapshots.count - 1
+        settings = self._rows | self._reader | training
+        return self.graph.add("finetune", f"{self._run_name}-{method}", settings, self._inputs, load=cost)
+
+    def _untuned(self) -> Job:
+        """Probe and tracked rows are the same at every ratio, so step 0 is too."""
+        settings = self._task | {"seed": self.seed} | self._reader | self._tracked
+        name = f"{self._task_name}-s{self.seed}"
+        return self.graph.add("extract_pretrained", name, settings, self._inputs, load=self._tracking(1))
+
+    def _snapshots(self, run: Job) -> Job:
+        return self._after(
+            run, "extract_snapshots", self._tracked, self._tracking(self.experiment.snapshots.count)
+        )
+
+    def _read(self, run: Job, sets: Sequence[str], sizes: dict[str, int], rows: int, layers: str) -> Job:
+        readings = [reading(sets)] if layers == "none" else [reading(sets, layers, "head")]
+        cost = load(rows, self._about.tokens_per_row, {"last": 2 * rows} if layers != "none" else None)
+        return self._after(run, "extract_final", sizes | {"readings": readings}, cost)
+
+    def _after(self, run: Job, stage: str, settings: dict[str, Any], cost: dict[str, Any]) -> Job:
+        inputs = {"run": run, "dataset": self._inputs["dataset"]}
+        settings = self._reader | {"run": run.key} | settings
+        return self.graph.add(stage, readable_part(run.key), settings, inputs, load=cost)
+
+    def _tracking(self, steps: int) -> dict[str, Any]:
+        sizes = self.experiment.sizes
         probed = steps * len(DESIGNS) * sizes.probe
-        return load(probed + steps * len(VIEWS) * sizes.track, about.tokens_per_row, {"all": probed})
+        return load(probed + steps * len(VIEWS) * sizes.track, self._about.tokens_per_row, {"all": probed})
 
-    epochs = experiment.training.epochs + experiment.options(method).get("first_epochs", 0)
-    cost = load(epochs * sizes.train, about.tokens_per_row) | {"snapshots": experiment.snapshots.count - 1}
-    inputs = {"model": model, "dataset": dataset, "check": check}
-    run = graph.add("finetune", name, rows | reader | training, inputs, load=cost)
-    # Probe and tracked rows are the same at every ratio, so step 0 is too.
-    untuned = graph.add(
-        "extract_pretrained",
-        f"{model_name}-{task_name}-s{cell['seed']}",
-        task | {"seed": cell["seed"]} | reader | tracked,
-        inputs,
-        load=tracking(1),
-    )
-    inputs, reader = {"run": run, "dataset": dataset}, reader | {"run": run.key}
-    snapshots = graph.add(
-        "extract_snapshots", name, reader | tracked, inputs, load=tracking(experiment.snapshots.count)
-    )
-    views = {"eval": sizes.eval, "readings": [reading(VIEWS)]}
-    final = graph.add(
-        "extract_final",
-        name,
-        reader | views,
-        inputs,
-        load=load(len(VIEWS) * sizes.eval, about.tokens_per_row),
-    )
-
-    def probe(states: Job) -> Job:
-        settings = {"states": states.key} | experiment.probe.model_dump()
-        return graph.add("probe", readable_part(states.key), settings, {"states": states})
-
-    jobs = {"run": run, "untuned": untuned, "snapshots": snapshots, "final": final}
-    return jobs | {"untuned_probe": probe(untuned), "probe": probe(snapshots)}
+    def _probe(self, states: Job) -> Job:
+        settings = {"states": states.key} | self.experiment.probe.model_dump()
+        return self.graph.add("probe", readable_part(states.key), settings, {"states": states})
 
 
-def _versioned(name: str, version: int, experiment: Entanglement) -> dict[str, Any]:
-    return {"name": name, "version": version, "options": experiment.options(name)}
+def _method(name: str, options: dict[str, Any]) -> dict[str, Any]:
+    return {"name": name, "version": METHODS[name].version, "options": options}

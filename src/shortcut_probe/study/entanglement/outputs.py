@@ -21,11 +21,19 @@ ENTANGLEMENT = Analysis(
     add_runs,
     write_report=f"{REPORT}.rendering:write_report",
     read_tables=f"{REPORT}.tables:read_tables",
-    tables=typeset("table1")
-    | typeset("summary")
-    | dict.fromkeys(("runs.csv", "dynamics.csv", "layers.csv", "notes.txt"), always),
+    tables={
+        name: always
+        for stem in ("table1", "summary", "repairs", "signals", "claims")
+        for name in typeset(stem)
+    }
+    | dict.fromkeys(("runs.csv", "dynamics.csv", "layers.csv", "candidates.csv", "differences.csv"), always)
+    | dict.fromkeys(("notes.txt", "report.json"), always),
     main_table="table1.md",
     figures={
+        "repairs": Figure(
+            f"{REPORT}.repairs:repairs_figure", lambda runs: len({run["method"] for run in runs}) > 1
+        ),
+        "signals": Figure(f"{REPORT}.signals:signals_figure"),
         "figure1": _figure("ratio_sweeps"),
         "figure2": _figure("shortcut_record", "lexical_overlap"),
         "figure3": _figure("mechanism", "capitalization", "speaker_prefix"),

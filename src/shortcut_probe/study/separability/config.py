@@ -17,6 +17,7 @@ Rows = Annotated[
 _STRESS = ["st_lm", "st_n", "st_wo", "st_nu"]
 _NLI_SETS = ["mnli_m", "mnli_mm", "snli", "sick", "hans", *_STRESS]
 DEFAULT_SETS = {"mnli": _NLI_SETS, "snli": _NLI_SETS, "qqp": ["qqp", "paws"]}
+ORDINARY_SETS = {"mnli": ["mnli_m", "mnli_mm"], "snli": ["snli"], "qqp": ["qqp"]}  # like the training rows
 
 
 class Model(config.Model):
@@ -60,6 +61,13 @@ class Probe(LinearProbe):
     seed: Seed = 0
 
 
+class Repair(Section):
+    challenge: SetName | None = None
+    ordinary: SetName | None = None
+    labels: Several[Annotated[int, Field(ge=12)]] = [16, 32, 64, 128, 256, 512, 1024]
+    draws: Count = 5
+
+
 class Separability(Experiment):
     """Models x selections x fractions x seeds, each scored on every evaluation set."""
 
@@ -74,6 +82,7 @@ class Separability(Experiment):
     training: Training = Training()
     snapshots: Snapshots = Snapshots()
     probe: Probe = Probe()
+    repair: Repair = Repair()
 
     @property
     def sets(self) -> list[str]:
@@ -83,18 +92,40 @@ class Separability(Experiment):
     def tracked_sets(self) -> list[str]:
         return (self.snapshots.sets or self.sets) if self.snapshots.every else []
 
+    @property
+    def repair_sets(self) -> dict[str, str]:
+        ordinary = self.repair.ordinary or ORDINARY_SETS[self.source][0]
+        return {"challenge": self.repair.challenge, "ordinary": ordinary} if self.repair.challenge else {}
+
     def conflict(self) -> str | None:
         if self.source not in DEFAULT_SETS:
             return (
                 f"this analysis fine-tunes on {', '.join(DEFAULT_SETS)}, not on {self.source}. Change "
                 "`source`."
             )
-        for name in (*self.sets, *self.tracked_sets, *filter(None, [self.project])):
+        for name in (
+            *self.sets,
+            *self.tracked_sets,
+            *self.repair_sets.values(),
+            *filter(None, [self.project]),
+        ):
             if name not in DEFAULT_SETS[self.source]:
                 return (
                     f"a model of {SOURCES[self.source].title} cannot answer the set {name}, which has other "
                     f"labels. Choose from: {', '.join(DEFAULT_SETS[self.source])}."
                 )
+        if self.repair != Repair() and not self.repair.challenge:
+            return "`repair` has keys, but no set to repair. Set repair.challenge, for example to hans."
+        if self.repair_sets and self.repair_sets["ordinary"] not in ORDINARY_SETS[self.source]:
+            return (
+                "repair.ordinary must be like the training rows. Choose from: "
+                f"{', '.join(ORDINARY_SETS[self.source])}."
+            )
+        if self.repair.challenge in ORDINARY_SETS[self.source]:
+            return (
+                f"repair.challenge is {self.repair.challenge}, which is like the training rows. Choose "
+                "another set."
+            )
         if self.snapshots.sets and not self.snapshots.every:
             return "snapshots.sets is set, but no snapshots are taken. Set snapshots.every."
         varies_training = self.selections != ["all"] or self.fractions != [1] or self.snapshots.every

@@ -80,6 +80,8 @@ class _Jobs:
             jobs["projection"] = self._projection(tuned, experiment.project)
             if untuned and cell["selection"] == "all":
                 jobs["untuned_projection"] = self._projection(untuned, experiment.project)
+        if experiment.repair_sets:
+            jobs["few_labels"] = self._few_labels(tuned)
         return jobs
 
     def _tokens(self, length: int) -> dict[str, Any]:
@@ -175,6 +177,15 @@ class _Jobs:
     def _separability(self, states: Job) -> Job:
         settings = {"states": states.key} | self.experiment.probe.model_dump(exclude={"layers", "controls"})
         return self.graph.add("separability", readable_part(states.key), settings, {"states": states})
+
+    def _few_labels(self, weights: _Weights) -> Job:
+        inputs = {
+            f"states_{role}": self._read(weights, self._evaluation_set(name, self.experiment.sizes.eval))
+            for role, name in self.experiment.repair_sets.items()
+        }
+        settings = self.experiment.repair.model_dump(include={"labels", "draws"})
+        states = {"states": [job.key for job in inputs.values()]}
+        return self.graph.add("few_labels", weights.name, states | settings, inputs)
 
     def _projection(self, weights: _Weights, challenge: str) -> Job:
         source, sizes = self.experiment.source, self.experiment.sizes

@@ -41,6 +41,7 @@ def _projection(
 
 
 _BALANCED = _any(lambda run: run["selection"] == "balanced")
+_REFITTED = _any(lambda run: "few_labels" in run["jobs"])
 _TRACKED = _any(lambda run: "dynamics" in run["jobs"])
 
 SEPARABILITY = Analysis(
@@ -53,10 +54,14 @@ SEPARABILITY = Analysis(
     | typeset("table3", _BALANCED)
     | typeset("table4", _varies("seed", lambda run: _is_full(run) and "final:hans" in run["jobs"]))
     | typeset("table8", _any(lambda run: run["source"] == "snli" and _is_full(run)))
+    | typeset("summary")
+    | typeset("claims")
+    | typeset("few_labels", _REFITTED)
     | dict.fromkeys(("scores.csv", "accuracies.csv", "dynamics.csv", "layers.csv", "overlap.csv"), always)
-    | dict.fromkeys(("variance.csv", "points.parquet", "notes.txt"), always),
+    | dict.fromkeys(("variance.csv", "few_labels.csv", "points.parquet", "notes.txt", "report.json"), always),
     main_table="table2.md",
     figures={
+        "few_labels": Figure(f"{REPORT}.few_labels:few_labels_figure", _REFITTED),
         "figure1": _projection("three_views"),
         "figure2": _projection("gold_and_predicted"),
         "figure3": Figure(

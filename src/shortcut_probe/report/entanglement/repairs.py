@@ -1,0 +1,168 @@
+"""The methods against each other, at the highest ratio: as tables, and as a figure."""
+
+from itertools import combinations
+from typing import Any
+
+import numpy as np
+import polars as pl
+from matplotlib.figure import Figure
+
+from shortcut_probe.report.entanglement.tables import SETTING, Tables, top_ratio, varying
+from shortcut_probe.report.entanglement.titles import setting_cells, with_task_titles
+from shortcut_probe.report.estimates import Estimate
+from shortcut_probe.report.style import PALETTE, grid, with_legend
+from shortcut_probe.report.typesetting import MISSING, Panel
+from shortcut_probe.study.registry import METHODS
+
+WON_BACK, SHORTFALL = 95, 5  # our aim: percent of the loss, and points below clean
+PAIRED = ("clean", "worst_group")
+
+
+def compared(runs: pl.DataFrame) -> pl.DataFrame:
+    return with_task_titles(top_ratio(varying(runs, "method")))
+
+
+def paired(runs: pl.DataFrame, value: pl.Expr, method: str, other: str) -> Estimate:
+    """Within each seed of one setting, `value` under `method` less that under `other`."""
+    ours, theirs = (runs.filter(method=name).select("seed", value=value) for name in (method, other))
+    both = ours.join(theirs, on="seed")
+    return Estimate.over_seeds(both["value"] - both["value_right"])
+
+
+def differences(runs: pl.DataFrame) -> pl.DataFrame:
+    """Every pair of methods."""
+    rows = [
+        setting.select(*SETTING, "ratio").row(0, named=True)
+        | {"method": method, "against": other, "measure": measure}
+        | vars(paired(setting, pl.col(measure), method, other))
+        for setting in compared(runs).partition_by(SETTING)
+        for other, method in combinations(setting["method"].unique(maintain_order=True), 2)
+        for measure in PAIRED
+    ]
+    return pl.DataFrame(
+        rows,
+        [*SETTING, "ratio", "method", "against", "measure", "mean", "low", "high", "seeds"],
+        infer_schema_length=None,
+    )
+
+
+def won_back(setting: pl.DataFrame, method: str) -> tuple[float | None, bool]:
+    """The percent of the baseline's loss of clean accuracy that a method undoes; and if our aim is met."""
+    loss = Estimate.over_seeds(
+        setting.filter(method="baseline").select(pl.col("unbiased_clean") - pl.col("clean")).to_series()
+    )
+    gain = paired(setting, pl.col("clean"), method, "baseline")
+    if gain.mean is None or loss.mean is None or loss.mean <= 0:
+        return None, False
+    aligned, clean, conflicting = (
+        setting.filter(method=method).select(pl.mean("aligned", "clean", "conflicting")).row(0)
+    )
+    share = 100 * gain.mean / loss.mean
+    return share, share >= WON_BACK and min(aligned, conflicting) >= clean - SHORTFALL
+
+
+def cost_cells(runs: pl.DataFrame) -> dict[str, str]:
+    """Of one method's runs in one cell."""
+    done = runs.drop_nulls("seconds")
+    if done.is_empty():
+        return dict.fromkeys(("Extra labels", "Seconds"), MISSING)
+    return {"Extra labels": done["extra_labels"][0], "Seconds": f"{done['seconds'].to_numpy().mean():,.0f}"}
+
+
+def repair_panels(runs: pl.DataFrame) -> list[Panel]:
+    panels = []
+    for setting in compared(runs).partition_by(SETTING):
+        rows = [_repair_row(setting, own) for own in setting.partition_by("method")]
+        unbiased = Estimate.over_seeds(setting.unique("seed")["unbiased_clean"])
+        reference = (
+            "The study has no baseline at the neutral ratio, so the loss is unknown."
+            if unbiased.mean is None
+            else f"With no bias, the baseline's clean accuracy is {unbiased.text()}."
+        )
+        place = ", ".join(setting_cells(setting.row(0, named=True)).values())
+        panels.append(Panel(f"{place}. {reference}", rows))
+    return panels
+
+
+LEGEND = (
+    "Accuracies (%) are means over seeds, with 95% t intervals. A gain is paired by seed, against the "
+    "baseline. Won back is that gain as a share of the clean accuracy that the bias cost. Our aim is to "
+    f"win back {WON_BACK}%, with neither the aligned nor the conflicting view more than {SHORTFALL} points "
+    "below clean. Extra labels are rows whose cue the method must know. Seconds include the baseline's "
+    "training for a refit, and every candidate that was tried."
+)
+
+
+def _repair_row(setting: pl.DataFrame, own: pl.DataFrame) -> dict[str, str]:
+    method = own["method"][0]
+    row = {"Method": METHODS[method].title, "Seeds": str(own["clean"].count())}
+    for score in ("aligned", "clean", "conflicting", "worst_group"):
+        row[score.replace("_", " ").capitalize()] = Estimate.over_seeds(own[score]).text()
+    row |= dict.fromkeys(("Clean gain", "Won back", "Aim"), "-")
+    if method != "baseline" and "baseline" in setting["method"]:
+        row["Clean gain"] = paired(setting, pl.col("clean"), method, "baseline").text(sign="+")
+        share, meets_aim = won_back(setting, method)
+        if share is not None:
+            row |= {"Won back": f"{share:z.0f}%", "Aim": "met" if meets_aim else "missed"}
+    return row | cost_cells(own)
+
+
+def difference_panel(runs: pl.DataFrame) -> Panel:
+    """Each method against the baseline, and the regularisers against their control."""
+    pairs = [(method, "baseline") for method in METHODS if method != "baseline"]
+    pairs += [("cdre", "pooled"), ("adaptive_cdre", "cdre"), ("leace", "dfr")]
+    rows = [
+        setting_cells(setting.row(0, named=True))
+        | {"Method": METHODS[method].title, "Against": METHODS[other].title}
+        | {
+            name.replace("_", " ").capitalize(): paired(setting, pl.col(name), method, other).text(sign="+")
+            for name in PAIRED
+        }
+        for setting in compared(runs).partition_by(SETTING)
+        for method, other in pairs
+        if {method, other} <= set(setting["method"])
+    ]
+    return Panel(
+        "Differences in points, paired by seed, with 95% t intervals. differences.csv has every pair.", rows
+    )
+
+
+def repairs_figure(tables: Tables) -> Figure:
+    settings = compared(tables.runs).partition_by(SETTING)
+    columns = min(len(settings), 3)
+    figure, axes = grid("Accuracy after each repair", -(-len(settings) // columns), columns)
+    series: tuple[tuple[str, str, Any, str], ...] = (
+        ("clean", "Clean rows", PALETTE[0], "o"),
+        ("worst_group", "Worst group", PALETTE[3], "D"),
+    )
+    for panel, setting in zip(axes.flat, settings, strict=False):
+        methods = setting.partition_by("method")
+        for score, label, colour, marker in series:
+            style = {"color": colour, "marker": marker, "linestyle": ""}
+            panel.plot(
+                [own[score].mean() for own in methods],
+                range(len(methods)),
+                label=f"{label} (small: each seed)",
+                markersize=6,
+                **style,
+            )
+            places = np.repeat(range(len(methods)), [len(own) for own in methods])
+            panel.plot(pl.concat(methods)[score], places, markersize=3, alpha=0.45, **style)
+        if (unbiased := setting["unbiased_clean"].mean()) is not None:
+            panel.axvline(
+                unbiased,
+                color=PALETTE[0],
+                linestyle="--",
+                linewidth=1,
+                label="Clean rows, trained with no bias",
+            )
+        task, model, ratio = setting_cells(setting.row(0, named=True)).values()
+        panel.set_yticks(range(len(methods)), [METHODS[own["method"][0]].title for own in methods])
+        panel.set(
+            visible=True,
+            title=f"{task}\n{model}, {ratio}",
+            xlabel="Accuracy (%)",
+            xlim=(-3, 103),
+            ylim=(len(methods) - 0.5, -0.5),
+        )
+    return with_legend(figure)
