@@ -44,5 +44,6 @@ measured-%: install
 	$(BIN)/snakemake --configfile workflow/studies/$*-cpu.yaml $(if $(DATA_DIR),--config 'data_dir=$(DATA_DIR)')
 	rm -rf results/measured/$*-cpu
 	mkdir -p results/measured/$*-cpu
-	cp -R results/$*-cpu/tables results/$*-cpu/figures results/measured/$*-cpu
-	rm -f results/measured/$*-cpu/tables/points.parquet results/measured/$*-cpu/figures/*.pdf
+	cp -R results/$*-cpu/tables results/$*-cpu/figures results/$*-cpu/report.html results/measured/$*-cpu
+	cd results/measured/$*-cpu && rm -f tables/points.parquet tables/report.json figures/*.pdf
+	gzip --no-name results/measured/$*-cpu/tables/layers.csv

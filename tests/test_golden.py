@@ -41,7 +41,12 @@ VERSIONS = {("stage", name): version for name, version in STAGE_VERSIONS.items()
 @pytest.fixture(scope="module")
 def plans(tiny_model, data_dir, tmp_path_factory):
     experiments = {
-        "methods": {"source": "sst2", "methods": list(METHODS), "sizes": {"validation": 20}},
+        "methods": {
+            "source": "sst2",
+            "methods": list(METHODS),
+            "sizes": {"validation": 20},
+            "refit": {"C": 0.01},
+        },
         "prefix": {"source": "synthetic", "shortcuts": "speaker_prefix"},
         "overlap": {"source": "mnli", "shortcuts": "lexical_overlap"},
     }

@@ -2,6 +2,7 @@ import csv
 import gzip
 import io
 import json
+import os
 
 import datasets
 import polars as pl
@@ -237,6 +238,16 @@ def test_size_limits(read, monkeypatch, limit, content):
     monkeypatch.setattr(f"shortcut_probe.data.reading.options.{limit}", 300)
     with pytest.raises(UserError, match="Use a random sample"):
         read(content)
+
+
+def test_a_pipe_over_the_limit_is_refused_and_not_cut(monkeypatch):
+    for module in ("options", "formats"):
+        monkeypatch.setattr(f"shortcut_probe.data.reading.{module}.MAX_BYTES", 300)
+    source, sink = os.pipe()
+    with os.fdopen(sink, "w") as file:
+        file.write(delimited(ROWS * 9))
+    with os.fdopen(source), pytest.raises(UserError, match="Use a random sample"):
+        read_labelled(f"/dev/fd/{source}", ReadOptions())
 
 
 def test_a_hub_data_set_gives_its_labels_names(monkeypatch):

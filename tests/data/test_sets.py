@@ -154,7 +154,7 @@ def test_evaluation_takes_validation_first_and_then_what_there_is():
     ("shortcut", "train", "cause"),
     [
         (Capitalization, 601, "the source has 600 distinct training rows"),
-        (Capitalization, 590, "the pool and the probes need 30"),
+        (Capitalization, 590, "the other sets need 30"),
         (LexicalOverlap, 1000, "ratio 0.9 needs 450 non-entailment|ratio 0.9 needs 450 entailment"),
     ],
 )

@@ -8,6 +8,7 @@ import sys
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import polars as pl
 import yaml
 
 from shortcut_probe.commands.init import init
@@ -89,6 +90,10 @@ class Project:
         paths = sorted((self.folder / "results/cache").glob(pattern))
         assert paths, pattern
         return paths
+
+    def numbers(self, name="runs.csv"):
+        """All but the times, which no two runs share."""
+        return pl.read_csv(self.table(name).encode()).drop("seconds", strict=False).rows()
 
     def table(self, name="runs.csv"):
         return (self.folder / "results/small/tables" / name).read_text()

@@ -39,7 +39,7 @@ def touch(path):
 def test_a_run_ends_with_its_table_and_where_the_figures_are(first_run):
     project, outcome = first_run
     assert project.table("table1.md") in outcome.output
-    assert "Figures: results/small/figures" in outcome.output
+    assert "Figures: results/small/figures\nReport: results/small/report.html" in outcome.output
     assert "step/s" in outcome.output
 
 
@@ -159,7 +159,7 @@ def test_snapshots_are_read_before_the_next_run_trains(project):
 def test_a_killed_run_resumes_to_the_numbers_of_an_unbroken_one(project):
     """Also the proof that one seed gives one result: this run repeats the fixture's in other processes."""
     weights, tables = "finetune/*/checkpoint/model.safetensors", ("runs.csv", "dynamics.csv", "layers.csv")
-    before = project.cached(weights)[0].read_bytes(), [project.table(name) for name in tables]
+    before = project.cached(weights)[0].read_bytes(), [project.numbers(name) for name in tables]
     shutil.rmtree(project.folder / "results")
     project.edit(save_every_minutes=0)
 
@@ -173,7 +173,7 @@ def test_a_killed_run_resumes_to_the_numbers_of_an_unbroken_one(project):
     assert "--unlock" in project.attempt().output
     project.run("--unlock")
     assert "after step 3." in project.run("tables").output
-    assert (project.cached(weights)[0].read_bytes(), [project.table(name) for name in tables]) == before
+    assert (project.cached(weights)[0].read_bytes(), [project.numbers(name) for name in tables]) == before
     assert json.loads(project.cached("finetune/*/manifest.json")[0].read_text())["snapshot_steps"] == [4, 8]
     assert len(project.cached("finetune/*/*")) == 3
 
@@ -188,7 +188,7 @@ def test_a_failed_run_costs_only_its_own_cells(project):
     assert "Missing: experiment broken" in project.run("partial").output
     rows = (project.folder / "results/small/partial/runs.csv").read_text().splitlines()
     assert rows[:2] == before.splitlines()
-    assert [row.endswith(",,,") for row in rows[1:]] == [False, False, True]
+    assert [row.endswith(",,,,,,") for row in rows[1:]] == [False, False, True]
     assert "| missing" in (project.folder / "results/small/partial/summary.md").read_text().replace(
         "  ", ""
     ).replace("|m", "| m")

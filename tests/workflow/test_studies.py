@@ -33,7 +33,7 @@ sys.addaudithook(hook)
         ("entanglement-cpu", 81),
         ("entanglement", 184),
         ("repairs", 144),
-        ("separability-cpu", 19),
+        ("separability-cpu", 17),
         ("separability", 67),
     ],
 )

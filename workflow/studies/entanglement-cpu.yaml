@@ -6,9 +6,9 @@ ratios: [0, 0.5, 0.99]
 parallel_runs: 2
 
 source: sst2
-sizes: { train: 1200, eval: 300, track: 40, probe: 100, pool: 200, validation: 100 }
-training: { epochs: 1, batch_size: 32, accumulation: 1, learning_rate: 1.0e-4 }
-snapshots: { count: 4 }
+sizes: { train: 1000, eval: 300, track: 40, probe: 100, pool: 200, validation: 100 }
+training: { epochs: 1, batch_size: 16, accumulation: 1, learning_rate: 1.0e-4 }
+snapshots: { count: 3 }
 cdre: { warmup_steps: 10 }
 jtt: { first_epochs: 1 }
 
@@ -24,7 +24,7 @@ experiments:
     source: mnli
     shortcuts: [lexical_overlap]
     models: [sentence-transformers/all-MiniLM-L6-v2]
-    sizes: { train: 1600, eval: 600, validation: 200 }
+    sizes: { train: 1200, eval: 600, validation: 200 }
   capitalization-mitigation:
     <<: *capitalization
     ratios: [0.99]

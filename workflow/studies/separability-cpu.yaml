@@ -13,15 +13,17 @@ experiments:
   mnli:
     <<: &tracked { evaluate: [mnli_m, hans], snapshots: { every: 60, sets: [mnli_m, hans] } }
     project: hans
-    repair: { challenge: hans, draws: 2 }
+    repair: { challenge: hans, draws: 1 }
   mnli-samples:
     <<: *tracked
+    seeds: [42]
     evaluate: [mnli_mm, snli, sick, st_lm, st_n, st_wo, st_nu]
     sizes: { eval: 1000 }
   data-size: { <<: *tracked, fractions: [0.1, 0.3, 1] }
-  balancing: { <<: *tracked, selections: [all, balanced, random], project: hans }
-  paraphrase: { source: qqp, project: paws, sizes: { train: 4000, eval: 1500 } }
-  snli: { source: snli, seeds: [42], sizes: { eval: 1000 } }
+  balancing: { <<: *tracked, selections: [all, balanced], project: hans }
+  balancing-control: { <<: *tracked, selections: [balanced, random, all], seeds: [42] }
+  paraphrase: { source: qqp, project: paws, sizes: { train: 2400, eval: 1500 } }
+  snli: { source: snli, seeds: [42], sizes: { train: 4000, eval: 1000 } }
   # Its makers tuned it on all of SNLI and MNLI.
   checkpoint:
     models: [{ id: cross-encoder/nli-MiniLM2-L6-H768, finetuned: true }]

@@ -114,16 +114,14 @@ def write_claims(folder: Path, claims: Sequence[Claim]) -> None:
     write_panels(
         folder / "claims", [Panel("Claims.", verdicts), *(claim.evidence for claim in claims)], [METHOD]
     )
-    rows = [
-        {"claim": claim.statement, "verdict": claim.verdict.value, "scale": claim.scale}
-        | (
+    rows = []
+    for claim in claims:
+        cells = [
             {"cell": found.cell, "cell_verdict": found.verdict and found.verdict.value} | vars(found.estimate)
-            if found
-            else {}
-        )
-        for claim in claims
-        for found in claim.findings or [None]
-    ]
+            for found in claim.findings
+        ]
+        whole = {"claim": claim.statement, "verdict": claim.verdict.value, "scale": claim.scale}
+        rows += [whole | cell for cell in cells or [{}]]
     schema = dict.fromkeys(("claim", "verdict", "scale", "cell", "cell_verdict"), pl.String)
     numbers = dict.fromkeys(("mean", "low", "high"), pl.Float64) | {"seeds": pl.Int64}
     pl.DataFrame(rows, schema | numbers).write_csv(folder / "claims.csv", float_precision=4)

@@ -40,6 +40,7 @@ def _unpacked(path: Path) -> bytes:
         require_size(path.stat().st_size)
         with path.open("rb") as file:
             data = file.read(MAX_BYTES + 1) if not path.is_file() else file.read()
+        require_size(len(data))  # a pipe's size is not known beforehand
         if data.startswith(b"\x1f\x8b"):
             stream, pieces = gzip.GzipFile(fileobj=io.BytesIO(data)), []
             while piece := stream.read(2**24):

@@ -89,6 +89,7 @@ def _final_scores(choice: Choice, deep: pl.DataFrame) -> pl.DataFrame:
             extra_labels=pl.lit(choice.extra_labels),
             seconds=pl.lit(choice.seconds),
             run=pl.lit(training["key"]),
+            head=pl.lit(result.manifests.get("repair", {}).get("key"), pl.String),
             recipe=pl.lit(json.dumps([*recipe, settings["sizes"]["train"]], sort_keys=True)),
         )
     )
@@ -174,12 +175,16 @@ def top_ratio(table: pl.DataFrame) -> pl.DataFrame:
 
 
 def read_tables(folder: Path) -> Tables:
-    names = dict.fromkeys(SETTING, pl.String)  # an experiment may be called 1
-    return Tables(
-        *(
-            pl.read_csv(
-                folder / f"{field.name}.csv", schema_overrides=names, infer_schema_length=None, glob=False
-            )
-            for field in fields(Tables)
+    def read(name: str) -> pl.DataFrame:
+        texts = dict.fromkeys(SETTING, pl.String)  # an experiment may be called 1
+        table = pl.read_csv(
+            folder / f"{name}.csv", schema_overrides=texts, infer_schema_length=None, glob=False
         )
-    )
+        empty = [
+            column.name
+            for column in table
+            if not column.count() and column.name not in (*SETTING, "settings", "head")
+        ]
+        return table.cast(dict.fromkeys(empty, pl.Float64))  # a CSV does not say what an empty column holds
+
+    return Tables(*(read(field.name) for field in fields(Tables)))

@@ -125,7 +125,7 @@ def against_all(scores: pl.DataFrame) -> pl.DataFrame:
     plain = scores.filter(selection="all").select(*keys, plain=ACCURACY)
     runs = scores.filter(pl.col("selection") != "all").join(plain, on=keys, maintain_order="left")
     runs = first_experiment(
-        runs.filter(pl.col("fraction") == pl.col("fraction").max().over(MODEL)), *MODEL, "set"
+        runs.filter(pl.col("fraction") == pl.col("fraction").max().over(MODEL)), *MODEL, "selection", "set"
     )
     return runs.with_columns(change=ACCURACY - pl.col("plain"))
 

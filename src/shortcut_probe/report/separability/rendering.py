@@ -170,7 +170,7 @@ def _balancing(tables: Tables) -> Table:
         pl.col("part").str.len_chars() <= 1,
     )
     sizes = tables.scores.group_by(*keys, "selection", "fraction").agg(pl.mean("train_rows"))
-    rows = first_experiment(rows, "source", "model").join(
+    rows = first_experiment(rows, "source", "model", "selection").join(
         sizes, (*keys, "selection", "fraction"), maintain_order="left"
     )
     lines = [
