@@ -11,7 +11,7 @@ from PIL import Image
 from scipy import stats
 from support.made_up import entanglement_tables
 
-from shortcut_probe.report.entanglement import repairs, signals
+from shortcut_probe.report.entanglement import comparisons, repairs, signals
 from shortcut_probe.report.entanglement.rendering import write_tables
 from shortcut_probe.report.page import write_page
 from shortcut_probe.report.published import Paper
@@ -52,7 +52,7 @@ def test_the_aim_needs_the_loss_won_back_and_both_other_views():
 
 
 def test_the_figure_draws_each_methods_mean():
-    panel = repairs.repairs_figure(TABLES).axes[0]
+    panel = comparisons.repairs_figure(TABLES).axes[0]
     assert [label.get_text() for label in panel.get_yticklabels()][::3] == ["Baseline", "Pool added"]
     np.testing.assert_allclose(panel.lines[0].get_xdata(), [50, 164 / 3, 79, 79.4])
 

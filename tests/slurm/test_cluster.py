@@ -57,7 +57,8 @@ def finish(project, process):
 def assert_same_tables(project, local, *names):
     for name in names:
         ours, theirs = project.folder / "results/small/tables" / name, local.aggregate.path(name)
-        assert_frame_equal(pl.read_csv(ours), pl.read_csv(theirs), abs_tol=2e-3)
+        tables = (pl.read_csv(path).drop("seconds", strict=False) for path in (ours, theirs))
+        assert_frame_equal(*tables, abs_tol=2e-3)
 
 
 def test_a_study_survives_scancel_and_a_broken_config_and_gives_the_local_numbers(

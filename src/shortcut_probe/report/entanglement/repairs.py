@@ -1,16 +1,12 @@
-"""The methods against each other, at the highest ratio: as tables, and as a figure."""
+"""The methods against each other, at the highest ratio."""
 
 from itertools import combinations
-from typing import Any
 
-import numpy as np
 import polars as pl
-from matplotlib.figure import Figure
 
-from shortcut_probe.report.entanglement.tables import SETTING, Tables, top_ratio, varying
+from shortcut_probe.report.entanglement.tables import SETTING, top_ratio, varying
 from shortcut_probe.report.entanglement.titles import setting_cells, with_task_titles
 from shortcut_probe.report.estimates import Estimate
-from shortcut_probe.report.style import PALETTE, grid, with_legend
 from shortcut_probe.report.typesetting import MISSING, Panel
 from shortcut_probe.study.registry import METHODS
 
@@ -125,44 +121,3 @@ def difference_panel(runs: pl.DataFrame) -> Panel:
     return Panel(
         "Differences in points, paired by seed, with 95% t intervals. differences.csv has every pair.", rows
     )
-
-
-def repairs_figure(tables: Tables) -> Figure:
-    settings = compared(tables.runs).partition_by(SETTING)
-    columns = min(len(settings), 3)
-    figure, axes = grid("Accuracy after each repair", -(-len(settings) // columns), columns)
-    series: tuple[tuple[str, str, Any, str], ...] = (
-        ("clean", "Clean rows", PALETTE[0], "o"),
-        ("worst_group", "Worst group", PALETTE[3], "D"),
-    )
-    for panel, setting in zip(axes.flat, settings, strict=False):
-        methods = setting.partition_by("method")
-        for score, label, colour, marker in series:
-            style = {"color": colour, "marker": marker, "linestyle": ""}
-            panel.plot(
-                [own[score].mean() for own in methods],
-                range(len(methods)),
-                label=f"{label} (small: each seed)",
-                markersize=6,
-                **style,
-            )
-            places = np.repeat(range(len(methods)), [len(own) for own in methods])
-            panel.plot(pl.concat(methods)[score], places, markersize=3, alpha=0.45, **style)
-        if (unbiased := setting["unbiased_clean"].mean()) is not None:
-            panel.axvline(
-                unbiased,
-                color=PALETTE[0],
-                linestyle="--",
-                linewidth=1,
-                label="Clean rows, trained with no bias",
-            )
-        task, model, ratio = setting_cells(setting.row(0, named=True)).values()
-        panel.set_yticks(range(len(methods)), [METHODS[own["method"][0]].title for own in methods])
-        panel.set(
-            visible=True,
-            title=f"{task}\n{model}, {ratio}",
-            xlabel="Accuracy (%)",
-            xlim=(-3, 103),
-            ylim=(len(methods) - 0.5, -0.5),
-        )
-    return with_legend(figure)

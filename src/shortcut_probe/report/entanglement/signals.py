@@ -1,12 +1,9 @@
-"""Which signal predicts failure? Each one's rank correlation with the gap, as a table and as a figure."""
+"""Which signal predicts failure? Each one's rank correlation with the gap."""
 
 import numpy as np
 import polars as pl
-from matplotlib.figure import Figure
 
-from shortcut_probe.report.entanglement.tables import Tables
 from shortcut_probe.report.entanglement.titles import with_task_titles
-from shortcut_probe.report.style import PALETTE, grid, with_legend
 from shortcut_probe.report.typesetting import Panel
 from shortcut_probe.study.registry import METHODS
 
@@ -38,12 +35,12 @@ def with_gap(runs: pl.DataFrame, signal: str) -> float | None:
     return float(np.corrcoef(ranks.to_numpy().T)[0, 1])
 
 
-def _titled(runs: pl.DataFrame) -> pl.DataFrame:
+def titled_runs(runs: pl.DataFrame) -> pl.DataFrame:
     return with_task_titles(trained(runs).with_columns(experiment=pl.lit("")))
 
 
 def correlations(runs: pl.DataFrame) -> pl.DataFrame:
-    runs = _titled(runs)
+    runs = titled_runs(runs)
     scopes = {"All runs": runs, "Baseline runs": runs.filter(method="baseline")}
     scopes |= {f"{rows['task'][0]}, {rows['model'][0]}": rows for rows in runs.partition_by("task", "model")}
     rows = [
@@ -65,23 +62,3 @@ def signal_panel(runs: pl.DataFrame) -> Panel:
         "not independent."
     )
     return Panel(caption, rows)
-
-
-def signals_figure(tables: Tables) -> Figure:
-    runs = _titled(tables.runs)
-    figure, axes = grid("The gap against each signal, at the end of every run", 2, 3)
-    for panel, (signal, title) in zip(axes.flat, SIGNALS.items(), strict=False):
-        for index, rows in enumerate(runs.partition_by("task", "model")):
-            style = {
-                "color": PALETTE[index % len(PALETTE)],
-                "marker": "os^Dv"[index % 5],
-                "alpha": 0.7,
-                "linewidths": 0,
-            }
-            panel.scatter(
-                rows[signal], rows["gap"], 18, label=f"{rows['task'][0]}, {rows['model'][0]}", **style
-            )
-        rho = with_gap(runs, signal)
-        heading = "No rank correlation" if rho is None else f"Rank correlation {rho:+z.2f}"
-        panel.set(visible=True, title=heading, xlabel=title, ylabel="Gap (points)")
-    return with_legend(figure, columns=3)

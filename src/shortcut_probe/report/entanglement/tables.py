@@ -18,8 +18,6 @@ SETTING = ("experiment", "source", "shortcut", "model")
 CELL = (*SETTING, "ratio", "method", "seed")
 SCORES = (*VIEWS, "gap", "worst_group")
 ENTANGLEMENT = tuple(f"{metric}_{design}" for design in DESIGNS for metric in ("cdre", "null_p95"))
-
-
 SIGNALS = {
     "shortcut_accuracy": 100 * pl.col("shortcut_accuracy_crossed"),
     "cka": pl.col("cka_crossed"),

@@ -1,10 +1,12 @@
-"""Figures 3, 4 and 7 of the separability paper."""
+"""Figures 3, 4 and 7 of the separability paper, and the few-label refit."""
 
 import numpy as np
 import polars as pl
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.ticker import NullLocator
 
+from shortcut_probe.report.separability.few_labels import LINES, curve_title, curves_of
 from shortcut_probe.report.separability.tables import Tables, first_experiment, is_inflated, set_title
 from shortcut_probe.report.style import PALETTE, grid, with_legend
 from shortcut_probe.study.registry import EVALUATION_SETS, SOURCES
@@ -100,3 +102,53 @@ def _bars(panel: Axes, counts: pl.DataFrame, stage: str) -> None:
 
 def _title(rows: pl.DataFrame) -> str:
     return f"{rows['model'][0]}, tuned on {SOURCES[rows['source'][0]].title}"
+
+
+def few_labels_figure(tables: Tables) -> Figure:
+    curves = curves_of(tables)
+    figure, axes = grid("A head refitted on a few challenge labels", len(curves), 2)
+    for (by_count, trade), curve in zip(axes, curves, strict=True):
+        means = curve.group_by("labels").agg(pl.mean(*LINES)).sort("labels")
+        own, refitted = means.head(1), means.filter(pl.col("labels") > 0)
+        for colour, (name, label) in zip(PALETTE, LINES.items(), strict=False):
+            if not means[name].count():
+                continue
+            ends = (
+                curve.filter(pl.col("labels") > 0)
+                .group_by("labels")
+                .agg(low=pl.min(name), high=pl.max(name))
+                .sort("labels")
+            )
+            by_count.plot(refitted["labels"], refitted[name], marker="o", color=colour, label=label)
+            by_count.fill_between(
+                ends["labels"], ends["low"], ends["high"], color=colour, alpha=0.15, linewidth=0
+            )
+            by_count.axhline(own[name][0], color=colour, linestyle=":")
+            if name != "ordinary":
+                trade.plot(refitted["ordinary"], refitted[name], marker="o", color=colour)
+                trade.plot(own["ordinary"], own[name], marker="*", markersize=11, color=colour)
+        for count, x, y in (
+            pl.concat([refitted.head(1), refitted.tail(1)])
+            .select("labels", "ordinary", "challenge")
+            .iter_rows()
+        ):
+            trade.annotate(f"{count:,}", (x, y), (5, 3), textcoords="offset points", fontsize=8)
+        by_count.plot([], [], ":*", color="0.4", markersize=9, label="The model's own head")
+        if len(refitted):
+            by_count.set_xscale("log")
+        by_count.set_xticks(refitted["labels"], [f"{count:,}" for count in refitted["labels"]])
+        by_count.xaxis.set_minor_locator(NullLocator())
+        by_count.set(
+            visible=True,
+            title=curve_title(curve),
+            xlabel="Challenge labels (band: all draws)",
+            ylabel="Accuracy (%)",
+        )
+        trade.margins(0.12)
+        trade.set(
+            visible=True,
+            title=curve_title(curve),
+            xlabel="Ordinary accuracy kept (%)",
+            ylabel="Challenge accuracy (%)",
+        )
+    return with_legend(figure)

@@ -31,9 +31,9 @@ ENTANGLEMENT = Analysis(
     main_table="table1.md",
     figures={
         "repairs": Figure(
-            f"{REPORT}.repairs:repairs_figure", lambda runs: len({run["method"] for run in runs}) > 1
+            f"{REPORT}.comparisons:repairs_figure", lambda runs: len({run["method"] for run in runs}) > 1
         ),
-        "signals": Figure(f"{REPORT}.signals:signals_figure"),
+        "signals": Figure(f"{REPORT}.comparisons:signals_figure"),
         "figure1": _figure("ratio_sweeps"),
         "figure2": _figure("shortcut_record", "lexical_overlap"),
         "figure3": _figure("mechanism", "capitalization", "speaker_prefix"),

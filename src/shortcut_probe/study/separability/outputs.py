@@ -61,7 +61,7 @@ SEPARABILITY = Analysis(
     | dict.fromkeys(("variance.csv", "few_labels.csv", "points.parquet", "notes.txt", "report.json"), always),
     main_table="table2.md",
     figures={
-        "few_labels": Figure(f"{REPORT}.few_labels:few_labels_figure", _REFITTED),
+        "few_labels": Figure(f"{REPORT}.curves:few_labels_figure", _REFITTED),
         "figure1": _projection("three_views"),
         "figure2": _projection("gold_and_predicted"),
         "figure3": Figure(
