@@ -121,8 +121,10 @@ def test_a_cdre_that_was_high_before_training_is_not_entanglement():
 
 
 def test_a_prefix_that_entangles_too_breaks_the_contrast():
-    tables = entanglement_tables(lambda cell: both(0.003 * cell["progress"]))
-    assert first.only_capitalization_entangles(tables).verdict == Verdict.FAILS
+    claim = first.only_capitalization_entangles(
+        entanglement_tables(lambda cell: both(0.003 * cell["progress"]))
+    )
+    assert (claim.verdict, claim.tally) == (Verdict.FAILS, "holds: 2; does not hold: 2")
 
 
 def test_the_regulariser_is_not_judged_where_cdre_is_low():
@@ -136,7 +138,7 @@ def test_the_regulariser_is_not_judged_where_cdre_is_low():
         Verdict.HOLDS,
         ["Capitalization, SST-2, m"],
     )
-    assert claim.scale == "m (9 training rows, 3 seeds)"
+    assert claim.scale == "m on SST-2 (9 training rows, 3 seeds)"
 
 
 @pytest.mark.parametrize(

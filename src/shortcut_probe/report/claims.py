@@ -1,5 +1,6 @@
 """How measurements become a verdict on a claim. Each analysis has its own claims."""
 
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
@@ -9,6 +10,7 @@ import polars as pl
 
 from shortcut_probe.report.estimates import Estimate
 from shortcut_probe.report.typesetting import Panel, write_panels
+from shortcut_probe.study.registry import SOURCES
 
 MIN_SEEDS = 3
 METHOD = (
@@ -48,6 +50,14 @@ class Claim:
     findings: Sequence[Finding]
     scale: str
     digits: int = 1
+
+    @property
+    def tally(self) -> str:
+        """How its cells came out, if they differ."""
+        counts = Counter(finding.verdict for finding in self.findings if finding.verdict)
+        return "; ".join(f"{verdict}: {counts[verdict]}" for verdict in Verdict if counts[verdict]) * (
+            len(counts) > 1
+        )
 
     @property
     def evidence(self) -> Panel:
@@ -96,14 +106,14 @@ def scale_of(runs: pl.DataFrame) -> str:
         return " to ".join(f"{end:,}" for end in ends) + f" {unit}{'s' * (ends != [1])}"
 
     parts = []
-    for (model,), rows in runs.group_by("model", maintain_order=True):
+    for (model, source), rows in runs.group_by("model", "source", maintain_order=True):
         sizes, seeds = rows["train_rows"].drop_nulls(), rows["seed"].drop_nulls().n_unique()
         training = (
             f"{span(sizes, 'training row')}, {span(pl.Series([seeds]), 'seed')}"
             if len(sizes)
-            else "as published"
+            else "a finished checkpoint"
         )
-        parts.append(f"{model} ({training})")
+        parts.append(f"{model} on {SOURCES[source].title if source in SOURCES else source} ({training})")
     return "; ".join(parts) or "This study has no runs that could test it."
 
 

@@ -28,7 +28,7 @@ def write_text(
     """`legends` stand under the sections with their titles."""
     shown = {title: [_table(panel) for panel in panels if panel.rows] for title, panels in sections.items()}
     verdicts = [
-        {name: getattr(claim, name) for name in ("statement", "rule", "verdict", "scale")}
+        {name: getattr(claim, name) for name in ("statement", "rule", "verdict", "scale", "tally")}
         | {"evidence": _table(claim.evidence)}
         for claim in claims
     ]
