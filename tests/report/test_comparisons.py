@@ -51,6 +51,11 @@ def test_the_aim_needs_the_loss_won_back_and_both_other_views():
     ]
 
 
+def test_a_share_of_an_uncertain_loss_is_starred():
+    runs = TABLES.runs.with_columns(unbiased_clean=50.0 + 30 * pl.col("seed"))
+    assert repairs.repair_panels(runs)[0].rows[-1]["Won back"] == "98%*"
+
+
 def test_the_figure_draws_each_methods_mean():
     panel = comparisons.repairs_figure(TABLES).axes[0]
     assert [label.get_text() for label in panel.get_yticklabels()][::3] == ["Baseline", "Pool added"]

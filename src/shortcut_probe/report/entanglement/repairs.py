@@ -12,6 +12,14 @@ from shortcut_probe.study.registry import METHODS
 
 WON_BACK, SHORTFALL = 95, 5  # our aim: percent of the loss, and points below clean
 PAIRED = ("clean", "worst_group")
+LEGEND = (
+    "Accuracies (%) are means over seeds, with 95% t intervals. A gain is paired by seed, against the "
+    "baseline. Won back is that gain as a share of the clean accuracy that the bias cost; a star says that "
+    "this loss is itself uncertain, as its interval does not exclude 0. Our aim is to win back "
+    f"{WON_BACK}%, with neither the aligned nor the conflicting view more than {SHORTFALL} points below "
+    "clean. Extra labels are rows whose cue the method must know. Seconds include the baseline's training "
+    "for a refit, and every candidate that was tried."
+)
 
 
 def compared(runs: pl.DataFrame) -> pl.DataFrame:
@@ -42,19 +50,18 @@ def differences(runs: pl.DataFrame) -> pl.DataFrame:
     )
 
 
-def won_back(setting: pl.DataFrame, method: str) -> tuple[float | None, bool]:
-    """The percent of the baseline's loss of clean accuracy that a method undoes; and if our aim is met."""
-    loss = Estimate.over_seeds(
-        setting.filter(method="baseline").select(pl.col("unbiased_clean") - pl.col("clean")).to_series()
-    )
+def _against_aim(setting: pl.DataFrame, method: str) -> dict[str, str]:
+    """The share of the baseline's loss of clean accuracy that a method undoes, and if that meets our aim."""
+    baseline = setting.filter(method="baseline")
+    loss = Estimate.over_seeds(baseline["unbiased_clean"] - baseline["clean"])
     gain = paired(setting, pl.col("clean"), method, "baseline")
     if gain.mean is None or loss.mean is None or loss.mean <= 0:
-        return None, False
-    aligned, clean, conflicting = (
-        setting.filter(method=method).select(pl.mean("aligned", "clean", "conflicting")).row(0)
-    )
-    share = 100 * gain.mean / loss.mean
-    return share, share >= WON_BACK and min(aligned, conflicting) >= clean - SHORTFALL
+        return {}
+    views = setting.filter(method=method).select(pl.mean("aligned", "clean", "conflicting"))
+    (aligned, clean, conflicting), share = views.row(0), 100 * gain.mean / loss.mean
+    is_met = share >= WON_BACK and min(aligned, conflicting) >= clean - SHORTFALL
+    doubt = "*" if loss.low is None or loss.low <= 0 else ""
+    return {"Won back": f"{share:z.0f}%{doubt}", "Aim": "met" if is_met else "missed"}
 
 
 def cost_cells(runs: pl.DataFrame) -> dict[str, str]:
@@ -80,15 +87,6 @@ def repair_panels(runs: pl.DataFrame) -> list[Panel]:
     return panels
 
 
-LEGEND = (
-    "Accuracies (%) are means over seeds, with 95% t intervals. A gain is paired by seed, against the "
-    "baseline. Won back is that gain as a share of the clean accuracy that the bias cost. Our aim is to "
-    f"win back {WON_BACK}%, with neither the aligned nor the conflicting view more than {SHORTFALL} points "
-    "below clean. Extra labels are rows whose cue the method must know. Seconds include the baseline's "
-    "training for a refit, and every candidate that was tried."
-)
-
-
 def _repair_row(setting: pl.DataFrame, own: pl.DataFrame) -> dict[str, str]:
     method = own["method"][0]
     row = {"Method": METHODS[method].title, "Seeds": str(own["clean"].count())}
@@ -97,9 +95,7 @@ def _repair_row(setting: pl.DataFrame, own: pl.DataFrame) -> dict[str, str]:
     row |= dict.fromkeys(("Clean gain", "Won back", "Aim"), "-")
     if method != "baseline" and "baseline" in setting["method"]:
         row["Clean gain"] = paired(setting, pl.col("clean"), method, "baseline").text(sign="+")
-        share, meets_aim = won_back(setting, method)
-        if share is not None:
-            row |= {"Won back": f"{share:z.0f}%", "Aim": "met" if meets_aim else "missed"}
+        row |= _against_aim(setting, method)
     return row | cost_cells(own)
 
 

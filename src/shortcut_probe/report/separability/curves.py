@@ -145,6 +145,7 @@ def few_labels_figure(tables: Tables) -> Figure:
             ylabel="Accuracy (%)",
         )
         trade.margins(0.12)
+        trade.locator_params(axis="x", nbins=5)
         trade.set(
             visible=True,
             title=curve_title(curve),
