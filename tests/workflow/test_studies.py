@@ -30,7 +30,7 @@ sys.addaudithook(hook)
     [
         (None, 4),
         ("sst2", 4),
-        ("entanglement-cpu", 81),
+        ("entanglement-cpu", 87),
         ("entanglement", 184),
         ("repairs", 144),
         ("separability-cpu", 17),

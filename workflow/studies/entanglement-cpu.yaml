@@ -1,4 +1,4 @@
-# The entanglement study cut down for two cores: small models and fewer rows, with every method and three seeds.
+# The entanglement study cut down to under two hours on two cores: small models, every method, three seeds.
 # The sizes come from that budget. The runs are short, so they take a higher rate and an earlier warm-up.
 name: entanglement-cpu
 seeds: [42, 35, 470]
@@ -29,5 +29,6 @@ experiments:
     <<: *capitalization
     ratios: [0.99]
     methods: &methods [baseline, cdre, jtt, adaptive_cdre, pooled, groupdro, poe, dfr, leace]
+    cdre: { design: [crossed, applied] } # its CDRE is high only under `applied`, so try both
   speaker-mitigation: { <<: *speaker, ratios: [0.99], methods: *methods }
   overlap-mitigation: { <<: *overlap, ratios: [0.99], methods: *methods }
