@@ -197,7 +197,10 @@ def test_every_table_and_figure_is_made(plan, tables):
         *(f"figure{n}" for n in range(1, 10)),
     }
     assert {path.stem for path in plan.aggregate.path("").glob("*.tex")} == {
-        f"table{n}" for n in (1, 2, 3, 4, 8)
+        "claims",
+        "summary",
+        "few_labels",
+        *(f"table{n}" for n in (1, 2, 3, 4, 8)),
     }
     sick = tables.scores.filter(experiment="mnli", set="sick")
     assert (
