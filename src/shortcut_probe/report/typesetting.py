@@ -8,7 +8,7 @@ from pathlib import Path
 from tabulate import tabulate
 
 MISSING = "missing"  # a job that has not finished; "-" is a cell that the study does not have
-TEXT_COLUMNS: tuple[str, ...] = (
+TEXT_COLUMNS = (
     "Task",
     "Model",
     "Method",
@@ -18,8 +18,13 @@ TEXT_COLUMNS: tuple[str, ...] = (
     "Trial",
     "Against",
     "Over",
+    "Extra labels",
+    "Settings",
+    "Claim",
+    "Verdict",
+    "Scale",
+    "Cell",
 )
-TEXT_COLUMNS += ("Extra labels", "Settings", "Claim", "Verdict", "Scale", "Cell")
 
 
 @dataclass(frozen=True)

@@ -20,7 +20,7 @@ from shortcut_probe.report.entanglement.tables import (
     over_seeds,
     shortfalls,
 )
-from shortcut_probe.report.entanglement.titles import setting_cells, with_task_titles
+from shortcut_probe.report.entanglement.titles import score_title, setting_cells, with_task_titles
 from shortcut_probe.report.estimates import Estimate
 from shortcut_probe.report.page import write_text
 from shortcut_probe.report.published import Paper
@@ -120,7 +120,7 @@ def _by_method(runs: pl.DataFrame, columns: dict[str, tuple[str, str]], digits: 
 def _details(runs: pl.DataFrame) -> Panel:
     rows = [
         {"Task": run["task"], "Model": run["model"], "Method": METHODS[run["method"]].title}
-        | {_heading(score): number(run[score]) for score in SCORES if score != "gap"}
+        | {score_title(score): number(run[score]) for score in SCORES if score != "gap"}
         | {f"CDRE {d}": number(run[f"cdre_{d}"], 3, run[f"null_p95_{d}"]) for d in DESIGNS}
         | {"JTT errors": "-" if run["error_set"] is None else f"{run['error_set']}/{run['train_rows']}"}
         | repairs.cost_cells(runs[index])
@@ -146,7 +146,7 @@ def _summary(runs: pl.DataFrame) -> Panel:
             "Seeds": f"{own['clean'].count()}"
             + f" ({own['clean'].null_count()} {MISSING})" * own["clean"].has_nulls()
         }
-        | {_heading(score): Estimate.over_seeds(own[score]).text() for score in SCORES}
+        | {score_title(score): Estimate.over_seeds(own[score]).text() for score in SCORES}
         | {f"CDRE {design}": Estimate.over_seeds(own[f"cdre_{design}"]).text(3) for design in DESIGNS}
         | repairs.cost_cells(own)
         for headings, own in _cells(runs)
@@ -167,7 +167,3 @@ def _settings(runs: pl.DataFrame) -> Panel:
         "share of refits at which adaptive CDRE's penalty was on. candidates.csv has every candidate."
     )
     return Panel(caption, rows)
-
-
-def _heading(score: str) -> str:
-    return score.replace("_", " ").capitalize()

@@ -5,7 +5,7 @@ from itertools import combinations
 import polars as pl
 
 from shortcut_probe.report.entanglement.tables import SETTING, top_ratio, varying
-from shortcut_probe.report.entanglement.titles import setting_cells, with_task_titles
+from shortcut_probe.report.entanglement.titles import score_title, setting_cells, with_task_titles
 from shortcut_probe.report.estimates import Estimate
 from shortcut_probe.report.typesetting import MISSING, Panel
 from shortcut_probe.study.registry import METHODS
@@ -91,7 +91,7 @@ def _repair_row(setting: pl.DataFrame, own: pl.DataFrame) -> dict[str, str]:
     method = own["method"][0]
     row = {"Method": METHODS[method].title, "Seeds": str(own["clean"].count())}
     for score in ("aligned", "clean", "conflicting", "worst_group"):
-        row[score.replace("_", " ").capitalize()] = Estimate.over_seeds(own[score]).text()
+        row[score_title(score)] = Estimate.over_seeds(own[score]).text()
     row |= dict.fromkeys(("Clean gain", "Won back", "Aim"), "-")
     if method != "baseline" and "baseline" in setting["method"]:
         row["Clean gain"] = paired(setting, pl.col("clean"), method, "baseline").text(sign="+")
@@ -106,10 +106,7 @@ def difference_panel(runs: pl.DataFrame) -> Panel:
     rows = [
         setting_cells(setting.row(0, named=True))
         | {"Method": METHODS[method].title, "Against": METHODS[other].title}
-        | {
-            name.replace("_", " ").capitalize(): paired(setting, pl.col(name), method, other).text(sign="+")
-            for name in PAIRED
-        }
+        | {score_title(name): paired(setting, pl.col(name), method, other).text(sign="+") for name in PAIRED}
         for setting in compared(runs).partition_by(SETTING)
         for method, other in pairs
         if {method, other} <= set(setting["method"])

@@ -22,3 +22,7 @@ def with_task_titles(table: pl.DataFrame) -> pl.DataFrame:
 
 def setting_cells(row: dict[str, Any]) -> dict[str, str]:
     return {"Task": row["task"], "Model": row["model"], "Ratio": f"{100 * row['ratio']:g}%"}
+
+
+def score_title(score: str) -> str:
+    return score.replace("_", " ").capitalize()

@@ -8,8 +8,12 @@ from scipy.special import fdtri
 
 from shortcut_probe.report.claims import Claim, Finding, above, below, every, judged, scale_of
 from shortcut_probe.report.estimates import Estimate
-from shortcut_probe.report.separability.tables import Tables, first_experiment, full_runs, set_title
-from shortcut_probe.study.registry import SOURCES
+from shortcut_probe.report.separability.tables import (
+    Tables,
+    cell_title,
+    first_experiment,
+    full_runs,
+)
 from shortcut_probe.study.separability.config import ORDINARY_SETS
 
 DROP = 10  # points below ordinary accuracy, from which a set counts as failed
@@ -99,7 +103,7 @@ def ls_is_stable(tables: Tables) -> Claim:
             math.sqrt(fdtri(len(rows) - 1, len(rows) - 1, 0.975)),
         )
         estimate = Estimate(ratio, ratio / margin, ratio * margin, len(rows))
-        findings.append(judged(_cell(rows), estimate, ratio / margin > 1, ratio * margin < STEADIER))
+        findings.append(judged(cell_title(rows), estimate, ratio / margin > 1, ratio * margin < STEADIER))
     rule = (
         "on HANS, accuracy's standard deviation over seeds, divided by that of LS, is above 1 (an F "
         f"interval). It does not hold if that ratio is below {STEADIER}."
@@ -144,7 +148,9 @@ def _full(tables: Tables) -> pl.DataFrame:
 def _each(
     runs: pl.DataFrame, value: pl.Expr, side: Callable[[str, Estimate, float], Finding], bound: float
 ) -> list[Finding]:
-    return [side(_cell(rows), _estimate(rows, value), bound) for rows in runs.partition_by(*MODEL, "set")]
+    return [
+        side(cell_title(rows), _estimate(rows, value), bound) for rows in runs.partition_by(*MODEL, "set")
+    ]
 
 
 def _estimate(rows: pl.DataFrame, value: pl.Expr) -> Estimate:
@@ -154,7 +160,3 @@ def _estimate(rows: pl.DataFrame, value: pl.Expr) -> Estimate:
     # A finished checkpoint has no seeds: take the widest interval of a difference of two independent shares.
     half = 196 * math.sqrt(0.5 / rows["rows"][0])
     return Estimate(values[0], values[0] - half, values[0] + half)
-
-
-def _cell(rows: pl.DataFrame) -> str:
-    return f"{rows['model'][0]} ({SOURCES[rows['source'][0]].title}), {set_title(rows['set'][0])}"

@@ -6,12 +6,17 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import NullLocator
 
-from shortcut_probe.report.separability.few_labels import LINES, curve_title, curves_of
-from shortcut_probe.report.separability.tables import Tables, first_experiment, is_inflated, set_title
+from shortcut_probe.report.separability.few_labels import LINES, curves_of
+from shortcut_probe.report.separability.tables import (
+    MEASURES,
+    Tables,
+    cell_title,
+    first_experiment,
+    is_inflated,
+    set_title,
+)
 from shortcut_probe.report.style import PALETTE, grid, with_legend
 from shortcut_probe.study.registry import EVALUATION_SETS, SOURCES
-
-MEASURES = {"accuracy": "Accuracy", "in_sample": "In-sample LS", "cross_validated": "Cross-validated LS"}
 
 
 def by_data_size(tables: Tables) -> Figure:
@@ -140,7 +145,7 @@ def few_labels_figure(tables: Tables) -> Figure:
         by_count.xaxis.set_minor_locator(NullLocator())
         by_count.set(
             visible=True,
-            title=curve_title(curve),
+            title=cell_title(curve),
             xlabel="Challenge labels (band: all draws)",
             ylabel="Accuracy (%)",
         )
@@ -148,7 +153,7 @@ def few_labels_figure(tables: Tables) -> Figure:
         trade.locator_params(axis="x", nbins=5)
         trade.set(
             visible=True,
-            title=curve_title(curve),
+            title=cell_title(curve),
             xlabel="Ordinary accuracy kept (%)",
             ylabel="Challenge accuracy (%)",
         )

@@ -3,9 +3,8 @@
 import polars as pl
 
 from shortcut_probe.report.estimates import Estimate
-from shortcut_probe.report.separability.tables import Tables, first_experiment, set_title
+from shortcut_probe.report.separability.tables import Tables, cell_title, first_experiment
 from shortcut_probe.report.typesetting import Panel
-from shortcut_probe.study.registry import SOURCES
 
 CURVE = ("source", "model", "set")
 LINES = {"challenge": "Challenge rows", "unseen": "Unseen subcases", "ordinary": "Ordinary rows"}
@@ -15,10 +14,6 @@ def curves_of(tables: Tables) -> list[pl.DataFrame]:
     rows = first_experiment(tables.few_labels, *CURVE)
     rows = rows.filter(pl.col("selection") == pl.col("selection").first().over(CURVE))
     return rows.filter(pl.col("fraction") == pl.col("fraction").max().over(CURVE)).partition_by(CURVE)
-
-
-def curve_title(rows: pl.DataFrame) -> str:
-    return f"{rows['model'][0]} ({SOURCES[rows['source'][0]].title}), {set_title(rows['set'][0])}"
 
 
 def few_label_panels(tables: Tables) -> list[Panel]:
@@ -39,7 +34,7 @@ def few_label_panels(tables: Tables) -> list[Panel]:
             for own in means.partition_by("labels")
         ]
         caption = (
-            f"{curve_title(curve)}: accuracy (%) of a head refitted on some challenge rows among ordinary "
+            f"{cell_title(curve)}: accuracy (%) of a head refitted on some challenge rows among ordinary "
             "ones. Each is the mean of its labels' accuracies on held-out rows, with a 95% t interval over "
             f"{unit}s."
         )

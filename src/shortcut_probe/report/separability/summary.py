@@ -4,13 +4,12 @@ import polars as pl
 
 from shortcut_probe.report.estimates import Estimate
 from shortcut_probe.report.separability.claims import against_all
-from shortcut_probe.report.separability.tables import Tables, first_experiment, set_title
+from shortcut_probe.report.separability.tables import MEASURES, Tables, first_experiment, set_title
 from shortcut_probe.report.typesetting import Panel
 from shortcut_probe.study.registry import SOURCES
 
 SELECTIONS = {"all": "all", "balanced": "overlap-balanced", "random": "random, as many"}
 CELL = ("source", "model", "selection", "fraction", "set")
-MEASURES = {"accuracy": "Accuracy", "in_sample": "In-sample LS", "cross_validated": "Cross-validated LS"}
 
 
 def summary_table(tables: Tables) -> tuple[pl.DataFrame, Panel]:

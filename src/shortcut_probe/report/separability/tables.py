@@ -14,6 +14,7 @@ from shortcut_probe.study.registry import EVALUATION_SETS, SOURCES
 
 MIN_ROWS_PER_FEATURE = 10  # below this, a probe fits almost any labels in sample
 LS = ("in_sample", "in_sample_control", "cross_validated", "cross_validated_control", "held_out_family")
+MEASURES = {"accuracy": "Accuracy", "in_sample": "In-sample LS", "cross_validated": "Cross-validated LS"}
 CONTROLS = (*(f"untuned_{metric}" for metric in LS), "words_cross_validated", "words_held_out_family")
 
 TEXT, WHOLE, REAL = pl.String, pl.Int64, pl.Float64
@@ -84,6 +85,10 @@ def set_title(name: str) -> str:
     return (
         EVALUATION_SETS[name].title if name in EVALUATION_SETS else SOURCES[name.removesuffix("_train")].title
     )
+
+
+def cell_title(rows: pl.DataFrame) -> str:
+    return f"{rows['model'][0]} ({SOURCES[rows['source'][0]].title}), {set_title(rows['set'][0])}"
 
 
 def is_inflated(table: pl.DataFrame) -> bool:
