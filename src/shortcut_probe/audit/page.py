@@ -4,18 +4,15 @@ import base64
 import io
 from typing import Any
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
 from matplotlib.figure import Figure
 
 from shortcut_probe.report.style import PALETTE, house_style
+from shortcut_probe.report.templates import template
 
 
 def render(result: dict[str, Any]) -> str:
-    environment = Environment(
-        loader=PackageLoader("shortcut_probe.audit", "."), autoescape=True, undefined=StrictUndefined
-    )
     chart = result["cdre"] and _chart(result["cdre"]["layers"])
-    return environment.get_template("report.html").render(result | {"chart": chart})
+    return template("audit/report.html").render(result | {"chart": chart})
 
 
 def _chart(layers: list[dict[str, float]]) -> str:

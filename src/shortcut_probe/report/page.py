@@ -6,12 +6,12 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
 from PIL import Image
 
 from shortcut_probe.files import atomic, read_json, write_json
 from shortcut_probe.report.claims import METHOD, Claim
 from shortcut_probe.report.published import MARK, Paper
+from shortcut_probe.report.templates import template
 from shortcut_probe.report.typesetting import TEXT_COLUMNS, Panel
 
 TEXT = "report.json"
@@ -44,13 +44,7 @@ def _table(panel: Panel) -> dict[str, Any]:
 
 def write_page(path: Path, tables: Path, figures: Mapping[str, Path]) -> None:
     """`figures` are pictures by their captions."""
-    environment = Environment(
-        loader=PackageLoader("shortcut_probe.report", "."),
-        autoescape=True,
-        undefined=StrictUndefined,
-        trim_blocks=True,
-    )
-    page = environment.get_template("page.html").render(
+    page = template("report/page.html", trim_blocks=True).render(
         read_json(tables / TEXT),
         name=path.parent.name,
         figures={caption: _embedded(file) for caption, file in figures.items()},
