@@ -1,0 +1,80 @@
+"""What users keep from a release must go on working.
+
+77fc7e8.tar.xz is a project folder in which that commit ran two small studies of tiny models, and an audit. It
+has that commit's Snakefile and rules. keys.json has, for each study that it shipped, the number of jobs of
+each stage and a hash of their keys. Never write either again: add another for a new format.
+"""
+
+import hashlib
+import json
+import shutil
+import tarfile
+from collections import defaultdict
+from pathlib import Path
+
+import polars as pl
+import pytest
+import yaml
+from support.project import Project
+from support.studies import ROOT
+
+from shortcut_probe.cli import main
+from shortcut_probe.study.plan import Plan
+
+HERE = Path(__file__).parent
+KEYS = json.loads((HERE / "keys.json").read_text())
+STUDIES = {"small": [], "ls": ["--configfile", "separability.yaml"]}
+
+
+@pytest.fixture
+def released(tmp_path, monkeypatch):
+    with tarfile.open(HERE / "77fc7e8.tar.xz") as archive:
+        archive.extractall(tmp_path, filter="tar")
+    monkeypatch.chdir(tmp_path / "project")
+    return Project(tmp_path / "project")
+
+
+@pytest.mark.parametrize("study", KEYS)
+def test_every_job_of_a_shipped_study_keeps_its_key(study, tmp_path):
+    found = defaultdict(list)
+    for job in Plan(yaml.safe_load((ROOT / study).read_text()) | {"results_dir": tmp_path}).jobs():
+        found[job.stage].append(job.key)
+    assert KEYS[study] == {
+        stage: f"{len(keys)} {hashlib.sha256(' '.join(sorted(keys)).encode()).hexdigest()[:16]}"
+        for stage, keys in found.items()
+    }
+
+
+@pytest.mark.parametrize("study", STUDIES)
+@pytest.mark.parametrize("rules", ["released", "current"])
+def test_a_released_cache_gives_the_same_tables_and_no_model_runs(released, study, rules):
+    """A clone gets the current rules with the package. A folder from `init` keeps its own."""
+    if rules == "current":
+        shutil.copy(ROOT / "Snakefile", released.folder)
+        for name in ("workflow/rules", "envs"):
+            shutil.copytree(ROOT / name, released.folder / name, dirs_exist_ok=True)
+    folder = released.folder / "results" / study / "tables"
+    before = {path.name: path.read_text() for path in folder.glob("*.csv")}
+    shutil.rmtree(folder)
+    assert set(released.run("tables", *STUDIES[study]).jobs) <= {"stamp", "aggregate", "tables"}
+    assert before == {path.name: path.read_text() for path in folder.glob("*.csv")}
+
+
+def test_released_states_serve_a_new_probe_setting(released):
+    released.edit(probe={"permutations": 5})
+    assert set(released.pending("tables")) == {"probe", "stamp", "aggregate", "tables"}
+
+
+def test_an_audit_in_a_released_audits_folder_gives_its_numbers(released):
+    before = json.loads(Path("audit/audit.json").read_text())
+    flags = ["--model", before["model"], "--data", "dev.csv", "--train", "train.csv", "--out", "audit"]
+    assert main(["audit", *flags]) == 0
+    after = json.loads(Path("audit/audit.json").read_text())
+    assert set(before) <= set(after)
+    for key in ("format_version", "model", "files", "verdict", "accuracy", "hard_rows"):
+        assert after[key] == before[key]
+    assert before["cues"][0].items() <= after["cues"][0].items()
+    assert after["repair"]["before"] == before["repair"]["before"]
+    assert pl.DataFrame(after["cdre"]["layers"])["cdre"].to_list() == pytest.approx(
+        [layer["cdre"] for layer in before["cdre"]["layers"]], abs=1e-3
+    )
