@@ -1,9 +1,9 @@
 import sys
 
 from shortcut_probe.errors import UserError
-from shortcut_probe.study.failures import Failures
-from shortcut_probe.study.outputs import closing_text, figure_files, table_files
-from shortcut_probe.study.plan import Plan
+from shortcut_probe.pipeline.failures import Failures
+from shortcut_probe.pipeline.outputs import closing_text, figure_files, table_files
+from shortcut_probe.pipeline.plan import Plan
 
 # --configfile merges into the config that is loaded here, so the default study would leak into others.
 if not workflow.overwrite_configfiles:

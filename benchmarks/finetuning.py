@@ -16,7 +16,7 @@ from transformers.trainer_pt_utils import LengthGroupedSampler
 
 from benchmarks.race import Contender, comparison, looped, race
 from benchmarks.workloads import MAX_LENGTH, Workload
-from shortcut_probe.models.classifier import Classifier
+from shortcut_probe.models.fast.classifier import Classifier
 from shortcut_probe.models.hardware import detect_hardware, keep_freed_memory
 from shortcut_probe.training.loop import train
 from shortcut_probe.training.method import Method

@@ -17,8 +17,8 @@ import polars as pl
 from benchmarks.race import peak_kilobytes, timed
 from benchmarks.workloads import Workload
 from shortcut_probe.models.hardware import keep_freed_memory
+from shortcut_probe.pipeline.extraction import Extraction, Reading
 from shortcut_probe.probes.separability import linear_separability
-from shortcut_probe.states.extraction import Extraction, Reading
 from shortcut_probe.training.loop import train
 from shortcut_probe.training.method import Method
 from shortcut_probe.training.run import Examples, Run, Schedule

@@ -9,13 +9,13 @@ import polars as pl
 from shortcut_probe.data.shortcuts.capitalization import Capitalization
 from shortcut_probe.hub import cached_model, download_model
 from shortcut_probe.models.architecture import is_decoder
-from shortcut_probe.models.classifier import Classifier, make_classifier
+from shortcut_probe.models.fast.classifier import Classifier, make_classifier
 from shortcut_probe.models.hardware import detect_hardware
 from shortcut_probe.models.loading import load_pretrained, load_tokenizer
 from shortcut_probe.models.tokenizing import Tokenizing, Tokens
-from shortcut_probe.stages.__main__ import run_job
-from shortcut_probe.stages.artefacts import read_rows
-from shortcut_probe.study.plan import Plan
+from shortcut_probe.pipeline.plan import Plan
+from shortcut_probe.pipeline.stages.__main__ import run_job
+from shortcut_probe.pipeline.stages.artefacts import read_rows
 
 MAX_LENGTH = 128
 

@@ -1,7 +1,7 @@
 """The numbers of each code version.
 
 A cached artefact is reused for as long as its versions stay the same. So if a test here fails, the maths
-has changed: raise the version in study/registry.py, then add its numbers to golden.json with
+has changed: raise the version in its registry, then add its numbers to golden.json with
 `UPDATE_GOLDEN=1 pytest tests/test_golden.py`. That adds new versions and never changes a recorded one.
 """
 
@@ -15,18 +15,22 @@ import pytest
 import yaml
 from support.studies import ROOT, run_in_process, small_config, small_separability
 
-from shortcut_probe.stages.artefacts import read_rows
-from shortcut_probe.states.store import read_predictions, read_states
-from shortcut_probe.study.manifest import read_manifest
-from shortcut_probe.study.plan import Plan
-from shortcut_probe.study.registry import EVALUATION_SETS, METHODS, SHORTCUTS, SOURCES, STAGE_VERSIONS
+from shortcut_probe.analyses.separability.evaluation_sets import EVALUATION_SETS
+from shortcut_probe.cues.shortcuts import SHORTCUTS
+from shortcut_probe.data.sources import SOURCES
+from shortcut_probe.pipeline.manifest import read_manifest
+from shortcut_probe.pipeline.plan import Plan
+from shortcut_probe.pipeline.registry import STAGES
+from shortcut_probe.pipeline.stages.artefacts import read_rows
+from shortcut_probe.pipeline.store import read_predictions, read_states
+from shortcut_probe.repairs.registry import METHODS
 
 GOLDEN = ROOT / "tests/golden.json"
 # fetch_model computes nothing, and pixels vary with the fonts: tests/report checks what the figures draw.
 WITHOUT_NUMBERS = ("fetch_model", "figures")
 SIGNALS = pl.col("metric").is_in(["cdre", "cka", "head_sensitivity"])
 HELD_OUT = pl.col("set").is_in(["repair", "validation"])  # the repair stage's numbers cover these
-VERSIONS = {("stage", name): version for name, version in STAGE_VERSIONS.items()} | {
+VERSIONS = {("stage", name): stage.version for name, stage in STAGES.items()} | {
     (kind, name): entry.version
     for kind, table in (
         ("source", SOURCES),
@@ -82,7 +86,7 @@ def logits(job):
     return sample(read_predictions(job.path(""))["logits"].to_list())
 
 
-STAGES = {
+MEASURES = {
     "fetch_data": lambda job: digest(read_rows(job.path(""))),
     "check": lambda job: str([read_manifest(job.path(""))[fact] for fact in ("decoder", "packed")]),
     "dataset": lambda job: digest(read_rows(job.path("")).filter(~HELD_OUT).drop("concept")),
@@ -105,7 +109,7 @@ STAGES = {
 def measure(plans, kind, name):
     jobs = [job for plan in plans for job in plan.jobs()]
     if kind == "stage":
-        return STAGES[name](next(job for job in jobs if job.stage == name))
+        return MEASURES[name](next(job for job in jobs if job.stage == name))
     stage = {"set": "evaluation_set", "source": "fetch_data", "shortcut": "dataset", "method": "finetune"}[
         kind
     ]
@@ -113,7 +117,7 @@ def measure(plans, kind, name):
     for job in (job for job in jobs if job.stage == stage):
         setting = job.settings[kind]
         if (setting if kind in ("source", "set") else setting["name"]) == name:
-            return STAGES[stage](job)
+            return MEASURES[stage](job)
     pytest.fail(f"No experiment in this file uses the {kind} {name}.")
 
 
@@ -136,5 +140,5 @@ def test_the_default_studys_keys_stay_the_same(tmp_path):
     """A key that changes by accident makes every user train again."""
     plan = Plan(yaml.safe_load((ROOT / "config.yaml").read_text()) | {"results_dir": tmp_path})
     keys = [run["jobs"]["run"] for run in plan.runs]
-    versions = [STAGE_VERSIONS[stage] for stage in ("dataset", "finetune", "extract_snapshots")]
+    versions = [STAGES[stage].version for stage in ("dataset", "finetune", "extract_snapshots")]
     assert keys == recorded(f"keys at {'.'.join(map(str, versions))}", keys)

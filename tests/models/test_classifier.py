@@ -8,7 +8,7 @@ from support.training import open_model
 from torch.utils.flop_counter import FlopCounterMode
 
 from shortcut_probe.hub import cached_model, download_model
-from shortcut_probe.models.batching import pack, similar_lengths, within_budget
+from shortcut_probe.models.fast.batching import pack, similar_lengths, within_budget
 from shortcut_probe.models.hardware import Hardware, detect_hardware
 
 TEXTS = [
@@ -75,7 +75,7 @@ def test_skipping_unread_tokens_saves_work_and_changes_no_logit_or_gradient(tiny
 
 
 def test_the_check_catches_a_part_that_mixes_tokens(tiny_model, monkeypatch):
-    monkeypatch.setattr("shortcut_probe.models.reading.TOKENWISE_PARTS", [("attention.k_lin",) * 2])
+    monkeypatch.setattr("shortcut_probe.models.fast.hooks.TOKENWISE_PARTS", [("attention.k_lin",) * 2])
     classifier, _ = open_model(tiny_model("distilbert"))
     assert classifier.packs
     assert not classifier.skippable
@@ -110,7 +110,7 @@ def test_an_architecture_that_cannot_be_packed_says_so_and_is_padded(tiny_model,
 
 
 def test_the_check_catches_a_dropped_sliding_window(tiny_model, monkeypatch):
-    monkeypatch.setattr("shortcut_probe.models.masks.sliding_window", lambda model: None)
+    monkeypatch.setattr("shortcut_probe.models.fast.masks.sliding_window", lambda model: None)
     assert not open_model(tiny_model("gemma3"))[0].packs
 
 

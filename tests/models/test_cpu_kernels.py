@@ -3,8 +3,8 @@ import torch
 from scipy import stats
 from torch.nn import functional
 
-from shortcut_probe.models import cpu_kernels
-from shortcut_probe.models.cpu_kernels import CpuKernels
+from shortcut_probe.models.fast import cpu_kernels
+from shortcut_probe.models.fast.cpu_kernels import CpuKernels
 
 
 @pytest.mark.parametrize("probability", [0.1, 0.5])

@@ -19,7 +19,7 @@ from support.project import Project
 from support.studies import ROOT
 
 from shortcut_probe.cli import main
-from shortcut_probe.study.plan import Plan
+from shortcut_probe.pipeline.plan import Plan
 
 HERE = Path(__file__).parent
 KEYS = json.loads((HERE / "keys.json").read_text())

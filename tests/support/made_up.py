@@ -4,8 +4,8 @@ from itertools import product
 
 import polars as pl
 
-from shortcut_probe.report.entanglement import tables as entanglement
-from shortcut_probe.report.separability import tables as separability
+from shortcut_probe.analyses.entanglement import tables as entanglement
+from shortcut_probe.analyses.separability import tables as separability
 
 RUN = (
     dict.fromkeys((*entanglement.SCORES, *entanglement.SIGNALS), 1.0)

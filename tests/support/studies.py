@@ -5,10 +5,10 @@ from pathlib import Path
 
 import polars as pl
 
-from shortcut_probe.stages.__main__ import run_job
-from shortcut_probe.study.manifest import MANIFEST
-from shortcut_probe.study.plan import Plan
-from shortcut_probe.study.registry import STAGE_VERSIONS
+from shortcut_probe.pipeline.manifest import MANIFEST
+from shortcut_probe.pipeline.plan import Plan
+from shortcut_probe.pipeline.registry import STAGES
+from shortcut_probe.pipeline.stages.__main__ import run_job
 
 ROOT = Path(__file__).parents[2]
 
@@ -30,7 +30,7 @@ def small_config(model, **overrides):
 def run_in_process(config, until="aggregate"):
     """Run the stages in order, without Snakemake and its start-up cost for each job."""
     plan = Plan(config)
-    for stage in STAGE_VERSIONS:
+    for stage in STAGES:
         for job in plan.jobs(stage):
             if job is plan.partial:
                 continue

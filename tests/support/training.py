@@ -7,7 +7,7 @@ import torch
 from transformers import get_linear_schedule_with_warmup
 
 from shortcut_probe.models.architecture import is_decoder
-from shortcut_probe.models.classifier import make_classifier
+from shortcut_probe.models.fast.classifier import make_classifier
 from shortcut_probe.models.hardware import Hardware
 from shortcut_probe.models.loading import load_pretrained, load_tokenizer
 from shortcut_probe.models.tokenizing import Tokenizing

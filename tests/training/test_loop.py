@@ -92,7 +92,7 @@ def test_each_epoch_sees_each_row_once():
 def test_splitting_a_step_into_passes_changes_nothing(tiny_model, tmp_path, monkeypatch, method):
     run = small_run(tiny_model("llama"), tmp_path / "whole")
     whole, _ = train(METHODS[method](run))
-    monkeypatch.setattr("shortcut_probe.models.classifier.TOKEN_BUDGET", 1)
+    monkeypatch.setattr("shortcut_probe.models.fast.classifier.TOKEN_BUDGET", 1)
     assert_same_model(train(METHODS[method](replace(run, work=tmp_path / "split")))[0], whole, run)
 
 

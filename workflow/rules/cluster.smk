@@ -1,6 +1,6 @@
 """What each job asks a cluster for, and which jobs share a submission. A local run ignores nearly all of it."""
 
-from shortcut_probe.study.costs import GPU_STAGES, Costs
+from shortcut_probe.pipeline.costs import GPU_STAGES, Costs
 
 CPUS_PER_GPU = 4
 ON_CLUSTER = workflow.remote_exec or workflow.non_local_exec

@@ -1,9 +1,9 @@
 """What the rules share. An artefact is the folder cache/<stage>/<key>."""
 
-from shortcut_probe.study.job import job_file
-from shortcut_probe.study.manifest import is_done
+from shortcut_probe.pipeline.job import job_file
+from shortcut_probe.pipeline.manifest import is_done
 
-RUN_JOB = "{params.python:q} -m shortcut_probe.stages {params.job:q} {log:q}"
+RUN_JOB = "{params.python:q} -m shortcut_probe.pipeline.stages {params.job:q} {log:q}"
 
 
 wildcard_constraints:

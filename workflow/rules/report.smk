@@ -1,7 +1,7 @@
 """A study's tables and figures."""
 
-from shortcut_probe.study.failures import has_failed
-from shortcut_probe.study.outputs import change_markers, outdated_files, stamp_file
+from shortcut_probe.pipeline.failures import has_failed
+from shortcut_probe.pipeline.outputs import change_markers, outdated_files, stamp_file
 
 TABLE_INPUTS = dict.fromkeys(EXTRACTIONS, ["predictions.parquet"]) | PROBE_FILES | {"finetune": []}
 results = [
@@ -77,6 +77,6 @@ rule partial:
     shell:
         """
         rm -rf -- {params.folder:q} && mkdir -p -- "$(dirname -- {params.log:q})"
-        {params.python:q} -m shortcut_probe.stages {params.job:q} {params.log:q}
+        {params.python:q} -m shortcut_probe.pipeline.stages {params.job:q} {params.log:q}
         cat -- {params.table:q} && echo && echo Tables: {params.folder:q}
         """

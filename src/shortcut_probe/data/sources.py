@@ -1,66 +1,148 @@
-"""Reading a source's splits from Parquet files or from a Hugging Face repository."""
+"""The built-in sources. A version is part of the cache key: raise it whenever the rows change."""
 
-import json
-from collections.abc import Mapping, Sequence
-from pathlib import Path
-
-import polars as pl
-
-from shortcut_probe.data.rows import Split
-from shortcut_probe.errors import UserError, first_line
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 
-def read_parquet(path: Path) -> Split:
-    try:
-        with path.open("rb") as file:  # polars would read * and [ in a path as a pattern
-            table = pl.read_parquet(file)
-            file.seek(0)
-            metadata = pl.read_parquet_metadata(file)
-    except (pl.exceptions.PolarsError, OSError) as error:
-        raise UserError(
-            f"{path} is not a whole Parquet file ({first_line(error)}). Copy or export it again."
-        ) from None
-    # `datasets` records what its label ids mean.
-    features = json.loads(metadata.get("huggingface", "{}")).get("info", {}).get("features", {})
-    return Split(table, str(path), features.get("label", {}).get("names"))
+@dataclass(frozen=True)
+class Hub:
+    id: str
+    config: str | None = None
+    revision: str = "main"
+    renamed: Mapping[str, str] = field(default_factory=dict)  # our name of a split or column -> the hub's
+    note: str | None = None
 
 
-def read_repository(
-    repository: str,
-    config: str | None,
-    commit: str | None,
-    required: Sequence[str],
-    optional: Sequence[str],
-    renamed: Mapping[str, str],
-) -> dict[str, Split]:
-    """`repository` is a hub id, or the folder of a copy.
+@dataclass(frozen=True)
+class Source:
+    title: str
+    version: int
+    labels: tuple[str, ...]
+    text_columns: tuple[str, ...]
+    positive: str | None = None  # the entanglement study's two classes are this label and the others
+    evaluation_splits: tuple[str, ...] = ("validation",)  # the first is required, the rest optional
+    extra_columns: tuple[str, ...] = ()
+    hub: Hub | None = None
+    generator: str | None = None
+    published_rows: Mapping[str, int] = field(default_factory=dict)  # labelled rows, by split
+    tokens_per_row: int = 40  # roughly, for estimates of cost
 
-    `renamed` has its names for our splits and columns.
-    """
-    import datasets  # slow to import, and needed by no other path
+    @property
+    def task_labels(self) -> list[str]:
+        if not self.positive:
+            return []
+        others = [label for label in self.labels if label != self.positive]
+        return [others[0] if len(others) == 1 else f"non-{self.positive}", self.positive]
 
-    subject = f"The data set {repository}" + (f" ({config})" if config else "")
-    try:
-        loaded = datasets.load_dataset(repository, config, revision=commit)
-    except (OSError, ValueError, RuntimeError, datasets.exceptions.DatasetsError) as error:
-        raise UserError(
-            f"{subject} could not be loaded: {first_line(error)}. "
-            "Without internet, set data_dir to a folder of Parquet files."
-        ) from None
-    splits = {}
-    for name in (*required, *optional):
-        if (rows := loaded.get(renamed.get(name, name), loaded.get(name))) is not None:
-            for ours, theirs in renamed.items():
-                if theirs in rows.column_names:
-                    rows = rows.remove_columns([ours] * (ours in rows.column_names)).rename_column(
-                        theirs, ours
-                    )
-            names = getattr(rows.features.get("label"), "names", None)
-            splits[name] = Split(
-                pl.DataFrame(rows.with_format("arrow")[:]), f"{subject}, split {name},", names
-            )
-        elif name in required:
-            raise UserError(
-                f"{subject} has no split '{name}', only {', '.join(loaded)}. Correct the `hub` key."
-            )
-    return splits
+    @property
+    def has_pairs(self) -> bool:
+        return len(self.text_columns) == 2
+
+
+SENTIMENT = ("negative", "positive")
+NLI = ("entailment", "neutral", "contradiction")
+PARAPHRASE = ("different", "duplicate")
+_PAIR = ("premise", "hypothesis")
+_CONVERTED = "refs/convert/parquet"  # the hub's Parquet copy of a data set that is a script
+SOURCES = {
+    "synthetic": Source(
+        "synthetic reviews",
+        1,
+        SENTIMENT,
+        ("sentence",),
+        positive="positive",
+        generator="shortcut_probe.data.synthetic:generate",
+        tokens_per_row=15,
+    ),
+    "sst2": Source(
+        "SST-2",
+        1,
+        SENTIMENT,
+        ("sentence",),
+        positive="positive",
+        evaluation_splits=("validation", "test"),
+        hub=Hub("nyu-mll/glue", "sst2"),
+        published_rows={"train": 67_349, "validation": 872},
+        tokens_per_row=15,
+    ),
+    "mnli": Source(
+        "MNLI",
+        1,
+        NLI,
+        _PAIR,
+        positive="entailment",
+        evaluation_splits=("validation_matched",),
+        hub=Hub("nyu-mll/glue", "mnli"),
+        published_rows={"train": 392_702, "validation_matched": 9_815, "validation_mismatched": 9_832},
+    ),
+    "snli": Source(
+        "SNLI",
+        1,
+        NLI,
+        _PAIR,
+        positive="entailment",
+        hub=Hub("stanfordnlp/snli", "plain_text"),
+        published_rows={"train": 549_367, "validation": 9_842},
+        tokens_per_row=26,
+    ),
+    "qqp": Source(
+        "QQP",
+        1,
+        PARAPHRASE,
+        ("question1", "question2"),
+        positive="duplicate",
+        hub=Hub("nyu-mll/glue", "qqp"),
+        published_rows={"train": 363_846, "validation": 40_430},
+        tokens_per_row=31,
+    ),
+    "hans": Source(
+        "HANS",
+        1,
+        ("entailment", "non-entailment"),
+        _PAIR,
+        extra_columns=("heuristic", "subcase"),
+        hub=Hub("jhu-cogsci/hans", revision=_CONVERTED),
+        published_rows={"validation": 30_000},
+        tokens_per_row=19,
+    ),
+    "sick": Source(
+        "SICK",
+        1,
+        NLI,
+        _PAIR,
+        hub=Hub("RobZamp/sick", None, _CONVERTED, {"premise": "sentence_A", "hypothesis": "sentence_B"}),
+        published_rows={"train": 4_500, "validation": 500, "test": 4_927},
+        tokens_per_row=24,
+    ),
+    "stress_test": Source(
+        "Stress Test",
+        1,
+        NLI,
+        _PAIR,
+        hub=Hub(
+            "pietrolesci/stress_tests_nli",
+            renamed={
+                "numerical": "numerical_reasoning",
+                "premise": "sentence1",
+                "hypothesis": "sentence2",
+                "label": "gold_label",
+            },
+        ),
+        published_rows={"numerical": 7_596},
+        tokens_per_row=56,
+    ),
+    "paws": Source(
+        "PAWS",
+        1,
+        PARAPHRASE,
+        ("sentence1", "sentence2"),
+        hub=Hub(
+            "google-research-datasets/paws",
+            "labeled_final",
+            note="PAWS from the hub is PAWS-Wiki. For the paper's PAWS-QQP, use data_dir.",
+        ),
+        published_rows={"train": 11_988},
+        tokens_per_row=52,
+    ),
+}
+OWN_SOURCE = Source("", 1, (), ("text", "text_pair"))  # all that is known of a user's file before it is read

@@ -1,1 +1,1 @@
-"""Tables and figures. Reads tables only, never a model."""
+"""Typesetting: tables, the style of figures, and the shell of the HTML pages."""

@@ -3,7 +3,7 @@
 import numpy as np
 import torch
 
-from shortcut_probe.models.classifier import Classifier
+from shortcut_probe.models.fast.classifier import Classifier
 from shortcut_probe.probes.logistic import fit_probes
 from shortcut_probe.training.method import Method
 from shortcut_probe.training.monitor import diverged

@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from accelerate import Accelerator
 
-from shortcut_probe.models.batching import within_budget
-from shortcut_probe.models.classifier import Classifier, Output
+from shortcut_probe.models.fast.batching import within_budget
+from shortcut_probe.models.fast.classifier import Classifier, Output
 from shortcut_probe.training.method import Method
 
 

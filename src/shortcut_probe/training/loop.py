@@ -5,7 +5,7 @@ from collections.abc import Callable
 import torch
 from accelerate import Accelerator
 
-from shortcut_probe.models.classifier import Classifier
+from shortcut_probe.models.fast.classifier import Classifier
 from shortcut_probe.progress import progress_bar
 from shortcut_probe.training.gradients import Gradients
 from shortcut_probe.training.method import Method

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from shortcut_probe.models.classifier import Classifier, Layers
+from shortcut_probe.models.fast.classifier import Classifier, Layers
 from shortcut_probe.models.hardware import Hardware
 from shortcut_probe.training.run import Run
 

@@ -9,7 +9,7 @@ from accelerate.utils import send_to_device
 
 from shortcut_probe.errors import UserError
 from shortcut_probe.files import atomic
-from shortcut_probe.models.classifier import Classifier
+from shortcut_probe.models.fast.classifier import Classifier
 from shortcut_probe.training.method import Method
 
 logger = logging.getLogger(__name__)

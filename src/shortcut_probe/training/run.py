@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from shortcut_probe.models.classifier import Classifier
+from shortcut_probe.models.fast.classifier import Classifier
 from shortcut_probe.models.tokenizing import Tokens
 
 

@@ -8,7 +8,7 @@ from safetensors.torch import load_file, save_file
 
 from shortcut_probe.errors import UserError
 from shortcut_probe.files import atomic
-from shortcut_probe.models.classifier import Classifier
+from shortcut_probe.models.fast.classifier import Classifier
 
 
 def snapshot_steps(steps: int, count: int | dict[str, int]) -> list[int]:

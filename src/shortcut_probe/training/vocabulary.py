@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from shortcut_probe.models.classifier import Classifier
+from shortcut_probe.models.fast.classifier import Classifier
 from shortcut_probe.models.tokenizing import Tokens
 
 

@@ -1,0 +1,137 @@
+"""How measurements become a verdict on a claim. Each analysis has its own claims."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from enum import StrEnum
+from pathlib import Path
+
+import polars as pl
+
+from shortcut_probe.data.sources import SOURCES
+from shortcut_probe.report.estimates import Estimate
+from shortcut_probe.report.typesetting import Panel, write_panels
+
+MIN_SEEDS = 3
+METHOD = (
+    "A cell holds if its whole 95% interval is on the claim's side of the bound, and does not hold if the "
+    f"whole of it is on the other. A cell with fewer than {MIN_SEEDS} seeds is shown, but does not count. A "
+    "claim holds if every cell that counts holds, and does not hold if any one does not."
+)
+
+
+class Verdict(StrEnum):
+    HOLDS = "holds"
+    UNKNOWN = "not enough evidence"
+    FAILS = "does not hold"
+
+
+@dataclass(frozen=True)
+class Finding:
+    cell: str
+    estimate: Estimate
+    verdict: Verdict | None  # None: it does not count
+
+    def text(self, digits: int) -> str:
+        mean, low, high, seeds = (getattr(self.estimate, name) for name in ("mean", "low", "high", "seeds"))
+        if mean is None:
+            return "not defined"
+        interval = "" if low is None else f" ({low:z.{digits}f} to {high:z.{digits}f})"
+        return f"{mean:z.{digits}f}{interval}" + (
+            "" if seeds is None else f", {seeds} seed{'s' * (seeds != 1)}"
+        )
+
+
+@dataclass(frozen=True)
+class Claim:
+    statement: str
+    rule: str
+    verdict: Verdict
+    findings: Sequence[Finding]
+    scale: str
+    digits: int = 1
+
+    @property
+    def tally(self) -> str:
+        """How its cells came out, if they differ."""
+        counts = Counter(finding.verdict for finding in self.findings if finding.verdict)
+        return "; ".join(f"{verdict}: {counts[verdict]}" for verdict in Verdict if counts[verdict]) * (
+            len(counts) > 1
+        )
+
+    @property
+    def evidence(self) -> Panel:
+        rows = [
+            {
+                "Cell": found.cell,
+                "Measured": found.text(self.digits),
+                "Verdict": found.verdict or "does not count",
+            }
+            for found in self.findings
+        ]
+        return Panel(f"{self.statement} Rule: {self.rule}", rows)
+
+
+def judged(cell: str, estimate: Estimate, holds: bool, fails: bool) -> Finding:
+    if estimate.low is None or (estimate.seeds is not None and estimate.seeds < MIN_SEEDS):
+        return Finding(cell, estimate, None)
+    return Finding(cell, estimate, Verdict.HOLDS if holds else Verdict.FAILS if fails else Verdict.UNKNOWN)
+
+
+def above(cell: str, estimate: Estimate, bound: float) -> Finding:
+    return judged(cell, estimate, (estimate.low or 0) > bound, (estimate.high or 0) <= bound)
+
+
+def below(cell: str, estimate: Estimate, bound: float) -> Finding:
+    return judged(cell, estimate, (estimate.high or 0) < bound, (estimate.low or 0) >= bound)
+
+
+def every(findings: Iterable[Finding]) -> Verdict:
+    return all_of(finding.verdict for finding in findings if finding.verdict)
+
+
+def all_of(verdicts: Iterable[Verdict]) -> Verdict:
+    return max(verdicts, key=list(Verdict).index, default=Verdict.UNKNOWN)
+
+
+def any_of(verdicts: Iterable[Verdict]) -> Verdict:
+    return min(verdicts, key=list(Verdict).index, default=Verdict.UNKNOWN)
+
+
+def scale_of(runs: pl.DataFrame) -> str:
+    """The models, training rows and seeds of the runs that a claim read."""
+
+    def span(values: pl.Series, unit: str) -> str:
+        ends = sorted({min(values), max(values)})
+        return " to ".join(f"{end:,}" for end in ends) + f" {unit}{'s' * (ends != [1])}"
+
+    parts = []
+    for (model, source), rows in runs.group_by("model", "source", maintain_order=True):
+        sizes, seeds = rows["train_rows"].drop_nulls(), rows["seed"].drop_nulls().n_unique()
+        training = (
+            f"{span(sizes, 'training row')}, {span(pl.Series([seeds]), 'seed')}"
+            if len(sizes)
+            else "a finished checkpoint"
+        )
+        parts.append(f"{model} on {SOURCES[source].title if source in SOURCES else source} ({training})")
+    return "; ".join(parts) or "This study has no runs that could test it."
+
+
+def write_claims(folder: Path, claims: Sequence[Claim]) -> None:
+    verdicts = [
+        {"Claim": claim.statement, "Verdict": claim.verdict.value, "Scale": claim.scale} for claim in claims
+    ]
+    write_panels(
+        folder / "claims", [Panel("Claims.", verdicts), *(claim.evidence for claim in claims)], [METHOD]
+    )
+    rows = []
+    for claim in claims:
+        cells = [
+            {"cell": found.cell, "cell_verdict": found.verdict and found.verdict.value} | vars(found.estimate)
+            for found in claim.findings
+        ]
+        whole = {"claim": claim.statement, "verdict": claim.verdict.value, "scale": claim.scale}
+        rows += [whole | cell for cell in cells or [{}]]
+    schema = dict.fromkeys(("claim", "verdict", "scale", "cell", "cell_verdict"), pl.String)
+    numbers = dict.fromkeys(("mean", "low", "high"), pl.Float64) | {"seeds": pl.Int64}
+    pl.DataFrame(rows, schema | numbers).write_csv(folder / "claims.csv", float_precision=4)

@@ -1,0 +1,1 @@
+"""The entanglement study: its config, jobs, stages, tables, claims and figures."""

@@ -1,0 +1,87 @@
+"""Of a method's candidate settings, the one that the validation rows prefer; and what the method cost."""
+
+import json
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import polars as pl
+
+from shortcut_probe.pipeline.results import RunResult
+from shortcut_probe.repairs.choice import merit
+from shortcut_probe.repairs.registry import METHODS
+
+
+@dataclass(frozen=True)
+class Choice:
+    result: RunResult  # the chosen run; or an unfinished one, since a choice needs them all
+    tried: Sequence[RunResult]
+    candidates: list[dict[str, Any]]  # settings, their scores on the validation rows, and whether chosen
+
+    @property
+    def settings(self) -> str | None:
+        return next((entry["settings"] for entry in self.candidates if entry["chosen"]), None)
+
+    @property
+    def seconds(self) -> float:
+        """Of every job that went into the model, and into choosing it. Scoring it does not count."""
+        roles = ("run", "held_out", "repair")
+        return sum(
+            result.manifests[role]["seconds"]
+            for result in self.tried
+            for role in roles
+            if role in result.manifests
+        )
+
+    @property
+    def extra_labels(self) -> str:
+        """Rows whose cue the method had to know."""
+        manifests, needs = self.result.manifests, METHODS[self.result.cell["method"]].needs
+        sizes = manifests["run"]["settings"]["sizes"] | manifests.get("held_out", {}).get("settings", {})
+        kinds = {"train": needs == "cues", "pool": needs == "pool", "validation": bool(self.candidates)}
+        return " + ".join(f"{sizes[kind]:,} {kind}" for kind, is_used in kinds.items() if is_used) or "none"
+
+
+def choices(results: Sequence[RunResult]) -> Iterator[Choice]:
+    by_cell = defaultdict(list)
+    for result in results:
+        by_cell[json.dumps(result.cell)].append(result)
+    for tried in by_cell.values():
+        if unfinished := [result for result in tried if result.missing]:
+            yield Choice(unfinished[0], tried, [])
+            continue
+        merits = _merits(tried)
+        best = max(merits, key=merits.__getitem__, default=None)
+        candidates = [
+            {
+                "settings": settings,
+                "worst_group": 100 * worst,
+                "mean_of_groups": 100 * mean,
+                "chosen": settings == best,
+            }
+            for settings, (worst, mean) in merits.items()
+        ]
+        chosen = tried[list(merits).index(best)] if best and len(tried) > 1 else tried[0]
+        yield Choice(chosen, tried, candidates if len(candidates) > 1 else [])
+
+
+def _merits(tried: Sequence[RunResult]) -> dict[str, tuple[float, float]]:
+    if repair := tried[0].manifests.get("repair"):
+        strengths = repair["settings"]["method"]["options"]["C"]
+        return {f"C={C}": tuple(found) for C, found in zip(strengths, repair["merits"], strict=True)}
+    if len(tried) == 1:
+        return {}
+    options = [result.manifests["run"]["settings"]["method"]["options"] for result in tried]
+    varied = [name for name in options[0] if len({own[name] for own in options}) > 1]
+    merits = {}
+    for result, own in zip(tried, options, strict=True):
+        rows = (
+            result.predictions("held_out")
+            .select("group", right=pl.col("prediction") == pl.col("label"))
+            .collect()
+        )
+        merits[" ".join(f"{name}={own[name]}" for name in varied)] = merit(
+            rows["right"].to_numpy(), rows["group"].to_numpy()
+        )
+    return merits

@@ -1,0 +1,281 @@
+"""The entanglement paper's claims, each with the rule that decides it."""
+
+from collections.abc import Callable
+
+import numpy as np
+import polars as pl
+
+from shortcut_probe.analyses.claims import Claim, Finding, above, all_of, any_of, below, every, scale_of
+from shortcut_probe.analyses.entanglement.repairs import paired
+from shortcut_probe.analyses.entanglement.signals import trained, with_gap
+from shortcut_probe.analyses.entanglement.tables import CELL, DESIGNS, SETTING, Tables, top_ratio
+from shortcut_probe.analyses.entanglement.titles import with_task_titles
+from shortcut_probe.report.estimates import Estimate
+
+HIGH_RATIO = 0.9
+HALF_OF_TEN = 5  # points: the line between the paper's "10 points" and its "little"
+RISE = 0.05  # of CDRE; the paper's contrast is 0.23 or more against 0.01
+CORRELATION = 0.3
+WIDE_GAP = 10  # points
+EITHER = "The claim holds if it does under either probe design."
+
+
+def claims(tables: Tables) -> list[Claim]:
+    rules = (
+        gap_grows,
+        cdre_tracks_gap,
+        cdre_beats_probe_accuracy,
+        cdre_rises_first,
+        only_capitalization_entangles,
+        regulariser_gains,
+        regulariser_lowers_cdre,
+        regulariser_beats_control,
+        jtt_gains_little,
+    )
+    return [rule(tables) for rule in rules]
+
+
+def gap_grows(tables: Tables) -> Claim:
+    runs = _finished(tables).filter(method="baseline")
+    runs = runs.filter(pl.col("ratio").n_unique().over(*SETTING, "seed") > 1)
+    findings = [
+        above(
+            name,
+            Estimate.over_seeds(
+                np.polyfit(own["ratio"], own["gap"], 1)[0] for own in rows.partition_by("seed")
+            ),
+            0,
+        )
+        for name, rows in _settings(runs)
+    ]
+    rule = "the slope of the baseline's gap against the ratio, in points from 0 to 100%, is above 0."
+    return Claim("The gap grows with the shortcut ratio.", rule, every(findings), findings, scale_of(runs))
+
+
+def cdre_tracks_gap(tables: Tables) -> Claim:
+    return _across_baselines(
+        tables,
+        "Deep CDRE tracks the gap.",
+        "over a seed's baseline runs, the rank correlation of final deep CDRE with the gap is above "
+        f"{CORRELATION}.",
+        lambda runs, design: with_gap(runs, f"cdre_{design}"),
+        CORRELATION,
+    )
+
+
+def cdre_beats_probe_accuracy(tables: Tables) -> Claim:
+    def lead(runs: pl.DataFrame, design: str) -> float | None:
+        ours = with_gap(runs, f"cdre_{design}")
+        return None if ours is None else ours - (with_gap(runs, "shortcut_accuracy") or 0)
+
+    rule = (
+        "that rank correlation, less the same for shortcut-probe accuracy (0 if it never varies), is above 0."
+    )
+    return _across_baselines(
+        tables, "CDRE predicts the gap better than shortcut-probe accuracy.", rule, lead, 0
+    )
+
+
+def _across_baselines(
+    tables: Tables,
+    statement: str,
+    rule: str,
+    measure: Callable[[pl.DataFrame, str], float | None],
+    bound: float,
+) -> Claim:
+    runs = trained(tables.runs).filter(method="baseline")
+    by_design = [
+        [
+            above(
+                f"{design} probes",
+                Estimate.over_seeds(measure(own, design) for own in runs.partition_by("seed")),
+                bound,
+            )
+        ]
+        for design in DESIGNS
+    ]
+    return _either(statement, rule, by_design, runs)
+
+
+def cdre_rises_first(tables: Tables) -> Claim:
+    runs = _most_biased(tables, "baseline").filter(pl.col("shortcut") != "speaker_prefix")
+    steps = runs.select(*CELL, "task").join(tables.dynamics, on=CELL, maintain_order="left_right")
+
+    def lead(own: pl.DataFrame, design: str) -> float | None:
+        fails, rises = (
+            own.filter(test)["progress"].to_list()
+            for test in (pl.col("gap") > WIDE_GAP, _rise(design) > RISE)
+        )
+        return min(fails) - min(rises, default=100) if fails else None
+
+    by_design = [
+        [
+            above(
+                f"{name}, {design} probes",
+                Estimate.over_seeds(lead(own, design) for own in rows.partition_by("seed")),
+                0,
+            )
+            for name, rows in _settings(
+                steps.filter(pl.col("progress") > 0).join(_start(steps), on=CELL, maintain_order="left")
+            )
+        ]
+        for design in DESIGNS
+    ]
+    rule = (
+        f"at the highest ratio, and for any shortcut but the prefix, CDRE is {RISE} above both its null and "
+        f"its value at step 0 earlier than the gap passes {WIDE_GAP} points. Measured is that lead, in "
+        "percent of training; a CDRE that never rises counts as rising at the end."
+    )
+    return _either("CDRE rises before robustness falls.", rule, by_design, runs, digits=0)
+
+
+def only_capitalization_entangles(tables: Tables) -> Claim:
+    sides = {"capitalization": above, "speaker_prefix": below}
+    runs = _most_biased(tables, "baseline").filter(pl.col("shortcut").is_in(list(sides)))
+    runs = runs.join(_start(tables.dynamics), on=CELL, maintain_order="left")
+    findings, verdicts = [], []
+    for design in DESIGNS:
+        halves = [
+            [
+                side(
+                    f"{name}, {design} probes",
+                    Estimate.over_seeds(rows.select(_rise(design)).to_series()),
+                    RISE,
+                )
+                for name, rows in _settings(runs.filter(shortcut=shortcut))
+            ]
+            for shortcut, side in sides.items()
+        ]
+        findings += [finding for half in halves for finding in half]
+        verdicts.append(all_of(map(every, halves)))
+    rule = (
+        "at the highest ratio, final deep CDRE, less the higher of its null and its value at step 0, is "
+        f"above {RISE} for capitalization and below it for the prefix. {EITHER}"
+    )
+    statement = "Capitalization entangles, and the speaker prefix does not."
+    return Claim(statement, rule, any_of(verdicts), findings, scale_of(runs), digits=2)
+
+
+def regulariser_gains(tables: Tables) -> Claim:
+    runs = _most_biased(tables, "baseline", "cdre")
+    runs = runs.filter(pl.any_horizontal(map(_is_high, DESIGNS)))
+    rule = (
+        "where the baseline's mean final CDRE is above its null under either design, the gain in clean "
+        f"accuracy is above {HALF_OF_TEN} points."
+    )
+    return _gain(
+        "The regulariser gains about 10 points where CDRE is high.",
+        rule,
+        runs,
+        "cdre",
+        "baseline",
+        above,
+        HALF_OF_TEN,
+    )
+
+
+def regulariser_lowers_cdre(tables: Tables) -> Claim:
+    runs = _most_biased(tables, "baseline", "cdre")
+    halved = pl.when(method="baseline").then(0.5).otherwise(1)
+    by_design = [
+        [
+            below(
+                f"{name}, {design} probes",
+                paired(rows, halved * pl.col(f"cdre_{design}"), "cdre", "baseline"),
+                0,
+            )
+            for name, rows in _settings(runs.filter(_is_high(design)))
+        ]
+        for design in DESIGNS
+    ]
+    rule = (
+        "where the baseline's mean final CDRE is above its null, the regulariser's less half of the "
+        "baseline's is below 0."
+    )
+    return _either("The regulariser removes most of a high CDRE.", rule, by_design, runs)
+
+
+def regulariser_beats_control(tables: Tables) -> Claim:
+    statement = "The regulariser beats simply training on its pool (our question, not the paper's claim)."
+    rule = "its clean accuracy, less that of the baseline with the pool added, is above 0."
+    return _gain(statement, rule, _most_biased(tables, "pooled", "cdre"), "cdre", "pooled", above, 0)
+
+
+def jtt_gains_little(tables: Tables) -> Claim:
+    rule = f"its gain in clean accuracy is below {HALF_OF_TEN} points."
+    return _gain(
+        "JTT gains little.",
+        rule,
+        _most_biased(tables, "baseline", "jtt"),
+        "jtt",
+        "baseline",
+        below,
+        HALF_OF_TEN,
+    )
+
+
+def _gain(
+    statement: str,
+    rule: str,
+    runs: pl.DataFrame,
+    method: str,
+    other: str,
+    side: Callable[[str, Estimate, float], Finding],
+    bound: float,
+) -> Claim:
+    findings = [
+        side(name, paired(rows, pl.col("clean"), method, other), bound) for name, rows in _settings(runs)
+    ]
+    return Claim(statement, rule, every(findings), findings, scale_of(runs))
+
+
+def _either(
+    statement: str, rule: str, by_design: list[list[Finding]], runs: pl.DataFrame, digits: int = 2
+) -> Claim:
+    """A design in which there is nothing to test has no say."""
+    verdict = any_of(every(findings) for findings in by_design if findings)
+    return Claim(
+        statement,
+        f"{rule} {EITHER}",
+        verdict,
+        [found for findings in by_design for found in findings],
+        scale_of(runs),
+        digits,
+    )
+
+
+def _finished(tables: Tables) -> pl.DataFrame:
+    return tables.runs.drop_nulls("run")
+
+
+def _most_biased(tables: Tables, *methods: str) -> pl.DataFrame:
+    """The settings that have all of these methods. Of experiments that share runs, the largest."""
+    runs = top_ratio(_finished(tables)).filter(pl.col("ratio") >= HIGH_RATIO, pl.col("method").is_in(methods))
+    runs = runs.filter(pl.col("method").n_unique().over(SETTING) == len(methods))
+    kept: list[pl.DataFrame] = []
+    for setting in sorted(runs.partition_by(SETTING), key=len, reverse=True):
+        if not any(set(setting["run"]) <= set(other["run"]) for other in kept):
+            kept.append(setting)
+    return with_task_titles(pl.concat(kept) if kept else runs)
+
+
+def _settings(runs: pl.DataFrame) -> list[tuple[str, pl.DataFrame]]:
+    return [
+        (f"{rows['task'][0]}, {rows['model'][0]}", rows)
+        for rows in with_task_titles(runs).partition_by(SETTING)
+    ]
+
+
+def _start(dynamics: pl.DataFrame) -> pl.DataFrame:
+    return dynamics.filter(progress=0).select(
+        *CELL, *(pl.col(f"cdre_{d}").alias(f"start_{d}") for d in DESIGNS)
+    )
+
+
+def _rise(design: str) -> pl.Expr:
+    return pl.col(f"cdre_{design}") - pl.max_horizontal(f"null_p95_{design}", f"start_{design}")
+
+
+def _is_high(design: str) -> pl.Expr:
+    excess = pl.col(f"cdre_{design}") - pl.col(f"null_p95_{design}")
+    return excess.filter(method="baseline").mean().over(SETTING) > 0

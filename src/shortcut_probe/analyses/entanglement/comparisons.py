@@ -1,0 +1,75 @@
+"""The figures beyond the paper's: the methods against each other, and the signals against the gap."""
+
+from typing import Any
+
+import numpy as np
+import polars as pl
+from matplotlib.figure import Figure
+
+from shortcut_probe.analyses.entanglement.repairs import compared
+from shortcut_probe.analyses.entanglement.signals import SIGNALS, titled_runs, with_gap
+from shortcut_probe.analyses.entanglement.tables import SETTING, Tables
+from shortcut_probe.analyses.entanglement.titles import setting_cells
+from shortcut_probe.repairs.registry import METHODS
+from shortcut_probe.report.style import PALETTE, grid, with_legend
+
+
+def repairs_figure(tables: Tables) -> Figure:
+    settings = compared(tables.runs).partition_by(SETTING)
+    columns = min(len(settings), 3)
+    figure, axes = grid("Accuracy after each repair", -(-len(settings) // columns), columns)
+    series: tuple[tuple[str, str, Any, str], ...] = (
+        ("clean", "Clean rows", PALETTE[0], "o"),
+        ("worst_group", "Worst group", PALETTE[3], "D"),
+    )
+    for panel, setting in zip(axes.flat, settings, strict=False):
+        methods = setting.partition_by("method")
+        for score, label, colour, marker in series:
+            style = {"color": colour, "marker": marker, "linestyle": ""}
+            panel.plot(
+                [own[score].mean() for own in methods],
+                range(len(methods)),
+                label=f"{label} (small: each seed)",
+                markersize=6,
+                **style,
+            )
+            places = np.repeat(range(len(methods)), [len(own) for own in methods])
+            panel.plot(pl.concat(methods)[score], places, markersize=3, alpha=0.45, **style)
+        if (unbiased := setting["unbiased_clean"].mean()) is not None:
+            panel.axvline(
+                unbiased,
+                color=PALETTE[0],
+                linestyle="--",
+                linewidth=1,
+                label="Clean rows, trained with no bias",
+            )
+        task, model, ratio = setting_cells(setting.row(0, named=True)).values()
+        panel.set_yticks(range(len(methods)), [METHODS[own["method"][0]].title for own in methods])
+        panel.set(
+            visible=True,
+            title=f"{task}\n{model}, {ratio}",
+            xlabel="Accuracy (%)",
+            xlim=(-3, 103),
+            ylim=(len(methods) - 0.5, -0.5),
+        )
+    return with_legend(figure)
+
+
+def signals_figure(tables: Tables) -> Figure:
+    runs = titled_runs(tables.runs)
+    figure, axes = grid("The gap against each signal, at the end of every run", 2, 3)
+    for panel, (signal, title) in zip(axes.flat, SIGNALS.items(), strict=False):
+        for index, rows in enumerate(runs.partition_by("task", "model")):
+            style = {
+                "color": PALETTE[index % len(PALETTE)],
+                "marker": "os^Dv"[index % 5],
+                "alpha": 0.7,
+                "linewidths": 0,
+            }
+            panel.scatter(
+                rows[signal], rows["gap"], 18, label=f"{rows['task'][0]}, {rows['model'][0]}", **style
+            )
+        rho = with_gap(runs, signal)
+        heading = "No rank correlation" if rho is None else f"Rank correlation {rho:+z.2f}"
+        panel.set(visible=True, title=heading, xlabel=title, ylabel="Gap (points)")
+    return with_legend(figure, columns=3)

@@ -1,0 +1,132 @@
+"""Figures 1 to 8 of the entanglement paper. Each shows the given shortcuts; with none given, all."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import polars as pl
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from shortcut_probe.analyses.entanglement import panels
+from shortcut_probe.analyses.entanglement.tables import (
+    CELL,
+    DESIGNS,
+    SETTING,
+    Tables,
+    first_of,
+    top_ratio,
+    varying,
+)
+from shortcut_probe.analyses.entanglement.titles import with_task_titles
+from shortcut_probe.repairs.registry import METHODS
+from shortcut_probe.report.style import PALETTE, grid
+
+
+def ratio_sweeps(tables: Tables, shortcuts: Sequence[str]) -> Figure:
+    return _sweep_grid(first_of(_sweeps(tables, shortcuts), "seed"), "Accuracy by shortcut ratio")
+
+
+def sweeps_by_seed(tables: Tables, shortcuts: Sequence[str]) -> Figure:
+    runs = _sweeps(tables, shortcuts)
+    return _sweep_grid(runs, f"Accuracy by shortcut ratio, {_seeds(runs)}")
+
+
+def dynamics_by_seed(tables: Tables, shortcuts: Sequence[str]) -> Figure:
+    dynamics = _during(tables.dynamics, _sweeps(tables, shortcuts))
+    figure, axes = grid(f"CDRE during training, {_seeds(dynamics)}", *_shape(dynamics))
+    for panel, rows in _task_by_model(axes, dynamics):
+        panels.draw_designs(panel, rows, _title(rows, with_ratio=True))
+    panels.share_cdre_scale(figure.axes)
+    return panels.with_legend(figure)
+
+
+def shortcut_record(tables: Tables, shortcuts: Sequence[str]) -> Figure:
+    """For each model: the sweep; then CDRE and accuracy during the most biased run."""
+    settings = first_of(_sweeps(tables, shortcuts), "seed").partition_by("task", "model")
+    figure, axes = grid("Ratio sweep, and training at the highest ratio", len(settings), 3)
+    for (sweep, entanglement, accuracy), runs in zip(axes, settings, strict=True):
+        dynamics = _during(tables.dynamics, runs)
+        panels.draw_accuracy(sweep, runs, "ratio", _title(runs))
+        panels.draw_designs(entanglement, dynamics, _title(dynamics, with_ratio=True))
+        panels.draw_accuracy(accuracy, dynamics, "progress", _title(dynamics, with_ratio=True))
+    panels.share_cdre_scale(list(axes[:, 1]))
+    return panels.with_legend(figure)
+
+
+def mechanism(tables: Tables, shortcuts: Sequence[str]) -> Figure:
+    """The shortcuts side by side, for each model and probe design."""
+    dynamics = _during(tables.dynamics, first_of(_sweeps(tables, shortcuts), "seed"))
+    models, tasks = dynamics.partition_by("model"), dynamics["task"].unique(maintain_order=True).to_list()
+    figure, axes = grid("CDRE during training at the highest ratio", len(models), len(DESIGNS))
+    for row, model in zip(axes, models, strict=True):
+        for panel, design in zip(row, DESIGNS, strict=True):
+            for rows in model.partition_by("task"):
+                colour = PALETTE[tasks.index(rows["task"][0]) % len(PALETTE)]
+                panels.draw_cdre(panel, rows, design, f"{rows['task'][0]}, {_ratio(rows)}", colour)
+            panel.set_title(f"{_model(model)}\n{design} probes")
+    panels.share_cdre_scale(figure.axes)
+    return panels.with_legend(figure)
+
+
+def layer_heatmaps(tables: Tables, shortcuts: Sequence[str]) -> Figure:
+    layers = _during(tables.layers, first_of(_sweeps(tables, shortcuts), "seed"))
+    settings, top = layers.partition_by("task", "model"), float(layers["cdre"].to_numpy().max())
+    figure, axes = grid("CDRE by layer during training", len(settings), len(DESIGNS))
+    for row, rows in zip(axes, settings, strict=True):
+        for panel, design in zip(row, DESIGNS, strict=True):
+            title = f"{_title(rows, with_ratio=True)}, {design} probes"
+            panels.draw_heatmap(panel, rows.filter(design=design), title, top)
+    figure.colorbar(axes[0, 0].collections[0], ax=axes, label="CDRE", aspect=15 * len(settings))
+    figure.supxlabel(
+        "emb. is the embeddings. A decoder's last layer is read after its final norm.", fontsize=8
+    )
+    return figure
+
+
+def _sweeps(tables: Tables, shortcuts: Sequence[str]) -> pl.DataFrame:
+    """The runs that the figures show: the baseline's, or the first method's where there is no baseline."""
+    runs = varying(
+        tables.runs.filter(pl.col("shortcut").is_in(shortcuts)) if shortcuts else tables.runs, "ratio"
+    )
+    is_baseline = pl.col("method") == "baseline"
+    return with_task_titles(first_of(runs.filter(is_baseline | ~is_baseline.any().over(SETTING)), "method"))
+
+
+def _during(table: pl.DataFrame, runs: pl.DataFrame) -> pl.DataFrame:
+    """The rows of `table` that belong to the most biased of `runs`."""
+    return top_ratio(runs).select(*CELL, "task").join(table, on=CELL, maintain_order="left_right")
+
+
+def _sweep_grid(runs: pl.DataFrame, title: str) -> Figure:
+    figure, axes = grid(title, *_shape(runs))
+    for panel, rows in _task_by_model(axes, runs):
+        panels.draw_accuracy(panel, rows, "ratio", _title(rows))
+    return panels.with_legend(figure)
+
+
+def _shape(table: pl.DataFrame) -> tuple[int, int]:
+    return table["model"].n_unique(), table["task"].n_unique()
+
+
+def _task_by_model(axes: np.ndarray, table: pl.DataFrame) -> Iterator[tuple[Axes, pl.DataFrame]]:
+    models, tasks = (table[column].unique(maintain_order=True).to_list() for column in ("model", "task"))
+    for rows in table.partition_by("model", "task"):
+        yield axes[models.index(rows["model"][0]), tasks.index(rows["task"][0])], rows
+
+
+def _title(rows: pl.DataFrame, with_ratio: bool = False) -> str:
+    return f"{rows['task'][0]}\n{_model(rows)}" + (f", {_ratio(rows)}" if with_ratio else "")
+
+
+def _model(rows: pl.DataFrame) -> str:
+    method = rows["method"][0]
+    return rows["model"][0] + ("" if method == "baseline" else f" ({METHODS[method].title})")
+
+
+def _ratio(rows: pl.DataFrame) -> str:
+    return f"{100 * rows['ratio'][0]:g}%"
+
+
+def _seeds(table: pl.DataFrame) -> str:
+    first, *others = table["seed"].unique(maintain_order=True)
+    return f"seed {first} (dark) and {len(others)} more (light)" if others else f"seed {first} only"

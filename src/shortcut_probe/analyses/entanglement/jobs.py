@@ -1,0 +1,197 @@
+"""The jobs of an entanglement experiment. What goes into each key is decided here, and only here."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import product
+from typing import Any
+
+from shortcut_probe.analyses.entanglement.config import Entanglement
+from shortcut_probe.cues.shortcuts import SHORTCUTS
+from shortcut_probe.data.sources import OWN_SOURCE, SOURCES, Source
+from shortcut_probe.pipeline.analysis import Run
+from shortcut_probe.pipeline.graph import JobGraph, load, named, reading
+from shortcut_probe.pipeline.job import Job, readable_part
+from shortcut_probe.pipeline.registry import DESIGNS, STAGES, VIEWS
+from shortcut_probe.repairs.registry import METHODS
+
+
+def add_runs(graph: JobGraph, experiment: Entanglement) -> list[Run]:
+    """A method with several candidate settings has a run for each. The tables choose among them."""
+    source, runs = graph.source(experiment.source), []
+    for shortcut, model in product(experiment.shortcuts, experiment.models):
+        weights = graph.model(model)
+        for ratio, method, seed in product(experiment.ratios, experiment.methods, experiment.seeds):
+            cell: Run = {"source": experiment.source, "shortcut": shortcut, "model": model.title}
+            cell |= {"ratio": ratio, "method": method, "seed": seed}
+            jobs = _Jobs(graph, experiment, source, weights, shortcut, ratio, seed)
+            runs += [
+                cell | {"jobs": named(jobs.of(method, options))} for options in experiment.candidates(method)
+            ]
+    return runs
+
+
+@dataclass(frozen=True)
+class _Jobs:
+    """The keys hold the sizes of the sets that a job reads, not the dataset's key.
+
+    A set's rows do not depend on the sizes of later ones, so a larger evaluation set retrains nothing.
+    """
+
+    graph: JobGraph
+    experiment: Entanglement
+    source: Job
+    model: Job
+    shortcut: str
+    ratio: float
+    seed: int
+
+    def of(self, method: str, options: dict[str, Any]) -> dict[str, Job]:
+        """The jobs that the tables read, by role."""
+        sizes, refits = self.experiment.sizes, METHODS[method].refits
+        run = self._finetune("baseline", {}) if refits else self._finetune(method, options)
+        # Where a refit needs the baseline's states on the views, the baseline's own scores come with them.
+        layers = "readout" if self._has_refits and (refits or method == "baseline") else "none"
+        final = self._read(run, VIEWS, {"eval": sizes.eval}, len(VIEWS) * sizes.eval, layers)
+        untuned, snapshots = self._untuned(), self._snapshots(run)
+        jobs = {"run": run, "untuned": untuned, "snapshots": snapshots, "final": final}
+        jobs |= {"untuned_probe": self._probe(untuned), "probe": self._probe(snapshots)}
+        held, forms = sizes.model_dump(include={"probe", "validation"}), 3  # either cue, and none
+        if refits:
+            rows = forms * (sizes.pool + sizes.validation)
+            jobs["held_out"] = self._read(
+                run, ["repair", "validation"], held | {"pool": sizes.pool}, rows, layers
+            )
+            inputs = {"states_held_out": jobs["held_out"], "states_views": final}
+            settings = {"states": [job.key for job in inputs.values()], "method": _method(method, options)}
+            jobs["repair"] = self.graph.add("repair", f"{self._run_name}-{method}", settings, inputs)
+        elif len(self.experiment.candidates(method)) > 1:
+            jobs["held_out"] = self._read(run, ["validation"], held, forms * sizes.validation, "none")
+        return jobs
+
+    @cached_property
+    def _has_refits(self) -> bool:
+        return any(METHODS[method].refits for method in self.experiment.methods)
+
+    @cached_property
+    def _about(self) -> Source:
+        return SOURCES.get(self.experiment.source, OWN_SOURCE)
+
+    @cached_property
+    def _task(self) -> dict[str, Any]:
+        name = self.shortcut
+        if name in SHORTCUTS:
+            shortcut = {
+                "name": name,
+                "version": SHORTCUTS[name].version,
+                "options": self.experiment.options(name),
+            }
+        else:
+            shortcut = self.graph.own_shortcut(name)
+        return {"source": self.source.key, "labels": self._about.task_labels, "shortcut": shortcut}
+
+    @cached_property
+    def _rows(self) -> dict[str, Any]:
+        return self._task | {"ratio": self.ratio, "seed": self.seed}
+
+    @cached_property
+    def _tokenizing(self) -> dict[str, Any]:
+        unused = None if self._about.has_pairs else {"pair_template"}
+        return {"model": self.model.key, "tokens": self.experiment.tokens.model_dump(exclude=unused)}
+
+    @cached_property
+    def _reader(self) -> dict[str, Any]:
+        return self._tokenizing | {
+            "precision": self.experiment.precision,
+            "dataset_version": STAGES["dataset"].version,
+        }
+
+    @cached_property
+    def _tracked(self) -> dict[str, Any]:
+        readings = [
+            reading([f"probe_{design}" for design in DESIGNS], "all", self.experiment.snapshots.pooling),
+            reading([f"tracked_{view}" for view in VIEWS]),
+        ]
+        return {
+            "probe": self.experiment.sizes.probe,
+            "track": self.experiment.sizes.track,
+            "readings": readings,
+        }
+
+    @cached_property
+    def _task_name(self) -> str:
+        return f"{readable_part(self.model.key)}-{self.experiment.source}-{self.shortcut}"
+
+    @cached_property
+    def _run_name(self) -> str:
+        return f"{self._task_name}-r{self.ratio:g}-s{self.seed}"
+
+    @cached_property
+    def _inputs(self) -> dict[str, Job]:
+        experiment, source = self.experiment, {"source": self.source}
+        check = self.graph.add(
+            "check", self._task_name, self._task | self._tokenizing, {"model": self.model} | source
+        )
+        chooses = self._has_refits or any(len(experiment.candidates(name)) > 1 for name in experiment.methods)
+        settings = self._rows | {
+            "sizes": experiment.sizes.model_dump(exclude=None if chooses else {"validation"})
+        }
+        settings |= {"refits": True} if self._has_refits else {}
+        name = f"{experiment.source}-{self.shortcut}-r{self.ratio:g}-s{self.seed}"
+        return {
+            "model": self.model,
+            "dataset": self.graph.add("dataset", name, settings, source),
+            "check": check,
+        }
+
+    def _finetune(self, method: str, options: dict[str, Any]) -> Job:
+        experiment = self.experiment
+        used = {"train", "pool"} if METHODS[method].needs == "pool" else {"train"}
+        read_once = self._tracked | {"version": STAGES["extract_snapshots"].version}
+        training = {
+            "sizes": experiment.sizes.model_dump(include=used),
+            "method": _method(method, options),
+            "training": experiment.training.model_dump(),
+            "snapshots": experiment.snapshots.count,
+            # Temporary snapshots can be read only once, so another reading needs a run of its own.
+            "read_once": None if self.graph.study.keep == "all" else read_once,
+        }
+        epochs = experiment.training.epochs + options.get("first_epochs", 0)
+        cost = load(epochs * experiment.sizes.train, self._about.tokens_per_row)
+        cost["snapshots"] = experiment.snapshots.count - 1
+        settings = self._rows | self._reader | training
+        return self.graph.add("finetune", f"{self._run_name}-{method}", settings, self._inputs, load=cost)
+
+    def _untuned(self) -> Job:
+        """Probe and tracked rows are the same at every ratio, so step 0 is too."""
+        settings = self._task | {"seed": self.seed} | self._reader | self._tracked
+        name = f"{self._task_name}-s{self.seed}"
+        return self.graph.add("extract_pretrained", name, settings, self._inputs, load=self._tracking(1))
+
+    def _snapshots(self, run: Job) -> Job:
+        return self._after(
+            run, "extract_snapshots", self._tracked, self._tracking(self.experiment.snapshots.count)
+        )
+
+    def _read(self, run: Job, sets: Sequence[str], sizes: dict[str, int], rows: int, layers: str) -> Job:
+        readings = [reading(sets)] if layers == "none" else [reading(sets, layers, "head")]
+        cost = load(rows, self._about.tokens_per_row, {"last": 2 * rows} if layers != "none" else None)
+        return self._after(run, "extract_final", sizes | {"readings": readings}, cost)
+
+    def _after(self, run: Job, stage: str, settings: dict[str, Any], cost: dict[str, Any]) -> Job:
+        inputs = {"run": run, "dataset": self._inputs["dataset"]}
+        settings = self._reader | {"run": run.key} | settings
+        return self.graph.add(stage, readable_part(run.key), settings, inputs, load=cost)
+
+    def _tracking(self, steps: int) -> dict[str, Any]:
+        sizes = self.experiment.sizes
+        probed = steps * len(DESIGNS) * sizes.probe
+        return load(probed + steps * len(VIEWS) * sizes.track, self._about.tokens_per_row, {"all": probed})
+
+    def _probe(self, states: Job) -> Job:
+        settings = {"states": states.key} | self.experiment.probe.model_dump()
+        return self.graph.add("probe", readable_part(states.key), settings, {"states": states})
+
+
+def _method(name: str, options: dict[str, Any]) -> dict[str, Any]:
+    return {"name": name, "version": METHODS[name].version, "options": options}

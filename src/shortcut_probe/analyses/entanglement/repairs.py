@@ -1,0 +1,116 @@
+"""The methods against each other, at the highest ratio."""
+
+from itertools import combinations
+
+import polars as pl
+
+from shortcut_probe.analyses.entanglement.tables import SETTING, top_ratio, varying
+from shortcut_probe.analyses.entanglement.titles import score_title, setting_cells, with_task_titles
+from shortcut_probe.repairs.registry import METHODS
+from shortcut_probe.report.estimates import Estimate
+from shortcut_probe.report.typesetting import MISSING, Panel
+
+WON_BACK, SHORTFALL = 95, 5  # our aim: percent of the loss, and points below clean
+PAIRED = ("clean", "worst_group")
+LEGEND = (
+    "Accuracies (%) are means over seeds, with 95% t intervals. A gain is paired by seed, against the "
+    "baseline. Won back is that gain as a share of the clean accuracy that the bias cost; a star says that "
+    "this loss is itself uncertain, as its interval does not exclude 0. Our aim is to win back "
+    f"{WON_BACK}%, with neither the aligned nor the conflicting view more than {SHORTFALL} points below "
+    "clean. Extra labels are rows whose cue the method must know. Seconds include the baseline's training "
+    "for a refit, and every candidate that was tried."
+)
+
+
+def compared(runs: pl.DataFrame) -> pl.DataFrame:
+    return with_task_titles(top_ratio(varying(runs, "method")))
+
+
+def paired(runs: pl.DataFrame, value: pl.Expr, method: str, other: str) -> Estimate:
+    """Within each seed of one setting, `value` under `method` less that under `other`."""
+    ours, theirs = (runs.filter(method=name).select("seed", value=value) for name in (method, other))
+    both = ours.join(theirs, on="seed")
+    return Estimate.over_seeds(both["value"] - both["value_right"])
+
+
+def differences(runs: pl.DataFrame) -> pl.DataFrame:
+    """Every pair of methods."""
+    rows = [
+        setting.select(*SETTING, "ratio").row(0, named=True)
+        | {"method": method, "against": other, "measure": measure}
+        | vars(paired(setting, pl.col(measure), method, other))
+        for setting in compared(runs).partition_by(SETTING)
+        for other, method in combinations(setting["method"].unique(maintain_order=True), 2)
+        for measure in PAIRED
+    ]
+    return pl.DataFrame(
+        rows,
+        [*SETTING, "ratio", "method", "against", "measure", "mean", "low", "high", "seeds"],
+        infer_schema_length=None,
+    )
+
+
+def _against_aim(setting: pl.DataFrame, method: str) -> dict[str, str]:
+    """The share of the baseline's loss of clean accuracy that a method undoes, and if that meets our aim."""
+    baseline = setting.filter(method="baseline")
+    loss = Estimate.over_seeds(baseline["unbiased_clean"] - baseline["clean"])
+    gain = paired(setting, pl.col("clean"), method, "baseline")
+    if gain.mean is None or loss.mean is None or loss.mean <= 0:
+        return {}
+    views = setting.filter(method=method).select(pl.mean("aligned", "clean", "conflicting"))
+    (aligned, clean, conflicting), share = views.row(0), 100 * gain.mean / loss.mean
+    is_met = share >= WON_BACK and min(aligned, conflicting) >= clean - SHORTFALL
+    doubt = "*" if loss.low is None or loss.low <= 0 else ""
+    return {"Won back": f"{share:z.0f}%{doubt}", "Aim": "met" if is_met else "missed"}
+
+
+def cost_cells(runs: pl.DataFrame) -> dict[str, str]:
+    """Of one method's runs in one cell."""
+    done = runs.drop_nulls("seconds")
+    if done.is_empty():
+        return dict.fromkeys(("Extra labels", "Seconds"), MISSING)
+    return {"Extra labels": done["extra_labels"][0], "Seconds": f"{done['seconds'].to_numpy().mean():,.0f}"}
+
+
+def repair_panels(runs: pl.DataFrame) -> list[Panel]:
+    panels = []
+    for setting in compared(runs).partition_by(SETTING):
+        rows = [_repair_row(setting, own) for own in setting.partition_by("method")]
+        unbiased = Estimate.over_seeds(setting.unique("seed")["unbiased_clean"])
+        reference = (
+            "The study has no baseline at the neutral ratio, so the loss is unknown."
+            if unbiased.mean is None
+            else f"With no bias, the baseline's clean accuracy is {unbiased.text()}."
+        )
+        place = ", ".join(setting_cells(setting.row(0, named=True)).values())
+        panels.append(Panel(f"{place}. {reference}", rows))
+    return panels
+
+
+def _repair_row(setting: pl.DataFrame, own: pl.DataFrame) -> dict[str, str]:
+    method = own["method"][0]
+    row = {"Method": METHODS[method].title, "Seeds": str(own["clean"].count())}
+    for score in ("aligned", "clean", "conflicting", "worst_group"):
+        row[score_title(score)] = Estimate.over_seeds(own[score]).text()
+    row |= dict.fromkeys(("Clean gain", "Won back", "Aim"), "-")
+    if method != "baseline" and "baseline" in setting["method"]:
+        row["Clean gain"] = paired(setting, pl.col("clean"), method, "baseline").text(sign="+")
+        row |= _against_aim(setting, method)
+    return row | cost_cells(own)
+
+
+def difference_panel(runs: pl.DataFrame) -> Panel:
+    """Each method against the baseline, and the regularisers against their control."""
+    pairs = [(method, "baseline") for method in METHODS if method != "baseline"]
+    pairs += [("cdre", "pooled"), ("adaptive_cdre", "cdre"), ("leace", "dfr")]
+    rows = [
+        setting_cells(setting.row(0, named=True))
+        | {"Method": METHODS[method].title, "Against": METHODS[other].title}
+        | {score_title(name): paired(setting, pl.col(name), method, other).text(sign="+") for name in PAIRED}
+        for setting in compared(runs).partition_by(SETTING)
+        for method, other in pairs
+        if {method, other} <= set(setting["method"])
+    ]
+    return Panel(
+        "Differences in points, paired by seed, with 95% t intervals. differences.csv has every pair.", rows
+    )

@@ -1,0 +1,189 @@
+"""A study's tidy tables. Accuracies are in percent."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+from scipy.special import stdtrit
+
+from shortcut_probe.analyses.entanglement.choosing import Choice, choices
+from shortcut_probe.cues.shortcuts import OWN_SHORTCUT, SHORTCUTS
+from shortcut_probe.errors import UserError
+from shortcut_probe.pipeline.registry import DESIGNS, VIEWS
+from shortcut_probe.pipeline.results import RunResult
+
+SETTING = ("experiment", "source", "shortcut", "model")
+CELL = (*SETTING, "ratio", "method", "seed")
+SCORES = (*VIEWS, "gap", "worst_group")
+ENTANGLEMENT = tuple(f"{metric}_{design}" for design in DESIGNS for metric in ("cdre", "null_p95"))
+SIGNALS = {
+    "shortcut_accuracy": 100 * pl.col("shortcut_accuracy_crossed"),
+    "cka": pl.col("cka_crossed"),
+    "head_sensitivity": pl.col("head_sensitivity_crossed"),
+}
+CANDIDATE = ("settings", "worst_group", "mean_of_groups", "chosen")
+
+
+@dataclass(frozen=True)
+class Tables:
+    runs: pl.DataFrame  # a row for each cell of the grid
+    dynamics: pl.DataFrame  # ... and snapshot
+    layers: pl.DataFrame  # ... and probe design and layer
+    candidates: pl.DataFrame  # a row for each cell and setting that was tried on the validation rows
+
+
+def make_tables(results: Sequence[RunResult]) -> Tables:
+    runs, dynamics, layers, candidates = [], [], [], []
+    for choice in choices(results):
+        result = choice.result
+        cell = [pl.lit(result.cell[name]).alias(name) for name in CELL]
+        if result.missing:
+            runs.append(pl.select(*cell))
+            continue
+        candidates += [result.cell | entry for entry in choice.candidates]
+        probes = (
+            result.metrics("untuned_probe", "probe")
+            .with_columns(design=pl.col("set").str.strip_prefix("probe_"))
+            .pivot("metric", index=["step", "design", "layer"], values="value")
+        )
+        deep = probes.filter(pl.col("layer").is_null()).drop("layer").pivot("design", index="step")
+        runs.append(_final_scores(choice, deep).select(*cell, pl.all()))
+        if "repair" in result.folders:  # its encoder is the baseline's
+            continue
+        progress = (100 * pl.col("step") / pl.col("step").max()).alias("progress")
+        layers.append(probes.drop_nulls("layer").drop("head_sensitivity").select(*cell, progress, pl.all()))
+        tracked = result.predictions("untuned", "snapshots").with_columns(
+            pl.col("set").str.strip_prefix("tracked_")
+        )
+        by_step = view_scores(tracked.collect()).join(deep, on="step").sort("step")
+        dynamics.append(by_step.select(*cell, progress, pl.all()))
+    if not dynamics:
+        raise UserError("No cell of this study has finished yet, so there is nothing to put in a table.")
+    whole = [pl.concat(parts, how="diagonal_relaxed") for parts in (runs, dynamics, layers)]
+    return Tables(_with_unbiased(whole[0]), whole[1], whole[2], pl.DataFrame(candidates, [*CELL, *CANDIDATE]))
+
+
+def _final_scores(choice: Choice, deep: pl.DataFrame) -> pl.DataFrame:
+    result, is_refit = choice.result, "repair" in choice.result.folders
+    training, final = result.manifests["run"], result.predictions("repair" if is_refit else "final").collect()
+    settings = training["settings"]
+    recipe = [settings[name] for name in ("source", "shortcut", "model", "tokens", "training", "seed")]
+    signals = SIGNALS | ({"head_sensitivity": pl.lit(None, pl.Float64)} if is_refit else {})
+    return (
+        view_scores(final)
+        .join(deep, on="step")
+        .select(
+            *SCORES,
+            *ENTANGLEMENT,
+            *(signal.alias(name) for name, signal in signals.items()),
+            *(pl.lit(len(final.filter(set=view))).alias(f"{view}_rows") for view in VIEWS),
+            train_rows=pl.lit(settings["sizes"]["train"]),
+            error_set=pl.lit(training.get("error_set"), pl.Int64),
+            penalty_on=pl.lit(training.get("penalty_on"), pl.Float64),
+            steps=pl.col("step"),
+            settings=pl.lit(choice.settings, pl.String),
+            extra_labels=pl.lit(choice.extra_labels),
+            seconds=pl.lit(choice.seconds),
+            run=pl.lit(training["key"]),
+            head=pl.lit(result.manifests.get("repair", {}).get("key"), pl.String),
+            recipe=pl.lit(json.dumps([*recipe, settings["sizes"]["train"]], sort_keys=True)),
+        )
+    )
+
+
+def _with_unbiased(runs: pl.DataFrame) -> pl.DataFrame:
+    """Add the clean accuracy of the baseline that differs only in its neutral ratio, from any experiment."""
+    neutral = {name: SHORTCUTS.get(name, OWN_SHORTCUT).neutral_ratio for name in runs["shortcut"]}
+    is_unbiased = (pl.col("method") == "baseline") & (
+        pl.col("ratio") == pl.col("shortcut").replace_strict(neutral)
+    )
+    return runs.with_columns(unbiased_clean=pl.col("clean").filter(is_unbiased).first().over("recipe")).drop(
+        "recipe"
+    )
+
+
+def shortfalls(results: Sequence[RunResult], runs: pl.DataFrame) -> list[str]:
+    asked = {
+        result.cell["experiment"]: result.manifests["final"]["settings"]["eval"]
+        for result in results
+        if not result.missing
+    }
+    notes = []
+    for run in runs.drop_nulls("run").to_dicts():
+        wanted = asked[run["experiment"]]
+        if short := [f"{view} {run[f'{view}_rows']:,}" for view in VIEWS if run[f"{view}_rows"] < wanted]:
+            notes.append(
+                f"{run['source']}, {run['shortcut']}: sizes.eval asks for {wanted:,} rows, "
+                f"but the source has fewer. Rows used: {', '.join(short)}."
+            )
+    return list(dict.fromkeys(notes))
+
+
+def view_scores(predictions: pl.DataFrame) -> pl.DataFrame:
+    """For each step: the accuracy on each view, the gap, and the accuracy of the worst group."""
+    accuracy = 100 * (pl.col("prediction") == pl.col("label")).mean()
+    views = predictions.group_by("step").agg(
+        (100 * (pl.col("prediction") == pl.col("label")).filter(set=view).mean()).alias(view)
+        for view in VIEWS
+    )
+    # Together, these two views hold every pair of label and cue.
+    groups = predictions.filter(pl.col("set").is_in(("aligned", "conflicting"))).group_by("step", "group")
+    worst = groups.agg(worst_group=accuracy).group_by("step").agg(pl.col("worst_group").min())
+    return views.with_columns(gap=pl.col("aligned") - pl.col("clean")).join(worst, on="step")
+
+
+def over_seeds(runs: pl.DataFrame) -> pl.DataFrame:
+    """Each measure's mean over seeds, and the half-width of its 95% t interval (empty for one seed)."""
+    measures = (*SCORES, *ENTANGLEMENT, "error_set", "seconds")
+    summary = runs.group_by(CELL[:-1], maintain_order=True).agg(
+        pl.col("clean").count().alias("seeds"),
+        pl.col("clean").null_count().alias("missing_seeds"),
+        pl.col("extra_labels").drop_nulls().first(),
+        *(
+            column
+            for name in measures
+            for column in (
+                pl.col(name).mean(),
+                (pl.col(name).std() / pl.col(name).count().sqrt()).alias(f"{name}_ci95"),
+            )
+        ),
+    )
+    quantile = pl.Series(stdtrit(np.maximum(summary["seeds"].to_numpy().astype(int) - 1, 1), 0.975))
+    return summary.with_columns(pl.col(f"{name}_ci95") * quantile for name in measures)
+
+
+def varying(runs: pl.DataFrame, column: str) -> pl.DataFrame:
+    """The experiments that compare several values of `column`; or all, where a task and model have none."""
+    compares = pl.col(column).n_unique().over(SETTING) > 1
+    marked = runs.with_columns(compares=compares, order=pl.int_range(pl.len()))
+    chosen = pl.col("compares") == pl.col("compares").any().over(SETTING[1:])
+    first_listed = marked.sort(pl.col("order").min().over(SETTING[1:]), maintain_order=True)
+    return first_listed.filter(chosen).drop("compares", "order")
+
+
+def first_of(table: pl.DataFrame, column: str) -> pl.DataFrame:
+    """The rows with each setting's first listed value of `column`."""
+    return table.filter(pl.col(column) == pl.col(column).first().over(SETTING))
+
+
+def top_ratio(table: pl.DataFrame) -> pl.DataFrame:
+    return table.filter(pl.col("ratio") == pl.col("ratio").max().over(SETTING))
+
+
+def read_tables(folder: Path) -> Tables:
+    def read(name: str) -> pl.DataFrame:
+        texts = dict.fromkeys(SETTING, pl.String)  # an experiment may be called 1
+        table = pl.read_csv(
+            folder / f"{name}.csv", schema_overrides=texts, infer_schema_length=None, glob=False
+        )
+        empty = [
+            column.name
+            for column in table
+            if not column.count() and column.name not in (*SETTING, "settings", "head")
+        ]
+        return table.cast(dict.fromkeys(empty, pl.Float64))  # a CSV does not say what an empty column holds
+
+    return Tables(*(read(field.name) for field in fields(Tables)))

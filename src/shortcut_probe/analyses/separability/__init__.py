@@ -1,0 +1,1 @@
+"""The separability study: its config, jobs, stages, tables, claims and figures."""

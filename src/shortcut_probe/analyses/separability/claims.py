@@ -1,0 +1,162 @@
+"""The separability paper's claims, each with the rule that decides it. LS is cross-validated."""
+
+import math
+from collections.abc import Callable
+
+import polars as pl
+from scipy.special import fdtri
+
+from shortcut_probe.analyses.claims import Claim, Finding, above, below, every, judged, scale_of
+from shortcut_probe.analyses.separability.config import ORDINARY_SETS
+from shortcut_probe.analyses.separability.tables import (
+    Tables,
+    cell_title,
+    first_experiment,
+    full_runs,
+)
+from shortcut_probe.report.estimates import Estimate
+
+DROP = 10  # points below ordinary accuracy, from which a set counts as failed
+FIX = 5  # points on HANS
+ABOVE_CONTROL = 10  # points; the paper has 4 for PAWS, and 29 or more for every NLI set
+STEADIER = 2  # the paper's HANS accuracy varies nearly four times as much as its LS
+LS, ACCURACY = pl.col("cross_validated"), pl.col("accuracy")
+MODEL = ("source", "model")
+
+
+def claims(tables: Tables) -> list[Claim]:
+    rules = (
+        ls_stays_high,
+        ls_shows_knowledge,
+        ls_grows_with_data,
+        ls_grows_with_steps,
+        ls_is_stable,
+        balancing_does_not_fix_hans,
+        paws_is_not_separable,
+    )
+    return [rule(tables) for rule in rules]
+
+
+def ls_stays_high(tables: Tables) -> Claim:
+    runs = _full(tables).filter(pl.col("source") != "qqp")
+    is_ordinary = pl.any_horizontal(
+        (pl.col("source") == source) & pl.col("set").is_in(sets) for source, sets in ORDINARY_SETS.items()
+    )
+    run = (*MODEL, "seed")
+    runs = runs.with_columns(ordinary=ACCURACY.filter(is_ordinary).first().over(run))
+    runs = runs.filter((pl.col("ordinary") - ACCURACY).mean().over(*MODEL, "set") >= DROP)
+    findings = _each(runs, LS - (pl.col("ordinary") + ACCURACY) / 2, above, 0)
+    rule = (
+        f"on each NLI set where accuracy is {DROP} points or more below the model's ordinary accuracy, LS "
+        "makes up more than half of that drop. Measured is LS less that midpoint."
+    )
+    return Claim("LS stays high where accuracy fails.", rule, every(findings), findings, scale_of(runs))
+
+
+def ls_shows_knowledge(tables: Tables) -> Claim:
+    runs = _full(tables).filter(set="hans").drop_nulls("words_cross_validated")
+    findings = _each(
+        runs, LS - pl.max_horizontal("words_cross_validated", "untuned_cross_validated"), above, 0
+    )
+    rule = "LS on HANS, less the better of a bag of words and the untuned encoder, is above 0."
+    return Claim(
+        "HANS's high LS comes from learning the task.", rule, every(findings), findings, scale_of(runs)
+    )
+
+
+def ls_grows_with_data(tables: Tables) -> Claim:
+    rule = "on each set, LS with the most training rows, less LS with the fewest, is above 0."
+    return _growth(
+        "LS grows with the training data.", rule, tables.scores.filter(selection="all"), "fraction"
+    )
+
+
+def ls_grows_with_steps(tables: Tables) -> Claim:
+    sizes = _full(tables).select(*MODEL, "seed", "train_rows").unique()
+    steps = tables.dynamics.filter(selection="all", fraction=1.0).join(
+        sizes, on=(*MODEL, "seed"), maintain_order="left"
+    )
+    rule = "on each set, LS at the last step, less LS before training, is above 0."
+    return _growth("LS grows with the training steps.", rule, steps, "step")
+
+
+def _growth(statement: str, rule: str, table: pl.DataFrame, axis: str) -> Claim:
+    runs = table.drop_nulls("cross_validated")
+    runs = runs.filter(pl.col(axis).n_unique().over("experiment", *MODEL, "set", "seed") > 1)
+    runs = first_experiment(runs, *MODEL, "set")
+    ends = LS.sort_by(axis)
+    changes = runs.group_by(*MODEL, "set", "seed", maintain_order=True).agg(change=ends.last() - ends.first())
+    findings = _each(changes, pl.col("change"), above, 0)
+    return Claim(statement, rule, every(findings), findings, scale_of(runs))
+
+
+def ls_is_stable(tables: Tables) -> Claim:
+    hans = tables.scores.filter(set="hans", selection="all", fraction=1.0).drop_nulls(
+        ["seed", "cross_validated"]
+    )
+    runs = first_experiment(hans.filter(pl.len().over("experiment", *MODEL) > 1), *MODEL)
+    findings = []
+    for rows in runs.partition_by(MODEL):
+        accuracy, separability = rows.select(ACCURACY.std(), LS.std()).row(0)
+        ratio, margin = (
+            accuracy / max(separability, 1e-6),
+            math.sqrt(fdtri(len(rows) - 1, len(rows) - 1, 0.975)),
+        )
+        estimate = Estimate(ratio, ratio / margin, ratio * margin, len(rows))
+        findings.append(judged(cell_title(rows), estimate, ratio / margin > 1, ratio * margin < STEADIER))
+    rule = (
+        "on HANS, accuracy's standard deviation over seeds, divided by that of LS, is above 1 (an F "
+        f"interval). It does not hold if that ratio is below {STEADIER}."
+    )
+    return Claim(
+        "LS is stable over seeds, while accuracy is not.", rule, every(findings), findings, scale_of(runs), 2
+    )
+
+
+def balancing_does_not_fix_hans(tables: Tables) -> Claim:
+    runs = against_all(tables.scores).filter(set="hans", selection="balanced")
+    findings = _each(runs, pl.col("change"), below, FIX)
+    rule = (
+        "HANS accuracy after training on overlap-balanced rows, less that after training on all, is below "
+        f"{FIX} points."
+    )
+    return Claim("Balancing overlap does not fix HANS.", rule, every(findings), findings, scale_of(runs))
+
+
+def against_all(scores: pl.DataFrame) -> pl.DataFrame:
+    """The runs on selected rows, with `change`: their accuracy less that of the same seed on all rows."""
+    keys = ("experiment", *MODEL, "fraction", "set", "seed")
+    plain = scores.filter(selection="all").select(*keys, plain=ACCURACY)
+    runs = scores.filter(pl.col("selection") != "all").join(plain, on=keys, maintain_order="left")
+    runs = first_experiment(
+        runs.filter(pl.col("fraction") == pl.col("fraction").max().over(MODEL)), *MODEL, "selection", "set"
+    )
+    return runs.with_columns(change=ACCURACY - pl.col("plain"))
+
+
+def paws_is_not_separable(tables: Tables) -> Claim:
+    runs = _full(tables).filter(set="paws")
+    findings = _each(runs, LS - pl.col("cross_validated_control"), below, ABOVE_CONTROL)
+    rule = f"LS on PAWS, less LS with shuffled labels, is below {ABOVE_CONTROL} points."
+    return Claim("PAWS is not separable.", rule, every(findings), findings, scale_of(runs))
+
+
+def _full(tables: Tables) -> pl.DataFrame:
+    return full_runs(tables.scores).drop_nulls(["accuracy", "cross_validated"])
+
+
+def _each(
+    runs: pl.DataFrame, value: pl.Expr, side: Callable[[str, Estimate, float], Finding], bound: float
+) -> list[Finding]:
+    return [
+        side(cell_title(rows), _estimate(rows, value), bound) for rows in runs.partition_by(*MODEL, "set")
+    ]
+
+
+def _estimate(rows: pl.DataFrame, value: pl.Expr) -> Estimate:
+    values = rows.select(value).to_series()
+    if rows["seed"][0] is not None:
+        return Estimate.over_seeds(values)
+    # A finished checkpoint has no seeds: take the widest interval of a difference of two independent shares.
+    half = 196 * math.sqrt(0.5 / rows["rows"][0])
+    return Estimate(values[0], values[0] - half, values[0] + half)

@@ -1,0 +1,139 @@
+"""The keys of a separability experiment."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+
+from shortcut_probe.analyses.separability.evaluation_sets import EVALUATION_SETS
+from shortcut_probe.data.sources import SOURCES
+from shortcut_probe.pipeline import config
+from shortcut_probe.pipeline.config import Experiment, LinearProbe, Repository, SourceName
+from shortcut_probe.pipeline.schema import Count, Section, Seed, Several, Share, one_of
+
+SetName = Annotated[str, AfterValidator(one_of("evaluation set", EVALUATION_SETS))]
+Rows = Annotated[
+    Annotated[int, Field(ge=20)] | None, BeforeValidator(lambda value: None if value == "all" else value)
+]
+
+_STRESS = ["st_lm", "st_n", "st_wo", "st_nu"]
+_NLI_SETS = ["mnli_m", "mnli_mm", "snli", "sick", "hans", *_STRESS]
+DEFAULT_SETS = {"mnli": _NLI_SETS, "snli": _NLI_SETS, "qqp": ["qqp", "paws"]}
+ORDINARY_SETS = {"mnli": ["mnli_m", "mnli_mm"], "snli": ["snli"], "qqp": ["qqp"]}  # like the training rows
+
+
+class Model(config.Model):
+    finetuned: bool = False  # taken as it is, head included
+    labels: dict[str, str] = {}  # the checkpoint's name of a label -> ours
+    base: Repository | None = None  # what it was tuned from, for the untuned control
+
+    @model_validator(mode="after")
+    def _refuse_idle_keys(self) -> Self:
+        if (self.labels or self.base) and not self.finetuned:
+            raise ValueError("`labels` and `base` describe a fine-tuned checkpoint. Add `finetuned: true`.")
+        return self
+
+
+class Sizes(Section):
+    train: Rows = None
+    eval: Rows = None
+    track: Rows = None
+    project: Rows = 30_000
+
+
+class Tokens(config.Tokens):
+    eval_length: Annotated[int, Field(ge=8)] = 256
+
+
+class Training(config.Training):
+    epochs: Count = 5
+    accumulation: Count = 1
+    weight_decay: Annotated[float, Field(ge=0)] = 0.02
+
+
+class Snapshots(Section):
+    every: Count | None = None
+    sets: Several[SetName] | None = None
+
+
+class Probe(LinearProbe):
+    folds: Annotated[int, Field(ge=2)] = 5
+    layers: Literal["last", "all"] = "last"
+    controls: bool = True
+    seed: Seed = 0
+
+
+class Repair(Section):
+    challenge: SetName | None = None
+    ordinary: SetName | None = None
+    labels: Several[Annotated[int, Field(ge=12)]] = [16, 32, 64, 128, 256, 512, 1024]
+    draws: Count = 5
+
+
+class Separability(Experiment):
+    """Models x selections x fractions x seeds, each scored on every evaluation set."""
+
+    source: SourceName = "mnli"
+    models: Several[Model] = [Model(id="distilbert/distilbert-base-uncased")]
+    selections: Several[Literal["all", "balanced", "random"]] = ["all"]
+    fractions: Several[Annotated[Share, Field(gt=0)]] = [1.0]
+    evaluate: Several[SetName] | None = None
+    project: SetName | None = None
+    sizes: Sizes = Sizes()
+    tokens: Tokens = Tokens()
+    training: Training = Training()
+    snapshots: Snapshots = Snapshots()
+    probe: Probe = Probe()
+    repair: Repair = Repair()
+
+    @property
+    def sets(self) -> list[str]:
+        return self.evaluate or DEFAULT_SETS[self.source]
+
+    @property
+    def tracked_sets(self) -> list[str]:
+        return (self.snapshots.sets or self.sets) if self.snapshots.every else []
+
+    @property
+    def repair_sets(self) -> dict[str, str]:
+        ordinary = self.repair.ordinary or ORDINARY_SETS[self.source][0]
+        return {"challenge": self.repair.challenge, "ordinary": ordinary} if self.repair.challenge else {}
+
+    def conflict(self) -> str | None:
+        if self.source not in DEFAULT_SETS:
+            return (
+                f"this analysis fine-tunes on {', '.join(DEFAULT_SETS)}, not on {self.source}. Change "
+                "`source`."
+            )
+        for name in (
+            *self.sets,
+            *self.tracked_sets,
+            *self.repair_sets.values(),
+            *filter(None, [self.project]),
+        ):
+            if name not in DEFAULT_SETS[self.source]:
+                return (
+                    f"a model of {SOURCES[self.source].title} cannot answer the set {name}, which has other "
+                    f"labels. Choose from: {', '.join(DEFAULT_SETS[self.source])}."
+                )
+        if self.repair != Repair() and not self.repair.challenge:
+            return "`repair` has keys, but no set to repair. Set repair.challenge, for example to hans."
+        if self.repair_sets and self.repair_sets["ordinary"] not in ORDINARY_SETS[self.source]:
+            return (
+                "repair.ordinary must be like the training rows. Choose from: "
+                f"{', '.join(ORDINARY_SETS[self.source])}."
+            )
+        if self.repair.challenge in ORDINARY_SETS[self.source]:
+            return (
+                f"repair.challenge is {self.repair.challenge}, which is like the training rows. Choose "
+                "another set."
+            )
+        if self.snapshots.sets and not self.snapshots.every:
+            return "snapshots.sets is set, but no snapshots are taken. Set snapshots.every."
+        varies_training = self.selections != ["all"] or self.fractions != [1] or self.snapshots.every
+        for model in self.models:
+            if model.finetuned and varies_training:
+                return (
+                    f"{model.id} is fine-tuned already, so selections, fractions and snapshots cannot apply "
+                    "to it. Give it an experiment of its own."
+                )
+        return None

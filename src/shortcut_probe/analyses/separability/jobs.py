@@ -1,0 +1,203 @@
+"""The jobs of a separability experiment. What goes into each key is decided here, and only here."""
+
+import math
+from dataclasses import dataclass
+from itertools import product
+from typing import Any
+
+from shortcut_probe.analyses.separability.config import Model, Separability
+from shortcut_probe.analyses.separability.evaluation_sets import EVALUATION_SETS, EvaluationSet
+from shortcut_probe.data.sources import SOURCES
+from shortcut_probe.pipeline import config
+from shortcut_probe.pipeline.analysis import Run
+from shortcut_probe.pipeline.graph import JobGraph, load, named, reading
+from shortcut_probe.pipeline.job import Job, readable_part
+from shortcut_probe.pipeline.registry import STAGES
+from shortcut_probe.repairs.registry import METHODS
+
+BALANCED_SHARE = 0.6  # of the training rows, roughly; for estimates of cost
+
+
+def add_runs(graph: JobGraph, experiment: Separability) -> list[Run]:
+    jobs, runs = _Jobs(graph, experiment), []
+    for model, selection, fraction in product(experiment.models, experiment.selections, experiment.fractions):
+        seeds = [None] if model.finetuned else experiment.seeds
+        for seed in seeds:
+            cell = {
+                "source": experiment.source,
+                "model": model.title,
+                "selection": selection,
+                "fraction": fraction,
+                "seed": seed,
+            }
+            projected = seed == seeds[0] and fraction == max(experiment.fractions)
+            runs.append(cell | {"jobs": named(jobs.run(model, cell, projected))})
+    return runs
+
+
+@dataclass(frozen=True)
+class _Weights:
+    """A model that can be read: what extraction needs of it, besides rows."""
+
+    stage: str
+    name: str
+    settings: dict[str, Any]
+    inputs: dict[str, Job]
+
+
+@dataclass(frozen=True)
+class _Jobs:
+    graph: JobGraph
+    experiment: Separability
+
+    def run(self, model: Model, cell: Run, projected: bool) -> dict[str, Job]:
+        """The jobs that the tables read. A role with a colon ends in the name of an evaluation set."""
+        experiment, sizes = self.experiment, self.experiment.sizes
+        tuned = self._as_fetched(self.graph.model(model), model.labels if model.finetuned else None)
+        untuned = None if model.finetuned else tuned
+        if model.base:
+            untuned = self._as_fetched(
+                self.graph.model(config.Model(**dict(model.base)), in_tables=False), None
+            )
+        jobs: dict[str, Job] = {}
+        if untuned and not model.finetuned:
+            jobs = self._training(untuned, cell)
+            tuned = self._after(jobs["run"], "extract_final")
+        controls = experiment.probe.controls
+
+        for name in experiment.sets:
+            rows = jobs[f"rows:{name}"] = self._evaluation_set(name, sizes.eval)
+            states = jobs[f"final:{name}"] = self._read(tuned, rows)
+            jobs[f"separability:{name}"] = self._separability(states)
+            if controls:
+                settings = {"rows": rows.key} | experiment.probe.model_dump(include={"C", "folds", "seed"})
+                jobs[f"words:{name}"] = self.graph.add("bag_of_words", name, settings, {"dataset": rows})
+            if controls and untuned:
+                jobs[f"untuned:{name}"] = self._separability(self._read(untuned, rows))
+        if untuned:
+            for name in experiment.tracked_sets:
+                jobs[f"start:{name}"] = self._separability(
+                    self._read(untuned, self._evaluation_set(name, sizes.track))
+                )
+        if experiment.project and projected:
+            jobs["projection"] = self._projection(tuned, experiment.project)
+            if untuned and cell["selection"] == "all":
+                jobs["untuned_projection"] = self._projection(untuned, experiment.project)
+        if experiment.repair_sets:
+            jobs["few_labels"] = self._few_labels(tuned)
+        return jobs
+
+    def _tokens(self, length: int) -> dict[str, Any]:
+        return {"max_length": length, "pair_template": self.experiment.tokens.pair_template}
+
+    def _as_fetched(self, model: Job, head: dict[str, str] | None) -> _Weights:
+        """With its own head, whose labels `head` renames; or with none that means anything."""
+        tokens, name = self.experiment.tokens, readable_part(model.key)
+        settings = {"model": model.key, "labels": list(SOURCES[self.experiment.source].labels), "head": head}
+        lengths = {"tokens": self._tokens(tokens.max_length), "eval_length": tokens.eval_length}
+        check = self.graph.add("check", name, settings | lengths, {"model": model})
+        return _Weights("extract_pretrained", name, settings | {"seed": 0}, {"model": model, "check": check})
+
+    def _after(self, run: Job, stage: str) -> _Weights:
+        return _Weights(
+            stage, readable_part(run.key), {"model": run.settings["model"], "run": run.key}, {"run": run}
+        )
+
+    def _training(self, untuned: _Weights, cell: Run) -> dict[str, Job]:
+        experiment, about = self.experiment, SOURCES[self.experiment.source]
+        source = self.graph.source(experiment.source, ["train"])
+        choice = {key: cell[key] for key in ("selection", "fraction", "seed")}
+        labels = {"labels": untuned.settings["labels"]}
+        rows_name = f"{experiment.source}-{cell['selection']}-f{cell['fraction']:g}-s{cell['seed']}"
+        settings = {"source": source.key, "rows": experiment.sizes.train} | labels | choice
+        rows = self.graph.add("training_set", rows_name, settings, {"source": source})
+
+        tracked = [self._evaluation_set(name, experiment.sizes.track) for name in experiment.tracked_sets]
+        read_once = self._reading(tracked) | {"version": STAGES["extract_snapshots"].version}
+        settings = labels | {
+            "model": untuned.settings["model"],
+            "rows": rows.key,
+            "seed": cell["seed"],
+            "precision": experiment.precision,
+            "tokens": self._tokens(experiment.tokens.max_length),
+            "method": {"name": "baseline", "version": METHODS["baseline"].version, "options": {}},
+            "training": experiment.training.model_dump(),
+            "snapshots": {"every": experiment.snapshots.every} if tracked else 1,
+            # Temporary snapshots can be read only once, so another reading needs a run of its own.
+            "read_once": read_once if tracked and self.graph.study.keep != "all" else None,
+        }
+        share = cell["fraction"] * (1 if cell["selection"] == "all" else BALANCED_SHARE)
+        seen = round(
+            share * (experiment.sizes.train or about.published_rows["train"]) * experiment.training.epochs
+        )
+        steps = seen / (experiment.training.batch_size * experiment.training.accumulation)
+        count = math.ceil(steps / (experiment.snapshots.every or steps))
+        cost = load(seen, about.tokens_per_row) | {"snapshots": count - 1}
+        run = self.graph.add(
+            "finetune", f"{untuned.name}-{rows_name}", settings, untuned.inputs | {"dataset": rows}, load=cost
+        )
+        jobs = {"training_set": rows, "run": run}
+        if tracked:
+            jobs["snapshots"] = self._read(self._after(run, "extract_snapshots"), *tracked, steps=count)
+            jobs["dynamics"] = self._separability(jobs["snapshots"])
+        return jobs
+
+    def _evaluation_set(self, name: str, size: int | None, entry: EvaluationSet | None = None) -> Job:
+        entry = entry or EVALUATION_SETS[name]
+        source, about = self.graph.source(entry.source, entry.splits), SOURCES[entry.source]
+        settings = {
+            "set": name,
+            "version": entry.version,
+            "source": source.key,
+            "suffixes": list(entry.suffixes),
+            "rows": size,
+        }
+        published = sum(about.published_rows[split] for split in entry.splits)
+        cost = load(min(size or published, published), about.tokens_per_row)
+        return self.graph.add("evaluation_set", name, settings, {"source": source}, load=cost)
+
+    def _reading(self, sets: list[Job]) -> dict[str, Any]:
+        experiment = self.experiment
+        return {
+            "rows": [rows.key for rows in sets],
+            "precision": experiment.precision,
+            "tokens": self._tokens(experiment.tokens.eval_length),
+            "readings": [
+                reading([rows.settings["set"]], experiment.probe.layers, "head", f"dataset_{index}")
+                for index, rows in enumerate(sets)
+            ],
+        }
+
+    def _read(self, weights: _Weights, *sets: Job, steps: int = 1) -> Job:
+        name = f"{weights.name}-{sets[0].settings['set']}" if len(sets) == 1 else weights.name
+        inputs = weights.inputs | {f"dataset_{index}": rows for index, rows in enumerate(sets)}
+        rows, tokens = (steps * sum(job.context["load"][unit] for job in sets) for unit in ("rows", "tokens"))
+        cost = load(rows, tokens // rows, {self.experiment.probe.layers: rows})
+        return self.graph.add(
+            weights.stage, name, weights.settings | self._reading(list(sets)), inputs, load=cost
+        )
+
+    def _separability(self, states: Job) -> Job:
+        settings = {"states": states.key} | self.experiment.probe.model_dump(exclude={"layers", "controls"})
+        return self.graph.add("separability", readable_part(states.key), settings, {"states": states})
+
+    def _few_labels(self, weights: _Weights) -> Job:
+        inputs = {
+            f"states_{role}": self._read(weights, self._evaluation_set(name, self.experiment.sizes.eval))
+            for role, name in self.experiment.repair_sets.items()
+        }
+        settings = self.experiment.repair.model_dump(include={"labels", "draws"})
+        states = {"states": [job.key for job in inputs.values()]}
+        return self.graph.add("few_labels", weights.name, states | settings, inputs)
+
+    def _projection(self, weights: _Weights, challenge: str) -> Job:
+        source, sizes = self.experiment.source, self.experiment.sizes
+        ordinary = EvaluationSet("", 1, source, ("train",))
+        sets = (
+            self._evaluation_set(f"{source}_train", sizes.project, ordinary),
+            self._evaluation_set(challenge, sizes.eval),
+        )
+        inputs = {f"states_{index}": self._read(weights, rows) for index, rows in enumerate(sets)}
+        return self.graph.add(
+            "project", weights.name, {"states": [job.key for job in inputs.values()]}, inputs
+        )

@@ -1,0 +1,77 @@
+"""The tables and figures of a separability study, and the runs that each needs."""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+
+from shortcut_probe.analyses.separability.config import Separability
+from shortcut_probe.analyses.separability.jobs import add_runs
+from shortcut_probe.pipeline.analysis import Analysis, Condition, Figure, Run, always, typeset
+
+REPORT = "shortcut_probe.analyses.separability"
+
+
+def _is_full(run: Run) -> bool:
+    return run["selection"] == "all" and run["fraction"] == 1
+
+
+def _any(test: Callable[[Run], bool]) -> Condition:
+    return lambda runs: any(map(test, runs))
+
+
+def _varies(key: str, test: Callable[[Run], bool]) -> Condition:
+    def condition(runs: Sequence[Run]) -> bool:
+        values = defaultdict(set)
+        for run in filter(test, runs):
+            values[run["experiment"], run["model"]].add(run[key])
+        return any(len(found) > 1 for found in values.values())
+
+    return condition
+
+
+def _projection(
+    function: str, role: str = "projection", selection: str = "all", paraphrases: bool = False
+) -> Figure:
+    def shown(run: Run) -> bool:
+        return (
+            role in run["jobs"] and run["selection"] == selection and (run["source"] == "qqp") == paraphrases
+        )
+
+    options = {"role": role, "selection": selection, "paraphrases": paraphrases}
+    return Figure(f"{REPORT}.projections:{function}", _any(shown), options)
+
+
+_BALANCED = _any(lambda run: run["selection"] == "balanced")
+_REFITTED = _any(lambda run: "few_labels" in run["jobs"])
+_TRACKED = _any(lambda run: "dynamics" in run["jobs"])
+
+SEPARABILITY = Analysis(
+    Separability,
+    add_runs,
+    write_report=f"{REPORT}.rendering:write_report",
+    read_tables=f"{REPORT}.tables:read_tables",
+    tables=typeset("table1", _any(lambda run: run["source"] == "mnli" and _is_full(run)))
+    | typeset("table2")
+    | typeset("table3", _BALANCED)
+    | typeset("table4", _varies("seed", lambda run: _is_full(run) and "final:hans" in run["jobs"]))
+    | typeset("table8", _any(lambda run: run["source"] == "snli" and _is_full(run)))
+    | typeset("summary")
+    | typeset("claims")
+    | typeset("few_labels", _REFITTED)
+    | dict.fromkeys(("scores.csv", "accuracies.csv", "dynamics.csv", "layers.csv", "overlap.csv"), always)
+    | dict.fromkeys(("variance.csv", "few_labels.csv", "points.parquet", "notes.txt", "report.json"), always),
+    main_table="table2.md",
+    figures={
+        "few_labels": Figure(f"{REPORT}.curves:few_labels_figure", _REFITTED),
+        "figure1": _projection("three_views"),
+        "figure2": _projection("gold_and_predicted"),
+        "figure3": Figure(
+            f"{REPORT}.curves:by_data_size", _varies("fraction", lambda run: run["selection"] == "all")
+        ),
+        "figure4": Figure(f"{REPORT}.curves:overlap_histograms", _BALANCED),
+        "figure5": _projection("three_views", selection="balanced"),
+        "figure6": _projection("scree"),
+        "figure7": Figure(f"{REPORT}.curves:by_step", _TRACKED),
+        "figure8": _projection("three_views", role="untuned_projection"),
+        "figure9": _projection("three_views", paraphrases=True),
+    },
+)

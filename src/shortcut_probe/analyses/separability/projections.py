@@ -1,0 +1,125 @@
+"""Figures 1, 2, 5, 6, 8 and 9 of the separability paper: states on their first principal components."""
+
+import numpy as np
+import polars as pl
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+
+from shortcut_probe.analyses.separability.tables import Tables, first_experiment, set_title
+from shortcut_probe.data.sources import NLI, PARAPHRASE, SOURCES
+from shortcut_probe.report.style import PALETTE, grid
+
+# The axes across and up, the axis towards the viewer, and whether its low end is the near one.
+VIEWS = {
+    "from below": ("x", "y", "z", True),
+    "from the side": ("x", "z", "y", True),
+    "from above": ("x", "y", "z", False),
+}
+AXES = {"x": "Component 1", "y": "Component 2", "z": "Component 3"}
+ORDINARY_COLOURS = (PALETTE[0], PALETTE[2], PALETTE[4])
+CHALLENGE_COLOURS = (PALETTE[3], (0.95, 0.8, 0.1), (0.2, 0.2, 0.2))
+Colours = dict[tuple[str, str], tuple[float, float, float]]  # by set and label
+LABELS = (*NLI, "non-entailment", *PARAPHRASE)
+
+
+def three_views(tables: Tables, role: str, selection: str, paraphrases: bool) -> Figure:
+    models = _models(tables.points, role, selection, paraphrases)
+    kind = (
+        "untuned models"
+        if role != "projection"
+        else "models tuned on overlap-balanced rows"
+        if selection == "balanced"
+        else "tuned models"
+    )
+    figure, axes = grid(f"The state that the head reads, by gold label: {kind}", len(models), len(VIEWS))
+    colours = _colours(pl.concat(models))
+    for row, points in zip(axes, models, strict=True):
+        for panel, view in zip(row, VIEWS, strict=True):
+            _scatter(panel, points, view, colours, f"{_title(points)}\n{view}")
+    return _with_legend(figure, colours)
+
+
+def gold_and_predicted(tables: Tables, role: str, selection: str, paraphrases: bool) -> Figure:
+    models = _models(tables.points, role, selection, paraphrases)
+    figure, axes = grid("Challenge rows by gold and by predicted label, from below", len(models), 2)
+    faint, everything = (0.8, 0.8, 0.8), pl.concat(models)
+    colours = {
+        key: faint if key[0].endswith("_train") else colour for key, colour in _colours(everything).items()
+    }
+    colours |= {("predicted", label): colour for label, colour in zip(NLI, ORDINARY_COLOURS, strict=True)}
+    is_challenge = ~pl.col("set").str.ends_with("_train")
+    for (gold, predicted), points in zip(axes, models, strict=True):
+        # The ordinary rows are only a backdrop here.
+        points = points.with_columns(z=pl.when(is_challenge).then("z").otherwise(np.inf))
+        _scatter(gold, points, "from below", colours, f"{_title(points)}\ngold")
+        guesses = points.with_columns(
+            set=pl.when(is_challenge).then(pl.lit("predicted")).otherwise("set"),
+            label=pl.when(is_challenge).then("prediction").otherwise("label"),
+        )
+        _scatter(predicted, guesses, "from below", colours, f"{_title(points)}\npredicted")
+    shown = {key: colour for key, colour in colours.items() if colour != faint}
+    return _with_legend(figure, shown | {("training", "rows"): faint})
+
+
+def scree(tables: Tables, role: str, selection: str, paraphrases: bool) -> Figure:
+    models = _models(tables.variance, role, selection, paraphrases)
+    columns = min(len(models), 3)
+    figure, axes = grid("Variance explained by each principal component", -(-len(models) // columns), columns)
+    for panel, rows in zip(axes.flat, models, strict=False):
+        panel.bar(
+            rows["component"],
+            rows["explained"],
+            color=[PALETTE[0 if n <= 3 else 7] for n in rows["component"]],
+        )
+        title = f"{_title(rows)}\nfirst three: {rows['explained'].head(3).sum():.0f}%"
+        panel.set(
+            visible=True, title=title, xlabel="Component", ylabel="Variance (%)", xticks=rows["component"]
+        )
+    return figure
+
+
+def _models(table: pl.DataFrame, role: str, selection: str, paraphrases: bool) -> list[pl.DataFrame]:
+    rows = table.filter((pl.col("source") == "qqp") == paraphrases, role=role, selection=selection)
+    return first_experiment(rows, "source", "model").partition_by("source", "model")
+
+
+def _title(rows: pl.DataFrame) -> str:
+    tuning = f", tuned on {SOURCES[rows['source'][0]].title}" if rows["role"][0] == "projection" else ""
+    return rows["model"][0] + tuning
+
+
+def _colours(points: pl.DataFrame) -> Colours:
+    colours: Colours = {}
+    for rows in points.select("set", "label").unique(maintain_order=True).partition_by("set"):
+        name = rows["set"][0]
+        palette = ORDINARY_COLOURS if name.endswith("_train") else CHALLENGE_COLOURS
+        colours |= {
+            (name, label): palette[index]
+            for index, label in enumerate(sorted(rows["label"], key=LABELS.index))
+        }
+    return colours
+
+
+def _scatter(
+    panel: Axes,
+    points: pl.DataFrame,
+    view: str,
+    colours: Colours,
+    title: str,
+) -> None:
+    across, up, depth, low_is_near = VIEWS[view]
+    points = points.sort(depth, descending=low_is_near)  # the nearest are drawn last
+    shades = np.array([colours[key] for key in points.select("set", "label").iter_rows()])
+    size = float(np.clip(30_000 / len(points), 0.8, 8))
+    panel.scatter(points[across], points[up], s=size, c=shades, linewidths=0, alpha=0.8, rasterized=True)
+    panel.set(visible=True, title=title, xlabel=AXES[across], ylabel=AXES[up])
+
+
+def _with_legend(figure: Figure, colours: Colours) -> Figure:
+    handles = [Line2D([], [], marker="o", linestyle="", color=colour) for colour in colours.values()]
+    names = [
+        f"{name if name in ('predicted', 'training') else set_title(name)} {label}" for name, label in colours
+    ]
+    figure.legend(handles, names, loc="outside lower center", ncols=min(len(names), 3), frameon=False)
+    return figure

@@ -1,0 +1,44 @@
+"""Refit a linear head on stored states, with more and more challenge labels."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from shortcut_probe.analyses.separability.stages.separability import families_of
+from shortcut_probe.data.labels import allowed_answers
+from shortcut_probe.pipeline.job import Job
+from shortcut_probe.pipeline.manifest import inherited, read_manifest
+from shortcut_probe.pipeline.store import read_last_layer, write_table
+from shortcut_probe.repairs.few_labels import Labelled, refit_curve
+
+
+def run(job: Job) -> dict[str, Any]:
+    settings = job.settings
+    (rows, challenge), (_, ordinary) = (
+        _labelled(job.input(f"states_{role}")) for role in ("challenge", "ordinary")
+    )
+    points = [
+        {"set": rows["set"][0], "draw": draw} | point
+        for draw in range(settings["draws"])
+        for point in refit_curve(challenge, ordinary, families_of(rows), settings["labels"], draw)
+    ]
+    curves = pl.DataFrame(points).filter(pl.len().over("labels") == settings["draws"])
+    write_table(job.path("curves.parquet"), curves)
+    notes = inherited(job, "notes")
+    if left_out := sorted(set(settings["labels"]) - set(curves["labels"])):
+        notes.append(
+            f"repair.labels: {len(rows):,} rows of {rows['set'][0]} are too few for a refit on "
+            f"{left_out[0]:,} or more, since most are kept for scoring. Raise sizes.eval."
+        )
+    return {"notes": notes}
+
+
+def _labelled(folder: Path) -> tuple[pl.DataFrame, Labelled]:
+    rows, states = read_last_layer(folder)
+    outputs, labels = read_manifest(folder)["labels"], rows["label"].to_numpy()
+    allowed = np.array(
+        [[output in allowed_answers(label, outputs) for output in outputs] for label in labels]
+    )
+    return rows, Labelled(states, rows["logits"].to_numpy(), allowed, labels, rows["premise"].to_numpy())

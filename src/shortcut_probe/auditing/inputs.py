@@ -1,0 +1,121 @@
+"""The user's files, with the model's names for their labels."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import polars as pl
+
+from shortcut_probe.auditing.request import Request
+from shortcut_probe.data.labels import canonical
+from shortcut_probe.data.reading.labelled import LabelledFile, label_key, other_columns, read_labelled
+from shortcut_probe.data.reading.options import ReadOptions
+from shortcut_probe.errors import UserError
+
+MIN_UNSEEN_ROWS = 200
+
+
+@dataclass(frozen=True)
+class Inputs:
+    files: dict[str, LabelledFile]  # whole, by role: data, and perhaps train and challenge
+    data: pl.DataFrame  # the rows that the model reads
+    challenge: pl.DataFrame | None
+    family: str | None  # a column of `challenge`, or else of `data`
+    notes: list[str]
+
+    @property
+    def train(self) -> LabelledFile:
+        return self.files.get("train", self.files["data"])
+
+
+def read_files(request: Request) -> dict[str, LabelledFile]:
+    files = {"data": read_labelled(request.data, request.options)}
+    for role, path in (("train", request.train), ("challenge", request.challenge)):
+        if path:
+            try:
+                files[role] = read_labelled(path, request.options)
+            except UserError:  # the options may describe the first file alone
+                files[role] = read_labelled(path, ReadOptions())
+            if len(files[role].text_columns) != len(files["data"].text_columns):
+                raise UserError(
+                    f"One of {path} and {request.data} holds pairs, and the other single texts. Name the "
+                    "`text` columns."
+                )
+    return files
+
+
+def prepare(request: Request, files: dict[str, LabelledFile], model_labels: Sequence[str]) -> Inputs:
+    notes = [f"{getattr(request, role)}: {' '.join(file.account())}" for role, file in files.items()]
+    files = {role: _renamed(file, role, request, model_labels) for role, file in files.items()}
+    data = files["data"].rows
+    if "train" in files:
+        unseen = data.join(
+            files["train"].rows, ["text", "text_pair"], "anti", nulls_equal=True, maintain_order="left"
+        )
+        if seen := len(data) - len(unseen):
+            drops = len(unseen) >= MIN_UNSEEN_ROWS and unseen["label"].n_unique() == data["label"].n_unique()
+            notes.append(
+                f"{seen:,} rows of --data are also in --train. "
+                + (
+                    "They were left out."
+                    if drops
+                    else "The model has seen them, so its scores here flatter it."
+                )
+            )
+            data = unseen if drops else data
+    else:
+        notes.append("No --train was given, so --data stands in for the model's training rows.")
+
+    def sample(rows: pl.DataFrame, role: str) -> pl.DataFrame:
+        if len(rows) > request.max_rows:
+            notes.append(
+                f"The model read a random {request.max_rows:,} of the {len(rows):,} rows of --{role}."
+            )
+        return rows[np.random.default_rng(0).permutation(len(rows))[: request.max_rows]]
+
+    data = sample(data, "data")
+    challenge = sample(files["challenge"].rows, "challenge") if "challenge" in files else None
+    columns = other_columns(data if challenge is None else challenge)
+    family = columns.get(request.family or "subcase")
+    if request.family and family is None:
+        others = ", ".join(columns) or "none"
+        raise UserError(
+            f"--family: {request.challenge or request.data} has no column '{request.family}'. Its other "
+            f"columns are: {others}."
+        )
+    return Inputs(files, data, challenge, family, notes)
+
+
+def _renamed(file: LabelledFile, role: str, request: Request, model_labels: Sequence[str]) -> LabelledFile:
+    mapping: Mapping[str, str] = (
+        request.challenge_labels if role == "challenge" and request.challenge_labels else request.labels
+    )
+    if (
+        role == "challenge"
+        and not request.challenge_labels
+        and set(map(label_key, file.labels)) != set(map(label_key, mapping))
+    ):
+        mapping = {}  # HANS's 1 is not MNLI's
+    given = {label_key(name): value for name, value in mapping.items()}
+    known = {f"non-{canonical(name)}": f"non-{name}" for name in model_labels if len(model_labels) > 2}
+    known |= {name.removeprefix("LABEL_"): name for name in model_labels if name.startswith("LABEL_")}
+    known |= {canonical(name): name for name in model_labels}
+    names = {name: known.get(canonical(given.get(label_key(name), name))) for name in file.labels}
+    if None in names.values() or len(set(names.values())) < 2:
+        flag = "--challenge-labels" if role == "challenge" else "--labels"
+        raise UserError(
+            f"{getattr(request, role)} has the labels {', '.join(names)}, but the model's are "
+            f"{', '.join(model_labels)}. Nothing is guessed. Say which of the model's each one is: {flag} "
+            f"{' '.join(f'{name}=...' for name in names)}"
+            + (f" (non-{model_labels[0]} means any label but that one)." if len(model_labels) > 2 else "")
+        )
+    return replace(file, rows=file.rows.with_columns(pl.col("label").replace_strict(names)))
+
+
+def allowed_answers(labels: pl.Series, model_labels: Sequence[str]) -> np.ndarray:
+    """[rows, the model's labels]: which predictions count as right."""
+    masks = {
+        label: [name == label if label in model_labels else f"non-{name}" != label for name in model_labels]
+        for label in labels.unique()
+    }
+    return np.array([masks[label] for label in labels])

@@ -1,0 +1,115 @@
+"""Does the model lean on a cue?"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from shortcut_probe.auditing.estimates import Estimate, combined, mean_of, share
+from shortcut_probe.auditing.reader import Reader, Scored
+from shortcut_probe.auditing.suspects import Suspect, most_enriched
+from shortcut_probe.cues.edits import Edit
+
+MIN_GROUP = 30
+NOTABLE = 5.0  # points
+EDITED_ROWS, PLACEBO_ROWS, EXAMPLES = 1000, 300, 3
+
+
+@dataclass(frozen=True)
+class Reliance:
+    name: str
+    status: str  # learned, sensitive, no clear reliance, or too few rows
+    label: str
+    predicts_label_in_train: bool
+    train_coverage: float
+    edited: bool
+    agrees: Estimate | None = None
+    conflicts: Estimate | None = None
+    gap: Estimate | None = None
+    flips: Estimate | None = None
+    placebo_flips: Estimate | None = None
+    placebo: str | None = None
+    examples: tuple[dict[str, Any], ...] = ()
+
+
+def measure_reliance(suspect: Suspect, data: Scored, reader: Reader) -> tuple[Reliance, Scored]:
+    """Also returns the rows that it measured on, with the columns `cue` and `side`."""
+    edits, found = suspect.edits, dict[str, Any]()
+    if edits:
+        rows = data.rows.head(EDITED_ROWS)
+        fields = ["text", "text_pair"] if edits.both_texts else [suspect.cue.field]
+        with_cue, without = (_edited(rows, fields, edit) for edit in (edits.insert, edits.remove))
+        # A text with no letters has no case, and one that is only the cue cannot lose it.
+        usable = suspect.cue.marks(with_cue) & ~suspect.cue.marks(without)
+        if usable.any():
+            with_cue, without = with_cue.filter(usable), without.filter(usable)
+            versions = [with_cue, without, _edited(without.head(PLACEBO_ROWS), fields, edits.placebo)]
+            present, absent, placebo = (_read(reader, data, version) for version in versions)
+            found = _flips(present, absent, placebo, reader.labels) | {"placebo": edits.placebo_name}
+            data = present + absent
+    marks = suspect.cue.marks(data.rows)
+    label = suspect.label or most_enriched(marks, pl.Series(np.array(reader.labels)[data.logits.argmax(1)]))
+    side = (data.rows["label"] == label).to_numpy()
+    groups = [(side == is_label) & (marks == has) for is_label, has in ((1, 1), (0, 0), (1, 0), (0, 1))]
+    if min(group.sum() for group in groups) >= MIN_GROUP:
+        parts = [share(data.right[group]) for group in groups]
+        found |= {
+            "agrees": mean_of(parts[:2]),
+            "conflicts": mean_of(parts[2:]),
+            "gap": combined(parts, [0.5, 0.5, -0.5, -0.5]),
+        }
+    status = _status(found, suspect.label is not None)
+    result = Reliance(
+        suspect.name, status, label, suspect.label is not None, suspect.coverage, "flips" in found, **found
+    )
+    return result, Scored(
+        data.rows.with_columns(cue=marks, side=side), data.allowed, data.logits, data.states
+    )
+
+
+def _status(found: dict[str, Any], predicts_label: bool) -> str:
+    gap = found.get("gap")
+    if gap and gap.low > NOTABLE:
+        return "learned" if predicts_label else "sensitive"
+    if "flips" in found and combined([found["flips"], found["placebo_flips"]], [1, -1]).low > NOTABLE:
+        return "sensitive"
+    return "no clear reliance" if gap else "too few rows"
+
+
+def _edited(rows: pl.DataFrame, fields: list[str], edit: Edit) -> pl.DataFrame:
+    return rows.with_columns(
+        pl.Series(field, [text and edit(text) for text in rows[field]], pl.String) for field in fields
+    )
+
+
+def _read(reader: Reader, data: Scored, rows: pl.DataFrame) -> Scored:
+    """In one version of a cue, most texts are as they were, and the model has read those."""
+    known = data[data.rows["row"].is_in(rows["row"].implode()).to_numpy()]
+    changed = (
+        (known.rows["text"] != rows["text"]) | known.rows["text_pair"].ne_missing(rows["text_pair"])
+    ).to_numpy()
+    if changed.any():
+        edited = reader.read("edited", rows.filter(changed))
+        known.logits[changed], known.states[changed] = edited.logits, edited.states
+    return Scored(rows, known.allowed, known.logits, known.states)
+
+
+def _flips(present: Scored, absent: Scored, placebo: Scored, labels: list[str]) -> dict[str, Any]:
+    after, before, control = (scored.logits.argmax(1) for scored in (present, absent, placebo))
+    examples = [
+        {
+            "row": absent.rows["row"][index],
+            "label": absent.rows["label"][index],
+            "without": [text for text in absent.rows.select("text", "text_pair").row(index) if text],
+            "with": [text for text in present.rows.select("text", "text_pair").row(index) if text],
+            "prediction_without": labels[before[index]],
+            "prediction_with": labels[after[index]],
+        }
+        for index in np.flatnonzero(after != before)[:EXAMPLES].tolist()
+    ]
+    return {
+        "flips": share(after != before),
+        "placebo_flips": share(control != before[: len(control)]),
+        "examples": tuple(examples),
+    }

@@ -1,0 +1,20 @@
+"""Say what a study will cost, before it runs."""
+
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--configfile", type=Path, default=Path("config.yaml"), metavar="FILE", help="the study"
+    )
+    parser.add_argument("--config", nargs="+", default=[], metavar="KEY=VALUE", help="as for snakemake")
+
+
+def run(arguments: Namespace) -> int:
+    from shortcut_probe.pipeline.config_files import load_config
+    from shortcut_probe.pipeline.forecast import forecast
+    from shortcut_probe.pipeline.plan import Plan
+
+    print(forecast(Plan(load_config(arguments.configfile, arguments.config))))
+    return 0

@@ -1,0 +1,181 @@
+"""A transformers classifier that takes unpadded examples and returns logits and pooled states."""
+
+import logging
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import partial
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+import torch
+from torch.nn.utils.rnn import pad_sequence
+from transformers import PreTrainedModel
+
+from shortcut_probe.errors import UserError, first_line
+from shortcut_probe.models.architecture import (
+    first_position,
+    is_decoder,
+    last_linear,
+    max_positions,
+    sliding_window,
+)
+from shortcut_probe.models.fast.batching import Batch, lay_out, pack, similar_lengths, within_budget
+from shortcut_probe.models.fast.cpu_kernels import CpuKernels
+from shortcut_probe.models.fast.hooks import head_reading, inputs_of, last_block_parts, skipping_unread
+from shortcut_probe.models.fast.masks import packed_mask
+from shortcut_probe.models.hardware import Hardware
+from shortcut_probe.models.tokenizing import Tokens
+
+# "readout" is the last layer, and then what enters the head's last linear layer; zeros fill the narrower.
+Layers = Literal["none", "last", "all", "readout"]
+# Tokens in one forward pass: the paper's batch at full length.
+TOKEN_BUDGET = 32 * 128
+CPU_READING_BUDGET = 1024  # few enough to stay in the processor's cache
+
+logger = logging.getLogger(__name__)
+
+
+class Output(NamedTuple):
+    logits: torch.Tensor  # [examples, labels]
+    states: torch.Tensor  # [examples, layers, features]; with all layers, entry 0 is the embeddings
+
+
+class Classifier(torch.nn.Module):
+    def __init__(self, model: PreTrainedModel, hardware: Hardware) -> None:
+        super().__init__()
+        self.model = model
+        self.hardware = hardware
+        self.packs = True
+        self.skippable = last_block_parts(model)
+        self.token_budget = TOKEN_BUDGET
+        self._savings: Callable[[], AbstractContextManager[None]] = nullcontext  # of the latest pass
+        self.to(hardware.device).eval()
+
+    def recompute_activations(self) -> None:
+        """Gradient checkpointing. A block's second run has the same savings, and so the same dropout."""
+        if not self.model.supports_gradient_checkpointing:
+            raise UserError(f"{type(self.model).__name__} has no gradient checkpointing. Turn that key off.")
+        self.model.activation_checkpointing_enable(
+            {
+                "use_reentrant": False,
+                "context_fn": lambda: (nullcontext(), self._savings()),
+            }
+        )
+
+    def forward(self, examples: Sequence[Tokens], layers: Layers = "none", pooling: str = "mean") -> Output:
+        lengths = [len(example) for example in examples]
+        pad_id = self.model.config.pad_token_id
+        if self.packs:
+            batch = lay_out(examples, pack(lengths, max_positions(self.model)), pad_id)
+            return self._run(batch, layers, pooling)
+        groups = list(similar_lengths(lengths))
+        outputs = []
+        for group in groups:
+            batch = lay_out([examples[i] for i in group], [[row] for row in range(len(group))], pad_id)
+            outputs.append(self._run(batch, layers, pooling))
+        order = self.hardware.tensor(np.argsort(np.concatenate(groups)))
+        return Output(*(torch.cat(parts)[order] for parts in zip(*outputs, strict=True)))
+
+    @torch.no_grad()
+    def predict(
+        self, examples: Sequence[Tokens], layers: Layers = "none", pooling: str = "mean"
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Logits and states of any number of examples, without dropout."""
+        was_training = self.training
+        self.eval()
+        # By length, so that one long example does not widen the rows of many short ones.
+        order = np.argsort([len(example) for example in examples], kind="stable")
+        examples = [examples[index] for index in order]
+        budget = min(self.token_budget, CPU_READING_BUDGET) if self.hardware.is_cpu else self.token_budget
+        with self.hardware.autocast():  # around all passes, which then share one bf16 copy of the weights
+            outputs = [
+                self(examples[part], layers, pooling)
+                for part in within_budget([len(example) for example in examples], budget)
+            ]
+        self.train(was_training)
+        logits, states = (
+            torch.cat(parts).cpu().numpy()[np.argsort(order)] for parts in zip(*outputs, strict=True)
+        )
+        return logits, states
+
+    def _run(self, batch: Batch, layers: Layers, pooling: str) -> Output:
+        model: Any = self.model
+        tensor = self.hardware.tensor
+        owners, read = tensor(batch.owners), tensor(batch.last if is_decoder(model) else batch.first)
+        inputs: dict[str, Any] = {"input_ids": tensor(batch.ids), "output_hidden_states": layers != "none"}
+        if batch.types is not None:
+            inputs["token_type_ids"] = tensor(batch.types)
+        if self.packs:
+            inputs["position_ids"] = tensor(batch.positions + first_position(model))
+            inputs["attention_mask"] = packed_mask(model, owners, self.hardware.dtype)
+        else:
+            inputs["attention_mask"] = (owners >= 0).long()
+
+        skipped = self.skippable if layers == "none" or pooling == "head" else []
+        self._savings = partial(_savings, self.hardware, skipped, read, owners.shape)
+        watched: Any = inputs_of(last_linear(model)) if layers == "readout" else nullcontext([])
+        with self.hardware.autocast(), self._savings(), watched as features:
+            if is_decoder(model):
+                result = model.base_model(**inputs, use_cache=False)
+                logits = model.score(result.last_hidden_state.flatten(0, 1)[read])
+            else:
+                with head_reading(model, read) if self.packs else nullcontext():
+                    result = model(**inputs)
+                logits = result.logits
+
+        hidden = [] if layers == "none" else result.hidden_states[0 if layers == "all" else -1 :]
+        if not hidden:
+            return Output(logits.float(), logits.new_zeros((len(read), 0, 0), dtype=torch.float32))
+        if pooling == "head":
+            pooled = [layer.flatten(0, 1)[read].float() for layer in hidden]
+        else:
+            slots, starts = map(tensor, batch.slots_by_example())
+            bag = torch.nn.functional.embedding_bag
+            pooled = [bag(slots, layer.flatten(0, 1).float(), starts, mode="mean") for layer in hidden]
+        if features:
+            pooled = list(pad_sequence([pooled[0].T, features[0].flatten(1).float().T]).permute(1, 2, 0))
+        return Output(logits.float(), torch.stack(pooled, dim=1))
+
+
+@contextmanager
+def _savings(hardware: Hardware, skipped: list[Any], read: torch.Tensor, shape: torch.Size) -> Iterator[None]:
+    with CpuKernels() if hardware.is_cpu else nullcontext(), skipping_unread(skipped, read, shape):
+        yield
+
+
+def make_classifier(model: PreTrainedModel, hardware: Hardware, max_length: int) -> Classifier:
+    """A classifier with each saving that, on this very model, gives the results of plain padding."""
+    classifier = Classifier(model, Hardware(hardware.device, torch.float32))
+    window = sliding_window(model)
+    lengths = [7, 3, 5, *([min(max_length, 2 * window + 2)] if window and window < max_length else [])]
+    vocabulary = model.config.get_text_config().vocab_size
+    rng = np.random.default_rng(0)
+    tokens = np.setdiff1d(np.arange(vocabulary // 2, vocabulary // 2 + 8), [model.config.pad_token_id])
+    examples = [Tokens(rng.choice(tokens, length)) for length in lengths]
+
+    classifier.packs = False
+    logits, states = classifier.predict(examples, "all")
+    classifier.packs = True
+    if fault := _difference(classifier, examples, "all", (logits, states)):
+        classifier.packs = False
+        logger.warning(
+            "%s cannot be packed (%s). Using length-sorted padded batches, which are slower.",
+            type(model).__name__,
+            fault,
+        )
+    if _difference(classifier, examples, "none", (logits,)):
+        classifier.skippable = []
+    classifier.hardware = hardware
+    return classifier
+
+
+def _difference(
+    classifier: Classifier, examples: Sequence[Tokens], layers: Layers, expected: Sequence[np.ndarray]
+) -> str | None:
+    try:
+        for ours, theirs in zip(classifier.predict(examples, layers), expected, strict=False):
+            if ours.shape != theirs.shape or np.abs(ours - theirs).max() > 1e-3 * np.abs(theirs).max():
+                return "its results would change"
+    except Exception as error:
+        return first_line(error)
+    return None

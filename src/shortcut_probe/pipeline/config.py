@@ -1,0 +1,111 @@
+"""What the configs of all analyses share. docs/configuration.md describes every key."""
+
+import re
+from pathlib import Path
+from string import Formatter
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, Field, model_validator
+
+from shortcut_probe.cues.shortcuts import SHORTCUTS
+from shortcut_probe.data.sources import SOURCES
+from shortcut_probe.pipeline.own import OwnShortcut, OwnSource
+from shortcut_probe.pipeline.schema import Count, Folder, Name, Positive, Section, Seed, Several, one_of
+
+RESERVED_NAMES = ("cache", "logs", "measured")
+
+
+def _pair_template(value: str) -> str:
+    fields = [part[1:] for part in Formatter().parse(value) if part[1] is not None]
+    if sorted(fields) != [("text", "", None), ("text_pair", "", None)]:
+        raise ValueError("the template must hold {text} and {text_pair} once each, and no other field.")
+    return value
+
+
+def _results_dir(path: Path) -> Path:
+    if set("{}") & set(str(path)):
+        raise ValueError("Snakemake reads '{' and '}' in a path as a wildcard. Choose another folder.")
+    return path
+
+
+SourceName = Annotated[str, AfterValidator(one_of("source", SOURCES))]
+
+
+class Repository(Section):
+    id: Annotated[str, Field(min_length=1)]
+    revision: str = "main"
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_id(cls, value: Any) -> Any:
+        return {"id": value} if isinstance(value, str) else value
+
+
+class Model(Repository):
+    name: Name | None = None
+
+    @property
+    def title(self) -> str:
+        return self.name or re.sub(r"[^\w.-]+", "_", Path(self.id).name).lstrip(".-") or "model"
+
+
+class Tokens(Section):
+    max_length: Annotated[int, Field(ge=8)] = 128
+    pair_template: Annotated[str, AfterValidator(_pair_template)] = "{text}\n{text_pair}"
+
+
+class Training(Section):
+    epochs: Count = 3
+    batch_size: Count = 32
+    accumulation: Count = 2
+    learning_rate: Positive = 2e-5
+    decay: Literal["linear", "none"] = "linear"
+    weight_decay: Annotated[float, Field(ge=0)] = 0.0
+    clip_norm: Positive = 1.0
+
+
+class LinearProbe(Section):
+    C: Positive = 1.0
+    standardize: bool = True
+
+
+class Experiment(Section):
+    """One grid of runs. Each analysis adds its own keys."""
+
+    source: SourceName
+    seeds: Several[Seed] = [42]
+    precision: Literal["auto", "fp32"] = "auto"
+    tokens: Tokens = Tokens()
+    training: Training = Training()
+
+    def conflict(self) -> str | None:
+        """The first pair of settings that are each valid but cannot work together."""
+        return None
+
+
+class Study(Section):
+    """The keys that belong to the top level alone."""
+
+    name: Name = "study"
+    analysis: Literal["entanglement", "separability"] = "entanglement"
+    data_dir: Folder | None = None
+    results_dir: Annotated[Folder, AfterValidator(_results_dir)] = Path("results")
+    hub: dict[SourceName, Repository] = {}
+    sources: dict[Name, OwnSource] = {}
+    cues: dict[Name, OwnShortcut] = {}
+    keep: Literal["final", "all"] = "final"
+    parallel_runs: Count = 1
+    gpus_per_run: Count = 1
+    token_budget: Annotated[int, Field(ge=16)] = 4096
+    gradient_checkpointing: bool = False
+    save_every_minutes: Annotated[float, Field(ge=0)] = 10.0
+    experiments: dict[Name, dict[str, Any] | None] = {}
+
+    @model_validator(mode="after")
+    def _refuse_reserved_names(self) -> Self:
+        if self.name.lower() in RESERVED_NAMES:
+            raise ValueError(f"the results folder keeps '{self.name}' for itself. Choose another `name`.")
+        for key, own, built_in in (("sources", self.sources, SOURCES), ("cues", self.cues, SHORTCUTS)):
+            if taken := sorted(set(own) & set(built_in)):
+                raise ValueError(f"{key}: '{taken[0]}' is built in. Give yours another name.")
+        return self

@@ -1,0 +1,89 @@
+"""What a job needs: estimates from the size of its model and its rows. Uses no network."""
+
+import math
+from dataclasses import dataclass
+from pathlib import Path
+
+from shortcut_probe.errors import UserError
+from shortcut_probe.pipeline.job import Job
+from shortcut_probe.pipeline.manifest import read_manifest
+from shortcut_probe.pipeline.model_size import ModelSize
+from shortcut_probe.pipeline.plan import Plan
+
+GPU_STAGES = ("finetune", "extract_pretrained", "extract_snapshots", "extract_final")
+PROBE_STAGES = ("probe", "repair", "separability", "bag_of_words", "project", "few_labels")
+UNFETCHED = ModelSize(parameters=1_250_000_000, layers=26, width=2048)  # as large as any in the papers
+SLOW_GPU_FLOPS = 5e12  # a time limit must hold for an old card in fp32
+
+
+@dataclass(frozen=True)
+class Costs:
+    plan: Plan
+
+    def model_size(self, job: Job) -> ModelSize | None:
+        """None until a hub model has been fetched."""
+        while "model" not in job.settings and (states := job.inputs_like("states")):
+            job = self._upstream(states[0])
+        if "model" not in job.settings:
+            return ModelSize(0, 0, 0)
+        fetch = self.plan.job("fetch_model", job.settings["model"])
+        if "folder" in fetch.context:
+            return ModelSize.read(Path(fetch.context["folder"]))
+        try:
+            size = read_manifest(Path(fetch.folder)).get("size")
+        except UserError:
+            return None
+        return size and ModelSize(**size)
+
+    def flops(self, job: Job) -> float:
+        per_token = 6 if job.stage == "finetune" else 2
+        return per_token * self._size(job).parameters * job.context["load"]["tokens"]
+
+    def kept_bytes(self, job: Job) -> int:
+        size = self._size(job)
+        if job.stage == "finetune":
+            return 4 * size.parameters + (self._snapshot_bytes(job) if self.plan.study.keep == "all" else 0)
+        states = job.context["load"]["states"]
+        vectors = states.get("last", 0) + states.get("all", 0) * (size.layers + 1)
+        return 4 * size.width * vectors + 40 * job.context["load"]["rows"]
+
+    def temporary_bytes(self, job: Job) -> int:
+        """Of a run in training: the state to resume from, twice while it is replaced, and its snapshots."""
+        return 2 * 12 * self._size(job).parameters + (
+            0 if self.plan.study.keep == "all" else self._snapshot_bytes(job)
+        )
+
+    def memory_mb(self, job: Job, attempt: int) -> int:
+        size = self._size(job)
+        if job.stage in PROBE_STAGES:
+            extra = 40 * size.width * self._rows_at_once(job)
+        else:  # fp32 weights beside the file that they came from; in training, the optimiser's state too
+            extra = (
+                (20 if job.stage == "finetune" else 10) * size.parameters * job.context.get("processes", 1)
+            )
+        return attempt * (2000 + math.ceil(extra / 1e6))
+
+    def minutes(self, job: Job, attempt: int) -> int:
+        size, seconds = self._size(job), 0.0
+        if job.stage in GPU_STAGES:
+            seconds = (
+                self.flops(job) / SLOW_GPU_FLOPS + (self.kept_bytes(job) + self._snapshot_bytes(job)) / 5e7
+            )
+        elif job.stage in PROBE_STAGES:
+            fitted = sum(self.kept_bytes(self._upstream(folder)) for folder in job.inputs_like("states"))
+            seconds = fitted / 1e6
+        return attempt * (10 + math.ceil((seconds + size.parameters / 1e7) / 60))
+
+    def _size(self, job: Job) -> ModelSize:
+        return self.model_size(job) or UNFETCHED
+
+    def _snapshot_bytes(self, job: Job) -> int:
+        """In fp32. Under bf16 they take half."""
+        return 4 * self._size(job).parameters * job.context["load"].get("snapshots", 0)
+
+    def _rows_at_once(self, job: Job) -> int:
+        loads = [self._upstream(folder).context["load"] for folder in job.inputs_like("states")]
+        return sum(min(load["rows"], 100_000) for load in loads)
+
+    def _upstream(self, folder: Path) -> Job:
+        return self.plan.job(folder.parent.name, folder.name)

@@ -1,0 +1,82 @@
+"""The jobs of a study, as its analysis adds them. A job that is added twice exists once."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from shortcut_probe.cues.shortcuts import OWN_SHORTCUT
+from shortcut_probe.errors import UserError
+from shortcut_probe.pipeline.config import Model, Study
+from shortcut_probe.pipeline.fingerprints import Fingerprints
+from shortcut_probe.pipeline.job import Job, make_key
+from shortcut_probe.pipeline.origins import Origin, data_origin, model_origin, module_file, own_origin
+
+
+class JobGraph:
+    def __init__(self, study: Study) -> None:
+        self.study = study
+        self.cache = study.results_dir / "cache"
+        self.jobs: dict[tuple[str, str], Job] = {}
+        self._fingerprints = Fingerprints(self.cache / "fingerprints.json")
+        self._models_by_title: dict[str, str] = {}
+
+    def add(
+        self,
+        stage: str,
+        name: str,
+        settings: dict[str, Any],
+        inputs: Mapping[str, Job] | None = None,
+        **context: Any,
+    ) -> Job:
+        """`settings` make the key, and `context` must not change the result."""
+        key, inputs = make_key(stage, name, settings), inputs or {}
+        if "model" in inputs:
+            context["model_folder"] = inputs["model"].context.get("folder")
+        if stage == "finetune":
+            context |= {"work": str(self.cache / "work"), "processes": self.study.gpus_per_run}
+            context |= self.study.model_dump(include={"save_every_minutes", "gradient_checkpointing"})
+        if "precision" in settings:
+            context["token_budget"] = self.study.token_budget
+        folders = {role: job.folder for role, job in inputs.items()}
+        job = Job(stage, key, str(self.cache / stage / key), settings, folders, context)
+        return self.jobs.setdefault((stage, key), job)
+
+    def source(self, name: str, splits: Sequence[str] | None = None) -> Job:
+        if name in self.study.sources:
+            return self._fetch("fetch_data", own_origin(name, self.study.sources[name], self._fingerprints))
+        return self._fetch("fetch_data", data_origin(name, splits, self.study, self._fingerprints))
+
+    def own_shortcut(self, name: str) -> dict[str, Any]:
+        cue = self.study.cues[name]
+        code = cue.function and self._fingerprints.of(module_file(cue.function))
+        return {"name": name, "version": OWN_SHORTCUT.version, "options": cue.model_dump(), "code": code}
+
+    def model(self, model: Model, in_tables: bool = True) -> Job:
+        job = self._fetch("fetch_model", model_origin(model, self._fingerprints))
+        if in_tables and self._models_by_title.setdefault(model.title, job.key) != job.key:
+            raise UserError(
+                f"models: two different models would both appear as '{model.title}' in the tables. "
+                f"Give one a name: {{id: {model.id}, name: another-name}}."
+            )
+        return job
+
+    def _fetch(self, stage: str, origin: Origin) -> Job:
+        return self.add(stage, origin.name, origin.identity, **origin.location)
+
+
+def named(jobs: Mapping[str, Job]) -> dict[str, str]:
+    return {role: f"{job.stage}/{job.key}" for role, job in jobs.items()}
+
+
+def reading(
+    sets: Sequence[str], layers: str = "none", pooling: str = "mean", role: str = "dataset"
+) -> dict[str, Any]:
+    """What an extraction keeps of some sets of its input `role`."""
+    return {"input": role, "sets": list(sets), "layers": layers, "pooling": pooling}
+
+
+def load(rows: int, tokens_per_row: int, states: Mapping[str, int] | None = None) -> dict[str, Any]:
+    """Roughly what a model job goes through.
+
+    `states` are the rows that it stores, by "all" or "last" layers.
+    """
+    return {"rows": rows, "tokens": rows * tokens_per_row, "states": dict(states or {})}

@@ -1,0 +1,118 @@
+"""What identifies a model or a data source in a key, and where to get it. Uses no network.
+
+A hub repository is identified by its declared id and revision; local files by their content.
+"""
+
+import re
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from importlib.machinery import PathFinder
+from pathlib import Path
+from typing import Any
+
+from shortcut_probe.data.sources import OWN_SOURCE, SOURCES
+from shortcut_probe.errors import UserError
+from shortcut_probe.hub_ids import is_data_set_id
+from shortcut_probe.pipeline.config import Model, Study
+from shortcut_probe.pipeline.fingerprints import Fingerprints
+from shortcut_probe.pipeline.own import OwnSource
+
+MODEL_FILES = ("*.json", "*.txt", "*.model", "*.safetensors", "pytorch_model*.bin")
+
+
+@dataclass(frozen=True)
+class Origin:
+    name: str
+    identity: dict[str, Any]
+    location: dict[str, Any] = field(default_factory=dict)
+
+
+def model_origin(model: Model, fingerprints: Fingerprints) -> Origin:
+    folder = Path(model.id).expanduser()
+    if (folder / "config.json").is_file():
+        files = {path.name: fingerprints.of(path) for pattern in MODEL_FILES for path in folder.glob(pattern)}
+        return Origin("local", {"files": files}, {"folder": str(folder)})
+    if folder.exists():
+        raise UserError(
+            f"models: {folder} is not a model folder: it holds no config.json. "
+            "Name the folder that save_pretrained wrote."
+        )
+    if not re.fullmatch(r"(\w[\w.-]*/)?\w[\w.-]*", model.id):
+        raise UserError(
+            f"models: there is no folder '{model.id}', and it is not a hub id such as "
+            "distilbert/distilgpt2. A relative path starts from the folder in which snakemake runs."
+        )
+    return Origin(folder.name, {"id": model.id, "revision": model.revision})
+
+
+def data_origin(name: str, splits: Sequence[str] | None, study: Study, fingerprints: Fingerprints) -> Origin:
+    """Without `splits`, those of the entanglement study: train, and whichever evaluation splits exist."""
+    source = SOURCES[name]
+    identity: dict[str, Any] = {"source": name, "version": source.version}
+    if splits:
+        identity["splits"] = list(splits)
+    if source.hub is None:
+        return Origin(name, identity)
+    if study.data_dir is not None:
+        paths = _split_files(name, *wanted_splits(identity), study.data_dir)
+        files = {split: fingerprints.of(path) for split, path in paths.items()}
+        return Origin(name, identity | {"files": files}, {"paths": {s: str(p) for s, p in paths.items()}})
+    repository = study.hub.get(name, source.hub)
+    clone = Path(repository.id).expanduser()
+    if clone.is_dir():
+        content = [*clone.rglob("*.parquet"), *clone.glob("README.md")]
+        files = {str(path.relative_to(clone)): fingerprints.of(path) for path in content}
+        return Origin(name, identity | {"files": files}, {"clone": str(clone)})
+    return Origin(name, identity | {"id": repository.id, "revision": repository.revision})
+
+
+def own_origin(name: str, source: OwnSource, fingerprints: Fingerprints) -> Origin:
+    paths = {split: path for split in ("train", "validation") if (path := getattr(source, split))}
+    files = {}
+    for split, path in paths.items():
+        if not (is_data_set_id(path) or Path(path).expanduser().is_file()):
+            raise UserError(
+                f"sources.{name}.{split}: there is no file '{path}'. A relative path starts from the folder "
+                "in which snakemake runs."
+            )
+        files[split] = path if is_data_set_id(path) else fingerprints.of(Path(path).expanduser())
+    options = source.model_dump(exclude={"train", "validation"})
+    return Origin(
+        name,
+        {"source": name, "version": OWN_SOURCE.version, "files": files, "options": options},
+        {"own": paths},
+    )
+
+
+def module_file(function: str) -> Path:
+    """The source of module:function, found without running it."""
+    path: Any = [*sys.path, "."]
+    for part in function.partition(":")[0].split("."):
+        if not (spec := PathFinder.find_spec(part, path)):
+            break
+        path = spec.submodule_search_locations or []
+    if not (spec and spec.origin):
+        raise UserError(
+            f"cues: the module of {function} was not found. Put it in the folder in which snakemake runs."
+        )
+    return Path(spec.origin)
+
+
+def wanted_splits(identity: dict[str, Any]) -> tuple[list[str], list[str]]:
+    """The required and the optional ones."""
+    if "splits" in identity:
+        return identity["splits"], []
+    first, *others = SOURCES[identity["source"]].evaluation_splits
+    return ["train", first], others
+
+
+def _split_files(name: str, required: list[str], optional: list[str], data_dir: Path) -> dict[str, Path]:
+    paths = {split: data_dir / name / f"{split}.parquet" for split in required + optional}
+    for split in required:
+        if not paths[split].is_file():
+            raise UserError(
+                f"data_dir: {paths[split]} is missing, and this study needs that split of {name}. "
+                "Correct the path, or leave data_dir out to download the data."
+            )
+    return {split: path for split, path in paths.items() if path.is_file()}

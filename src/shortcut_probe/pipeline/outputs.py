@@ -1,0 +1,58 @@
+"""A study's own folder: the tables and figures, and the stamp that says which config they belong to."""
+
+import time
+from pathlib import Path
+
+from shortcut_probe.analyses.registry import ANALYSES
+from shortcut_probe.files import write_json
+from shortcut_probe.pipeline.analysis import FIGURE_FORMATS, PAGE
+from shortcut_probe.pipeline.manifest import MANIFEST
+from shortcut_probe.pipeline.plan import Plan
+
+
+def stamp_file(plan: Plan) -> Path:
+    return plan.folder / f"{plan.figures.key}.stamp"
+
+
+def table_files(plan: Plan) -> list[Path]:
+    return [plan.aggregate.path(name) for name in (*plan.table_names, MANIFEST)]
+
+
+def figure_files(plan: Plan, names: list[str] | None = None) -> list[Path]:
+    """And the report, which the same job writes."""
+    files = [f"{name}.{suffix}" for name in names or plan.figure_names for suffix in FIGURE_FORMATS]
+    return [*(plan.figures.path(name) for name in (*files, MANIFEST)), plan.folder / PAGE]
+
+
+def outdated_files(plan: Plan) -> list[Path]:
+    """Tables and figures have fixed names, so those of another config go before this one's stamp comes."""
+    tables = {name for analysis in ANALYSES.values() for name in (*analysis.tables, MANIFEST)}
+    figures = {name for analysis in ANALYSES.values() for name in analysis.figures}
+    return [
+        *plan.folder.glob("*.stamp"),
+        *map(plan.aggregate.path, sorted(tables)),
+        *figure_files(plan, sorted(figures)),
+    ]
+
+
+def change_markers(plan: Plan) -> list[Path]:
+    """A freshly written file if the study's folder belongs to another config, and nothing otherwise.
+
+    Snakemake does not look for a missing input while its target exists, but it does notice a newer one.
+    """
+    if stamp_file(plan).exists() or not plan.folder.exists():
+        return []
+    marker = plan.results / "cache" / "changed" / f"{plan.study.name}.json"
+    write_json(marker, time.time())  # new bytes too: Snakemake forgives a small file that was only touched
+    return [marker]
+
+
+def closing_text(plan: Plan) -> str:
+    """The main table and where the rest is. Empty if the run stopped short of this config's tables."""
+    table = plan.aggregate.path(plan.analysis.main_table)
+    if not (stamp_file(plan).exists() and table.exists()):
+        return ""
+    folders = [job for job in (plan.aggregate, plan.figures) if job.path(MANIFEST).exists()]
+    places = [f"{Path(job.folder).name.capitalize()}: {job.folder}" for job in folders]
+    places += [f"Report: {plan.folder / PAGE}"] * (plan.folder / PAGE).exists()
+    return "\n".join(["", table.read_text(encoding="utf-8"), *places])

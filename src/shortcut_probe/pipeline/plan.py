@@ -1,0 +1,75 @@
+"""From a config to every job of its study."""
+
+import hashlib
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from shortcut_probe.analyses.registry import ANALYSES
+from shortcut_probe.files import write_json
+from shortcut_probe.pipeline.graph import JobGraph
+from shortcut_probe.pipeline.job import Job, job_file, make_key
+from shortcut_probe.pipeline.validation import read_config
+
+
+class Plan:
+    def __init__(self, config: Mapping[str, Any]) -> None:
+        self.study, experiments = read_config(config)
+        self._config = dict(config)
+        self.analysis = ANALYSES[self.study.analysis]
+        self.results = self.study.results_dir
+        self.folder = self.results / self.study.name
+        graph = JobGraph(self.study)
+        self.runs = [
+            {"experiment": name} | run
+            for name, experiment in experiments.items()
+            for run in self.analysis.add_runs(graph, experiment)
+        ]
+        self._jobs = graph.jobs
+        self.table_names = [name for name, condition in self.analysis.tables.items() if condition(self.runs)]
+        self.figure_names = [
+            name for name, figure in self.analysis.figures.items() if figure.condition(self.runs)
+        ]
+        self.aggregate = self._report_job(
+            "aggregate", "tables", {"runs": self.runs, "files": self.table_names}
+        )
+        self.partial = self._report_job(
+            "aggregate", "partial", self.aggregate.settings | {"allow_gaps": True}
+        )
+        self.figures = self._report_job(
+            "figures", "figures", {"tables": self.aggregate.key, "figures": self.figure_names}
+        )
+
+    def jobs(self, stage: str | None = None) -> list[Job]:
+        return [job for job in self._jobs.values() if stage in (None, job.stage)]
+
+    def job(self, stage: str, key: str) -> Job:
+        """A key from before the config was edited is still known from its saved file."""
+        return self._jobs.get((stage, key)) or Job.load(job_file(self.results, stage, key))
+
+    def save(self) -> Path:
+        """Write each job's settings, and the whole config, where no later edit reaches them.
+
+        Returns the latter.
+        """
+        for job in self._jobs.values():
+            job.save(self.results)
+        text = json.dumps(self._config, default=str)
+        path = (
+            self.results
+            / "cache"
+            / "jobs"
+            / "configs"
+            / f"{hashlib.sha256(text.encode()).hexdigest()[:16]}.json"
+        )
+        write_json(path, json.loads(text))
+        return path
+
+    def _report_job(self, stage: str, subfolder: str, settings: dict[str, Any]) -> Job:
+        settings = {"analysis": self.study.analysis} | settings
+        key = make_key(stage, self.study.name, settings)
+        context = {"cache": str(self.results / "cache"), "tables": str(self.folder / "tables")}
+        job = Job(stage, key, str(self.folder / subfolder), settings, context=context)
+        self._jobs[stage, key] = job
+        return job

@@ -1,0 +1,41 @@
+"""The stages. Code is referred to by string, so planning imports none of it.
+
+A version is part of the cache key. Raise it whenever the maths changes: tests/test_golden.py holds
+the numbers of each version.
+"""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Stage:
+    version: int
+    code: str
+
+
+_SHARED = "shortcut_probe.pipeline.stages"
+_ENTANGLEMENT = "shortcut_probe.analyses.entanglement.stages"
+_SEPARABILITY = "shortcut_probe.analyses.separability.stages"
+STAGES = {
+    "fetch_model": Stage(1, f"{_SHARED}.fetch_model:run"),
+    "fetch_data": Stage(1, f"{_SHARED}.fetch_data:run"),
+    "check": Stage(1, f"{_SHARED}.check:run"),
+    "dataset": Stage(1, f"{_ENTANGLEMENT}.dataset:run"),
+    "training_set": Stage(1, f"{_SEPARABILITY}.training_set:run"),
+    "evaluation_set": Stage(1, f"{_SEPARABILITY}.evaluation_set:run"),
+    "finetune": Stage(1, f"{_SHARED}.finetune:run"),
+    "extract_pretrained": Stage(1, f"{_SHARED}.extract_pretrained:run"),
+    "extract_snapshots": Stage(1, f"{_SHARED}.extract_snapshots:run"),
+    "extract_final": Stage(1, f"{_SHARED}.extract_final:run"),
+    "probe": Stage(2, f"{_ENTANGLEMENT}.probe:run"),
+    "repair": Stage(1, f"{_ENTANGLEMENT}.repair:run"),
+    "separability": Stage(1, f"{_SEPARABILITY}.separability:run"),
+    "bag_of_words": Stage(1, f"{_SEPARABILITY}.bag_of_words:run"),
+    "project": Stage(1, f"{_SEPARABILITY}.project:run"),
+    "few_labels": Stage(1, f"{_SEPARABILITY}.few_labels:run"),
+    "aggregate": Stage(2, f"{_SHARED}.aggregate:run"),
+    "figures": Stage(2, f"{_SHARED}.figures:run"),
+}
+
+VIEWS = ("aligned", "clean", "conflicting")
+DESIGNS = ("crossed", "applied")

@@ -1,0 +1,80 @@
+"""Runs one job: `python -m shortcut_probe.pipeline.stages JOB_FILE LOG_FILE [ATTEMPT]`."""
+
+import logging
+import os
+import re
+import subprocess
+import sys
+import time
+from dataclasses import replace
+from pathlib import Path
+from pkgutil import resolve_name
+
+from shortcut_probe.errors import UserError
+from shortcut_probe.pipeline.failures import record_failure
+from shortcut_probe.pipeline.job import Job
+from shortcut_probe.pipeline.manifest import write_manifest
+from shortcut_probe.pipeline.registry import STAGES
+
+# Each library that writes has an exception of its own, but all quote the system's words.
+NO_SPACE = re.compile("no space left|disk quota exceeded|file too large", re.IGNORECASE)
+
+
+def run_job(job: Job) -> None:
+    started = time.monotonic()
+    try:
+        Path(job.folder).mkdir(parents=True, exist_ok=True)
+        facts = resolve_name(STAGES[job.stage].code)(job)
+        if _rank() == 0:
+            write_manifest(job, facts, time.monotonic() - started)
+    except Exception as error:
+        if cause := _lack_of_space(error):
+            raise UserError(
+                f"{job.folder} could not be written ({cause}). Free some space, for example with "
+                "`shortcut-probe clean`, and run snakemake again: finished jobs are kept."
+            ) from error
+        raise
+
+
+def _lack_of_space(error: BaseException | None) -> str | None:
+    if error is None:
+        return None
+    return found[0].lower() if (found := NO_SPACE.search(str(error))) else _lack_of_space(error.__context__)
+
+
+def _rank() -> int:
+    return int(os.environ["RANK"]) if "TORCHELASTIC_RUN_ID" in os.environ else 0
+
+
+def _launch(processes: int) -> int:
+    """This same command once for each GPU. `accelerate launch` would start only one process on a CPU."""
+    loopback = "lo0" if sys.platform == "darwin" else "lo"
+    launcher = ["-m", "torch.distributed.run", f"--nproc-per-node={processes}", "--local-addr=127.0.0.1"]
+    launcher += ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "-m", "shortcut_probe.pipeline.stages"]
+    return subprocess.call(
+        [sys.executable, *launcher, *sys.argv[1:]], env={"GLOO_SOCKET_IFNAME": loopback} | dict(os.environ)
+    )
+
+
+def main(job_file: Path, log_file: Path, attempt: int) -> int:
+    job = Job.load(job_file)
+    if job.context.get("processes", 1) > 1 and "TORCHELASTIC_RUN_ID" not in os.environ:
+        return _launch(job.context["processes"])
+    logger = logging.getLogger("shortcut_probe")
+    logger.setLevel(logging.WARNING if _rank() else logging.INFO)
+    logger.addHandler(logging.StreamHandler())
+    logger.addHandler(logging.FileHandler(log_file, mode="a" if _rank() else "w", encoding="utf-8"))
+    try:
+        run_job(replace(job, context=job.context | {"attempt": attempt}))
+    except UserError as error:
+        record_failure(log_file, str(error))
+        return 1
+    except Exception:
+        logger.exception("Traceback of %s:", job_file.stem)
+        record_failure(log_file, f"{job.stage} failed unexpectedly. The traceback is in {log_file}.")
+        return 1
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main(Path(sys.argv[1]), Path(sys.argv[2]), int(sys.argv[3]) if sys.argv[3:] else 1))

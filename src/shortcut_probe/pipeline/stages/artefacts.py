@@ -1,0 +1,60 @@
+"""The files through which stages hand things on."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from pkgutil import resolve_name
+from typing import Any
+
+import polars as pl
+
+from shortcut_probe.cues.shortcuts import OWN_SHORTCUT, SHORTCUTS
+from shortcut_probe.data.shortcuts.base import Shortcut
+from shortcut_probe.errors import UserError
+from shortcut_probe.pipeline.job import Job
+from shortcut_probe.pipeline.manifest import read_manifest
+from shortcut_probe.pipeline.store import METRICS, scan_table, write_table
+
+ROWS = "rows.parquet"
+
+
+def scan_rows(folder: Path) -> pl.LazyFrame:
+    return scan_table(folder / ROWS)
+
+
+def read_rows(folder: Path) -> pl.DataFrame:
+    return scan_rows(folder).collect()
+
+
+def write_rows(job: Job, rows: pl.DataFrame) -> None:
+    write_table(job.path(ROWS), rows)
+
+
+def write_metrics(job: Job, rows: Sequence[tuple[Any, ...]]) -> None:
+    schema = {"step": pl.Int64, "set": pl.String, "layer": pl.Int64, "metric": pl.String, "value": pl.Float64}
+    write_table(job.path(METRICS), pl.DataFrame(rows, schema=schema, orient="row"))
+
+
+def task_labels(job: Job) -> list[str]:
+    """Those of a user's own file are not known until it has been read."""
+    role = "source" if "source" in job.inputs else "dataset"
+    return list(job.settings["labels"] or read_manifest(job.input(role))["labels"])
+
+
+def make_shortcut(job: Job) -> Shortcut:
+    settings = job.settings["shortcut"]
+    return resolve_name(SHORTCUTS.get(settings["name"], OWN_SHORTCUT).code)(**settings["options"])
+
+
+def pretrained_folder(job: Job) -> Path:
+    if job.context["model_folder"]:
+        return Path(job.context["model_folder"])
+    from shortcut_probe.hub import cached_model  # not at the top: the data stages have no use for it
+
+    fetched = read_manifest(job.input("model"))
+    repository = fetched["settings"]["id"]
+    if folder := cached_model(repository, fetched["commit"]):
+        return folder
+    raise UserError(
+        f"The model {repository} is no longer in the Hugging Face cache. "
+        f"Delete {job.input('model')} and run snakemake again, which downloads it."
+    )

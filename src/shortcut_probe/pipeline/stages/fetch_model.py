@@ -1,0 +1,22 @@
+"""Download a model and record its commit."""
+
+from dataclasses import asdict
+from typing import Any
+
+from shortcut_probe.hub import cached_model, download_model
+from shortcut_probe.pipeline.job import Job
+from shortcut_probe.pipeline.model_size import ModelSize
+
+
+def run(job: Job) -> dict[str, Any]:
+    if "folder" in job.context:  # its content is in the key already
+        return {}
+    repository, revision = job.settings["id"], job.settings["revision"]
+    commit = download_model(repository, revision)
+    folder = cached_model(repository, commit)
+    size = folder and ModelSize.read(folder)
+    return {
+        "size": size and asdict(size),
+        "commit": commit,
+        "commits": [[job.key, f"{repository} at {revision}", commit]],
+    }

@@ -1,0 +1,137 @@
+"""Fine-tune one model, in a work folder that a failed job leaves for the next attempt."""
+
+import shutil
+from collections.abc import Callable
+from pathlib import Path
+from pkgutil import resolve_name
+from typing import Any
+
+import polars as pl
+import torch
+from accelerate import PartialState
+
+from shortcut_probe.errors import UserError
+from shortcut_probe.files import read_json, write_json
+from shortcut_probe.models.fast.classifier import Classifier
+from shortcut_probe.models.hardware import Hardware, detect_hardware, keep_freed_memory
+from shortcut_probe.models.loading import load_pretrained, load_tokenizer
+from shortcut_probe.pipeline.job import Job, readable_part
+from shortcut_probe.pipeline.manifest import inherited, read_manifest
+from shortcut_probe.pipeline.registry import DESIGNS
+from shortcut_probe.pipeline.stages.artefacts import pretrained_folder, read_rows, task_labels
+from shortcut_probe.pipeline.stages.extracting import cached_tokenizing, open_classifier
+from shortcut_probe.pipeline.store import write_table
+from shortcut_probe.repairs.registry import METHODS
+from shortcut_probe.training.loop import train
+from shortcut_probe.training.monitor import COLUMNS
+from shortcut_probe.training.run import Examples, Run, Schedule
+from shortcut_probe.training.snapshots import save_snapshot, snapshot_steps
+
+OUTPUTS = ("snapshots", "checkpoint", "losses.parquet")
+
+
+def run(job: Job) -> dict[str, Any]:
+    settings = job.settings
+    keep_freed_memory()
+    hardware = detect_hardware(settings["precision"])
+    conditions = {"commits": inherited(job, "commits"), "precision": hardware.describe()["precision"]}
+    processes = _processes(job, hardware)
+    with processes.main_process_first():
+        work = _work_folder(job, conditions)
+    folder = pretrained_folder(job)
+    tokenizer = load_tokenizer(folder)
+
+    def new_classifier() -> Classifier:
+        model = load_pretrained(folder, task_labels(job), tokenizer.pad_token_id, settings["seed"])
+        classifier = open_classifier(job, model)
+        if job.context["gradient_checkpointing"]:
+            classifier.recompute_activations()
+        return classifier
+
+    training = _run(job, work, new_classifier, tokenizer)
+    method = resolve_name(METHODS[settings["method"]["name"]].code)(training, **settings["method"]["options"])
+    steps = snapshot_steps(len(method.steps()), settings["snapshots"])
+
+    def on_step(step: int, classifier: Classifier) -> None:
+        if step in steps[:-1]:  # the last one is the checkpoint
+            save_snapshot(classifier, work / "snapshots", step)
+
+    classifier, history = train(method, on_step)
+    processes.wait_for_everyone()
+    processes.destroy_process_group()
+    if not processes.is_main_process:
+        return {}
+    classifier.model.save_pretrained(work / "checkpoint")
+    tokenizer.save_pretrained(work / "checkpoint")
+    losses = pl.DataFrame(history, schema=COLUMNS, orient="row").with_row_index("step", offset=1)
+    write_table(work / "losses.parquet", losses)
+    _move_into_place(work, job)
+    return (
+        hardware.describe()
+        | method.facts()
+        | {
+            "packed": classifier.packs,
+            "processes": processes.num_processes,
+            "token_budget": classifier.token_budget,
+            "snapshot_steps": steps,
+        }
+    )
+
+
+def _processes(job: Job, hardware: Hardware) -> PartialState:
+    wanted = job.context["processes"]
+    if not hardware.is_cpu and torch.cuda.device_count() < wanted:
+        raise UserError(f"gpus_per_run is {wanted}, but this job sees {torch.cuda.device_count()}. Lower it.")
+    processes = PartialState(cpu=hardware.is_cpu)
+    if processes.num_processes != wanted:
+        raise UserError(
+            f"gpus_per_run is {wanted}, but {processes.num_processes} processes started. Run the job "
+            "through snakemake."
+        )
+    return processes
+
+
+def _run(job: Job, work: Path, new_classifier: Callable[[], Classifier], tokenizer: Any) -> Run:
+    sets = read_rows(job.input("dataset"))
+    tokenize = cached_tokenizing(job, tokenizer, read_manifest(job.input("check"))["decoder"])
+    needs = METHODS[job.settings["method"]["name"]].needs
+
+    def examples(name: str, *columns: str) -> Examples:
+        rows = sets.filter(set=name)
+        targets = (rows[column].to_numpy() for column in columns)
+        return Examples(tokenize(rows.select("text", "text_pair").rows()), rows["label"].to_numpy(), *targets)
+
+    return Run(
+        name=readable_part(job.key),
+        new_classifier=new_classifier,
+        train=examples("train", *["cue"] * (needs == "cues")),
+        pools={
+            design: examples(f"pool_{design}", "attribute", "concept")
+            for design in DESIGNS
+            if needs == "pool"
+        },
+        schedule=Schedule(**job.settings["training"]),
+        seed=job.settings["seed"],
+        work=work,
+        save_every_seconds=60 * job.context["save_every_minutes"],
+    )
+
+
+def _work_folder(job: Job, conditions: dict[str, Any]) -> Path:
+    """An earlier attempt's folder is kept only if it began from the same commits, in the same precision."""
+    work = Path(job.context["work"]) / job.key
+    record = work / "conditions.json"
+    if work.exists() and not (record.exists() and read_json(record) == conditions):
+        shutil.rmtree(work)
+    write_json(record, conditions)
+    (work / "snapshots").mkdir(exist_ok=True)
+    return work
+
+
+def _move_into_place(work: Path, job: Job) -> None:
+    # Once the snapshots start to leave, what remains must not be resumed from.
+    (work / "conditions.json").unlink()
+    for name in OUTPUTS:
+        shutil.rmtree(job.path(name), ignore_errors=True)
+        shutil.move(work / name, job.path(name))
+    shutil.rmtree(work)

@@ -1,0 +1,32 @@
+"""The methods that a config can name. Their code is named by string, so planning imports none of it."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+STRENGTHS = (0.001, 0.01, 0.1, 1.0, 10.0, 100.0, 1000.0)  # the values of C that a head refit tries
+
+
+@dataclass(frozen=True)
+class MethodEntry:
+    title: str
+    version: int
+    code: str
+    needs: Literal["pool", "cues"] | None = None  # extra labels: the pool's, or each training row's cue
+    section: str | None = None  # of the config
+    refits: bool = False  # it trains nothing, and gives the baseline's run a new last layer
+
+
+_TRAINING, _REPAIR = "shortcut_probe.training", "shortcut_probe.repairs"
+METHODS = {
+    "baseline": MethodEntry("Baseline", 1, f"{_TRAINING}.method:Method"),
+    "cdre": MethodEntry("CDRE-Reg", 1, f"{_TRAINING}.cdre:CdreRegulariser", "pool", "cdre"),
+    "jtt": MethodEntry("JTT", 1, f"{_TRAINING}.jtt:JustTrainTwice", section="jtt"),
+    "adaptive_cdre": MethodEntry(
+        "Adaptive CDRE", 1, f"{_TRAINING}.adaptive_cdre:AdaptiveCdre", "pool", "cdre"
+    ),
+    "pooled": MethodEntry("Pool added", 1, f"{_TRAINING}.pooled:PoolAdded", "pool"),
+    "groupdro": MethodEntry("GroupDRO", 1, f"{_TRAINING}.groupdro:GroupDro", "cues", "groupdro"),
+    "poe": MethodEntry("Product of experts", 1, f"{_TRAINING}.poe:ProductOfExperts", "cues", "poe"),
+    "dfr": MethodEntry("Head refit", 1, f"{_REPAIR}.refit:Refit", "pool", "refit", refits=True),
+    "leace": MethodEntry("LEACE + refit", 1, f"{_REPAIR}.leace:ErasedRefit", "pool", "refit", refits=True),
+}

@@ -1,1 +1,0 @@
-"""Hidden states and predictions: extracting them and storing them."""

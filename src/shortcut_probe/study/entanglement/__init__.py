@@ -1,1 +1,0 @@
-"""The entanglement study: its config, jobs and outputs."""

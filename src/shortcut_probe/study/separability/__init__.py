@@ -1,1 +1,0 @@
-"""The separability study: its config, jobs and outputs."""

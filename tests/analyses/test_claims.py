@@ -1,0 +1,159 @@
+"""Each rule on made-up tables, in which one number per seed says how strongly the claim is true."""
+
+import pytest
+from scipy import stats
+from support.made_up import entanglement_tables, separability_tables
+
+from shortcut_probe.analyses.claims import Verdict, above, below, every
+from shortcut_probe.analyses.entanglement import claims as first
+from shortcut_probe.analyses.separability import claims as second
+from shortcut_probe.report.estimates import Estimate
+
+# For each seed: 1 is what the paper says, and 0 is no such thing.
+TRUTHS = {Verdict.HOLDS: (1, 1.02, 0.98), Verdict.FAILS: (0, 0, 0), Verdict.UNKNOWN: (1, 0, 0.5)}
+
+
+def is_caps(cell):
+    return cell["shortcut"] == "capitalization"
+
+
+def both(value):
+    return {"cdre_crossed": value, "cdre_applied": value}
+
+
+def tracking(cell, truth):
+    return both(0.5 + cell["ratio"] * (0.4 if truth > 0.4 else -0.4)) | {"gap": 40 * cell["ratio"]}
+
+
+def gain(method, points):
+    return lambda cell, truth: (
+        both(0.3) | {"clean": 60.0 + cell["seed"] + points(truth) * (cell["method"] == method)}
+    )
+
+
+ENTANGLEMENT = {
+    first.gap_grows: lambda cell, truth: {"gap": (40 * truth - 1.0) * cell["ratio"]},
+    first.cdre_tracks_gap: tracking,
+    first.cdre_beats_probe_accuracy: tracking,
+    first.cdre_rises_first: lambda cell, truth: (
+        both(0.3 * (cell["progress"] >= (25 if truth > 0.4 else 100)))
+        | {"gap": 30.0 * (cell["progress"] >= 50)}
+    ),
+    first.only_capitalization_entangles: lambda cell, truth: both(
+        0.3 * truth * is_caps(cell) * cell["progress"] / 100
+    ),
+    first.regulariser_gains: gain("cdre", lambda truth: 10 * truth),
+    first.regulariser_lowers_cdre: lambda cell, truth: both(0.3 - 0.25 * truth * (cell["method"] == "cdre")),
+    first.regulariser_beats_control: gain("cdre", lambda truth: 10 * truth - 3),
+    first.jtt_gains_little: gain("jtt", lambda truth: 10 * (1 - truth)),
+}
+
+
+def is_hans(cell):
+    return cell["set"] == "hans"
+
+
+SEPARABILITY = {
+    second.ls_stays_high: lambda cell, truth: {
+        "accuracy": 55.0 if is_hans(cell) else 85.0,
+        "cross_validated": 55.0 + 40 * truth,
+    },
+    second.ls_shows_knowledge: lambda cell, truth: {
+        "words_cross_validated": 80.0,
+        "cross_validated": 70.0 + 25 * truth,
+    },
+    second.ls_grows_with_data: lambda cell, truth: {
+        "cross_validated": 60.0 + (20 * truth - 1) * cell["fraction"]
+    },
+    second.ls_grows_with_steps: lambda cell, truth: {
+        "cross_validated": 60.0 + (0.2 * truth - 0.01) * cell["step"]
+    },
+    second.balancing_does_not_fix_hans: lambda cell, truth: {
+        "accuracy": 55.0 + 20 * (1 - truth) * (cell["selection"] == "balanced")
+    },
+    second.paws_is_not_separable: lambda cell, truth: {"cross_validated": 90.0 - 36 * truth},
+}
+RULES = {rule: (entanglement_tables, values) for rule, values in ENTANGLEMENT.items()}
+RULES |= {rule: (separability_tables, values) for rule, values in SEPARABILITY.items()}
+
+
+def claim_of(rule, truths):
+    make, values = RULES[rule]
+    return rule(make(lambda cell: values(cell, truths[cell["seed"]]), range(len(truths))))
+
+
+@pytest.mark.parametrize("verdict", Verdict)
+@pytest.mark.parametrize("rule", RULES, ids=lambda rule: rule.__name__)
+def test_each_rule_gives_each_answer(rule, verdict):
+    assert claim_of(rule, TRUTHS[verdict]).verdict == verdict
+
+
+@pytest.mark.parametrize("rule", RULES, ids=lambda rule: rule.__name__)
+def test_two_seeds_decide_nothing(rule):
+    assert {claim_of(rule, truths).verdict for truths in ((1, 1), (0, 0))} == {Verdict.UNKNOWN}
+
+
+@pytest.mark.parametrize(
+    ("spread", "verdict"), [(5, Verdict.HOLDS), (0.5, Verdict.UNKNOWN), (0.1, Verdict.FAILS)]
+)
+def test_stability_compares_two_spreads(spread, verdict):
+    tables = separability_tables(
+        lambda cell: {"accuracy": 55 + spread * cell["seed"], "cross_validated": 90 + 0.5 * cell["seed"]}
+    )
+    claim = second.ls_is_stable(tables)
+    assert claim.verdict == verdict
+    assert claim.findings[0].estimate.high == pytest.approx(spread / 0.5 * stats.f.ppf(0.975, 2, 2) ** 0.5)
+
+
+def test_no_claim_goes_untested():
+    shipped = first.claims(entanglement_tables(lambda _: {})) + second.claims(
+        separability_tables(lambda _: {})
+    )
+    tested = [claim_of(rule, (1, 1, 1)) for rule in RULES] + [
+        second.ls_is_stable(separability_tables(lambda _: {}))
+    ]
+    assert {claim.statement for claim in shipped} == {claim.statement for claim in tested}
+
+
+def test_a_cdre_that_was_high_before_training_is_not_entanglement():
+    tables = entanglement_tables(lambda cell: both(0.4 * is_caps(cell)))
+    assert first.only_capitalization_entangles(tables).verdict == Verdict.FAILS
+
+
+def test_a_prefix_that_entangles_too_breaks_the_contrast():
+    claim = first.only_capitalization_entangles(
+        entanglement_tables(lambda cell: both(0.003 * cell["progress"]))
+    )
+    assert (claim.verdict, claim.tally) == (Verdict.FAILS, "holds: 2; does not hold: 2")
+
+
+def test_the_regulariser_is_not_judged_where_cdre_is_low():
+    tables = entanglement_tables(
+        lambda cell: (
+            both(0.3 * is_caps(cell)) | {"clean": 60.0 + 10 * (is_caps(cell) and cell["method"] == "cdre")}
+        )
+    )
+    claim = first.regulariser_gains(tables)
+    assert (claim.verdict, [found.cell for found in claim.findings]) == (
+        Verdict.HOLDS,
+        ["Capitalization, SST-2, m"],
+    )
+    assert claim.scale == "m on SST-2 (9 training rows, 3 seeds)"
+
+
+@pytest.mark.parametrize(
+    ("ls", "verdict"), [(95.0, Verdict.HOLDS), (71.0, Verdict.UNKNOWN), (60.0, Verdict.FAILS)]
+)
+def test_a_finished_checkpoint_is_judged_by_its_rows(ls, verdict):
+    tables = separability_tables(
+        lambda cell: {"accuracy": 55.0 if is_hans(cell) else 85.0, "cross_validated": ls}, [None]
+    )
+    assert second.ls_stays_high(tables).verdict == verdict
+
+
+def test_one_failing_cell_decides_and_a_cell_without_enough_seeds_has_no_say():
+    sure, unsure, lone = (Estimate.over_seeds(values) for values in ([9, 10, 11], [0, 5, 30], [0, None]))
+    assert (sure.low, sure.high) == pytest.approx(stats.ttest_1samp([9, 10, 11], 0).confidence_interval())
+    assert every([above("", sure, 5), above("", lone, 5)]) == Verdict.HOLDS
+    assert every([above("", sure, 5), above("", unsure, 5)]) == every([]) == Verdict.UNKNOWN
+    assert every([below("", sure, 5), above("", unsure, 5)]) == Verdict.FAILS

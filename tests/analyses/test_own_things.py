@@ -1,0 +1,109 @@
+"""Studies of a user's own file, cue and model, as docs/extending.md gives them."""
+
+import re
+import shutil
+import sys
+from pathlib import Path
+
+import polars as pl
+import pytest
+import yaml
+from support.studies import ROOT, run_in_process, small_config
+from support.texts import noise
+
+from shortcut_probe.errors import UserError
+from shortcut_probe.pipeline.plan import Plan
+from shortcut_probe.pipeline.stages.artefacts import read_rows
+
+BLOCKS = re.findall(r"```(\w+)\n(.*?)```", (ROOT / "docs/extending.md").read_text(), re.DOTALL)
+
+
+@pytest.fixture
+def config(tiny_model, tmp_path, monkeypatch):
+    """The page's YAML blocks, one on top of the other, in a folder with the files that it names."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.delitem(sys.modules, "my_cues", raising=False)
+    index = pl.int_range(pl.len())
+    endings = pl.format(
+        "{}{}",
+        (index % 2).replace_strict({0: "", 1: "!!"}),
+        (index // 2 % 2).replace_strict({0: "", 1: " 42"}),
+    )
+    noise(1500, classes=3).select(
+        message=pl.col("text") + endings,
+        topic=pl.col("label").replace({"c0": "billing", "c1": "Outage", "c2": "other"}),
+        channel=(index // 4 % 2).replace_strict({0: "email", 1: "chat"}),
+    ).write_csv("tickets.csv", separator=";")
+    Path("my_cues.py").write_text(next(code for language, code in BLOCKS if language == "python"))
+    shutil.copytree(tiny_model("gpt2"), "my-model")
+    config = small_config(None)
+    for language, block in BLOCKS:
+        config |= yaml.safe_load(block) if language == "yaml" else {}
+    return config | {
+        "models": config["models"][-1:],
+        "sizes": small_config(None)["sizes"] | {"train": 60, "eval": 24},
+    }
+
+
+def test_the_docs_example_runs_with_three_classes_and_every_kind_of_cue(config):
+    plan = run_in_process(
+        config | {"methods": ["baseline", "cdre"], "shortcuts": [*config["shortcuts"], "capitalization"]},
+        "figures",
+    )
+    assert len(pl.read_csv(plan.aggregate.path("runs.csv")).drop_nulls("cdre_crossed")) == 8
+    assert "Text: message. Label: topic." in plan.aggregate.path("table1.md").read_text()
+    assert '"2": "Outage"' in plan.jobs("finetune")[0].path("checkpoint/config.json").read_text()
+
+    channels = dict(pl.read_csv("tickets.csv", separator=";").select("message", "channel").iter_rows())
+    truth = [
+        (lambda text: "!!" in text, 2),
+        (lambda text: channels[text] == "chat", 1),
+        (lambda text: "42" in text, 0),
+    ]
+    for job, (has_cue, label) in zip(plan.jobs("dataset"), truth, strict=False):
+        sets = read_rows(job.path(""))
+        sets = sets.with_columns(agrees=pl.Series(map(has_cue, sets["text"])) == (pl.col("label") == label))
+        shares = {
+            name: sets.filter(set=name).group_by("label").agg(pl.mean("agrees"))["agrees"].to_list()
+            for name in ("train", "aligned", "clean", "conflicting")
+        }
+        assert shares == {"train": [0.9] * 3, "aligned": [1] * 3, "clean": [0.5] * 3, "conflicting": [0] * 3}
+        assert not set(sets.filter(set="train")["text"]) & set(sets.filter(set="clean")["text"])
+
+
+def test_an_edited_function_or_file_makes_new_runs(config):
+    def keys():
+        return [job.key for job in Plan(config).jobs("finetune")]
+
+    before = keys()
+    Path("my_cues.py").write_text("def has_number(row):\n    return True\n")
+    edited = keys()
+    assert [a == b for a, b in zip(before, edited, strict=True)] == [True, True, False]
+    Path("tickets.csv").write_text(Path("tickets.csv").read_text() + "one more;other;chat\n")
+    assert not set(keys()) & set(edited)
+
+
+def test_a_validation_file_may_spell_its_labels_in_another_case(config):
+    table = pl.read_csv("tickets.csv", separator=";").head(200)
+    table.with_columns(pl.col("message") + " x", pl.col("topic").str.to_uppercase()).write_ndjson("dev.jsonl")
+    config["sources"]["tickets"] |= {"validation": "dev.jsonl"}
+    rows = read_rows(run_in_process(config, "fetch_data").jobs("fetch_data")[0].path(""))
+    assert rows.filter(split="validation")["label"].to_list() == table["topic"].to_list()
+
+
+@pytest.mark.parametrize(
+    ("cue", "message"),
+    [
+        ({"regex": "(", "label": "other"}, "not a regular expression"),
+        ({"regex": "a"}, "cues.mine.label: this key is required"),
+        ({"regex": "a", "function": "a:b", "label": "other"}, "exactly one of"),
+        ({"regex": "a", "label": "outtage"}, "Did you mean 'Outage'"),
+        ({"column": "chanel", "value": "chat", "label": "other"}, "Did you mean 'channel'"),
+        ({"function": "absent:f", "label": "other"}, "module of absent:f was not found"),
+        ({"function": "my_cues:absent", "label": "other"}, "my_cues:absent failed.*keys channel, text"),
+        ({"regex": "no such text", "label": "other"}, "Too few rows"),
+    ],
+)
+def test_a_wrong_cue_is_explained_before_any_training(config, cue, message):
+    with pytest.raises(UserError, match=message):
+        run_in_process(config | {"cues": {"mine": cue}, "shortcuts": "mine"}, until="dataset")

@@ -1,0 +1,107 @@
+import json
+import re
+import shutil
+from pathlib import Path
+
+import pytest
+import yaml
+from support.studies import run_in_process, small_config
+from transformers import AutoModel
+
+from shortcut_probe.cli import main
+from shortcut_probe.pipeline.cleaning import size_of
+from shortcut_probe.pipeline.costs import GPU_STAGES, Costs
+from shortcut_probe.pipeline.manifest import is_done
+from shortcut_probe.pipeline.model_size import ModelSize
+from shortcut_probe.pipeline.plan import Plan
+
+
+@pytest.fixture
+def config(tiny_model, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    config = small_config(tiny_model("llama"))
+    Path("config.yaml").write_text(yaml.safe_dump(config))
+    return config
+
+
+@pytest.fixture
+def say(capsys):
+    def output(*arguments, code=0):
+        capsys.readouterr()
+        assert main(arguments) == code
+        return "".join(capsys.readouterr())
+
+    return output
+
+
+def test_plan_counts_jobs_and_times_them_once_a_run_is_measured(config, say):
+    before = say("plan")
+    assert re.search(r"finetune +0 +1 +1,200\n", before)  # 40 rows, twice, at the source's 15 tokens
+    assert "unknown until one run" in before
+    assert not Path("results/cache/finetune").exists()
+
+    plan = run_in_process(config)
+    assert "No model has to run" in say("plan")
+    for job in plan.jobs():
+        if is_done(job):
+            seconds = {"check": 10, "finetune": 610}.get(job.stage, 10)
+            job.path("manifest.json").write_text(
+                json.dumps(json.loads(job.path("manifest.json").read_text()) | {"seconds": seconds})
+            )
+    after = say("plan", "--config", "ratios=[0.9,0.5,0.1]")
+    assert re.search(r"finetune +1 +2 ", after)
+    assert "about 21 minutes" in after  # two runs of 610 s, and four extractions of 10 s
+
+
+def test_plan_says_how_to_learn_the_size_of_a_hub_model(config, say):
+    assert "snakemake fetch" in say("plan", "--config", "models=acme/model")
+
+
+def test_the_disk_estimate_is_near_what_is_written(config):
+    plan = run_in_process(config | {"keep": "all", "sizes": config["sizes"] | {"probe": 200}})
+    jobs = [job for stage in GPU_STAGES for job in plan.jobs(stage)]
+    assert sum(map(Costs(plan).kept_bytes, jobs)) == pytest.approx(
+        sum(size_of(Path(job.folder)) for job in jobs), rel=0.35
+    )
+
+
+def test_a_models_size_is_read_from_its_headers(tiny_model):
+    folder = tiny_model("gpt2")
+    assert ModelSize.read(folder) == ModelSize(AutoModel.from_pretrained(folder).num_parameters(), 3, 16)
+
+
+def test_memory_and_time_follow_the_model_the_rows_and_the_attempt(config):
+    def needs(attempt=1, **changes):
+        plan = Plan(config | changes)
+        (job,) = plan.jobs("finetune")
+        return Costs(plan).memory_mb(job, attempt), Costs(plan).minutes(job, attempt)
+
+    small, large = needs(), needs(models="acme/unfetched")
+    assert large[0] > 10 * small[0]
+    assert needs(models="acme/unfetched", sizes={"train": 10**6})[1] > 10 * large[1]
+    assert needs(attempt=3) == (3 * small[0], 3 * small[1])
+
+
+def test_clean_lists_and_then_removes_only_what_no_given_study_uses(config, say):
+    plans = {ratio: run_in_process(config | {"ratios": [ratio]}) for ratio in (0.9, 0.5, 0.1)}
+    Path("other.yaml").write_text(yaml.safe_dump(config | {"ratios": [0.5]}))
+    shutil.rmtree(plans[0.5].jobs("finetune")[0].folder)
+    for ratio in (0.5, 0.1):
+        Path("results/cache/work", plans[ratio].jobs("finetune")[0].key).mkdir()
+    everything = set(Path("results").rglob("*"))
+
+    listed = re.findall(r"B  (\S+)", say("clean", "config.yaml", "other.yaml"))
+    assert set(Path("results").rglob("*")) == everything
+    assert len(listed) == 6
+    assert all("-r0.1-" in name for name in listed)
+    assert "Removed 6 artefacts" in say("clean", "config.yaml", "other.yaml", "--delete")
+    assert set(Path("results").rglob("*")) == {path for path in everything if "-r0.1-" not in str(path)}
+
+
+def test_clean_removes_nothing_while_snakemake_runs_or_after_a_typo(config, say):
+    job = run_in_process(config | {"ratios": [0.1]}, until="dataset").jobs("dataset")[0]
+    assert "confg.yaml is missing" in say("clean", "confg.yaml", "--delete", code=2)
+    Path(".snakemake/locks").mkdir(parents=True)
+    Path(".snakemake/locks/0.input.lock").touch()
+    assert "Snakemake is running" in say("clean", "config.yaml", "--delete", code=2)
+    assert is_done(job)

@@ -1,0 +1,131 @@
+import pytest
+import yaml
+from support.studies import ROOT
+
+from shortcut_probe.analyses.entanglement.config import Entanglement
+from shortcut_probe.analyses.separability.config import Separability
+from shortcut_probe.errors import UserError
+from shortcut_probe.pipeline.config import Study
+from shortcut_probe.pipeline.plan import Plan
+from shortcut_probe.pipeline.schema import Section
+from shortcut_probe.pipeline.validation import read_config
+
+LS = {"analysis": "separability"}
+
+
+@pytest.mark.parametrize(
+    ("config", "message"),
+    [
+        ({"seed": [1]}, "there is no key 'seed'. Did you mean 'seeds'"),
+        (
+            {"training": {"learning_rte": 1}},
+            "training: there is no key 'learning_rte'. Did you mean 'learning_rate'",
+        ),
+        ({"experiments": {"a": {"sizes": {"tran": 9}}}}, "experiments.a.sizes: there is no key 'tran'"),
+        ({"experiments": {"a": {"data_dir": "x"}}}, "experiments.a: there is no key 'data_dir'"),
+        ({"ratios": [0.5, 99]}, "ratios: this is a share from 0 to 1, not 99. For 99%, write 0.99."),
+        ({"ratios": ["99%"]}, "ratios: .*number.*'99%'"),
+        ({"ratios": []}, "ratios: .*at least 1"),
+        ({"methods": ["JTT"]}, "methods: there is no method 'JTT'. Did you mean 'jtt'"),
+        ({"shortcuts": "capitalisation"}, "Did you mean 'capitalization'"),
+        ({"source": "imdb"}, "source: there is no source 'imdb'. Choose from: hans, mnli, "),
+        ({"shortcuts": ["lexical_overlap"]}, "compares two texts, but the source synthetic has one"),
+        ({"methods": ["cdre"], "sizes": {"train": 1000}}, "48 optimiser steps, but cdre.warmup_steps is 50"),
+        ({"methods": ["cdre"], "cdre": {"warmup_steps": 96}}, "would never act"),
+        ({"methods": ["cdre"], "training": {"batch_size": 2}}, "batch_size to 3 or more"),
+        ({"training": {"learning_rate": "nan"}}, "training.learning_rate"),
+        ({"training": 3}, "training: expected indented"),
+        ({"sizes": {"probe": 50}}, "sizes.probe: .*multiple of 4"),
+        ({"probe": {"test_fraction": 0.01}}, "held-out split"),
+        ({"tokens": {"pair_template": "{text} {text.__class__}"}}, "tokens.pair_template"),
+        ({"name": "../up"}, "name: '../up' is not a usable name"),
+        ({"name": "cache"}, "keeps 'cache' for itself"),
+        ({"models": [{"id": "a/b", "name": "=1+1"}]}, "models.name"),
+        ({"models": ["./no/such/folder"]}, "there is no folder './no/such/folder'"),
+        ({"models": [str(ROOT / "workflow")]}, "holds no config.json"),
+        ({"models": ["a/bert", "b/bert"]}, "would both appear as 'bert'"),
+        ({"source": "hans"}, "the source hans is for `analysis: separability`"),
+        ({"fractions": [0.5]}, "no key 'fractions'. It belongs to `analysis: separability`"),
+        (LS | {"ratios": [0.5]}, "no key 'ratios'. It belongs to `analysis: entanglement`"),
+        (LS | {"fractions": [5]}, "For 5%, write 0.05"),
+        (LS | {"fractions": [0]}, "fractions: .*greater than 0"),
+        (LS | {"source": "sst2"}, "fine-tunes on mnli, snli, qqp"),
+        (LS | {"evaluate": ["HANS"]}, "Did you mean 'hans'"),
+        (LS | {"evaluate": ["paws"]}, "a model of MNLI cannot answer the set paws"),
+        (LS | {"snapshots": {"sets": "hans"}}, "Set snapshots.every"),
+        (LS | {"models": {"id": "a/b", "labels": {"x": "y"}}}, "Add `finetuned: true`"),
+        (LS | {"models": {"id": "a/b", "finetuned": True}, "fractions": 0.5}, "is fine-tuned already"),
+        ({"source": "sst2", "data_dir": "nowhere"}, "nowhere/sst2/train.parquet is missing"),
+    ],
+)
+def test_a_mistake_gets_one_line_that_names_it(config, message):
+    with pytest.raises(UserError, match=message) as error:
+        Plan(config)
+    assert "\n" not in str(error.value)
+
+
+def test_an_experiment_overrides_the_top_level_key_by_key():
+    config = {"sizes": {"train": 64, "eval": 8}, "experiments": {"a": None, "b": {"sizes": {"train": 32}}}}
+    _, experiments = read_config(config)
+    assert [(e.sizes.train, e.sizes.eval) for e in experiments.values()] == [(64, 8), (32, 8)]
+
+
+def test_other_spellings_of_a_config_give_the_same_runs():
+    plain = {"models": ["a/b"], "ratios": [0.0], "seeds": [1], "training": {"learning_rate": 2e-5}}
+    # YAML reads 2e-5 as text, and so does Snakemake every value inside --config.
+    typed = {"models": {"id": "a/b"}, "ratios": ["0", 0], "seeds": 1, "training": {"learning_rate": "2e-5"}}
+    assert Plan(typed | {"probe": None}).runs == Plan(plain).runs
+
+
+def test_the_full_study_has_the_papers_settings():
+    _, experiments = read_config(yaml.safe_load((ROOT / "workflow/studies/entanglement.yaml").read_text()))
+    assert {name: (e.sizes.train, e.sizes.eval, e.sizes.probe) for name, e in experiments.items()} == {
+        "sst2-sweep": (2000, 500, 100),
+        "mnli-sweep": (10000, 2000, 500),
+        "sst2-mitigation": (10000, 2000, 100),
+        "mnli-mitigation": (10000, 2000, 500),
+    }
+    for experiment in experiments.values():
+        assert [model.id for model in experiment.models] == [
+            "meta-llama/Llama-3.2-1B",
+            "google/gemma-3-1b-it",
+        ]
+        assert (experiment.training, experiment.cdre, experiment.jtt) == (
+            Entanglement().training,
+            Entanglement().cdre,
+            Entanglement().jtt,
+        )
+
+
+def test_the_full_separability_study_has_the_papers_settings():
+    _, experiments = read_config(yaml.safe_load((ROOT / "workflow/studies/separability.yaml").read_text()))
+    for name, e in experiments.items():
+        training = e.training
+        assert (training.epochs, training.batch_size * training.accumulation) == (5, 32)
+        assert (training.learning_rate, training.weight_decay, e.sizes.train, e.sizes.eval) == (
+            2e-5,
+            0.02,
+            None,
+            None,
+        )
+        assert len(e.seeds) == (1 if name in ("large", "steps") else 5)
+    assert [model.title for model in experiments["snli"].models] == [
+        "distilbert-base-uncased",
+        "bert-base-uncased",
+        "roberta-base",
+    ]
+
+
+def test_the_docs_name_every_key():
+    def keys(section, prefix=""):
+        for name, field in section.model_fields.items():
+            nested = isinstance(field.default, Section)
+            yield from keys(type(field.default), f"{name}.") if nested else [prefix + name]
+
+    page = (ROOT / "docs/configuration.md").read_text()
+    assert [
+        key
+        for schema in (Study, Entanglement, Separability)
+        for key in keys(schema)
+        if f"`{key}`" not in page
+    ] == []
