@@ -12,7 +12,7 @@ from transformers import AutoModel
 from benchmarks.race import comparison, looped, race
 from benchmarks.workloads import MAX_LENGTH, Workload
 from shortcut_probe.models.hardware import detect_hardware, keep_freed_memory
-from shortcut_probe.pipeline.extraction import Extraction, Reading
+from shortcut_probe.pipeline.extraction import Extraction, Inference
 
 BATCH = 32
 
@@ -25,8 +25,8 @@ def measure(workload: Workload) -> dict[str, Any]:
 def _ours(workload: Workload, order: list[int], pause: Callable[[], None]) -> None:
     keep_freed_memory()
     classifier = workload.classifier()
-    reading = Reading(workload.rows.lazy(), "all")
-    extraction = Extraction("ours", classifier, workload.tokenizing(classifier), [reading])
+    inference = Inference(workload.rows.lazy(), "all")
+    extraction = Extraction("ours", classifier, workload.tokenizing(classifier), [inference])
     with tempfile.TemporaryDirectory() as folder:
         looped(lambda _: extraction.write(Path(folder), [0]), order, pause)
 

@@ -17,7 +17,7 @@ import polars as pl
 from benchmarks.race import peak_kilobytes, timed
 from benchmarks.workloads import Workload
 from shortcut_probe.models.hardware import keep_freed_memory
-from shortcut_probe.pipeline.extraction import Extraction, Reading
+from shortcut_probe.pipeline.extraction import Extraction, Inference
 from shortcut_probe.probes.separability import linear_separability
 from shortcut_probe.training.loop import train
 from shortcut_probe.training.method import Method
@@ -69,8 +69,8 @@ def _extract(workload: Workload) -> float:
     classifier = workload.classifier()
     with tempfile.TemporaryDirectory() as folder:
         workload.rows.write_parquet(file := Path(folder) / "rows.parquet", row_group_size=4096)
-        reading = Reading(pl.scan_parquet(file), "all")
-        extraction = Extraction("", classifier, workload.tokenizing(classifier), [reading])
+        inference = Inference(pl.scan_parquet(file), "all")
+        extraction = Extraction("", classifier, workload.tokenizing(classifier), [inference])
         return timed(lambda: extraction.write(Path(folder), [0]))
 
 

@@ -7,7 +7,7 @@ from support.made_up import entanglement_tables, separability_tables
 from shortcut_probe.analyses.claims import Verdict, above, below, every
 from shortcut_probe.analyses.entanglement import claims as first
 from shortcut_probe.analyses.separability import claims as second
-from shortcut_probe.report.estimates import Estimate
+from shortcut_probe.stats import SeedMean
 
 # For each seed: 1 is what the paper says, and 0 is no such thing.
 TRUTHS = {Verdict.HOLDS: (1, 1.02, 0.98), Verdict.FAILS: (0, 0, 0), Verdict.UNKNOWN: (1, 0, 0.5)}
@@ -152,7 +152,7 @@ def test_a_finished_checkpoint_is_judged_by_its_rows(ls, verdict):
 
 
 def test_one_failing_cell_decides_and_a_cell_without_enough_seeds_has_no_say():
-    sure, unsure, lone = (Estimate.over_seeds(values) for values in ([9, 10, 11], [0, 5, 30], [0, None]))
+    sure, unsure, lone = (SeedMean.over_seeds(values) for values in ([9, 10, 11], [0, 5, 30], [0, None]))
     assert (sure.low, sure.high) == pytest.approx(stats.ttest_1samp([9, 10, 11], 0).confidence_interval())
     assert every([above("", sure, 5), above("", lone, 5)]) == Verdict.HOLDS
     assert every([above("", sure, 5), above("", unsure, 5)]) == every([]) == Verdict.UNKNOWN

@@ -1,4 +1,4 @@
-"""Tables and figures from made-up runs, whose every number says where it belongs."""
+"""EntanglementTables and figures from made-up runs, whose every number says where it belongs."""
 
 from itertools import product
 
@@ -10,7 +10,13 @@ from support.made_up import NO_CANDIDATES, RUN, TYPES
 
 from shortcut_probe.analyses.entanglement import figures
 from shortcut_probe.analyses.entanglement.rendering import write_tables
-from shortcut_probe.analyses.entanglement.tables import ENTANGLEMENT, SCORES, Tables, over_seeds, read_tables
+from shortcut_probe.analyses.entanglement.tables import (
+    ENTANGLEMENT,
+    SCORES,
+    EntanglementTables,
+    over_seeds,
+    read_tables,
+)
 
 SHORTCUTS = ("capitalization", "speaker_prefix")
 
@@ -31,7 +37,7 @@ def made_up(cells):
                 layers.append(
                     cell | {"progress": progress, "design": design, "layer": layer, "cdre": layer * crossed}
                 )
-    return Tables(
+    return EntanglementTables(
         pl.DataFrame(runs, schema_overrides=TYPES),
         pl.DataFrame(dynamics),
         pl.DataFrame(layers),

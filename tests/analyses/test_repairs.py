@@ -53,7 +53,7 @@ def marks(plan, run, name):
         )
 
 
-def merit(rows):
+def worst_group_accuracy(rows):
     return (
         rows.group_by("group")
         .agg(pl.mean("right"))
@@ -69,7 +69,7 @@ def test_the_table_scores_the_saved_model_that_validation_prefers(plan, model, m
         read_tables(plan.aggregate.path("")),
         [r for r in plan.runs if (r["model"], r["method"]) == (model, method)],
     )
-    best = max(runs, key=lambda run: merit(marks(plan, run, "validation")))
+    best = max(runs, key=lambda run: worst_group_accuracy(marks(plan, run, "validation")))
     row = tables.runs.filter(model=model, method=method).row(0, named=True)
     assert row["run"] == job_of(plan, best, "run").key
     for view in ("aligned", "clean", "conflicting"):
@@ -77,7 +77,7 @@ def test_the_table_scores_the_saved_model_that_validation_prefers(plan, model, m
     candidates = tables.candidates.filter(model=model, method=method)
     merits = candidates.select("worst_group", "mean_of_groups").rows()
     assert candidates["chosen"].to_list() == [index == merits.index(max(merits)) for index in range(2)]
-    assert max(merits) == pytest.approx(merit(marks(plan, best, "validation")), abs=1e-3)
+    assert max(merits) == pytest.approx(worst_group_accuracy(marks(plan, best, "validation")), abs=1e-3)
     assert row["settings"] == candidates.filter("chosen")["settings"].item()
 
 

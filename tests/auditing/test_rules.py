@@ -9,7 +9,6 @@ from sklearn.preprocessing import StandardScaler
 from support.studies import run_in_process
 from support.texts import noise
 
-from shortcut_probe.auditing.estimates import Estimate, combined, share
 from shortcut_probe.auditing.inputs import allowed_answers
 from shortcut_probe.auditing.location import place_of
 from shortcut_probe.auditing.request import Request
@@ -17,8 +16,8 @@ from shortcut_probe.auditing.retraining import _as_config, retraining_study
 from shortcut_probe.cues.cue import Cue
 from shortcut_probe.data.reading.labelled import read_labelled
 from shortcut_probe.pipeline.stages.artefacts import read_rows
-from shortcut_probe.repairs.choice import merit
 from shortcut_probe.repairs.refit import refit_head
+from shortcut_probe.stats import Estimate, combined, share, worst_group_accuracy
 
 
 def test_a_difference_has_newcombes_published_interval():
@@ -66,8 +65,8 @@ def test_the_refit_ignores_a_cue_that_a_plain_fit_follows():
         LogisticRegression().fit(features, labels),
         refit_head(features, labels, groups, np.arange(4000), True),
     )
-    assert merit(plain.predict(features) == labels, groups)[0] < 0.5
-    assert merit(ours.predict(features) == labels, groups)[0] > 0.75
+    assert worst_group_accuracy(plain.predict(features) == labels, groups)[0] < 0.5
+    assert worst_group_accuracy(ours.predict(features) == labels, groups)[0] > 0.75
 
 
 @pytest.mark.parametrize("field", ["text", "text_pair"])

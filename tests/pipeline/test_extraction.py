@@ -5,7 +5,7 @@ from safetensors.numpy import load_file
 from support.training import open_model
 
 from shortcut_probe.models.fast.token_cache import TokenCache
-from shortcut_probe.pipeline.extraction import Extraction, Reading
+from shortcut_probe.pipeline.extraction import Extraction, Inference
 from shortcut_probe.pipeline.store import read_predictions
 
 PAIRS = [(f"text {index % 9}", "a" * (1 + index % 3)) for index in range(25)]
@@ -16,7 +16,9 @@ def test_rows_written_in_chunks_keep_their_own_states(tiny_model, tmp_path, monk
     monkeypatch.setattr("shortcut_probe.pipeline.extraction.CHUNK_ROWS", chunk)
     classifier, tokenize = open_model(tiny_model("bert"))
     rows = pl.LazyFrame(PAIRS, ["text", "text_pair"], orient="row")
-    Extraction("", classifier, tokenize, [Reading(rows, "all"), Reading(rows.head(3))]).write(tmp_path, [5])
+    Extraction("", classifier, tokenize, [Inference(rows, "all"), Inference(rows.head(3))]).write(
+        tmp_path, [5]
+    )
     predictions, (logits, states) = read_predictions(tmp_path), classifier.predict(tokenize(PAIRS), "all")
     stored = load_file(tmp_path / "states/step-000005.safetensors")["states"]
     assert len(stored) == (25 if chunk == 4 else 9)  # a chunk's repeats are read once

@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 
-from shortcut_probe.repairs.choice import merit
 from shortcut_probe.repairs.few_labels import Labelled, refit_curve, split
 from shortcut_probe.repairs.leace import ErasedRefit, erase
+from shortcut_probe.stats import worst_group_accuracy
 
 
 def planted(rows, agreement, seed=0):
@@ -29,14 +29,19 @@ def test_on_biased_rows_it_erases_the_cue_and_keeps_the_label(has_bias):
     features, labels, cues, groups = planted(4000, 0.95)
     (head,) = ErasedRefit(features, labels, groups, cues, has_bias).fit((1.0,))
     features, labels, cues, groups = planted(2000, 0.5, seed=1)
-    assert merit(head.predict(features) == labels, groups)[0] > 0.85
+    assert worst_group_accuracy(head.predict(features) == labels, groups)[0] > 0.85
     assert has_bias or not head.bias.any()
 
 
 def test_the_worst_group_decides_and_the_mean_breaks_ties():
     groups = np.repeat(["a", "b"], 4)
     even, lopsided, better = (np.array([*map(int, marks)]) for marks in ("11001100", "11111000", "11101100"))
-    assert merit(lopsided, groups) < merit(even, groups) < merit(better, groups) == (0.5, 0.625)
+    assert (
+        worst_group_accuracy(lopsided, groups)
+        < worst_group_accuracy(even, groups)
+        < worst_group_accuracy(better, groups)
+        == (0.5, 0.625)
+    )
 
 
 def nli(rows, is_challenge, by_template=False):

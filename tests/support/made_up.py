@@ -34,7 +34,7 @@ def entanglement_tables(values, seeds=(0, 1, 2)):
     runs, dynamics = (
         pl.DataFrame(rows, schema_overrides=TYPES, infer_schema_length=None) for rows in (runs, dynamics)
     )
-    return entanglement.Tables(runs.drop("progress"), dynamics, pl.DataFrame(), NO_CANDIDATES)
+    return entanglement.EntanglementTables(runs.drop("progress"), dynamics, pl.DataFrame(), NO_CANDIDATES)
 
 
 def separability_tables(values, seeds=(0, 1, 2)):
@@ -56,7 +56,7 @@ def separability_tables(values, seeds=(0, 1, 2)):
         cell |= dict.fromkeys(("accuracy", *separability.LS, *separability.CONTROLS), 50.0)
         rows["scores"].append(cell | values(cell))
         rows["dynamics"] += [cell | {"step": step} | values(cell | {"step": step}) for step in (0, 100)]
-    return separability.Tables(
+    return separability.SeparabilityTables(
         **{
             name: pl.DataFrame(rows[name], separability.CELL | schema)
             for name, schema in separability.SCHEMAS.items()

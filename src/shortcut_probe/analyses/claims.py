@@ -9,8 +9,8 @@ from pathlib import Path
 import polars as pl
 
 from shortcut_probe.data.sources import SOURCES
-from shortcut_probe.report.estimates import Estimate
 from shortcut_probe.report.typesetting import Panel, write_panels
+from shortcut_probe.stats import SeedMean
 
 MIN_SEEDS = 3
 METHOD = (
@@ -27,9 +27,9 @@ class Verdict(StrEnum):
 
 
 @dataclass(frozen=True)
-class Finding:
+class CellVerdict:
     cell: str
-    estimate: Estimate
+    estimate: SeedMean
     verdict: Verdict | None  # None: it does not count
 
     def text(self, digits: int) -> str:
@@ -47,7 +47,7 @@ class Claim:
     statement: str
     rule: str
     verdict: Verdict
-    findings: Sequence[Finding]
+    findings: Sequence[CellVerdict]
     scale: str
     digits: int = 1
 
@@ -72,21 +72,23 @@ class Claim:
         return Panel(f"{self.statement} Rule: {self.rule}", rows)
 
 
-def judged(cell: str, estimate: Estimate, holds: bool, fails: bool) -> Finding:
+def judged(cell: str, estimate: SeedMean, holds: bool, fails: bool) -> CellVerdict:
     if estimate.low is None or (estimate.seeds is not None and estimate.seeds < MIN_SEEDS):
-        return Finding(cell, estimate, None)
-    return Finding(cell, estimate, Verdict.HOLDS if holds else Verdict.FAILS if fails else Verdict.UNKNOWN)
+        return CellVerdict(cell, estimate, None)
+    return CellVerdict(
+        cell, estimate, Verdict.HOLDS if holds else Verdict.FAILS if fails else Verdict.UNKNOWN
+    )
 
 
-def above(cell: str, estimate: Estimate, bound: float) -> Finding:
+def above(cell: str, estimate: SeedMean, bound: float) -> CellVerdict:
     return judged(cell, estimate, (estimate.low or 0) > bound, (estimate.high or 0) <= bound)
 
 
-def below(cell: str, estimate: Estimate, bound: float) -> Finding:
+def below(cell: str, estimate: SeedMean, bound: float) -> CellVerdict:
     return judged(cell, estimate, (estimate.high or 0) < bound, (estimate.low or 0) >= bound)
 
 
-def every(findings: Iterable[Finding]) -> Verdict:
+def every(findings: Iterable[CellVerdict]) -> Verdict:
     return all_of(finding.verdict for finding in findings if finding.verdict)
 
 

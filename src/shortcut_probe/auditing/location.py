@@ -4,13 +4,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from shortcut_probe.auditing.estimates import Estimate, combined, group_shares, lowest, mean_of, share
 from shortcut_probe.auditing.hard_rows import HardRows, units
 from shortcut_probe.auditing.reader import Reader, Scored
 from shortcut_probe.probes.entanglement import cdre
 from shortcut_probe.probes.separability import assign_folds, family_folds, out_of_fold_labels
 from shortcut_probe.probes.softmax import Design
 from shortcut_probe.probes.words import out_of_fold_accuracy, word_features
+from shortcut_probe.stats import Estimate, combined, group_shares, lowest, mean_of, share
 
 FOLDS = 5
 STRENGTHS = (0.01, 0.1, 1.0)  # an audit has about one row for each dimension, so the penalty matters

@@ -12,7 +12,7 @@ from shortcut_probe.auditing.inputs import allowed_answers
 from shortcut_probe.auditing.request import Request
 from shortcut_probe.errors import UserError
 from shortcut_probe.files import read_json
-from shortcut_probe.pipeline.config import Model, Study, Tokens
+from shortcut_probe.pipeline.config import Model, Study, TokenKeys
 from shortcut_probe.pipeline.graph import JobGraph, reading
 from shortcut_probe.pipeline.job import Job
 from shortcut_probe.pipeline.manifest import is_done, write_manifest
@@ -81,7 +81,7 @@ class Reader:
             "head": {},
             "rows": [dataset.key],
             "precision": "fp32",
-            "tokens": Tokens(max_length=self.max_length).model_dump(),
+            "tokens": TokenKeys(max_length=self.max_length).model_dump(),
             "readings": [reading(["rows"], layers, "head" if layers == "readout" else "mean")],
         }
         job = self._graph.add(

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from shortcut_probe.auditing.estimates import Estimate, combined, mean_of, share
 from shortcut_probe.auditing.reader import Reader, Scored
 from shortcut_probe.auditing.suspects import Suspect, most_enriched
 from shortcut_probe.cues.edits import Edit
+from shortcut_probe.stats import Estimate, combined, mean_of, share
 
 MIN_GROUP = 30
 NOTABLE = 5.0  # points

@@ -6,7 +6,6 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from shortcut_probe.auditing.estimates import Estimate, combined, group_shares, mean_of, share
 from shortcut_probe.auditing.hard_rows import HardRows, with_units
 from shortcut_probe.auditing.inputs import prepare, read_files
 from shortcut_probe.auditing.location import SHORTFALL, cdre_by_layer, locate
@@ -19,6 +18,7 @@ from shortcut_probe.auditing.retraining import retraining_study
 from shortcut_probe.auditing.suspects import find_suspects, parse_cue
 from shortcut_probe.errors import UserError
 from shortcut_probe.files import atomic, write_json
+from shortcut_probe.stats import Estimate, combined, group_shares, mean_of, share
 
 FORMAT_VERSION = 1
 REPAIRED, RETRAIN, RESULT, REPORT = "repaired", "retrain.yaml", "audit.json", "report.html"

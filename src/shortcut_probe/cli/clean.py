@@ -3,7 +3,7 @@
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from shortcut_probe.units import in_bytes
+from tqdm import tqdm
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -24,8 +24,8 @@ def run(arguments: Namespace) -> int:
     unused = unused_artefacts([Plan(load_config(path, arguments.config)) for path in arguments.studies])
     sizes = [size_of(folder) for folder in unused]
     for folder, size in zip(unused, sizes, strict=True):
-        print(f"{in_bytes(size):>9}  {folder}")
-    total = f"{len(unused)} artefacts, {in_bytes(sum(sizes))}"
+        print(f"{tqdm.format_sizeof(size, 'B'):>9}  {folder}")
+    total = f"{len(unused)} artefacts, {tqdm.format_sizeof(sum(sizes), 'B')}"
     if not unused:
         print("These studies use everything in the cache.")
     elif arguments.delete:

@@ -11,11 +11,11 @@ FIGURE_FORMATS = ("png", "pdf")
 PAGE = "report.html"
 
 # A run's place in the tables, and under "jobs" the artefacts that they read: role -> "stage/key".
-Run = dict[str, Any]
-Condition = Callable[[Sequence[Run]], bool]
+PlannedRun = dict[str, Any]
+Condition = Callable[[Sequence[PlannedRun]], bool]
 
 
-def always(runs: Sequence[Run]) -> bool:
+def always(runs: Sequence[PlannedRun]) -> bool:
     return True
 
 
@@ -24,7 +24,7 @@ def typeset(stem: str, condition: Condition = always) -> dict[str, Condition]:
 
 
 @dataclass(frozen=True)
-class Figure:
+class FigureEntry:
     code: str  # takes the tables and `options`
     condition: Condition = always
     options: Mapping[str, Any] = field(default_factory=dict)
@@ -33,9 +33,9 @@ class Figure:
 @dataclass(frozen=True)
 class Analysis:
     schema: type[Experiment]
-    add_runs: Callable[[JobGraph, Any], list[Run]]
+    add_runs: Callable[[JobGraph, Any], list[PlannedRun]]
     write_report: str
     read_tables: str
     tables: Mapping[str, Condition]
     main_table: str
-    figures: Mapping[str, Figure]
+    figures: Mapping[str, FigureEntry]

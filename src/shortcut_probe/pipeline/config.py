@@ -49,7 +49,7 @@ class Model(Repository):
         return self.name or re.sub(r"[^\w.-]+", "_", Path(self.id).name).lstrip(".-") or "model"
 
 
-class Tokens(Section):
+class TokenKeys(Section):
     max_length: Annotated[int, Field(ge=8)] = 128
     pair_template: Annotated[str, AfterValidator(_pair_template)] = "{text}\n{text_pair}"
 
@@ -75,7 +75,7 @@ class Experiment(Section):
     source: SourceName
     seeds: Several[Seed] = [42]
     precision: Literal["auto", "fp32"] = "auto"
-    tokens: Tokens = Tokens()
+    tokens: TokenKeys = TokenKeys()
     training: Training = Training()
 
     def conflict(self) -> str | None:

@@ -18,8 +18,8 @@ TEXTS = ("text", "text_pair")
 
 
 @dataclass(frozen=True)
-class Reading:
-    """Rows, and which of their states to keep. The readings that keep any must keep the same layers."""
+class Inference:
+    """Rows, and which of their states to keep. The inferences that keep any must keep the same layers."""
 
     rows: pl.LazyFrame
     layers: Layers = "none"
@@ -31,13 +31,13 @@ class Extraction:
     name: str
     classifier: Classifier
     tokenize: Callable[[Sequence[Texts]], list[Tokens]]
-    readings: Sequence[Reading]
+    inferences: Sequence[Inference]
 
     def write(
         self, folder: Path, steps: Sequence[int], load: Callable[[int], None] = lambda step: None
     ) -> None:
         """`load(step)` puts that step's weights into the classifier."""
-        sizes = [reading.rows.select(pl.len()).collect().item() for reading in self.readings]
+        sizes = [inference.rows.select(pl.len()).collect().item() for inference in self.inferences]
         with (
             predictions_writer(folder) as add_predictions,
             progress_bar(self.name, len(steps) * sum(sizes), "row") as bar,
@@ -45,24 +45,24 @@ class Extraction:
             for step in steps:
                 load(step)
                 with states_writer(folder, step) as add_states:
-                    for reading, rows in self._chunks(sizes):
-                        add_predictions(self._read(reading, rows, step, add_states))
+                    for inference, rows in self._chunks(sizes):
+                        add_predictions(self._infer(inference, rows, step, add_states))
                         bar.update(len(rows))
 
-    def _chunks(self, sizes: Sequence[int]) -> Iterable[tuple[Reading, pl.DataFrame]]:
-        for reading, size in zip(self.readings, sizes, strict=True):
+    def _chunks(self, sizes: Sequence[int]) -> Iterable[tuple[Inference, pl.DataFrame]]:
+        for inference, size in zip(self.inferences, sizes, strict=True):
             for start in range(0, size, CHUNK_ROWS):
-                yield reading, reading.rows.slice(start, CHUNK_ROWS).collect()
+                yield inference, inference.rows.slice(start, CHUNK_ROWS).collect()
 
-    def _read(
-        self, reading: Reading, rows: pl.DataFrame, step: int, add_states: Callable[[np.ndarray], int]
+    def _infer(
+        self, inference: Inference, rows: pl.DataFrame, step: int, add_states: Callable[[np.ndarray], int]
     ) -> pl.DataFrame:
         """Each distinct text runs once: views and probe designs share many of theirs."""
         texts = rows.select(TEXTS).rows()
         distinct = {text: number for number, text in enumerate(dict.fromkeys(texts))}
         numbers = np.array([distinct[text] for text in texts])
         tokens = self.tokenize(list(distinct))
-        logits, states = self.classifier.predict(tokens, reading.layers, reading.pooling)
+        logits, states = self.classifier.predict(tokens, inference.layers, inference.pooling)
         if not (np.isfinite(logits).all() and np.isfinite(states).all()):
             raise UserError(
                 f"The model's output at step {step} is NaN or infinite. "

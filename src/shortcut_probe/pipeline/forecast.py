@@ -1,16 +1,17 @@
 """What `shortcut-probe plan` prints."""
 
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 from tabulate import tabulate
+from tqdm import tqdm
 
 from shortcut_probe.pipeline.costs import GPU_STAGES, Costs
 from shortcut_probe.pipeline.job import Job
 from shortcut_probe.pipeline.manifest import is_done, read_manifest
 from shortcut_probe.pipeline.plan import Plan
 from shortcut_probe.pipeline.registry import STAGES
-from shortcut_probe.units import in_bytes, in_time
 
 
 def forecast(plan: Plan) -> str:
@@ -40,13 +41,12 @@ def forecast(plan: Plan) -> str:
 def _disk(costs: Costs, left: Sequence[Job]) -> str:
     kept, at_once = sum(map(costs.kept_bytes, left)), costs.plan.study.parallel_runs
     temporary = sorted((costs.temporary_bytes(job) for job in left if job.stage == "finetune"), reverse=True)
-    line = (
-        f"Peak disk: about {in_bytes(kept + sum(temporary[:at_once]))} more than now, of which "
-        f"{in_bytes(kept)} stays."
-    )
-    return line + (
-        f" Each further run in parallel adds up to {in_bytes(temporary[0])}." if temporary[at_once:] else ""
-    )
+    size = partial(tqdm.format_sizeof, suffix="B")
+    peak = kept + sum(temporary[:at_once])
+    line = f"Peak disk: about {size(peak)} more than now, of which {size(kept)} stays."
+    if temporary[at_once:]:
+        line += f" Each further run in parallel adds up to {size(temporary[0])}."
+    return line
 
 
 def _time(costs: Costs, left: Sequence[Job]) -> str:
@@ -72,6 +72,6 @@ def _time(costs: Costs, left: Sequence[Job]) -> str:
         total += start_up + costs.flops(job) * working / sum(map(costs.flops, alike))
     devices = sorted({read_manifest(Path(job.folder))["device"] for job in measured})
     return (
-        f"Time: about {in_time(total)} of training and extraction, one job after another, going by "
-        f"{len(measured)} finished on {', '.join(devices)}."
+        f"Time: about {tqdm.format_interval(total)} of training and extraction, one job after "
+        f"another, going by {len(measured)} finished on {', '.join(devices)}."
     )

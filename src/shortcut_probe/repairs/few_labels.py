@@ -8,8 +8,8 @@ from typing import Any, Self
 import numpy as np
 
 from shortcut_probe.probes.separability import assign_folds, family_folds
-from shortcut_probe.repairs.choice import merit
 from shortcut_probe.repairs.refit import Head, refit_head
+from shortcut_probe.stats import worst_group_accuracy
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,7 @@ def refit_curve(
     def scores(predictions: Sequence[np.ndarray]) -> dict[str, float]:
         found = {}
         for (name, rows), predicted in zip(scored.items(), predictions, strict=True):
-            worst, found[name] = merit(rows.marks(predicted), rows.labels)
+            worst, found[name] = worst_group_accuracy(rows.marks(predicted), rows.labels)
             found["worst_group"] = min(worst, found.get("worst_group", 1))
         return found
 

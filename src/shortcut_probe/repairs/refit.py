@@ -11,8 +11,8 @@ from sklearn.linear_model import LogisticRegression
 from threadpoolctl import threadpool_limits
 
 from shortcut_probe.probes.separability import assign_folds
-from shortcut_probe.repairs.choice import merit
 from shortcut_probe.repairs.registry import STRENGTHS
+from shortcut_probe.stats import worst_group_accuracy
 
 FITS, TUNING_FITS = 20, 3
 MAX_ITERATIONS = 300  # only the weakest penalties reach it, and stopping early acts as a further one
@@ -54,19 +54,19 @@ def refit_head(
     features: np.ndarray,
     labels: np.ndarray,
     groups: np.ndarray,
-    units: np.ndarray,
+    split_groups: np.ndarray,
     has_bias: bool,
     seed: int = 0,
 ) -> Head:
     """The mean of many fits to equal groups. C is the one with the best worst group on half of the rows.
 
-    features: [rows, features]. labels: [rows], with every class from 0 up. A unit's rows stay in one half.
+    features: [rows, features]. labels: [rows], with every class from 0 up. A split group stays in one half.
     """
-    rng, first = np.random.default_rng(seed), assign_folds(units, 2, seed) == 0
+    rng, first = np.random.default_rng(seed), assign_folds(split_groups, 2, seed) == 0
 
     def score(C: float) -> tuple[float, float]:
         head = _averaged(features[first], labels[first], groups[first], C, has_bias, TUNING_FITS, rng)
-        return merit(head.predict(features[~first]) == labels[~first], groups[~first])
+        return worst_group_accuracy(head.predict(features[~first]) == labels[~first], groups[~first])
 
     with _small_fits():
         can_tune = set(labels[first]) == set(labels) and not first.all()

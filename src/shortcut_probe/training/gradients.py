@@ -24,9 +24,12 @@ class Gradients:
         rows, accelerator, hardware = np.concatenate(batches), self.accelerator, self.classifier.hardware
         passes, weights = self._passes(rows), self.method.row_weights(rows, hardware)
         is_split = len(passes) > 1 or accelerator.num_processes > 1
-        losses, pull = torch.zeros(len(rows) + 1, device=hardware.device), None  # each row's, and the penalty
+        losses, penalty_gradient = (
+            torch.zeros(len(rows) + 1, device=hardware.device),
+            None,
+        )  # each row's, and the penalty
         if is_split and self.method.layers != "none":
-            penalty, pull = self._penalty_gradient(step, batches, passes)
+            penalty, penalty_gradient = self._penalty_gradient(step, batches, passes)
             losses[-1] = penalty / accelerator.num_processes
 
         # Every process must take part in the averaging, even in a last step that has no row for it.
@@ -36,8 +39,8 @@ class Gradients:
                 own, slots = self._row_losses(logits, rows[places]) * bool(passes), hardware.tensor(places)
                 losses[slots] = own.detach()
                 task = own @ weights[slots]
-                if pull is not None:
-                    extra = (states * pull[slots]).sum() * bool(passes)
+                if penalty_gradient is not None:
+                    extra = (states * penalty_gradient[slots]).sum() * bool(passes)
                 elif is_split:
                     extra = torch.zeros_like(task)
                 else:

@@ -9,8 +9,8 @@ from typing import Any
 import polars as pl
 
 from shortcut_probe.pipeline.results import RunResult
-from shortcut_probe.repairs.choice import merit
 from shortcut_probe.repairs.registry import METHODS
+from shortcut_probe.stats import worst_group_accuracy
 
 
 @dataclass(frozen=True)
@@ -51,8 +51,8 @@ def choices(results: Sequence[RunResult]) -> Iterator[Choice]:
         if unfinished := [result for result in tried if result.missing]:
             yield Choice(unfinished[0], tried, [])
             continue
-        merits = _merits(tried)
-        best = max(merits, key=merits.__getitem__, default=None)
+        scores = _validation_scores(tried)
+        best = max(scores, key=scores.__getitem__, default=None)
         candidates = [
             {
                 "settings": settings,
@@ -60,13 +60,13 @@ def choices(results: Sequence[RunResult]) -> Iterator[Choice]:
                 "mean_of_groups": 100 * mean,
                 "chosen": settings == best,
             }
-            for settings, (worst, mean) in merits.items()
+            for settings, (worst, mean) in scores.items()
         ]
-        chosen = tried[list(merits).index(best)] if best and len(tried) > 1 else tried[0]
+        chosen = tried[list(scores).index(best)] if best and len(tried) > 1 else tried[0]
         yield Choice(chosen, tried, candidates if len(candidates) > 1 else [])
 
 
-def _merits(tried: Sequence[RunResult]) -> dict[str, tuple[float, float]]:
+def _validation_scores(tried: Sequence[RunResult]) -> dict[str, tuple[float, float]]:
     if repair := tried[0].manifests.get("repair"):
         strengths = repair["settings"]["method"]["options"]["C"]
         return {f"C={C}": tuple(found) for C, found in zip(strengths, repair["merits"], strict=True)}
@@ -74,14 +74,14 @@ def _merits(tried: Sequence[RunResult]) -> dict[str, tuple[float, float]]:
         return {}
     options = [result.manifests["run"]["settings"]["method"]["options"] for result in tried]
     varied = [name for name in options[0] if len({own[name] for own in options}) > 1]
-    merits = {}
+    scores = {}
     for result, own in zip(tried, options, strict=True):
         rows = (
             result.predictions("held_out")
             .select("group", right=pl.col("prediction") == pl.col("label"))
             .collect()
         )
-        merits[" ".join(f"{name}={own[name]}" for name in varied)] = merit(
+        scores[" ".join(f"{name}={own[name]}" for name in varied)] = worst_group_accuracy(
             rows["right"].to_numpy(), rows["group"].to_numpy()
         )
-    return merits
+    return scores

@@ -5,12 +5,12 @@ from collections.abc import Callable
 import numpy as np
 import polars as pl
 
-from shortcut_probe.analyses.claims import Claim, Finding, above, all_of, any_of, below, every, scale_of
+from shortcut_probe.analyses.claims import CellVerdict, Claim, above, all_of, any_of, below, every, scale_of
 from shortcut_probe.analyses.entanglement.repairs import paired
 from shortcut_probe.analyses.entanglement.signals import trained, with_gap
-from shortcut_probe.analyses.entanglement.tables import CELL, DESIGNS, SETTING, Tables, top_ratio
+from shortcut_probe.analyses.entanglement.tables import CELL, DESIGNS, SETTING, EntanglementTables, top_ratio
 from shortcut_probe.analyses.entanglement.titles import with_task_titles
-from shortcut_probe.report.estimates import Estimate
+from shortcut_probe.stats import SeedMean
 
 HIGH_RATIO = 0.9
 HALF_OF_TEN = 5  # points: the line between the paper's "10 points" and its "little"
@@ -20,7 +20,7 @@ WIDE_GAP = 10  # points
 EITHER = "The claim holds if it does under either probe design."
 
 
-def claims(tables: Tables) -> list[Claim]:
+def claims(tables: EntanglementTables) -> list[Claim]:
     rules = (
         gap_grows,
         cdre_tracks_gap,
@@ -35,13 +35,13 @@ def claims(tables: Tables) -> list[Claim]:
     return [rule(tables) for rule in rules]
 
 
-def gap_grows(tables: Tables) -> Claim:
+def gap_grows(tables: EntanglementTables) -> Claim:
     runs = _finished(tables).filter(method="baseline")
     runs = runs.filter(pl.col("ratio").n_unique().over(*SETTING, "seed") > 1)
     findings = [
         above(
             name,
-            Estimate.over_seeds(
+            SeedMean.over_seeds(
                 np.polyfit(own["ratio"], own["gap"], 1)[0] for own in rows.partition_by("seed")
             ),
             0,
@@ -52,7 +52,7 @@ def gap_grows(tables: Tables) -> Claim:
     return Claim("The gap grows with the shortcut ratio.", rule, every(findings), findings, scale_of(runs))
 
 
-def cdre_tracks_gap(tables: Tables) -> Claim:
+def cdre_tracks_gap(tables: EntanglementTables) -> Claim:
     return _across_baselines(
         tables,
         "Deep CDRE tracks the gap.",
@@ -63,7 +63,7 @@ def cdre_tracks_gap(tables: Tables) -> Claim:
     )
 
 
-def cdre_beats_probe_accuracy(tables: Tables) -> Claim:
+def cdre_beats_probe_accuracy(tables: EntanglementTables) -> Claim:
     def lead(runs: pl.DataFrame, design: str) -> float | None:
         ours = with_gap(runs, f"cdre_{design}")
         return None if ours is None else ours - (with_gap(runs, "shortcut_accuracy") or 0)
@@ -77,7 +77,7 @@ def cdre_beats_probe_accuracy(tables: Tables) -> Claim:
 
 
 def _across_baselines(
-    tables: Tables,
+    tables: EntanglementTables,
     statement: str,
     rule: str,
     measure: Callable[[pl.DataFrame, str], float | None],
@@ -88,7 +88,7 @@ def _across_baselines(
         [
             above(
                 f"{design} probes",
-                Estimate.over_seeds(measure(own, design) for own in runs.partition_by("seed")),
+                SeedMean.over_seeds(measure(own, design) for own in runs.partition_by("seed")),
                 bound,
             )
         ]
@@ -97,7 +97,7 @@ def _across_baselines(
     return _either(statement, rule, by_design, runs)
 
 
-def cdre_rises_first(tables: Tables) -> Claim:
+def cdre_rises_first(tables: EntanglementTables) -> Claim:
     runs = _most_biased(tables, "baseline").filter(pl.col("shortcut") != "speaker_prefix")
     steps = runs.select(*CELL, "task").join(tables.dynamics, on=CELL, maintain_order="left_right")
 
@@ -112,7 +112,7 @@ def cdre_rises_first(tables: Tables) -> Claim:
         [
             above(
                 f"{name}, {design} probes",
-                Estimate.over_seeds(lead(own, design) for own in rows.partition_by("seed")),
+                SeedMean.over_seeds(lead(own, design) for own in rows.partition_by("seed")),
                 0,
             )
             for name, rows in _settings(
@@ -129,7 +129,7 @@ def cdre_rises_first(tables: Tables) -> Claim:
     return _either("CDRE rises before robustness falls.", rule, by_design, runs, digits=0)
 
 
-def only_capitalization_entangles(tables: Tables) -> Claim:
+def only_capitalization_entangles(tables: EntanglementTables) -> Claim:
     sides = {"capitalization": above, "speaker_prefix": below}
     runs = _most_biased(tables, "baseline").filter(pl.col("shortcut").is_in(list(sides)))
     runs = runs.join(_start(tables.dynamics), on=CELL, maintain_order="left")
@@ -139,7 +139,7 @@ def only_capitalization_entangles(tables: Tables) -> Claim:
             [
                 side(
                     f"{name}, {design} probes",
-                    Estimate.over_seeds(rows.select(_rise(design)).to_series()),
+                    SeedMean.over_seeds(rows.select(_rise(design)).to_series()),
                     RISE,
                 )
                 for name, rows in _settings(runs.filter(shortcut=shortcut))
@@ -156,7 +156,7 @@ def only_capitalization_entangles(tables: Tables) -> Claim:
     return Claim(statement, rule, any_of(verdicts), findings, scale_of(runs), digits=2)
 
 
-def regulariser_gains(tables: Tables) -> Claim:
+def regulariser_gains(tables: EntanglementTables) -> Claim:
     runs = _most_biased(tables, "baseline", "cdre")
     runs = runs.filter(pl.any_horizontal(map(_is_high, DESIGNS)))
     rule = (
@@ -174,7 +174,7 @@ def regulariser_gains(tables: Tables) -> Claim:
     )
 
 
-def regulariser_lowers_cdre(tables: Tables) -> Claim:
+def regulariser_lowers_cdre(tables: EntanglementTables) -> Claim:
     runs = _most_biased(tables, "baseline", "cdre")
     halved = pl.when(method="baseline").then(0.5).otherwise(1)
     by_design = [
@@ -195,13 +195,13 @@ def regulariser_lowers_cdre(tables: Tables) -> Claim:
     return _either("The regulariser removes most of a high CDRE.", rule, by_design, runs)
 
 
-def regulariser_beats_control(tables: Tables) -> Claim:
+def regulariser_beats_control(tables: EntanglementTables) -> Claim:
     statement = "The regulariser beats simply training on its pool (our question, not the paper's claim)."
     rule = "its clean accuracy, less that of the baseline with the pool added, is above 0."
     return _gain(statement, rule, _most_biased(tables, "pooled", "cdre"), "cdre", "pooled", above, 0)
 
 
-def jtt_gains_little(tables: Tables) -> Claim:
+def jtt_gains_little(tables: EntanglementTables) -> Claim:
     rule = f"its gain in clean accuracy is below {HALF_OF_TEN} points."
     return _gain(
         "JTT gains little.",
@@ -220,7 +220,7 @@ def _gain(
     runs: pl.DataFrame,
     method: str,
     other: str,
-    side: Callable[[str, Estimate, float], Finding],
+    side: Callable[[str, SeedMean, float], CellVerdict],
     bound: float,
 ) -> Claim:
     findings = [
@@ -230,7 +230,7 @@ def _gain(
 
 
 def _either(
-    statement: str, rule: str, by_design: list[list[Finding]], runs: pl.DataFrame, digits: int = 2
+    statement: str, rule: str, by_design: list[list[CellVerdict]], runs: pl.DataFrame, digits: int = 2
 ) -> Claim:
     """A design in which there is nothing to test has no say."""
     verdict = any_of(every(findings) for findings in by_design if findings)
@@ -244,11 +244,11 @@ def _either(
     )
 
 
-def _finished(tables: Tables) -> pl.DataFrame:
+def _finished(tables: EntanglementTables) -> pl.DataFrame:
     return tables.runs.drop_nulls("run")
 
 
-def _most_biased(tables: Tables, *methods: str) -> pl.DataFrame:
+def _most_biased(tables: EntanglementTables, *methods: str) -> pl.DataFrame:
     """The settings that have all of these methods. Of experiments that share runs, the largest."""
     runs = top_ratio(_finished(tables)).filter(pl.col("ratio") >= HIGH_RATIO, pl.col("method").is_in(methods))
     runs = runs.filter(pl.col("method").n_unique().over(SETTING) == len(methods))

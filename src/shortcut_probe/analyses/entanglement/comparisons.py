@@ -8,13 +8,13 @@ from matplotlib.figure import Figure
 
 from shortcut_probe.analyses.entanglement.repairs import compared
 from shortcut_probe.analyses.entanglement.signals import SIGNALS, titled_runs, with_gap
-from shortcut_probe.analyses.entanglement.tables import SETTING, Tables
+from shortcut_probe.analyses.entanglement.tables import SETTING, EntanglementTables
 from shortcut_probe.analyses.entanglement.titles import setting_cells
 from shortcut_probe.repairs.registry import METHODS
 from shortcut_probe.report.style import PALETTE, grid, with_legend
 
 
-def repairs_figure(tables: Tables) -> Figure:
+def repairs_figure(tables: EntanglementTables) -> Figure:
     settings = compared(tables.runs).partition_by(SETTING)
     columns = min(len(settings), 3)
     figure, axes = grid("Accuracy after each repair", -(-len(settings) // columns), columns)
@@ -55,7 +55,7 @@ def repairs_figure(tables: Tables) -> Figure:
     return with_legend(figure)
 
 
-def signals_figure(tables: Tables) -> Figure:
+def signals_figure(tables: EntanglementTables) -> Figure:
     runs = titled_runs(tables.runs)
     figure, axes = grid("The gap against each signal, at the end of every run", 2, 3)
     for panel, (signal, title) in zip(axes.flat, SIGNALS.items(), strict=False):

@@ -23,7 +23,7 @@ def _with_baseline(methods: list[str]) -> list[str]:
     return ["baseline"] * is_implied + methods
 
 
-class Sizes(Section):
+class SetSizes(Section):
     train: Annotated[int, Field(ge=4)] = 2000
     eval: Annotated[int, Field(ge=4)] = 500
     track: Annotated[int, Field(ge=4)] = 100
@@ -32,51 +32,51 @@ class Sizes(Section):
     validation: BalancedCount = 200
 
 
-class Snapshots(Section):
+class EvenSnapshots(Section):
     count: Count = 10
     pooling: Literal["mean", "head"] = "mean"
 
 
-class Probe(LinearProbe):
+class CdreProbe(LinearProbe):
     test_fraction: Annotated[float, Field(gt=0, le=0.5)] = 0.2
     permutations: Count = 20
     deep_fraction: Annotated[float, Field(gt=0, le=1)] = 1 / 3
     seed: Seed = 0
 
 
-class Cdre(LinearProbe):
+class CdreKeys(LinearProbe):
     weight: Several[Positive] = [0.1]
     warmup_steps: Annotated[int, Field(ge=0)] = 50
     refit_every: Count = 10
     design: Several[Literal["crossed", "applied"]] = ["crossed"]
 
 
-class Jtt(Section):
+class JttKeys(Section):
     first_epochs: Count = 2
     upweight: Several[Positive] = [5.0]
 
 
-class GroupDro(Section):
+class GroupDroKeys(Section):
     step_size: Several[Positive] = [0.01]
 
 
-class ProductOfExperts(Section):
+class PoeKeys(Section):
     clip: Several[Annotated[float, Field(gt=0, lt=0.5)]] = [0.01]
 
 
-class Refit(Section):
+class RefitKeys(Section):
     C: Several[Positive] = list(STRENGTHS)
 
 
-class Cue(Section):
+class ShortcutKeys(Section):
     label: str | None = Field(default=None, exclude_if=lambda label: label is None)
 
 
-class LexicalOverlap(Cue):
+class OverlapKeys(ShortcutKeys):
     threshold: Annotated[float, Field(ge=0, lt=1)] | None = None
 
 
-class Entanglement(Experiment):
+class EntanglementExperiment(Experiment):
     """Models x shortcuts x ratios x methods x seeds."""
 
     source: SourceName = "synthetic"
@@ -84,16 +84,16 @@ class Entanglement(Experiment):
     shortcuts: Several[Annotated[str, AfterValidator(one_of("shortcut", SHORTCUTS))]] = ["capitalization"]
     ratios: Several[Share] = [0.0, 0.25, 0.5, 0.75, 0.9, 0.95, 0.99]
     methods: Annotated[Several[MethodName], AfterValidator(_with_baseline)] = ["baseline"]
-    sizes: Sizes = Sizes()
-    snapshots: Snapshots = Snapshots()
-    probe: Probe = Probe()
-    cdre: Cdre = Cdre()
-    jtt: Jtt = Jtt()
-    groupdro: GroupDro = GroupDro()
-    poe: ProductOfExperts = ProductOfExperts()
-    refit: Refit = Refit()
-    capitalization: Cue = Cue()
-    lexical_overlap: LexicalOverlap = LexicalOverlap()
+    sizes: SetSizes = SetSizes()
+    snapshots: EvenSnapshots = EvenSnapshots()
+    probe: CdreProbe = CdreProbe()
+    cdre: CdreKeys = CdreKeys()
+    jtt: JttKeys = JttKeys()
+    groupdro: GroupDroKeys = GroupDroKeys()
+    poe: PoeKeys = PoeKeys()
+    refit: RefitKeys = RefitKeys()
+    capitalization: ShortcutKeys = ShortcutKeys()
+    lexical_overlap: OverlapKeys = OverlapKeys()
 
     @property
     def steps(self) -> int:

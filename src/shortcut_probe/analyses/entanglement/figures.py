@@ -12,7 +12,7 @@ from shortcut_probe.analyses.entanglement.tables import (
     CELL,
     DESIGNS,
     SETTING,
-    Tables,
+    EntanglementTables,
     first_of,
     top_ratio,
     varying,
@@ -22,16 +22,16 @@ from shortcut_probe.repairs.registry import METHODS
 from shortcut_probe.report.style import PALETTE, grid
 
 
-def ratio_sweeps(tables: Tables, shortcuts: Sequence[str]) -> Figure:
+def ratio_sweeps(tables: EntanglementTables, shortcuts: Sequence[str]) -> Figure:
     return _sweep_grid(first_of(_sweeps(tables, shortcuts), "seed"), "Accuracy by shortcut ratio")
 
 
-def sweeps_by_seed(tables: Tables, shortcuts: Sequence[str]) -> Figure:
+def sweeps_by_seed(tables: EntanglementTables, shortcuts: Sequence[str]) -> Figure:
     runs = _sweeps(tables, shortcuts)
     return _sweep_grid(runs, f"Accuracy by shortcut ratio, {_seeds(runs)}")
 
 
-def dynamics_by_seed(tables: Tables, shortcuts: Sequence[str]) -> Figure:
+def dynamics_by_seed(tables: EntanglementTables, shortcuts: Sequence[str]) -> Figure:
     dynamics = _during(tables.dynamics, _sweeps(tables, shortcuts))
     figure, axes = grid(f"CDRE during training, {_seeds(dynamics)}", *_shape(dynamics))
     for panel, rows in _task_by_model(axes, dynamics):
@@ -40,7 +40,7 @@ def dynamics_by_seed(tables: Tables, shortcuts: Sequence[str]) -> Figure:
     return panels.with_legend(figure)
 
 
-def shortcut_record(tables: Tables, shortcuts: Sequence[str]) -> Figure:
+def shortcut_record(tables: EntanglementTables, shortcuts: Sequence[str]) -> Figure:
     """For each model: the sweep; then CDRE and accuracy during the most biased run."""
     settings = first_of(_sweeps(tables, shortcuts), "seed").partition_by("task", "model")
     figure, axes = grid("Ratio sweep, and training at the highest ratio", len(settings), 3)
@@ -53,7 +53,7 @@ def shortcut_record(tables: Tables, shortcuts: Sequence[str]) -> Figure:
     return panels.with_legend(figure)
 
 
-def mechanism(tables: Tables, shortcuts: Sequence[str]) -> Figure:
+def mechanism(tables: EntanglementTables, shortcuts: Sequence[str]) -> Figure:
     """The shortcuts side by side, for each model and probe design."""
     dynamics = _during(tables.dynamics, first_of(_sweeps(tables, shortcuts), "seed"))
     models, tasks = dynamics.partition_by("model"), dynamics["task"].unique(maintain_order=True).to_list()
@@ -68,7 +68,7 @@ def mechanism(tables: Tables, shortcuts: Sequence[str]) -> Figure:
     return panels.with_legend(figure)
 
 
-def layer_heatmaps(tables: Tables, shortcuts: Sequence[str]) -> Figure:
+def layer_heatmaps(tables: EntanglementTables, shortcuts: Sequence[str]) -> Figure:
     layers = _during(tables.layers, first_of(_sweeps(tables, shortcuts), "seed"))
     settings, top = layers.partition_by("task", "model"), float(layers["cdre"].to_numpy().max())
     figure, axes = grid("CDRE by layer during training", len(settings), len(DESIGNS))
@@ -83,7 +83,7 @@ def layer_heatmaps(tables: Tables, shortcuts: Sequence[str]) -> Figure:
     return figure
 
 
-def _sweeps(tables: Tables, shortcuts: Sequence[str]) -> pl.DataFrame:
+def _sweeps(tables: EntanglementTables, shortcuts: Sequence[str]) -> pl.DataFrame:
     """The runs that the figures show: the baseline's, or the first method's where there is no baseline."""
     runs = varying(
         tables.runs.filter(pl.col("shortcut").is_in(shortcuts)) if shortcuts else tables.runs, "ratio"

@@ -6,25 +6,25 @@ from functools import cached_property
 from itertools import product
 from typing import Any
 
-from shortcut_probe.analyses.entanglement.config import Entanglement
+from shortcut_probe.analyses.entanglement.config import EntanglementExperiment
 from shortcut_probe.cues.shortcuts import SHORTCUTS
 from shortcut_probe.data.sources import OWN_SOURCE, SOURCES, Source
-from shortcut_probe.pipeline.analysis import Run
+from shortcut_probe.pipeline.analysis import PlannedRun
 from shortcut_probe.pipeline.graph import JobGraph, load, named, reading
 from shortcut_probe.pipeline.job import Job, readable_part
 from shortcut_probe.pipeline.registry import DESIGNS, STAGES, VIEWS
 from shortcut_probe.repairs.registry import METHODS
 
 
-def add_runs(graph: JobGraph, experiment: Entanglement) -> list[Run]:
+def add_runs(graph: JobGraph, experiment: EntanglementExperiment) -> list[PlannedRun]:
     """A method with several candidate settings has a run for each. The tables choose among them."""
     source, runs = graph.source(experiment.source), []
     for shortcut, model in product(experiment.shortcuts, experiment.models):
         weights = graph.model(model)
         for ratio, method, seed in product(experiment.ratios, experiment.methods, experiment.seeds):
-            cell: Run = {"source": experiment.source, "shortcut": shortcut, "model": model.title}
+            cell: PlannedRun = {"source": experiment.source, "shortcut": shortcut, "model": model.title}
             cell |= {"ratio": ratio, "method": method, "seed": seed}
-            jobs = _Jobs(graph, experiment, source, weights, shortcut, ratio, seed)
+            jobs = _RunJobs(graph, experiment, source, weights, shortcut, ratio, seed)
             runs += [
                 cell | {"jobs": named(jobs.of(method, options))} for options in experiment.candidates(method)
             ]
@@ -32,14 +32,14 @@ def add_runs(graph: JobGraph, experiment: Entanglement) -> list[Run]:
 
 
 @dataclass(frozen=True)
-class _Jobs:
+class _RunJobs:
     """The keys hold the sizes of the sets that a job reads, not the dataset's key.
 
     A set's rows do not depend on the sizes of later ones, so a larger evaluation set retrains nothing.
     """
 
     graph: JobGraph
-    experiment: Entanglement
+    experiment: EntanglementExperiment
     source: Job
     model: Job
     shortcut: str

@@ -1,15 +1,15 @@
 """The tables and figures of an entanglement study."""
 
-from shortcut_probe.analyses.entanglement.config import Entanglement
+from shortcut_probe.analyses.entanglement.config import EntanglementExperiment
 from shortcut_probe.analyses.entanglement.jobs import add_runs
-from shortcut_probe.pipeline.analysis import Analysis, Figure, always, typeset
+from shortcut_probe.pipeline.analysis import Analysis, FigureEntry, always, typeset
 
 REPORT = "shortcut_probe.analyses.entanglement"
 
 
-def _figure(function: str, *shortcuts: str) -> Figure:
+def _figure(function: str, *shortcuts: str) -> FigureEntry:
     """Of the given shortcuts, if the study has any of them; or of all."""
-    return Figure(
+    return FigureEntry(
         f"{REPORT}.figures:{function}",
         lambda runs: not shortcuts or any(run["shortcut"] in shortcuts for run in runs),
         {"shortcuts": shortcuts},
@@ -17,7 +17,7 @@ def _figure(function: str, *shortcuts: str) -> Figure:
 
 
 ENTANGLEMENT = Analysis(
-    Entanglement,
+    EntanglementExperiment,
     add_runs,
     write_report=f"{REPORT}.rendering:write_report",
     read_tables=f"{REPORT}.tables:read_tables",
@@ -30,10 +30,10 @@ ENTANGLEMENT = Analysis(
     | dict.fromkeys(("notes.txt", "report.json"), always),
     main_table="table1.md",
     figures={
-        "repairs": Figure(
+        "repairs": FigureEntry(
             f"{REPORT}.comparisons:repairs_figure", lambda runs: len({run["method"] for run in runs}) > 1
         ),
-        "signals": Figure(f"{REPORT}.comparisons:signals_figure"),
+        "signals": FigureEntry(f"{REPORT}.comparisons:signals_figure"),
         "figure1": _figure("ratio_sweeps"),
         "figure2": _figure("shortcut_record", "lexical_overlap"),
         "figure3": _figure("mechanism", "capitalization", "speaker_prefix"),

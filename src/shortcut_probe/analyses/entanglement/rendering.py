@@ -14,7 +14,7 @@ from shortcut_probe.analyses.entanglement.tables import (
     CELL,
     DESIGNS,
     SCORES,
-    Tables,
+    EntanglementTables,
     first_of,
     make_tables,
     over_seeds,
@@ -25,8 +25,8 @@ from shortcut_probe.analyses.page import write_text
 from shortcut_probe.analyses.published import Paper
 from shortcut_probe.pipeline.results import RunResult
 from shortcut_probe.repairs.registry import METHODS
-from shortcut_probe.report.estimates import Estimate
 from shortcut_probe.report.typesetting import MISSING, Panel, number, write_notes, write_panels
+from shortcut_probe.stats import SeedMean
 
 PAPER = Paper("entanglement")
 PAPERS_METHODS = ("baseline", "cdre", "jtt")
@@ -40,7 +40,7 @@ def write_report(
     write_tables(tables, [*notes, *shortfalls(results, tables.runs)], folder)
 
 
-def write_tables(tables: Tables, notes: Sequence[str], folder: Path) -> None:
+def write_tables(tables: EntanglementTables, notes: Sequence[str], folder: Path) -> None:
     runs, compared = tables.runs, repairs.compared(tables.runs)
     first = first_of(compared, "seed")
     tidy = {field.name: getattr(tables, field.name) for field in fields(tables)} | {
@@ -108,7 +108,7 @@ def _by_method(runs: pl.DataFrame, columns: dict[str, tuple[str, str]], digits: 
     return [
         setting_cells(setting.row(0, named=True))
         | {
-            title: Estimate.over_seeds(setting.filter(method=method)[measure]).text(digits)
+            title: SeedMean.over_seeds(setting.filter(method=method)[measure]).text(digits)
             if method in setting["method"]
             else "-"
             for title, (method, measure) in columns.items()
@@ -146,8 +146,8 @@ def _summary(runs: pl.DataFrame) -> Panel:
             "Seeds": f"{own['clean'].count()}"
             + f" ({own['clean'].null_count()} {MISSING})" * own["clean"].has_nulls()
         }
-        | {score_title(score): Estimate.over_seeds(own[score]).text() for score in SCORES}
-        | {f"CDRE {design}": Estimate.over_seeds(own[f"cdre_{design}"]).text(3) for design in DESIGNS}
+        | {score_title(score): SeedMean.over_seeds(own[score]).text() for score in SCORES}
+        | {f"CDRE {design}": SeedMean.over_seeds(own[f"cdre_{design}"]).text(3) for design in DESIGNS}
         | repairs.cost_cells(own)
         for headings, own in _cells(runs)
     ]

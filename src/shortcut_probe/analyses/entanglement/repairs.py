@@ -7,8 +7,8 @@ import polars as pl
 from shortcut_probe.analyses.entanglement.tables import SETTING, top_ratio, varying
 from shortcut_probe.analyses.entanglement.titles import score_title, setting_cells, with_task_titles
 from shortcut_probe.repairs.registry import METHODS
-from shortcut_probe.report.estimates import Estimate
 from shortcut_probe.report.typesetting import MISSING, Panel
+from shortcut_probe.stats import SeedMean
 
 WON_BACK, SHORTFALL = 95, 5  # our aim: percent of the loss, and points below clean
 PAIRED = ("clean", "worst_group")
@@ -26,11 +26,11 @@ def compared(runs: pl.DataFrame) -> pl.DataFrame:
     return with_task_titles(top_ratio(varying(runs, "method")))
 
 
-def paired(runs: pl.DataFrame, value: pl.Expr, method: str, other: str) -> Estimate:
+def paired(runs: pl.DataFrame, value: pl.Expr, method: str, other: str) -> SeedMean:
     """Within each seed of one setting, `value` under `method` less that under `other`."""
     ours, theirs = (runs.filter(method=name).select("seed", value=value) for name in (method, other))
     both = ours.join(theirs, on="seed")
-    return Estimate.over_seeds(both["value"] - both["value_right"])
+    return SeedMean.over_seeds(both["value"] - both["value_right"])
 
 
 def differences(runs: pl.DataFrame) -> pl.DataFrame:
@@ -53,7 +53,7 @@ def differences(runs: pl.DataFrame) -> pl.DataFrame:
 def _against_aim(setting: pl.DataFrame, method: str) -> dict[str, str]:
     """The share of the baseline's loss of clean accuracy that a method undoes, and if that meets our aim."""
     baseline = setting.filter(method="baseline")
-    loss = Estimate.over_seeds(baseline["unbiased_clean"] - baseline["clean"])
+    loss = SeedMean.over_seeds(baseline["unbiased_clean"] - baseline["clean"])
     gain = paired(setting, pl.col("clean"), method, "baseline")
     if gain.mean is None or loss.mean is None or loss.mean <= 0:
         return {}
@@ -76,7 +76,7 @@ def repair_panels(runs: pl.DataFrame) -> list[Panel]:
     panels = []
     for setting in compared(runs).partition_by(SETTING):
         rows = [_repair_row(setting, own) for own in setting.partition_by("method")]
-        unbiased = Estimate.over_seeds(setting.unique("seed")["unbiased_clean"])
+        unbiased = SeedMean.over_seeds(setting.unique("seed")["unbiased_clean"])
         reference = (
             "The study has no baseline at the neutral ratio, so the loss is unknown."
             if unbiased.mean is None
@@ -91,7 +91,7 @@ def _repair_row(setting: pl.DataFrame, own: pl.DataFrame) -> dict[str, str]:
     method = own["method"][0]
     row = {"Method": METHODS[method].title, "Seeds": str(own["clean"].count())}
     for score in ("aligned", "clean", "conflicting", "worst_group"):
-        row[score_title(score)] = Estimate.over_seeds(own[score]).text()
+        row[score_title(score)] = SeedMean.over_seeds(own[score]).text()
     row |= dict.fromkeys(("Clean gain", "Won back", "Aim"), "-")
     if method != "baseline" and "baseline" in setting["method"]:
         row["Clean gain"] = paired(setting, pl.col("clean"), method, "baseline").text(sign="+")

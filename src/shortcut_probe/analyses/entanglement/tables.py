@@ -5,15 +5,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from pathlib import Path
 
-import numpy as np
 import polars as pl
-from scipy.special import stdtrit
 
 from shortcut_probe.analyses.entanglement.choosing import Choice, choices
 from shortcut_probe.cues.shortcuts import OWN_SHORTCUT, SHORTCUTS
 from shortcut_probe.errors import UserError
 from shortcut_probe.pipeline.registry import DESIGNS, VIEWS
 from shortcut_probe.pipeline.results import RunResult
+from shortcut_probe.stats import SeedMean
 
 SETTING = ("experiment", "source", "shortcut", "model")
 CELL = (*SETTING, "ratio", "method", "seed")
@@ -28,14 +27,14 @@ CANDIDATE = ("settings", "worst_group", "mean_of_groups", "chosen")
 
 
 @dataclass(frozen=True)
-class Tables:
+class EntanglementTables:
     runs: pl.DataFrame  # a row for each cell of the grid
     dynamics: pl.DataFrame  # ... and snapshot
     layers: pl.DataFrame  # ... and probe design and layer
     candidates: pl.DataFrame  # a row for each cell and setting that was tried on the validation rows
 
 
-def make_tables(results: Sequence[RunResult]) -> Tables:
+def make_tables(results: Sequence[RunResult]) -> EntanglementTables:
     runs, dynamics, layers, candidates = [], [], [], []
     for choice in choices(results):
         result = choice.result
@@ -63,7 +62,9 @@ def make_tables(results: Sequence[RunResult]) -> Tables:
     if not dynamics:
         raise UserError("No cell of this study has finished yet, so there is nothing to put in a table.")
     whole = [pl.concat(parts, how="diagonal_relaxed") for parts in (runs, dynamics, layers)]
-    return Tables(_with_unbiased(whole[0]), whole[1], whole[2], pl.DataFrame(candidates, [*CELL, *CANDIDATE]))
+    return EntanglementTables(
+        _with_unbiased(whole[0]), whole[1], whole[2], pl.DataFrame(candidates, [*CELL, *CANDIDATE])
+    )
 
 
 def _final_scores(choice: Choice, deep: pl.DataFrame) -> pl.DataFrame:
@@ -135,26 +136,6 @@ def view_scores(predictions: pl.DataFrame) -> pl.DataFrame:
     return views.with_columns(gap=pl.col("aligned") - pl.col("clean")).join(worst, on="step")
 
 
-def over_seeds(runs: pl.DataFrame) -> pl.DataFrame:
-    """Each measure's mean over seeds, and the half-width of its 95% t interval (empty for one seed)."""
-    measures = (*SCORES, *ENTANGLEMENT, "error_set", "seconds")
-    summary = runs.group_by(CELL[:-1], maintain_order=True).agg(
-        pl.col("clean").count().alias("seeds"),
-        pl.col("clean").null_count().alias("missing_seeds"),
-        pl.col("extra_labels").drop_nulls().first(),
-        *(
-            column
-            for name in measures
-            for column in (
-                pl.col(name).mean(),
-                (pl.col(name).std() / pl.col(name).count().sqrt()).alias(f"{name}_ci95"),
-            )
-        ),
-    )
-    quantile = pl.Series(stdtrit(np.maximum(summary["seeds"].to_numpy().astype(int) - 1, 1), 0.975))
-    return summary.with_columns(pl.col(f"{name}_ci95") * quantile for name in measures)
-
-
 def varying(runs: pl.DataFrame, column: str) -> pl.DataFrame:
     """The experiments that compare several values of `column`; or all, where a task and model have none."""
     compares = pl.col(column).n_unique().over(SETTING) > 1
@@ -173,7 +154,7 @@ def top_ratio(table: pl.DataFrame) -> pl.DataFrame:
     return table.filter(pl.col("ratio") == pl.col("ratio").max().over(SETTING))
 
 
-def read_tables(folder: Path) -> Tables:
+def read_tables(folder: Path) -> EntanglementTables:
     def read(name: str) -> pl.DataFrame:
         texts = dict.fromkeys(SETTING, pl.String)  # an experiment may be called 1
         table = pl.read_csv(
@@ -186,4 +167,18 @@ def read_tables(folder: Path) -> Tables:
         ]
         return table.cast(dict.fromkeys(empty, pl.Float64))  # a CSV does not say what an empty column holds
 
-    return Tables(*(read(field.name) for field in fields(Tables)))
+    return EntanglementTables(*(read(field.name) for field in fields(EntanglementTables)))
+
+
+def over_seeds(runs: pl.DataFrame) -> pl.DataFrame:
+    """Each measure's mean over seeds, and the half-width of its 95% t interval (empty for one seed)."""
+    rows = []
+    for own in runs.partition_by(CELL[:-1]):
+        row = own.select(CELL[:-1]).row(0, named=True)
+        row |= {"seeds": own["clean"].count(), "missing_seeds": own["clean"].null_count()}
+        row["extra_labels"] = own["extra_labels"].drop_nulls().first()
+        for name in (*SCORES, *ENTANGLEMENT, "error_set", "seconds"):
+            estimate = SeedMean.over_seeds(own[name])
+            row |= {name: estimate.mean, f"{name}_ci95": estimate.half_width}
+        rows.append(row)
+    return pl.DataFrame(rows, infer_schema_length=None)

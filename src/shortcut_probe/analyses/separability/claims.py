@@ -6,15 +6,15 @@ from collections.abc import Callable
 import polars as pl
 from scipy.special import fdtri
 
-from shortcut_probe.analyses.claims import Claim, Finding, above, below, every, judged, scale_of
+from shortcut_probe.analyses.claims import CellVerdict, Claim, above, below, every, judged, scale_of
 from shortcut_probe.analyses.separability.config import ORDINARY_SETS
 from shortcut_probe.analyses.separability.tables import (
-    Tables,
+    SeparabilityTables,
     cell_title,
     first_experiment,
     full_runs,
 )
-from shortcut_probe.report.estimates import Estimate
+from shortcut_probe.stats import SeedMean
 
 DROP = 10  # points below ordinary accuracy, from which a set counts as failed
 FIX = 5  # points on HANS
@@ -24,7 +24,7 @@ LS, ACCURACY = pl.col("cross_validated"), pl.col("accuracy")
 MODEL = ("source", "model")
 
 
-def claims(tables: Tables) -> list[Claim]:
+def claims(tables: SeparabilityTables) -> list[Claim]:
     rules = (
         ls_stays_high,
         ls_shows_knowledge,
@@ -37,7 +37,7 @@ def claims(tables: Tables) -> list[Claim]:
     return [rule(tables) for rule in rules]
 
 
-def ls_stays_high(tables: Tables) -> Claim:
+def ls_stays_high(tables: SeparabilityTables) -> Claim:
     runs = _full(tables).filter(pl.col("source") != "qqp")
     is_ordinary = pl.any_horizontal(
         (pl.col("source") == source) & pl.col("set").is_in(sets) for source, sets in ORDINARY_SETS.items()
@@ -53,7 +53,7 @@ def ls_stays_high(tables: Tables) -> Claim:
     return Claim("LS stays high where accuracy fails.", rule, every(findings), findings, scale_of(runs))
 
 
-def ls_shows_knowledge(tables: Tables) -> Claim:
+def ls_shows_knowledge(tables: SeparabilityTables) -> Claim:
     runs = _full(tables).filter(set="hans").drop_nulls("words_cross_validated")
     findings = _each(
         runs, LS - pl.max_horizontal("words_cross_validated", "untuned_cross_validated"), above, 0
@@ -64,14 +64,14 @@ def ls_shows_knowledge(tables: Tables) -> Claim:
     )
 
 
-def ls_grows_with_data(tables: Tables) -> Claim:
+def ls_grows_with_data(tables: SeparabilityTables) -> Claim:
     rule = "on each set, LS with the most training rows, less LS with the fewest, is above 0."
     return _growth(
         "LS grows with the training data.", rule, tables.scores.filter(selection="all"), "fraction"
     )
 
 
-def ls_grows_with_steps(tables: Tables) -> Claim:
+def ls_grows_with_steps(tables: SeparabilityTables) -> Claim:
     sizes = _full(tables).select(*MODEL, "seed", "train_rows").unique()
     steps = tables.dynamics.filter(selection="all", fraction=1.0).join(
         sizes, on=(*MODEL, "seed"), maintain_order="left"
@@ -90,7 +90,7 @@ def _growth(statement: str, rule: str, table: pl.DataFrame, axis: str) -> Claim:
     return Claim(statement, rule, every(findings), findings, scale_of(runs))
 
 
-def ls_is_stable(tables: Tables) -> Claim:
+def ls_is_stable(tables: SeparabilityTables) -> Claim:
     hans = tables.scores.filter(set="hans", selection="all", fraction=1.0).drop_nulls(
         ["seed", "cross_validated"]
     )
@@ -102,7 +102,7 @@ def ls_is_stable(tables: Tables) -> Claim:
             accuracy / max(separability, 1e-6),
             math.sqrt(fdtri(len(rows) - 1, len(rows) - 1, 0.975)),
         )
-        estimate = Estimate(ratio, ratio / margin, ratio * margin, len(rows))
+        estimate = SeedMean(ratio, ratio / margin, ratio * margin, len(rows))
         findings.append(judged(cell_title(rows), estimate, ratio / margin > 1, ratio * margin < STEADIER))
     rule = (
         "on HANS, accuracy's standard deviation over seeds, divided by that of LS, is above 1 (an F "
@@ -113,7 +113,7 @@ def ls_is_stable(tables: Tables) -> Claim:
     )
 
 
-def balancing_does_not_fix_hans(tables: Tables) -> Claim:
+def balancing_does_not_fix_hans(tables: SeparabilityTables) -> Claim:
     runs = against_all(tables.scores).filter(set="hans", selection="balanced")
     findings = _each(runs, pl.col("change"), below, FIX)
     rule = (
@@ -134,29 +134,29 @@ def against_all(scores: pl.DataFrame) -> pl.DataFrame:
     return runs.with_columns(change=ACCURACY - pl.col("plain"))
 
 
-def paws_is_not_separable(tables: Tables) -> Claim:
+def paws_is_not_separable(tables: SeparabilityTables) -> Claim:
     runs = _full(tables).filter(set="paws")
     findings = _each(runs, LS - pl.col("cross_validated_control"), below, ABOVE_CONTROL)
     rule = f"LS on PAWS, less LS with shuffled labels, is below {ABOVE_CONTROL} points."
     return Claim("PAWS is not separable.", rule, every(findings), findings, scale_of(runs))
 
 
-def _full(tables: Tables) -> pl.DataFrame:
+def _full(tables: SeparabilityTables) -> pl.DataFrame:
     return full_runs(tables.scores).drop_nulls(["accuracy", "cross_validated"])
 
 
 def _each(
-    runs: pl.DataFrame, value: pl.Expr, side: Callable[[str, Estimate, float], Finding], bound: float
-) -> list[Finding]:
+    runs: pl.DataFrame, value: pl.Expr, side: Callable[[str, SeedMean, float], CellVerdict], bound: float
+) -> list[CellVerdict]:
     return [
         side(cell_title(rows), _estimate(rows, value), bound) for rows in runs.partition_by(*MODEL, "set")
     ]
 
 
-def _estimate(rows: pl.DataFrame, value: pl.Expr) -> Estimate:
+def _estimate(rows: pl.DataFrame, value: pl.Expr) -> SeedMean:
     values = rows.select(value).to_series()
     if rows["seed"][0] is not None:
-        return Estimate.over_seeds(values)
+        return SeedMean.over_seeds(values)
     # A finished checkpoint has no seeds: take the widest interval of a difference of two independent shares.
     half = 196 * math.sqrt(0.5 / rows["rows"][0])
-    return Estimate(values[0], values[0] - half, values[0] + half)
+    return SeedMean(values[0], values[0] - half, values[0] + half)

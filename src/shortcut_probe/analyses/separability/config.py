@@ -6,8 +6,15 @@ from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from shortcut_probe.analyses.separability.evaluation_sets import EVALUATION_SETS
 from shortcut_probe.data.sources import SOURCES
-from shortcut_probe.pipeline import config
-from shortcut_probe.pipeline.config import Experiment, LinearProbe, Repository, SourceName
+from shortcut_probe.pipeline.config import (
+    Experiment,
+    LinearProbe,
+    Model,
+    Repository,
+    SourceName,
+    TokenKeys,
+    Training,
+)
 from shortcut_probe.pipeline.schema import Count, Section, Seed, Several, Share, one_of
 
 SetName = Annotated[str, AfterValidator(one_of("evaluation set", EVALUATION_SETS))]
@@ -21,7 +28,7 @@ DEFAULT_SETS = {"mnli": _NLI_SETS, "snli": _NLI_SETS, "qqp": ["qqp", "paws"]}
 ORDINARY_SETS = {"mnli": ["mnli_m", "mnli_mm"], "snli": ["snli"], "qqp": ["qqp"]}  # like the training rows
 
 
-class Model(config.Model):
+class Checkpoint(Model):
     finetuned: bool = False  # taken as it is, head included
     labels: dict[str, str] = {}  # the checkpoint's name of a label -> ours
     base: Repository | None = None  # what it was tuned from, for the untuned control
@@ -33,57 +40,57 @@ class Model(config.Model):
         return self
 
 
-class Sizes(Section):
+class SampleSizes(Section):
     train: Rows = None
     eval: Rows = None
     track: Rows = None
     project: Rows = 30_000
 
 
-class Tokens(config.Tokens):
+class EvaluationTokens(TokenKeys):
     eval_length: Annotated[int, Field(ge=8)] = 256
 
 
-class Training(config.Training):
+class LongTraining(Training):
     epochs: Count = 5
     accumulation: Count = 1
     weight_decay: Annotated[float, Field(ge=0)] = 0.02
 
 
-class Snapshots(Section):
+class PeriodicSnapshots(Section):
     every: Count | None = None
     sets: Several[SetName] | None = None
 
 
-class Probe(LinearProbe):
+class LsProbe(LinearProbe):
     folds: Annotated[int, Field(ge=2)] = 5
     layers: Literal["last", "all"] = "last"
     controls: bool = True
     seed: Seed = 0
 
 
-class Repair(Section):
+class FewLabelsKeys(Section):
     challenge: SetName | None = None
     ordinary: SetName | None = None
     labels: Several[Annotated[int, Field(ge=12)]] = [16, 32, 64, 128, 256, 512, 1024]
     draws: Count = 5
 
 
-class Separability(Experiment):
+class SeparabilityExperiment(Experiment):
     """Models x selections x fractions x seeds, each scored on every evaluation set."""
 
     source: SourceName = "mnli"
-    models: Several[Model] = [Model(id="distilbert/distilbert-base-uncased")]
+    models: Several[Checkpoint] = [Checkpoint(id="distilbert/distilbert-base-uncased")]
     selections: Several[Literal["all", "balanced", "random"]] = ["all"]
     fractions: Several[Annotated[Share, Field(gt=0)]] = [1.0]
     evaluate: Several[SetName] | None = None
     project: SetName | None = None
-    sizes: Sizes = Sizes()
-    tokens: Tokens = Tokens()
-    training: Training = Training()
-    snapshots: Snapshots = Snapshots()
-    probe: Probe = Probe()
-    repair: Repair = Repair()
+    sizes: SampleSizes = SampleSizes()
+    tokens: EvaluationTokens = EvaluationTokens()
+    training: LongTraining = LongTraining()
+    snapshots: PeriodicSnapshots = PeriodicSnapshots()
+    probe: LsProbe = LsProbe()
+    repair: FewLabelsKeys = FewLabelsKeys()
 
     @property
     def sets(self) -> list[str]:
@@ -115,7 +122,7 @@ class Separability(Experiment):
                     f"a model of {SOURCES[self.source].title} cannot answer the set {name}, which has other "
                     f"labels. Choose from: {', '.join(DEFAULT_SETS[self.source])}."
                 )
-        if self.repair != Repair() and not self.repair.challenge:
+        if self.repair != FewLabelsKeys() and not self.repair.challenge:
             return "`repair` has keys, but no set to repair. Set repair.challenge, for example to hans."
         if self.repair_sets and self.repair_sets["ordinary"] not in ORDINARY_SETS[self.source]:
             return (

@@ -10,7 +10,7 @@ from shortcut_probe.analyses.separability.evaluation_sets import EVALUATION_SETS
 from shortcut_probe.analyses.separability.few_labels import LINES, curves_of
 from shortcut_probe.analyses.separability.tables import (
     MEASURES,
-    Tables,
+    SeparabilityTables,
     cell_title,
     first_experiment,
     is_inflated,
@@ -20,7 +20,7 @@ from shortcut_probe.data.sources import SOURCES
 from shortcut_probe.report.style import PALETTE, grid, with_legend
 
 
-def by_data_size(tables: Tables) -> Figure:
+def by_data_size(tables: SeparabilityTables) -> Figure:
     runs = tables.scores.filter(selection="all")
     runs = runs.filter(pl.col("fraction").n_unique().over("experiment", "model") > 1)
     runs = runs.with_columns(percent=100 * pl.col("fraction"))
@@ -29,7 +29,7 @@ def by_data_size(tables: Tables) -> Figure:
     )
 
 
-def by_step(tables: Tables) -> Figure:
+def by_step(tables: SeparabilityTables) -> Figure:
     first = [
         pl.col(key) == pl.col(key).first().over("experiment", "model") for key in ("selection", "fraction")
     ]
@@ -70,7 +70,7 @@ def _curves(table: pl.DataFrame, x: str, x_label: str, title: str) -> Figure:
     return with_legend(figure)
 
 
-def overlap_histograms(tables: Tables) -> Figure:
+def overlap_histograms(tables: SeparabilityTables) -> Figure:
     rows = first_experiment(tables.overlap.filter(selection="balanced"), "source")
     for key in ("model", "fraction", "seed"):
         rows = rows.filter(pl.col(key) == pl.col(key).first().over("source"))
@@ -110,7 +110,7 @@ def _title(rows: pl.DataFrame) -> str:
     return f"{rows['model'][0]}, tuned on {SOURCES[rows['source'][0]].title}"
 
 
-def few_labels_figure(tables: Tables) -> Figure:
+def few_labels_figure(tables: SeparabilityTables) -> Figure:
     curves = curves_of(tables)
     figure, axes = grid("A head refitted on a few challenge labels", len(curves), 2)
     for (by_count, trade), curve in zip(axes, curves, strict=True):

@@ -2,21 +2,21 @@
 
 import polars as pl
 
-from shortcut_probe.analyses.separability.tables import Tables, cell_title, first_experiment
-from shortcut_probe.report.estimates import Estimate
+from shortcut_probe.analyses.separability.tables import SeparabilityTables, cell_title, first_experiment
 from shortcut_probe.report.typesetting import Panel
+from shortcut_probe.stats import SeedMean
 
 CURVE = ("source", "model", "set")
 LINES = {"challenge": "Challenge rows", "unseen": "Unseen subcases", "ordinary": "Ordinary rows"}
 
 
-def curves_of(tables: Tables) -> list[pl.DataFrame]:
+def curves_of(tables: SeparabilityTables) -> list[pl.DataFrame]:
     rows = first_experiment(tables.few_labels, *CURVE)
     rows = rows.filter(pl.col("selection") == pl.col("selection").first().over(CURVE))
     return rows.filter(pl.col("fraction") == pl.col("fraction").max().over(CURVE)).partition_by(CURVE)
 
 
-def few_label_panels(tables: Tables) -> list[Panel]:
+def few_label_panels(tables: SeparabilityTables) -> list[Panel]:
     panels = []
     for curve in curves_of(tables):
         # Draws are repeats only where there are no seeds.
@@ -29,7 +29,7 @@ def few_label_panels(tables: Tables) -> list[Panel]:
         means = curve.group_by("labels", unit).agg(pl.mean(*measures, "seconds")).sort("labels", unit)
         rows = [
             {"Extra labels": f"{own['labels'][0]:,}" if own["labels"][0] else "none: its own head"}
-            | {title: Estimate.over_seeds(own[name]).text() for name, title in measures.items()}
+            | {title: SeedMean.over_seeds(own[name]).text() for name, title in measures.items()}
             | {"Seconds": f"{own['seconds'].to_numpy().mean():.1f}"}
             for own in means.partition_by("labels")
         ]

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from itertools import product
 from typing import Any
 
-from shortcut_probe.analyses.separability.config import Model, Separability
+from shortcut_probe.analyses.separability.config import Checkpoint, SeparabilityExperiment
 from shortcut_probe.analyses.separability.evaluation_sets import EVALUATION_SETS, EvaluationSet
 from shortcut_probe.data.sources import SOURCES
-from shortcut_probe.pipeline import config
-from shortcut_probe.pipeline.analysis import Run
+from shortcut_probe.pipeline.analysis import PlannedRun
+from shortcut_probe.pipeline.config import Model
 from shortcut_probe.pipeline.graph import JobGraph, load, named, reading
 from shortcut_probe.pipeline.job import Job, readable_part
 from shortcut_probe.pipeline.registry import STAGES
@@ -18,8 +18,8 @@ from shortcut_probe.repairs.registry import METHODS
 BALANCED_SHARE = 0.6  # of the training rows, roughly; for estimates of cost
 
 
-def add_runs(graph: JobGraph, experiment: Separability) -> list[Run]:
-    jobs, runs = _Jobs(graph, experiment), []
+def add_runs(graph: JobGraph, experiment: SeparabilityExperiment) -> list[PlannedRun]:
+    jobs, runs = _ModelJobs(graph, experiment), []
     for model, selection, fraction in product(experiment.models, experiment.selections, experiment.fractions):
         seeds = [None] if model.finetuned else experiment.seeds
         for seed in seeds:
@@ -46,19 +46,17 @@ class _Weights:
 
 
 @dataclass(frozen=True)
-class _Jobs:
+class _ModelJobs:
     graph: JobGraph
-    experiment: Separability
+    experiment: SeparabilityExperiment
 
-    def run(self, model: Model, cell: Run, projected: bool) -> dict[str, Job]:
+    def run(self, model: Checkpoint, cell: PlannedRun, projected: bool) -> dict[str, Job]:
         """The jobs that the tables read. A role with a colon ends in the name of an evaluation set."""
         experiment, sizes = self.experiment, self.experiment.sizes
         tuned = self._as_fetched(self.graph.model(model), model.labels if model.finetuned else None)
         untuned = None if model.finetuned else tuned
         if model.base:
-            untuned = self._as_fetched(
-                self.graph.model(config.Model(**dict(model.base)), in_tables=False), None
-            )
+            untuned = self._as_fetched(self.graph.model(Model(**dict(model.base)), in_tables=False), None)
         jobs: dict[str, Job] = {}
         if untuned and not model.finetuned:
             jobs = self._training(untuned, cell)
@@ -103,7 +101,7 @@ class _Jobs:
             stage, readable_part(run.key), {"model": run.settings["model"], "run": run.key}, {"run": run}
         )
 
-    def _training(self, untuned: _Weights, cell: Run) -> dict[str, Job]:
+    def _training(self, untuned: _Weights, cell: PlannedRun) -> dict[str, Job]:
         experiment, about = self.experiment, SOURCES[self.experiment.source]
         source = self.graph.source(experiment.source, ["train"])
         choice = {key: cell[key] for key in ("selection", "fraction", "seed")}

@@ -3,23 +3,23 @@
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 
-from shortcut_probe.analyses.separability.config import Separability
+from shortcut_probe.analyses.separability.config import SeparabilityExperiment
 from shortcut_probe.analyses.separability.jobs import add_runs
-from shortcut_probe.pipeline.analysis import Analysis, Condition, Figure, Run, always, typeset
+from shortcut_probe.pipeline.analysis import Analysis, Condition, FigureEntry, PlannedRun, always, typeset
 
 REPORT = "shortcut_probe.analyses.separability"
 
 
-def _is_full(run: Run) -> bool:
+def _is_full(run: PlannedRun) -> bool:
     return run["selection"] == "all" and run["fraction"] == 1
 
 
-def _any(test: Callable[[Run], bool]) -> Condition:
+def _any(test: Callable[[PlannedRun], bool]) -> Condition:
     return lambda runs: any(map(test, runs))
 
 
-def _varies(key: str, test: Callable[[Run], bool]) -> Condition:
-    def condition(runs: Sequence[Run]) -> bool:
+def _varies(key: str, test: Callable[[PlannedRun], bool]) -> Condition:
+    def condition(runs: Sequence[PlannedRun]) -> bool:
         values = defaultdict(set)
         for run in filter(test, runs):
             values[run["experiment"], run["model"]].add(run[key])
@@ -30,14 +30,14 @@ def _varies(key: str, test: Callable[[Run], bool]) -> Condition:
 
 def _projection(
     function: str, role: str = "projection", selection: str = "all", paraphrases: bool = False
-) -> Figure:
-    def shown(run: Run) -> bool:
+) -> FigureEntry:
+    def shown(run: PlannedRun) -> bool:
         return (
             role in run["jobs"] and run["selection"] == selection and (run["source"] == "qqp") == paraphrases
         )
 
     options = {"role": role, "selection": selection, "paraphrases": paraphrases}
-    return Figure(f"{REPORT}.projections:{function}", _any(shown), options)
+    return FigureEntry(f"{REPORT}.projections:{function}", _any(shown), options)
 
 
 _BALANCED = _any(lambda run: run["selection"] == "balanced")
@@ -45,7 +45,7 @@ _REFITTED = _any(lambda run: "few_labels" in run["jobs"])
 _TRACKED = _any(lambda run: "dynamics" in run["jobs"])
 
 SEPARABILITY = Analysis(
-    Separability,
+    SeparabilityExperiment,
     add_runs,
     write_report=f"{REPORT}.rendering:write_report",
     read_tables=f"{REPORT}.tables:read_tables",
@@ -61,16 +61,16 @@ SEPARABILITY = Analysis(
     | dict.fromkeys(("variance.csv", "few_labels.csv", "points.parquet", "notes.txt", "report.json"), always),
     main_table="table2.md",
     figures={
-        "few_labels": Figure(f"{REPORT}.curves:few_labels_figure", _REFITTED),
+        "few_labels": FigureEntry(f"{REPORT}.curves:few_labels_figure", _REFITTED),
         "figure1": _projection("three_views"),
         "figure2": _projection("gold_and_predicted"),
-        "figure3": Figure(
+        "figure3": FigureEntry(
             f"{REPORT}.curves:by_data_size", _varies("fraction", lambda run: run["selection"] == "all")
         ),
-        "figure4": Figure(f"{REPORT}.curves:overlap_histograms", _BALANCED),
+        "figure4": FigureEntry(f"{REPORT}.curves:overlap_histograms", _BALANCED),
         "figure5": _projection("three_views", selection="balanced"),
         "figure6": _projection("scree"),
-        "figure7": Figure(f"{REPORT}.curves:by_step", _TRACKED),
+        "figure7": FigureEntry(f"{REPORT}.curves:by_step", _TRACKED),
         "figure8": _projection("three_views", role="untuned_projection"),
         "figure9": _projection("three_views", paraphrases=True),
     },

@@ -6,7 +6,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from shortcut_probe.analyses.separability.tables import Tables, first_experiment, set_title
+from shortcut_probe.analyses.separability.tables import SeparabilityTables, first_experiment, set_title
 from shortcut_probe.data.sources import NLI, PARAPHRASE, SOURCES
 from shortcut_probe.report.style import PALETTE, grid
 
@@ -23,7 +23,7 @@ Colours = dict[tuple[str, str], tuple[float, float, float]]  # by set and label
 LABELS = (*NLI, "non-entailment", *PARAPHRASE)
 
 
-def three_views(tables: Tables, role: str, selection: str, paraphrases: bool) -> Figure:
+def three_views(tables: SeparabilityTables, role: str, selection: str, paraphrases: bool) -> Figure:
     models = _models(tables.points, role, selection, paraphrases)
     kind = (
         "untuned models"
@@ -40,7 +40,7 @@ def three_views(tables: Tables, role: str, selection: str, paraphrases: bool) ->
     return _with_legend(figure, colours)
 
 
-def gold_and_predicted(tables: Tables, role: str, selection: str, paraphrases: bool) -> Figure:
+def gold_and_predicted(tables: SeparabilityTables, role: str, selection: str, paraphrases: bool) -> Figure:
     models = _models(tables.points, role, selection, paraphrases)
     figure, axes = grid("Challenge rows by gold and by predicted label, from below", len(models), 2)
     faint, everything = (0.8, 0.8, 0.8), pl.concat(models)
@@ -62,7 +62,7 @@ def gold_and_predicted(tables: Tables, role: str, selection: str, paraphrases: b
     return _with_legend(figure, shown | {("training", "rows"): faint})
 
 
-def scree(tables: Tables, role: str, selection: str, paraphrases: bool) -> Figure:
+def scree(tables: SeparabilityTables, role: str, selection: str, paraphrases: bool) -> Figure:
     models = _models(tables.variance, role, selection, paraphrases)
     columns = min(len(models), 3)
     figure, axes = grid("Variance explained by each principal component", -(-len(models) // columns), columns)

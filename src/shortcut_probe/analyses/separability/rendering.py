@@ -14,7 +14,7 @@ from shortcut_probe.analyses.separability.few_labels import few_label_panels
 from shortcut_probe.analyses.separability.summary import SELECTIONS, change_panel, summary_table
 from shortcut_probe.analyses.separability.tables import (
     MIN_ROWS_PER_FEATURE,
-    Tables,
+    SeparabilityTables,
     first_experiment,
     full_runs,
     is_inflated,
@@ -39,8 +39,10 @@ def write_report(
     write_tables(make_tables(results), [*notes, *sample_notes(results)], folder, files)
 
 
-def write_tables(tables: Tables, notes: Sequence[str], folder: Path, files: Sequence[str]) -> None:
-    makers: dict[str, Callable[[Tables], Table]] = {
+def write_tables(
+    tables: SeparabilityTables, notes: Sequence[str], folder: Path, files: Sequence[str]
+) -> None:
+    makers: dict[str, Callable[[SeparabilityTables], Table]] = {
         "table1": partial(_accuracy, "Table 1", "mnli"),
         "table2": _separability,
         "table3": _balancing,
@@ -106,7 +108,7 @@ def _grid(table: pl.DataFrame, column: pl.Expr, cell: Callable[[pl.DataFrame], s
     ]
 
 
-def _accuracy(name: str, source: str, tables: Tables) -> Table:
+def _accuracy(name: str, source: str, tables: SeparabilityTables) -> Table:
     rows = full_runs(tables.accuracies).filter(source=source)
     caption = (
         f"{name}. Accuracy (%) of models tuned on {SOURCES[source].title}. {OVER_SEEDS} HANS+ is its "
@@ -115,7 +117,7 @@ def _accuracy(name: str, source: str, tables: Tables) -> Table:
     return rows, [Panel(caption, _grid(rows, pl.col("model"), lambda runs: _estimate(runs["accuracy"])))]
 
 
-def _separability(tables: Tables) -> Table:
+def _separability(tables: SeparabilityTables) -> Table:
     # A study that has no run on all of the rows still shows the largest that it has.
     is_plain = pl.col("selection") == "all"
     runs = tables.scores.filter(is_plain | ~is_plain.any().over("source", "model"))
@@ -162,7 +164,7 @@ def _separability(tables: Tables) -> Table:
     ]
 
 
-def _balancing(tables: Tables) -> Table:
+def _balancing(tables: SeparabilityTables) -> Table:
     keys = ("experiment", "source", "model")
     rows = tables.accuracies.with_columns(pl.col("part").fill_null("")).filter(
         (pl.col("selection") == "balanced").any().over(keys),
@@ -190,7 +192,7 @@ def _balancing(tables: Tables) -> Table:
     ]
 
 
-def _best_and_worst(tables: Tables) -> Table:
+def _best_and_worst(tables: SeparabilityTables) -> Table:
     hans = tables.scores.filter(set="hans", selection="all", fraction=1.0)
     hans = first_experiment(hans.filter(pl.len().over("experiment", "model") > 1), "source", "model")
     trials = [

@@ -3,19 +3,24 @@
 import polars as pl
 
 from shortcut_probe.analyses.separability.claims import against_all
-from shortcut_probe.analyses.separability.tables import MEASURES, Tables, first_experiment, set_title
+from shortcut_probe.analyses.separability.tables import (
+    MEASURES,
+    SeparabilityTables,
+    first_experiment,
+    set_title,
+)
 from shortcut_probe.data.sources import SOURCES
-from shortcut_probe.report.estimates import Estimate
 from shortcut_probe.report.typesetting import Panel
+from shortcut_probe.stats import SeedMean
 
 SELECTIONS = {"all": "all", "balanced": "overlap-balanced", "random": "random, as many"}
 CELL = ("source", "model", "selection", "fraction", "set")
 
 
-def summary_table(tables: Tables) -> tuple[pl.DataFrame, Panel]:
+def summary_table(tables: SeparabilityTables) -> tuple[pl.DataFrame, Panel]:
     numbers, rows = [], []
     for runs in first_experiment(tables.scores, *CELL).partition_by(CELL):
-        estimates = {measure: Estimate.over_seeds(runs[measure]) for measure in MEASURES}
+        estimates = {measure: SeedMean.over_seeds(runs[measure]) for measure in MEASURES}
         cell = runs.select(CELL).row(0, named=True)
         numbers += [cell | {"measure": measure} | vars(estimate) for measure, estimate in estimates.items()]
         rows.append(
@@ -25,9 +30,9 @@ def summary_table(tables: Tables) -> tuple[pl.DataFrame, Panel]:
     return pl.DataFrame(numbers, infer_schema_length=None), Panel(caption, rows)
 
 
-def change_panel(tables: Tables) -> Panel:
+def change_panel(tables: SeparabilityTables) -> Panel:
     rows = [
-        _headings(runs) | {"Accuracy": Estimate.over_seeds(runs["change"]).text(sign="+")}
+        _headings(runs) | {"Accuracy": SeedMean.over_seeds(runs["change"]).text(sign="+")}
         for runs in against_all(tables.scores).partition_by(CELL)
     ]
     return Panel("Against training on all rows: points, paired by seed, with 95% t intervals.", rows)

@@ -37,7 +37,7 @@ SCHEMAS: dict[str, dict[str, Any]] = {
 
 
 @dataclass(frozen=True)
-class Tables:
+class SeparabilityTables:
     scores: pl.DataFrame  # a row for each run and evaluation set
     accuracies: pl.DataFrame  # ... and part of it: HANS by label and by heuristic
     dynamics: pl.DataFrame  # ... and snapshot
@@ -48,7 +48,7 @@ class Tables:
     points: pl.DataFrame
 
 
-def make_tables(results: Sequence[RunResult]) -> Tables:
+def make_tables(results: Sequence[RunResult]) -> SeparabilityTables:
     makers = (_scores, _accuracies, _dynamics, _layers, _overlap, _variance, _few_labels)
     small = {
         name: pl.DataFrame(
@@ -60,10 +60,10 @@ def make_tables(results: Sequence[RunResult]) -> Tables:
         pl.DataFrame(schema=CELL | SCHEMAS["points"]),
         *(part for result in results for part in _points(result)),
     ]
-    return Tables(**small, points=pl.concat(points))
+    return SeparabilityTables(**small, points=pl.concat(points))
 
 
-def write_tidy(tables: Tables, folder: Path) -> None:
+def write_tidy(tables: SeparabilityTables, folder: Path) -> None:
     for name in SCHEMAS:
         if name == "points":
             tables.points.write_parquet(folder / "points.parquet")
@@ -71,8 +71,8 @@ def write_tidy(tables: Tables, folder: Path) -> None:
             getattr(tables, name).write_csv(folder / f"{name}.csv", float_precision=4)
 
 
-def read_tables(folder: Path) -> Tables:
-    return Tables(
+def read_tables(folder: Path) -> SeparabilityTables:
+    return SeparabilityTables(
         *(
             scan_table(folder / "points.parquet").collect()
             if name == "points"

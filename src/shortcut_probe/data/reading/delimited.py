@@ -23,7 +23,7 @@ SAMPLE_ROWS = 500
 
 
 @dataclass(frozen=True)
-class _Reading:
+class _Parse:
     quoting: str
     rows: int
     ragged: int
@@ -45,11 +45,11 @@ def read_delimited(data: bytes, notes: list[str]) -> Iterator[list[str]]:
             "it has one column, or none. It needs a text and a label, apart by a comma, semicolon, tab or |."
         )
     quotings = QUOTINGS if b'"' in data else ["doubled"]
-    readings = [_survey(data, separator, quoting, shapes[separator][1]) for quoting in quotings]
-    usable = [reading for reading in readings if not reading.fault]
+    parses = [_survey(data, separator, quoting, shapes[separator][1]) for quoting in quotings]
+    usable = [parse for parse in parses if not parse.fault]
     if not usable:
-        raise UserError(str(readings[0].fault))
-    best = min(usable, key=lambda reading: reading.ragged)
+        raise UserError(str(parses[0].fault))
+    best = min(usable, key=lambda parse: parse.ragged)
     # Two stray quotes can swallow the rows between them and still leave a tidy table. Those are real rows if
     # they have labels.
     for literal in (
@@ -58,8 +58,8 @@ def read_delimited(data: bytes, notes: list[str]) -> Iterator[list[str]]:
         if _label_lines(data, separator, "none") > _label_lines(data, separator, best.quoting):
             best = literal
     if best.quoting == "none":
-        if readings[0].fault and best.ragged:
-            raise UserError(readings[0].fault)
+        if parses[0].fault and best.ragged:
+            raise UserError(parses[0].fault)
         notes.append("Its quotes do not enclose fields, so they were read as part of the text.")
     if best.ragged:
         notes.append(
@@ -97,7 +97,7 @@ def _shape(data: bytes, separator: str, quoting: str) -> tuple[float, int]:
     return (common[0][1] / len(widths), common[0][0]) if common else (0, 0)
 
 
-def _survey(data: bytes, separator: str, quoting: str, width: int) -> _Reading:
+def _survey(data: bytes, separator: str, quoting: str, width: int) -> _Parse:
     reader, rows, ragged, line = _reader(data, separator, quoting), 0, 0, 0
     try:
         for row in reader:
@@ -108,7 +108,7 @@ def _survey(data: bytes, separator: str, quoting: str, width: int) -> _Reading:
                     f"line {line + 1:,} has {len(row)} fields, where the others have {width}. "
                     f"Put quotes around texts that hold {separator!r}."
                 )
-                return _Reading(quoting, rows, ragged, fault)
+                return _Parse(quoting, rows, ragged, fault)
             elif rows and len(row) < width and "".join(row).strip():
                 ragged += 1
             line = reader.line_num
@@ -117,6 +117,6 @@ def _survey(data: bytes, separator: str, quoting: str, width: int) -> _Reading:
             f"a quote that opens on line {line + 1:,} is not closed properly. Write a quote inside a text "
             "as two."
         )
-        return _Reading(quoting, rows, ragged, fault)
+        return _Parse(quoting, rows, ragged, fault)
     require_size(rows=rows)
-    return _Reading(quoting, rows, ragged, None)
+    return _Parse(quoting, rows, ragged, None)

@@ -21,16 +21,17 @@ from shortcut_probe.models.architecture import (
 )
 from shortcut_probe.models.fast.batching import Batch, lay_out, pack, similar_lengths, within_budget
 from shortcut_probe.models.fast.cpu_kernels import CpuKernels
-from shortcut_probe.models.fast.hooks import head_reading, inputs_of, last_block_parts, skipping_unread
+from shortcut_probe.models.fast.hooks import head_on_slots, inputs_of, last_block_parts, skipping_unpooled
 from shortcut_probe.models.fast.masks import packed_mask
 from shortcut_probe.models.hardware import Hardware
 from shortcut_probe.models.tokenizing import Tokens
 
-# "readout" is the last layer, and then what enters the head's last linear layer; zeros fill the narrower.
+# "readout" is how cache keys spell the last layer followed by the head features, which enter the head's last
+# linear layer. Zeros fill the narrower of the two.
 Layers = Literal["none", "last", "all", "readout"]
 # Tokens in one forward pass: the paper's batch at full length.
 TOKEN_BUDGET = 32 * 128
-CPU_READING_BUDGET = 1024  # few enough to stay in the processor's cache
+CPU_INFERENCE_BUDGET = 1024  # few enough to stay in the processor's cache
 
 logger = logging.getLogger(__name__)
 
@@ -48,17 +49,17 @@ class Classifier(torch.nn.Module):
         self.packs = True
         self.skippable = last_block_parts(model)
         self.token_budget = TOKEN_BUDGET
-        self._savings: Callable[[], AbstractContextManager[None]] = nullcontext  # of the latest pass
+        self._fast_paths: Callable[[], AbstractContextManager[None]] = nullcontext  # of the latest pass
         self.to(hardware.device).eval()
 
     def recompute_activations(self) -> None:
-        """Gradient checkpointing. A block's second run has the same savings, and so the same dropout."""
+        """Gradient checkpointing. A block's second run has the same fast paths, and so the same dropout."""
         if not self.model.supports_gradient_checkpointing:
             raise UserError(f"{type(self.model).__name__} has no gradient checkpointing. Turn that key off.")
         self.model.activation_checkpointing_enable(
             {
                 "use_reentrant": False,
-                "context_fn": lambda: (nullcontext(), self._savings()),
+                "context_fn": lambda: (nullcontext(), self._fast_paths()),
             }
         )
 
@@ -86,7 +87,7 @@ class Classifier(torch.nn.Module):
         # By length, so that one long example does not widen the rows of many short ones.
         order = np.argsort([len(example) for example in examples], kind="stable")
         examples = [examples[index] for index in order]
-        budget = min(self.token_budget, CPU_READING_BUDGET) if self.hardware.is_cpu else self.token_budget
+        budget = min(self.token_budget, CPU_INFERENCE_BUDGET) if self.hardware.is_cpu else self.token_budget
         with self.hardware.autocast():  # around all passes, which then share one bf16 copy of the weights
             outputs = [
                 self(examples[part], layers, pooling)
@@ -101,7 +102,7 @@ class Classifier(torch.nn.Module):
     def _run(self, batch: Batch, layers: Layers, pooling: str) -> Output:
         model: Any = self.model
         tensor = self.hardware.tensor
-        owners, read = tensor(batch.owners), tensor(batch.last if is_decoder(model) else batch.first)
+        owners, pooled_slots = tensor(batch.owners), tensor(batch.last if is_decoder(model) else batch.first)
         inputs: dict[str, Any] = {"input_ids": tensor(batch.ids), "output_hidden_states": layers != "none"}
         if batch.types is not None:
             inputs["token_type_ids"] = tensor(batch.types)
@@ -112,22 +113,22 @@ class Classifier(torch.nn.Module):
             inputs["attention_mask"] = (owners >= 0).long()
 
         skipped = self.skippable if layers == "none" or pooling == "head" else []
-        self._savings = partial(_savings, self.hardware, skipped, read, owners.shape)
+        self._fast_paths = partial(_fast_paths, self.hardware, skipped, pooled_slots, owners.shape)
         watched: Any = inputs_of(last_linear(model)) if layers == "readout" else nullcontext([])
-        with self.hardware.autocast(), self._savings(), watched as features:
+        with self.hardware.autocast(), self._fast_paths(), watched as features:
             if is_decoder(model):
                 result = model.base_model(**inputs, use_cache=False)
-                logits = model.score(result.last_hidden_state.flatten(0, 1)[read])
+                logits = model.score(result.last_hidden_state.flatten(0, 1)[pooled_slots])
             else:
-                with head_reading(model, read) if self.packs else nullcontext():
+                with head_on_slots(model, pooled_slots) if self.packs else nullcontext():
                     result = model(**inputs)
                 logits = result.logits
 
         hidden = [] if layers == "none" else result.hidden_states[0 if layers == "all" else -1 :]
         if not hidden:
-            return Output(logits.float(), logits.new_zeros((len(read), 0, 0), dtype=torch.float32))
+            return Output(logits.float(), logits.new_zeros((len(pooled_slots), 0, 0), dtype=torch.float32))
         if pooling == "head":
-            pooled = [layer.flatten(0, 1)[read].float() for layer in hidden]
+            pooled = [layer.flatten(0, 1)[pooled_slots].float() for layer in hidden]
         else:
             slots, starts = map(tensor, batch.slots_by_example())
             bag = torch.nn.functional.embedding_bag
@@ -138,13 +139,15 @@ class Classifier(torch.nn.Module):
 
 
 @contextmanager
-def _savings(hardware: Hardware, skipped: list[Any], read: torch.Tensor, shape: torch.Size) -> Iterator[None]:
-    with CpuKernels() if hardware.is_cpu else nullcontext(), skipping_unread(skipped, read, shape):
+def _fast_paths(
+    hardware: Hardware, skipped: list[Any], pooled_slots: torch.Tensor, shape: torch.Size
+) -> Iterator[None]:
+    with CpuKernels() if hardware.is_cpu else nullcontext(), skipping_unpooled(skipped, pooled_slots, shape):
         yield
 
 
 def make_classifier(model: PreTrainedModel, hardware: Hardware, max_length: int) -> Classifier:
-    """A classifier with each saving that, on this very model, gives the results of plain padding."""
+    """A classifier with each fast path that, on this very model, gives the results of plain padding."""
     classifier = Classifier(model, Hardware(hardware.device, torch.float32))
     window = sliding_window(model)
     lengths = [7, 3, 5, *([min(max_length, 2 * window + 2)] if window and window < max_length else [])]

@@ -26,7 +26,7 @@ def _gather(states: torch.Tensor, slots: torch.Tensor) -> torch.Tensor:
 
 
 @contextmanager
-def head_reading(model: Any, slots: torch.Tensor) -> Iterator[None]:
+def head_on_slots(model: Any, slots: torch.Tensor) -> Iterator[None]:
     """An encoder's head reads the first token of each row. Show it one row for each slot instead."""
 
     def after_backbone(_module: Any, _inputs: Any, output: Any) -> None:
@@ -58,10 +58,10 @@ def last_block_parts(model: Any) -> list[tuple[torch.nn.Module, torch.nn.Module]
 
 
 @contextmanager
-def skipping_unread(
+def skipping_unpooled(
     parts: list[tuple[torch.nn.Module, torch.nn.Module]], slots: torch.Tensor, shape: torch.Size
 ) -> Iterator[None]:
-    """Of the last block's output only the slots are read, so its `parts` need not work on other tokens."""
+    """Of the last block's output only the slots are pooled, so its `parts` need not work on other tokens."""
 
     def scatter(_module: Any, _inputs: Any, output: torch.Tensor) -> torch.Tensor:
         whole = output.new_zeros((shape.numel(), output.shape[-1]))

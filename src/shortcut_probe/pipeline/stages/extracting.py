@@ -13,7 +13,7 @@ from shortcut_probe.models.fast.token_cache import TokenCache
 from shortcut_probe.models.hardware import detect_hardware, keep_freed_memory
 from shortcut_probe.models.loading import load_finetuned, load_pretrained, load_tokenizer
 from shortcut_probe.models.tokenizing import Tokenizing
-from shortcut_probe.pipeline.extraction import Extraction, Reading
+from shortcut_probe.pipeline.extraction import Extraction, Inference
 from shortcut_probe.pipeline.job import Job, readable_part
 from shortcut_probe.pipeline.manifest import inherited, read_manifest
 from shortcut_probe.pipeline.stages.artefacts import pretrained_folder, scan_rows, task_labels
@@ -48,7 +48,7 @@ def open_fetched(job: Job) -> tuple[PreTrainedModel, Any]:
 def facts_of(extraction: Extraction) -> dict[str, Any]:
     classifier = extraction.classifier
     facts: dict[str, Any] = {"labels": output_labels(classifier.model)}
-    if any(reading.layers == "readout" for reading in extraction.readings):
+    if any(inference.layers == "readout" for inference in extraction.inferences):
         layer = last_linear(classifier.model)
         name = next(name for name, module in classifier.model.named_modules() if module is layer)
         facts["last_linear"] = {
@@ -70,19 +70,19 @@ def open_classifier(job: Job, model: PreTrainedModel) -> Classifier:
 def open_extraction(job: Job, model: PreTrainedModel, tokenizer: Any) -> Extraction:
     settings = job.settings
     keep_freed_memory()
-    readings = [
-        Reading(
-            scan_rows(job.input(reading["input"])).filter(pl.col("set").is_in(reading["sets"])),
-            reading["layers"],
-            reading["pooling"],
+    inferences = [
+        Inference(
+            scan_rows(job.input(inference["input"])).filter(pl.col("set").is_in(inference["sets"])),
+            inference["layers"],
+            inference["pooling"],
         )
-        for reading in settings["readings"]
+        for inference in settings["readings"]
     ]
     return Extraction(
-        f"{readable_part(job.key)} (reading)",
+        f"{readable_part(job.key)} (inference)",
         open_classifier(job, model),
         cached_tokenizing(job, tokenizer, is_decoder(model)),
-        readings,
+        inferences,
     )
 
 

@@ -12,8 +12,8 @@ from shortcut_probe.files import atomic
 from shortcut_probe.pipeline.job import Job
 from shortcut_probe.pipeline.manifest import read_manifest
 from shortcut_probe.pipeline.store import PREDICTIONS, read_last_layer, write_table
-from shortcut_probe.repairs.choice import merit
 from shortcut_probe.repairs.registry import METHODS
+from shortcut_probe.stats import worst_group_accuracy
 
 
 def run(job: Job) -> dict[str, Any]:
@@ -25,8 +25,11 @@ def run(job: Job) -> dict[str, Any]:
         features[is_fitted], labels[is_fitted], groups[is_fitted], cues[is_fitted], layer["has_bias"]
     )
     heads = refit.fit(tuple(method["options"]["C"]))
-    merits = [merit((head.predict(features) == labels)[~is_fitted], groups[~is_fitted]) for head in heads]
-    head = heads[merits.index(max(merits))]
+    scores = [
+        worst_group_accuracy((head.predict(features) == labels)[~is_fitted], groups[~is_fitted])
+        for head in heads
+    ]
+    head = heads[scores.index(max(scores))]
 
     weights = {"weight": head.weights} | ({"bias": head.bias} if layer["has_bias"] else {})
     with atomic(job.path("head.safetensors")) as partial:
@@ -40,7 +43,7 @@ def run(job: Job) -> dict[str, Any]:
         job.path(PREDICTIONS),
         views.with_columns(logits=logits, prediction=logits.argmax(1), state_row=pl.lit(None, pl.Int64)),
     )
-    return {"C": head.C, "merits": merits}
+    return {"C": head.C, "merits": scores}
 
 
 def _features(folder: Path, width: int) -> tuple[pl.DataFrame, np.ndarray]:

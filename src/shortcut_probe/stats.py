@@ -1,0 +1,82 @@
+"""Percentages and means with their 95% intervals."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from scipy.stats import binomtest, sem, t
+
+from shortcut_probe.report.typesetting import MISSING
+
+
+@dataclass(frozen=True)
+class Estimate:
+    value: float
+    low: float
+    high: float
+    rows: int
+
+
+def share(hits: np.ndarray) -> Estimate:
+    """With Wilson's interval."""
+    low, high = binomtest(int(hits.sum()), len(hits)).proportion_ci(method="wilson")
+    return Estimate(100 * float(hits.mean()), 100 * float(low), 100 * float(high), len(hits))
+
+
+def combined(parts: Sequence[Estimate], weights: Sequence[float]) -> Estimate:
+    """A weighted sum, with its interval recovered from theirs (Newcombe's method, for two or more)."""
+    value = sum(weight * part.value for part, weight in zip(parts, weights, strict=True))
+    reaches = np.array(
+        [
+            sorted([weight * (part.low - part.value), weight * (part.high - part.value)])
+            for part, weight in zip(parts, weights, strict=True)
+        ]
+    )
+    below, above = np.linalg.norm(reaches, axis=0)
+    return Estimate(value, value - float(below), value + float(above), sum(part.rows for part in parts))
+
+
+def group_shares(hits: np.ndarray, groups: np.ndarray) -> dict[str, Estimate]:
+    return {str(group): share(hits[groups == group]) for group in np.unique(groups)}
+
+
+def mean_of(parts: Sequence[Estimate]) -> Estimate:
+    return combined(parts, [1 / len(parts)] * len(parts))
+
+
+def lowest(parts: dict[str, Estimate]) -> Estimate:
+    return min(parts.values(), key=lambda part: part.value)
+
+
+def worst_group_accuracy(correct: np.ndarray, groups: np.ndarray) -> tuple[float, float]:
+    """With the groups' mean, for ties. Every method's settings are chosen by the highest."""
+    accuracies = [float(correct[groups == group].mean()) for group in np.unique(groups)]
+    return min(accuracies), float(np.mean(accuracies))
+
+
+@dataclass(frozen=True)
+class SeedMean:
+    mean: float | None
+    low: float | None = None
+    high: float | None = None
+    seeds: int | None = None  # None: a finished checkpoint, whose interval is over rows
+
+    @classmethod
+    def over_seeds(cls, values: Iterable[float | None]) -> Self:
+        """Student's t, from two seeds up."""
+        found = np.array([value for value in values if value is not None and not np.isnan(value)])
+        if len(found) < 2:
+            return cls(float(found[0]) if len(found) else None, seeds=len(found))
+        half = float(t.ppf(0.975, len(found) - 1) * sem(found))
+        return cls(mean := float(found.mean()), mean - half, mean + half, len(found))
+
+    @property
+    def half_width(self) -> float | None:
+        return None if self.high is None or self.mean is None else self.high - self.mean
+
+    def text(self, digits: int = 1, sign: str = "") -> str:
+        if self.mean is None:
+            return MISSING
+        interval = "" if self.half_width is None else f" ± {self.half_width:.{digits}f}"
+        return f"{self.mean:{sign}z.{digits}f}{interval}"
