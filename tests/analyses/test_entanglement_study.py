@@ -181,7 +181,7 @@ def test_work_begun_in_another_precision_is_not_resumed(tiny_model, tmp_path, mo
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr("shortcut_probe.pipeline.stages.finetune.save_snapshot", save_then_fail)
-        for module in ("finetune", "extracting"):
+        for module in ("finetune", "opening"):
             bf16 = Hardware(torch.device("cpu"), torch.bfloat16)
             patch.setattr(
                 f"shortcut_probe.pipeline.stages.{module}.detect_hardware", lambda _, bf16=bf16: bf16

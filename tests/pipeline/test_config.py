@@ -2,8 +2,8 @@ import pytest
 import yaml
 from support.studies import ROOT
 
-from shortcut_probe.analyses.entanglement.config import Entanglement
-from shortcut_probe.analyses.separability.config import Separability
+from shortcut_probe.analyses.entanglement.config import EntanglementExperiment
+from shortcut_probe.analyses.separability.config import SeparabilityExperiment
 from shortcut_probe.errors import UserError
 from shortcut_probe.pipeline.config import Study
 from shortcut_probe.pipeline.plan import Plan
@@ -91,9 +91,9 @@ def test_the_full_study_has_the_papers_settings():
             "google/gemma-3-1b-it",
         ]
         assert (experiment.training, experiment.cdre, experiment.jtt) == (
-            Entanglement().training,
-            Entanglement().cdre,
-            Entanglement().jtt,
+            EntanglementExperiment().training,
+            EntanglementExperiment().cdre,
+            EntanglementExperiment().jtt,
         )
 
 
@@ -125,7 +125,7 @@ def test_the_docs_name_every_key():
     page = (ROOT / "docs/configuration.md").read_text()
     assert [
         key
-        for schema in (Study, Entanglement, Separability)
+        for schema in (Study, EntanglementExperiment, SeparabilityExperiment)
         for key in keys(schema)
         if f"`{key}`" not in page
     ] == []

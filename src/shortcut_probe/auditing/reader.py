@@ -13,9 +13,10 @@ from shortcut_probe.auditing.request import Request
 from shortcut_probe.errors import UserError
 from shortcut_probe.files import read_json
 from shortcut_probe.pipeline.config import Model, Study, TokenKeys
-from shortcut_probe.pipeline.graph import JobGraph, reading
+from shortcut_probe.pipeline.graph import JobGraph, inference
 from shortcut_probe.pipeline.job import Job
 from shortcut_probe.pipeline.manifest import is_done, write_manifest
+from shortcut_probe.pipeline.settings import Settings
 from shortcut_probe.pipeline.stages.__main__ import run_job
 from shortcut_probe.pipeline.stages.artefacts import pretrained_folder, write_rows
 from shortcut_probe.pipeline.store import read_predictions, read_states, states_shape
@@ -51,7 +52,7 @@ class Reader:
     def __init__(self, request: Request) -> None:
         self._graph = JobGraph(Study.model_construct(results_dir=request.out))
         self._model = self._done(self._graph.model(Model(id=request.model)))
-        self.folder = pretrained_folder(self._graph.add("check", "", {}, {"model": self._model}))
+        self.folder = pretrained_folder(self._graph.add("check", "", Settings(), {"model": self._model}))
         config = self._config(request.allow_pickle)
         self.labels = [
             str(name)
@@ -71,7 +72,7 @@ class Reader:
         """In fp32, so that plain transformers gives the same scores."""
         texts = rows.select("text", "text_pair", set=pl.lit("rows"))
         digest = hashlib.sha256(json.dumps(texts.rows()).encode()).hexdigest()
-        dataset = self._graph.add("evaluation_set", name, {"texts": digest})
+        dataset = self._graph.add("evaluation_set", name, Settings.model_validate({"texts": digest}))
         if not is_done(dataset):
             write_rows(dataset, texts)
             write_manifest(dataset, {"rows": len(texts)}, 0)
@@ -82,10 +83,13 @@ class Reader:
             "rows": [dataset.key],
             "precision": "fp32",
             "tokens": TokenKeys(max_length=self.max_length).model_dump(),
-            "readings": [reading(["rows"], layers, "head" if layers == "readout" else "mean")],
+            "readings": [inference(["rows"], layers, "head" if layers == "readout" else "mean")],
         }
         job = self._graph.add(
-            "extract_pretrained", name, settings, {"model": self._model, "dataset": dataset}
+            "extract_pretrained",
+            name,
+            Settings.model_validate(settings),
+            {"model": self._model, "dataset": dataset},
         )
         folder = Path(self._done(job).folder)
         predictions = read_predictions(folder)

@@ -14,9 +14,7 @@ def unused_artefacts(plans: Sequence[Plan]) -> list[Path]:
     jobs = [job for plan in plans for job in plan.jobs()]
     used = {Path(job.folder).resolve() for job in jobs}
     used |= {
-        (Path(job.context["work"]) / job.key).resolve()
-        for job in jobs
-        if "work" in job.context and not is_done(job)
+        (Path(job.context.work) / job.key).resolve() for job in jobs if job.context.work and not is_done(job)
     }
     caches = sorted({(plan.results / "cache").resolve(): plan.results / "cache" for plan in plans}.values())
     folders = [

@@ -27,8 +27,8 @@ class Costs:
         if "model" not in job.settings:
             return ModelSize(0, 0, 0)
         fetch = self.plan.job("fetch_model", job.settings["model"])
-        if "folder" in fetch.context:
-            return ModelSize.read(Path(fetch.context["folder"]))
+        if fetch.context.folder:
+            return ModelSize.read(Path(fetch.context.folder))
         try:
             size = read_manifest(Path(fetch.folder)).get("size")
         except UserError:
@@ -37,15 +37,15 @@ class Costs:
 
     def flops(self, job: Job) -> float:
         per_token = 6 if job.stage == "finetune" else 2
-        return per_token * self._size(job).parameters * job.context["load"]["tokens"]
+        return per_token * self._size(job).parameters * job.context.load.tokens
 
     def kept_bytes(self, job: Job) -> int:
         size = self._size(job)
         if job.stage == "finetune":
             return 4 * size.parameters + (self._snapshot_bytes(job) if self.plan.study.keep == "all" else 0)
-        states = job.context["load"]["states"]
+        states = job.context.load.states
         vectors = states.get("last", 0) + states.get("all", 0) * (size.layers + 1)
-        return 4 * size.width * vectors + 40 * job.context["load"]["rows"]
+        return 4 * size.width * vectors + 40 * job.context.load.rows
 
     def temporary_bytes(self, job: Job) -> int:
         """Of a run in training: the state to resume from, twice while it is replaced, and its snapshots."""
@@ -58,9 +58,7 @@ class Costs:
         if job.stage in PROBE_STAGES:
             extra = 40 * size.width * self._rows_at_once(job)
         else:  # fp32 weights beside the file that they came from; in training, the optimiser's state too
-            extra = (
-                (20 if job.stage == "finetune" else 10) * size.parameters * job.context.get("processes", 1)
-            )
+            extra = (20 if job.stage == "finetune" else 10) * size.parameters * job.context.processes
         return attempt * (2000 + math.ceil(extra / 1e6))
 
     def minutes(self, job: Job, attempt: int) -> int:
@@ -79,11 +77,11 @@ class Costs:
 
     def _snapshot_bytes(self, job: Job) -> int:
         """In fp32. Under bf16 they take half."""
-        return 4 * self._size(job).parameters * job.context["load"].get("snapshots", 0)
+        return 4 * self._size(job).parameters * job.context.load.snapshots
 
     def _rows_at_once(self, job: Job) -> int:
-        loads = [self._upstream(folder).context["load"] for folder in job.inputs_like("states")]
-        return sum(min(load["rows"], 100_000) for load in loads)
+        loads = [self._upstream(folder).context.load for folder in job.inputs_like("states")]
+        return sum(min(load.rows, 100_000) for load in loads)
 
     def _upstream(self, folder: Path) -> Job:
         return self.plan.job(folder.parent.name, folder.name)

@@ -19,7 +19,7 @@ def forecast(plan: Plan) -> str:
     for stage in STAGES:
         if stage not in ("aggregate", "figures") and (jobs := plan.jobs(stage)):
             left = [job for job in jobs if not is_done(job)]
-            tokens = sum(job.context["load"]["tokens"] for job in left) if stage in GPU_STAGES else 0
+            tokens = sum(job.context.load.tokens for job in left) if stage in GPU_STAGES else 0
             rows.append((stage, len(jobs) - len(left), len(left), f"{tokens:,}" if tokens else ""))
     table = tabulate(
         rows,
@@ -72,6 +72,6 @@ def _time(costs: Costs, left: Sequence[Job]) -> str:
         total += start_up + costs.flops(job) * working / sum(map(costs.flops, alike))
     devices = sorted({read_manifest(Path(job.folder))["device"] for job in measured})
     return (
-        f"Time: about {tqdm.format_interval(total)} of training and extraction, one job after "
+        f"Time: about {total / 60:,.0f} minutes of training and extraction, one job after "
         f"another, going by {len(measured)} finished on {', '.join(devices)}."
     )

@@ -7,8 +7,9 @@ from shortcut_probe.cues.shortcuts import OWN_SHORTCUT
 from shortcut_probe.errors import UserError
 from shortcut_probe.pipeline.config import Model, Study
 from shortcut_probe.pipeline.fingerprints import Fingerprints
-from shortcut_probe.pipeline.job import Job, make_key
+from shortcut_probe.pipeline.job import Context, Job, make_key
 from shortcut_probe.pipeline.origins import Origin, data_origin, model_origin, module_file, own_origin
+from shortcut_probe.pipeline.settings import FetchSettings, Settings
 
 
 class JobGraph:
@@ -23,21 +24,22 @@ class JobGraph:
         self,
         stage: str,
         name: str,
-        settings: dict[str, Any],
+        settings: Settings,
         inputs: Mapping[str, Job] | None = None,
         **context: Any,
     ) -> Job:
         """`settings` make the key, and `context` must not change the result."""
-        key, inputs = make_key(stage, name, settings), inputs or {}
+        values, inputs = settings.model_dump(), inputs or {}
+        key = make_key(stage, name, values)
         if "model" in inputs:
-            context["model_folder"] = inputs["model"].context.get("folder")
+            context["model_folder"] = inputs["model"].context.folder
         if stage == "finetune":
             context |= {"work": str(self.cache / "work"), "processes": self.study.gpus_per_run}
             context |= self.study.model_dump(include={"save_every_minutes", "gradient_checkpointing"})
-        if "precision" in settings:
+        if "precision" in values:
             context["token_budget"] = self.study.token_budget
         folders = {role: job.folder for role, job in inputs.items()}
-        job = Job(stage, key, str(self.cache / stage / key), settings, folders, context)
+        job = Job(stage, key, str(self.cache / stage / key), values, folders, Context(**context))
         return self.jobs.setdefault((stage, key), job)
 
     def source(self, name: str, splits: Sequence[str] | None = None) -> Job:
@@ -60,23 +62,15 @@ class JobGraph:
         return job
 
     def _fetch(self, stage: str, origin: Origin) -> Job:
-        return self.add(stage, origin.name, origin.identity, **origin.location)
+        return self.add(stage, origin.name, FetchSettings(**origin.identity), **origin.location)
 
 
 def named(jobs: Mapping[str, Job]) -> dict[str, str]:
     return {role: f"{job.stage}/{job.key}" for role, job in jobs.items()}
 
 
-def reading(
+def inference(
     sets: Sequence[str], layers: str = "none", pooling: str = "mean", role: str = "dataset"
 ) -> dict[str, Any]:
     """What an extraction keeps of some sets of its input `role`."""
     return {"input": role, "sets": list(sets), "layers": layers, "pooling": pooling}
-
-
-def load(rows: int, tokens_per_row: int, states: Mapping[str, int] | None = None) -> dict[str, Any]:
-    """Roughly what a model job goes through.
-
-    `states` are the rows that it stores, by "all" or "last" layers.
-    """
-    return {"rows": rows, "tokens": rows * tokens_per_row, "states": dict(states or {})}

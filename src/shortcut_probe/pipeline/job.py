@@ -7,8 +7,38 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
+from pydantic import TypeAdapter
+
 from shortcut_probe.files import read_json, write_json
 from shortcut_probe.pipeline.registry import STAGES
+
+
+@dataclass(frozen=True)
+class Load:
+    """Roughly what a model job goes through."""
+
+    rows: int = 0
+    tokens: int = 0
+    states: dict[str, int] = field(default_factory=dict)  # the rows that it stores, by "all" or "last" layers
+    snapshots: int = 0
+
+
+@dataclass(frozen=True)
+class Context:
+    """Paths and the like, which have no effect on a job's result."""
+
+    folder: str | None = None  # of a local model to fetch
+    paths: dict[str, str] | None = None  # of a built-in source's files, by split
+    own: dict[str, str] | None = None  # the same for a user's source
+    clone: str | None = None  # a local copy of a data set's repository
+    model_folder: str | None = None
+    work: str | None = None
+    processes: int = 1
+    save_every_minutes: float = 10.0
+    gradient_checkpointing: bool = False
+    token_budget: int = 4096
+    attempt: int = 1
+    load: Load = Load()
 
 
 @dataclass(frozen=True)
@@ -16,9 +46,9 @@ class Job:
     stage: str
     key: str
     folder: str
-    settings: dict[str, Any]  # exactly what the key's hash covers
+    settings: dict[str, Any]  # the stage's Settings, as the key's hash covers them
     inputs: dict[str, str] = field(default_factory=dict)  # role -> the folder of another job
-    context: dict[str, Any] = field(default_factory=dict)  # paths and the like: no effect on the result
+    context: Context = Context()
 
     def path(self, name: str) -> Path:
         return Path(self.folder) / name
@@ -34,7 +64,7 @@ class Job:
 
     @classmethod
     def load(cls, path: Path) -> Self:
-        return cls(**read_json(path))
+        return TypeAdapter(cls).validate_python(read_json(path))
 
 
 def job_file(results: Path, stage: str, key: str) -> Path:

@@ -55,7 +55,7 @@ def data_origin(name: str, splits: Sequence[str] | None, study: Study, fingerpri
     if source.hub is None:
         return Origin(name, identity)
     if study.data_dir is not None:
-        paths = _split_files(name, *wanted_splits(identity), study.data_dir)
+        paths = _split_files(name, *wanted_splits(name, splits), study.data_dir)
         files = {split: fingerprints.of(path) for split, path in paths.items()}
         return Origin(name, identity | {"files": files}, {"paths": {s: str(p) for s, p in paths.items()}})
     repository = study.hub.get(name, source.hub)
@@ -99,11 +99,11 @@ def module_file(function: str) -> Path:
     return Path(spec.origin)
 
 
-def wanted_splits(identity: dict[str, Any]) -> tuple[list[str], list[str]]:
+def wanted_splits(source: str, splits: Sequence[str] | None) -> tuple[list[str], list[str]]:
     """The required and the optional ones."""
-    if "splits" in identity:
-        return identity["splits"], []
-    first, *others = SOURCES[identity["source"]].evaluation_splits
+    if splits:
+        return list(splits), []
+    first, *others = SOURCES[source].evaluation_splits
     return ["train", first], others
 
 

@@ -10,6 +10,7 @@ from shortcut_probe.analyses.registry import ANALYSES
 from shortcut_probe.files import write_json
 from shortcut_probe.pipeline.graph import JobGraph
 from shortcut_probe.pipeline.job import Job, job_file, make_key
+from shortcut_probe.pipeline.settings import ReportSettings
 from shortcut_probe.pipeline.validation import read_config
 
 
@@ -31,12 +32,9 @@ class Plan:
         self.figure_names = [
             name for name, figure in self.analysis.figures.items() if figure.condition(self.runs)
         ]
-        self.aggregate = self._report_job(
-            "aggregate", "tables", {"runs": self.runs, "files": self.table_names}
-        )
-        self.partial = self._report_job(
-            "aggregate", "partial", self.aggregate.settings | {"allow_gaps": True}
-        )
+        tables = {"runs": self.runs, "files": self.table_names}
+        self.aggregate = self._report_job("aggregate", "tables", tables)
+        self.partial = self._report_job("aggregate", "partial", tables | {"allow_gaps": True})
         self.figures = self._report_job(
             "figures", "figures", {"tables": self.aggregate.key, "figures": self.figure_names}
         )
@@ -67,9 +65,8 @@ class Plan:
         return path
 
     def _report_job(self, stage: str, subfolder: str, settings: dict[str, Any]) -> Job:
-        settings = {"analysis": self.study.analysis} | settings
+        settings = ReportSettings(analysis=self.study.analysis, **settings).model_dump()
         key = make_key(stage, self.study.name, settings)
-        context = {"cache": str(self.results / "cache"), "tables": str(self.folder / "tables")}
-        job = Job(stage, key, str(self.folder / subfolder), settings, context=context)
+        job = Job(stage, key, str(self.folder / subfolder), settings)
         self._jobs[stage, key] = job
         return job

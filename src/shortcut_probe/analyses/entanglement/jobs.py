@@ -7,12 +7,14 @@ from itertools import product
 from typing import Any
 
 from shortcut_probe.analyses.entanglement.config import EntanglementExperiment
+from shortcut_probe.analyses.entanglement.settings import DatasetSettings, ProbeSettings, RepairSettings
 from shortcut_probe.cues.shortcuts import SHORTCUTS
 from shortcut_probe.data.sources import OWN_SOURCE, SOURCES, Source
 from shortcut_probe.pipeline.analysis import PlannedRun
-from shortcut_probe.pipeline.graph import JobGraph, load, named, reading
-from shortcut_probe.pipeline.job import Job, readable_part
+from shortcut_probe.pipeline.graph import JobGraph, inference, named
+from shortcut_probe.pipeline.job import Job, Load, readable_part
 from shortcut_probe.pipeline.registry import DESIGNS, STAGES, VIEWS
+from shortcut_probe.pipeline.settings import CheckSettings, ExtractSettings, FinetuneSettings, Variant
 from shortcut_probe.repairs.registry import METHODS
 
 
@@ -52,21 +54,22 @@ class _RunJobs:
         run = self._finetune("baseline", {}) if refits else self._finetune(method, options)
         # Where a refit needs the baseline's states on the views, the baseline's own scores come with them.
         layers = "readout" if self._has_refits and (refits or method == "baseline") else "none"
-        final = self._read(run, VIEWS, {"eval": sizes.eval}, len(VIEWS) * sizes.eval, layers)
+        final = self._extract(run, VIEWS, {"eval": sizes.eval}, len(VIEWS) * sizes.eval, layers)
         untuned, snapshots = self._untuned(), self._snapshots(run)
         jobs = {"run": run, "untuned": untuned, "snapshots": snapshots, "final": final}
         jobs |= {"untuned_probe": self._probe(untuned), "probe": self._probe(snapshots)}
         held, forms = sizes.model_dump(include={"probe", "validation"}), 3  # either cue, and none
         if refits:
             rows = forms * (sizes.pool + sizes.validation)
-            jobs["held_out"] = self._read(
+            jobs["held_out"] = self._extract(
                 run, ["repair", "validation"], held | {"pool": sizes.pool}, rows, layers
             )
             inputs = {"states_held_out": jobs["held_out"], "states_views": final}
-            settings = {"states": [job.key for job in inputs.values()], "method": _method(method, options)}
+            states = [job.key for job in inputs.values()]
+            settings = RepairSettings(states=states, method=_method(method, options))
             jobs["repair"] = self.graph.add("repair", f"{self._run_name}-{method}", settings, inputs)
         elif len(self.experiment.candidates(method)) > 1:
-            jobs["held_out"] = self._read(run, ["validation"], held, forms * sizes.validation, "none")
+            jobs["held_out"] = self._extract(run, ["validation"], held, forms * sizes.validation, "none")
         return jobs
 
     @cached_property
@@ -100,7 +103,7 @@ class _RunJobs:
         return {"model": self.model.key, "tokens": self.experiment.tokens.model_dump(exclude=unused)}
 
     @cached_property
-    def _reader(self) -> dict[str, Any]:
+    def _inference(self) -> dict[str, Any]:
         return self._tokenizing | {
             "precision": self.experiment.precision,
             "dataset_version": STAGES["dataset"].version,
@@ -109,8 +112,8 @@ class _RunJobs:
     @cached_property
     def _tracked(self) -> dict[str, Any]:
         readings = [
-            reading([f"probe_{design}" for design in DESIGNS], "all", self.experiment.snapshots.pooling),
-            reading([f"tracked_{view}" for view in VIEWS]),
+            inference([f"probe_{design}" for design in DESIGNS], "all", self.experiment.snapshots.pooling),
+            inference([f"tracked_{view}" for view in VIEWS]),
         ]
         return {
             "probe": self.experiment.sizes.probe,
@@ -130,7 +133,10 @@ class _RunJobs:
     def _inputs(self) -> dict[str, Job]:
         experiment, source = self.experiment, {"source": self.source}
         check = self.graph.add(
-            "check", self._task_name, self._task | self._tokenizing, {"model": self.model} | source
+            "check",
+            self._task_name,
+            CheckSettings(**self._task, **self._tokenizing),
+            {"model": self.model} | source,
         )
         chooses = self._has_refits or any(len(experiment.candidates(name)) > 1 for name in experiment.methods)
         settings = self._rows | {
@@ -140,7 +146,7 @@ class _RunJobs:
         name = f"{experiment.source}-{self.shortcut}-r{self.ratio:g}-s{self.seed}"
         return {
             "model": self.model,
-            "dataset": self.graph.add("dataset", name, settings, source),
+            "dataset": self.graph.add("dataset", name, DatasetSettings(**settings), source),
             "check": check,
         }
 
@@ -148,23 +154,22 @@ class _RunJobs:
         experiment = self.experiment
         used = {"train", "pool"} if METHODS[method].needs == "pool" else {"train"}
         read_once = self._tracked | {"version": STAGES["extract_snapshots"].version}
-        training = {
+        training: dict[str, Any] = {
             "sizes": experiment.sizes.model_dump(include=used),
             "method": _method(method, options),
-            "training": experiment.training.model_dump(),
+            "training": experiment.training,
             "snapshots": experiment.snapshots.count,
-            # Temporary snapshots can be read only once, so another reading needs a run of its own.
+            # Temporary snapshots can be read only once, so another inference needs a run of its own.
             "read_once": None if self.graph.study.keep == "all" else read_once,
         }
         epochs = experiment.training.epochs + options.get("first_epochs", 0)
-        cost = load(epochs * experiment.sizes.train, self._about.tokens_per_row)
-        cost["snapshots"] = experiment.snapshots.count - 1
-        settings = self._rows | self._reader | training
+        cost = self._load(epochs * experiment.sizes.train, {}, experiment.snapshots.count - 1)
+        settings = FinetuneSettings(**self._rows, **self._inference, **training)
         return self.graph.add("finetune", f"{self._run_name}-{method}", settings, self._inputs, load=cost)
 
     def _untuned(self) -> Job:
         """Probe and tracked rows are the same at every ratio, so step 0 is too."""
-        settings = self._task | {"seed": self.seed} | self._reader | self._tracked
+        settings = ExtractSettings(seed=self.seed, **self._task, **self._inference, **self._tracked)
         name = f"{self._task_name}-s{self.seed}"
         return self.graph.add("extract_pretrained", name, settings, self._inputs, load=self._tracking(1))
 
@@ -173,25 +178,28 @@ class _RunJobs:
             run, "extract_snapshots", self._tracked, self._tracking(self.experiment.snapshots.count)
         )
 
-    def _read(self, run: Job, sets: Sequence[str], sizes: dict[str, int], rows: int, layers: str) -> Job:
-        readings = [reading(sets)] if layers == "none" else [reading(sets, layers, "head")]
-        cost = load(rows, self._about.tokens_per_row, {"last": 2 * rows} if layers != "none" else None)
+    def _extract(self, run: Job, sets: Sequence[str], sizes: dict[str, int], rows: int, layers: str) -> Job:
+        readings = [inference(sets)] if layers == "none" else [inference(sets, layers, "head")]
+        cost = self._load(rows, {} if layers == "none" else {"last": 2 * rows})
         return self._after(run, "extract_final", sizes | {"readings": readings}, cost)
 
-    def _after(self, run: Job, stage: str, settings: dict[str, Any], cost: dict[str, Any]) -> Job:
+    def _after(self, run: Job, stage: str, parts: dict[str, Any], cost: Load) -> Job:
         inputs = {"run": run, "dataset": self._inputs["dataset"]}
-        settings = self._reader | {"run": run.key} | settings
+        settings = ExtractSettings(run=run.key, **self._inference, **parts)
         return self.graph.add(stage, readable_part(run.key), settings, inputs, load=cost)
 
-    def _tracking(self, steps: int) -> dict[str, Any]:
+    def _tracking(self, steps: int) -> Load:
         sizes = self.experiment.sizes
         probed = steps * len(DESIGNS) * sizes.probe
-        return load(probed + steps * len(VIEWS) * sizes.track, self._about.tokens_per_row, {"all": probed})
+        return self._load(probed + steps * len(VIEWS) * sizes.track, {"all": probed})
+
+    def _load(self, rows: int, states: dict[str, int], snapshots: int = 0) -> Load:
+        return Load(rows, rows * self._about.tokens_per_row, states, snapshots)
 
     def _probe(self, states: Job) -> Job:
-        settings = {"states": states.key} | self.experiment.probe.model_dump()
+        settings = ProbeSettings(states=states.key, **self.experiment.probe.model_dump())
         return self.graph.add("probe", readable_part(states.key), settings, {"states": states})
 
 
-def _method(name: str, options: dict[str, Any]) -> dict[str, Any]:
-    return {"name": name, "version": METHODS[name].version, "options": options}
+def _method(name: str, options: dict[str, Any]) -> Variant:
+    return Variant(name=name, version=METHODS[name].version, options=options)

@@ -7,14 +7,29 @@ from typing import Any
 
 from shortcut_probe.analyses.separability.config import Checkpoint, SeparabilityExperiment
 from shortcut_probe.analyses.separability.evaluation_sets import EVALUATION_SETS, EvaluationSet
+from shortcut_probe.analyses.separability.settings import (
+    EvaluationSetSettings,
+    FewLabelsSettings,
+    LsSettings,
+    TrainingSetSettings,
+)
 from shortcut_probe.data.sources import SOURCES
 from shortcut_probe.pipeline.analysis import PlannedRun
 from shortcut_probe.pipeline.config import Model
-from shortcut_probe.pipeline.graph import JobGraph, load, named, reading
-from shortcut_probe.pipeline.job import Job, readable_part
+from shortcut_probe.pipeline.graph import JobGraph, inference, named
+from shortcut_probe.pipeline.job import Job, Load, readable_part
 from shortcut_probe.pipeline.registry import STAGES
+from shortcut_probe.pipeline.settings import (
+    CheckSettings,
+    ExtractSettings,
+    FinetuneSettings,
+    Settings,
+    TokenSettings,
+    Variant,
+)
 from shortcut_probe.repairs.registry import METHODS
 
+WORDS_KEYS = {"C", "folds", "seed"}  # of `probe`, those that the bag of words uses
 BALANCED_SHARE = 0.6  # of the training rows, roughly; for estimates of cost
 
 
@@ -65,17 +80,17 @@ class _ModelJobs:
 
         for name in experiment.sets:
             rows = jobs[f"rows:{name}"] = self._evaluation_set(name, sizes.eval)
-            states = jobs[f"final:{name}"] = self._read(tuned, rows)
+            states = jobs[f"final:{name}"] = self._extract(tuned, rows)
             jobs[f"separability:{name}"] = self._separability(states)
             if controls:
-                settings = {"rows": rows.key} | experiment.probe.model_dump(include={"C", "folds", "seed"})
+                settings = LsSettings(rows=rows.key, **experiment.probe.model_dump(include=WORDS_KEYS))
                 jobs[f"words:{name}"] = self.graph.add("bag_of_words", name, settings, {"dataset": rows})
             if controls and untuned:
-                jobs[f"untuned:{name}"] = self._separability(self._read(untuned, rows))
+                jobs[f"untuned:{name}"] = self._separability(self._extract(untuned, rows))
         if untuned:
             for name in experiment.tracked_sets:
                 jobs[f"start:{name}"] = self._separability(
-                    self._read(untuned, self._evaluation_set(name, sizes.track))
+                    self._extract(untuned, self._evaluation_set(name, sizes.track))
                 )
         if experiment.project and projected:
             jobs["projection"] = self._projection(tuned, experiment.project)
@@ -85,15 +100,19 @@ class _ModelJobs:
             jobs["few_labels"] = self._few_labels(tuned)
         return jobs
 
-    def _tokens(self, length: int) -> dict[str, Any]:
-        return {"max_length": length, "pair_template": self.experiment.tokens.pair_template}
+    def _tokens(self, length: int) -> TokenSettings:
+        return TokenSettings(max_length=length, pair_template=self.experiment.tokens.pair_template)
 
     def _as_fetched(self, model: Job, head: dict[str, str] | None) -> _Weights:
         """With its own head, whose labels `head` renames; or with none that means anything."""
         tokens, name = self.experiment.tokens, readable_part(model.key)
-        settings = {"model": model.key, "labels": list(SOURCES[self.experiment.source].labels), "head": head}
+        settings: dict[str, Any] = {
+            "model": model.key,
+            "labels": list(SOURCES[self.experiment.source].labels),
+            "head": head,
+        }
         lengths = {"tokens": self._tokens(tokens.max_length), "eval_length": tokens.eval_length}
-        check = self.graph.add("check", name, settings | lengths, {"model": model})
+        check = self.graph.add("check", name, CheckSettings(**settings | lengths), {"model": model})
         return _Weights("extract_pretrained", name, settings | {"seed": 0}, {"model": model, "check": check})
 
     def _after(self, run: Job, stage: str) -> _Weights:
@@ -107,86 +126,84 @@ class _ModelJobs:
         choice = {key: cell[key] for key in ("selection", "fraction", "seed")}
         labels = {"labels": untuned.settings["labels"]}
         rows_name = f"{experiment.source}-{cell['selection']}-f{cell['fraction']:g}-s{cell['seed']}"
-        settings = {"source": source.key, "rows": experiment.sizes.train} | labels | choice
-        rows = self.graph.add("training_set", rows_name, settings, {"source": source})
+        chosen = TrainingSetSettings(source=source.key, rows=experiment.sizes.train, **labels, **choice)
+        rows = self.graph.add("training_set", rows_name, chosen, {"source": source})
 
         tracked = [self._evaluation_set(name, experiment.sizes.track) for name in experiment.tracked_sets]
-        read_once = self._reading(tracked) | {"version": STAGES["extract_snapshots"].version}
-        settings = labels | {
-            "model": untuned.settings["model"],
-            "rows": rows.key,
-            "seed": cell["seed"],
-            "precision": experiment.precision,
-            "tokens": self._tokens(experiment.tokens.max_length),
-            "method": {"name": "baseline", "version": METHODS["baseline"].version, "options": {}},
-            "training": experiment.training.model_dump(),
-            "snapshots": {"every": experiment.snapshots.every} if tracked else 1,
-            # Temporary snapshots can be read only once, so another reading needs a run of its own.
-            "read_once": read_once if tracked and self.graph.study.keep != "all" else None,
-        }
+        read_once = self._inference(tracked) | {"version": STAGES["extract_snapshots"].version}
+        settings = FinetuneSettings(
+            model=untuned.settings["model"],
+            rows=rows.key,
+            seed=cell["seed"],
+            precision=experiment.precision,
+            tokens=self._tokens(experiment.tokens.max_length),
+            method=Variant(name="baseline", version=METHODS["baseline"].version, options={}),
+            training=experiment.training,
+            snapshots={"every": experiment.snapshots.every} if tracked else 1,
+            # Temporary snapshots can be read only once, so another inference needs a run of its own.
+            read_once=read_once if tracked and self.graph.study.keep != "all" else None,
+            **labels,
+        )
         share = cell["fraction"] * (1 if cell["selection"] == "all" else BALANCED_SHARE)
         seen = round(
             share * (experiment.sizes.train or about.published_rows["train"]) * experiment.training.epochs
         )
         steps = seen / (experiment.training.batch_size * experiment.training.accumulation)
         count = math.ceil(steps / (experiment.snapshots.every or steps))
-        cost = load(seen, about.tokens_per_row) | {"snapshots": count - 1}
+        cost = Load(seen, seen * about.tokens_per_row, snapshots=count - 1)
         run = self.graph.add(
             "finetune", f"{untuned.name}-{rows_name}", settings, untuned.inputs | {"dataset": rows}, load=cost
         )
         jobs = {"training_set": rows, "run": run}
         if tracked:
-            jobs["snapshots"] = self._read(self._after(run, "extract_snapshots"), *tracked, steps=count)
+            jobs["snapshots"] = self._extract(self._after(run, "extract_snapshots"), *tracked, steps=count)
             jobs["dynamics"] = self._separability(jobs["snapshots"])
         return jobs
 
     def _evaluation_set(self, name: str, size: int | None, entry: EvaluationSet | None = None) -> Job:
         entry = entry or EVALUATION_SETS[name]
         source, about = self.graph.source(entry.source, entry.splits), SOURCES[entry.source]
-        settings = {
-            "set": name,
-            "version": entry.version,
-            "source": source.key,
-            "suffixes": list(entry.suffixes),
-            "rows": size,
-        }
+        settings = EvaluationSetSettings(
+            set=name, version=entry.version, source=source.key, suffixes=list(entry.suffixes), rows=size
+        )
         published = sum(about.published_rows[split] for split in entry.splits)
-        cost = load(min(size or published, published), about.tokens_per_row)
+        cost = Load(rows := min(size or published, published), rows * about.tokens_per_row)
         return self.graph.add("evaluation_set", name, settings, {"source": source}, load=cost)
 
-    def _reading(self, sets: list[Job]) -> dict[str, Any]:
+    def _inference(self, sets: list[Job]) -> dict[str, Any]:
         experiment = self.experiment
         return {
             "rows": [rows.key for rows in sets],
             "precision": experiment.precision,
             "tokens": self._tokens(experiment.tokens.eval_length),
             "readings": [
-                reading([rows.settings["set"]], experiment.probe.layers, "head", f"dataset_{index}")
+                inference([rows.settings["set"]], experiment.probe.layers, "head", f"dataset_{index}")
                 for index, rows in enumerate(sets)
             ],
         }
 
-    def _read(self, weights: _Weights, *sets: Job, steps: int = 1) -> Job:
+    def _extract(self, weights: _Weights, *sets: Job, steps: int = 1) -> Job:
         name = f"{weights.name}-{sets[0].settings['set']}" if len(sets) == 1 else weights.name
         inputs = weights.inputs | {f"dataset_{index}": rows for index, rows in enumerate(sets)}
-        rows, tokens = (steps * sum(job.context["load"][unit] for job in sets) for unit in ("rows", "tokens"))
-        cost = load(rows, tokens // rows, {self.experiment.probe.layers: rows})
-        return self.graph.add(
-            weights.stage, name, weights.settings | self._reading(list(sets)), inputs, load=cost
-        )
+        rows = steps * sum(job.context.load.rows for job in sets)
+        tokens = steps * sum(job.context.load.tokens for job in sets)
+        settings = ExtractSettings(**weights.settings, **self._inference(list(sets)))
+        cost = Load(rows, tokens, {self.experiment.probe.layers: rows})
+        return self.graph.add(weights.stage, name, settings, inputs, load=cost)
 
     def _separability(self, states: Job) -> Job:
-        settings = {"states": states.key} | self.experiment.probe.model_dump(exclude={"layers", "controls"})
+        probe = self.experiment.probe.model_dump(exclude={"layers", "controls"})
+        settings = LsSettings(states=states.key, **probe)
         return self.graph.add("separability", readable_part(states.key), settings, {"states": states})
 
     def _few_labels(self, weights: _Weights) -> Job:
         inputs = {
-            f"states_{role}": self._read(weights, self._evaluation_set(name, self.experiment.sizes.eval))
+            f"states_{role}": self._extract(weights, self._evaluation_set(name, self.experiment.sizes.eval))
             for role, name in self.experiment.repair_sets.items()
         }
-        settings = self.experiment.repair.model_dump(include={"labels", "draws"})
-        states = {"states": [job.key for job in inputs.values()]}
-        return self.graph.add("few_labels", weights.name, states | settings, inputs)
+        repair, states = self.experiment.repair, [job.key for job in inputs.values()]
+        settings = FewLabelsSettings(states=states, labels=repair.labels, draws=repair.draws)
+        return self.graph.add("few_labels", weights.name, settings, inputs)
 
     def _projection(self, weights: _Weights, challenge: str) -> Job:
         source, sizes = self.experiment.source, self.experiment.sizes
@@ -195,7 +212,7 @@ class _ModelJobs:
             self._evaluation_set(f"{source}_train", sizes.project, ordinary),
             self._evaluation_set(challenge, sizes.eval),
         )
-        inputs = {f"states_{index}": self._read(weights, rows) for index, rows in enumerate(sets)}
+        inputs = {f"states_{index}": self._extract(weights, rows) for index, rows in enumerate(sets)}
         return self.graph.add(
-            "project", weights.name, {"states": [job.key for job in inputs.values()]}, inputs
+            "project", weights.name, Settings(states=[job.key for job in inputs.values()]), inputs
         )

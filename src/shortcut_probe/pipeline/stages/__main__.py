@@ -9,6 +9,7 @@ import time
 from dataclasses import replace
 from pathlib import Path
 from pkgutil import resolve_name
+from typing import get_type_hints
 
 from shortcut_probe.errors import UserError
 from shortcut_probe.pipeline.failures import record_failure
@@ -24,7 +25,8 @@ def run_job(job: Job) -> None:
     started = time.monotonic()
     try:
         Path(job.folder).mkdir(parents=True, exist_ok=True)
-        facts = resolve_name(STAGES[job.stage].code)(job)
+        stage = resolve_name(STAGES[job.stage].code)
+        facts = stage(job, get_type_hints(stage)["settings"].model_validate(job.settings))
         if _rank() == 0:
             write_manifest(job, facts, time.monotonic() - started)
     except Exception as error:
@@ -58,14 +60,14 @@ def _launch(processes: int) -> int:
 
 def main(job_file: Path, log_file: Path, attempt: int) -> int:
     job = Job.load(job_file)
-    if job.context.get("processes", 1) > 1 and "TORCHELASTIC_RUN_ID" not in os.environ:
-        return _launch(job.context["processes"])
+    if job.context.processes > 1 and "TORCHELASTIC_RUN_ID" not in os.environ:
+        return _launch(job.context.processes)
     logger = logging.getLogger("shortcut_probe")
     logger.setLevel(logging.WARNING if _rank() else logging.INFO)
     logger.addHandler(logging.StreamHandler())
     logger.addHandler(logging.FileHandler(log_file, mode="a" if _rank() else "w", encoding="utf-8"))
     try:
-        run_job(replace(job, context=job.context | {"attempt": attempt}))
+        run_job(replace(job, context=replace(job.context, attempt=attempt)))
     except UserError as error:
         record_failure(log_file, str(error))
         return 1

@@ -12,6 +12,7 @@ from shortcut_probe.data.shortcuts.base import Shortcut
 from shortcut_probe.errors import UserError
 from shortcut_probe.pipeline.job import Job
 from shortcut_probe.pipeline.manifest import read_manifest
+from shortcut_probe.pipeline.settings import Variant
 from shortcut_probe.pipeline.store import METRICS, scan_table, write_table
 
 ROWS = "rows.parquet"
@@ -34,20 +35,19 @@ def write_metrics(job: Job, rows: Sequence[tuple[Any, ...]]) -> None:
     write_table(job.path(METRICS), pl.DataFrame(rows, schema=schema, orient="row"))
 
 
-def task_labels(job: Job) -> list[str]:
+def task_labels(job: Job, labels: list[str]) -> list[str]:
     """Those of a user's own file are not known until it has been read."""
     role = "source" if "source" in job.inputs else "dataset"
-    return list(job.settings["labels"] or read_manifest(job.input(role))["labels"])
+    return list(labels or read_manifest(job.input(role))["labels"])
 
 
-def make_shortcut(job: Job) -> Shortcut:
-    settings = job.settings["shortcut"]
-    return resolve_name(SHORTCUTS.get(settings["name"], OWN_SHORTCUT).code)(**settings["options"])
+def make_shortcut(shortcut: Variant) -> Shortcut:
+    return resolve_name(SHORTCUTS.get(shortcut.name, OWN_SHORTCUT).code)(**shortcut.options)
 
 
 def pretrained_folder(job: Job) -> Path:
-    if job.context["model_folder"]:
-        return Path(job.context["model_folder"])
+    if job.context.model_folder:
+        return Path(job.context.model_folder)
     from shortcut_probe.hub import cached_model  # not at the top: the data stages have no use for it
 
     fetched = read_manifest(job.input("model"))

@@ -12,30 +12,31 @@ from shortcut_probe.models.fast.classifier import make_classifier
 from shortcut_probe.models.hardware import detect_hardware
 from shortcut_probe.models.tokenizing import Tokenizing
 from shortcut_probe.pipeline.job import Job
+from shortcut_probe.pipeline.settings import CheckSettings, Variant
 from shortcut_probe.pipeline.stages.artefacts import make_shortcut, read_rows
-from shortcut_probe.pipeline.stages.extracting import model_name, open_fetched
+from shortcut_probe.pipeline.stages.opening import model_name, open_fetched
 
 SAMPLE_ROWS = 200
 
 
-def run(job: Job) -> dict[str, Any]:
-    model, tokenizer = open_fetched(job)
-    tokenize = Tokenizing(tokenizer, is_decoder(model), **job.settings["tokens"])
-    lengths = {"max_length": tokenize.max_length, "eval_length": job.settings.get("eval_length", 0)}
+def run(job: Job, settings: CheckSettings) -> dict[str, Any]:
+    model, tokenizer = open_fetched(job, settings)
+    tokenize = Tokenizing(tokenizer, is_decoder(model), **dict(settings.tokens))
+    lengths = {"max_length": tokenize.max_length, "eval_length": settings.eval_length}
     for key, length in lengths.items():
         if length > max_positions(model):
             raise UserError(
                 f"tokens.{key} is {length}, but {model_name(job)} reads at most {max_positions(model)} "
                 "tokens. Lower it."
             )
-    if "shortcut" in job.settings:
-        _require_visible_cue(job, tokenize)
+    if settings.shortcut:
+        _require_visible_cue(job, settings.shortcut, tokenize)
     classifier = make_classifier(model, detect_hardware("fp32"), max(lengths.values()))
     return {"architecture": type(model).__name__, "decoder": is_decoder(model), "packed": classifier.packs}
 
 
-def _require_visible_cue(job: Job, tokenize: Tokenizing) -> None:
-    shortcut = make_shortcut(job)
+def _require_visible_cue(job: Job, variant: Variant, tokenize: Tokenizing) -> None:
+    shortcut = make_shortcut(variant)
     if isinstance(shortcut, InjectedShortcut):
         rows = read_rows(job.input("source")).head(SAMPLE_ROWS)
         forms = (
@@ -44,5 +45,5 @@ def _require_visible_cue(job: Job, tokenize: Tokenizing) -> None:
         if np.mean([np.array_equal(a.ids, b.ids) for a, b in zip(*forms, strict=True)]) > 0.5:
             raise UserError(
                 f"The tokenizer of {model_name(job)} {shortcut.erased_by}, so the model would never see the "
-                f"{job.settings['shortcut']['name']} cue and would only seem robust to it. {shortcut.remedy}"
+                f"{variant.name} cue and would only seem robust to it. {shortcut.remedy}"
             )

@@ -16,17 +16,18 @@ from shortcut_probe.hub import dataset_commit
 from shortcut_probe.hub_ids import is_data_set_id
 from shortcut_probe.pipeline.job import Job
 from shortcut_probe.pipeline.origins import wanted_splits
+from shortcut_probe.pipeline.settings import FetchSettings
 from shortcut_probe.pipeline.stages.artefacts import write_rows
 
 logger = logging.getLogger(__name__)
 
 
-def run(job: Job) -> dict[str, Any]:
-    if "own" in job.context:
-        return _own(job)
-    source = SOURCES[job.settings["source"]]
-    required, optional = wanted_splits(job.settings)
-    splits, commit = _read(job, source, required, optional)
+def run(job: Job, settings: FetchSettings) -> dict[str, Any]:
+    if job.context.own:
+        return _own(job, settings, job.context.own)
+    source = SOURCES[settings.source]
+    required, optional = wanted_splits(settings.source, settings.splits)
+    splits, commit = _read(job, settings, source, required, optional)
     tables, counts = [], {}
     for name, split in splits.items():
         rows, counts[name] = normalise(name, split, source.text_columns, source.labels, source.extra_columns)
@@ -35,17 +36,16 @@ def run(job: Job) -> dict[str, Any]:
         tables.append(rows.with_columns(split=pl.lit(name)))
     write_rows(job, pl.concat(tables))
     notes = _notes(source, counts)
-    if source.hub and source.hub.note and job.settings.get("id") == source.hub.id:
+    if source.hub and source.hub.note and settings.id == source.hub.id:
         notes.append(source.hub.note)
-    origin = f"{source.title} at {job.settings.get('revision')}"
+    origin = f"{source.title} at {settings.revision}"
     return {"splits": counts, "commits": [[job.key, origin, commit]] if commit else [], "notes": notes}
 
 
-def _own(job: Job) -> dict[str, Any]:
-    name, paths = job.settings["source"], job.context["own"]
+def _own(job: Job, settings: FetchSettings, paths: dict[str, str]) -> dict[str, Any]:
     commits = {split: dataset_commit(path, "main") for split, path in paths.items() if is_data_set_id(path)}
-    rows, files = read_own_source(paths, job.settings["options"], commits)
-    notes = [f"{name}, {split}: {' '.join(file.account())}" for split, file in files.items()]
+    rows, files = read_own_source(paths, settings.options, commits)
+    notes = [f"{settings.source}, {split}: {' '.join(file.account())}" for split, file in files.items()]
     for note in notes:
         logger.info(note)
     write_rows(job, rows)
@@ -75,15 +75,15 @@ def _notes(source: Source, counts: dict[str, dict[str, int]]) -> list[str]:
 
 
 def _read(
-    job: Job, source: Source, required: list[str], optional: list[str]
+    job: Job, settings: FetchSettings, source: Source, required: list[str], optional: list[str]
 ) -> tuple[dict[str, Split], str | None]:
     if source.generator:
         return resolve_name(source.generator)(), None
-    if "paths" in job.context:
-        return {name: read_parquet(Path(path)) for name, path in job.context["paths"].items()}, None
+    if job.context.paths:
+        return {name: read_parquet(Path(path)) for name, path in job.context.paths.items()}, None
     assert source.hub
-    commit = None if "clone" in job.context else dataset_commit(job.settings["id"], job.settings["revision"])
-    repository = job.context.get("clone") or job.settings["id"]
+    commit = None if job.context.clone else dataset_commit(settings.id, settings.revision)
+    repository = job.context.clone or settings.id
     return read_repository(
         repository, source.hub.config, commit, required, optional, source.hub.renamed
     ), commit

@@ -6,12 +6,13 @@ from typing import Any
 from shortcut_probe.hub import cached_model, download_model
 from shortcut_probe.pipeline.job import Job
 from shortcut_probe.pipeline.model_size import ModelSize
+from shortcut_probe.pipeline.settings import FetchSettings
 
 
-def run(job: Job) -> dict[str, Any]:
-    if "folder" in job.context:  # its content is in the key already
+def run(job: Job, settings: FetchSettings) -> dict[str, Any]:
+    if job.context.folder:  # its content is in the key already
         return {}
-    repository, revision = job.settings["id"], job.settings["revision"]
+    repository, revision = settings.id, settings.revision
     commit = download_model(repository, revision)
     folder = cached_model(repository, commit)
     size = folder and ModelSize.read(folder)

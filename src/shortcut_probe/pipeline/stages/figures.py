@@ -8,13 +8,14 @@ from shortcut_probe.analyses.page import write_page
 from shortcut_probe.analyses.registry import ANALYSES
 from shortcut_probe.pipeline.analysis import PAGE
 from shortcut_probe.pipeline.job import Job
+from shortcut_probe.pipeline.settings import ReportSettings
 from shortcut_probe.report.style import house_style, save_figure
 
 
-def run(job: Job) -> dict[str, Any]:
-    analysis, folder, pictures = ANALYSES[job.settings["analysis"]], Path(job.context["tables"]), {}
+def run(job: Job, settings: ReportSettings) -> dict[str, Any]:
+    analysis, folder, pictures = ANALYSES[settings.analysis], Path(job.folder).with_name("tables"), {}
     tables = resolve_name(analysis.read_tables)(folder)
-    for name in job.settings["figures"]:
+    for name in settings.figures:
         with house_style():
             figure = resolve_name(analysis.figures[name].code)(tables, **analysis.figures[name].options)
             save_figure(figure, job.path(name))

@@ -18,8 +18,9 @@ from shortcut_probe.models.loading import load_pretrained, load_tokenizer
 from shortcut_probe.pipeline.job import Job, readable_part
 from shortcut_probe.pipeline.manifest import inherited, read_manifest
 from shortcut_probe.pipeline.registry import DESIGNS
+from shortcut_probe.pipeline.settings import FinetuneSettings
 from shortcut_probe.pipeline.stages.artefacts import pretrained_folder, read_rows, task_labels
-from shortcut_probe.pipeline.stages.extracting import cached_tokenizing, open_classifier
+from shortcut_probe.pipeline.stages.opening import cached_tokenizing, open_classifier
 from shortcut_probe.pipeline.store import write_table
 from shortcut_probe.repairs.registry import METHODS
 from shortcut_probe.training.loop import train
@@ -30,10 +31,9 @@ from shortcut_probe.training.snapshots import save_snapshot, snapshot_steps
 OUTPUTS = ("snapshots", "checkpoint", "losses.parquet")
 
 
-def run(job: Job) -> dict[str, Any]:
-    settings = job.settings
+def run(job: Job, settings: FinetuneSettings) -> dict[str, Any]:
     keep_freed_memory()
-    hardware = detect_hardware(settings["precision"])
+    hardware = detect_hardware(settings.precision)
     conditions = {"commits": inherited(job, "commits"), "precision": hardware.describe()["precision"]}
     processes = _processes(job, hardware)
     with processes.main_process_first():
@@ -42,15 +42,17 @@ def run(job: Job) -> dict[str, Any]:
     tokenizer = load_tokenizer(folder)
 
     def new_classifier() -> Classifier:
-        model = load_pretrained(folder, task_labels(job), tokenizer.pad_token_id, settings["seed"])
-        classifier = open_classifier(job, model)
-        if job.context["gradient_checkpointing"]:
+        model = load_pretrained(
+            folder, task_labels(job, settings.labels), tokenizer.pad_token_id, settings.seed
+        )
+        classifier = open_classifier(job, settings, model)
+        if job.context.gradient_checkpointing:
             classifier.recompute_activations()
         return classifier
 
-    training = _run(job, work, new_classifier, tokenizer)
-    method = resolve_name(METHODS[settings["method"]["name"]].code)(training, **settings["method"]["options"])
-    steps = snapshot_steps(len(method.steps()), settings["snapshots"])
+    training = _run(job, settings, work, new_classifier, tokenizer)
+    method = resolve_name(METHODS[settings.method.name].code)(training, **settings.method.options)
+    steps = snapshot_steps(len(method.steps()), settings.snapshots)
 
     def on_step(step: int, classifier: Classifier) -> None:
         if step in steps[:-1]:  # the last one is the checkpoint
@@ -79,7 +81,7 @@ def run(job: Job) -> dict[str, Any]:
 
 
 def _processes(job: Job, hardware: Hardware) -> PartialState:
-    wanted = job.context["processes"]
+    wanted = job.context.processes
     if not hardware.is_cpu and torch.cuda.device_count() < wanted:
         raise UserError(f"gpus_per_run is {wanted}, but this job sees {torch.cuda.device_count()}. Lower it.")
     processes = PartialState(cpu=hardware.is_cpu)
@@ -91,10 +93,12 @@ def _processes(job: Job, hardware: Hardware) -> PartialState:
     return processes
 
 
-def _run(job: Job, work: Path, new_classifier: Callable[[], Classifier], tokenizer: Any) -> Run:
+def _run(
+    job: Job, settings: FinetuneSettings, work: Path, new_classifier: Callable[[], Classifier], tokenizer: Any
+) -> Run:
     sets = read_rows(job.input("dataset"))
-    tokenize = cached_tokenizing(job, tokenizer, read_manifest(job.input("check"))["decoder"])
-    needs = METHODS[job.settings["method"]["name"]].needs
+    tokenize = cached_tokenizing(job, settings, tokenizer, read_manifest(job.input("check"))["decoder"])
+    needs = METHODS[settings.method.name].needs
 
     def examples(name: str, *columns: str) -> Examples:
         rows = sets.filter(set=name)
@@ -104,22 +108,22 @@ def _run(job: Job, work: Path, new_classifier: Callable[[], Classifier], tokeniz
     return Run(
         name=readable_part(job.key),
         new_classifier=new_classifier,
-        train=examples("train", *["cue"] * (needs == "cues")),
+        train=examples("train", *(["cue"] if needs == "cues" else [])),
         pools={
             design: examples(f"pool_{design}", "attribute", "concept")
             for design in DESIGNS
             if needs == "pool"
         },
-        schedule=Schedule(**job.settings["training"]),
-        seed=job.settings["seed"],
+        schedule=Schedule(**dict(settings.training)),
+        seed=settings.seed,
         work=work,
-        save_every_seconds=60 * job.context["save_every_minutes"],
+        save_every_seconds=60 * job.context.save_every_minutes,
     )
 
 
 def _work_folder(job: Job, conditions: dict[str, Any]) -> Path:
     """An earlier attempt's folder is kept only if it began from the same commits, in the same precision."""
-    work = Path(job.context["work"]) / job.key
+    work = Path(str(job.context.work)) / job.key
     record = work / "conditions.json"
     if work.exists() and not (record.exists() and read_json(record) == conditions):
         shutil.rmtree(work)

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from safetensors.numpy import save_file
 
+from shortcut_probe.analyses.entanglement.settings import ProbeSettings
 from shortcut_probe.files import atomic
 from shortcut_probe.pipeline.job import Job
 from shortcut_probe.pipeline.stages.artefacts import write_metrics
@@ -14,8 +15,8 @@ from shortcut_probe.probes.layers import deep_layers, layer_metrics
 from shortcut_probe.probes.signals import head_sensitivity, linear_cka
 
 
-def run(job: Job) -> dict[str, Any]:
-    options = {name: value for name, value in job.settings.items() if name not in ("states", "deep_fraction")}
+def run(job: Job, settings: ProbeSettings) -> dict[str, Any]:
+    options = settings.model_dump(exclude={"states", "deep_fraction"})
     folder, metrics, directions = job.input("states"), [], {}
     for step, name, rows in stored_sets(folder):
         numbers, labels, attributes = rows.select("state_row", "concept", "attribute").to_numpy().T
@@ -24,10 +25,9 @@ def run(job: Job) -> dict[str, Any]:
             states = read_states(folder, step, numbers, layer)
             layers.append(cdre(states, labels, attributes, **options))
             alignments.append(linear_cka(states, attributes))
-        deep_fraction = job.settings["deep_fraction"]
-        deep = np.mean([alignments[layer] for layer in deep_layers(len(layers), deep_fraction)])
+        deep = np.mean([alignments[layer] for layer in deep_layers(len(layers), settings.deep_fraction)])
         found = [
-            *layer_metrics(layers, deep_fraction),
+            *layer_metrics(layers, settings.deep_fraction),
             *((layer, "cka", value) for layer, value in (*enumerate(alignments), (None, float(deep)))),
             (None, "head_sensitivity", head_sensitivity(rows["logits"].to_numpy(), labels, attributes)),
         ]

@@ -8,6 +8,7 @@ import numpy as np
 import polars as pl
 from safetensors.numpy import save_file
 
+from shortcut_probe.analyses.entanglement.settings import RepairSettings
 from shortcut_probe.files import atomic
 from shortcut_probe.pipeline.job import Job
 from shortcut_probe.pipeline.manifest import read_manifest
@@ -16,15 +17,15 @@ from shortcut_probe.repairs.registry import METHODS
 from shortcut_probe.stats import worst_group_accuracy
 
 
-def run(job: Job) -> dict[str, Any]:
-    method, layer = job.settings["method"], read_manifest(job.input("states_held_out"))["last_linear"]
+def run(job: Job, settings: RepairSettings) -> dict[str, Any]:
+    method, layer = settings.method, read_manifest(job.input("states_held_out"))["last_linear"]
     held_out, features = _features(job.input("states_held_out"), layer["features"])
     is_fitted = (held_out["set"] == "repair").to_numpy()
     labels, groups, cues = (held_out[name].to_numpy() for name in ("label", "group", "cue"))
-    refit = resolve_name(METHODS[method["name"]].code)(
+    refit = resolve_name(METHODS[method.name].code)(
         features[is_fitted], labels[is_fitted], groups[is_fitted], cues[is_fitted], layer["has_bias"]
     )
-    heads = refit.fit(tuple(method["options"]["C"]))
+    heads = refit.fit(tuple(method.options["C"]))
     scores = [
         worst_group_accuracy((head.predict(features) == labels)[~is_fitted], groups[~is_fitted])
         for head in heads

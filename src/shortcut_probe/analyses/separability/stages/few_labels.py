@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from shortcut_probe.analyses.separability.stages.separability import families_of
+from shortcut_probe.analyses.separability.settings import FewLabelsSettings
+from shortcut_probe.analyses.separability.stages.probing import families_of
 from shortcut_probe.data.labels import allowed_answers
 from shortcut_probe.pipeline.job import Job
 from shortcut_probe.pipeline.manifest import inherited, read_manifest
@@ -14,20 +15,19 @@ from shortcut_probe.pipeline.store import read_last_layer, write_table
 from shortcut_probe.repairs.few_labels import Labelled, refit_curve
 
 
-def run(job: Job) -> dict[str, Any]:
-    settings = job.settings
+def run(job: Job, settings: FewLabelsSettings) -> dict[str, Any]:
     (rows, challenge), (_, ordinary) = (
         _labelled(job.input(f"states_{role}")) for role in ("challenge", "ordinary")
     )
     points = [
         {"set": rows["set"][0], "draw": draw} | point
-        for draw in range(settings["draws"])
-        for point in refit_curve(challenge, ordinary, families_of(rows), settings["labels"], draw)
+        for draw in range(settings.draws)
+        for point in refit_curve(challenge, ordinary, families_of(rows), settings.labels, draw)
     ]
-    curves = pl.DataFrame(points).filter(pl.len().over("labels") == settings["draws"])
+    curves = pl.DataFrame(points).filter(pl.len().over("labels") == settings.draws)
     write_table(job.path("curves.parquet"), curves)
     notes = inherited(job, "notes")
-    if left_out := sorted(set(settings["labels"]) - set(curves["labels"])):
+    if left_out := sorted(set(settings.labels) - set(curves["labels"])):
         notes.append(
             f"repair.labels: {len(rows):,} rows of {rows['set'][0]} are too few for a refit on "
             f"{left_out[0]:,} or more, since most are kept for scoring. Raise sizes.eval."

@@ -9,12 +9,13 @@ from sklearn.decomposition import PCA
 
 from shortcut_probe.pipeline.job import Job
 from shortcut_probe.pipeline.manifest import read_manifest
+from shortcut_probe.pipeline.settings import Settings
 from shortcut_probe.pipeline.store import read_last_layer, write_table
 
 COMPONENTS = 10
 
 
-def run(job: Job) -> dict[str, Any]:
+def run(job: Job, settings: Settings) -> dict[str, Any]:
     tables, parts = zip(*map(_last_layer, job.inputs_like("states")), strict=True)
     states = np.concatenate(parts, dtype=np.float64)
     pca = PCA(min(COMPONENTS, *states.shape), svd_solver="covariance_eigh")

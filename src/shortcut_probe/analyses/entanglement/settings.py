@@ -1,0 +1,25 @@
+"""What this analysis's own stages are told."""
+
+from shortcut_probe.pipeline.settings import Settings, Variant
+
+
+class DatasetSettings(Settings):
+    labels: list[str]
+    shortcut: Variant
+    ratio: float
+    seed: int
+    sizes: dict[str, int]
+    refits: bool = False
+
+
+class ProbeSettings(Settings):
+    C: float
+    standardize: bool
+    test_fraction: float
+    permutations: int
+    deep_fraction: float
+    seed: int
+
+
+class RepairSettings(Settings):
+    method: Variant

@@ -1,0 +1,54 @@
+"""What the stages that open a model share."""
+
+from pathlib import Path
+from typing import Any
+
+from transformers import PreTrainedModel
+
+from shortcut_probe.data.labels import match_labels
+from shortcut_probe.models.architecture import output_labels
+from shortcut_probe.models.fast.classifier import Classifier, make_classifier
+from shortcut_probe.models.fast.token_cache import TokenCache
+from shortcut_probe.models.hardware import detect_hardware
+from shortcut_probe.models.loading import load_finetuned, load_pretrained, load_tokenizer
+from shortcut_probe.models.tokenizing import Tokenizing
+from shortcut_probe.pipeline.job import Job
+from shortcut_probe.pipeline.manifest import inherited, read_manifest
+from shortcut_probe.pipeline.settings import ModelSettings
+from shortcut_probe.pipeline.stages.artefacts import pretrained_folder, task_labels
+
+
+def cached_tokenizing(job: Job, settings: ModelSettings, tokenizer: Any, for_decoder: bool) -> TokenCache:
+    """A checkpoint has the tokenizer of the model that it began as."""
+    model = settings.model
+    commits = [commit for origin, _, commit in inherited(job, "commits") if origin == model]
+    tokenize = Tokenizing(tokenizer, for_decoder, **dict(settings.tokens))
+    return TokenCache(tokenize, [model, commits], Path(job.folder).parents[1] / "tokens")
+
+
+def model_name(job: Job) -> str:
+    return str(job.context.model_folder or read_manifest(job.input("model"))["settings"]["id"])
+
+
+def open_fetched(job: Job, settings: ModelSettings) -> tuple[PreTrainedModel, Any]:
+    """The model and its tokenizer. It gets a new head, unless the job says how to read its own."""
+    folder = pretrained_folder(job)
+    tokenizer = load_tokenizer(folder)
+    if settings.head is None:
+        return load_pretrained(
+            folder, task_labels(job, settings.labels), tokenizer.pad_token_id, settings.seed
+        ), tokenizer
+    model = load_finetuned(folder, pad_token_id=tokenizer.pad_token_id)
+    names = match_labels(
+        model_name(job), output_labels(model), task_labels(job, settings.labels), settings.head
+    )
+    model.config.id2label = dict(enumerate(names))
+    return model, tokenizer
+
+
+def open_classifier(job: Job, settings: ModelSettings, model: PreTrainedModel) -> Classifier:
+    """A job that failed may have run out of memory, so each retry halves the tokens of a pass."""
+    hardware = detect_hardware(settings.precision)
+    classifier = make_classifier(model, hardware, settings.tokens.max_length)
+    classifier.token_budget = job.context.token_budget >> (job.context.attempt - 1)
+    return classifier
