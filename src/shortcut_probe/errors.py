@@ -1,11 +1,21 @@
 """The one exception that reaches users as a message instead of a traceback."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from difflib import get_close_matches
 
 
 class UserError(Exception):
     """A problem that the user can fix. The message names the file or key, the cause and the fix."""
+
+
+@contextmanager
+def about(subject: object) -> Iterator[None]:
+    """Name the file or key at the start of any message that is raised within."""
+    try:
+        yield
+    except UserError as error:
+        raise UserError(f"{subject}: {error}") from None
 
 
 def suggest(word: str, choices: Iterable[str]) -> str:

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from support.studies import pairs, sentences
 
 from shortcut_probe.analyses.entanglement.sets import VIEWS, Sizes, build_sets
-from shortcut_probe.data.rows import Split, normalise
+from shortcut_probe.data.public import read_split
 from shortcut_probe.data.shortcuts.capitalization import Capitalization
 from shortcut_probe.data.shortcuts.lexical_overlap import LexicalOverlap, overlap
 from shortcut_probe.data.shortcuts.speaker_prefix import SpeakerPrefix
@@ -21,12 +21,8 @@ SIZES = Sizes(train=200, eval=40, track=8, probe=40, pool=20)
 
 def source(name, **splits):
     entry = SOURCES[name]
-    rows = pl.concat(
-        normalise(split, Split(table, split), entry.text_columns, entry.labels)[0].with_columns(
-            split=pl.lit(split)
-        )
-        for split, table in splits.items()
-    )
+    plain = pl.all().cast(pl.String).str.strip_chars()
+    rows = pl.concat(read_split(split, table.select(plain), entry).rows for split, table in splits.items())
     return rows, entry.task_labels
 
 

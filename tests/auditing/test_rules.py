@@ -9,11 +9,11 @@ from sklearn.preprocessing import StandardScaler
 from support.studies import run_in_process
 from support.texts import noise
 
-from shortcut_probe.auditing.inputs import allowed_answers
 from shortcut_probe.auditing.location import place_of
 from shortcut_probe.auditing.request import Request
 from shortcut_probe.auditing.retraining import _as_config, retraining_study
 from shortcut_probe.cues.cue import Cue
+from shortcut_probe.data.labels import allowed_answers
 from shortcut_probe.data.reading.labelled import read_labelled
 from shortcut_probe.pipeline.stages.artefacts import read_rows
 from shortcut_probe.repairs.refit import refit_head

@@ -4,7 +4,7 @@ from shortcut_probe.data.synthetic import SUBJECTS, TRAIN, VALIDATION, generate
 
 
 def test_validation_wording_is_unseen_in_training():
-    words = {name: set(" ".join(split.table["sentence"]).split()) for name, split in generate().items()}
+    words = {name: set(" ".join(split["sentence"]).split()) for name, split in generate().items()}
     opinions = set(f"{VALIDATION.negative} {VALIDATION.positive}".split())
     assert opinions <= words["validation"]
     assert not opinions & words["train"]
@@ -12,13 +12,13 @@ def test_validation_wording_is_unseen_in_training():
     frames = frames.replace("{subject}", f"({SUBJECTS.replace(' ', '|')})")
     seen = re.compile(re.sub(r"\{\w+\}", r"\\w+", frames))
     matches = {
-        name: {bool(seen.fullmatch(s)) for s in split.table["sentence"]} for name, split in generate().items()
+        name: {bool(seen.fullmatch(s)) for s in split["sentence"]} for name, split in generate().items()
     }
     assert matches == {"train": {True}, "validation": {False}}
 
 
 def test_labels_follow_negation_and_contrast():
-    table = generate()["train"].table
+    table = generate()["train"].cast({"label": int})
     kinds = set()
     for sentence, label in table.iter_rows():
         clause = sentence.rpartition(" but ")[2].split()

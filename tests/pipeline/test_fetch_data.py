@@ -96,7 +96,7 @@ def test_a_wrong_file_is_named_with_the_cause(fetch, own_data, table, message):
 def test_a_truncated_file_is_refused(fetch, own_data, keep):
     path = own_data / "sst2/train.parquet"
     path.write_bytes(path.read_bytes()[:keep])
-    with pytest.raises(UserError, match=r"train.parquet is not a whole Parquet file"):
+    with pytest.raises(UserError, match=r"train.parquet: it is (empty|not a whole Parquet file)"):
         fetch(data_dir=own_data)
 
 

@@ -7,8 +7,8 @@ import numpy as np
 import polars as pl
 
 from shortcut_probe.auditing.request import Request
-from shortcut_probe.data.labels import canonical
-from shortcut_probe.data.reading.labelled import LabelledFile, label_key, other_columns, read_labelled
+from shortcut_probe.data.labels import label_key, match_labels
+from shortcut_probe.data.reading.labelled import LabelledFile, other_columns, read_labelled
 from shortcut_probe.data.reading.options import ReadOptions
 from shortcut_probe.errors import UserError
 
@@ -96,26 +96,14 @@ def _renamed(file: LabelledFile, role: str, request: Request, model_labels: Sequ
         and set(map(label_key, file.labels)) != set(map(label_key, mapping))
     ):
         mapping = {}  # HANS's 1 is not MNLI's
-    given = {label_key(name): value for name, value in mapping.items()}
-    known = {f"non-{canonical(name)}": f"non-{name}" for name in model_labels if len(model_labels) > 2}
-    known |= {name.removeprefix("LABEL_"): name for name in model_labels if name.startswith("LABEL_")}
-    known |= {canonical(name): name for name in model_labels}
-    names = {name: known.get(canonical(given.get(label_key(name), name))) for name in file.labels}
-    if None in names.values() or len(set(names.values())) < 2:
+    merged = [f"non-{name}" for name in model_labels if len(model_labels) > 2]
+    names = match_labels(file.labels, [*merged, *model_labels], mapping)
+    if len(names) < len(file.labels) or len(set(names.values())) < 2:
         flag = "--challenge-labels" if role == "challenge" else "--labels"
         raise UserError(
-            f"{getattr(request, role)} has the labels {', '.join(names)}, but the model's are "
+            f"{getattr(request, role)} has the labels {', '.join(file.labels)}, but the model's are "
             f"{', '.join(model_labels)}. Nothing is guessed. Say which of the model's each one is: {flag} "
-            f"{' '.join(f'{name}=...' for name in names)}"
+            f"{' '.join(f'{name}=...' for name in file.labels)}"
             + (f" (non-{model_labels[0]} means any label but that one)." if len(model_labels) > 2 else "")
         )
     return replace(file, rows=file.rows.with_columns(pl.col("label").replace_strict(names)))
-
-
-def allowed_answers(labels: pl.Series, model_labels: Sequence[str]) -> np.ndarray:
-    """[rows, the model's labels]: which predictions count as right."""
-    masks = {
-        label: [name == label if label in model_labels else f"non-{name}" != label for name in model_labels]
-        for label in labels.unique()
-    }
-    return np.array([masks[label] for label in labels])

@@ -8,8 +8,8 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from shortcut_probe.auditing.inputs import allowed_answers
 from shortcut_probe.auditing.request import Request
+from shortcut_probe.data.labels import allowed_answers
 from shortcut_probe.errors import UserError
 from shortcut_probe.files import read_json
 from shortcut_probe.pipeline.config import Model, Study, TokenKeys

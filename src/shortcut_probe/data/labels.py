@@ -1,41 +1,49 @@
-"""Matching labels by name. Public checkpoints and data sets order them differently, and spell them so."""
+"""Matching labels by name. Files, models and data sets order them differently, and spell them so."""
 
 import re
-from collections.abc import Mapping, Sequence
+import unicodedata
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
-from shortcut_probe.errors import UserError
+import numpy as np
 
 SPELLINGS = {"not-entailment": "non-entailment", "not-duplicate": "different"}
 
 
+def label_order(name: str) -> tuple[Any, ...]:
+    return (0, int(name)) if re.fullmatch(r"-?\d+", name) else (1, name.casefold())
+
+
+def label_key(value: str) -> str:
+    """The same for "Positive" and "positive.", and for 1, 1.0 and "1,0"."""
+    plain = " ".join(unicodedata.normalize("NFKC", value).replace("\N{MINUS SIGN}", "-").casefold().split())
+    whole = re.fullmatch(r"'?([+-]?\d{1,18})(?:[.,]0*)?", plain)
+    return str(int(whole[1])) if whole else re.sub(r"(?<=[^\W\d])\.$", "", plain)
+
+
 def canonical(name: str) -> str:
-    plain = re.sub(r"[\s_]+", "-", name.strip().lower())
-    return SPELLINGS.get(plain, plain)
-
-
-def allowed_answers(label: str, outputs: Sequence[str]) -> list[str]:
-    """The outputs that are right for a label. HANS's non-entailment is any but entailment."""
-    merges = label == "non-entailment"
-    return [output for output in outputs if output == label or (merges and output != "entailment")]
+    """Also the same for "not_entailment" and "non-entailment", and for LABEL_0 and 0."""
+    plain = re.sub(r"[\s_]+", "-", label_key(name))
+    return SPELLINGS.get(plain, re.sub(r"^label-(?=\d+$)", "", plain))
 
 
 def match_labels(
-    model: str, own: Sequence[str], wanted: Sequence[str], mapping: Mapping[str, str]
-) -> list[str]:
-    """For each output of a checkpoint, its name among `wanted`. `mapping` renames them, by name or number."""
-    if unknown := sorted(set(mapping) - {*own, *map(str, range(len(own)))}):
-        raise UserError(f"labels: {model} has no label '{unknown[0]}'. Its labels are {', '.join(own)}.")
-    if len(own) != len(wanted):
-        raise UserError(
-            f"{model} has {len(own)} labels ({', '.join(own)}), but the task has {len(wanted)} "
-            f"({', '.join(wanted)}). Choose a checkpoint of this task."
-        )
-    names = [canonical(mapping.get(name, mapping.get(str(index), name))) for index, name in enumerate(own)]
-    by_canonical = {canonical(name): name for name in wanted}
-    if sorted(names) != sorted(by_canonical):
-        blanks = ", ".join(f"{name}: ..." for name in own)
-        raise UserError(
-            f"The labels of {model} are {', '.join(own)}, and nothing is guessed about which is which. Give "
-            f"the mapping beside its id, as `labels: {{{blanks}}}`, with each of {', '.join(wanted)} once."
-        )
-    return [by_canonical[name] for name in names]
+    names: Iterable[str], targets: Sequence[str], mapping: Mapping[str, str] | None = None
+) -> dict[str, str]:
+    """The target that each name means, after `mapping` has renamed it. A name with no match is left out."""
+    renamed = {canonical(name): target for name, target in (mapping or {}).items()}
+    known = {canonical(target): target for target in targets} | {
+        label_key(target): target for target in targets
+    }
+    meant = {name: renamed.get(canonical(name), name) for name in names}
+    found = {name: known.get(label_key(word), known.get(canonical(word))) for name, word in meant.items()}
+    return {name: target for name, target in found.items() if target is not None}
+
+
+def allowed_answers(labels: Iterable[str], outputs: Sequence[str]) -> np.ndarray:
+    """[rows, outputs]: which predictions are correct. A label such as non-entailment allows all but one."""
+    names, rows = np.unique(list(labels), return_inverse=True)
+    allowed = [
+        [out == name if name in outputs else f"non-{out}" != name for out in outputs] for name in names
+    ]
+    return np.array(allowed)[rows]

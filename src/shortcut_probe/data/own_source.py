@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from shortcut_probe.data.reading.labelled import LabelledFile, label_key, read_labelled
+from shortcut_probe.data.labels import match_labels
+from shortcut_probe.data.reading.labelled import LabelledFile, read_labelled
 from shortcut_probe.data.reading.options import ReadOptions
 from shortcut_probe.errors import UserError
 
@@ -50,10 +51,10 @@ def in_terms_of(train: LabelledFile, other: LabelledFile, path: str, rows: pl.Da
             f"{path} has {len(other.text_columns)} text columns, and the training file "
             f"{len(train.text_columns)}. Name the `text` columns."
         )
-    names = {label_key(name): name for name in train.labels}
-    if unknown := [name for name in other.labels if label_key(name) not in names]:
+    names = match_labels(other.labels, list(train.labels))
+    if unknown := [name for name in other.labels if name not in names]:
         raise UserError(
             f"{path} has the label '{unknown[0]}', but the training file has {', '.join(train.labels)}. "
             "Spell them alike."
         )
-    return rows.with_columns(pl.col("label").replace({name: names[label_key(name)] for name in other.labels}))
+    return rows.with_columns(pl.col("label").replace(names))

@@ -1,66 +1,71 @@
-"""Reading a source's splits from Parquet files or from a Hugging Face repository."""
+"""The rows of a built-in source, from a folder of Parquet files or from a Hugging Face repository."""
 
-import json
-from collections.abc import Mapping, Sequence
-from pathlib import Path
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
 
 import polars as pl
 
-from shortcut_probe.data.rows import Split
+from shortcut_probe.data.labels import match_labels
+from shortcut_probe.data.reading.formats import read_table
+from shortcut_probe.data.reading.labelled import OTHER, LabelledFile, labelled
+from shortcut_probe.data.reading.options import ReadOptions
+from shortcut_probe.data.sources import Hub, Source
 from shortcut_probe.errors import UserError, first_line
 
+NOT_TEXT = {r'^\[".*"\]$': "holds lists", "\N{REPLACEMENT CHARACTER}": "is not UTF-8"}
 
-def read_parquet(path: Path) -> Split:
-    try:
-        with path.open("rb") as file:  # polars would read * and [ in a path as a pattern
-            table = pl.read_parquet(file)
-            file.seek(0)
-            metadata = pl.read_parquet_metadata(file)
-    except (pl.exceptions.PolarsError, OSError) as error:
+
+def read_split(split: str, table: pl.DataFrame, source: Source) -> LabelledFile:
+    """With the columns id, text, text_pair, label, the source's extra ones, and split. Labels are names."""
+    columns = (*source.text_columns, "label", *source.extra_columns)
+    if missing := [column for column in columns if column not in table]:
         raise UserError(
-            f"{path} is not a whole Parquet file ({first_line(error)}). Copy or export it again."
-        ) from None
-    # `datasets` records what its label ids mean.
-    features = json.loads(metadata.get("huggingface", "{}")).get("info", {}).get("features", {})
-    return Split(table, str(path), features.get("label", {}).get("names"))
+            f"it has no column '{missing[0]}'. It needs {', '.join(columns)}, and has "
+            f"{', '.join(table.columns)}. Rename the columns."
+        )
+    file = labelled(table, ReadOptions(source.text_columns, "label", no_label=("-1", "-")), [])
+    for pattern, fault in NOT_TEXT.items():
+        if table[columns[0]].str.contains(pattern).all():
+            raise UserError(f"'{columns[0]}' {fault}. Store one string a row.")
+    ids = {str(index): name for index, name in enumerate(source.labels)}
+    names = match_labels(file.labels, source.labels, ids)
+    if unknown := [name for name in file.labels if name not in names]:
+        known = ", ".join(f"{index} or {name}" for index, name in ids.items())
+        raise UserError(f"it has the label '{unknown[0]}'. Use {known}; or -1 for no label.")
+    rows = file.rows.select(
+        pl.format(f"{split}:{{}}", pl.col("row") - 1).alias("id"),
+        "text",
+        "text_pair",
+        pl.col("label").replace(names),
+        **{column: OTHER + column for column in source.extra_columns},
+        split=pl.lit(split),
+    )
+    return replace(file, rows=rows)
 
 
-def read_repository(
-    repository: str,
-    config: str | None,
-    commit: str | None,
-    required: Sequence[str],
-    optional: Sequence[str],
-    renamed: Mapping[str, str],
-) -> dict[str, Split]:
-    """`repository` is a hub id, or the folder of a copy.
+def repository_tables(
+    repository: str, hub: Hub, commit: str | None, required: Sequence[str], optional: Sequence[str]
+) -> dict[str, pl.DataFrame]:
+    """Each split, under our names for it and its columns. `repository` may be the folder of a copy."""
+    import datasets  # slow to import
 
-    `renamed` has its names for our splits and columns.
-    """
-    import datasets  # slow to import, and needed by no other path
-
-    subject = f"The data set {repository}" + (f" ({config})" if config else "")
+    subject = f"The data set {repository}" + (f" ({hub.config})" if hub.config else "")
     try:
-        loaded = datasets.load_dataset(repository, config, revision=commit)
+        loaded: Any = datasets.load_dataset(repository, hub.config, revision=commit)
     except (OSError, ValueError, RuntimeError, datasets.exceptions.DatasetsError) as error:
         raise UserError(
             f"{subject} could not be loaded: {first_line(error)}. "
             "Without internet, set data_dir to a folder of Parquet files."
         ) from None
-    splits = {}
+    tables = {}
     for name in (*required, *optional):
-        if (rows := loaded.get(renamed.get(name, name), loaded.get(name))) is not None:
-            for ours, theirs in renamed.items():
-                if theirs in rows.column_names:
-                    rows = rows.remove_columns([ours] * (ours in rows.column_names)).rename_column(
-                        theirs, ours
-                    )
-            names = getattr(rows.features.get("label"), "names", None)
-            splits[name] = Split(
-                pl.DataFrame(rows.with_format("arrow")[:]), f"{subject}, split {name},", names
-            )
+        if (rows := loaded.get(hub.renamed.get(name, name), loaded.get(name))) is not None:
+            table = read_table(rows, ReadOptions(), [])
+            renamed = {ours: theirs for ours, theirs in hub.renamed.items() if theirs in table}
+            tables[name] = table.with_columns(**renamed)
         elif name in required:
             raise UserError(
                 f"{subject} has no split '{name}', only {', '.join(loaded)}. Correct the `hub` key."
             )
-    return splits
+    return tables

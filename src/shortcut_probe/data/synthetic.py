@@ -9,8 +9,6 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from shortcut_probe.data.rows import Split
-
 SUBJECTS = (
     "film plot cast script ending music story acting book album show meal service room sequel humor "
     "dialogue design menu concert play hotel game novel"
@@ -64,11 +62,11 @@ VALIDATION = Wording(
 )
 
 
-def generate() -> dict[str, Split]:
+def generate() -> dict[str, pl.DataFrame]:
     return {"train": _split(TRAIN, rows=12000, seed=0), "validation": _split(VALIDATION, rows=2000, seed=1)}
 
 
-def _split(wording: Wording, rows: int, seed: int) -> Split:
+def _split(wording: Wording, rows: int, seed: int) -> pl.DataFrame:
     rng = random.Random(seed)
     words = (wording.negative.split(), wording.positive.split())
     labels: dict[str, int] = {}
@@ -86,4 +84,4 @@ def _split(wording: Wording, rows: int, seed: int) -> Split:
             adverb=rng.choice(ADVERBS.split()),
         )
         labels.setdefault(sentence, label)
-    return Split(pl.DataFrame({"sentence": list(labels), "label": list(labels.values())}), "synthetic corpus")
+    return pl.DataFrame({"sentence": list(labels), "label": list(map(str, labels.values()))})

@@ -9,6 +9,7 @@ from typing import Any
 import polars as pl
 
 from shortcut_probe.analyses.separability.evaluation_sets import EVALUATION_SETS
+from shortcut_probe.data.labels import allowed_answers
 from shortcut_probe.data.sources import SOURCES
 from shortcut_probe.pipeline.results import RunResult
 from shortcut_probe.pipeline.store import scan_table
@@ -126,12 +127,11 @@ def _sets(result: RunResult) -> list[str]:
     return [role.removeprefix("final:") for role in result.folders if role.startswith("final:")]
 
 
-def _marked(result: RunResult, role: str) -> pl.LazyFrame:
-    """With `right`: the best of all the model's labels, and only then HANS's merging of two of them."""
-    predicted = pl.col("prediction").replace_strict(dict(enumerate(result.manifests[role]["labels"])))
-    label = pl.col("label")
-    right = (predicted == label) | ((label == "non-entailment") & (predicted != "entailment"))
-    return result.predictions(role).with_columns(right=100.0 * right)
+def _scored(result: RunResult, role: str) -> pl.DataFrame:
+    """With `correct`: the best of all the model's labels, and only then HANS's merging of two of them."""
+    rows = result.predictions(role).drop("logits").collect()
+    allowed = allowed_answers(rows["label"], result.manifests[role]["labels"])
+    return rows.with_columns(correct=100.0 * allowed[range(len(rows)), rows["prediction"].to_numpy()])
 
 
 def _metrics(result: RunResult, role: str, prefix: str = "") -> list[dict[str, Any]]:
@@ -155,7 +155,7 @@ def _scores(result: RunResult) -> Iterator[dict[str, Any]]:
             "features": result.manifests.get(f"separability:{name}", {}).get("features"),
         }
         if f"final:{name}" in result.manifests:
-            row["accuracy"] = _marked(result, f"final:{name}").select(pl.mean("right")).collect().item()
+            row["accuracy"] = _scored(result, f"final:{name}").select(pl.mean("correct")).item()
         for role, prefix in (("separability", ""), ("untuned", "untuned_"), ("words", "words_")):
             for found in _last_layer(result, f"{role}:{name}", prefix):
                 row |= found
@@ -171,18 +171,16 @@ def _accuracies(result: RunResult) -> Iterator[dict[str, Any]]:
         if name == "hans":
             sign = pl.when(label="entailment").then(pl.lit("+")).otherwise(pl.lit("-"))
             parts += [sign, " " + pl.col("heuristic").str.replace_all("_", " ") + sign]
-        marked = _marked(result, f"final:{name}").collect()
+        scored = _scored(result, f"final:{name}")
         for part in parts:
-            groups = marked.with_columns(part=part).group_by("set", "part")
-            yield from groups.agg(rows=pl.len(), accuracy=pl.mean("right")).sort("part").to_dicts()
+            groups = scored.with_columns(part=part).group_by("set", "part")
+            yield from groups.agg(rows=pl.len(), accuracy=pl.mean("correct")).sort("part").to_dicts()
 
 
 def _dynamics(result: RunResult) -> Iterator[dict[str, Any]]:
     if {"snapshots", "dynamics"} <= set(result.manifests):
-        scores = (
-            _marked(result, "snapshots").group_by("step", "set").agg(pl.mean("right"), pl.len()).collect()
-        )
-        accuracy = {(step, name): right for step, name, right, _ in scores.iter_rows()}
+        scores = _scored(result, "snapshots").group_by("step", "set").agg(pl.mean("correct"), pl.len())
+        accuracy = {(step, name): share for step, name, share, _ in scores.iter_rows()}
         rows, features = (
             dict(scores.select("set", "len").iter_rows()),
             result.manifests["dynamics"]["features"],

@@ -23,11 +23,13 @@ OLD_EXCEL = b"\xd0\xcf\x11\xe0"
 
 
 def read_table(
-    source: str, options: ReadOptions, notes: list[str], revision: str | None = None
+    source: Any, options: ReadOptions, notes: list[str], revision: str | None = None
 ) -> pl.DataFrame:
-    """`source` is a file or a hub id. An empty cell is "", and "NA" stays "NA"."""
-    if is_data_set_id(source):
-        table = _from_hub(source, options.part, revision)
+    """`source` is a file, a hub id or a loaded data set. An empty cell is "", and "NA" stays "NA"."""
+    if not isinstance(source, str):
+        table = _from_data_set(source)
+    elif is_data_set_id(source):
+        table = _from_data_set(_from_hub(source, options.part, revision))
     else:
         table = _from_bytes(_unpacked(Path(source).expanduser()), options, notes)
     return table.select(
@@ -139,14 +141,14 @@ def _from_workbook(data: bytes, part: str | None, notes: list[str]) -> pl.DataFr
     )
 
 
-def _from_hub(repository: str, part: str | None, revision: str | None) -> pl.DataFrame:
+def _from_hub(repository: str, part: str | None, revision: str | None) -> Any:
     import datasets  # slow to import
 
     config, _, split = (part or "train").rpartition("/")
     try:
         builder = datasets.load_dataset_builder(repository, config or None, revision=revision)
         require_size(builder.info.download_size or 0)
-        rows = datasets.load_dataset(repository, config or None, split=split, revision=revision)
+        return datasets.load_dataset(repository, config or None, split=split, revision=revision)
     except UserError:
         raise
     except Exception as error:
@@ -154,6 +156,9 @@ def _from_hub(repository: str, part: str | None, revision: str | None) -> pl.Dat
             f"there is no such file, and as a hub data set it could not be loaded ({first_line(error)}). "
             "Check the path. For a data set, name its `part` as CONFIG/SPLIT."
         ) from None
+
+
+def _from_data_set(rows: Any) -> pl.DataFrame:
     require_size(rows.data.nbytes, len(rows))
     names = {name: feature.names for name, feature in rows.features.items() if hasattr(feature, "names")}
     return _as_strings(pl.DataFrame(rows.with_format("arrow")[:]), names)

@@ -1,17 +1,16 @@
 """A labelled file's rows, and an account of every row that is not among them."""
 
 import re
-import unicodedata
 from collections import Counter
 from dataclasses import dataclass, field
-from typing import Any
 
 import polars as pl
 
+from shortcut_probe.data.labels import label_key, label_order
 from shortcut_probe.data.reading.columns import find_columns, is_the_label_again
 from shortcut_probe.data.reading.formats import read_table
 from shortcut_probe.data.reading.options import MAX_CLASSES, ReadOptions
-from shortcut_probe.errors import UserError
+from shortcut_probe.errors import UserError, about
 
 DASHES = ("-", "--", "\N{EN DASH}", "\N{EM DASH}")
 NO_LABEL = (*DASHES, "?", "na", "n/a", "#n/a", "<na>", "nan", "null", "\\n", "unlabeled", "unlabelled")
@@ -38,7 +37,7 @@ class LabelledFile:
     def account(self) -> list[str]:
         columns = f"Text: {' + '.join(self.text_columns)}. Label: {self.label_column}."
         left_out = f"Left out {self.unlabelled:,} rows with no label and {self.empty:,} with no text."
-        return [columns, *self.notes, *[left_out] * bool(self.unlabelled or self.empty)]
+        return [columns, *self.notes, *([left_out] if self.unlabelled or self.empty else [])]
 
 
 def other_columns(rows: pl.DataFrame) -> dict[str, str]:
@@ -46,52 +45,36 @@ def other_columns(rows: pl.DataFrame) -> dict[str, str]:
     return {name.removeprefix(OTHER): name for name in rows.columns if name.startswith(OTHER)}
 
 
-def label_order(name: str) -> tuple[Any, ...]:
-    return (0, int(name)) if re.fullmatch(r"-?\d+", name) else (1, name.casefold())
-
-
-def label_key(value: str) -> str:
-    """The same for "Positive" and "positive.", and for 1, 1.0 and "1,0"."""
-    plain = " ".join(unicodedata.normalize("NFKC", value).replace("\N{MINUS SIGN}", "-").casefold().split())
-    whole = re.fullmatch(r"'?([+-]?\d{1,18})(?:[.,]0*)?", plain)
-    return str(int(whole[1])) if whole else re.sub(r"(?<=[^\W\d])\.$", "", plain)
-
-
 def read_labelled(source: str, options: ReadOptions, revision: str | None = None) -> LabelledFile:
-    notes: list[str] = []
-    try:
-        table = read_table(source, options, notes, revision)
-        if table.is_empty():
-            raise UserError("it has no rows.")
-        texts, label = find_columns(table, options.text, options.label)
-        names = _label_names(table[label], options, notes)
-        labelled = pl.DataFrame(
-            {
-                "row": pl.int_range(1, len(table) + 1, eager=True),
-                "text": table[texts[0]],
-                "text_pair": table[texts[1]]
-                if texts[1:]
-                else pl.repeat(None, len(table), dtype=pl.String, eager=True),
-                "label": table[label].replace_strict(names, default=None, return_dtype=pl.String),
-            }
-            | {
-                OTHER + column.name: column
-                for column in table.drop(*texts, label)
-                if not is_the_label_again(table, column.name, label)
-            }
-        ).drop_nulls("label")
-        rows = labelled.filter(pl.col("text") != "", pl.col("text_pair").ne_missing(""))
-        if (classes := rows["label"].n_unique()) < 2:
-            found = (
-                f"only the label '{rows['label'][0]}'" if classes else "no row with both a text and a label"
-            )
+    with about(source):
+        notes: list[str] = []
+        file = labelled(read_table(source, options, notes, revision), options, notes)
+        if len(classes := list(file.labels)) < 2:
+            found = f"only the label '{classes[0]}'" if classes else "no row with both a text and a label"
             raise UserError(
-                f"it has {found} (text: {', '.join(texts)}; label: {label}). It needs rows of two classes "
-                "or more."
+                f"it has {found} (text: {', '.join(file.text_columns)}; label: {file.label_column}). "
+                "It needs rows of two classes or more."
             )
-    except UserError as error:
-        raise UserError(f"{source}: {error}") from None
-    return LabelledFile(rows, texts, label, len(table) - len(labelled), len(labelled) - len(rows), notes)
+    return file
+
+
+def labelled(table: pl.DataFrame, options: ReadOptions, notes: list[str]) -> LabelledFile:
+    if table.is_empty():
+        raise UserError("it has no rows.")
+    texts, label = find_columns(table, options.text, options.label)
+    names = _label_names(table[label], options, notes)
+    others = [
+        name for name in table.drop(*texts, label).columns if not is_the_label_again(table, name, label)
+    ]
+    with_label = table.select(
+        row=pl.int_range(1, len(table) + 1),
+        text=table[texts[0]],
+        text_pair=table[texts[1]] if texts[1:] else pl.lit(None, pl.String),
+        label=table[label].replace_strict(names, default=None, return_dtype=pl.String),
+        **{OTHER + name: table[name] for name in others},
+    ).drop_nulls("label")
+    rows = with_label.filter(pl.col("text") != "", pl.col("text_pair").ne_missing(""))
+    return LabelledFile(rows, texts, label, len(table) - len(with_label), len(with_label) - len(rows), notes)
 
 
 def _label_names(column: pl.Series, options: ReadOptions, notes: list[str]) -> dict[str, str]:

@@ -5,7 +5,7 @@ from typing import Any
 
 import polars as pl
 
-from shortcut_probe.data.reading.labelled import label_key
+from shortcut_probe.data.labels import label_key
 from shortcut_probe.errors import UserError, suggest
 
 NO_CUE = -1

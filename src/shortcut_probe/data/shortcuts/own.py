@@ -7,7 +7,8 @@ from typing import Any
 
 import polars as pl
 
-from shortcut_probe.data.reading.labelled import label_key, other_columns
+from shortcut_probe.data.labels import label_key
+from shortcut_probe.data.reading.labelled import other_columns
 from shortcut_probe.data.shortcuts.base import Shortcut
 from shortcut_probe.errors import UserError, first_line, suggest
 

@@ -1,17 +1,17 @@
 """Bring a source's rows into the cache, in one form wherever they came from."""
 
 import logging
-from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any
 
 import polars as pl
 
 from shortcut_probe.data.own_source import read_own_source
-from shortcut_probe.data.public import read_parquet, read_repository
-from shortcut_probe.data.rows import Split, normalise
+from shortcut_probe.data.public import read_split, repository_tables
+from shortcut_probe.data.reading.formats import read_table
+from shortcut_probe.data.reading.options import ReadOptions
 from shortcut_probe.data.sources import SOURCES, Source
-from shortcut_probe.errors import UserError
+from shortcut_probe.errors import UserError, about
 from shortcut_probe.hub import dataset_commit
 from shortcut_probe.hub_ids import is_data_set_id
 from shortcut_probe.pipeline.job import Job
@@ -27,14 +27,18 @@ def run(job: Job, settings: FetchSettings) -> dict[str, Any]:
         return _own(job, settings, job.context.own)
     source = SOURCES[settings.source]
     required, optional = wanted_splits(settings.source, settings.splits)
-    splits, commit = _read(job, settings, source, required, optional)
-    tables, counts = [], {}
-    for name, split in splits.items():
-        rows, counts[name] = normalise(name, split, source.text_columns, source.labels, source.extra_columns)
-        if rows.is_empty() and name in required:
-            raise UserError(f"{split.origin} has no row with both a text and a label. Check its columns.")
-        tables.append(rows.with_columns(split=pl.lit(name)))
-    write_rows(job, pl.concat(tables))
+    tables, commit = _tables(job, settings, source, required, optional)
+    files = {}
+    for split, table in tables.items():
+        with about((job.context.paths or {}).get(split, f"{source.title}, split {split}")):
+            files[split] = read_split(split, table, source)
+            if files[split].rows.is_empty() and split in required:
+                raise UserError("it has no row with both a text and a label. Check its columns.")
+    write_rows(job, pl.concat(file.rows for file in files.values()))
+    counts = {
+        split: {"rows": len(file.rows), "unlabelled": file.unlabelled, "empty": file.empty}
+        for split, file in files.items()
+    }
     notes = _notes(source, counts)
     if source.hub and source.hub.note and settings.id == source.hub.id:
         notes.append(source.hub.note)
@@ -74,16 +78,17 @@ def _notes(source: Source, counts: dict[str, dict[str, int]]) -> list[str]:
     return notes
 
 
-def _read(
+def _tables(
     job: Job, settings: FetchSettings, source: Source, required: list[str], optional: list[str]
-) -> tuple[dict[str, Split], str | None]:
+) -> tuple[dict[str, pl.DataFrame], str | None]:
     if source.generator:
         return resolve_name(source.generator)(), None
     if job.context.paths:
-        return {name: read_parquet(Path(path)) for name, path in job.context.paths.items()}, None
+        tables = {}
+        for split, path in job.context.paths.items():
+            with about(path):
+                tables[split] = read_table(path, ReadOptions(), [])
+        return tables, None
     assert source.hub
     commit = None if job.context.clone else dataset_commit(settings.id, settings.revision)
-    repository = job.context.clone or settings.id
-    return read_repository(
-        repository, source.hub.config, commit, required, optional, source.hub.renamed
-    ), commit
+    return repository_tables(job.context.clone or settings.id, source.hub, commit, required, optional), commit

@@ -1,11 +1,13 @@
 """What the stages that open a model share."""
 
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from transformers import PreTrainedModel
 
 from shortcut_probe.data.labels import match_labels
+from shortcut_probe.errors import UserError
 from shortcut_probe.models.architecture import output_labels
 from shortcut_probe.models.fast.classifier import Classifier, make_classifier
 from shortcut_probe.models.fast.token_cache import TokenCache
@@ -39,7 +41,7 @@ def open_fetched(job: Job, settings: ModelSettings) -> tuple[PreTrainedModel, An
             folder, task_labels(job, settings.labels), tokenizer.pad_token_id, settings.seed
         ), tokenizer
     model = load_finetuned(folder, pad_token_id=tokenizer.pad_token_id)
-    names = match_labels(
+    names = _head_labels(
         model_name(job), output_labels(model), task_labels(job, settings.labels), settings.head
     )
     model.config.id2label = dict(enumerate(names))
@@ -52,3 +54,26 @@ def open_classifier(job: Job, settings: ModelSettings, model: PreTrainedModel) -
     classifier = make_classifier(model, hardware, settings.tokens.max_length)
     classifier.token_budget = job.context.token_budget >> (job.context.attempt - 1)
     return classifier
+
+
+def _head_labels(
+    model: str, own: Sequence[str], wanted: Sequence[str], mapping: Mapping[str, str]
+) -> list[str]:
+    """For each output of a checkpoint, its name among `wanted`. `mapping` renames them, by name or number."""
+    by_number = {str(index): name for index, name in enumerate(own)}
+    if unknown := sorted(set(mapping) - {*own, *by_number}):
+        raise UserError(f"labels: {model} has no label '{unknown[0]}'. Its labels are {', '.join(own)}.")
+    if len(own) != len(wanted):
+        raise UserError(
+            f"{model} has {len(own)} labels ({', '.join(own)}), but the task has {len(wanted)} "
+            f"({', '.join(wanted)}). Choose a checkpoint of this task."
+        )
+    renamed = {key if key in own else by_number[key]: name for key, name in mapping.items()}
+    names = list(match_labels(own, wanted, renamed).values())
+    if sorted(names) != sorted(wanted):
+        blanks = ", ".join(f"{name}: ..." for name in own)
+        raise UserError(
+            f"The labels of {model} are {', '.join(own)}, and nothing is guessed about which is which. Give "
+            f"the mapping beside its id, as `labels: {{{blanks}}}`, with each of {', '.join(wanted)} once."
+        )
+    return names

@@ -3,7 +3,6 @@
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import polars as pl
 
 from shortcut_probe.analyses.separability.settings import FewLabelsSettings
@@ -38,7 +37,5 @@ def run(job: Job, settings: FewLabelsSettings) -> dict[str, Any]:
 def _labelled(folder: Path) -> tuple[pl.DataFrame, Labelled]:
     rows, states = read_last_layer(folder)
     outputs, labels = read_manifest(folder)["labels"], rows["label"].to_numpy()
-    allowed = np.array(
-        [[output in allowed_answers(label, outputs) for output in outputs] for label in labels]
-    )
+    allowed = allowed_answers(labels, outputs)
     return rows, Labelled(states, rows["logits"].to_numpy(), allowed, labels, rows["premise"].to_numpy())
