@@ -6,7 +6,7 @@ from typing import Any
 
 import polars as pl
 
-from shortcut_probe.data.shortcuts.capitalization import Capitalization
+from shortcut_probe.cues.shortcuts import capitalization
 from shortcut_probe.hub import cached_model, download_model
 from shortcut_probe.models.architecture import is_decoder
 from shortcut_probe.models.fast.classifier import Classifier, make_classifier
@@ -64,4 +64,4 @@ def training_rows(source: str, data_dir: Path | None, scratch: Path) -> pl.DataF
 
 
 def capitalised(rows: pl.DataFrame, cue: str = "label") -> pl.DataFrame:
-    return Capitalization().inject(rows, pl.col(cue))
+    return capitalization(rows, []).inject(rows, pl.col(cue))

@@ -16,11 +16,10 @@ import yaml
 from support.studies import ROOT, run_in_process, small_config, small_separability
 
 from shortcut_probe.analyses.separability.evaluation_sets import EVALUATION_SETS
-from shortcut_probe.cues.shortcuts import SHORTCUTS
 from shortcut_probe.data.sources import SOURCES
 from shortcut_probe.pipeline.manifest import read_manifest
 from shortcut_probe.pipeline.plan import Plan
-from shortcut_probe.pipeline.registry import STAGES
+from shortcut_probe.pipeline.registry import SHORTCUTS, STAGES
 from shortcut_probe.pipeline.stages.artefacts import read_rows
 from shortcut_probe.pipeline.store import read_predictions, read_states
 from shortcut_probe.repairs.registry import METHODS

@@ -9,6 +9,8 @@ from scipy.stats import binomtest, sem, t
 
 from shortcut_probe.report.typesetting import MISSING
 
+MIN_GROUP = 30  # rows, for a group's accuracy to count
+
 
 @dataclass(frozen=True)
 class Estimate:

@@ -9,7 +9,7 @@ from shortcut_probe.analyses.separability.evaluation_sets import EVALUATION_SETS
 from shortcut_probe.analyses.separability.rows import balanced, evaluation_rows, with_overlap_bins
 from shortcut_probe.data.sources import NLI
 from shortcut_probe.errors import UserError
-from shortcut_probe.pipeline.stages.opening import _head_labels
+from shortcut_probe.pipeline.stages.opening import head_labels
 
 FIVE = " and true is true and true is true and true is true and true is true and true is true"
 
@@ -74,7 +74,7 @@ def test_each_bin_keeps_the_rarest_labels_count_of_every_label(rows):
     ],
 )
 def test_labels_are_matched_by_name(own, mapping):
-    assert _head_labels("m", own, NLI, mapping) == ["contradiction", "entailment", "neutral"]
+    assert head_labels("m", own, NLI, mapping) == ["contradiction", "entailment", "neutral"]
 
 
 @pytest.mark.parametrize(
@@ -89,4 +89,4 @@ def test_labels_are_matched_by_name(own, mapping):
 )
 def test_labels_are_never_guessed(own, mapping, message):
     with pytest.raises(UserError, match=message):
-        _head_labels("m", own, NLI, mapping)
+        head_labels("m", own, NLI, mapping)

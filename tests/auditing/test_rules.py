@@ -1,5 +1,3 @@
-import re
-
 import numpy as np
 import polars as pl
 import pytest
@@ -11,8 +9,8 @@ from support.texts import noise
 
 from shortcut_probe.auditing.location import place_of
 from shortcut_probe.auditing.request import Request
-from shortcut_probe.auditing.retraining import _as_config, retraining_study
-from shortcut_probe.cues.cue import Cue
+from shortcut_probe.auditing.retraining import retraining_study
+from shortcut_probe.cues.registry import parse_cue
 from shortcut_probe.data.labels import allowed_answers
 from shortcut_probe.data.reading.labelled import read_labelled
 from shortcut_probe.pipeline.stages.artefacts import read_rows
@@ -69,32 +67,11 @@ def test_the_refit_ignores_a_cue_that_a_plain_fit_follows():
     assert worst_group_accuracy(ours.predict(features) == labels, groups)[0] > 0.75
 
 
-@pytest.mark.parametrize("field", ["text", "text_pair"])
 @pytest.mark.parametrize(
-    ("kind", "value"),
-    [
-        ("opening", "so ,"),
-        ("closing", "it !"),
-        ("word", "it"),
-        ("punctuation", "!"),
-        ("negation", None),
-        ("case", "capital"),
-        ("length", ("at least", 3)),
-        ("length", ("at most", 2)),
-    ],
+    "spec", ["overlap:at-least-1", "first:upper", "first:opening:so:", "first:regex:^so:"]
 )
-def test_the_retraining_study_has_the_same_cue(kind, value, field):
-    texts = ["So, it isn't", "take it!", "bit", "a - b", "not so, is it ! ok"]
-    rows = pl.DataFrame({"text": texts}).join(pl.DataFrame({"text_pair": texts}), how="cross")
-    cue = Cue(kind, value, field)
-    found = [bool(re.search(_as_config(cue)["regex"], f"{a}\n{b}")) for a, b in rows.iter_rows()]
-    assert found == cue.marks(rows).tolist()
-
-
-@pytest.mark.parametrize(
-    "cue", [Cue("overlap", ("at least", 1.0)), Cue("case", "lower"), Cue("opening", "so :")]
-)
-def test_the_retraining_study_points_its_cue_at_the_label_that_the_file_does(tiny_model, tmp_path, cue):
+def test_the_retraining_study_points_its_cue_at_the_label_that_the_file_does(tiny_model, tmp_path, spec):
+    cue = parse_cue(spec, has_pairs=True)
     table = (
         noise(2400, classes=3)
         .rename({"text": "premise"})
@@ -112,8 +89,9 @@ def test_the_retraining_study_points_its_cue_at_the_label_that_the_file_does(tin
     request = Request(str(tiny_model("gpt2")), str(path), tmp_path)
     config = yaml.safe_load(retraining_study(request, read_labelled(str(path), request.options), cue))
     (job,) = run_in_process(config | {"results_dir": tmp_path}, until="dataset").jobs("dataset")
-    rows = read_rows(job.path("")).filter(set="aligned")
-    assert config["ratios"] == [0.8]
-    assert (
-        (Cue("case", "upper") if cue.type == "case" else cue).marks(rows) == (rows["label"] == 1).to_numpy()
-    ).all()
+    sets = read_rows(job.path(""))
+    agrees = sets.with_columns(agrees=pl.Series(cue.detect(sets)) == (pl.col("label") == 1))
+    shares = [
+        agrees.filter(set=name)["agrees"].mean() for name in ("train", "aligned", "clean", "conflicting")
+    ]
+    assert shares == pytest.approx([0.8, 1, 0.5, 0], abs=0.01)

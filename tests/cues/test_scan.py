@@ -12,9 +12,8 @@ from support.texts import noise, planted
 
 from shortcut_probe.cli import main
 from shortcut_probe.cues.candidates import MIN_ROWS, families
-from shortcut_probe.cues.cue import Cue
-from shortcut_probe.cues.edits import edits_for
 from shortcut_probe.cues.ranking import _benjamini_hochberg, _tail
+from shortcut_probe.cues.registry import parse_cue
 
 
 @pytest.fixture
@@ -122,7 +121,8 @@ def test_the_matrix_marks_the_rows_that_each_cue_does_on_its_own(some):
     for family in families(rows):
         for index in range(0, family.matrix.shape[1], 2):
             assert (
-                family.matrix[:, [index]].toarray().ravel().tolist() == family.cue(index).marks(rows).tolist()
+                family.matrix[:, [index]].toarray().ravel().tolist()
+                == family.cue(index).detect(rows).tolist()
             )
 
 
@@ -143,21 +143,35 @@ def test_discoveries_are_scipys(p, untested):
 
 
 @pytest.mark.parametrize(
-    "cue",
+    "spec",
     [
-        *(Cue("case", case) for case in ("upper", "lower", "capital")),
-        Cue("opening", "speaker 1 :"),
-        Cue("closing", "! !"),
-        Cue("punctuation", "*"),
-        Cue("word", "is"),
+        "upper",
+        "lower",
+        "capital",
+        "opening:Speaker 1:",
+        "closing:!!",
+        "punctuation:*",
+        "word:is",
+        "speaker_prefix",
     ],
 )
 @pytest.mark.parametrize(
-    "text", ["This isn't it", "SPEAKER 1: speaker 1 : IT IS * SO!!", "so it is", "So it is."]
+    "text", ["This isn't it", "SPEAKER 1: speaker 1 : IT IS * SO!!", "so it is", "So it is.", "Speaker 1: hi"]
 )
-def test_an_edit_puts_a_cue_in_or_takes_it_out(cue, text):
-    edits = edits_for(cue, [])
-    forms = pl.DataFrame(
-        {"text": [edits.insert(text), edits.remove(text), edits.placebo(edits.remove(text))]}
+def test_an_edit_puts_a_cue_in_or_takes_it_out(spec, text):
+    cue, rows = (
+        parse_cue(spec, has_pairs=False),
+        pl.DataFrame({"text": [text], "text_pair": pl.Series([None], dtype=str)}),
     )
-    assert cue.marks(forms).tolist() == [True, False, False]
+    forms = pl.concat([cue.insert(rows), cue.remove(rows), cue.placebo(cue.remove(rows))[0]])
+    assert cue.detect(forms).tolist() == [True, False, False]
+
+
+@given(st.lists(texts, min_size=3, max_size=8))
+def test_every_cue_that_scan_finds_can_be_written_and_read_back(some):
+    rows = pl.DataFrame({"text": some, "text_pair": some[::-1], "column:a b": some}).select(
+        pl.all().repeat_by(MIN_ROWS).explode()
+    )
+    for family in families(rows):
+        for cue in map(family.cue, range(family.matrix.shape[1])):
+            assert parse_cue(cue.spec(has_pairs=True), has_pairs=True) == cue

@@ -8,11 +8,10 @@ from dataclasses import replace
 
 import pytest
 
-from shortcut_probe.cues.shortcuts import SHORTCUTS
 from shortcut_probe.data.sources import SOURCES
 from shortcut_probe.pipeline import fingerprints
 from shortcut_probe.pipeline.plan import Plan
-from shortcut_probe.pipeline.registry import STAGES
+from shortcut_probe.pipeline.registry import SHORTCUTS, STAGES
 from shortcut_probe.repairs.registry import METHODS
 
 BASE = {"ratios": [0.9], "methods": ["baseline"]}

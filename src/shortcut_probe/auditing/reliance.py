@@ -8,10 +8,9 @@ import polars as pl
 
 from shortcut_probe.auditing.reader import Reader, Scored
 from shortcut_probe.auditing.suspects import Suspect, most_enriched
-from shortcut_probe.cues.edits import Edit
-from shortcut_probe.stats import Estimate, combined, mean_of, share
+from shortcut_probe.cues.cue import EditableCue
+from shortcut_probe.stats import MIN_GROUP, Estimate, combined, mean_of, share
 
-MIN_GROUP = 30
 NOTABLE = 5.0  # points
 EDITED_ROWS, PLACEBO_ROWS, EXAMPLES = 1000, 300, 3
 
@@ -35,23 +34,21 @@ class Reliance:
 
 def measure_reliance(suspect: Suspect, data: Scored, reader: Reader) -> tuple[Reliance, Scored]:
     """Also returns the rows that it measured on, with the columns `cue` and `side`."""
-    edits, found = suspect.edits, dict[str, Any]()
-    if edits:
-        rows = data.rows.head(EDITED_ROWS)
-        fields = ["text", "text_pair"] if edits.both_texts else [suspect.cue.field]
-        with_cue, without = (_edited(rows, fields, edit) for edit in (edits.insert, edits.remove))
+    cue, found = suspect.cue, dict[str, Any]()
+    if isinstance(cue, EditableCue):
+        with_cue, without = cue.insert(data.rows.head(EDITED_ROWS)), cue.remove(data.rows.head(EDITED_ROWS))
         # A text with no letters has no case, and one that is only the cue cannot lose it.
-        usable = suspect.cue.marks(with_cue) & ~suspect.cue.marks(without)
+        usable = cue.detect(with_cue) & ~cue.detect(without)
         if usable.any():
             with_cue, without = with_cue.filter(usable), without.filter(usable)
-            versions = [with_cue, without, _edited(without.head(PLACEBO_ROWS), fields, edits.placebo)]
-            present, absent, placebo = (_read(reader, data, version) for version in versions)
-            found = _flips(present, absent, placebo, reader.labels) | {"placebo": edits.placebo_name}
+            control, control_name = cue.placebo(without.head(PLACEBO_ROWS))
+            present, absent, placebo = (_read(reader, data, rows) for rows in (with_cue, without, control))
+            found = _flips(present, absent, placebo, reader.labels) | {"placebo": control_name}
             data = present + absent
-    marks = suspect.cue.marks(data.rows)
-    label = suspect.label or most_enriched(marks, pl.Series(np.array(reader.labels)[data.logits.argmax(1)]))
+    mask = cue.detect(data.rows)
+    label = suspect.label or most_enriched(mask, pl.Series(np.array(reader.labels)[data.logits.argmax(1)]))
     side = (data.rows["label"] == label).to_numpy()
-    groups = [(side == is_label) & (marks == has) for is_label, has in ((1, 1), (0, 0), (1, 0), (0, 1))]
+    groups = [(side == is_label) & (mask == has) for is_label, has in ((1, 1), (0, 0), (1, 0), (0, 1))]
     if min(group.sum() for group in groups) >= MIN_GROUP:
         parts = [share(data.right[group]) for group in groups]
         found |= {
@@ -63,9 +60,7 @@ def measure_reliance(suspect: Suspect, data: Scored, reader: Reader) -> tuple[Re
     result = Reliance(
         suspect.name, status, label, suspect.label is not None, suspect.coverage, "flips" in found, **found
     )
-    return result, Scored(
-        data.rows.with_columns(cue=marks, side=side), data.allowed, data.logits, data.states
-    )
+    return result, Scored(data.rows.with_columns(cue=mask, side=side), data.allowed, data.logits, data.states)
 
 
 def _status(found: dict[str, Any], predicts_label: bool) -> str:
@@ -75,12 +70,6 @@ def _status(found: dict[str, Any], predicts_label: bool) -> str:
     if "flips" in found and combined([found["flips"], found["placebo_flips"]], [1, -1]).low > NOTABLE:
         return "sensitive"
     return "no clear reliance" if gap else "too few rows"
-
-
-def _edited(rows: pl.DataFrame, fields: list[str], edit: Edit) -> pl.DataFrame:
-    return rows.with_columns(
-        pl.Series(field, [text and edit(text) for text in rows[field]], pl.String) for field in fields
-    )
 
 
 def _read(reader: Reader, data: Scored, rows: pl.DataFrame) -> Scored:

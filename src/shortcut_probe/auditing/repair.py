@@ -8,12 +8,11 @@ import numpy as np
 from shortcut_probe.auditing.hard_rows import HardRows, units
 from shortcut_probe.auditing.location import ABOVE_CHANCE, SHORTFALL
 from shortcut_probe.auditing.reader import Scored
-from shortcut_probe.auditing.reliance import MIN_GROUP
 from shortcut_probe.models.architecture import last_linear
 from shortcut_probe.models.loading import load_finetuned, load_tokenizer
 from shortcut_probe.probes.separability import assign_folds, family_folds
 from shortcut_probe.repairs.refit import refit_head
-from shortcut_probe.stats import Estimate, group_shares, lowest, mean_of, share
+from shortcut_probe.stats import MIN_GROUP, Estimate, group_shares, lowest, mean_of, share
 
 MAX_COST = 5.0  # points of accuracy on ordinary rows
 

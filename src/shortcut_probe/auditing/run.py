@@ -11,14 +11,15 @@ from shortcut_probe.auditing.inputs import prepare, read_files
 from shortcut_probe.auditing.location import SHORTFALL, cdre_by_layer, locate
 from shortcut_probe.auditing.page import render
 from shortcut_probe.auditing.reader import Reader
-from shortcut_probe.auditing.reliance import MIN_GROUP, Reliance, measure_reliance
+from shortcut_probe.auditing.reliance import Reliance, measure_reliance
 from shortcut_probe.auditing.repair import Repair, repair
 from shortcut_probe.auditing.request import Request
 from shortcut_probe.auditing.retraining import retraining_study
-from shortcut_probe.auditing.suspects import find_suspects, parse_cue
+from shortcut_probe.auditing.suspects import find_suspects
+from shortcut_probe.cues.registry import parse_cue
 from shortcut_probe.errors import UserError
 from shortcut_probe.files import atomic, write_json
-from shortcut_probe.stats import Estimate, combined, group_shares, mean_of, share
+from shortcut_probe.stats import MIN_GROUP, Estimate, combined, group_shares, mean_of, share
 
 FORMAT_VERSION = 1
 REPAIRED, RETRAIN, RESULT, REPORT = "repaired", "retrain.yaml", "audit.json", "report.html"
@@ -34,7 +35,9 @@ def audit(request: Request) -> dict[str, Any]:
     _protect(request)
     files, reader = read_files(request), Reader(request)
     inputs = prepare(request, files, reader.labels)
-    suspects, review = find_suspects(inputs, [parse_cue(text, inputs) for text in request.cues])
+    suspects, review = find_suspects(
+        inputs, [parse_cue(text, len(inputs.train.text_columns) > 1) for text in request.cues]
+    )
     data = reader.read("data", with_units(inputs.data))
     measured = [(suspect, *measure_reliance(suspect, data, reader)) for suspect in suspects]
     measured.sort(

@@ -7,17 +7,19 @@ import numpy as np
 import polars as pl
 from scipy import sparse
 
-from shortcut_probe.cues.cue import TOKEN, Cue, bounded, word_counts
+from shortcut_probe.cues.case import Case
+from shortcut_probe.cues.cue import BOTH, Cue
+from shortcut_probe.cues.phrases import TOKEN, Bigram, Closing, Opening, Punctuation, Word
+from shortcut_probe.cues.rules import Column, Negation
+from shortcut_probe.cues.scales import Length, Overlap, overlaps
 from shortcut_probe.data.reading.labelled import OTHER
-from shortcut_probe.data.shortcuts.lexical_overlap import overlaps
 
 MIN_ROWS = 5
 MAX_CATEGORIES = 100
 PHRASE_TOKENS = 4
 CHUNK_ROWS = 50_000
-OVERLAPS = [("at least", share) for share in (1.0, 0.9, 0.75, 0.5)] + [
-    ("at most", share) for share in (0.25, 0.0)
-]
+OVERLAPS = ("at-least-1", "at-least-0.9", "at-least-0.75", "at-least-0.5", "at-most-0.25", "at-most-0")
+LENGTHS = (("at-most", 0.1), ("at-most", 0.25), ("at-most", 0.5), ("at-least", 0.9), ("at-least", 0.75))
 
 
 @dataclass(frozen=True)
@@ -33,37 +35,31 @@ def families(rows: pl.DataFrame) -> Iterator[Family]:
     fields = ["text"] if rows["text_pair"].has_nulls() else ["text", "text_pair"]
     if fields[1:]:
         shares = overlaps(rows)
-        yield _listed([(Cue("overlap", bound), bounded(shares, bound)) for bound in OVERLAPS])
+        yield _listed([(cue := Overlap(bound, field=BOTH), cue.within(shares)) for bound in OVERLAPS])
     for column in rows.columns:
         if column.startswith(OTHER) and rows[column].n_unique() <= MAX_CATEGORIES:
             yield _categories(rows[column])
     for field in fields:
-        cues = [*(Cue("case", case, field) for case in ("upper", "lower")), Cue("negation", None, field)]
-        counts = word_counts(rows[field])
-        shares_by_side = {"at most": (0.1, 0.25, 0.5), "at least": (0.9, 0.75)}
-        bounds = [
-            (side, int(np.quantile(counts, share)))
-            for side, shares in shares_by_side.items()
-            for share in shares
-        ]
-        lengths = [(Cue("length", bound, field), bounded(counts, bound)) for bound in dict.fromkeys(bounds)]
-        yield _listed([(cue, cue.marks(rows)) for cue in cues])
+        cues = [Case("upper", field=field), Case("lower", field=field), Negation(field=field)]
+        yield _listed([(cue, cue.detect(rows)) for cue in cues])
         yield from _token_families(rows[field])
-        capital = Cue("case", "capital", field)
-        yield _listed([(capital, capital.marks(rows)), *lengths])
+        capital, counts = Case("capital", field=field), Length(field=field).measure(rows)
+        bounds = dict.fromkeys(f"{side}-{int(np.quantile(counts, share))}" for side, share in LENGTHS)
+        lengths = [Length(bound, field=field) for bound in bounds]
+        yield _listed([(capital, capital.detect(rows)), *((cue, cue.within(counts)) for cue in lengths)])
 
 
 def _listed(cues: Sequence[tuple[Cue, np.ndarray]]) -> Family:
-    kept = [(cue, marks) for cue, marks in cues if marks.sum() >= MIN_ROWS]
-    matrix = np.array([marks for _, marks in kept], dtype=bool).reshape(len(kept), len(cues[0][1]))
+    kept = [(cue, mask) for cue, mask in cues if mask.sum() >= MIN_ROWS]
+    matrix = np.array([mask for _, mask in kept], dtype=bool).reshape(len(kept), len(cues[0][1]))
     return Family(sparse.csc_array(matrix.T), [cue for cue, _ in kept].__getitem__)
 
 
 def _categories(column: pl.Series) -> Family:
-    values = column.unique().sort()
+    name = column.name.removeprefix(OTHER)
     codes = column.rank("dense").to_numpy() - 1
     matrix, first = _by_code(np.arange(len(column)), codes, len(column))
-    return Family(matrix, lambda index: Cue("column", values[int(codes[first[index]])], column.name))
+    return Family(matrix, lambda index: Column(column[int(first[index])], name, field=BOTH))
 
 
 def _by_code(row_of: np.ndarray, codes: np.ndarray, rows: int) -> tuple[sparse.csc_array, np.ndarray]:
@@ -111,7 +107,7 @@ def _token_families(texts: pl.Series) -> Iterator[Family]:
     ends, row_of = np.cumsum(lengths), np.repeat(np.arange(len(texts), dtype=np.int32), lengths)
     is_word = vocabulary.str.contains(r"^\w").to_numpy()[ids]
 
-    def family(name: str, starts: np.ndarray, size: int) -> Family:
+    def family(kind: type[Word], starts: np.ndarray, size: int) -> Family:
         """Of the phrases of `size` tokens that begin at `starts`."""
         starts, codes = starts.astype(np.int32), ids[starts].astype(np.int64)
         for offset in range(1, size):
@@ -119,12 +115,12 @@ def _token_families(texts: pl.Series) -> Iterator[Family]:
             codes += ids[starts + offset]
         matrix, places = _by_code(row_of[starts], codes, len(texts))
         phrases = ids[starts[places, None] + np.arange(size)]
-        return Family(matrix, lambda index: Cue(name, " ".join(vocabulary[phrases[index]]), texts.name))
+        return Family(matrix, lambda index: kind(" ".join(vocabulary[phrases[index]]), field=texts.name))
 
     for size in range(PHRASE_TOKENS, 0, -1):
         fits = lengths >= size
-        yield family("opening", (ends - lengths)[fits], size)
-        yield family("closing", ends[fits] - size, size)
-    yield family("punctuation", np.flatnonzero(~is_word), 1)
-    yield family("word", np.flatnonzero(is_word), 1)
-    yield family("bigram", np.flatnonzero(is_word[1:] & is_word[:-1] & (row_of[1:] == row_of[:-1])), 2)
+        yield family(Opening, (ends - lengths)[fits], size)
+        yield family(Closing, ends[fits] - size, size)
+    yield family(Punctuation, np.flatnonzero(~is_word), 1)
+    yield family(Word, np.flatnonzero(is_word), 1)
+    yield family(Bigram, np.flatnonzero(is_word[1:] & is_word[:-1] & (row_of[1:] == row_of[:-1])), 2)

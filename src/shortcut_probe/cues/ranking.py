@@ -8,7 +8,9 @@ from scipy import sparse
 from scipy.special import gammaln, ndtri
 
 from shortcut_probe.cues.candidates import Family
+from shortcut_probe.cues.case import Case
 from shortcut_probe.cues.cue import Cue
+from shortcut_probe.cues.scales import Scale
 
 FALSE_DISCOVERY_RATE = 0.01
 SAME_ROWS = 0.5  # a Jaccard index above this is one cue under two names
@@ -59,10 +61,9 @@ def rank_cues(families: Sequence[Family], labels: np.ndarray, top: int) -> list[
 
 def _is_same_scale(cue: Cue, other: Cue) -> bool:
     """Another cut of the same end of a scale, which would say the same thing twice."""
-    is_alike = (cue.type, cue.field) == (other.type, other.field)
-    return is_alike and (
-        cue.type == "case" or (cue.type in ("length", "overlap") and cue.value[0] == other.value[0])
-    )
+    if isinstance(cue, Scale) and isinstance(other, Scale) and cue.bound[0] != other.bound[0]:
+        return False
+    return isinstance(cue, Case | Scale) and (cue.type, cue.field) == (other.type, other.field)
 
 
 def _counts(matrix: sparse.csc_array, labels: np.ndarray, classes: int) -> sparse.coo_array:

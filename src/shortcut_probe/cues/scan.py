@@ -32,6 +32,7 @@ class Scan:
         )
         return {
             "name": finding.cue.name(self.file.text_columns),
+            "cue": finding.cue.spec(len(self.file.text_columns) > 1),
             "kind": finding.cue.kind,
             "type": finding.cue.type,
             "label": list(self.file.labels)[finding.label],

@@ -7,9 +7,9 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
-from shortcut_probe.cues.shortcuts import SHORTCUTS
 from shortcut_probe.data.sources import SOURCES
 from shortcut_probe.pipeline.own import OwnShortcut, OwnSource
+from shortcut_probe.pipeline.registry import SHORTCUTS
 from shortcut_probe.pipeline.schema import Count, Folder, Name, Positive, Section, Seed, Several, one_of
 
 RESERVED_NAMES = ("cache", "logs", "measured")

@@ -3,12 +3,12 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from shortcut_probe.cues.shortcuts import OWN_SHORTCUT
 from shortcut_probe.errors import UserError
 from shortcut_probe.pipeline.config import Model, Study
 from shortcut_probe.pipeline.fingerprints import Fingerprints
 from shortcut_probe.pipeline.job import Context, Job, make_key
 from shortcut_probe.pipeline.origins import Origin, data_origin, model_origin, module_file, own_origin
+from shortcut_probe.pipeline.registry import OWN_SHORTCUT
 from shortcut_probe.pipeline.settings import FetchSettings, Settings
 
 
@@ -49,7 +49,8 @@ class JobGraph:
 
     def own_shortcut(self, name: str) -> dict[str, Any]:
         cue = self.study.cues[name]
-        code = cue.function and self._fingerprints.of(module_file(cue.function))
+        kind, _, function = cue.spec.partition(":")
+        code = self._fingerprints.of(module_file(function)) if kind == "function" else None
         return {"name": name, "version": OWN_SHORTCUT.version, "options": cue.model_dump(), "code": code}
 
     def model(self, model: Model, in_tables: bool = True) -> Job:

@@ -29,6 +29,8 @@ class OwnSource(Section):
 
 class OwnShortcut(Section):
     label: str
+    cue: str | None = Field(default=None, exclude_if=lambda cue: cue is None)
+    edit: bool = Field(default=False, exclude_if=lambda edit: not edit)
     regex: str | None = None
     column: str | None = None
     value: str | None = None
@@ -44,8 +46,8 @@ class OwnShortcut(Section):
 
     @model_validator(mode="after")
     def _require_one_way(self) -> Self:
-        if sum(map(bool, (self.regex, self.column, self.function))) != 1:
-            raise ValueError("give exactly one of `regex`, `column` and `function`.")
+        if sum(map(bool, (self.cue, self.regex, self.column, self.function))) != 1:
+            raise ValueError("give exactly one of `cue`, `regex`, `column` and `function`.")
         if (self.column is None) != (self.value is None):
             raise ValueError("`column` and `value` go together: rows with that value have the cue.")
         if self.function and not re.fullmatch(r"[\w.]+:\w+", self.function):
@@ -55,3 +57,9 @@ class OwnShortcut(Section):
         except re.error as error:
             raise ValueError(f"`regex` is not a regular expression ({error}).") from None
         return self
+
+    @property
+    def spec(self) -> str:
+        if self.column:
+            return f"column:{self.column}={self.value}"
+        return self.cue or (f"both:regex:{self.regex}" if self.regex else f"function:{self.function}")

@@ -1,4 +1,4 @@
-"""The stages. Code is referred to by string, so planning imports none of it.
+"""The stages and shortcuts. Code is referred to by string, so planning imports none of it.
 
 A version is part of the cache key. Raise it whenever the maths changes: tests/test_golden.py holds
 the numbers of each version.
@@ -39,3 +39,21 @@ STAGES = {
 
 VIEWS = ("aligned", "clean", "conflicting")
 DESIGNS = ("crossed", "applied")
+
+
+@dataclass(frozen=True)
+class ShortcutEntry:
+    title: str
+    version: int
+    code: str
+    needs_pairs: bool = False
+    neutral_ratio: float = 0.0  # at which the cue says nothing about the label
+
+
+_CUES = "shortcut_probe.cues.shortcuts"
+SHORTCUTS = {
+    "capitalization": ShortcutEntry("Capitalization", 1, f"{_CUES}:capitalization"),
+    "speaker_prefix": ShortcutEntry("Speaker prefix", 1, f"{_CUES}:speaker_prefix"),
+    "lexical_overlap": ShortcutEntry("Lexical overlap", 1, f"{_CUES}:lexical_overlap", True, 0.5),
+}
+OWN_SHORTCUT = ShortcutEntry("", 1, "", neutral_ratio=0.5)

@@ -6,9 +6,9 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, Field
 
-from shortcut_probe.cues.shortcuts import SHORTCUTS
 from shortcut_probe.data.sources import SOURCES
 from shortcut_probe.pipeline.config import Experiment, LinearProbe, Model, SourceName
+from shortcut_probe.pipeline.registry import SHORTCUTS
 from shortcut_probe.pipeline.schema import Count, Positive, Section, Seed, Several, Share, one_of
 from shortcut_probe.repairs.registry import METHODS, STRENGTHS
 

@@ -8,12 +8,11 @@ from typing import Any
 
 from shortcut_probe.analyses.entanglement.config import EntanglementExperiment
 from shortcut_probe.analyses.entanglement.settings import DatasetSettings, ProbeSettings, RepairSettings
-from shortcut_probe.cues.shortcuts import SHORTCUTS
 from shortcut_probe.data.sources import OWN_SOURCE, SOURCES, Source
 from shortcut_probe.pipeline.analysis import PlannedRun
 from shortcut_probe.pipeline.graph import JobGraph, inference, named
 from shortcut_probe.pipeline.job import Job, Load, readable_part
-from shortcut_probe.pipeline.registry import DESIGNS, STAGES, VIEWS
+from shortcut_probe.pipeline.registry import DESIGNS, SHORTCUTS, STAGES, VIEWS
 from shortcut_probe.pipeline.settings import CheckSettings, ExtractSettings, FinetuneSettings, Variant
 from shortcut_probe.repairs.registry import METHODS
 

@@ -5,7 +5,7 @@ probe rows and then validation rows come from the back. So no set changes with t
 the cache keys rely on.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import product
 from typing import Any
@@ -13,13 +13,13 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from shortcut_probe.data.shortcuts.base import NO_CUE, InjectedShortcut, Shortcut
+from shortcut_probe.cues.shortcuts import NO_CUE, Shortcut
 from shortcut_probe.errors import UserError
 from shortcut_probe.pipeline.registry import DESIGNS, VIEWS
+from shortcut_probe.stats import MIN_GROUP
 
 # The concept is the value of the cue that points at a row's label.
 LABEL, CONCEPT, CUE = pl.col("label"), pl.col("concept"), pl.col("cue")
-MIN_REPAIR_GROUP = 30
 
 
 @dataclass(frozen=True)
@@ -33,17 +33,28 @@ class Sizes:
 
 
 def build_sets(
-    source: pl.DataFrame, labels: Sequence[str], shortcut: Shortcut, ratio: float, seed: int, sizes: Sizes
+    source: pl.DataFrame,
+    labels: Sequence[str],
+    make_shortcut: Callable[[pl.DataFrame, Sequence[str]], Shortcut],
+    ratio: float,
+    seed: int,
+    sizes: Sizes,
 ) -> tuple[pl.DataFrame, dict[str, Any]]:
     """One table of all sets, and facts about it. `labels` names the classes of the task."""
-    sides = shortcut.sides(list(labels))
+    pools = _pools(source, labels, seed)
+    shortcut = make_shortcut(pools[0], labels)
+    sides = shortcut.sides(labels)
     concept = LABEL.replace_strict(dict(enumerate(sides)), return_dtype=pl.Int64)
-    train, evaluation = (rows.with_columns(concept=concept) for rows in _pools(source, labels, seed))
+    train, evaluation = (rows.with_columns(concept=concept) for rows in pools)
     if len(train) < sizes.train:
         raise _too_few(sizes, f"the source has {len(train):,} distinct training rows")
-    facts = {"repeated_rows": len(source) - len(train) - len(evaluation)} | shortcut.fit(train)
-    train, evaluation = (rows.with_columns(cue=shortcut.read(rows)) for rows in (train, evaluation))
-    draw = _Edited(shortcut) if isinstance(shortcut, InjectedShortcut) else _Chosen(labels, sides)
+    facts = {
+        "repeated_rows": len(source) - len(train) - len(evaluation),
+        "cue": shortcut.cue.spec(False),
+        "edited": shortcut.is_edited,
+    }
+    train, evaluation = (rows.with_columns(cue=shortcut.values(rows)) for rows in (train, evaluation))
+    draw = _Edited(shortcut) if shortcut.is_edited else _Chosen(labels, sides)
 
     sets = {"train": draw.biased(train, ratio, sizes)}
     unused = train.filter(~pl.col("id").is_in(sets["train"]["id"].implode()))
@@ -63,16 +74,16 @@ def build_sets(
         sets[view], sets[f"tracked_{view}"] = rows.head(sizes.eval), rows.head(sizes.track)
 
     table = pl.concat([rows.with_columns(set=pl.lit(name)) for name, rows in sets.items()], how="diagonal")
-    table = table.with_columns(cue=shortcut.read(table)).with_columns(group=pl.format("{}/{}", LABEL, CUE))
+    table = table.with_columns(cue=shortcut.values(table)).with_columns(group=pl.format("{}/{}", LABEL, CUE))
     columns = ("set", "id", "text", "text_pair", "label", "concept", "cue", "group", "attribute")
     return table.select(columns), facts | {"rows": {name: len(rows) for name, rows in sets.items()}}
 
 
-def require_repair_rows(sets: pl.DataFrame, labels: Sequence[str], shortcut: Shortcut) -> None:
+def require_repair_rows(sets: pl.DataFrame, labels: Sequence[str], is_edited: bool) -> None:
     """Editing fills every group. Rows that were only chosen may leave one too small for a refit."""
-    is_edited, rows = isinstance(shortcut, InjectedShortcut), sets.filter(set="repair")
+    rows = sets.filter(set="repair")
     for (label, name), cue in product(enumerate(labels), (0, 1)):
-        found, needed = len(rows.filter(label=label, cue=cue)), 1 if is_edited else MIN_REPAIR_GROUP
+        found, needed = len(rows.filter(label=label, cue=cue)), 1 if is_edited else MIN_GROUP
         if found < needed:
             raise UserError(
                 f"a head refit needs {needed} pool rows of every label and cue, but {name} with the cue "
@@ -138,27 +149,31 @@ def _both_ends(unused: pl.DataFrame, groups: tuple[str, ...], sizes: Sizes) -> l
 class _Edited:
     """Sets for an injected shortcut."""
 
-    shortcut: InjectedShortcut
+    shortcut: Shortcut
 
     def biased(self, train: pl.DataFrame, ratio: float, sizes: Sizes) -> pl.DataFrame:
         has_cue = pl.int_range(pl.len()) < round(ratio * sizes.train)
-        return self.shortcut.inject(train.head(sizes.train), pl.when(has_cue).then(CONCEPT).otherwise(NO_CUE))
+        return self.shortcut.inject(train.head(sizes.train), self._agreeing(has_cue))
+
+    def _agreeing(self, where: pl.Expr) -> pl.Expr:
+        return pl.when(where).then(CONCEPT).otherwise(1 - CONCEPT if self.shortcut.is_redrawn else NO_CUE)
 
     def held_out(self, unused: pl.DataFrame, sizes: Sizes) -> list[pl.DataFrame]:
         return _both_ends(unused, ("concept",), sizes)
 
     def with_attribute(self, rows: pl.DataFrame, design: str) -> pl.DataFrame:
         attribute = pl.col("attribute")
-        cues = attribute if design == "crossed" else pl.when(attribute == 1).then(CONCEPT).otherwise(NO_CUE)
+        cues = attribute if design == "crossed" else self._agreeing(attribute == 1)
         return self.shortcut.inject(rows.with_columns(attribute=_rank("concept") % 2), cues)
 
     def in_every_group(self, rows: pl.DataFrame) -> pl.DataFrame:
         """Each row with either cue, and as it is unless that already counts as one of them."""
         forms = [self.shortcut.inject(rows, pl.lit(cue)) for cue in (0, 1)]
-        return pl.concat([*forms, rows.filter(self.shortcut.read(rows) == NO_CUE)])
+        return pl.concat([*forms, rows.filter(self.shortcut.values(rows) == NO_CUE)])
 
     def view(self, evaluation: pl.DataFrame, view: str, size: int) -> pl.DataFrame:
-        cues = {"aligned": CONCEPT, "clean": pl.lit(NO_CUE), "conflicting": 1 - CONCEPT}[view]
+        is_even = _rank("label") % 2 == 0 if self.shortcut.is_redrawn else pl.lit(False)
+        cues = {"aligned": CONCEPT, "clean": self._agreeing(is_even), "conflicting": 1 - CONCEPT}[view]
         return self.shortcut.inject(evaluation.sort(_rank("label"), LABEL).head(size), cues)
 
 

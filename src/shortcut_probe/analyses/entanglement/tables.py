@@ -8,9 +8,8 @@ from pathlib import Path
 import polars as pl
 
 from shortcut_probe.analyses.entanglement.choosing import Choice, choices
-from shortcut_probe.cues.shortcuts import OWN_SHORTCUT, SHORTCUTS
 from shortcut_probe.errors import UserError
-from shortcut_probe.pipeline.registry import DESIGNS, VIEWS
+from shortcut_probe.pipeline.registry import DESIGNS, OWN_SHORTCUT, SHORTCUTS, VIEWS
 from shortcut_probe.pipeline.results import RunResult
 from shortcut_probe.stats import SeedMean
 

@@ -4,8 +4,8 @@ from typing import Any
 
 import polars as pl
 
-from shortcut_probe.cues.shortcuts import SHORTCUTS
 from shortcut_probe.data.sources import SOURCES
+from shortcut_probe.pipeline.registry import SHORTCUTS
 
 
 def with_task_titles(table: pl.DataFrame) -> pl.DataFrame:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import polars as pl
 
-from shortcut_probe.data.shortcuts.lexical_overlap import overlaps
+from shortcut_probe.cues.scales import overlaps
 
 BINS = 100
 # Closing punctuation, and any quotes or brackets after it.

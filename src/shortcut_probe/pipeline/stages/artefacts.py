@@ -7,11 +7,12 @@ from typing import Any
 
 import polars as pl
 
-from shortcut_probe.cues.shortcuts import OWN_SHORTCUT, SHORTCUTS
-from shortcut_probe.data.shortcuts.base import Shortcut
+from shortcut_probe.cues.shortcuts import Shortcut, own
 from shortcut_probe.errors import UserError
 from shortcut_probe.pipeline.job import Job
 from shortcut_probe.pipeline.manifest import read_manifest
+from shortcut_probe.pipeline.own import OwnShortcut
+from shortcut_probe.pipeline.registry import SHORTCUTS
 from shortcut_probe.pipeline.settings import Variant
 from shortcut_probe.pipeline.store import METRICS, scan_table, write_table
 
@@ -41,8 +42,11 @@ def task_labels(job: Job, labels: list[str]) -> list[str]:
     return list(labels or read_manifest(job.input(role))["labels"])
 
 
-def make_shortcut(shortcut: Variant) -> Shortcut:
-    return resolve_name(SHORTCUTS.get(shortcut.name, OWN_SHORTCUT).code)(**shortcut.options)
+def make_shortcut(variant: Variant, train: pl.DataFrame, labels: Sequence[str]) -> Shortcut:
+    if variant.name in SHORTCUTS:
+        return resolve_name(SHORTCUTS[variant.name].code)(train, labels, **variant.options)
+    keys = OwnShortcut.model_validate(variant.options)
+    return own(train, labels, keys.spec, keys.label, keys.edit)
 
 
 def pretrained_folder(job: Job) -> Path:

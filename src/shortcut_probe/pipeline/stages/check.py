@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from shortcut_probe.data.shortcuts.base import InjectedShortcut
+from shortcut_probe.cues.case import Case
 from shortcut_probe.errors import UserError
 from shortcut_probe.models.architecture import is_decoder, max_positions
 from shortcut_probe.models.fast.classifier import make_classifier
@@ -36,14 +36,17 @@ def run(job: Job, settings: CheckSettings) -> dict[str, Any]:
 
 
 def _require_visible_cue(job: Job, variant: Variant, tokenize: Tokenizing) -> None:
-    shortcut = make_shortcut(variant)
-    if isinstance(shortcut, InjectedShortcut):
-        rows = read_rows(job.input("source")).head(SAMPLE_ROWS)
-        forms = (
-            tokenize(shortcut.inject(rows, pl.lit(cue)).select("text", "text_pair").rows()) for cue in (0, 1)
+    rows = read_rows(job.input("source")).head(SAMPLE_ROWS)
+    if not (shortcut := make_shortcut(variant, rows, [])).is_edited:
+        return
+    forms = (
+        tokenize(shortcut.inject(rows, pl.lit(cue)).select("text", "text_pair").rows()) for cue in (0, 1)
+    )
+    if np.mean([np.array_equal(a.ids, b.ids) for a, b in zip(*forms, strict=True)]) > 0.5:
+        cause, fix = "maps both forms of the cue to the same tokens", "another model or another shortcut"
+        if isinstance(shortcut.cue, Case):
+            cause, fix = "is uncased", "a cased model, such as distilbert/distilgpt2"
+        raise UserError(
+            f"The tokenizer of {model_name(job)} {cause}, so the model would never see the {variant.name} "
+            f"cue and would only seem robust to it. Use {fix}."
         )
-        if np.mean([np.array_equal(a.ids, b.ids) for a, b in zip(*forms, strict=True)]) > 0.5:
-            raise UserError(
-                f"The tokenizer of {model_name(job)} {shortcut.erased_by}, so the model would never see the "
-                f"{variant.name} cue and would only seem robust to it. {shortcut.remedy}"
-            )

@@ -41,7 +41,7 @@ def open_fetched(job: Job, settings: ModelSettings) -> tuple[PreTrainedModel, An
             folder, task_labels(job, settings.labels), tokenizer.pad_token_id, settings.seed
         ), tokenizer
     model = load_finetuned(folder, pad_token_id=tokenizer.pad_token_id)
-    names = _head_labels(
+    names = head_labels(
         model_name(job), output_labels(model), task_labels(job, settings.labels), settings.head
     )
     model.config.id2label = dict(enumerate(names))
@@ -56,7 +56,7 @@ def open_classifier(job: Job, settings: ModelSettings, model: PreTrainedModel) -
     return classifier
 
 
-def _head_labels(
+def head_labels(
     model: str, own: Sequence[str], wanted: Sequence[str], mapping: Mapping[str, str]
 ) -> list[str]:
     """For each output of a checkpoint, its name among `wanted`. `mapping` renames them, by name or number."""

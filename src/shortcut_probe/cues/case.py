@@ -1,0 +1,46 @@
+"""Letter case."""
+
+import re
+from collections.abc import Callable
+
+import numpy as np
+import polars as pl
+
+from shortcut_probe.cues.cue import EditableCue
+
+CASES = {"upper": "all upper case", "lower": "all lower case", "capital": "starts with a capital"}
+LETTER = r"[^\W\d_]"
+
+
+class Case(EditableCue):
+    type = "case"
+
+    def detect(self, examples: pl.DataFrame) -> np.ndarray:
+        upper, lower, capital = (
+            self.texts(examples).str.contains(pattern).to_numpy()
+            for pattern in (r"\p{Uppercase}", r"[\p{Lowercase}\p{Lt}]", r"^\P{L}*\p{Lu}")
+        )
+        return {"upper": upper & ~lower, "lower": lower & ~upper, "capital": capital & lower}[self.value]
+
+    def description(self) -> tuple[str, str]:
+        return "letter case", CASES[self.value]
+
+    def insert(self, examples: pl.DataFrame) -> pl.DataFrame:
+        return self._recased(examples, {"upper": str.upper, "lower": str.lower}.get(self.value, _capital))
+
+    def remove(self, examples: pl.DataFrame) -> pl.DataFrame:
+        return self._recased(examples, {"upper": str.lower, "lower": str.upper}.get(self.value, _small))
+
+    def placebo(self, examples: pl.DataFrame) -> tuple[pl.DataFrame, str]:
+        return self._recased(examples, lambda text: text.replace(" ", "  ")), "doubling every space"
+
+    def _recased(self, examples: pl.DataFrame, edit: Callable[[str], str]) -> pl.DataFrame:
+        return self.edited(examples, edit, *([] if self.value == "capital" else ["text", "text_pair"]))
+
+
+def _capital(text: str) -> str:
+    return re.sub(LETTER, lambda letter: letter[0].upper(), text.lower() if text.isupper() else text, count=1)
+
+
+def _small(text: str) -> str:
+    return re.sub(LETTER, lambda letter: letter[0].lower(), text, count=1)

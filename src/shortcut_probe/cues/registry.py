@@ -1,0 +1,49 @@
+"""The written form of a cue, which `--cue` and config files share: TYPE or TYPE:VALUE."""
+
+import re
+
+from shortcut_probe.cues.case import CASES, Case
+from shortcut_probe.cues.cue import BOTH, Cue
+from shortcut_probe.cues.phrases import TOKEN, Bigram, Closing, Opening, Punctuation, SpeakerPrefix, Word
+from shortcut_probe.cues.rules import Column, Function, Negation, Regex
+from shortcut_probe.cues.scales import BOUND, Length, Overlap
+from shortcut_probe.errors import UserError, suggest
+
+# Each kind, the pattern of its value, and an example of one.
+KINDS: list[tuple[type[Cue], str, str]] = [
+    (Case, "|".join(CASES), "upper"),
+    *((kind, r"\s*\S.*", "TEXT") for kind in (Word, Bigram, Punctuation, Opening, Closing)),
+    (SpeakerPrefix, "", ""),
+    (Negation, "", ""),
+    (Length, BOUND, "at-least-12"),
+    (Overlap, BOUND, "at-most-0.25"),
+    (Regex, ".+", "PATTERN"),
+    (Column, ".+=.*", "NAME=VALUE"),
+    (Function, ".+", "MODULE:NAME"),
+]
+SHORT_FORMS = {case: f"case:{case}" for case in CASES}
+SHORT_FORMS |= {"capitalization": "case:upper", "overlap": "overlap:at-least-0.75"}
+
+
+def parse_cue(spec: str, has_pairs: bool) -> Cue:
+    """In a pair, a cue is looked for in the second text, unless it starts with first: or both:."""
+    place, _, rest = spec.partition(":") if spec.startswith(("first:", "both:regex:")) else ("", "", spec)
+    name, _, value = SHORT_FORMS.get(rest, rest).partition(":")
+    kind = next((k for k, form, _ in KINDS if k.type == name and re.fullmatch(form, value, re.DOTALL)), None)
+    if kind is None:
+        forms = [*SHORT_FORMS, *(f"{k.type}:{example}".rstrip(":") for k, _, example in KINDS)]
+        raise UserError(f"there is no cue '{spec}'. {suggest(spec, forms)}")
+    if kind is Overlap and not has_pairs:
+        raise UserError("overlap compares two texts, but the file has one. Name two `text` columns.")
+    field = "text_pair" if has_pairs and not place else "text"
+    if place == "both" or kind in (Overlap, Column, Function):
+        field = BOTH
+    if kind is Column:
+        return Column(value.partition("=")[2], value.partition("=")[0], field=field)
+    if issubclass(kind, Word):
+        return kind(" ".join(re.findall(TOKEN, value.lower())), value.strip(), field=field)
+    try:
+        re.compile(value if kind is Regex else "")
+    except re.error as error:
+        raise UserError(f"{spec} is not a regular expression ({error}).") from None
+    return kind(value, field=field)

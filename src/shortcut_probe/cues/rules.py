@@ -1,0 +1,73 @@
+"""Cues that a rule finds: a pattern in the text, a value in a column, or a function of the row."""
+
+import re
+import sys
+from dataclasses import dataclass
+from pkgutil import resolve_name
+
+import numpy as np
+import polars as pl
+
+from shortcut_probe.cues.cue import BOTH, Cue
+from shortcut_probe.data.labels import label_key
+from shortcut_probe.data.reading.labelled import other_columns
+from shortcut_probe.errors import UserError, first_line, suggest
+
+NEGATION = r"(?i)\b(?:no|not|never|none|nobody|nothing|nowhere|neither|nor|cannot|without)\b|n['’]t\b"  # noqa: RUF001
+
+
+class Negation(Cue):
+    type = "negation"
+
+    def detect(self, examples: pl.DataFrame) -> np.ndarray:
+        return self.texts(examples).str.contains(NEGATION).to_numpy()
+
+
+class Regex(Cue):
+    type = "regex"
+
+    def detect(self, examples: pl.DataFrame) -> np.ndarray:
+        return np.array([bool(re.search(self.value, text)) for text in self.texts(examples)], dtype=bool)
+
+    def spec(self, has_pairs: bool) -> str:
+        return ("both:" if self.field == BOTH else "") + super().spec(has_pairs)
+
+
+@dataclass(frozen=True)
+class Column(Cue):
+    type = "column"
+    column: str = ""
+
+    def detect(self, examples: pl.DataFrame) -> np.ndarray:
+        if self.column not in (others := other_columns(examples)):
+            fix = suggest(self.column, others) if others else "It has no others than its texts and label."
+            raise UserError(f"the cue's column '{self.column}' is not in the file. {fix}")
+        cells = examples[others[self.column]].fill_null("")
+        return cells.is_in(
+            [cell for cell in cells.unique() if label_key(cell) == label_key(self.value)]
+        ).to_numpy()
+
+    def description(self) -> tuple[str, str]:
+        return f"column {self.column}", f'"{self.value}"'
+
+    def spec(self, has_pairs: bool) -> str:
+        return f"column:{self.column}={self.value}"
+
+
+class Function(Cue):
+    """Its value is module:function. The module may lie in the current folder."""
+
+    type = "function"
+
+    def detect(self, examples: pl.DataFrame) -> np.ndarray:
+        rows = examples.select(**(other_columns(examples) | {"text": "text", "text_pair": "text_pair"}))
+        if "" not in sys.path:
+            sys.path.append("")
+        try:
+            function = resolve_name(self.value)
+            return np.array([bool(function(row)) for row in rows.iter_rows(named=True)], dtype=bool)
+        except Exception as error:
+            raise UserError(
+                f"the cue {self.value} failed ({type(error).__name__}: {first_line(error)}). It is given a "
+                f"dict with the keys {', '.join(rows.columns)}, and returns True or False."
+            ) from error
