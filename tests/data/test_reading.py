@@ -186,11 +186,12 @@ def test_other_scripts_in_windows_encodings(read, text, encoding):
     assert pairs_of(read(delimited([HEADER, *rows]).encode(encoding))) == rows
 
 
-def test_an_encoding_that_cannot_be_told_is_asked_for(read):
+def test_a_guessed_encoding_is_named_and_can_be_overruled(read):
     text, encoding = "Мы долго", "cp1251"
     too_short = delimited([(text[:7], n % 2) for n in range(30)]).encode(encoding)
-    with pytest.raises(UserError, match="Name its `encoding`"):
-        read(too_short)
+    assert "It is not UTF-8, and was read as" in read(too_short, text=["1"]).notes[0]
+    with pytest.raises(UserError, match="not text in utf-8"):
+        read(too_short, encoding="utf-8")
     assert read(too_short, encoding=encoding, text=["1"]).rows["text"][0] == text[:7].strip()
 
 
