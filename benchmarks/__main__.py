@@ -13,6 +13,7 @@ from typing import Any
 
 from shortcut_probe.errors import UserError
 from shortcut_probe.files import read_json, write_json
+from shortcut_probe.models.checkpoints import model_folder
 
 RESULTS, PAGE = Path("results/measured/speed.json"), Path("docs/speed.md")
 PARTS = ("finetune", "extract", "cdre", "separability", "scan", "workflow")
@@ -21,7 +22,7 @@ PARTS = ("finetune", "extract", "cdre", "separability", "scan", "workflow")
 def measure(part: str, data_dir: Path | None) -> dict[str, Any]:
     # Not at the top: every contender's process imports this file.
     from benchmarks import extraction, finetuning, probing, scaling, scanning
-    from benchmarks.workloads import Workload, capitalised, model_folder, training_rows
+    from benchmarks.workloads import Workload, capitalised, training_rows
 
     if part == "workflow":
         return {"workflow_seconds": scaling.workflow_seconds()}

@@ -7,7 +7,6 @@ from typing import Any
 import polars as pl
 
 from shortcut_probe.cues.shortcuts import capitalization
-from shortcut_probe.hub import cached_model, download_model
 from shortcut_probe.models.architecture import is_decoder
 from shortcut_probe.models.fast.classifier import Classifier, make_classifier
 from shortcut_probe.models.hardware import detect_hardware
@@ -43,16 +42,12 @@ class Workload:
         return make_classifier(model, detect_hardware(), MAX_LENGTH)
 
     def tokenizing(self, classifier: Classifier) -> Tokenizing:
-        return Tokenizing(self.tokenizer(), is_decoder(classifier.model), MAX_LENGTH)
+        return Tokenizing(
+            self.tokenizer(), MAX_LENGTH, "{text}\n{text_pair}" if is_decoder(classifier.model) else None
+        )
 
     def tokens(self, classifier: Classifier) -> list[Tokens]:
         return self.tokenizing(classifier)(self.rows.select("text", "text_pair").rows())
-
-
-def model_folder(repository: str) -> Path:
-    folder = cached_model(repository, download_model(repository, "main"))
-    assert folder
-    return folder
 
 
 def training_rows(source: str, data_dir: Path | None, scratch: Path) -> pl.DataFrame:

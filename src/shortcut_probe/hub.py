@@ -11,8 +11,8 @@ from shortcut_probe.errors import UserError, first_line
 LOG_IN = "run `hf auth login` (or set HF_TOKEN)"
 
 
-def download_model(repository: str, revision: str) -> str:
-    """Put a model's files in the hub's cache, and return their commit."""
+def download_model(repository: str, revision: str) -> Path:
+    """Put a model's files in the hub's cache. The name of their folder is the commit."""
 
     def download(*patterns: str) -> Path:
         return Path(
@@ -27,7 +27,7 @@ def download_model(repository: str, revision: str) -> str:
             folder = download("pytorch_model*.bin")
     if not (folder / "config.json").is_file():
         raise UserError(f"The model {repository} has no config.json. Choose a transformers model.")
-    return folder.name
+    return folder
 
 
 def cached_model(repository: str, commit: str) -> Path | None:

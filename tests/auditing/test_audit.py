@@ -128,7 +128,7 @@ def test_an_honest_model_is_at_most_sensitive_and_its_words_are_only_for_review(
 
 def test_a_second_audit_runs_no_model(audit, monkeypatch):
     first = audit("bert", 1)
-    monkeypatch.setattr("shortcut_probe.auditing.reader.run_job", None)
+    monkeypatch.setattr("shortcut_probe.models.backends.classifier.ClassifierPredictor.predict", None)
     assert audit("bert", 1) == first
 
 

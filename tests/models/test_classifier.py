@@ -7,7 +7,7 @@ from support.tiny_models import CONFIGS, DECODERS, PACKABLE
 from support.training import open_model
 from torch.utils.flop_counter import FlopCounterMode
 
-from shortcut_probe.hub import cached_model, download_model
+from shortcut_probe.hub import download_model
 from shortcut_probe.models.fast.batching import pack, similar_lengths, within_budget
 from shortcut_probe.models.hardware import Hardware, detect_hardware
 
@@ -169,7 +169,7 @@ def test_other_groupings_lose_no_example(lengths):
 def test_real_decoders_pack_to_the_results_of_transformers_own_loading(name):
     from transformers import AutoModelForSequenceClassification
 
-    folder = cached_model(name, download_model(name, "main"))
+    folder = download_model(name, "main")
     classifier, tokenize = open_model(folder)
     stock = AutoModelForSequenceClassification.from_pretrained(folder, dtype=torch.float32)
     stock.score = classifier.model.score

@@ -8,8 +8,8 @@ from dataclasses import replace
 
 import pytest
 
+from shortcut_probe import fingerprints
 from shortcut_probe.data.sources import SOURCES
-from shortcut_probe.pipeline import fingerprints
 from shortcut_probe.pipeline.plan import Plan
 from shortcut_probe.pipeline.registry import SHORTCUTS, STAGES
 from shortcut_probe.repairs.registry import METHODS

@@ -21,7 +21,9 @@ TEXTS = [f"{('bad', 'good')[row % 2]} {'very ' * (row % 5)}{row}" for row in ran
 def open_model(folder, hardware=FP32, labels=("no", "yes"), max_length=128):
     tokenizer = load_tokenizer(folder)
     model = load_pretrained(folder, labels, tokenizer.pad_token_id, seed=0)
-    return make_classifier(model, hardware, max_length), Tokenizing(tokenizer, is_decoder(model), max_length)
+    return make_classifier(model, hardware, max_length), Tokenizing(
+        tokenizer, max_length, "{text}\n{text_pair}" if is_decoder(model) else None
+    )
 
 
 def small_run(folder, work, hardware=FP32, **schedule):

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from shortcut_probe.auditing.reader import Scored
+from shortcut_probe.repairs.scored import Scored
 
 
 @dataclass(frozen=True)
@@ -48,12 +48,3 @@ class HardRows:
             None if self.families is None else self.families[kept],
             self.is_challenge,
         )
-
-
-def units(rows: pl.DataFrame) -> np.ndarray:
-    """Rows that must stay on one side of a split: all edits of one row, and all rows with one first text."""
-    return rows["unit"].to_numpy()
-
-
-def with_units(rows: pl.DataFrame) -> pl.DataFrame:
-    return rows.with_columns(unit=pl.col("text").str.to_lowercase().rank("dense").cast(pl.Int64))

@@ -7,10 +7,12 @@ import numpy as np
 import polars as pl
 
 from shortcut_probe.auditing.request import Request
-from shortcut_probe.data.labels import label_key, match_labels
+from shortcut_probe.data.labels import allowed_answers, label_key, match_labels
 from shortcut_probe.data.reading.labelled import LabelledFile, other_columns, read_labelled
 from shortcut_probe.data.reading.options import ReadOptions
 from shortcut_probe.errors import UserError
+from shortcut_probe.models.caching import CachedPredictor
+from shortcut_probe.repairs.scored import Scored
 
 MIN_UNSEEN_ROWS = 200
 
@@ -18,7 +20,7 @@ MIN_UNSEEN_ROWS = 200
 @dataclass(frozen=True)
 class Inputs:
     files: dict[str, LabelledFile]  # whole, by role: data, and perhaps train and challenge
-    data: pl.DataFrame  # the rows that the model reads
+    data: pl.DataFrame  # the rows that the model is asked about
     challenge: pl.DataFrame | None
     family: str | None  # a column of `challenge`, or else of `data`
     notes: list[str]
@@ -69,9 +71,11 @@ def prepare(request: Request, files: dict[str, LabelledFile], model_labels: Sequ
     def sample(rows: pl.DataFrame, role: str) -> pl.DataFrame:
         if len(rows) > request.max_rows:
             notes.append(
-                f"The model read a random {request.max_rows:,} of the {len(rows):,} rows of --{role}."
+                f"The audit used a random {request.max_rows:,} of the {len(rows):,} rows of --{role}."
             )
-        return rows[np.random.default_rng(0).permutation(len(rows))[: request.max_rows]]
+        rows = rows[np.random.default_rng(0).permutation(len(rows))[: request.max_rows]]
+        # All edits of a row, and all rows with one first text, stay on one side of a split.
+        return rows.with_columns(split_group=pl.col("text").str.to_lowercase().rank("dense").cast(pl.Int64))
 
     data = sample(data, "data")
     challenge = sample(files["challenge"].rows, "challenge") if "challenge" in files else None
@@ -107,3 +111,8 @@ def _renamed(file: LabelledFile, role: str, request: Request, model_labels: Sequ
             + (f" (non-{model_labels[0]} means any label but that one)." if len(model_labels) > 2 else "")
         )
     return replace(file, rows=file.rows.with_columns(pl.col("label").replace_strict(names)))
+
+
+def score(model: CachedPredictor, rows: pl.DataFrame) -> Scored:
+    predictions = model.predict(rows.select("text", "text_pair").rows())
+    return Scored(rows, allowed_answers(rows["label"], model.predictor.labels), predictions)

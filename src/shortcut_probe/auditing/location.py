@@ -4,12 +4,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from shortcut_probe.auditing.hard_rows import HardRows, units
-from shortcut_probe.auditing.reader import Reader, Scored
+from shortcut_probe.auditing.hard_rows import HardRows
+from shortcut_probe.auditing.inputs import score
+from shortcut_probe.models.caching import CachedPredictor
 from shortcut_probe.probes.entanglement import cdre
 from shortcut_probe.probes.separability import assign_folds, family_folds, out_of_fold_labels
 from shortcut_probe.probes.softmax import Design
 from shortcut_probe.probes.words import out_of_fold_accuracy, word_features
+from shortcut_probe.repairs.scored import Scored
 from shortcut_probe.stats import Estimate, combined, group_shares, lowest, mean_of, share
 
 FOLDS = 5
@@ -36,24 +38,24 @@ def locate(hard: HardRows, ordinary: Estimate) -> Location:
     hard = hard.balanced()
     rows = hard.scored.rows
     names, labels = np.unique(rows["label"].to_numpy(), return_inverse=True)
-    design, folds = Design(hard.scored.states[:, 0]), assign_folds(units(rows), FOLDS, 0)
+    design, folds = Design(hard.scored.predictions.states), assign_folds(hard.scored.split_groups, FOLDS, 0)
     shuffled = np.random.default_rng(0).permutation(labels)
     control = share(out_of_fold_labels(design, shuffled, folds, STRENGTHS) == shuffled)
-    right = plain = out_of_fold_labels(design, labels, folds, STRENGTHS) == labels
+    correct = plain = out_of_fold_labels(design, labels, folds, STRENGTHS) == labels
     if hard.families is not None:
         folds = family_folds(hard.families, labels, FOLDS, 0)
-        right = out_of_fold_labels(design, labels, folds, STRENGTHS) == labels
+        correct = out_of_fold_labels(design, labels, folds, STRENGTHS) == labels
     words = word_features(
         *(rows[field].to_list() for field in ("text", "text_pair") if not rows[field].has_nulls())
     )
 
-    head, probe = (group_shares(marks, hard.groups) for marks in (hard.scored.right, right))
+    head, probe = (group_shares(mask, hard.groups) for mask in (hard.scored.correct(), correct))
     overall = mean_of(list(probe.values()))
     # A sound encoder serves both values of the cue alike.
     reference = (
         ordinary.value
         if hard.is_challenge
-        else max(100 * float(right[rows["cue"] == has].mean()) for has in (True, False))
+        else max(100 * float(correct[rows["cue"] == has].mean()) for has in (True, False))
     )
     needed = max(100 / len(names) + ABOVE_CHANCE, reference - SHORTFALL)
     return Location(
@@ -77,17 +79,17 @@ def place_of(head: Estimate, probe: Estimate, needed: float) -> str:
     return "both" if combined([probe, head], [1, -1]).low > BETTER else "the encoder"
 
 
-def cdre_by_layer(measured: Scored, reader: Reader) -> list[dict[str, float]] | None:
+def cdre_by_layer(measured: Scored, model: CachedPredictor) -> list[dict[str, float]] | None:
     """On rows balanced over label and cue, with no text in two forms. None if a group is all but empty."""
     rows = measured.rows.sample(fraction=1, shuffle=True, seed=0).unique(
-        "unit", keep="first", maintain_order=True
+        "split_group", keep="first", maintain_order=True
     )
     groups = rows.partition_by("side", "cue")
     size = min(CDRE_GROUP, *map(len, groups))
     if len(groups) < 4 or size < MIN_CDRE_GROUP:
         return None
     rows = rows.group_by("side", "cue", maintain_order=True).head(size)
-    states = reader.read("layers", rows, "all").states
+    states = score(CachedPredictor(model.predictor.with_all_layers(), model.cache), rows).predictions.states
     concept, shortcut = (rows[name].cast(int).to_numpy() for name in ("side", "cue"))
     results = [cdre(states[:, layer], concept, shortcut) for layer in range(states.shape[1])]
     return [

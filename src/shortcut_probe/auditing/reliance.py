@@ -1,14 +1,16 @@
 """Does the model lean on a cue?"""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import polars as pl
 
-from shortcut_probe.auditing.reader import Reader, Scored
+from shortcut_probe.auditing.inputs import score
 from shortcut_probe.auditing.suspects import Suspect, most_enriched
 from shortcut_probe.cues.cue import EditableCue
+from shortcut_probe.models.caching import CachedPredictor
+from shortcut_probe.repairs.scored import Scored
 from shortcut_probe.stats import MIN_GROUP, Estimate, combined, mean_of, share
 
 NOTABLE = 5.0  # points
@@ -32,7 +34,7 @@ class Reliance:
     examples: tuple[dict[str, Any], ...] = ()
 
 
-def measure_reliance(suspect: Suspect, data: Scored, reader: Reader) -> tuple[Reliance, Scored]:
+def measure_reliance(suspect: Suspect, data: Scored, model: CachedPredictor) -> tuple[Reliance, Scored]:
     """Also returns the rows that it measured on, with the columns `cue` and `side`."""
     cue, found = suspect.cue, dict[str, Any]()
     if isinstance(cue, EditableCue):
@@ -42,15 +44,15 @@ def measure_reliance(suspect: Suspect, data: Scored, reader: Reader) -> tuple[Re
         if usable.any():
             with_cue, without = with_cue.filter(usable), without.filter(usable)
             control, control_name = cue.placebo(without.head(PLACEBO_ROWS))
-            present, absent, placebo = (_read(reader, data, rows) for rows in (with_cue, without, control))
-            found = _flips(present, absent, placebo, reader.labels) | {"placebo": control_name}
+            present, absent, placebo = (score(model, rows) for rows in (with_cue, without, control))
+            found = _flips(present, absent, placebo, model.predictor.labels) | {"placebo": control_name}
             data = present + absent
     mask = cue.detect(data.rows)
-    label = suspect.label or most_enriched(mask, pl.Series(np.array(reader.labels)[data.logits.argmax(1)]))
+    label = suspect.label or most_enriched(mask, pl.Series(np.array(model.predictor.labels)[data.predicted]))
     side = (data.rows["label"] == label).to_numpy()
     groups = [(side == is_label) & (mask == has) for is_label, has in ((1, 1), (0, 0), (1, 0), (0, 1))]
     if min(group.sum() for group in groups) >= MIN_GROUP:
-        parts = [share(data.right[group]) for group in groups]
+        parts = [share(data.correct()[group]) for group in groups]
         found |= {
             "agrees": mean_of(parts[:2]),
             "conflicts": mean_of(parts[2:]),
@@ -60,7 +62,7 @@ def measure_reliance(suspect: Suspect, data: Scored, reader: Reader) -> tuple[Re
     result = Reliance(
         suspect.name, status, label, suspect.label is not None, suspect.coverage, "flips" in found, **found
     )
-    return result, Scored(data.rows.with_columns(cue=mask, side=side), data.allowed, data.logits, data.states)
+    return result, replace(data, rows=data.rows.with_columns(cue=mask, side=side))
 
 
 def _status(found: dict[str, Any], predicts_label: bool) -> str:
@@ -72,20 +74,8 @@ def _status(found: dict[str, Any], predicts_label: bool) -> str:
     return "no clear reliance" if gap else "too few rows"
 
 
-def _read(reader: Reader, data: Scored, rows: pl.DataFrame) -> Scored:
-    """In one version of a cue, most texts are as they were, and the model has read those."""
-    known = data[data.rows["row"].is_in(rows["row"].implode()).to_numpy()]
-    changed = (
-        (known.rows["text"] != rows["text"]) | known.rows["text_pair"].ne_missing(rows["text_pair"])
-    ).to_numpy()
-    if changed.any():
-        edited = reader.read("edited", rows.filter(changed))
-        known.logits[changed], known.states[changed] = edited.logits, edited.states
-    return Scored(rows, known.allowed, known.logits, known.states)
-
-
 def _flips(present: Scored, absent: Scored, placebo: Scored, labels: list[str]) -> dict[str, Any]:
-    after, before, control = (scored.logits.argmax(1) for scored in (present, absent, placebo))
+    after, before, control = (scored.predicted for scored in (present, absent, placebo))
     examples = [
         {
             "row": absent.rows["row"][index],

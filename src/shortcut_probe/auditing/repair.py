@@ -5,13 +5,12 @@ from pathlib import Path
 
 import numpy as np
 
-from shortcut_probe.auditing.hard_rows import HardRows, units
+from shortcut_probe.auditing.hard_rows import HardRows
 from shortcut_probe.auditing.location import ABOVE_CHANCE, SHORTFALL
-from shortcut_probe.auditing.reader import Scored
-from shortcut_probe.models.architecture import last_linear
-from shortcut_probe.models.loading import load_finetuned, load_tokenizer
+from shortcut_probe.models.predictor import Predictor
 from shortcut_probe.probes.separability import assign_folds, family_folds
-from shortcut_probe.repairs.refit import refit_head
+from shortcut_probe.repairs.refit import Head
+from shortcut_probe.repairs.scored import Scored
 from shortcut_probe.stats import MIN_GROUP, Estimate, group_shares, lowest, mean_of, share
 
 MAX_COST = 5.0  # points of accuracy on ordinary rows
@@ -35,14 +34,22 @@ class Repair:
     scored_rows: dict[str, list[int]]  # by file: the numbers of the rows that no fit or choice saw
 
 
-def repair(hard: HardRows, data: Scored, source: Path, target: Path) -> Repair | str:
+def repair(hard: HardRows, data: Scored, predictor: Predictor, target: Path) -> Repair | str:
     """Saves the model with its new head in `target`. Returns the reason if there cannot be one."""
     is_fitted, ordinary_fitted = _halves(hard, data)
-    fitted, groups, unit = hard.scored[is_fitted], hard.groups[is_fitted], units(hard.scored.rows)[is_fitted]
+    fitted, groups, split_groups = (
+        hard.scored[is_fitted],
+        hard.groups[is_fitted],
+        hard.scored.split_groups[is_fitted],
+    )
     if hard.is_challenge:  # mixed with ordinary rows, or the new head would forget the task
         ordinary = data[ordinary_fitted]
-        unit = unit if hard.families is None else np.unique(hard.families[is_fitted], return_inverse=True)[1]
-        unit = np.concatenate([unit, -units(ordinary.rows)])
+        split_groups = (
+            split_groups
+            if hard.families is None
+            else np.unique(hard.families[is_fitted], return_inverse=True)[1]
+        )
+        split_groups = np.concatenate([split_groups, -ordinary.split_groups])
         fitted, groups = (
             fitted + ordinary,
             np.concatenate([groups, ("ordinary " + ordinary.rows["label"]).to_numpy()]),
@@ -56,30 +63,18 @@ def repair(hard: HardRows, data: Scored, source: Path, target: Path) -> Repair |
         return (
             f"A refit needs {MIN_GROUP} rows of every group in one half of the rows, and some in the other."
         )
-    # Of the classes that a merged label allows, the one that the model prefers.
-    labels = np.where(fitted.allowed, fitted.logits, -np.inf).argmax(1)
-    if len(set(labels)) < fitted.logits.shape[1]:
+    if len(set(fitted.targets)) < len(predictor.labels):
         return "A refit needs rows of every one of the model's labels."
-
-    tokenizer = load_tokenizer(source)
-    model = load_finetuned(source, pad_token_id=tokenizer.pad_token_id)
-    layer = last_linear(model)
-    head = refit_head(fitted.states[:, 1, : layer.in_features], labels, groups, unit, layer.bias is not None)
-    layer.weight.data = layer.weight.new_tensor(head.weights)
-    if layer.bias is not None:
-        layer.bias.data = layer.bias.new_tensor(head.bias)
-    model.save_pretrained(target)
-    tokenizer.save_pretrained(target)
+    head = fitted.refit(groups, split_groups, predictor.has_bias)
+    predictor.save_with_head(head.weights, head.bias, target)
 
     held_out = hard.scored[~is_fitted], data[~ordinary_fitted]
-    before = _scores(*(part.right for part in held_out), groups=hard.groups[~is_fitted])
-    marks = (part.marks(head.predict(part.states[:, 1, : layer.in_features])) for part in held_out)
-    after = _scores(*marks, groups=hard.groups[~is_fitted])
+    before, after = (_scores(*held_out, hard.groups[~is_fitted], which) for which in (None, head))
     scored = {"data": sorted(held_out[1].rows["row"])}
     if hard.is_challenge:
         scored["challenge"] = sorted(held_out[0].rows["row"])
     chance = 100 / hard.scored.rows["label"].n_unique()
-    return Repair(is_enough(before, after, chance), before, after, head.C, len(labels), scored)
+    return Repair(is_enough(before, after, chance), before, after, head.C, len(fitted.rows), scored)
 
 
 def is_enough(before: Scores, after: Scores, chance: float) -> bool:
@@ -90,15 +85,14 @@ def is_enough(before: Scores, after: Scores, chance: float) -> bool:
 def _halves(hard: HardRows, data: Scored) -> tuple[np.ndarray, np.ndarray]:
     """Which hard rows, and which ordinary ones, are for fitting."""
     if hard.families is None:
-        is_fitted = assign_folds(units(hard.scored.rows), 2, 0) == 0
+        is_fitted = assign_folds(hard.scored.split_groups, 2, 0) == 0
     else:
         is_fitted = family_folds(hard.families, hard.scored.rows["label"].rank("dense").to_numpy(), 2, 0) == 0
     if hard.is_challenge:
-        return is_fitted, assign_folds(units(data.rows), 2, 0) == 0
-    return is_fitted, np.isin(units(data.rows), units(hard.scored.rows)[is_fitted])
+        return is_fitted, assign_folds(data.split_groups, 2, 0) == 0
+    return is_fitted, np.isin(data.split_groups, hard.scored.split_groups[is_fitted])
 
 
-def _scores(*marks: np.ndarray, groups: np.ndarray) -> Scores:
-    hard, ordinary = marks
-    by_group = group_shares(hard, groups)
-    return Scores(mean_of(list(by_group.values())), lowest(by_group), by_group, share(ordinary))
+def _scores(hard: Scored, data: Scored, groups: np.ndarray, head: Head | None) -> Scores:
+    by_group = group_shares(hard.correct(head), groups)
+    return Scores(mean_of(list(by_group.values())), lowest(by_group), by_group, share(data.correct(head)))

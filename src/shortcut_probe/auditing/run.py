@@ -6,11 +6,10 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from shortcut_probe.auditing.hard_rows import HardRows, with_units
-from shortcut_probe.auditing.inputs import prepare, read_files
+from shortcut_probe.auditing.hard_rows import HardRows
+from shortcut_probe.auditing.inputs import prepare, read_files, score
 from shortcut_probe.auditing.location import SHORTFALL, cdre_by_layer, locate
 from shortcut_probe.auditing.page import render
-from shortcut_probe.auditing.reader import Reader
 from shortcut_probe.auditing.reliance import Reliance, measure_reliance
 from shortcut_probe.auditing.repair import Repair, repair
 from shortcut_probe.auditing.request import Request
@@ -19,6 +18,14 @@ from shortcut_probe.auditing.suspects import find_suspects
 from shortcut_probe.cues.registry import parse_cue
 from shortcut_probe.errors import UserError
 from shortcut_probe.files import atomic, write_json
+from shortcut_probe.fingerprints import Fingerprints
+from shortcut_probe.models.architecture import max_positions
+from shortcut_probe.models.backends.classifier import ClassifierPredictor
+from shortcut_probe.models.caching import CachedPredictor
+from shortcut_probe.models.checkpoints import model_folder, refuse_pickles
+from shortcut_probe.models.hardware import detect_hardware
+from shortcut_probe.models.loading import load_finetuned, load_own_tokenizer
+from shortcut_probe.models.tokenizing import Tokenizing
 from shortcut_probe.stats import MIN_GROUP, Estimate, combined, group_shares, mean_of, share
 
 FORMAT_VERSION = 1
@@ -33,17 +40,17 @@ PLACES = {
 
 def audit(request: Request) -> dict[str, Any]:
     _protect(request)
-    files, reader = read_files(request), Reader(request)
-    inputs = prepare(request, files, reader.labels)
+    files, model = read_files(request), _opened(request)
+    inputs = prepare(request, files, model.predictor.labels)
     suspects, review = find_suspects(
         inputs, [parse_cue(text, len(inputs.train.text_columns) > 1) for text in request.cues]
     )
-    data = reader.read("data", with_units(inputs.data))
-    measured = [(suspect, *measure_reliance(suspect, data, reader)) for suspect in suspects]
+    data = score(model, inputs.data)
+    measured = [(suspect, *measure_reliance(suspect, data, model)) for suspect in suspects]
     measured.sort(
         key=lambda entry: (entry[1].status != "learned", -(entry[1].gap.low if entry[1].gap else 0))
     )
-    cues, ordinary = [entry[1] for entry in measured], share(data.right)
+    cues, ordinary = [entry[1] for entry in measured], share(data.correct())
     suspect, worst, rows = measured[0] if cues and cues[0].status == "learned" else (None, None, None)
 
     hard, on_challenge = (
@@ -51,8 +58,8 @@ def audit(request: Request) -> dict[str, Any]:
         None,
     )
     if inputs.challenge is not None:
-        challenge = HardRows.of(reader.read("challenge", with_units(inputs.challenge)), inputs.family, True)
-        on_challenge = mean_of(list(group_shares(challenge.scored.right, challenge.groups).values()))
+        challenge = HardRows.of(score(model, inputs.challenge), inputs.family, True)
+        on_challenge = mean_of(list(group_shares(challenge.scored.correct(), challenge.groups).values()))
         hard = challenge if _fails(ordinary, on_challenge) else hard
     location = locate(hard, ordinary) if hard and hard.smallest_group >= MIN_GROUP else None
     undecided = (
@@ -61,14 +68,14 @@ def audit(request: Request) -> dict[str, Any]:
         or any(cue.status == "too few rows" and cue.predicts_label_in_train for cue in cues[:1])
     )
     place = location.place if location else "too few rows" if undecided else "no reliance found"
-    layers = None if rows is None else cdre_by_layer(rows, reader)
+    layers = None if rows is None else cdre_by_layer(rows, model)
 
     # Until now, an earlier audit's results in this folder were untouched.
     shutil.rmtree(request.out / REPAIRED, ignore_errors=True)
     for name in (RETRAIN, REPORT):
         (request.out / name).unlink(missing_ok=True)
     write_json(request.out / RESULT, {"format_version": FORMAT_VERSION, "unfinished": True})
-    outcome = repair(hard, data, reader.folder, request.out / REPAIRED) if hard else None
+    outcome = repair(hard, data, model.predictor, request.out / REPAIRED) if hard else None
     # Where only the challenge rows fail, the training rows' best cue is the one to study.
     culprit = suspect or next((other for other in suspects if other.label), None)
     retrain = (
@@ -77,10 +84,8 @@ def audit(request: Request) -> dict[str, Any]:
     if culprit and retrain:
         study = retraining_study(request, files.get("train", files["data"]), culprit.cue)
         (request.out / RETRAIN).write_text(study, encoding="utf-8")
-    if reader.cut_rows:
-        inputs.notes.append(
-            f"{len(reader.cut_rows):,} texts reach the limit of {reader.max_length} tokens, and may be cut."
-        )
+    if cut := data.predictions.truncated.sum():
+        inputs.notes.append(f"{cut:,} texts reach the limit on tokens, and may be cut.")
     result = {
         "format_version": FORMAT_VERSION,
         "version": version("shortcut-probe"),
@@ -106,6 +111,16 @@ def audit(request: Request) -> dict[str, Any]:
         partial.write_text(render(result), encoding="utf-8")
     write_json(request.out / RESULT, result)
     return result
+
+
+def _opened(request: Request) -> CachedPredictor:
+    folder, hashes = model_folder(request.model), Fingerprints(request.out / "cache/fingerprints.json")
+    if not request.allow_pickle:
+        refuse_pickles(folder)
+    model = load_finetuned(folder).to(detect_hardware().device)
+    tokenize = Tokenizing(load_own_tokenizer(folder), min(request.max_length, max_positions(model)))
+    predictor = ClassifierPredictor(model, tokenize, lambda: sorted(map(hashes.of, folder.glob("*.*"))))
+    return CachedPredictor(predictor, request.out / "cache/predictions")
 
 
 def _fails(ordinary: Estimate, on_challenge: Estimate) -> bool:
@@ -139,7 +154,9 @@ def _protect(request: Request) -> None:
     for path in filter(None, (request.data, request.train, request.challenge)):
         if any(Path(path).resolve().is_relative_to(taken) for taken in ours):
             raise UserError(f"--out {request.out} would overwrite {path}. Choose another folder.")
-    if not (out / "cache/fetch_model").is_dir() and (taken := [path for path in ours if path.exists()]):
+    if not any((out / "cache" / name).is_dir() for name in ("predictions", "fetch_model")) and (
+        taken := [path for path in ours if path.exists()]
+    ):
         raise UserError(f"{taken[0]} exists, and is not from an audit. Choose another --out.")
     try:
         out.mkdir(parents=True, exist_ok=True)

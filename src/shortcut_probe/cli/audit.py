@@ -2,6 +2,7 @@
 
 import math
 from argparse import ArgumentParser, Namespace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,8 @@ from shortcut_probe.errors import UserError
 
 def add_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument
+    names = partial(add, nargs="+", default=[], metavar="FILE=MODEL")
+    number = partial(add, type=int, metavar="N")
     add("--model", required=True, metavar="ID_OR_DIR", help="a fine-tuned sequence classifier")
     add("--data", required=True, metavar="FILE", help="labelled rows that it was not trained on")
     add(
@@ -18,56 +21,17 @@ def add_arguments(parser: ArgumentParser) -> None:
         required=True,
         type=Path,
         metavar="DIR",
-        help="for the report, the repaired model and the cache",
+        help="for the report, a repaired model and the cache",
     )
     add("--train", metavar="FILE", help="the rows that it was trained on")
     add("--challenge", metavar="FILE", help="rows made to defeat a shortcut, such as HANS")
-    add(
-        "--cue",
-        nargs="+",
-        action="extend",
-        default=[],
-        help="also test these: upper, overlap, opening:TEXT, word:TEXT, ...",
-    )
-    add(
-        "--family",
-        metavar="COL",
-        help="a column of templates or sources to hold out whole (default: subcase)",
-    )
-    add(
-        "--labels",
-        nargs="+",
-        default=[],
-        metavar="FILE=MODEL",
-        help="the model's name for each of the file's labels",
-    )
-    add(
-        "--challenge-labels",
-        nargs="+",
-        default=[],
-        metavar="FILE=MODEL",
-        help="the same for the challenge file",
-    )
-    add(
-        "--fail-above",
-        type=float,
-        metavar="N",
-        help="exit with 1 if a learned cue's gap is surely over N points",
-    )
-    add(
-        "--max-rows",
-        type=int,
-        default=2000,
-        metavar="N",
-        help="rows of a file that the model reads (default: 2000)",
-    )
-    add(
-        "--max-length",
-        type=int,
-        default=256,
-        metavar="N",
-        help="tokens of a row that it reads (default: 256)",
-    )
+    add("--cue", nargs="+", action="extend", default=[], help="also test these: upper, word:TEXT, ...")
+    add("--family", metavar="COL", help="a column of templates to hold out whole (default: subcase)")
+    names("--labels", help="the model's name for each of the file's labels")
+    names("--challenge-labels", help="the same for the challenge file")
+    number("--fail-above", type=float, help="exit with 1 if a learned cue's gap is surely over N points")
+    number("--max-rows", default=2000, help="rows of a file that the model is asked about (default: 2000)")
+    number("--max-length", default=256, help="tokens of a row that it sees (default: 256)")
     add("--allow-pickle", action="store_true", help="load weights that are not in safetensors")
     add_file_options(parser)
 

@@ -1,6 +1,7 @@
 """The few facts about a model's layout that batching and pooling need."""
 
 import sys
+from typing import Any
 
 import torch
 from transformers import PreTrainedModel
@@ -33,13 +34,20 @@ def output_labels(model: PreTrainedModel) -> list[str]:
     return [str(name) for _, name in sorted(dict(model.config.id2label or {}).items())]
 
 
+def head_layers(model: Any) -> list[torch.nn.Linear]:
+    """The linear layers after the encoder. BERT's pooler is one, though it is stored with the encoder."""
+    backbone = set(model.base_model.modules())
+    return [
+        layer
+        for name, layer in model.named_modules()
+        if isinstance(layer, torch.nn.Linear) and (layer not in backbone or "pooler" in name.split("."))
+    ]
+
+
 def last_linear(model: PreTrainedModel) -> torch.nn.Linear:
     """The layer that gives the logits."""
-    layers = [module for module in model.modules() if isinstance(module, torch.nn.Linear)]
-    backbone = set(model.base_model.modules())
-    for layer in reversed(layers):
-        if layer not in backbone and layer.out_features == model.config.num_labels:
-            return layer
+    if layers := [layer for layer in head_layers(model) if layer.out_features == model.config.num_labels]:
+        return layers[-1]
     raise UserError(
         f"The head of {type(model).__name__} does not end in a linear layer. Choose another model."
     )

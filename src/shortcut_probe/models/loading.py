@@ -16,14 +16,21 @@ logging.set_verbosity_error()
 logging.disable_progress_bar()
 
 
-def load_tokenizer(folder: Path) -> Any:
-    """The tokenizer, set to pad on the right, with a pad token even if its model had none."""
+def load_own_tokenizer(folder: Path) -> Any:
     try:
         tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
     except Exception as error:
         raise UserError(f"The tokenizer in {folder} cannot be loaded: {first_line(error)}.") from error
-    if len(tokenizer) <= len(tokenizer.all_special_tokens):
+    # Without its files, a tokenizer still loads, with a vocabulary of a few special tokens.
+    names = [name for role, name in tokenizer.vocab_files_names.items() if role != "tokenizer_config_file"]
+    if names and not any((folder / name).is_file() for name in (*names, "tokenizer.json")):
         raise UserError(f"{folder} holds no tokenizer vocabulary. Save the tokenizer beside the model.")
+    return tokenizer
+
+
+def load_tokenizer(folder: Path) -> Any:
+    """The tokenizer, set to pad on the right, with a pad token even if its model had none."""
+    tokenizer = load_own_tokenizer(folder)
     if tokenizer.pad_token is None:
         tokenizer.pad_token = tokenizer.eos_token or tokenizer.unk_token
     if tokenizer.pad_token is None:
@@ -41,6 +48,7 @@ def load_pretrained(folder: Path, labels: Sequence[str], pad_id: int, seed: int)
         pad_token_id=pad_id,
         problem_type="single_label_classification",
     )
+    refuse_encoder_decoder(model, folder)
     backbone = f"{model.base_model_prefix}."
     _require(folder, _of_backbone(model, absent))
     rng = np.random.default_rng(seed)
@@ -61,6 +69,13 @@ def load_finetuned(folder: Path, **overrides: Any) -> PreTrainedModel:
         raise UserError(f"The checkpoint in {folder} has no classifier head. Name one that is fine-tuned.")
     _require(folder, absent)
     return model
+
+
+def refuse_encoder_decoder(model: PreTrainedModel, folder: Path) -> None:
+    if model.config.is_encoder_decoder:
+        raise UserError(
+            f"The model in {folder} is an encoder-decoder. A study needs an encoder or a decoder."
+        )
 
 
 def _load(folder: Path, **overrides: Any) -> tuple[PreTrainedModel, set[str]]:
@@ -84,8 +99,6 @@ def _load(folder: Path, **overrides: Any) -> tuple[PreTrainedModel, set[str]]:
             f"The model in {folder} cannot be loaded as a sequence classifier: {first_line(error)}. "
             "Check that its files are whole, or choose another model."
         ) from error
-    if config.is_encoder_decoder:
-        raise UserError(f"The model in {folder} is an encoder-decoder. Choose an encoder or a decoder.")
     return model, set(report["missing_keys"]) | {entry[0] for entry in report["mismatched_keys"]}
 
 

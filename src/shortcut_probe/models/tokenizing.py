@@ -1,6 +1,6 @@
 """Text to token ids, without padding."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -21,25 +21,27 @@ class Tokens:
 @dataclass(frozen=True)
 class Tokenizing:
     tokenizer: Any
-    for_decoder: bool
     max_length: int
-    pair_template: str = "{text}\n{text_pair}"
+    pair_template: str | None = None  # without one, the tokenizer joins a pair in its own way
+
+    def encode(self, rows: Sequence[Texts]) -> Mapping[str, list[list[int]]]:
+        first, second = [text for text, _ in rows], [pair for _, pair in rows if pair is not None]
+        if second and self.pair_template:
+            first, second = self._join(first, second), []
+        return self.tokenizer(first, second or None, truncation=True, max_length=self.max_length)
 
     def __call__(self, rows: Sequence[Texts]) -> list[Tokens]:
-        first, second = [text for text, _ in rows], [pair for _, pair in rows if pair is not None]
-        if second and self.for_decoder:  # a decoder's tokenizer would run the two texts together
-            first, second = self._join(first, second), []
-        encoded = self.tokenizer(
-            first, second or None, truncation=True, max_length=self.max_length, return_attention_mask=False
-        )
-        types = None if self.for_decoder else encoded.get("token_type_ids")
+        encoded = self.encode(rows)
+        types = None if self.pair_template else encoded.get("token_type_ids")
         return [
             Tokens(np.array(ids, dtype=np.int64), None if types is None else np.array(types[row]))
             for row, ids in enumerate(encoded["input_ids"])
         ]
 
     def _join(self, first: list[str], second: list[str]) -> list[str]:
-        joined = [self.pair_template.format(text=a, text_pair=b) for a, b in zip(first, second, strict=True)]
+        joined = [
+            str(self.pair_template).format(text=a, text_pair=b) for a, b in zip(first, second, strict=True)
+        ]
         for row, ids in enumerate(self.tokenizer(joined, verbose=False)["input_ids"]):
             if len(ids) > self.max_length:
                 joined[row] = self._shorten([first[row], second[row]], len(ids) - self.max_length)
@@ -52,4 +54,4 @@ class Tokenizing:
             if longer := max(pieces, key=len):
                 longer.pop()
         text, text_pair = (self.tokenizer.decode(ids, clean_up_tokenization_spaces=False) for ids in pieces)
-        return self.pair_template.format(text=text, text_pair=text_pair)
+        return str(self.pair_template).format(text=text, text_pair=text_pair)

@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from shortcut_probe.errors import UserError
+from shortcut_probe.fingerprints import Fingerprints
 from shortcut_probe.pipeline.config import Model, Study
-from shortcut_probe.pipeline.fingerprints import Fingerprints
 from shortcut_probe.pipeline.job import Context, Job, make_key
 from shortcut_probe.pipeline.origins import Origin, data_origin, model_origin, module_file, own_origin
 from shortcut_probe.pipeline.registry import OWN_SHORTCUT

@@ -13,9 +13,9 @@ from typing import Any
 
 from shortcut_probe.data.sources import OWN_SOURCE, SOURCES
 from shortcut_probe.errors import UserError
+from shortcut_probe.fingerprints import Fingerprints
 from shortcut_probe.hub_ids import is_data_set_id
 from shortcut_probe.pipeline.config import Model, Study
-from shortcut_probe.pipeline.fingerprints import Fingerprints
 from shortcut_probe.pipeline.own import OwnSource
 
 MODEL_FILES = ("*.json", "*.txt", "*.model", "*.safetensors", "pytorch_model*.bin")

@@ -35,7 +35,7 @@ class TokenCache:
         return tokens
 
     def _key(self, rows: Sequence[Texts]) -> str:
-        settings = [self.tokenize.for_decoder, self.tokenize.max_length, self.tokenize.pair_template]
+        settings = [self.tokenize.max_length, self.tokenize.pair_template]
         packages = [version(name) for name in ("shortcut-probe", "transformers", "tokenizers")]
         content = json.dumps([self.tokenizer_identity, settings, packages, rows])
         return hashlib.sha256(content.encode()).hexdigest()[:32]

@@ -14,14 +14,14 @@ from shortcut_probe.models.tokenizing import Tokenizing
 from shortcut_probe.pipeline.job import Job
 from shortcut_probe.pipeline.settings import CheckSettings, Variant
 from shortcut_probe.pipeline.stages.artefacts import make_shortcut, read_rows
-from shortcut_probe.pipeline.stages.opening import model_name, open_fetched
+from shortcut_probe.pipeline.stages.opening import model_name, open_fetched, tokenizing
 
 SAMPLE_ROWS = 200
 
 
 def run(job: Job, settings: CheckSettings) -> dict[str, Any]:
     model, tokenizer = open_fetched(job, settings)
-    tokenize = Tokenizing(tokenizer, is_decoder(model), **dict(settings.tokens))
+    tokenize = tokenizing(settings, tokenizer, is_decoder(model))
     lengths = {"max_length": tokenize.max_length, "eval_length": settings.eval_length}
     for key, length in lengths.items():
         if length > max_positions(model):

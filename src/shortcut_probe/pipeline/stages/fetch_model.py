@@ -3,7 +3,7 @@
 from dataclasses import asdict
 from typing import Any
 
-from shortcut_probe.hub import cached_model, download_model
+from shortcut_probe.hub import download_model
 from shortcut_probe.pipeline.job import Job
 from shortcut_probe.pipeline.model_size import ModelSize
 from shortcut_probe.pipeline.settings import FetchSettings
@@ -13,9 +13,8 @@ def run(job: Job, settings: FetchSettings) -> dict[str, Any]:
     if job.context.folder:  # its content is in the key already
         return {}
     repository, revision = settings.id, settings.revision
-    commit = download_model(repository, revision)
-    folder = cached_model(repository, commit)
-    size = folder and ModelSize.read(folder)
+    folder = download_model(repository, revision)
+    commit, size = folder.name, ModelSize.read(folder)
     return {
         "size": size and asdict(size),
         "commit": commit,

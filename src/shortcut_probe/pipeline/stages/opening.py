@@ -12,7 +12,12 @@ from shortcut_probe.models.architecture import output_labels
 from shortcut_probe.models.fast.classifier import Classifier, make_classifier
 from shortcut_probe.models.fast.token_cache import TokenCache
 from shortcut_probe.models.hardware import detect_hardware
-from shortcut_probe.models.loading import load_finetuned, load_pretrained, load_tokenizer
+from shortcut_probe.models.loading import (
+    load_finetuned,
+    load_pretrained,
+    load_tokenizer,
+    refuse_encoder_decoder,
+)
 from shortcut_probe.models.tokenizing import Tokenizing
 from shortcut_probe.pipeline.job import Job
 from shortcut_probe.pipeline.manifest import inherited, read_manifest
@@ -20,11 +25,18 @@ from shortcut_probe.pipeline.settings import ModelSettings
 from shortcut_probe.pipeline.stages.artefacts import pretrained_folder, task_labels
 
 
+def tokenizing(settings: ModelSettings, tokenizer: Any, for_decoder: bool) -> Tokenizing:
+    """A decoder's tokenizer would run the two texts of a pair together."""
+    return Tokenizing(
+        tokenizer, settings.tokens.max_length, settings.tokens.pair_template if for_decoder else None
+    )
+
+
 def cached_tokenizing(job: Job, settings: ModelSettings, tokenizer: Any, for_decoder: bool) -> TokenCache:
     """A checkpoint has the tokenizer of the model that it began as."""
     model = settings.model
     commits = [commit for origin, _, commit in inherited(job, "commits") if origin == model]
-    tokenize = Tokenizing(tokenizer, for_decoder, **dict(settings.tokens))
+    tokenize = tokenizing(settings, tokenizer, for_decoder)
     return TokenCache(tokenize, [model, commits], Path(job.folder).parents[1] / "tokens")
 
 
@@ -41,6 +53,7 @@ def open_fetched(job: Job, settings: ModelSettings) -> tuple[PreTrainedModel, An
             folder, task_labels(job, settings.labels), tokenizer.pad_token_id, settings.seed
         ), tokenizer
     model = load_finetuned(folder, pad_token_id=tokenizer.pad_token_id)
+    refuse_encoder_decoder(model, folder)
     names = head_labels(
         model_name(job), output_labels(model), task_labels(job, settings.labels), settings.head
     )

@@ -3,21 +3,23 @@
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import polars as pl
 
 from shortcut_probe.analyses.separability.settings import FewLabelsSettings
 from shortcut_probe.analyses.separability.stages.probing import families_of
 from shortcut_probe.data.labels import allowed_answers
+from shortcut_probe.models.predictor import Predictions
 from shortcut_probe.pipeline.job import Job
 from shortcut_probe.pipeline.manifest import inherited, read_manifest
 from shortcut_probe.pipeline.store import read_last_layer, write_table
-from shortcut_probe.repairs.few_labels import Labelled, refit_curve
+from shortcut_probe.repairs.few_labels import refit_curve
+from shortcut_probe.repairs.scored import Scored
 
 
 def run(job: Job, settings: FewLabelsSettings) -> dict[str, Any]:
-    (rows, challenge), (_, ordinary) = (
-        _labelled(job.input(f"states_{role}")) for role in ("challenge", "ordinary")
-    )
+    challenge, ordinary = (_scored(job.input(f"states_{role}")) for role in ("challenge", "ordinary"))
+    rows = challenge.rows
     points = [
         {"set": rows["set"][0], "draw": draw} | point
         for draw in range(settings.draws)
@@ -34,8 +36,9 @@ def run(job: Job, settings: FewLabelsSettings) -> dict[str, Any]:
     return {"notes": notes}
 
 
-def _labelled(folder: Path) -> tuple[pl.DataFrame, Labelled]:
+def _scored(folder: Path) -> Scored:
+    """The new head is one linear layer on the states."""
     rows, states = read_last_layer(folder)
-    outputs, labels = read_manifest(folder)["labels"], rows["label"].to_numpy()
-    allowed = allowed_answers(labels, outputs)
-    return rows, Labelled(states, rows["logits"].to_numpy(), allowed, labels, rows["premise"].to_numpy())
+    predictions = Predictions(rows["logits"].to_numpy(), np.zeros(len(rows), dtype=bool), states, states)
+    allowed = allowed_answers(rows["label"], read_manifest(folder)["labels"])
+    return Scored(rows.select("set", "label", "subcase", split_group="premise"), allowed, predictions)

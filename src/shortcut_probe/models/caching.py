@@ -1,0 +1,65 @@
+"""A wrapper that asks a predictor about each text once."""
+
+import hashlib
+import json
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+from safetensors import SafetensorError
+from safetensors.numpy import load_file, save_file
+
+from shortcut_probe.errors import UserError
+from shortcut_probe.files import atomic
+from shortcut_probe.models.predictor import Predictions, Predictor
+from shortcut_probe.models.tokenizing import Texts
+from shortcut_probe.progress import progress_bar
+
+
+def digest(value: object) -> bytes:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).digest()[:16]
+
+
+class CachedPredictor:
+    """With a folder, each batch's answers are stored as they come. Any of those files can be deleted."""
+
+    def __init__(self, predictor: Predictor, cache: Path | None) -> None:
+        self.predictor, self.cache = predictor, cache
+        self.folder = cache and cache / digest(predictor.identity()).hex()
+        self._answers: dict[bytes, Predictions] = {}
+        for path in self.folder.glob("*.safetensors") if self.folder else ():
+            with suppress(OSError, SafetensorError):
+                arrays = load_file(path)
+                self._remember(arrays.pop("keys"), Predictions(**arrays))
+
+    def unanswered(self, texts: Sequence[Texts]) -> list[Texts]:
+        return [text for text in dict.fromkeys(texts) if digest(text) not in self._answers]
+
+    def predict(self, texts: Sequence[Texts]) -> Predictions:
+        # By length, since a model runs texts of one length together.
+        new, size = sorted(self.unanswered(texts), key=lambda text: len(str(text))), self.predictor.batch_size
+        with progress_bar("Inference", len(new), "text", hidden=not new) as bar:
+            for batch in (new[start : start + size] for start in range(0, len(new), size)):
+                self._ask(batch)
+                bar.update(len(batch))
+        return Predictions.joined([self._answers[digest(text)] for text in texts])
+
+    def _ask(self, texts: list[Texts]) -> None:
+        answers, keys = (
+            self.predictor.predict(texts),
+            np.array([list(digest(text)) for text in texts], np.uint8),
+        )
+        if not np.isfinite(answers.logits.max(1)).all():
+            raise UserError(
+                "The model's output is NaN or infinite. Its weights are damaged, or its training diverged."
+            )
+        self._remember(keys, answers)
+        if self.folder:
+            with atomic(self.folder / f"{digest(texts).hex()}.safetensors") as partial:
+                save_file(
+                    {k: np.ascontiguousarray(v) for k, v in vars(answers).items()} | {"keys": keys}, partial
+                )
+
+    def _remember(self, keys: np.ndarray, answers: Predictions) -> None:
+        self._answers |= {key.tobytes(): answers[row : row + 1] for row, key in enumerate(keys)}

@@ -1,0 +1,33 @@
+"""Finding a model's folder, and what its files say before it is loaded."""
+
+import re
+from pathlib import Path
+
+from shortcut_probe.errors import UserError
+from shortcut_probe.files import read_json
+from shortcut_probe.hub import download_model
+
+
+def model_folder(name: str) -> Path:
+    """`name` is a folder, or a hub id to download."""
+    if (folder := Path(name).expanduser()).is_dir():
+        return folder
+    if not re.fullmatch(r"(\w[\w.-]*/)?\w[\w.-]*", name):
+        raise UserError(f"There is no folder '{name}', and it is not a hub id such as distilbert/distilgpt2.")
+    return download_model(name, "main")
+
+
+def refuse_pickles(folder: Path) -> None:
+    try:
+        config, index = read_json(folder / "config.json"), folder / "model.safetensors.index.json"
+        weights = set(read_json(index)["weight_map"].values()) if index.exists() else {"model.safetensors"}
+        weights |= {config["transformers_weights"]} if "transformers_weights" in config else set()
+    except (OSError, ValueError, KeyError, TypeError):
+        raise UserError(
+            f"{folder} has no whole config.json. Name the folder that save_pretrained wrote."
+        ) from None
+    if not all(name.endswith(".safetensors") and (folder / name).is_file() for name in weights):
+        raise UserError(
+            f"{folder} has no weights in safetensors. Pickled weights can run code: if you trust these, add "
+            "--allow-pickle."
+        )

@@ -1,0 +1,51 @@
+"""What the audit needs of a model, whatever kind it is."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from shortcut_probe.models.tokenizing import Texts
+
+
+@dataclass(frozen=True)
+class Predictions:
+    """Each array has a row for each text. What a predictor cannot give has no columns."""
+
+    logits: np.ndarray  # [texts, labels]
+    truncated: np.ndarray  # a mask of the texts that reach the model's limit
+    states: np.ndarray  # [texts, features]: what the encoder hands to the head
+    head_features: np.ndarray  # [texts, features]: what enters the head's last linear layer
+
+    def __getitem__(self, rows: Any) -> "Predictions":
+        return Predictions(*(array[rows] for array in vars(self).values()))
+
+    @staticmethod
+    def joined(parts: Sequence["Predictions"]) -> "Predictions":
+        return Predictions(*map(np.concatenate, zip(*(vars(part).values() for part in parts), strict=True)))
+
+
+class Predictor(ABC):
+    """Labels and `predict` are enough to test reliance. States and a replaceable head are optional."""
+
+    labels: list[str]
+    batch_size = 256  # texts in one call of `predict`, after which the answers are stored
+    has_states = has_head = has_bias = False
+
+    @abstractmethod
+    def predict(self, texts: Sequence[Texts]) -> Predictions: ...
+
+    @abstractmethod
+    def identity(self) -> Any:
+        """Everything that decides the answers, as plain values."""
+
+    def with_all_layers(self) -> "Predictor":
+        """Its states are [texts, layers, features]: each layer's mean over tokens."""
+        raise NotImplementedError
+
+    def save_with_head(self, weights: np.ndarray, bias: np.ndarray, folder: Path) -> None:
+        """Save a copy whose last linear layer has these weights [labels, features] and bias [labels]."""
+        raise NotImplementedError
