@@ -4,16 +4,20 @@ from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from shortcut_probe.probes.api import cdre, linear_separability
+    from shortcut_probe.probes.entanglement import cdre
+    from shortcut_probe.probes.separability import linear_separability
     from shortcut_probe.training.callback import CdreCallback
 
 __all__ = ["CdreCallback", "cdre", "linear_separability"]
+_HOMES = {
+    "CdreCallback": "training.callback",
+    "cdre": "probes.entanglement",
+    "linear_separability": "probes.separability",
+}
 
 
 def __getattr__(name: str) -> Any:
     """On first use, so that a dry run imports neither numpy nor torch."""
-    if name not in __all__:
+    if name not in _HOMES:
         raise AttributeError(f"module 'shortcut_probe' has no attribute '{name}'")
-    return resolve_name(
-        f"shortcut_probe.{'training.callback' if name == 'CdreCallback' else 'probes.api'}:{name}"
-    )
+    return resolve_name(f"shortcut_probe.{_HOMES[name]}:{name}")

@@ -128,7 +128,7 @@ def test_a_repository_gives_the_rows_of_the_folder(fetch, data_dir, repository):
 
 def test_the_hub_is_read_at_the_commit_that_is_recorded(tmp_path, repository, monkeypatch):
     calls, load = [], datasets.load_dataset
-    monkeypatch.setattr("shortcut_probe.pipeline.stages.fetch_data.dataset_commit", lambda *_: "abc123")
+    monkeypatch.setattr("shortcut_probe.pipeline.stages.fetch.dataset_commit", lambda *_: "abc123")
     monkeypatch.setattr(
         datasets, "load_dataset", lambda *a, **k: calls.append((a, k)) or load(str(repository), "sst2")
     )

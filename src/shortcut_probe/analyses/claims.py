@@ -1,7 +1,7 @@
 """How measurements become a verdict on a claim. Each analysis has its own claims."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 from pathlib import Path
@@ -33,12 +33,12 @@ class CellVerdict:
     verdict: Verdict | None  # None: it does not count
 
     def text(self, digits: int) -> str:
-        mean, low, high, seeds = (getattr(self.estimate, name) for name in ("mean", "low", "high", "seeds"))
+        mean, low, high, seeds = vars(self.estimate).values()
         if mean is None:
             return "not defined"
         interval = "" if low is None else f" ({low:z.{digits}f} to {high:z.{digits}f})"
         return f"{mean:z.{digits}f}{interval}" + (
-            "" if seeds is None else f", {seeds} seed{'s' * (seeds != 1)}"
+            "" if seeds is None else f", {seeds} seed{'' if seeds == 1 else 's'}"
         )
 
 
@@ -55,9 +55,7 @@ class Claim:
     def tally(self) -> str:
         """How its cells came out, if they differ."""
         counts = Counter(finding.verdict for finding in self.findings if finding.verdict)
-        return "; ".join(f"{verdict}: {counts[verdict]}" for verdict in Verdict if counts[verdict]) * (
-            len(counts) > 1
-        )
+        return "; ".join(f"{name}: {counts[name]}" for name in Verdict if counts[name] and len(counts) > 1)
 
     @property
     def evidence(self) -> Panel:
@@ -70,6 +68,9 @@ class Claim:
             for found in self.findings
         ]
         return Panel(f"{self.statement} Rule: {self.rule}", rows)
+
+
+Side = Callable[[str, SeedMean, float], CellVerdict]  # `above` or `below`
 
 
 def judged(cell: str, estimate: SeedMean, holds: bool, fails: bool) -> CellVerdict:
@@ -105,7 +106,7 @@ def scale_of(runs: pl.DataFrame) -> str:
 
     def span(values: pl.Series, unit: str) -> str:
         ends = sorted({min(values), max(values)})
-        return " to ".join(f"{end:,}" for end in ends) + f" {unit}{'s' * (ends != [1])}"
+        return " to ".join(f"{end:,}" for end in ends) + f" {unit}{'' if ends == [1] else 's'}"
 
     parts = []
     for (model, source), rows in runs.group_by("model", "source", maintain_order=True):

@@ -20,13 +20,8 @@ class HardRows:
         group = pl.col("label")
         if not is_challenge:
             group += pl.when("cue").then(pl.lit(", with the cue")).otherwise(pl.lit(", without the cue"))
-        families = scored.rows[family] if family and scored.rows[family].n_unique() > 1 else None
-        return cls(
-            scored,
-            scored.rows.select(group).to_series().to_numpy(),
-            None if families is None else families.to_numpy(),
-            is_challenge,
-        )
+        families = scored.rows[family].to_numpy() if family and scored.rows[family].n_unique() > 1 else None
+        return cls(scored, scored.rows.select(group).to_series().to_numpy(), families, is_challenge)
 
     @property
     def smallest_group(self) -> int:
@@ -36,15 +31,7 @@ class HardRows:
 
     def balanced(self) -> "HardRows":
         """The first rows of each group, as many as the smallest has."""
-        rank = (
-            pl.DataFrame({"group": self.groups.astype(str)})
-            .select(pl.int_range(pl.len()).over("group"))
-            .to_series()
-        )
-        kept = rank.to_numpy() < self.smallest_group
-        return HardRows(
-            self.scored[kept],
-            self.groups[kept],
-            None if self.families is None else self.families[kept],
-            self.is_challenge,
-        )
+        members = (np.flatnonzero(self.groups == group) for group in np.unique(self.groups))
+        kept = np.sort(np.concatenate([rows[: self.smallest_group] for rows in members]))
+        families = None if self.families is None else self.families[kept]
+        return HardRows(self.scored[kept], self.groups[kept], families, self.is_challenge)

@@ -1,6 +1,6 @@
 """The user's files, with the model's names for their labels."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -8,7 +8,12 @@ import polars as pl
 
 from shortcut_probe.auditing.request import Request
 from shortcut_probe.data.labels import allowed_answers, label_key, match_labels
-from shortcut_probe.data.reading.labelled import LabelledFile, other_columns, read_labelled
+from shortcut_probe.data.reading.labelled import (
+    LabelledFile,
+    other_columns,
+    read_labelled,
+    require_same_shape,
+)
 from shortcut_probe.data.reading.options import ReadOptions
 from shortcut_probe.errors import UserError
 from shortcut_probe.models.caching import CachedPredictor
@@ -38,11 +43,7 @@ def read_files(request: Request) -> dict[str, LabelledFile]:
                 files[role] = read_labelled(path, request.options)
             except UserError:  # the options may describe the first file alone
                 files[role] = read_labelled(path, ReadOptions())
-            if len(files[role].text_columns) != len(files["data"].text_columns):
-                raise UserError(
-                    f"One of {path} and {request.data} holds pairs, and the other single texts. Name the "
-                    "`text` columns."
-                )
+            require_same_shape(files[role], files["data"])
     return files
 
 
@@ -56,14 +57,10 @@ def prepare(request: Request, files: dict[str, LabelledFile], model_labels: Sequ
         )
         if seen := len(data) - len(unseen):
             drops = len(unseen) >= MIN_UNSEEN_ROWS and unseen["label"].n_unique() == data["label"].n_unique()
-            notes.append(
-                f"{seen:,} rows of --data are also in --train. "
-                + (
-                    "They were left out."
-                    if drops
-                    else "The model has seen them, so its scores here flatter it."
-                )
+            fate = (
+                "They were left out." if drops else "The model has seen them, so its scores here flatter it."
             )
+            notes.append(f"{seen:,} rows of --data are also in --train. {fate}")
             data = unseen if drops else data
     else:
         notes.append("No --train was given, so --data stands in for the model's training rows.")
@@ -91,15 +88,11 @@ def prepare(request: Request, files: dict[str, LabelledFile], model_labels: Sequ
 
 
 def _renamed(file: LabelledFile, role: str, request: Request, model_labels: Sequence[str]) -> LabelledFile:
-    mapping: Mapping[str, str] = (
-        request.challenge_labels if role == "challenge" and request.challenge_labels else request.labels
-    )
-    if (
-        role == "challenge"
-        and not request.challenge_labels
-        and set(map(label_key, file.labels)) != set(map(label_key, mapping))
+    mapping = request.labels
+    if role == "challenge" and (
+        request.challenge_labels or {*map(label_key, file.labels)} != {*map(label_key, mapping)}
     ):
-        mapping = {}  # HANS's 1 is not MNLI's
+        mapping = request.challenge_labels  # HANS's 1 is not MNLI's
     merged = [f"non-{name}" for name in model_labels if len(model_labels) > 2]
     names = match_labels(file.labels, [*merged, *model_labels], mapping)
     if len(names) < len(file.labels) or len(set(names.values())) < 2:

@@ -1,7 +1,6 @@
 """The study that retrains a model whose head alone cannot be repaired."""
 
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import yaml
@@ -28,16 +27,8 @@ def retraining_study(request: Request, train: LabelledFile, cue: Cue) -> str:
     ratio = round(float(agrees.mean()), 2)
     sizes = _sizes(train, agrees, ratio, is_edited)
 
-    source: dict[str, Any] = {
-        "train": _absolute(request.train or request.data),
-        "text": train.text_columns,
-        "label": train.label_column,
-    }
-    source |= {
-        key: value
-        for key in ("no_label", "encoding", "part")
-        if (value := getattr(request.options, key)) is not None
-    }
+    source = {key: value for key, value in vars(request.options).items() if value is not None}
+    source |= {"train": _absolute(train.name), "text": train.text_columns, "label": train.label_column}
     config = {
         "name": "retrain",
         "sources": {"mine": source},

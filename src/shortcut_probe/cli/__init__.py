@@ -25,9 +25,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         module.add_arguments(command)
         command.set_defaults(run=module.run)
     if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(
-            errors="backslashreplace"
-        )  # a console may lack the characters of a user's text
+        sys.stdout.reconfigure(errors="backslashreplace")  # a console may lack a text's characters
     parsed = parser.parse_args(arguments)
     try:
         return int(parsed.run(parsed))

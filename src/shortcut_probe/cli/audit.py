@@ -50,13 +50,8 @@ def run(arguments: Namespace) -> int:
     names = ("model", "data", "out", "train", "challenge", "family", "max_rows", "max_length", "allow_pickle")
     values: dict[str, Any] = {name: getattr(arguments, name) for name in names} | mappings
     result = audit(Request(**values, cues=arguments.cue, options=ReadOptions(**file_options(arguments))))
-    print(
-        *(
-            printable(line)
-            for line in [*map(with_flags, result["notes"]), "", *_lines(result, arguments.out)]
-        ),
-        sep="\n",
-    )
+    lines = [*map(with_flags, result["notes"]), "", *_lines(result, arguments.out)]
+    print(*map(printable, lines), sep="\n")
     limit = math.inf if arguments.fail_above is None else arguments.fail_above
     if over := [cue for cue in result["cues"] if cue["status"] == "learned" and cue["gap"]["low"] > limit]:
         print(

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import partial
 
 
 @dataclass(frozen=True)
@@ -16,7 +17,6 @@ class Hub:
 @dataclass(frozen=True)
 class Source:
     title: str
-    version: int
     labels: tuple[str, ...]
     text_columns: tuple[str, ...]
     positive: str | None = None  # the entanglement study's two classes are this label and the others
@@ -25,6 +25,7 @@ class Source:
     hub: Hub | None = None
     generator: str | None = None
     published_rows: Mapping[str, int] = field(default_factory=dict)  # labelled rows, by split
+    version: int = 1
     tokens_per_row: int = 40  # roughly, for estimates of cost
 
     @property
@@ -39,110 +40,75 @@ class Source:
         return len(self.text_columns) == 2
 
 
-SENTIMENT = ("negative", "positive")
 NLI = ("entailment", "neutral", "contradiction")
 PARAPHRASE = ("different", "duplicate")
-_PAIR = ("premise", "hypothesis")
+_sentiment = partial(Source, labels=("negative", "positive"), text_columns=("sentence",), positive="positive")
+_nli = partial(Source, labels=NLI, text_columns=("premise", "hypothesis"))
+_paraphrase = partial(Source, labels=PARAPHRASE)
 _CONVERTED = "refs/convert/parquet"  # the hub's Parquet copy of a data set that is a script
+_STRESS_NAMES = {"numerical": "numerical_reasoning", "label": "gold_label"}
+_STRESS_NAMES |= {"premise": "sentence1", "hypothesis": "sentence2"}
+_PAWS_NOTE = "PAWS from the hub is PAWS-Wiki. For the paper's PAWS-QQP, use data_dir."
+
 SOURCES = {
-    "synthetic": Source(
-        "synthetic reviews",
-        1,
-        SENTIMENT,
-        ("sentence",),
-        positive="positive",
-        generator="shortcut_probe.data.synthetic:generate",
-        tokens_per_row=15,
+    "synthetic": _sentiment(
+        "synthetic reviews", generator="shortcut_probe.data.synthetic:generate", tokens_per_row=15
     ),
-    "sst2": Source(
+    "sst2": _sentiment(
         "SST-2",
-        1,
-        SENTIMENT,
-        ("sentence",),
-        positive="positive",
         evaluation_splits=("validation", "test"),
         hub=Hub("nyu-mll/glue", "sst2"),
         published_rows={"train": 67_349, "validation": 872},
         tokens_per_row=15,
     ),
-    "mnli": Source(
+    "mnli": _nli(
         "MNLI",
-        1,
-        NLI,
-        _PAIR,
         positive="entailment",
         evaluation_splits=("validation_matched",),
         hub=Hub("nyu-mll/glue", "mnli"),
         published_rows={"train": 392_702, "validation_matched": 9_815, "validation_mismatched": 9_832},
     ),
-    "snli": Source(
+    "snli": _nli(
         "SNLI",
-        1,
-        NLI,
-        _PAIR,
         positive="entailment",
         hub=Hub("stanfordnlp/snli", "plain_text"),
         published_rows={"train": 549_367, "validation": 9_842},
         tokens_per_row=26,
     ),
-    "qqp": Source(
+    "qqp": _paraphrase(
         "QQP",
-        1,
-        PARAPHRASE,
-        ("question1", "question2"),
+        text_columns=("question1", "question2"),
         positive="duplicate",
         hub=Hub("nyu-mll/glue", "qqp"),
         published_rows={"train": 363_846, "validation": 40_430},
         tokens_per_row=31,
     ),
-    "hans": Source(
+    "hans": _nli(
         "HANS",
-        1,
-        ("entailment", "non-entailment"),
-        _PAIR,
+        labels=("entailment", "non-entailment"),
         extra_columns=("heuristic", "subcase"),
         hub=Hub("jhu-cogsci/hans", revision=_CONVERTED),
         published_rows={"validation": 30_000},
         tokens_per_row=19,
     ),
-    "sick": Source(
+    "sick": _nli(
         "SICK",
-        1,
-        NLI,
-        _PAIR,
         hub=Hub("RobZamp/sick", None, _CONVERTED, {"premise": "sentence_A", "hypothesis": "sentence_B"}),
         published_rows={"train": 4_500, "validation": 500, "test": 4_927},
         tokens_per_row=24,
     ),
-    "stress_test": Source(
+    "stress_test": _nli(
         "Stress Test",
-        1,
-        NLI,
-        _PAIR,
-        hub=Hub(
-            "pietrolesci/stress_tests_nli",
-            renamed={
-                "numerical": "numerical_reasoning",
-                "premise": "sentence1",
-                "hypothesis": "sentence2",
-                "label": "gold_label",
-            },
-        ),
+        hub=Hub("pietrolesci/stress_tests_nli", renamed=_STRESS_NAMES),
         published_rows={"numerical": 7_596},
         tokens_per_row=56,
     ),
-    "paws": Source(
+    "paws": _paraphrase(
         "PAWS",
-        1,
-        PARAPHRASE,
-        ("sentence1", "sentence2"),
-        hub=Hub(
-            "google-research-datasets/paws",
-            "labeled_final",
-            note="PAWS from the hub is PAWS-Wiki. For the paper's PAWS-QQP, use data_dir.",
-        ),
+        text_columns=("sentence1", "sentence2"),
+        hub=Hub("google-research-datasets/paws", "labeled_final", note=_PAWS_NOTE),
         published_rows={"train": 11_988},
         tokens_per_row=52,
     ),
 }
-OWN_SOURCE = Source("", 1, (), ("text", "text_pair"))  # all that is known of a user's file before it is read
+OWN_SOURCE = Source("", (), ("text", "text_pair"))  # all that is known of a user's file before it is read

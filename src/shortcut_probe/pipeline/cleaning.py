@@ -17,12 +17,8 @@ def unused_artefacts(plans: Sequence[Plan]) -> list[Path]:
         (Path(job.context.work) / job.key).resolve() for job in jobs if job.context.work and not is_done(job)
     }
     caches = sorted({(plan.results / "cache").resolve(): plan.results / "cache" for plan in plans}.values())
-    folders = [
-        folder
-        for cache in caches
-        for stage in (*STAGES, "work")
-        for folder in sorted((cache / stage).glob("*"))
-    ]
+    stages = [cache / stage for cache in caches for stage in (*STAGES, "work")]
+    folders = [folder for stage in stages for folder in sorted(stage.glob("*"))]
     return [folder for folder in folders if folder.is_dir() and folder.resolve() not in used]
 
 

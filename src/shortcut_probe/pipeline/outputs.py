@@ -54,5 +54,5 @@ def closing_text(plan: Plan) -> str:
         return ""
     folders = [job for job in (plan.aggregate, plan.figures) if job.path(MANIFEST).exists()]
     places = [f"{Path(job.folder).name.capitalize()}: {job.folder}" for job in folders]
-    places += [f"Report: {plan.folder / PAGE}"] * (plan.folder / PAGE).exists()
+    places += [f"Report: {plan.folder / PAGE}"] if (plan.folder / PAGE).exists() else []
     return "\n".join(["", table.read_text(encoding="utf-8"), *places])

@@ -54,13 +54,7 @@ class Plan:
         for job in self._jobs.values():
             job.save(self.results)
         text = json.dumps(self._config, default=str)
-        path = (
-            self.results
-            / "cache"
-            / "jobs"
-            / "configs"
-            / f"{hashlib.sha256(text.encode()).hexdigest()[:16]}.json"
-        )
+        path = job_file(self.results, "configs", hashlib.sha256(text.encode()).hexdigest()[:16])
         write_json(path, json.loads(text))
         return path
 

@@ -15,26 +15,26 @@ class Stage:
 
 _SHARED = "shortcut_probe.pipeline.stages"
 _ENTANGLEMENT = "shortcut_probe.analyses.entanglement.stages"
-_SEPARABILITY = "shortcut_probe.analyses.separability.stages"
+_SEPARABILITY = "shortcut_probe.analyses.separability"
 STAGES = {
-    "fetch_model": Stage(1, f"{_SHARED}.fetch_model:run"),
-    "fetch_data": Stage(1, f"{_SHARED}.fetch_data:run"),
+    "fetch_model": Stage(1, f"{_SHARED}.fetch:fetch_model"),
+    "fetch_data": Stage(1, f"{_SHARED}.fetch:fetch_data"),
     "check": Stage(1, f"{_SHARED}.check:run"),
-    "dataset": Stage(1, f"{_ENTANGLEMENT}.dataset:run"),
-    "training_set": Stage(1, f"{_SEPARABILITY}.sets:training_set"),
-    "evaluation_set": Stage(1, f"{_SEPARABILITY}.sets:evaluation_set"),
+    "dataset": Stage(1, f"{_ENTANGLEMENT}:dataset"),
+    "training_set": Stage(1, f"{_SEPARABILITY}.rows:training_set"),
+    "evaluation_set": Stage(1, f"{_SEPARABILITY}.rows:evaluation_set"),
     "finetune": Stage(1, f"{_SHARED}.finetune:run"),
     "extract_pretrained": Stage(1, f"{_SHARED}.extract:pretrained"),
     "extract_snapshots": Stage(1, f"{_SHARED}.extract:snapshots"),
     "extract_final": Stage(1, f"{_SHARED}.extract:final"),
-    "probe": Stage(2, f"{_ENTANGLEMENT}.probe:run"),
-    "repair": Stage(1, f"{_ENTANGLEMENT}.repair:run"),
+    "probe": Stage(2, f"{_ENTANGLEMENT}:probe"),
+    "repair": Stage(1, f"{_ENTANGLEMENT}:repair"),
     "separability": Stage(1, f"{_SEPARABILITY}.probing:separability"),
     "bag_of_words": Stage(1, f"{_SEPARABILITY}.probing:bag_of_words"),
-    "project": Stage(1, f"{_SEPARABILITY}.project:run"),
-    "few_labels": Stage(1, f"{_SEPARABILITY}.few_labels:run"),
-    "aggregate": Stage(2, f"{_SHARED}.aggregate:run"),
-    "figures": Stage(2, f"{_SHARED}.figures:run"),
+    "project": Stage(1, f"{_SEPARABILITY}.probing:project"),
+    "few_labels": Stage(1, f"{_SEPARABILITY}.probing:few_labels"),
+    "aggregate": Stage(2, f"{_SHARED}.report:aggregate"),
+    "figures": Stage(2, f"{_SHARED}.report:figures"),
 }
 
 VIEWS = ("aligned", "clean", "conflicting")

@@ -1,10 +1,12 @@
 """CDRE: how far the direction that encodes the label lines up with the one that encodes the shortcut."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from sklearn.model_selection import train_test_split
 
+from shortcut_probe.probes.arrays import as_states, binary_targets
 from shortcut_probe.probes.logistic import fit_probes
 
 EPSILON = 1e-8
@@ -28,16 +30,13 @@ def probe_split(
 ) -> tuple[np.ndarray, np.ndarray]:
     """The fitted and the held-out rows. They depend on the labels alone, so all layers and steps agree."""
     rows = np.arange(len(concept))
-    fitted, held_out = train_test_split(
-        rows, test_size=test_fraction, stratify=2 * concept + shortcut, random_state=seed
-    )
-    return fitted, held_out
+    return train_test_split(rows, test_size=test_fraction, stratify=2 * concept + shortcut, random_state=seed)
 
 
 def cdre(
-    states: np.ndarray,
-    concept: np.ndarray,
-    shortcut: np.ndarray,
+    states: Any,
+    concept: Any,
+    shortcut: Any,
     *,
     C: float = 1.0,
     standardize: bool = True,
@@ -45,10 +44,14 @@ def cdre(
     permutations: int = 20,
     seed: int = 0,
 ) -> Cdre:
-    """|w_c . w_s| / (|w_c| |w_s| + eps), for the weights of two logistic probes.
+    """Measure the absolute cosine between the weights of a probe for `concept` and one for `shortcut`.
 
-    states: [rows, features]. concept, shortcut: [rows] of 0 and 1.
+    `states` is [rows, features]. `concept` and `shortcut` are [rows], each with two values of any type.
     """
+    states = as_states(states)
+    concept, shortcut = binary_targets(concept, shortcut, len(states), test_fraction)
+    if permutations < 1 or not C > 0:
+        raise ValueError("permutations and C must be positive")
     fitted, held_out = probe_split(concept, shortcut, test_fraction, seed)
     shuffled = np.tile(shortcut[fitted], (permutations, 1))
     rng = np.random.default_rng(seed)

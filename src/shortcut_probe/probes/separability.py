@@ -3,9 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import combinations_with_replacement
+from typing import Any
 
 import numpy as np
 
+from shortcut_probe.probes.arrays import as_codes, as_states
 from shortcut_probe.probes.softmax import Design, fitted_scores
 
 
@@ -34,29 +36,34 @@ def family_folds(families: np.ndarray, labels: np.ndarray, count: int, seed: int
 
 
 def linear_separability(
-    states: np.ndarray,
-    labels: np.ndarray,
+    states: Any,
+    labels: Any,
     *,
-    groups: np.ndarray | None = None,
-    families: np.ndarray | None = None,
+    groups: Any = None,
+    families: Any = None,
     C: float = 1.0,
     standardize: bool = True,
     folds: int = 5,
     seed: int = 0,
 ) -> Separability:
-    """The accuracy of an L2 multinomial logistic regression, on the rows it was fitted to and out of fold.
+    """Measure how well a logistic regression predicts `labels`, in sample and out of fold.
 
-    states: [rows, features]. labels, groups, families: [rows]. No group is split between folds.
+    `states` is [rows, features], and the other arrays are [rows]. No group is split between folds.
     """
-    names, labels = np.unique(labels, return_inverse=True)
-    if len(names) < 2:
+    states = as_states(states)
+    labels = as_codes("labels", labels, len(states))
+    groups = np.arange(len(labels)) if groups is None else as_codes("groups", groups, len(states))
+    if folds < 2 or not C > 0:
+        raise ValueError("folds must be 2 or more, and C positive")
+    if not labels.any():
         raise ValueError("separability needs rows of at least two classes")
     design = Design(states, standardize)
-    fold_of = assign_folds(np.arange(len(labels)) if groups is None else groups, folds, seed)
+    fold_of = assign_folds(groups, folds, seed)
     shuffled = np.random.default_rng(seed).permutation(labels)
     real, control = (_accuracies(design, targets, fold_of, C) for targets in (labels, shuffled))
     by_family = None
     if families is not None:
+        families = as_codes("families", families, len(states))
         by_family = _accuracies(design, labels, family_folds(families, labels, folds, seed), C)[1]
     return Separability(*real, *control, by_family)
 

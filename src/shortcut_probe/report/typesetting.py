@@ -8,23 +8,8 @@ from pathlib import Path
 from tabulate import tabulate
 
 MISSING = "missing"  # a job that has not finished; "-" is a cell that the study does not have
-TEXT_COLUMNS = (
-    "Task",
-    "Model",
-    "Method",
-    "Set",
-    "Tuned on",
-    "Training rows",
-    "Trial",
-    "Against",
-    "Over",
-    "Extra labels",
-    "Settings",
-    "Claim",
-    "Verdict",
-    "Scale",
-    "Cell",
-)
+TEXT_COLUMNS = {"Task", "Model", "Method", "Set", "Tuned on", "Training rows", "Trial", "Against", "Over"}
+TEXT_COLUMNS |= {"Extra labels", "Settings", "Claim", "Verdict", "Scale", "Cell"}
 
 
 @dataclass(frozen=True)

@@ -1,13 +1,14 @@
 """Following CDRE while transformers' Trainer runs."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
 from transformers import TrainerCallback
 
-from shortcut_probe.probes.api import binary_targets
+from shortcut_probe.probes.arrays import binary_targets
 from shortcut_probe.probes.entanglement import cdre
 from shortcut_probe.probes.layers import layer_metrics
 
@@ -69,15 +70,13 @@ class CdreCallback(TrainerCallback):
         modes = {module: module.training for module in model.modules()}
         model.eval()
         parts = []
+        encode = partial(
+            tokenizer, padding=True, padding_side="right", truncation=True, max_length=self._max_length
+        )
         for start in range(0, len(self._texts), self._batch_size):
-            batch = tokenizer(
-                self._texts[start : start + self._batch_size],
-                padding=True,
-                padding_side="right",
-                truncation=True,
-                max_length=self._max_length,
-                return_tensors="pt",
-            ).to(model.device)
+            batch = encode(self._texts[start : start + self._batch_size], return_tensors="pt").to(
+                model.device
+            )
             mask = batch["attention_mask"][..., None]
             layers = model(**batch, output_hidden_states=True).hidden_states
             parts.append(torch.stack([(layer.float() * mask).sum(1) / mask.sum(1) for layer in layers]).cpu())

@@ -6,11 +6,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import polars as pl
-
 from shortcut_probe.pipeline.results import RunResult
 from shortcut_probe.repairs.registry import METHODS
 from shortcut_probe.stats import worst_group_accuracy
+
+CANDIDATE = ("settings", "worst_group", "mean_of_groups", "chosen")
 
 
 @dataclass(frozen=True)
@@ -26,13 +26,10 @@ class Choice:
     @property
     def seconds(self) -> float:
         """Of every job that went into the model, and into choosing it. Scoring it does not count."""
-        roles = ("run", "held_out", "repair")
-        return sum(
-            result.manifests[role]["seconds"]
-            for result in self.tried
-            for role in roles
-            if role in result.manifests
-        )
+        manifests = [
+            result.manifests.get(role) for result in self.tried for role in ("run", "held_out", "repair")
+        ]
+        return sum(manifest["seconds"] for manifest in manifests if manifest)
 
     @property
     def extra_labels(self) -> str:
@@ -54,12 +51,7 @@ def choices(results: Sequence[RunResult]) -> Iterator[Choice]:
         scores = _validation_scores(tried)
         best = max(scores, key=scores.__getitem__, default=None)
         candidates = [
-            {
-                "settings": settings,
-                "worst_group": 100 * worst,
-                "mean_of_groups": 100 * mean,
-                "chosen": settings == best,
-            }
+            dict(zip(CANDIDATE, (settings, 100 * worst, 100 * mean, settings == best), strict=True))
             for settings, (worst, mean) in scores.items()
         ]
         chosen = tried[list(scores).index(best)] if best and len(tried) > 1 else tried[0]
@@ -76,12 +68,7 @@ def _validation_scores(tried: Sequence[RunResult]) -> dict[str, tuple[float, flo
     varied = [name for name in options[0] if len({own[name] for own in options}) > 1]
     scores = {}
     for result, own in zip(tried, options, strict=True):
-        rows = (
-            result.predictions("held_out")
-            .select("group", right=pl.col("prediction") == pl.col("label"))
-            .collect()
-        )
-        scores[" ".join(f"{name}={own[name]}" for name in varied)] = worst_group_accuracy(
-            rows["right"].to_numpy(), rows["group"].to_numpy()
-        )
+        rows, settings = result.predictions("held_out").collect(), " ".join(f"{n}={own[n]}" for n in varied)
+        correct = (rows["prediction"] == rows["label"]).to_numpy()
+        scores[settings] = worst_group_accuracy(correct, rows["group"].to_numpy())
     return scores

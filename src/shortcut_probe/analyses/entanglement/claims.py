@@ -5,12 +5,23 @@ from collections.abc import Callable
 import numpy as np
 import polars as pl
 
-from shortcut_probe.analyses.claims import CellVerdict, Claim, above, all_of, any_of, below, every, scale_of
-from shortcut_probe.analyses.entanglement.repairs import paired
-from shortcut_probe.analyses.entanglement.signals import trained, with_gap
-from shortcut_probe.analyses.entanglement.tables import CELL, DESIGNS, SETTING, EntanglementTables, top_ratio
-from shortcut_probe.analyses.entanglement.titles import with_task_titles
+from shortcut_probe.analyses.claims import (
+    CellVerdict,
+    Claim,
+    Side,
+    above,
+    all_of,
+    any_of,
+    below,
+    every,
+    scale_of,
+)
 from shortcut_probe.stats import SeedMean
+
+from .repairs import paired
+from .signals import trained, with_gap
+from .tables import CELL, DESIGNS, SETTING, EntanglementTables, top_ratio
+from .titles import with_task_titles
 
 HIGH_RATIO = 0.9
 HALF_OF_TEN = 5  # points: the line between the paper's "10 points" and its "little"
@@ -18,6 +29,7 @@ RISE = 0.05  # of CDRE; the paper's contrast is 0.23 or more against 0.01
 CORRELATION = 0.3
 WIDE_GAP = 10  # points
 EITHER = "The claim holds if it does under either probe design."
+Measure = Callable[[pl.DataFrame], SeedMean]
 
 
 def claims(tables: EntanglementTables) -> list[Claim]:
@@ -38,16 +50,7 @@ def claims(tables: EntanglementTables) -> list[Claim]:
 def gap_grows(tables: EntanglementTables) -> Claim:
     runs = _finished(tables).filter(method="baseline")
     runs = runs.filter(pl.col("ratio").n_unique().over(*SETTING, "seed") > 1)
-    findings = [
-        above(
-            name,
-            SeedMean.over_seeds(
-                np.polyfit(own["ratio"], own["gap"], 1)[0] for own in rows.partition_by("seed")
-            ),
-            0,
-        )
-        for name, rows in _settings(runs)
-    ]
+    findings = _each(runs, _by_seed(lambda own: np.polyfit(own["ratio"], own["gap"], 1)[0]), above, 0)
     rule = "the slope of the baseline's gap against the ratio, in points from 0 to 100%, is above 0."
     return Claim("The gap grows with the shortcut ratio.", rule, every(findings), findings, scale_of(runs))
 
@@ -84,16 +87,7 @@ def _across_baselines(
     bound: float,
 ) -> Claim:
     runs = trained(tables.runs).filter(method="baseline")
-    by_design = [
-        [
-            above(
-                f"{design} probes",
-                SeedMean.over_seeds(measure(own, design) for own in runs.partition_by("seed")),
-                bound,
-            )
-        ]
-        for design in DESIGNS
-    ]
+    by_design = [[above(f"{design} probes", _by_seed(measure, design)(runs), bound)] for design in DESIGNS]
     return _either(statement, rule, by_design, runs)
 
 
@@ -108,19 +102,8 @@ def cdre_rises_first(tables: EntanglementTables) -> Claim:
         )
         return min(fails) - min(rises, default=100) if fails else None
 
-    by_design = [
-        [
-            above(
-                f"{name}, {design} probes",
-                SeedMean.over_seeds(lead(own, design) for own in rows.partition_by("seed")),
-                0,
-            )
-            for name, rows in _settings(
-                steps.filter(pl.col("progress") > 0).join(_start(steps), on=CELL, maintain_order="left")
-            )
-        ]
-        for design in DESIGNS
-    ]
+    later = steps.filter(pl.col("progress") > 0).join(_start(steps), on=CELL, maintain_order="left")
+    by_design = [_each(later, _by_seed(lead, design), above, 0, design) for design in DESIGNS]
     rule = (
         f"at the highest ratio, and for any shortcut but the prefix, CDRE is {RISE} above both its null and "
         f"its value at step 0 earlier than the gap passes {WIDE_GAP} points. Measured is that lead, in "
@@ -135,17 +118,8 @@ def only_capitalization_entangles(tables: EntanglementTables) -> Claim:
     runs = runs.join(_start(tables.dynamics), on=CELL, maintain_order="left")
     findings, verdicts = [], []
     for design in DESIGNS:
-        halves = [
-            [
-                side(
-                    f"{name}, {design} probes",
-                    SeedMean.over_seeds(rows.select(_rise(design)).to_series()),
-                    RISE,
-                )
-                for name, rows in _settings(runs.filter(shortcut=shortcut))
-            ]
-            for shortcut, side in sides.items()
-        ]
+        rise = _by_seed(lambda own, design: own.select(_rise(design)).item(), design)
+        halves = [_each(runs.filter(shortcut=name), rise, side, RISE, design) for name, side in sides.items()]
         findings += [finding for half in halves for finding in half]
         verdicts.append(all_of(map(every, halves)))
     rule = (
@@ -163,30 +137,18 @@ def regulariser_gains(tables: EntanglementTables) -> Claim:
         "where the baseline's mean final CDRE is above its null under either design, the gain in clean "
         f"accuracy is above {HALF_OF_TEN} points."
     )
-    return _gain(
-        "The regulariser gains about 10 points where CDRE is high.",
-        rule,
-        runs,
-        "cdre",
-        "baseline",
-        above,
-        HALF_OF_TEN,
-    )
+    statement = "The regulariser gains about 10 points where CDRE is high."
+    return _gain(statement, rule, runs, "cdre", "baseline", above, HALF_OF_TEN)
 
 
 def regulariser_lowers_cdre(tables: EntanglementTables) -> Claim:
     runs = _most_biased(tables, "baseline", "cdre")
     halved = pl.when(method="baseline").then(0.5).otherwise(1)
     by_design = [
-        [
-            below(
-                f"{name}, {design} probes",
-                paired(rows, halved * pl.col(f"cdre_{design}"), "cdre", "baseline"),
-                0,
-            )
-            for name, rows in _settings(runs.filter(_is_high(design)))
-        ]
-        for design in DESIGNS
+        _each(
+            runs.filter(_is_high(d)), _change(halved * pl.col(f"cdre_{d}"), "cdre", "baseline"), below, 0, d
+        )
+        for d in DESIGNS
     ]
     rule = (
         "where the baseline's mean final CDRE is above its null, the regulariser's less half of the "
@@ -203,30 +165,23 @@ def regulariser_beats_control(tables: EntanglementTables) -> Claim:
 
 def jtt_gains_little(tables: EntanglementTables) -> Claim:
     rule = f"its gain in clean accuracy is below {HALF_OF_TEN} points."
-    return _gain(
-        "JTT gains little.",
-        rule,
-        _most_biased(tables, "baseline", "jtt"),
-        "jtt",
-        "baseline",
-        below,
-        HALF_OF_TEN,
-    )
+    runs = _most_biased(tables, "baseline", "jtt")
+    return _gain("JTT gains little.", rule, runs, "jtt", "baseline", below, HALF_OF_TEN)
 
 
 def _gain(
-    statement: str,
-    rule: str,
-    runs: pl.DataFrame,
-    method: str,
-    other: str,
-    side: Callable[[str, SeedMean, float], CellVerdict],
-    bound: float,
+    statement: str, rule: str, runs: pl.DataFrame, method: str, other: str, side: Side, bound: float
 ) -> Claim:
-    findings = [
-        side(name, paired(rows, pl.col("clean"), method, other), bound) for name, rows in _settings(runs)
-    ]
+    findings = _each(runs, _change(pl.col("clean"), method, other), side, bound)
     return Claim(statement, rule, every(findings), findings, scale_of(runs))
+
+
+def _by_seed(measure: Callable[..., float | None], *arguments: str) -> Measure:
+    return lambda rows: SeedMean.over_seeds(measure(own, *arguments) for own in rows.partition_by("seed"))
+
+
+def _change(value: pl.Expr, method: str, other: str) -> Measure:
+    return lambda rows: paired(rows, value, method, other)
 
 
 def _either(
@@ -234,14 +189,8 @@ def _either(
 ) -> Claim:
     """A design in which there is nothing to test has no say."""
     verdict = any_of(every(findings) for findings in by_design if findings)
-    return Claim(
-        statement,
-        f"{rule} {EITHER}",
-        verdict,
-        [found for findings in by_design for found in findings],
-        scale_of(runs),
-        digits,
-    )
+    findings = [found for findings in by_design for found in findings]
+    return Claim(statement, f"{rule} {EITHER}", verdict, findings, scale_of(runs), digits)
 
 
 def _finished(tables: EntanglementTables) -> pl.DataFrame:
@@ -259,11 +208,13 @@ def _most_biased(tables: EntanglementTables, *methods: str) -> pl.DataFrame:
     return with_task_titles(pl.concat(kept) if kept else runs)
 
 
-def _settings(runs: pl.DataFrame) -> list[tuple[str, pl.DataFrame]]:
-    return [
-        (f"{rows['task'][0]}, {rows['model'][0]}", rows)
-        for rows in with_task_titles(runs).partition_by(SETTING)
-    ]
+def _each(
+    runs: pl.DataFrame, measure: Measure, side: Side, bound: float, design: str = ""
+) -> list[CellVerdict]:
+    """A verdict for each task and model."""
+    probes = design and f", {design} probes"
+    settings = with_task_titles(runs).partition_by(SETTING)
+    return [side(f"{rows['task'][0]}, {rows['model'][0]}{probes}", measure(rows), bound) for rows in settings]
 
 
 def _start(dynamics: pl.DataFrame) -> pl.DataFrame:

@@ -6,12 +6,13 @@ import numpy as np
 import polars as pl
 from matplotlib.figure import Figure
 
-from shortcut_probe.analyses.entanglement.repairs import compared
-from shortcut_probe.analyses.entanglement.signals import SIGNALS, titled_runs, with_gap
-from shortcut_probe.analyses.entanglement.tables import SETTING, EntanglementTables
-from shortcut_probe.analyses.entanglement.titles import setting_cells
 from shortcut_probe.repairs.registry import METHODS
 from shortcut_probe.report.style import PALETTE, grid, with_legend
+
+from .repairs import compared
+from .signals import SIGNALS, titled_runs, with_gap
+from .tables import SETTING, EntanglementTables
+from .titles import setting_cells
 
 
 def repairs_figure(tables: EntanglementTables) -> Figure:
@@ -26,23 +27,13 @@ def repairs_figure(tables: EntanglementTables) -> Figure:
         methods = setting.partition_by("method")
         for score, label, colour, marker in series:
             style = {"color": colour, "marker": marker, "linestyle": ""}
-            panel.plot(
-                [own[score].mean() for own in methods],
-                range(len(methods)),
-                label=f"{label} (small: each seed)",
-                markersize=6,
-                **style,
-            )
-            places = np.repeat(range(len(methods)), [len(own) for own in methods])
+            means, rows = [own[score].mean() for own in methods], range(len(methods))
+            panel.plot(means, rows, label=f"{label} (small: each seed)", markersize=6, **style)
+            places = np.repeat(rows, [len(own) for own in methods])
             panel.plot(pl.concat(methods)[score], places, markersize=3, alpha=0.45, **style)
         if (unbiased := setting["unbiased_clean"].mean()) is not None:
-            panel.axvline(
-                unbiased,
-                color=PALETTE[0],
-                linestyle="--",
-                linewidth=1,
-                label="Clean rows, trained with no bias",
-            )
+            label = "Clean rows, trained with no bias"
+            panel.axvline(unbiased, color=PALETTE[0], linestyle="--", linewidth=1, label=label)
         task, model, ratio = setting_cells(setting.row(0, named=True)).values()
         panel.set_yticks(range(len(methods)), [METHODS[own["method"][0]].title for own in methods])
         panel.set(
@@ -60,15 +51,9 @@ def signals_figure(tables: EntanglementTables) -> Figure:
     figure, axes = grid("The gap against each signal, at the end of every run", 2, 3)
     for panel, (signal, title) in zip(axes.flat, SIGNALS.items(), strict=False):
         for index, rows in enumerate(runs.partition_by("task", "model")):
-            style = {
-                "color": PALETTE[index % len(PALETTE)],
-                "marker": "os^Dv"[index % 5],
-                "alpha": 0.7,
-                "linewidths": 0,
-            }
-            panel.scatter(
-                rows[signal], rows["gap"], 18, label=f"{rows['task'][0]}, {rows['model'][0]}", **style
-            )
+            style = {"color": PALETTE[index % len(PALETTE)], "marker": "os^Dv"[index % 5], "linewidths": 0}
+            label = f"{rows['task'][0]}, {rows['model'][0]}"
+            panel.scatter(rows[signal], rows["gap"], 18, label=label, alpha=0.7, **style)
         rho = with_gap(runs, signal)
         heading = "No rank correlation" if rho is None else f"Rank correlation {rho:+z.2f}"
         panel.set(visible=True, title=heading, xlabel=title, ylabel="Gap (points)")

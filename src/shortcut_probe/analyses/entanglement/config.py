@@ -20,7 +20,7 @@ MethodName = Annotated[str, AfterValidator(one_of("method", METHODS))]
 def _with_baseline(methods: list[str]) -> list[str]:
     """A refit starts from the baseline's run, so the tables show that too."""
     is_implied = "baseline" not in methods and any(METHODS[method].refits for method in methods)
-    return ["baseline"] * is_implied + methods
+    return ["baseline", *methods] if is_implied else methods
 
 
 class SetSizes(Section):

@@ -7,19 +7,12 @@ import polars as pl
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from shortcut_probe.analyses.entanglement import panels
-from shortcut_probe.analyses.entanglement.tables import (
-    CELL,
-    DESIGNS,
-    SETTING,
-    EntanglementTables,
-    first_of,
-    top_ratio,
-    varying,
-)
-from shortcut_probe.analyses.entanglement.titles import with_task_titles
 from shortcut_probe.repairs.registry import METHODS
 from shortcut_probe.report.style import PALETTE, grid
+
+from . import panels
+from .tables import CELL, DESIGNS, SETTING, EntanglementTables, first_of, top_ratio, varying
+from .titles import with_task_titles
 
 
 def ratio_sweeps(tables: EntanglementTables, shortcuts: Sequence[str]) -> Figure:

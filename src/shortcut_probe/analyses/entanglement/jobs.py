@@ -6,8 +6,6 @@ from functools import cached_property
 from itertools import product
 from typing import Any
 
-from shortcut_probe.analyses.entanglement.config import EntanglementExperiment
-from shortcut_probe.analyses.entanglement.settings import DatasetSettings, ProbeSettings, RepairSettings
 from shortcut_probe.data.sources import OWN_SOURCE, SOURCES, Source
 from shortcut_probe.pipeline.analysis import PlannedRun
 from shortcut_probe.pipeline.graph import JobGraph, inference, named
@@ -15,6 +13,9 @@ from shortcut_probe.pipeline.job import Job, Load, readable_part
 from shortcut_probe.pipeline.registry import DESIGNS, SHORTCUTS, STAGES, VIEWS
 from shortcut_probe.pipeline.settings import CheckSettings, ExtractSettings, FinetuneSettings, Variant
 from shortcut_probe.repairs.registry import METHODS
+
+from .config import EntanglementExperiment
+from .settings import DatasetSettings, ProbeSettings, RepairSettings
 
 
 def add_runs(graph: JobGraph, experiment: EntanglementExperiment) -> list[PlannedRun]:

@@ -1,16 +1,15 @@
 """The tables and figures of an entanglement study."""
 
-from shortcut_probe.analyses.entanglement.config import EntanglementExperiment
-from shortcut_probe.analyses.entanglement.jobs import add_runs
 from shortcut_probe.pipeline.analysis import Analysis, FigureEntry, always, typeset
 
-REPORT = "shortcut_probe.analyses.entanglement"
+from .config import EntanglementExperiment
+from .jobs import add_runs
 
 
 def _figure(function: str, *shortcuts: str) -> FigureEntry:
     """Of the given shortcuts, if the study has any of them; or of all."""
     return FigureEntry(
-        f"{REPORT}.figures:{function}",
+        f"{__package__}.figures:{function}",
         lambda runs: not shortcuts or any(run["shortcut"] in shortcuts for run in runs),
         {"shortcuts": shortcuts},
     )
@@ -19,8 +18,8 @@ def _figure(function: str, *shortcuts: str) -> FigureEntry:
 ENTANGLEMENT = Analysis(
     EntanglementExperiment,
     add_runs,
-    write_report=f"{REPORT}.rendering:write_report",
-    read_tables=f"{REPORT}.tables:read_tables",
+    write_report=f"{__package__}.rendering:write_report",
+    read_tables=f"{__package__}.tables:read_tables",
     tables={
         name: always
         for stem in ("table1", "summary", "repairs", "signals", "claims")
@@ -31,9 +30,9 @@ ENTANGLEMENT = Analysis(
     main_table="table1.md",
     figures={
         "repairs": FigureEntry(
-            f"{REPORT}.comparisons:repairs_figure", lambda runs: len({run["method"] for run in runs}) > 1
+            f"{__package__}.comparisons:repairs_figure", lambda runs: len({run["method"] for run in runs}) > 1
         ),
-        "signals": FigureEntry(f"{REPORT}.comparisons:signals_figure"),
+        "signals": FigureEntry(f"{__package__}.comparisons:signals_figure"),
         "figure1": _figure("ratio_sweeps"),
         "figure2": _figure("shortcut_record", "lexical_overlap"),
         "figure3": _figure("mechanism", "capitalization", "speaker_prefix"),

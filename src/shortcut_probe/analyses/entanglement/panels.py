@@ -78,15 +78,12 @@ def draw_heatmap(panel: Axes, layers: pl.DataFrame, title: str, top: float) -> N
     )
     names = ["emb." if layer == 0 else str(layer) for layer in table["layer"]]
     stride = -(-len(names) // 13)
-    sns.heatmap(
+    steps, values = (
+        [f"{float(progress):.0f}" for progress in table.columns[1:]],
         table.drop("layer").to_numpy(),
-        ax=panel,
-        vmin=0,
-        vmax=top,
-        cmap="rocket_r",
-        cbar=False,
-        xticklabels=[f"{float(progress):.0f}" for progress in table.columns[1:]],
-        yticklabels=False,
+    )
+    sns.heatmap(
+        values, vmin=0, vmax=top, cmap="rocket_r", ax=panel, cbar=False, xticklabels=steps, yticklabels=False
     )
     ticks = np.arange(len(names))[::-stride]
     panel.set_yticks(ticks + 0.5, [names[tick] for tick in ticks], rotation=0)

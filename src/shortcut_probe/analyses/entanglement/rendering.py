@@ -7,26 +7,18 @@ from pathlib import Path
 import polars as pl
 
 from shortcut_probe.analyses.claims import write_claims
-from shortcut_probe.analyses.entanglement import repairs
-from shortcut_probe.analyses.entanglement.claims import claims
-from shortcut_probe.analyses.entanglement.signals import correlations, signal_panel
-from shortcut_probe.analyses.entanglement.tables import (
-    CELL,
-    DESIGNS,
-    SCORES,
-    EntanglementTables,
-    first_of,
-    make_tables,
-    over_seeds,
-    shortfalls,
-)
-from shortcut_probe.analyses.entanglement.titles import score_title, setting_cells, with_task_titles
 from shortcut_probe.analyses.page import write_text
 from shortcut_probe.analyses.published import Paper
 from shortcut_probe.pipeline.results import RunResult
 from shortcut_probe.repairs.registry import METHODS
 from shortcut_probe.report.typesetting import MISSING, Panel, number, write_notes, write_panels
 from shortcut_probe.stats import SeedMean
+
+from . import repairs
+from .claims import claims
+from .signals import correlations, signal_panel
+from .tables import CELL, DESIGNS, SCORES, EntanglementTables, first_of, make_tables, over_seeds, shortfalls
+from .titles import score_title, setting_cells, with_task_titles
 
 PAPER = Paper("entanglement")
 PAPERS_METHODS = ("baseline", "cdre", "jtt")
@@ -144,7 +136,7 @@ def _summary(runs: pl.DataFrame) -> Panel:
         headings
         | {
             "Seeds": f"{own['clean'].count()}"
-            + f" ({own['clean'].null_count()} {MISSING})" * own["clean"].has_nulls()
+            + (f" ({own['clean'].null_count()} {MISSING})" if own["clean"].has_nulls() else "")
         }
         | {score_title(score): SeedMean.over_seeds(own[score]).text() for score in SCORES}
         | {f"CDRE {design}": SeedMean.over_seeds(own[f"cdre_{design}"]).text(3) for design in DESIGNS}

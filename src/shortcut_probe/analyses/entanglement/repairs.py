@@ -4,11 +4,12 @@ from itertools import combinations
 
 import polars as pl
 
-from shortcut_probe.analyses.entanglement.tables import SETTING, top_ratio, varying
-from shortcut_probe.analyses.entanglement.titles import score_title, setting_cells, with_task_titles
 from shortcut_probe.repairs.registry import METHODS
 from shortcut_probe.report.typesetting import MISSING, Panel
 from shortcut_probe.stats import SeedMean
+
+from .tables import SETTING, top_ratio, varying
+from .titles import score_title, setting_cells, with_task_titles
 
 WON_BACK, SHORTFALL = 95, 5  # our aim: percent of the loss, and points below clean
 PAIRED = ("clean", "worst_group")

@@ -3,9 +3,10 @@
 import numpy as np
 import polars as pl
 
-from shortcut_probe.analyses.entanglement.titles import with_task_titles
 from shortcut_probe.repairs.registry import METHODS
 from shortcut_probe.report.typesetting import Panel
+
+from .titles import with_task_titles
 
 SIGNALS = {
     "cdre_crossed": "CDRE, crossed",

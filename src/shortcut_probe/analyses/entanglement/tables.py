@@ -7,11 +7,12 @@ from pathlib import Path
 
 import polars as pl
 
-from shortcut_probe.analyses.entanglement.choosing import Choice, choices
 from shortcut_probe.errors import UserError
 from shortcut_probe.pipeline.registry import DESIGNS, OWN_SHORTCUT, SHORTCUTS, VIEWS
 from shortcut_probe.pipeline.results import RunResult
 from shortcut_probe.stats import SeedMean
+
+from .choosing import CANDIDATE, Choice, choices
 
 SETTING = ("experiment", "source", "shortcut", "model")
 CELL = (*SETTING, "ratio", "method", "seed")
@@ -22,7 +23,6 @@ SIGNALS = {
     "cka": pl.col("cka_crossed"),
     "head_sensitivity": pl.col("head_sensitivity_crossed"),
 }
-CANDIDATE = ("settings", "worst_group", "mean_of_groups", "chosen")
 
 
 @dataclass(frozen=True)

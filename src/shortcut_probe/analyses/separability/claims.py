@@ -1,20 +1,15 @@
 """The separability paper's claims, each with the rule that decides it. LS is cross-validated."""
 
 import math
-from collections.abc import Callable
 
 import polars as pl
 from scipy.special import fdtri
 
-from shortcut_probe.analyses.claims import CellVerdict, Claim, above, below, every, judged, scale_of
-from shortcut_probe.analyses.separability.config import ORDINARY_SETS
-from shortcut_probe.analyses.separability.tables import (
-    SeparabilityTables,
-    cell_title,
-    first_experiment,
-    full_runs,
-)
+from shortcut_probe.analyses.claims import CellVerdict, Claim, Side, above, below, every, judged, scale_of
 from shortcut_probe.stats import SeedMean
+
+from .config import ORDINARY_SETS
+from .tables import SeparabilityTables, cell_title, first_experiment, full_runs
 
 DROP = 10  # points below ordinary accuracy, from which a set counts as failed
 FIX = 5  # points on HANS
@@ -145,9 +140,7 @@ def _full(tables: SeparabilityTables) -> pl.DataFrame:
     return full_runs(tables.scores).drop_nulls(["accuracy", "cross_validated"])
 
 
-def _each(
-    runs: pl.DataFrame, value: pl.Expr, side: Callable[[str, SeedMean, float], CellVerdict], bound: float
-) -> list[CellVerdict]:
+def _each(runs: pl.DataFrame, value: pl.Expr, side: Side, bound: float) -> list[CellVerdict]:
     return [
         side(cell_title(rows), _estimate(rows, value), bound) for rows in runs.partition_by(*MODEL, "set")
     ]

@@ -4,7 +4,6 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from shortcut_probe.analyses.separability.evaluation_sets import EVALUATION_SETS
 from shortcut_probe.data.sources import SOURCES
 from shortcut_probe.pipeline.config import (
     Experiment,
@@ -16,6 +15,8 @@ from shortcut_probe.pipeline.config import (
     Training,
 )
 from shortcut_probe.pipeline.schema import Count, Section, Seed, Several, Share, one_of
+
+from .evaluation_sets import EVALUATION_SETS
 
 SetName = Annotated[str, AfterValidator(one_of("evaluation set", EVALUATION_SETS))]
 Rows = Annotated[

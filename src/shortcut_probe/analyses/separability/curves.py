@@ -6,18 +6,12 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import NullLocator
 
-from shortcut_probe.analyses.separability.evaluation_sets import EVALUATION_SETS
-from shortcut_probe.analyses.separability.few_labels import LINES, curves_of
-from shortcut_probe.analyses.separability.tables import (
-    MEASURES,
-    SeparabilityTables,
-    cell_title,
-    first_experiment,
-    is_inflated,
-    set_title,
-)
 from shortcut_probe.data.sources import SOURCES
 from shortcut_probe.report.style import PALETTE, grid, with_legend
+
+from .evaluation_sets import EVALUATION_SETS
+from .few_labels import LINES, curves_of
+from .tables import MEASURES, SeparabilityTables, cell_title, first_experiment, is_inflated, set_title
 
 
 def by_data_size(tables: SeparabilityTables) -> Figure:
@@ -47,20 +41,11 @@ def _curves(table: pl.DataFrame, x: str, x_label: str, title: str) -> Figure:
             if measure == "in_sample" and is_inflated(runs):
                 name += " (inflated: too few rows)"
             for rows in runs.drop_nulls(measure).partition_by("set"):
-                value, colour = (
-                    pl.col(measure),
-                    PALETTE[list(EVALUATION_SETS).index(rows["set"][0]) % len(PALETTE)],
-                )
+                value, label = pl.col(measure), set_title(rows["set"][0])
+                colour = PALETTE[list(EVALUATION_SETS).index(rows["set"][0]) % len(PALETTE)]
                 line = rows.group_by(x).agg(mean=value.mean(), low=value.min(), high=value.max()).sort(x)
                 marker = "o" if len(line) < 30 else None
-                panel.plot(
-                    line[x],
-                    line["mean"],
-                    color=colour,
-                    marker=marker,
-                    markersize=3,
-                    label=set_title(rows["set"][0]),
-                )
+                panel.plot(line[x], line["mean"], color=colour, marker=marker, markersize=3, label=label)
                 panel.fill_between(line[x], line["low"], line["high"], color=colour, alpha=0.2, linewidth=0)
             panel.set(visible=True, title=f"{_title(runs)}\n{name}", xlabel=x_label, ylabel="%")
         low = min(panel.dataLim.y0 for panel in row)
@@ -88,15 +73,8 @@ def _bars(panel: Axes, counts: pl.DataFrame, stage: str) -> None:
     width = 8 / len(source.labels)
     for index, label in enumerate(source.labels):
         rows = counts.filter(label=label)
-        panel.bar(
-            rows["overlap"] + 1 + index * width,
-            rows["rows"],
-            width,
-            align="edge",
-            color=PALETTE[index],
-            label=label,
-            linewidth=0,
-        )
+        left = rows["overlap"] + 1 + index * width
+        panel.bar(left, rows["rows"], width, align="edge", color=PALETTE[index], label=label, linewidth=0)
     panel.set(
         visible=True,
         title=f"{source.title}, {stage}: {counts['rows'].sum():,} rows",
@@ -119,12 +97,9 @@ def few_labels_figure(tables: SeparabilityTables) -> Figure:
         for colour, (name, label) in zip(PALETTE, LINES.items(), strict=False):
             if not means[name].count():
                 continue
-            ends = (
-                curve.filter(pl.col("labels") > 0)
-                .group_by("labels")
-                .agg(low=pl.min(name), high=pl.max(name))
-                .sort("labels")
-            )
+            ends = refitted.join(
+                curve.group_by("labels").agg(low=pl.min(name), high=pl.max(name)), on="labels"
+            ).sort("labels")
             by_count.plot(refitted["labels"], refitted[name], marker="o", color=colour, label=label)
             by_count.fill_between(
                 ends["labels"], ends["low"], ends["high"], color=colour, alpha=0.15, linewidth=0

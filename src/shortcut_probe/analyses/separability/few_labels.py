@@ -2,9 +2,10 @@
 
 import polars as pl
 
-from shortcut_probe.analyses.separability.tables import SeparabilityTables, cell_title, first_experiment
 from shortcut_probe.report.typesetting import Panel
 from shortcut_probe.stats import SeedMean
+
+from .tables import SeparabilityTables, cell_title, first_experiment
 
 CURVE = ("source", "model", "set")
 LINES = {"challenge": "Challenge rows", "unseen": "Unseen subcases", "ordinary": "Ordinary rows"}

@@ -5,14 +5,6 @@ from dataclasses import dataclass
 from itertools import product
 from typing import Any
 
-from shortcut_probe.analyses.separability.config import Checkpoint, SeparabilityExperiment
-from shortcut_probe.analyses.separability.evaluation_sets import EVALUATION_SETS, EvaluationSet
-from shortcut_probe.analyses.separability.settings import (
-    EvaluationSetSettings,
-    FewLabelsSettings,
-    LsSettings,
-    TrainingSetSettings,
-)
 from shortcut_probe.data.sources import SOURCES
 from shortcut_probe.pipeline.analysis import PlannedRun
 from shortcut_probe.pipeline.config import Model
@@ -28,6 +20,10 @@ from shortcut_probe.pipeline.settings import (
     Variant,
 )
 from shortcut_probe.repairs.registry import METHODS
+
+from .config import Checkpoint, SeparabilityExperiment
+from .evaluation_sets import EVALUATION_SETS, EvaluationSet
+from .settings import EvaluationSetSettings, FewLabelsSettings, LsSettings, TrainingSetSettings
 
 WORDS_KEYS = {"C", "folds", "seed"}  # of `probe`, those that the bag of words uses
 BALANCED_SHARE = 0.6  # of the training rows, roughly; for estimates of cost

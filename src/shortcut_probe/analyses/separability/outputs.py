@@ -3,11 +3,10 @@
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 
-from shortcut_probe.analyses.separability.config import SeparabilityExperiment
-from shortcut_probe.analyses.separability.jobs import add_runs
 from shortcut_probe.pipeline.analysis import Analysis, Condition, FigureEntry, PlannedRun, always, typeset
 
-REPORT = "shortcut_probe.analyses.separability"
+from .config import SeparabilityExperiment
+from .jobs import add_runs
 
 
 def _is_full(run: PlannedRun) -> bool:
@@ -37,7 +36,7 @@ def _projection(
         )
 
     options = {"role": role, "selection": selection, "paraphrases": paraphrases}
-    return FigureEntry(f"{REPORT}.projections:{function}", _any(shown), options)
+    return FigureEntry(f"{__package__}.projections:{function}", _any(shown), options)
 
 
 _BALANCED = _any(lambda run: run["selection"] == "balanced")
@@ -47,8 +46,8 @@ _TRACKED = _any(lambda run: "dynamics" in run["jobs"])
 SEPARABILITY = Analysis(
     SeparabilityExperiment,
     add_runs,
-    write_report=f"{REPORT}.rendering:write_report",
-    read_tables=f"{REPORT}.tables:read_tables",
+    write_report=f"{__package__}.rendering:write_report",
+    read_tables=f"{__package__}.tables:read_tables",
     tables=typeset("table1", _any(lambda run: run["source"] == "mnli" and _is_full(run)))
     | typeset("table2")
     | typeset("table3", _BALANCED)
@@ -61,16 +60,16 @@ SEPARABILITY = Analysis(
     | dict.fromkeys(("variance.csv", "few_labels.csv", "points.parquet", "notes.txt", "report.json"), always),
     main_table="table2.md",
     figures={
-        "few_labels": FigureEntry(f"{REPORT}.curves:few_labels_figure", _REFITTED),
+        "few_labels": FigureEntry(f"{__package__}.curves:few_labels_figure", _REFITTED),
         "figure1": _projection("three_views"),
         "figure2": _projection("gold_and_predicted"),
         "figure3": FigureEntry(
-            f"{REPORT}.curves:by_data_size", _varies("fraction", lambda run: run["selection"] == "all")
+            f"{__package__}.curves:by_data_size", _varies("fraction", lambda run: run["selection"] == "all")
         ),
-        "figure4": FigureEntry(f"{REPORT}.curves:overlap_histograms", _BALANCED),
+        "figure4": FigureEntry(f"{__package__}.curves:overlap_histograms", _BALANCED),
         "figure5": _projection("three_views", selection="balanced"),
         "figure6": _projection("scree"),
-        "figure7": FigureEntry(f"{REPORT}.curves:by_step", _TRACKED),
+        "figure7": FigureEntry(f"{__package__}.curves:by_step", _TRACKED),
         "figure8": _projection("three_views", role="untuned_projection"),
         "figure9": _projection("three_views", paraphrases=True),
     },

@@ -6,9 +6,10 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from shortcut_probe.analyses.separability.tables import SeparabilityTables, first_experiment, set_title
 from shortcut_probe.data.sources import NLI, PARAPHRASE, SOURCES
 from shortcut_probe.report.style import PALETTE, grid
+
+from .tables import SeparabilityTables, first_experiment, set_title
 
 # The axes across and up, the axis towards the viewer, and whether its low end is the near one.
 VIEWS = {
@@ -25,13 +26,8 @@ LABELS = (*NLI, "non-entailment", *PARAPHRASE)
 
 def three_views(tables: SeparabilityTables, role: str, selection: str, paraphrases: bool) -> Figure:
     models = _models(tables.points, role, selection, paraphrases)
-    kind = (
-        "untuned models"
-        if role != "projection"
-        else "models tuned on overlap-balanced rows"
-        if selection == "balanced"
-        else "tuned models"
-    )
+    tuned = "models tuned on overlap-balanced rows" if selection == "balanced" else "tuned models"
+    kind = tuned if role == "projection" else "untuned models"
     figure, axes = grid(f"The state that the head reads, by gold label: {kind}", len(models), len(VIEWS))
     colours = _colours(pl.concat(models))
     for row, points in zip(axes, models, strict=True):
@@ -101,13 +97,7 @@ def _colours(points: pl.DataFrame) -> Colours:
     return colours
 
 
-def _scatter(
-    panel: Axes,
-    points: pl.DataFrame,
-    view: str,
-    colours: Colours,
-    title: str,
-) -> None:
+def _scatter(panel: Axes, points: pl.DataFrame, view: str, colours: Colours, title: str) -> None:
     across, up, depth, low_is_near = VIEWS[view]
     points = points.sort(depth, descending=low_is_near)  # the nearest are drawn last
     shades = np.array([colours[key] for key in points.select("set", "label").iter_rows()])

@@ -9,10 +9,14 @@ import polars as pl
 from shortcut_probe.analyses.claims import write_claims
 from shortcut_probe.analyses.page import write_text
 from shortcut_probe.analyses.published import Paper
-from shortcut_probe.analyses.separability.claims import claims
-from shortcut_probe.analyses.separability.few_labels import few_label_panels
-from shortcut_probe.analyses.separability.summary import SELECTIONS, change_panel, summary_table
-from shortcut_probe.analyses.separability.tables import (
+from shortcut_probe.data.sources import SOURCES
+from shortcut_probe.pipeline.results import RunResult
+from shortcut_probe.report.typesetting import MISSING, Panel, number, write_notes, write_panels
+
+from .claims import claims
+from .few_labels import few_label_panels
+from .summary import SELECTIONS, change_panel, summary_table
+from .tables import (
     MIN_ROWS_PER_FEATURE,
     SeparabilityTables,
     first_experiment,
@@ -23,9 +27,6 @@ from shortcut_probe.analyses.separability.tables import (
     set_title,
     write_tidy,
 )
-from shortcut_probe.data.sources import SOURCES
-from shortcut_probe.pipeline.results import RunResult
-from shortcut_probe.report.typesetting import MISSING, Panel, number, write_notes, write_panels
 
 PAPER = Paper("separability")
 OVER_SEEDS = "With several seeds: mean ± standard deviation."
@@ -89,6 +90,10 @@ def _estimate(values: pl.Series) -> str:
     )
 
 
+def _star(runs: pl.DataFrame) -> str:
+    return "*" if is_inflated(runs) else ""
+
+
 def _control(values: pl.Series) -> str:
     """The same for every seed, or nearly."""
     found = values.drop_nulls().to_numpy()
@@ -128,7 +133,7 @@ def _separability(tables: SeparabilityTables) -> Table:
     column = pl.format("{} ({})", "model", source)
 
     def with_control(metric: str, runs: pl.DataFrame) -> str:
-        flag = "*" if metric == "in_sample" and is_inflated(runs) else ""
+        flag = _star(runs) if metric == "in_sample" else ""
         return f"{_estimate(runs[metric])}{flag} ({_control(runs[f'{metric}_control'])})"
 
     details = [
@@ -209,7 +214,7 @@ def _best_and_worst(tables: SeparabilityTables) -> Table:
             "Trial": run["trial"],
             "Seed": str(run["seed"]),
             "Accuracy": number(run["accuracy"]),
-            "In-sample LS": number(run["in_sample"]) + "*" * is_inflated(hans.filter(model=run["model"])),
+            "In-sample LS": number(run["in_sample"]) + _star(hans.filter(model=run["model"])),
             "Cross-validated LS": number(run["cross_validated"]),
         }
         for run in pl.concat(trials).to_dicts()

@@ -2,16 +2,12 @@
 
 import polars as pl
 
-from shortcut_probe.analyses.separability.claims import against_all
-from shortcut_probe.analyses.separability.tables import (
-    MEASURES,
-    SeparabilityTables,
-    first_experiment,
-    set_title,
-)
 from shortcut_probe.data.sources import SOURCES
 from shortcut_probe.report.typesetting import Panel
 from shortcut_probe.stats import SeedMean
+
+from .claims import against_all
+from .tables import MEASURES, SeparabilityTables, first_experiment, set_title
 
 SELECTIONS = {"all": "all", "balanced": "overlap-balanced", "random": "random, as many"}
 CELL = ("source", "model", "selection", "fraction", "set")
@@ -43,7 +39,7 @@ def _headings(runs: pl.DataFrame) -> dict[str, str]:
     return {
         "Tuned on": SOURCES[source].title,
         "Model": model,
-        "Training rows": SELECTIONS[selection] + f", {100 * fraction:g}%" * (fraction < 1),
+        "Training rows": SELECTIONS[selection] + (f", {100 * fraction:g}%" if fraction < 1 else ""),
         "Set": set_title(name),
         "Seeds": str(runs["accuracy"].count()) if runs["seed"].count() else "-",
     }

@@ -8,11 +8,12 @@ from typing import Any
 
 import polars as pl
 
-from shortcut_probe.analyses.separability.evaluation_sets import EVALUATION_SETS
 from shortcut_probe.data.labels import allowed_answers
 from shortcut_probe.data.sources import SOURCES
 from shortcut_probe.pipeline.results import RunResult
 from shortcut_probe.pipeline.store import scan_table
+
+from .evaluation_sets import EVALUATION_SETS
 
 MIN_ROWS_PER_FEATURE = 10  # below this, a probe fits almost any labels in sample
 LS = ("in_sample", "in_sample_control", "cross_validated", "cross_validated_control", "held_out_family")
@@ -181,18 +182,12 @@ def _dynamics(result: RunResult) -> Iterator[dict[str, Any]]:
     if {"snapshots", "dynamics"} <= set(result.manifests):
         scores = _scored(result, "snapshots").group_by("step", "set").agg(pl.mean("correct"), pl.len())
         accuracy = {(step, name): share for step, name, share, _ in scores.iter_rows()}
-        rows, features = (
-            dict(scores.select("set", "len").iter_rows()),
-            result.manifests["dynamics"]["features"],
-        )
+        rows = dict(scores.select("set", "len").iter_rows())
         for role in [*(role for role in result.folders if role.startswith("start:")), "dynamics"]:
             for row in _last_layer(result, role):
+                sizes = {"rows": rows[row["set"]], "features": result.manifests["dynamics"]["features"]}
                 # At step 0, the head is untuned and has no accuracy to speak of.
-                yield row | {
-                    "accuracy": accuracy.get((row["step"], row["set"])),
-                    "rows": rows[row["set"]],
-                    "features": features,
-                }
+                yield row | sizes | {"accuracy": accuracy.get((row["step"], row["set"]))}
 
 
 def _layers(result: RunResult) -> Iterator[dict[str, Any]]:

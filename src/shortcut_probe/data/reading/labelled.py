@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import polars as pl
 
@@ -27,6 +27,7 @@ class LabelledFile:
     unlabelled: int
     empty: int
     notes: list[str] = field(default_factory=list)  # how it was read
+    name: str = ""  # for messages
 
     @property
     def labels(self) -> dict[str, int]:
@@ -38,6 +39,11 @@ class LabelledFile:
         columns = f"Text: {' + '.join(self.text_columns)}. Label: {self.label_column}."
         left_out = f"Left out {self.unlabelled:,} rows with no label and {self.empty:,} with no text."
         return [columns, *self.notes, *([left_out] if self.unlabelled or self.empty else [])]
+
+
+def require_same_shape(file: LabelledFile, other: LabelledFile) -> None:
+    if len(file.text_columns) != len(other.text_columns):
+        raise UserError(f"Only one of {file.name} and {other.name} holds pairs. Name the `text` columns.")
 
 
 def other_columns(rows: pl.DataFrame) -> dict[str, str]:
@@ -55,7 +61,7 @@ def read_labelled(source: str, options: ReadOptions, revision: str | None = None
                 f"it has {found} (text: {', '.join(file.text_columns)}; label: {file.label_column}). "
                 "It needs rows of two classes or more."
             )
-    return file
+    return replace(file, name=source)
 
 
 def labelled(table: pl.DataFrame, options: ReadOptions, notes: list[str]) -> LabelledFile:

@@ -57,10 +57,7 @@ class Classifier(torch.nn.Module):
         if not self.model.supports_gradient_checkpointing:
             raise UserError(f"{type(self.model).__name__} has no gradient checkpointing. Turn that key off.")
         self.model.activation_checkpointing_enable(
-            {
-                "use_reentrant": False,
-                "context_fn": lambda: (nullcontext(), self._fast_paths()),
-            }
+            {"use_reentrant": False, "context_fn": lambda: (nullcontext(), self._fast_paths())}
         )
 
     def forward(self, examples: Sequence[Tokens], layers: Layers = "none", pooling: str = "mean") -> Output:

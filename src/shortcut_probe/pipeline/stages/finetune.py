@@ -68,16 +68,8 @@ def run(job: Job, settings: FinetuneSettings) -> dict[str, Any]:
     losses = pl.DataFrame(history, schema=COLUMNS, orient="row").with_row_index("step", offset=1)
     write_table(work / "losses.parquet", losses)
     _move_into_place(work, job)
-    return (
-        hardware.describe()
-        | method.facts()
-        | {
-            "packed": classifier.packs,
-            "processes": processes.num_processes,
-            "token_budget": classifier.token_budget,
-            "snapshot_steps": steps,
-        }
-    )
+    facts = {"packed": classifier.packs, "processes": processes.num_processes, "snapshot_steps": steps}
+    return hardware.describe() | method.facts() | facts | {"token_budget": classifier.token_budget}
 
 
 def _processes(job: Job, hardware: Hardware) -> PartialState:

@@ -1,21 +1,25 @@
-"""Gather a study's runs into its tables."""
+"""The stages that make a study's tables and figures."""
 
 import logging
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any
 
+from shortcut_probe.analyses.page import write_page
 from shortcut_probe.analyses.registry import ANALYSES
 from shortcut_probe.errors import UserError
+from shortcut_probe.pipeline.analysis import PAGE
 from shortcut_probe.pipeline.job import Job
 from shortcut_probe.pipeline.provenance import check_provenance, data_notes
 from shortcut_probe.pipeline.results import RunResult
 from shortcut_probe.pipeline.settings import ReportSettings
+from shortcut_probe.report.style import house_style, save_figure
 
 logger = logging.getLogger(__name__)
 
 
-def run(job: Job, settings: ReportSettings) -> dict[str, Any]:
+def aggregate(job: Job, settings: ReportSettings) -> dict[str, Any]:
+    """Gather a study's runs into its tables."""
     cache = Path(job.folder).parents[1] / "cache"
     results = [RunResult.read(cache, run, settings.allow_gaps) for run in settings.runs]
     if all(result.missing for result in results):
@@ -28,3 +32,19 @@ def run(job: Job, settings: ReportSettings) -> dict[str, Any]:
     write_report = resolve_name(ANALYSES[settings.analysis].write_report)
     write_report(results, [*warnings, *data_notes(manifests)], Path(job.folder), settings.files)
     return facts
+
+
+def figures(job: Job, settings: ReportSettings) -> dict[str, Any]:
+    """Draw a study's figures from its tables, and put both into its report."""
+    analysis, folder, pictures = ANALYSES[settings.analysis], Path(job.folder).with_name("tables"), {}
+    tables = resolve_name(analysis.read_tables)(folder)
+    for name in settings.figures:
+        with house_style():
+            figure = resolve_name(analysis.figures[name].code)(tables, **analysis.figures[name].options)
+            save_figure(figure, job.path(name))
+        number = (
+            name.replace("figure", "After the paper's Figure ") + ". " if name.startswith("figure") else ""
+        )
+        pictures[f"{number}{figure.get_suptitle()}."] = job.path(f"{name}.png")
+    write_page(folder.parent / PAGE, folder, pictures)
+    return {}

@@ -1,28 +1,48 @@
-"""Bring a source's rows into the cache, in one form wherever they came from."""
+"""The stages that bring models and data into the cache."""
 
 import logging
+from dataclasses import asdict
+from functools import partial
 from pkgutil import resolve_name
 from typing import Any
 
 import polars as pl
 
-from shortcut_probe.data.own_source import read_own_source
+from shortcut_probe.data.own_source import own_rows
 from shortcut_probe.data.public import read_split, repository_tables
 from shortcut_probe.data.reading.formats import read_table
+from shortcut_probe.data.reading.labelled import read_labelled
 from shortcut_probe.data.reading.options import ReadOptions
 from shortcut_probe.data.sources import SOURCES, Source
 from shortcut_probe.errors import UserError, about
-from shortcut_probe.hub import dataset_commit
+from shortcut_probe.hub import dataset_commit, download_model
 from shortcut_probe.hub_ids import is_data_set_id
 from shortcut_probe.pipeline.job import Job
+from shortcut_probe.pipeline.model_size import ModelSize
 from shortcut_probe.pipeline.origins import wanted_splits
+from shortcut_probe.pipeline.own import OwnSource
 from shortcut_probe.pipeline.settings import FetchSettings
 from shortcut_probe.pipeline.stages.artefacts import write_rows
 
 logger = logging.getLogger(__name__)
 
 
-def run(job: Job, settings: FetchSettings) -> dict[str, Any]:
+def fetch_model(job: Job, settings: FetchSettings) -> dict[str, Any]:
+    """Download a model and record its commit."""
+    if job.context.folder:  # its content is in the key already
+        return {}
+    repository, revision = settings.id, settings.revision
+    folder = download_model(repository, revision)
+    commit, size = folder.name, ModelSize.read(folder)
+    return {
+        "size": size and asdict(size),
+        "commit": commit,
+        "commits": [[job.key, f"{repository} at {revision}", commit]],
+    }
+
+
+def fetch_data(job: Job, settings: FetchSettings) -> dict[str, Any]:
+    """Bring a source's rows into the cache, in one form wherever they came from."""
     if job.context.own:
         return _own(job, settings, job.context.own)
     source = SOURCES[settings.source]
@@ -48,11 +68,16 @@ def run(job: Job, settings: FetchSettings) -> dict[str, Any]:
 
 def _own(job: Job, settings: FetchSettings, paths: dict[str, str]) -> dict[str, Any]:
     commits = {split: dataset_commit(path, "main") for split, path in paths.items() if is_data_set_id(path)}
-    rows, files = read_own_source(paths, settings.options, commits)
+    keys = OwnSource(train=paths["train"], **settings.options)
+    options = partial(ReadOptions, keys.text or (), keys.label, keys.no_label, keys.encoding)
+    parts = {"train": keys.part, "validation": keys.validation_part}
+    files = {
+        split: read_labelled(path, options(parts[split]), commits.get(split)) for split, path in paths.items()
+    }
     notes = [f"{settings.source}, {split}: {' '.join(file.account())}" for split, file in files.items()]
     for note in notes:
         logger.info(note)
-    write_rows(job, rows)
+    write_rows(job, own_rows(files, keys.validation_share))
     return {
         "labels": list(files["train"].labels),
         "commits": [[job.key, f"{paths[split]} at main", commit] for split, commit in commits.items()],

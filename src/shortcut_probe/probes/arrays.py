@@ -1,0 +1,54 @@
+"""Checking arrays from anywhere: lists, numpy, pandas or torch."""
+
+from typing import Any
+
+import numpy as np
+
+
+def binary_targets(
+    concept: Any, shortcut: Any, rows: int, test_fraction: float = 0.2
+) -> tuple[np.ndarray, np.ndarray]:
+    targets = as_codes("concept", concept, rows), as_codes("shortcut", shortcut, rows)
+    for name, target in zip(("concept", "shortcut"), targets, strict=True):
+        if target.max() != 1:
+            raise ValueError(
+                f"{name} has {target.max() + 1} distinct values, and needs two. For more, pass {name} == "
+                "one of them."
+            )
+    groups = np.bincount(2 * targets[0] + targets[1], minlength=4)
+    if groups.min() < 2 or rows * min(test_fraction, 1 - test_fraction) < 4:
+        raise ValueError(
+            f"the four combinations of concept and shortcut have {groups.tolist()} rows. Each needs at "
+            "least two, and the held-out split four in all. Use a balanced set: where the two go together, "
+            "so do their probes."
+        )
+    return targets
+
+
+def _array(values: Any) -> np.ndarray:
+    if hasattr(values, "detach"):  # a tensor, perhaps on a GPU or in bf16
+        values = values.detach().cpu()
+        values = values.float() if values.is_floating_point() and values.element_size() < 4 else values
+        return np.asarray(values.numpy())
+    return np.asarray(values)
+
+
+def as_states(states: Any) -> np.ndarray:
+    matrix = _array(states)
+    if matrix.ndim != 2 or not matrix.size:
+        raise ValueError(
+            f"states has the shape {matrix.shape}, and needs [rows, features]. Pool over tokens, and pass "
+            "one layer."
+        )
+    return matrix if matrix.dtype in (np.float32, np.float64) else matrix.astype(np.float32)
+
+
+def as_codes(name: str, values: Any, rows: int) -> np.ndarray:
+    array = _array(values)
+    if array.shape != (rows,):
+        raise ValueError(
+            f"{name} has the shape {array.shape}, and needs one value for each of the {rows} rows"
+        )
+    if array.dtype.kind in "fO" and any(value is None or value != value for value in array):
+        raise ValueError(f"{name} has missing values. Leave those rows out.")
+    return np.unique(array, return_inverse=True)[1]
