@@ -4,12 +4,20 @@ from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from shortcut_probe.api import audit, scan
+    from shortcut_probe.auditing.result import AuditResult
+    from shortcut_probe.cues.result import ScanResult
     from shortcut_probe.probes.entanglement import cdre
     from shortcut_probe.probes.separability import linear_separability
     from shortcut_probe.training.callback import CdreCallback
 
-__all__ = ["CdreCallback", "cdre", "linear_separability"]
+__version__ = "0.1.0"
+__all__ = ["AuditResult", "CdreCallback", "ScanResult", "audit", "cdre", "linear_separability", "scan"]
 _HOMES = {
+    "audit": "api",
+    "scan": "api",
+    "AuditResult": "auditing.result",
+    "ScanResult": "cues.result",
     "CdreCallback": "training.callback",
     "cdre": "probes.entanglement",
     "linear_separability": "probes.separability",

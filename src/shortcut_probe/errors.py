@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from difflib import get_close_matches
 
 
-class UserError(Exception):
+class UserError(ValueError):
     """A problem that the user can fix. The message names the file or key, the cause and the fix."""
 
 

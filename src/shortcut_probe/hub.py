@@ -22,10 +22,10 @@ def download_model(repository: str, revision: str) -> Path:
         )
 
     with _explained("model", repository, revision, "name the folder of a downloaded copy in `models`"):
-        folder = download("*.json", "*.txt", "*.model", "*.safetensors")
+        folder = download("*.json", "*.txt", "*.model", "*.spm", "*.codes", "*.jinja", "*.safetensors")
         if not any(folder.glob("*.safetensors")):
-            folder = download("pytorch_model*.bin")
-    if not (folder / "config.json").is_file():
+            folder = download("pytorch_model*.bin", "adapter_model.bin")
+    if not any((folder / name).is_file() for name in ("config.json", "adapter_config.json")):
         raise UserError(f"The model {repository} has no config.json. Choose a transformers model.")
     return folder
 

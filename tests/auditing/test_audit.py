@@ -214,7 +214,7 @@ def test_the_page_opens_with_the_verdict_and_shows_markup_as_text(audit, trained
     page = subprocess.check_output(
         ["chromium", *flags, "--dump-dom", Path(tmp_path / "out/report.html").as_uri()], text=True
     )
-    assert page.partition("<body>")[2].strip().startswith(f"<h1>{result['sentence']}</h1>")
+    assert page.partition('class="shortcut-probe">')[2].strip().startswith(f"<h1>{result['sentence']}</h1>")
     assert "&lt;img src=x" in page
     assert "&lt;script&gt;" in page
     assert page.count("<img") == page.count('<img src="data:') == 1

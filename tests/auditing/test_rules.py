@@ -8,11 +8,11 @@ from support.studies import run_in_process
 from support.texts import noise
 
 from shortcut_probe.auditing.location import place_of
-from shortcut_probe.auditing.request import Request
 from shortcut_probe.auditing.retraining import retraining_study
 from shortcut_probe.cues.registry import parse_cue
 from shortcut_probe.data.labels import allowed_answers
 from shortcut_probe.data.reading.labelled import read_labelled
+from shortcut_probe.data.reading.options import ReadOptions
 from shortcut_probe.pipeline.stages.artefacts import read_rows
 from shortcut_probe.repairs.refit import refit_head
 from shortcut_probe.stats import Estimate, combined, share, worst_group_accuracy
@@ -86,8 +86,9 @@ def test_the_retraining_study_points_its_cue_at_the_label_that_the_file_does(tin
     table.with_columns(
         pl.when(has).then(value).otherwise(name).alias(name) for name, value in edit.items()
     ).write_csv(path := tmp_path / "t.csv")
-    request = Request(str(tiny_model("gpt2")), str(path), tmp_path)
-    config = yaml.safe_load(retraining_study(request, read_labelled(str(path), request.options), cue))
+    config = yaml.safe_load(
+        retraining_study(str(tiny_model("gpt2")), ReadOptions(), read_labelled(path, ReadOptions()), cue)
+    )
     (job,) = run_in_process(config | {"results_dir": tmp_path}, until="dataset").jobs("dataset")
     sets = read_rows(job.path(""))
     agrees = sets.with_columns(agrees=pl.Series(cue.detect(sets)) == (pl.col("label") == 1))

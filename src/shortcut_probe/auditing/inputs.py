@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from shortcut_probe.auditing.request import Request
-from shortcut_probe.data.labels import allowed_answers, label_key, match_labels
+from shortcut_probe.data.labels import allowed_answers, canonical, label_key, match_labels
 from shortcut_probe.data.reading.labelled import (
     LabelledFile,
     other_columns,
@@ -15,8 +15,11 @@ from shortcut_probe.data.reading.labelled import (
     require_same_shape,
 )
 from shortcut_probe.data.reading.options import ReadOptions
+from shortcut_probe.data.reading.targets import read_for_target
 from shortcut_probe.errors import UserError
+from shortcut_probe.models.backends.answers import ANOTHER
 from shortcut_probe.models.caching import CachedPredictor
+from shortcut_probe.models.options import Task
 from shortcut_probe.repairs.scored import Scored
 
 MIN_UNSEEN_ROWS = 200
@@ -36,19 +39,41 @@ class Inputs:
 
 
 def read_files(request: Request) -> dict[str, LabelledFile]:
-    files = {"data": read_labelled(request.data, request.options)}
-    for role, path in (("train", request.train), ("challenge", request.challenge)):
-        if path:
+    def read(role: str, options: ReadOptions) -> LabelledFile:
+        source, target = getattr(request, role), request.model_options.target
+        return (
+            read_for_target(source, options, target, role)
+            if target
+            else read_labelled(source, options, role=role)
+        )
+
+    files = {"data": read("data", request.options)}
+    for role in ("train", "challenge"):
+        if getattr(request, role) is not None:
             try:
-                files[role] = read_labelled(path, request.options)
+                files[role] = read(role, request.options)
             except UserError:  # the options may describe the first file alone
-                files[role] = read_labelled(path, ReadOptions())
+                files[role] = read(role, ReadOptions())
             require_same_shape(files[role], files["data"])
     return files
 
 
+def task_of(request: Request, files: dict[str, LabelledFile]) -> Task:
+    has_pairs = len(files["data"].text_columns) > 1
+    if target := request.model_options.target:
+        return Task([f"not {target}", target], has_pairs)
+    renamed = {canonical(name): theirs for name, theirs in request.labels.items()}
+    names = [
+        renamed.get(canonical(name), name)
+        for role in ("train", "data")
+        if role in files
+        for name in files[role].labels
+    ]
+    return Task(list({label_key(name): name for name in [*names, *renamed.values()]}.values()), has_pairs)
+
+
 def prepare(request: Request, files: dict[str, LabelledFile], model_labels: Sequence[str]) -> Inputs:
-    notes = [f"{getattr(request, role)}: {' '.join(file.account())}" for role, file in files.items()]
+    notes = [f"{file.name}: {' '.join(file.account())}" for role, file in files.items()]
     files = {role: _renamed(file, role, request, model_labels) for role, file in files.items()}
     data = files["data"].rows
     if "train" in files:
@@ -81,14 +106,14 @@ def prepare(request: Request, files: dict[str, LabelledFile], model_labels: Sequ
     if request.family and family is None:
         others = ", ".join(columns) or "none"
         raise UserError(
-            f"--family: {request.challenge or request.data} has no column '{request.family}'. Its other "
+            f"--family: {files.get('challenge', files['data']).name} has no column '{request.family}'. Its other "
             f"columns are: {others}."
         )
     return Inputs(files, data, challenge, family, notes)
 
 
 def _renamed(file: LabelledFile, role: str, request: Request, model_labels: Sequence[str]) -> LabelledFile:
-    mapping = request.labels
+    mapping, model_labels = request.labels, [name for name in model_labels if name != ANOTHER]
     if role == "challenge" and (
         request.challenge_labels or {*map(label_key, file.labels)} != {*map(label_key, mapping)}
     ):
@@ -98,10 +123,15 @@ def _renamed(file: LabelledFile, role: str, request: Request, model_labels: Sequ
     if len(names) < len(file.labels) or len(set(names.values())) < 2:
         flag = "--challenge-labels" if role == "challenge" else "--labels"
         raise UserError(
-            f"{getattr(request, role)} has the labels {', '.join(file.labels)}, but the model's are "
+            f"{file.name} has the labels {', '.join(file.labels)}, but the model's are "
             f"{', '.join(model_labels)}. Nothing is guessed. Say which of the model's each one is: {flag} "
             f"{' '.join(f'{name}=...' for name in file.labels)}"
             + (f" (non-{model_labels[0]} means any label but that one)." if len(model_labels) > 2 else "")
+            + (
+                " To classify single texts with an NLI model, add --zero-shot."
+                if len(file.text_columns) == 1 and "entailment" in map(label_key, model_labels)
+                else ""
+            )
         )
     return replace(file, rows=file.rows.with_columns(pl.col("label").replace_strict(names)))
 

@@ -89,7 +89,9 @@ def cdre_by_layer(measured: Scored, model: CachedPredictor) -> list[dict[str, fl
     if len(groups) < 4 or size < MIN_CDRE_GROUP:
         return None
     rows = rows.group_by("side", "cue", maintain_order=True).head(size)
-    states = score(CachedPredictor(model.predictor.with_all_layers(), model.cache), rows).predictions.states
+    layered = CachedPredictor(model.predictor.with_all_layers(), model.cache)
+    states = score(layered, rows).predictions.states
+    layered.finish()
     concept, shortcut = (rows[name].cast(int).to_numpy() for name in ("side", "cue"))
     results = [cdre(states[:, layer], concept, shortcut) for layer in range(states.shape[1])]
     return [

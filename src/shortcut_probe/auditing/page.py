@@ -10,9 +10,9 @@ from shortcut_probe.report.style import PALETTE, house_style
 from shortcut_probe.report.templates import template
 
 
-def render(result: dict[str, Any]) -> str:
+def render(result: dict[str, Any], is_whole_page: bool = True) -> str:
     chart = result["cdre"] and _chart(result["cdre"]["layers"])
-    return template("auditing/report.html").render(result | {"chart": chart})
+    return template("auditing/report.html").render(result | {"chart": chart, "is_whole_page": is_whole_page})
 
 
 def _chart(layers: list[dict[str, float]]) -> str:

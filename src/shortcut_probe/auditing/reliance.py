@@ -34,19 +34,25 @@ class Reliance:
     examples: tuple[dict[str, Any], ...] = ()
 
 
+def planned_edits(suspect: Suspect, rows: pl.DataFrame) -> tuple[list[pl.DataFrame], str | None]:
+    """The rows with the cue, without it and with a placebo, and the placebo's name. Nothing if none can be edited."""
+    if not isinstance(cue := suspect.cue, EditableCue):
+        return [], None
+    with_cue, without = cue.insert(rows.head(EDITED_ROWS)), cue.remove(rows.head(EDITED_ROWS))
+    # A text with no letters has no case, and one that is only the cue cannot lose it.
+    usable = cue.detect(with_cue) & ~cue.detect(without)
+    control, name = cue.placebo(without.filter(usable).head(PLACEBO_ROWS))
+    return ([with_cue.filter(usable), without.filter(usable), control], name) if usable.any() else ([], None)
+
+
 def measure_reliance(suspect: Suspect, data: Scored, model: CachedPredictor) -> tuple[Reliance, Scored]:
     """Also returns the rows that it measured on, with the columns `cue` and `side`."""
     cue, found = suspect.cue, dict[str, Any]()
-    if isinstance(cue, EditableCue):
-        with_cue, without = cue.insert(data.rows.head(EDITED_ROWS)), cue.remove(data.rows.head(EDITED_ROWS))
-        # A text with no letters has no case, and one that is only the cue cannot lose it.
-        usable = cue.detect(with_cue) & ~cue.detect(without)
-        if usable.any():
-            with_cue, without = with_cue.filter(usable), without.filter(usable)
-            control, control_name = cue.placebo(without.head(PLACEBO_ROWS))
-            present, absent, placebo = (score(model, rows) for rows in (with_cue, without, control))
-            found = _flips(present, absent, placebo, model.predictor.labels) | {"placebo": control_name}
-            data = present + absent
+    edits, placebo_name = planned_edits(suspect, data.rows)
+    if edits:
+        present, absent, placebo = (score(model, rows) for rows in edits)
+        found = _flips(present, absent, placebo, model.predictor.labels) | {"placebo": placebo_name}
+        data = present + absent
     mask = cue.detect(data.rows)
     label = suspect.label or most_enriched(mask, pl.Series(np.array(model.predictor.labels)[data.predicted]))
     side = (data.rows["label"] == label).to_numpy()

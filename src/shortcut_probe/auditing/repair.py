@@ -1,7 +1,6 @@
 """Refit the head on half of the rows, and score it on the other half."""
 
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 
@@ -13,7 +12,7 @@ from shortcut_probe.repairs.refit import Head
 from shortcut_probe.repairs.scored import Scored
 from shortcut_probe.stats import MIN_GROUP, Estimate, group_shares, lowest, mean_of, share
 
-MAX_COST = 5.0  # points of accuracy on ordinary rows
+MAX_COST = 5.0  # points of accuracy on in-distribution examples
 
 
 @dataclass(frozen=True)
@@ -34,15 +33,17 @@ class Repair:
     scored_rows: dict[str, list[int]]  # by file: the numbers of the rows that no fit or choice saw
 
 
-def repair(hard: HardRows, data: Scored, predictor: Predictor, target: Path) -> Repair | str:
-    """Saves the model with its new head in `target`. Returns the reason if there cannot be one."""
+def repair(hard: HardRows, data: Scored, predictor: Predictor) -> tuple[Repair, Head] | str:
+    """The new head with its scores, or the reason that there cannot be one."""
+    if not predictor.has_head:
+        return "This kind of model has no head that can be replaced."
     is_fitted, ordinary_fitted = _halves(hard, data)
     fitted, groups, split_groups = (
         hard.scored[is_fitted],
         hard.groups[is_fitted],
         hard.scored.split_groups[is_fitted],
     )
-    if hard.is_challenge:  # mixed with ordinary rows, or the new head would forget the task
+    if hard.is_challenge:  # mixed with in-distribution examples, or the new head would forget the task
         ordinary = data[ordinary_fitted]
         split_groups = (
             split_groups
@@ -66,7 +67,6 @@ def repair(hard: HardRows, data: Scored, predictor: Predictor, target: Path) -> 
     if len(set(fitted.targets)) < len(predictor.labels):
         return "A refit needs rows of every one of the model's labels."
     head = fitted.refit(groups, split_groups, predictor.has_bias)
-    predictor.save_with_head(head.weights, head.bias, target)
 
     held_out = hard.scored[~is_fitted], data[~ordinary_fitted]
     before, after = (_scores(*held_out, hard.groups[~is_fitted], which) for which in (None, head))
@@ -74,7 +74,7 @@ def repair(hard: HardRows, data: Scored, predictor: Predictor, target: Path) -> 
     if hard.is_challenge:
         scored["challenge"] = sorted(held_out[0].rows["row"])
     chance = 100 / hard.scored.rows["label"].n_unique()
-    return Repair(is_enough(before, after, chance), before, after, head.C, len(fitted.rows), scored)
+    return Repair(is_enough(before, after, chance), before, after, head.C, len(fitted.rows), scored), head
 
 
 def is_enough(before: Scores, after: Scores, chance: float) -> bool:

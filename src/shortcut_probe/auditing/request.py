@@ -3,22 +3,24 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from shortcut_probe.data.reading.options import ReadOptions
+from shortcut_probe.models.options import ModelOptions
 
 
 @dataclass(frozen=True)
 class Request:
-    model: str
-    data: str
-    out: Path
-    train: str | None = None
-    challenge: str | None = None
+    model: Any
+    data: Any
+    out: Path | None = None
+    train: Any = None
+    challenge: Any = None
     cues: Sequence[str] = ()
     family: str | None = None
     labels: Mapping[str, str] = field(default_factory=dict)  # the file's name -> the model's
     challenge_labels: Mapping[str, str] = field(default_factory=dict)
     options: ReadOptions = field(default_factory=ReadOptions)
+    model_options: ModelOptions = field(default_factory=ModelOptions)
     max_rows: int = 2000
-    max_length: int = 256
-    allow_pickle: bool = False
+    max_calls: int | None = None

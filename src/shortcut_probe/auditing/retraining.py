@@ -5,10 +5,10 @@ from pathlib import Path
 import numpy as np
 import yaml
 
-from shortcut_probe.auditing.request import Request
 from shortcut_probe.auditing.suspects import most_enriched
 from shortcut_probe.cues.cue import Cue, EditableCue
 from shortcut_probe.data.reading.labelled import LabelledFile
+from shortcut_probe.data.reading.options import ReadOptions
 from shortcut_probe.repairs.registry import METHODS
 
 MAX_TRAIN, MAX_PROBE = 10_000, 200
@@ -20,20 +20,20 @@ HEADING = """\
 """
 
 
-def retraining_study(request: Request, train: LabelledFile, cue: Cue) -> str:
+def retraining_study(checkpoint: str, options: ReadOptions, train: LabelledFile, cue: Cue) -> str:
     mask, is_edited = cue.detect(train.rows), isinstance(cue, EditableCue)
     label = most_enriched(mask, train.rows["label"])
     agrees = mask == (train.rows["label"] == label).to_numpy()
     ratio = round(float(agrees.mean()), 2)
     sizes = _sizes(train, agrees, ratio, is_edited)
 
-    source = {key: value for key, value in vars(request.options).items() if value is not None}
+    source = {key: value for key, value in vars(options).items() if value is not None}
     source |= {"train": _absolute(train.name), "text": train.text_columns, "label": train.label_column}
     config = {
         "name": "retrain",
         "sources": {"mine": source},
         "source": "mine",
-        "models": [_absolute(request.model)],
+        "models": [_absolute(checkpoint)],
         "cues": {"mine": {"cue": cue.spec(len(train.text_columns) > 1), "label": label, "edit": is_edited}},
         "shortcuts": ["mine"],
         "ratios": [ratio],

@@ -13,7 +13,7 @@ from shortcut_probe.auditing.inputs import Inputs
 from shortcut_probe.cues.cue import Cue, EditableCue
 from shortcut_probe.cues.phrases import Word
 from shortcut_probe.cues.rules import NEGATION, Column
-from shortcut_probe.cues.scan import scan
+from shortcut_probe.cues.scan import find_cues
 from shortcut_probe.data.reading.labelled import OTHER
 
 MAX_FOUND, MAX_FOR_REVIEW = 4, 12
@@ -34,7 +34,7 @@ def find_suspects(inputs: Inputs, named: list[Cue]) -> tuple[list[Suspect], list
     review: dict[Cue, dict[str, Any]] = {}
     for role in ("train", "data"):
         if role in inputs.files:
-            result = scan(inputs.files[role])
+            result = find_cues(inputs.files[role])
             for finding in result.findings:
                 cue, label = finding.cue, list(result.file.labels)[finding.label]
                 if cue in cues or (

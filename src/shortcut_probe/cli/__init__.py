@@ -4,12 +4,15 @@ import argparse
 import io
 import os
 import sys
+import traceback
 from collections.abc import Sequence
 from importlib import import_module
 from importlib.metadata import version
 
-from shortcut_probe.cli.file_options import printable, with_flags
-from shortcut_probe.errors import UserError
+from shortcut_probe import __version__
+from shortcut_probe.cli.file_options import with_flags
+from shortcut_probe.errors import UserError, first_line
+from shortcut_probe.report.results import printable
 
 # Each imports its heavy parts only when it runs.
 COMMANDS = ("scan", "audit", "init", "plan", "clean")
@@ -17,7 +20,7 @@ COMMANDS = ("scan", "audit", "init", "plan", "clean")
 
 def main(arguments: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="shortcut-probe", description="Studies run with `snakemake`.")
-    parser.add_argument("--version", action="version", version=version("shortcut-probe"))
+    parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     for name in COMMANDS:
         module = import_module(f"shortcut_probe.cli.{name}")
@@ -35,3 +38,15 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except BrokenPipeError:  # as under `| head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 0
+    except KeyboardInterrupt:
+        print("Interrupted.", file=sys.stderr)
+        return 130
+    except Exception as error:  # Python would exit with 1, which means that a shortcut was found
+        if os.environ.get("SHORTCUT_PROBE_TRACEBACK"):
+            traceback.print_exc()
+        print(
+            f"Error: {type(error).__name__}: {printable(first_line(error), 500)}. This was not foreseen. For the "
+            "traceback, set SHORTCUT_PROBE_TRACEBACK=1.",
+            file=sys.stderr,
+        )
+        return 2

@@ -28,9 +28,3 @@ def with_flags(message: str) -> str:
     for name in OPTIONS:
         message = message.replace(f"`{name}`", f"--{name.replace('_', '-')}")
     return message
-
-
-def printable(text: str, limit: int | None = None) -> str:
-    """One line that cannot steer a terminal."""
-    line = "".join(character if character.isprintable() else " " for character in text[: limit and 4 * limit])
-    return line if limit is None or len(line) <= limit else f"{line[: limit - 3]}..."

@@ -47,7 +47,7 @@ class Scan:
         }
 
 
-def scan(file: LabelledFile, top: int = 20) -> Scan:
+def find_cues(file: LabelledFile, top: int = 20) -> Scan:
     rows = file.rows
     characters = sum(int(rows[field].str.len_bytes().cast(pl.Int64).sum()) for field in ("text", "text_pair"))
     if characters > MAX_CHARACTERS:
@@ -77,20 +77,3 @@ def one_field_baseline(result: Scan) -> dict[str, Any] | None:
         accuracy[column] = round(float(model.score(features[held_out], labels[held_out])), 4)
     majority = np.mean(labels[held_out] == np.bincount(labels[~held_out]).argmax())
     return {"accuracy": accuracy, "majority": round(float(majority), 4), "held_out_rows": int(held_out.sum())}
-
-
-def summary(result: Scan) -> dict[str, Any]:
-    """The JSON of `scan --json`."""
-    file = result.file
-    return {
-        "rows": len(file.rows),
-        "scanned_rows": len(result.rows),
-        "unlabelled_rows": file.unlabelled,
-        "empty_rows": file.empty,
-        "text_columns": file.text_columns,
-        "label_column": file.label_column,
-        "labels": file.labels,
-        "notes": file.notes,
-        "cues": [result.describe(finding) for finding in result.findings],
-        "one_field_baseline": one_field_baseline(result) if len(file.text_columns) > 1 else None,
-    }

@@ -9,6 +9,8 @@ import numpy as np
 
 SPELLINGS = {"not-entailment": "non-entailment", "not-duplicate": "different"}
 
+NO, YES = r"-1|0|no|false|neg(ative)?|(not|non)-.+", r"1|yes|true|pos(itive)?"
+
 
 def label_order(name: str) -> tuple[Any, ...]:
     return (0, int(name)) if re.fullmatch(r"-?\d+", name) else (1, name.casefold())
@@ -47,3 +49,11 @@ def allowed_answers(labels: Iterable[str], outputs: Sequence[str]) -> np.ndarray
         [out == name if name in outputs else f"non-{out}" != name for out in outputs] for name in names
     ]
     return np.array(allowed)[rows]
+
+
+def no_and_yes(names: Iterable[str]) -> list[str]:
+    """Two names such as false and true, or spam and not spam, with the negative one first. Else nothing."""
+    ordered = sorted(names, key=lambda name: not re.fullmatch(NO, canonical(name)))
+    if len(ordered) != 2 or not re.fullmatch(NO, no := canonical(ordered[0])):
+        return []
+    return ordered if re.fullmatch(YES, yes := canonical(ordered[1])) or no[4:] == yes else []

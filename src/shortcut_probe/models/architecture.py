@@ -14,9 +14,14 @@ def is_decoder(model: PreTrainedModel) -> bool:
     return hasattr(model, "score")
 
 
+def without_peft(model: Any) -> Any:
+    """The transformers model inside peft's wrapper, with the adapters still in it."""
+    return model.get_base_model() if hasattr(model, "get_base_model") else model
+
+
 def first_position(model: PreTrainedModel) -> int:
     """0, except in RoBERTa and its kin, which count from one past the pad token's id."""
-    table = getattr(getattr(model.base_model, "embeddings", None), "position_embeddings", None)
+    table = getattr(getattr(without_peft(model).base_model, "embeddings", None), "position_embeddings", None)
     padding = getattr(table, "padding_idx", None)
     return 0 if padding is None else padding + 1
 
@@ -36,6 +41,7 @@ def output_labels(model: PreTrainedModel) -> list[str]:
 
 def head_layers(model: Any) -> list[torch.nn.Linear]:
     """The linear layers after the encoder. BERT's pooler is one, though it is stored with the encoder."""
+    model = without_peft(model)
     backbone = set(model.base_model.modules())
     return [
         layer

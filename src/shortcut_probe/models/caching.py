@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import shutil
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -26,12 +27,19 @@ class CachedPredictor:
 
     def __init__(self, predictor: Predictor, cache: Path | None) -> None:
         self.predictor, self.cache = predictor, cache
-        self.folder = cache and cache / digest(predictor.identity()).hex()
-        self._answers: dict[bytes, Predictions] = {}
-        for path in self.folder.glob("*.safetensors") if self.folder else ():
+        self.calls = 0  # texts that the predictor was asked about
+        self._answers = predictor.resumption()[1] if not cache else {}
+        self._folders: list[Path] = []
+        if cache:
+            self._folders = [
+                cache / digest(predictor.identity()).hex(),
+                cache / f"unfinished-{digest(predictor.resumption()[0]).hex()}",
+            ]
+        for path in (path for folder in self._folders for path in folder.glob("*.safetensors")):
             with suppress(OSError, SafetensorError):
                 arrays = load_file(path)
                 self._remember(arrays.pop("keys"), Predictions(**arrays))
+        self.stored = len(self._answers)
 
     def unanswered(self, texts: Sequence[Texts]) -> list[Texts]:
         return [text for text in dict.fromkeys(texts) if digest(text) not in self._answers]
@@ -45,21 +53,29 @@ class CachedPredictor:
                 bar.update(len(batch))
         return Predictions.joined([self._answers[digest(text)] for text in texts])
 
+    def finish(self) -> None:
+        """From now on, the answers serve only a model with the same identity."""
+        self._answers = dict(self._answers)
+        self.predictor.resumption()[1].clear()
+        if self._folders and self._folders[1].exists():
+            self._folders[0].mkdir(exist_ok=True)
+            for path in self._folders[1].glob("*.safetensors"):
+                path.replace(self._folders[0] / path.name)
+            shutil.rmtree(self._folders[1])
+
     def _ask(self, texts: list[Texts]) -> None:
-        answers, keys = (
-            self.predictor.predict(texts),
-            np.array([list(digest(text)) for text in texts], np.uint8),
-        )
+        answers = self.predictor.predict(texts)
+        self.calls += len(texts)
         if not np.isfinite(answers.logits.max(1)).all():
             raise UserError(
                 "The model's output is NaN or infinite. Its weights are damaged, or its training diverged."
             )
+        keys = np.array([list(digest(text)) for text in texts], np.uint8)
         self._remember(keys, answers)
-        if self.folder:
-            with atomic(self.folder / f"{digest(texts).hex()}.safetensors") as partial:
-                save_file(
-                    {k: np.ascontiguousarray(v) for k, v in vars(answers).items()} | {"keys": keys}, partial
-                )
+        if self._folders:
+            arrays = {name: np.ascontiguousarray(array) for name, array in vars(answers).items()}
+            with atomic(self._folders[1] / f"{digest(texts).hex()}.safetensors") as partial:
+                save_file(arrays | {"keys": keys}, partial)
 
     def _remember(self, keys: np.ndarray, answers: Predictions) -> None:
-        self._answers |= {key.tobytes(): answers[row : row + 1] for row, key in enumerate(keys)}
+        self._answers.update({key.tobytes(): answers[row : row + 1] for row, key in enumerate(keys)})

@@ -18,6 +18,11 @@ def model_folder(name: str) -> Path:
 
 
 def refuse_pickles(folder: Path) -> None:
+    if (folder / "adapter_config.json").is_file():
+        if not (folder / "adapter_model.safetensors").is_file():
+            raise _pickled(folder)
+        if not any(folder.glob("pytorch_model*")):
+            return
     try:
         config, index = read_json(folder / "config.json"), folder / "model.safetensors.index.json"
         weights = set(read_json(index)["weight_map"].values()) if index.exists() else {"model.safetensors"}
@@ -27,7 +32,11 @@ def refuse_pickles(folder: Path) -> None:
             f"{folder} has no whole config.json. Name the folder that save_pretrained wrote."
         ) from None
     if not all(name.endswith(".safetensors") and (folder / name).is_file() for name in weights):
-        raise UserError(
-            f"{folder} has no weights in safetensors. Pickled weights can run code: if you trust these, add "
-            "--allow-pickle."
-        )
+        raise _pickled(folder)
+
+
+def _pickled(folder: Path) -> UserError:
+    return UserError(
+        f"{folder} has no weights in safetensors. Pickled weights can run code: if you trust these, add "
+        "--allow-pickle."
+    )

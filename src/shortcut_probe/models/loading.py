@@ -41,7 +41,7 @@ def load_tokenizer(folder: Path) -> Any:
 
 def load_pretrained(folder: Path, labels: Sequence[str], pad_id: int, seed: int) -> PreTrainedModel:
     """The checkpoint's backbone under a new head, whatever head it had."""
-    model, absent = _load(
+    model, absent = load_with_report(
         folder,
         id2label=dict(enumerate(labels)),
         label2id={label: index for index, label in enumerate(labels)},
@@ -50,7 +50,7 @@ def load_pretrained(folder: Path, labels: Sequence[str], pad_id: int, seed: int)
     )
     refuse_encoder_decoder(model, folder)
     backbone = f"{model.base_model_prefix}."
-    _require(folder, _of_backbone(model, absent))
+    require_weights(folder, _of_backbone(model, absent))
     rng = np.random.default_rng(seed)
     spread = getattr(model.config, "initializer_range", 0.02)
     for name, module in model.named_modules():
@@ -64,10 +64,12 @@ def load_pretrained(folder: Path, labels: Sequence[str], pad_id: int, seed: int)
 
 def load_finetuned(folder: Path, **overrides: Any) -> PreTrainedModel:
     """A checkpoint as it is, head included."""
-    model, absent = _load(folder, **overrides)
+    model, absent = load_with_report(folder, **overrides)
     if absent and not _of_backbone(model, absent):
-        raise UserError(f"The checkpoint in {folder} has no classifier head. Name one that is fine-tuned.")
-    _require(folder, absent)
+        raise UserError(
+            f"The checkpoint in {folder} has no classifier head. Name one that is fine-tuned, or audit a language model with --prompt."
+        )
+    require_weights(folder, absent)
     return model
 
 
@@ -78,7 +80,7 @@ def refuse_encoder_decoder(model: PreTrainedModel, folder: Path) -> None:
         )
 
 
-def _load(folder: Path, **overrides: Any) -> tuple[PreTrainedModel, set[str]]:
+def load_with_report(folder: Path, **overrides: Any) -> tuple[PreTrainedModel, set[str]]:
     """The model, and the names of the weights that the checkpoint did not supply."""
     try:
         config = AutoConfig.from_pretrained(folder, trust_remote_code=False)
@@ -108,7 +110,7 @@ def _of_backbone(model: PreTrainedModel, names: set[str]) -> set[str]:
     return {name for name in names if name.startswith(backbone) and ".pooler." not in name}
 
 
-def _require(folder: Path, absent: set[str]) -> None:
+def require_weights(folder: Path, absent: set[str]) -> None:
     if absent:
         raise UserError(
             f"The checkpoint in {folder} lacks {len(absent)} of the model's weights, such as {min(absent)}, "

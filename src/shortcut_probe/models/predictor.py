@@ -24,6 +24,11 @@ class Predictions:
         return Predictions(*(array[rows] for array in vars(self).values()))
 
     @staticmethod
+    def of(logits: np.ndarray, truncated: np.ndarray | None = None) -> "Predictions":
+        mask = np.zeros(len(logits), dtype=bool) if truncated is None else truncated
+        return Predictions(logits.astype(np.float32), mask, *np.zeros((2, len(logits), 0), dtype=np.float32))
+
+    @staticmethod
     def joined(parts: Sequence["Predictions"]) -> "Predictions":
         return Predictions(*map(np.concatenate, zip(*(vars(part).values() for part in parts), strict=True)))
 
@@ -34,6 +39,7 @@ class Predictor(ABC):
     labels: list[str]
     batch_size = 256  # texts in one call of `predict`, after which the answers are stored
     has_states = has_head = has_bias = False
+    checkpoint: str | None = None  # the folder or hub id, if it is a classifier that a study can train
 
     @abstractmethod
     def predict(self, texts: Sequence[Texts]) -> Predictions: ...
@@ -41,6 +47,14 @@ class Predictor(ABC):
     @abstractmethod
     def identity(self) -> Any:
         """Everything that decides the answers, as plain values."""
+
+    def resumption(self) -> tuple[Any, dict[bytes, Predictions]]:
+        """What the answers of an interrupted audit are stored under, and those that are still in memory."""
+        return self.identity(), {}
+
+    def notes(self) -> list[str]:
+        """What the user should know about how the answers were read."""
+        return []
 
     def with_all_layers(self) -> "Predictor":
         """Its states are [texts, layers, features]: each layer's mean over tokens."""

@@ -23,12 +23,13 @@ class Tokenizing:
     tokenizer: Any
     max_length: int
     pair_template: str | None = None  # without one, the tokenizer joins a pair in its own way
+    truncation: str = "longest_first"
 
     def encode(self, rows: Sequence[Texts]) -> Mapping[str, list[list[int]]]:
         first, second = [text for text, _ in rows], [pair for _, pair in rows if pair is not None]
         if second and self.pair_template:
             first, second = self._join(first, second), []
-        return self.tokenizer(first, second or None, truncation=True, max_length=self.max_length)
+        return self.tokenizer(first, second or None, truncation=self.truncation, max_length=self.max_length)
 
     def __call__(self, rows: Sequence[Texts]) -> list[Tokens]:
         encoded = self.encode(rows)

@@ -3,6 +3,7 @@
 import gzip
 import io
 import json
+import os
 import re
 import zipfile
 import zlib
@@ -25,9 +26,10 @@ OLD_EXCEL = b"\xd0\xcf\x11\xe0"
 def read_table(
     source: Any, options: ReadOptions, notes: list[str], revision: str | None = None
 ) -> pl.DataFrame:
-    """`source` is a file, a hub id or a loaded data set. An empty cell is "", and "NA" stays "NA"."""
+    """`source` is a file, a hub id or a table in memory. An empty cell is "", and "NA" stays "NA"."""
+    source = os.fspath(source) if isinstance(source, os.PathLike) else source
     if not isinstance(source, str):
-        table = _from_data_set(source)
+        table = _from_memory(source, options.part)
     elif is_data_set_id(source):
         table = _from_data_set(_from_hub(source, options.part, revision))
     else:
@@ -156,6 +158,33 @@ def _from_hub(repository: str, part: str | None, revision: str | None) -> Any:
             f"there is no such file, and as a hub data set it could not be loaded ({first_line(error)}). "
             "Check the path. For a data set, name its `part` as CONFIG/SPLIT."
         ) from None
+
+
+def _from_memory(source: Any, part: str | None) -> pl.DataFrame:
+    if isinstance(source, dict) and any(hasattr(value, "features") for value in source.values()):
+        if part not in source and (part or len(source) > 1):
+            raise UserError(f"it has the splits {', '.join(source)}. Pass one of them.")
+        source = source[part or next(iter(source))]
+    if hasattr(type(source), "features") and hasattr(type(source), "data"):
+        return _from_data_set(source)
+    if hasattr(source, "iloc") and source.ndim == 2:  # pandas allows any mix of types in a column
+        require_size(rows=len(source))
+        cells = source.astype(object).where(source.notna(), None).to_numpy().T
+        source = {
+            str(name): list(map(as_text, column)) for name, column in zip(source.columns, cells, strict=True)
+        }
+    try:
+        table = (
+            source.collect()
+            if isinstance(source, pl.LazyFrame)
+            else pl.DataFrame(source, strict=False, infer_schema_length=None)
+        )
+    except (TypeError, ValueError, pl.exceptions.PolarsError):
+        raise UserError(
+            f"it is a {type(source).__name__}. Give a path, a polars or pandas frame, or a datasets.Dataset."
+        ) from None
+    require_size(rows=len(table))
+    return _as_strings(table, {})
 
 
 def _from_data_set(rows: Any) -> pl.DataFrame:

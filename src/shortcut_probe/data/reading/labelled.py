@@ -1,8 +1,10 @@
 """A labelled file's rows, and an account of every row that is not among them."""
 
+import os
 import re
 from collections import Counter
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import polars as pl
 
@@ -51,8 +53,11 @@ def other_columns(rows: pl.DataFrame) -> dict[str, str]:
     return {name.removeprefix(OTHER): name for name in rows.columns if name.startswith(OTHER)}
 
 
-def read_labelled(source: str, options: ReadOptions, revision: str | None = None) -> LabelledFile:
-    with about(source):
+def read_labelled(
+    source: Any, options: ReadOptions, revision: str | None = None, role: str = "data"
+) -> LabelledFile:
+    name = os.fspath(source) if isinstance(source, str | os.PathLike) else f"the {role} table"
+    with about(name):
         notes: list[str] = []
         file = labelled(read_table(source, options, notes, revision), options, notes)
         if len(classes := list(file.labels)) < 2:
@@ -61,7 +66,7 @@ def read_labelled(source: str, options: ReadOptions, revision: str | None = None
                 f"it has {found} (text: {', '.join(file.text_columns)}; label: {file.label_column}). "
                 "It needs rows of two classes or more."
             )
-    return replace(file, name=source)
+    return replace(file, name=name)
 
 
 def labelled(table: pl.DataFrame, options: ReadOptions, notes: list[str]) -> LabelledFile:

@@ -11,7 +11,8 @@ import numpy as np
 import torch
 from torch.nn.utils.rnn import pad_sequence
 
-from shortcut_probe.models.architecture import head_layers, output_labels
+from shortcut_probe.errors import UserError
+from shortcut_probe.models.architecture import head_layers, output_labels, without_peft
 from shortcut_probe.models.plain import inferring, unpadded_batches
 from shortcut_probe.models.predictor import Predictions, Predictor
 from shortcut_probe.models.tokenizing import Texts, Tokenizing
@@ -44,11 +45,17 @@ class ClassifierPredictor(Predictor):
         return Predictions.joined(parts)[np.argsort(order)]
 
     def save_with_head(self, weights: np.ndarray, bias: np.ndarray, folder: Path) -> None:
+        self.save_with_rows(slice(None), weights, bias, folder)
+
+    def save_with_rows(self, rows: slice, weights: np.ndarray, bias: np.ndarray, folder: Path) -> None:
+        """Replace only these outputs of the head. An adapter is merged into the copy."""
         model, layer = deepcopy((self.model, self._head[-1]))
-        layer.weight.data = layer.weight.new_tensor(weights)
+        layer.weight.data[rows] = layer.weight.new_tensor(weights)
         if self.has_bias:
-            layer.bias.data = layer.bias.new_tensor(bias)
-        model.config.pair_template = self.tokenize.pair_template
+            layer.bias.data[rows] = layer.bias.new_tensor(bias)
+        model = model.merge_and_unload() if hasattr(model, "merge_and_unload") else model
+        if self.tokenize.pair_template:
+            model.config.pair_template = self.tokenize.pair_template
         model.save_pretrained(folder)
         self.tokenize.tokenizer.save_pretrained(folder)
 
@@ -57,10 +64,16 @@ class ClassifierPredictor(Predictor):
         with inferring(self.model):
             _, inputs = next(unpadded_batches(self.model, self.tokenize.encode([("A short text.", None)])))
             output, calls = self._watched(inputs, head_layers(self.model))
+        if getattr(output, "logits", None) is None or output.logits.ndim != 2:
+            raise UserError(
+                f"{type(self.model).__name__} is not a sequence classifier. Load it with AutoModelForSequenceClassification."
+            )
         last = calls[-1][2] if calls else torch.zeros(0)
         if last.shape[-1] == output.logits.shape[-1] and (last == output.logits).all(-1).any():
             self._head = [calls[0][0], calls[-1][0]]
-            self.has_states, self.has_head, self.has_bias = True, True, calls[-1][0].bias is not None
+            self.has_states, self.has_bias = True, calls[-1][0].bias is not None
+            # A tuned prompt cannot be merged into the weights.
+            self.has_head = without_peft(self.model) is self.model or hasattr(self.model, "merge_and_unload")
 
     def _watched(self, inputs: dict[str, Any], layers: Sequence[Any]) -> tuple[Any, list[Any]]:
         """The output, and (layer, input, output) for each call of one of `layers`."""

@@ -77,12 +77,12 @@ def _balance(lengths: Sequence[int], count: int) -> tuple[int, list[list[int]]]:
     return max(loads)[0], rows
 
 
-def similar_lengths(lengths: Sequence[int]) -> Iterator[list[int]]:
+def similar_lengths(lengths: Sequence[int], max_padding: float = MAX_PADDING) -> Iterator[list[int]]:
     """Groups of examples that can be padded to one length cheaply."""
     group: list[int] = []
     tokens = 0
     for index in sorted(range(len(lengths)), key=lambda index: -lengths[index]):
-        if group and tokens + lengths[index] < (1 - MAX_PADDING) * lengths[group[0]] * (len(group) + 1):
+        if group and tokens + lengths[index] < (1 - max_padding) * lengths[group[0]] * (len(group) + 1):
             yield group
             group, tokens = [], 0
         group.append(index)

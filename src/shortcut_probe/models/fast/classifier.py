@@ -19,7 +19,14 @@ from shortcut_probe.models.architecture import (
     max_positions,
     sliding_window,
 )
-from shortcut_probe.models.fast.batching import Batch, lay_out, pack, similar_lengths, within_budget
+from shortcut_probe.models.fast.batching import (
+    MAX_PADDING,
+    Batch,
+    lay_out,
+    pack,
+    similar_lengths,
+    within_budget,
+)
 from shortcut_probe.models.fast.cpu_kernels import CpuKernels
 from shortcut_probe.models.fast.hooks import head_on_slots, inputs_of, last_block_parts, skipping_unpooled
 from shortcut_probe.models.fast.masks import packed_mask
@@ -32,6 +39,7 @@ Layers = Literal["none", "last", "all", "readout"]
 # Tokens in one forward pass: the paper's batch at full length.
 TOKEN_BUDGET = 32 * 128
 CPU_INFERENCE_BUDGET = 1024  # few enough to stay in the processor's cache
+TOLERANCE = 1e-4  # of the largest value, between a fast path and plain transformers
 
 logger = logging.getLogger(__name__)
 
@@ -46,8 +54,9 @@ class Classifier(torch.nn.Module):
         super().__init__()
         self.model = model
         self.hardware = hardware
-        self.packs = True
+        self.packs = self.pads = True
         self.skippable = last_block_parts(model)
+        self.filler = 0.0  # for the skipped tokens
         self.token_budget = TOKEN_BUDGET
         self._fast_paths: Callable[[], AbstractContextManager[None]] = nullcontext  # of the latest pass
         self.to(hardware.device).eval()
@@ -66,7 +75,7 @@ class Classifier(torch.nn.Module):
         if self.packs:
             batch = lay_out(examples, pack(lengths, max_positions(self.model)), pad_id)
             return self._run(batch, layers, pooling)
-        groups = list(similar_lengths(lengths))
+        groups = list(similar_lengths(lengths, MAX_PADDING if self.pads else 0))
         outputs = []
         for group in groups:
             batch = lay_out([examples[i] for i in group], [[row] for row in range(len(group))], pad_id)
@@ -110,7 +119,9 @@ class Classifier(torch.nn.Module):
             inputs["attention_mask"] = (owners >= 0).long()
 
         skipped = self.skippable if layers == "none" or pooling == "head" else []
-        self._fast_paths = partial(_fast_paths, self.hardware, skipped, pooled_slots, owners.shape)
+        self._fast_paths = partial(
+            _fast_paths, self.hardware, skipped, pooled_slots, owners.shape, self.filler
+        )
         watched: Any = inputs_of(last_linear(model)) if layers == "readout" else nullcontext([])
         with self.hardware.autocast(), self._fast_paths(), watched as features:
             if is_decoder(model):
@@ -131,51 +142,76 @@ class Classifier(torch.nn.Module):
             bag = torch.nn.functional.embedding_bag
             pooled = [bag(slots, layer.flatten(0, 1).float(), starts, mode="mean") for layer in hidden]
         if features:
-            pooled = list(pad_sequence([pooled[0].T, features[0].flatten(1).float().T]).permute(1, 2, 0))
-        return Output(logits.float(), torch.stack(pooled, dim=1))
+            pooled = [pooled[0], features[0].flatten(1).float()]
+        return Output(logits.float(), _stacked(pooled))
 
 
 @contextmanager
 def _fast_paths(
-    hardware: Hardware, skipped: list[Any], pooled_slots: torch.Tensor, shape: torch.Size
+    hardware: Hardware, skipped: list[Any], pooled_slots: torch.Tensor, shape: torch.Size, filler: float
 ) -> Iterator[None]:
-    with CpuKernels() if hardware.is_cpu else nullcontext(), skipping_unpooled(skipped, pooled_slots, shape):
+    with (
+        CpuKernels() if hardware.is_cpu else nullcontext(),
+        skipping_unpooled(skipped, pooled_slots, shape, filler),
+    ):
         yield
 
 
 def make_classifier(model: PreTrainedModel, hardware: Hardware, max_length: int) -> Classifier:
-    """A classifier with each fast path that, on this very model, gives the results of plain padding."""
+    """A classifier with each fast path that, on this very model, gives plain transformers' results."""
     classifier = Classifier(model, Hardware(hardware.device, torch.float32))
     window = sliding_window(model)
-    lengths = [7, 3, 5, *([min(max_length, 2 * window + 2)] if window and window < max_length else [])]
+    lengths = [7, 3, 6, *([min(max_length, 2 * window + 2)] if window and window < max_length else [])]
     vocabulary = model.config.get_text_config().vocab_size
     rng = np.random.default_rng(0)
     tokens = np.setdiff1d(np.arange(vocabulary // 2, vocabulary // 2 + 8), [model.config.pad_token_id])
     examples = [Tokens(rng.choice(tokens, length)) for length in lengths]
 
-    classifier.packs = False
-    logits, states = classifier.predict(examples, "all")
-    classifier.packs = True
-    if fault := _difference(classifier, examples, "all", (logits, states)):
+    expected = _one_at_a_time(model, examples)
+    if fault := _difference(classifier, examples, "all", expected):
         classifier.packs = False
+        classifier.pads = not _difference(classifier, examples, "all", expected)
         logger.warning(
-            "%s cannot be packed (%s). Using length-sorted padded batches, which are slower.",
+            "%s cannot be packed (%s). Using %s, which are slower.",
             type(model).__name__,
             fault,
+            "length-sorted padded batches" if classifier.pads else "batches of one length",
         )
-    if _difference(classifier, examples, "none", (logits,)):
+    # With NaN for what is skipped, a head that reads it cannot pass, however little it would matter today.
+    classifier.filler = torch.nan
+    if _difference(classifier, examples, "none", expected[:1]):
         classifier.skippable = []
+    classifier.filler = 0
     classifier.hardware = hardware
     return classifier
+
+
+@torch.no_grad()
+def _one_at_a_time(model: PreTrainedModel, examples: Sequence[Tokens]) -> list[np.ndarray]:
+    """Logits, and each layer's mean state."""
+    outputs = [
+        model(input_ids=torch.tensor(example.ids[None], device=model.device), output_hidden_states=True)
+        for example in examples
+    ]
+    states = [_stacked([layer.mean(1) for layer in output.hidden_states]) for output in outputs]
+    return [torch.cat(parts).cpu().numpy() for parts in ([output.logits for output in outputs], states)]
+
+
+def _stacked(layers: Sequence[torch.Tensor]) -> torch.Tensor:
+    """[examples, layers, features]. Zeros fill a narrower layer, such as OPT's last."""
+    if len({layer.shape for layer in layers}) == 1:
+        return torch.stack(list(layers), dim=1)
+    return pad_sequence([layer.T for layer in layers]).permute(2, 1, 0).contiguous()
 
 
 def _difference(
     classifier: Classifier, examples: Sequence[Tokens], layers: Layers, expected: Sequence[np.ndarray]
 ) -> str | None:
     try:
-        for ours, theirs in zip(classifier.predict(examples, layers), expected, strict=False):
-            if ours.shape != theirs.shape or np.abs(ours - theirs).max() > 1e-3 * np.abs(theirs).max():
-                return "its results would change"
+        found = classifier.predict(examples, layers)
     except Exception as error:
         return first_line(error)
+    for ours, theirs in zip(found, expected, strict=False):
+        if ours.shape != theirs.shape or not np.abs(ours - theirs).max() <= TOLERANCE * np.abs(theirs).max():
+            return "its results would change"
     return None

@@ -59,12 +59,15 @@ def last_block_parts(model: Any) -> list[tuple[torch.nn.Module, torch.nn.Module]
 
 @contextmanager
 def skipping_unpooled(
-    parts: list[tuple[torch.nn.Module, torch.nn.Module]], slots: torch.Tensor, shape: torch.Size
+    parts: list[tuple[torch.nn.Module, torch.nn.Module]],
+    slots: torch.Tensor,
+    shape: torch.Size,
+    filler: float,
 ) -> Iterator[None]:
     """Of the last block's output only the slots are pooled, so its `parts` need not work on other tokens."""
 
     def scatter(_module: Any, _inputs: Any, output: torch.Tensor) -> torch.Tensor:
-        whole = output.new_zeros((shape.numel(), output.shape[-1]))
+        whole = output.new_full((shape.numel(), output.shape[-1]), filler)
         return whole.index_copy_(0, slots, output[:, 0]).unflatten(0, shape)
 
     with ExitStack() as hooks:

@@ -13,6 +13,7 @@ import numpy as np
 from safetensors import SafetensorError
 from safetensors.numpy import load_file, save_file
 
+from shortcut_probe import __version__
 from shortcut_probe.files import atomic
 from shortcut_probe.models.tokenizing import Texts, Tokenizing, Tokens
 
@@ -36,7 +37,7 @@ class TokenCache:
 
     def _key(self, rows: Sequence[Texts]) -> str:
         settings = [self.tokenize.max_length, self.tokenize.pair_template]
-        packages = [version(name) for name in ("shortcut-probe", "transformers", "tokenizers")]
+        packages = [__version__, version("transformers"), version("tokenizers")]
         content = json.dumps([self.tokenizer_identity, settings, packages, rows])
         return hashlib.sha256(content.encode()).hexdigest()[:32]
 

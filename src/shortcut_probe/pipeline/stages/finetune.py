@@ -12,6 +12,7 @@ from accelerate import PartialState
 
 from shortcut_probe.errors import UserError
 from shortcut_probe.files import read_json, write_json
+from shortcut_probe.models.architecture import is_decoder
 from shortcut_probe.models.fast.classifier import Classifier
 from shortcut_probe.models.hardware import Hardware, detect_hardware, keep_freed_memory
 from shortcut_probe.models.loading import load_pretrained, load_tokenizer
@@ -63,6 +64,8 @@ def run(job: Job, settings: FinetuneSettings) -> dict[str, Any]:
     processes.destroy_process_group()
     if not processes.is_main_process:
         return {}
+    if is_decoder(classifier.model):
+        classifier.model.config.pair_template = settings.tokens.pair_template
     classifier.model.save_pretrained(work / "checkpoint")
     tokenizer.save_pretrained(work / "checkpoint")
     losses = pl.DataFrame(history, schema=COLUMNS, orient="row").with_row_index("step", offset=1)

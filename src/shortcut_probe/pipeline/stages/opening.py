@@ -52,7 +52,9 @@ def open_fetched(job: Job, settings: ModelSettings) -> tuple[PreTrainedModel, An
         return load_pretrained(
             folder, task_labels(job, settings.labels), tokenizer.pad_token_id, settings.seed
         ), tokenizer
-    model = load_finetuned(folder, pad_token_id=tokenizer.pad_token_id)
+    model = load_finetuned(folder)
+    if model.config.pad_token_id is None:
+        model.config.pad_token_id = tokenizer.pad_token_id
     refuse_encoder_decoder(model, folder)
     names = head_labels(
         model_name(job), output_labels(model), task_labels(job, settings.labels), settings.head

@@ -1,0 +1,119 @@
+"""The functions that the commands are a thin layer on. docs/python.md describes them."""
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from shortcut_probe.data.reading.labelled import read_labelled
+from shortcut_probe.data.reading.options import ReadOptions
+from shortcut_probe.errors import UserError
+from shortcut_probe.models.options import HYPOTHESIS, ModelOptions
+
+if TYPE_CHECKING:
+    from shortcut_probe.auditing.result import AuditResult
+    from shortcut_probe.cues.result import ScanResult
+
+Names = str | Sequence[str]
+
+
+def scan(
+    data: Any,
+    *,
+    top: int = 20,
+    text: Names = (),
+    label: str | None = None,
+    no_label: Names | None = None,
+    encoding: str | None = None,
+    part: str | None = None,
+) -> "ScanResult":
+    """Rank the cues that predict the label. This needs no model.
+
+    `data` is a path, a hub id, a polars or pandas frame, or a `datasets.Dataset`. `text` and `label` name its
+    columns, where that is not plain.
+    """
+    from shortcut_probe.cues.result import ScanResult
+    from shortcut_probe.cues.scan import find_cues
+
+    if top < 1:
+        raise UserError(f"--top is {top}. Make it 1 or more.")
+    return ScanResult.of(
+        find_cues(read_labelled(data, _read_options(text, label, no_label, encoding, part)), top)
+    )
+
+
+def audit(
+    model: Any,
+    data: Any,
+    *,
+    train: Any = None,
+    challenge: Any = None,
+    cues: Names | None = (),
+    out: str | os.PathLike[str] | None = None,
+    labels: Mapping[Any, Any] | None = None,
+    challenge_labels: Mapping[Any, Any] | None = None,
+    family: str | None = None,
+    tokenizer: Any = None,
+    pair_template: str | None = None,
+    prompt: str | None = None,
+    zero_shot: str | bool | None = None,
+    target: str | None = None,
+    max_rows: int = 2000,
+    max_length: int = 256,
+    max_calls: int | None = None,
+    allow_pickle: bool = False,
+    text: Names = (),
+    label: str | None = None,
+    no_label: Names | None = None,
+    encoding: str | None = None,
+    part: str | None = None,
+) -> "AuditResult":
+    """Find the shortcuts that a classifier leans on, and whether the fault is in its head or its encoder.
+
+    `model` is a folder or hub id, a loaded model with its `tokenizer`, a pipeline, an object with
+    `predict_proba`, or a function from a list of texts to their labels or probabilities. `data` holds labelled
+    rows that it was not trained on, and `train` those that it was, in any form that `scan` takes. Nothing is
+    written unless `out` names a folder. The other arguments are the flags of `shortcut-probe audit`.
+    """
+    from shortcut_probe.auditing.request import Request
+    from shortcut_probe.auditing.run import run_audit
+
+    if max_rows < 20 or max_length < 8:
+        raise UserError("--max-rows must be 20 or more, and --max-length 8 or more.")
+    hypothesis = HYPOTHESIS if zero_shot is True else zero_shot or None
+    request = Request(
+        model=model,
+        data=data,
+        out=None if out is None else Path(out),
+        train=train,
+        challenge=challenge,
+        cues=_strings(cues or ()),
+        family=family,
+        labels=_mapping(labels),
+        challenge_labels=_mapping(challenge_labels),
+        options=_read_options(text, label, no_label, encoding, part),
+        model_options=ModelOptions(
+            tokenizer, max_length, pair_template, prompt, hypothesis, target, allow_pickle
+        ),
+        max_rows=max_rows,
+        max_calls=max_calls,
+    )
+    return run_audit(request)
+
+
+def _read_options(
+    text: Names, label: str | None, no_label: Names | None, encoding: str | None, part: str | None
+) -> ReadOptions:
+    return ReadOptions(
+        _strings(text), label, None if no_label is None else _strings(no_label), encoding, part
+    )
+
+
+def _strings(values: str | Iterable[Any]) -> list[str]:
+    return [values] if isinstance(values, str) else list(map(str, values))
+
+
+def _mapping(names: Mapping[Any, Any] | Sequence[Any] | None) -> dict[str, str]:
+    """A list names the labels 0, 1 and so on."""
+    items = names.items() if isinstance(names, Mapping) else enumerate(names or ())
+    return {str(ours): str(theirs) for ours, theirs in items}

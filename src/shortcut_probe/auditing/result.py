@@ -1,0 +1,103 @@
+"""What an audit found, and its files."""
+
+import os
+import shutil
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from pydantic import TypeAdapter
+
+from shortcut_probe.auditing.folder import REPAIRED, REPORT, RESULT, RETRAIN, claim, clear
+from shortcut_probe.auditing.location import Location
+from shortcut_probe.auditing.page import render
+from shortcut_probe.auditing.reliance import Reliance
+from shortcut_probe.auditing.repair import Repair
+from shortcut_probe.errors import UserError, first_line
+from shortcut_probe.files import atomic, read_json, write_json
+from shortcut_probe.report.results import Result, printable
+from shortcut_probe.stats import Estimate
+
+FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True, repr=False, kw_only=True)
+class AuditResult(Result):
+    """The attributes are the keys of audit.json, which docs/audit.md explains."""
+
+    format_version: int = FORMAT_VERSION
+    version: str
+    model: str
+    files: dict[str, str]
+    verdict: str
+    sentence: str
+    accuracy: Estimate
+    challenge_accuracy: Estimate | None
+    cues: list[Reliance]
+    for_review: list[dict[str, Any]]
+    hard_rows: str | None
+    location: Location | None
+    cdre: dict[str, Any] | None
+    repair: Repair | None
+    no_repair_because: str | None
+    retraining_study: str | None
+    notes: list[str]
+    skipped: list[str] = field(default_factory=list)
+    # What writes each further file, by its name. The repaired model stays in memory until it is saved.
+    _writers: dict[str, Callable[[Path], Any]] = field(default_factory=dict, compare=False)
+    _home: Path | None = field(default=None, compare=False)  # the folder that it was loaded from
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> "AuditResult":
+        """Open an audit's folder, or its audit.json."""
+        file = Path(path) / RESULT if Path(path).is_dir() else Path(path)
+        try:
+            values = read_json(file)
+            if values["format_version"] > FORMAT_VERSION:
+                raise ValueError("a later release wrote it")
+            return replace(TypeAdapter(cls).validate_python(values), _home=file.parent.resolve())
+        except (OSError, ValueError, KeyError, TypeError) as error:
+            raise UserError(
+                f"{file} is not a finished audit ({first_line(error)}). Run the audit again."
+            ) from None
+
+    def save(self, folder: str | os.PathLike[str]) -> None:
+        """Write audit.json, report.html and any repaired model, in place of an earlier audit's."""
+        folder, values = Path(folder), self.to_dict()
+        claim(folder, self.model, self.files.values())
+        if self._home != folder.resolve():
+            clear(folder)
+            if self._home and (self._home / REPAIRED).is_dir():
+                shutil.copytree(self._home / REPAIRED, folder / REPAIRED)
+            if self._home and (self._home / RETRAIN).is_file():
+                shutil.copy(self._home / RETRAIN, folder)
+        write_json(folder / RESULT, {"format_version": FORMAT_VERSION, "unfinished": True})
+        for name, write in self._writers.items():
+            write(folder / name)
+        with atomic(folder / REPORT) as partial:
+            partial.write_text(render(values), encoding="utf-8")
+        write_json(folder / RESULT, values)
+
+    def _repr_html_(self) -> str:
+        return render(self.to_dict(), is_whole_page=False)
+
+    def __repr__(self) -> str:
+        lines = [self.sentence]
+        for cue in self.cues:
+            gap = (
+                f", gap {cue.gap.value:.1f} points ({cue.gap.low:.1f} to {cue.gap.high:.1f})"
+                if cue.gap
+                else ""
+            )
+            lines.append(f"  {cue.name}: {cue.status}{gap}")
+        if repair := self.repair:
+            before, after = repair.before, repair.after
+            lines.append(
+                f"A new head {'is enough' if repair.is_enough else 'does not help enough'}: worst group "
+                f"{before.worst_group.value:.1f}% -> {after.worst_group.value:.1f}%, in-distribution examples "
+                f"{before.ordinary.value:.1f}% -> {after.ordinary.value:.1f}%."
+            )
+        elif self.no_repair_because:
+            lines.append(f"No repair was made. {self.no_repair_because}")
+        return "\n".join(map(printable, [*lines, *self.skipped]))

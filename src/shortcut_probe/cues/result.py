@@ -1,0 +1,94 @@
+"""What a scan found."""
+
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from shortcut_probe.cues.scan import Scan, one_field_baseline
+from shortcut_probe.files import write_json
+from shortcut_probe.report.results import Result, printable
+
+CAUTION = (
+    'A cue is not yet a shortcut: an honest word ("terrible") predicts the label too. Ask of each one '
+    "whether it would still point at that label in the texts that your model will meet."
+)
+
+
+@dataclass(frozen=True, repr=False)
+class ScanResult(Result):
+    """The attributes are the keys of `scan --json`, which docs/scan.md explains."""
+
+    rows: int
+    scanned_rows: int
+    unlabelled_rows: int
+    empty_rows: int
+    text_columns: list[str]
+    label_column: str
+    labels: dict[str, int]
+    notes: list[str]
+    cues: list[dict[str, Any]]
+    one_field_baseline: dict[str, Any] | None
+    _account: list[str] = field(default_factory=list, compare=False)
+
+    @classmethod
+    def of(cls, scan: Scan) -> "ScanResult":
+        file = scan.file
+        return cls(
+            rows=len(file.rows),
+            scanned_rows=len(scan.rows),
+            unlabelled_rows=file.unlabelled,
+            empty_rows=file.empty,
+            text_columns=file.text_columns,
+            label_column=file.label_column,
+            labels=file.labels,
+            notes=file.notes,
+            cues=[scan.describe(finding) for finding in scan.findings],
+            one_field_baseline=one_field_baseline(scan) if len(file.text_columns) > 1 else None,
+            _account=file.account(),
+        )
+
+    def save(self, folder: str | os.PathLike[str]) -> None:
+        """Write scan.json."""
+        write_json(Path(folder) / "scan.json", self.to_dict())
+
+    def _repr_html_(self) -> str:
+        from shortcut_probe.report.templates import template
+
+        extra = {
+            "summary": [*self._account, *_summary(self.to_dict())],
+            "caution": CAUTION,
+            "is_whole_page": False,
+        }
+        return template("cues/scan.html").render(self.to_dict() | extra)
+
+    def __repr__(self) -> str:
+        values = self.to_dict()
+        return "\n".join(map(printable, [*self._account, *_summary(values), "", *_cue_lines(values)]))
+
+
+def _summary(result: dict[str, Any]) -> Iterator[str]:
+    counts = [f"{printable(name, 40)} {count:,}" for name, count in result["labels"].items()]
+    more = f" and {len(counts) - 20} more" if len(counts) > 20 else ""
+    yield f"{result['rows']:,} rows: {', '.join(counts[:20])}{more}."
+    if result["scanned_rows"] < result["rows"]:
+        yield f"The file is long, so a random {result['scanned_rows']:,} of its rows were scanned."
+    if baseline := result["one_field_baseline"]:
+        alone = " and ".join(f"{share:.1%} from {column}" for column, share in baseline["accuracy"].items())
+        majority = baseline["majority"]
+        yield f"One field alone: a bag of words gets {alone}. The commonest label gets {majority:.1%}."
+
+
+def _cue_lines(result: dict[str, Any]) -> Iterator[str]:
+    for rank, cue in enumerate(result["cues"], 1):
+        yield f"{rank:2}. {printable(cue['name'], 80)} -> {cue['label']}  [{cue['kind']}]"
+        yield (
+            f"    In {cue['coverage']:.1%} of rows ({cue['rows']:,}). Of those, {cue['share_with']:.0%} "
+            f"have this label, against {cue['share_without']:.0%} of the rest: {100 * cue['effect']:+.0f} "
+            "points."
+        )
+        for row in cue["examples"]:
+            texts = [text for text in (row["text"], row["text_pair"]) if text]
+            yield f"      row {row['row']}: {' | '.join(printable(text, 96 // len(texts)) for text in texts)}"
+    yield from ("", CAUTION) if result["cues"] else ["No cue predicts the label better than chance would."]
