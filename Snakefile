@@ -1,9 +1,13 @@
 import sys
 
+from snakemake.utils import min_version
+
 from shortcut_probe.errors import UserError
 from shortcut_probe.pipeline.failures import Failures
 from shortcut_probe.pipeline.outputs import closing_text, figure_files, table_files
 from shortcut_probe.pipeline.plan import Plan
+
+min_version("9.27")
 
 # --configfile merges into the config that is loaded here, so the default study would leak into others.
 if not workflow.overwrite_configfiles:
@@ -44,6 +48,8 @@ rule tables:
 
 
 onstart:
+    if USES_CONDA:
+        link_package()
     # A job on a cluster reads this file and the config again when it leaves the queue. It gets today's.
     workflow.config_settings.configfiles = [plan.save().resolve()]
     # The rate limiter leaves a repeating timer behind for every finished job, until they fill a core.

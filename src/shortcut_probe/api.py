@@ -71,9 +71,9 @@ def audit(
     """Find the shortcuts that a classifier leans on, and whether the fault is in its head or its encoder.
 
     `model` is a folder or hub id, a loaded model with its `tokenizer`, a pipeline, an object with
-    `predict_proba`, or a function from a list of texts to their labels or probabilities. `data` holds labelled
-    rows that it was not trained on, and `train` those that it was, in any form that `scan` takes. Nothing is
-    written unless `out` names a folder. The other arguments are the flags of `shortcut-probe audit`.
+    `predict_proba`, or a function from a list of texts to their labels or probabilities. `data` holds
+    labelled rows that it was not trained on, and `train` those that it was, in any form that `scan` takes.
+    Nothing is written unless `out` names a folder. The other arguments are `shortcut-probe audit`'s flags.
     """
     from shortcut_probe.auditing.request import Request
     from shortcut_probe.auditing.run import run_audit

@@ -10,6 +10,7 @@ from support.studies import ROOT
 
 SOURCES = (
     "src",
+    "envs",
     "workflow",
     "profiles",
     "slurm",

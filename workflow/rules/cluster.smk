@@ -33,18 +33,18 @@ def needs(stage):
     return resources
 
 
-def reading_group(stage):
-    """Everything that reads one set of weights. It waits for no other run, and fails with none."""
+def inference_group(stage):
+    """Everything that runs one set of weights. It waits for no other run, and fails with none."""
 
     def name(wildcards):
-        return _reading_group(plan.job(stage, wildcards.key))
+        return _inference_group(plan.job(stage, wildcards.key))
 
     return name
 
 
-def _reading_group(job):
+def _inference_group(job):
     return f"read-{job.settings.get('run', job.settings['model'])[-10:]}"
 
 
 # The profile sizes all of these groups under one name.
-workflow.parent_groupids.update({_reading_group(job): "read" for stage in GPU_STAGES for job in plan.jobs(stage)})
+workflow.parent_groupids.update({_inference_group(job): "read" for stage in GPU_STAGES for job in plan.jobs(stage)})

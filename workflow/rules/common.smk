@@ -1,9 +1,29 @@
 """What the rules share. An artefact is the folder cache/<stage>/<key>."""
 
+from snakemake.settings.types import DeploymentMethod
+
+import shortcut_probe
+from shortcut_probe.pipeline.failures import has_failed
 from shortcut_probe.pipeline.job import job_file
 from shortcut_probe.pipeline.manifest import is_done
+from shortcut_probe.pipeline.outputs import change_markers, outdated_files, stamp_file
 
+ENVIRONMENT = str(Path(workflow.basedir, "envs", "jobs.yaml"))
+USES_CONDA = DeploymentMethod.CONDA in workflow.deployment_settings.deployment_method
+# A conda environment holds only the dependencies. It finds this package, and no other, in this folder.
+PACKAGE_FOLDER = Path(".snakemake", "package").absolute()
+PYTHON = ["env", f"PYTHONPATH={PACKAGE_FOLDER}", "python"] if USES_CONDA else [sys.executable]
 RUN_JOB = "{params.python:q} -m shortcut_probe.pipeline.stages {params.job:q} {log:q}"
+
+EXTRACTIONS = ("extract_pretrained", "extract_snapshots", "extract_final")
+PROBE_FILES = {
+    "probe": ["metrics.parquet", "directions.safetensors"],
+    "separability": ["metrics.parquet"],
+    "bag_of_words": ["metrics.parquet"],
+    "project": ["points.parquet"],
+    "repair": ["head.safetensors", "predictions.parquet"],
+    "few_labels": ["curves.parquet"],
+}
 
 
 wildcard_constraints:
@@ -23,7 +43,7 @@ def benchmark_file(stage):
 
 
 def job_params(stage, key="{key}"):
-    return {"python": sys.executable, "job": str(job_file(plan.results, stage, key))}
+    return {"python": PYTHON, "job": str(job_file(plan.results, stage, key))}
 
 
 def upstream(stage, role, *names):
@@ -42,10 +62,67 @@ def until_done(stage, files):
 
 
 def fetched_inputs(stage):
-    """Of a job that starts from a model as it was fetched."""
+    """The inputs of a job that starts from a model as it was fetched."""
     return {
         "model": until_done(stage, upstream(stage, "model")),
         "check": until_done(stage, upstream(stage, "check")),
         "rows": until_done(stage, upstream(stage, "dataset", "rows.parquet")),
         "preflight": until_done(stage, lambda wildcards: rules.preflight.output.passed),
     }
+
+
+def trained_inputs(stage, *weights):
+    return {"run": upstream(stage, "run", *weights), "rows": until_done(stage, upstream(stage, "dataset", "rows.parquet"))}
+
+
+def state_inputs(stage):
+    return {
+        "states": upstream(stage, "states", "states", "predictions.parquet"),
+        "rows": until_done(stage, upstream(stage, "dataset", "rows.parquet")),
+    }
+
+
+def row_files(stage):
+    return {"rows": artefact(stage, "rows.parquet"), "manifest": artefact(stage, "manifest.json")}
+
+
+def state_files(stage):
+    return {
+        "states": directory(artefact(stage, "states")),
+        "predictions": artefact(stage, "predictions.parquet"),
+        "manifest": artefact(stage, "manifest.json"),
+    }
+
+
+def probe_files(stage):
+    return [artefact(stage, name) for name in (*PROBE_FILES[stage], "manifest.json")]
+
+
+def table_inputs():
+    files = dict.fromkeys(EXTRACTIONS, ["predictions.parquet"]) | PROBE_FILES | {"finetune": []}
+    # The tables give these sets' sizes. They are cheap, and made again without reaching any model.
+    files |= {"training_set": [], "evaluation_set": []}
+    return [str(job.path(name)) for stage in files for job in plan.jobs(stage) for name in (*files[stage], "manifest.json")]
+
+
+def probes_within_reach(wildcards):
+    """On a cluster, a finished run's probes may have been waiting in one submission with a failed run's."""
+    return [
+        str(job.path("manifest.json"))
+        for stage in PROBE_FILES
+        for job in plan.jobs(stage)
+        if all((Path(folder) / "manifest.json").exists() for folder in job.inputs.values())
+        and not has_failed(Path(log_file(stage, job.key)))
+    ]
+
+
+def reported(files, category, *suffixes):
+    """The files, of which those with these suffixes go into `snakemake --report`."""
+    shown = {file: report(str(file), category=category, labels={"file": file.name}) for file in files}
+    return [shown[file] if file.suffix in suffixes else str(file) for file in files]
+
+
+def link_package():
+    (link := PACKAGE_FOLDER / "shortcut_probe").unlink(missing_ok=True)
+    PACKAGE_FOLDER.mkdir(parents=True, exist_ok=True)
+    link.symlink_to(Path(shortcut_probe.__file__).parent)

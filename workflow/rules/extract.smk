@@ -1,39 +1,59 @@
 """Hidden states and predictions."""
 
 
-def trained_inputs(stage, *weights):
-    return {"run": upstream(stage, "run", *weights), "rows": until_done(stage, upstream(stage, "dataset", "rows.parquet"))}
+rule extract_pretrained:
+    input:
+        **fetched_inputs("extract_pretrained"),
+    output:
+        **state_files("extract_pretrained"),
+    log:
+        log_file("extract_pretrained"),
+    benchmark:
+        benchmark_file("extract_pretrained")
+    params:
+        **job_params("extract_pretrained"),
+    threads: MODEL_THREADS
+    resources:
+        **needs("extract_pretrained"),
+    group:
+        inference_group("extract_pretrained")
+    conda:
+        ENVIRONMENT
+    shell:
+        RUN_MODEL_JOB
 
 
-EXTRACTIONS = {
-    "extract_pretrained": fetched_inputs("extract_pretrained"),
-    "extract_snapshots": trained_inputs("extract_snapshots", "snapshots", "checkpoint"),
-    "extract_final": trained_inputs("extract_final", "checkpoint"),
-}
+use rule extract_pretrained as extract_snapshots with:
+    input:
+        **trained_inputs("extract_snapshots", "snapshots", "checkpoint"),
+    output:
+        **state_files("extract_snapshots"),
+    log:
+        log_file("extract_snapshots"),
+    benchmark:
+        benchmark_file("extract_snapshots")
+    params:
+        **job_params("extract_snapshots"),
+    resources:
+        **needs("extract_snapshots"),
+    group:
+        inference_group("extract_snapshots")
+    # Ahead of new training, so that snapshots do not pile up on the disk.
+    priority: 10
 
-for stage, inputs in EXTRACTIONS.items():
 
-    rule:
-        name:
-            stage
-        input:
-            **inputs,
-        output:
-            states=directory(artefact(stage, "states")),
-            predictions=artefact(stage, "predictions.parquet"),
-            manifest=artefact(stage, "manifest.json"),
-        log:
-            log_file(stage),
-        benchmark:
-            benchmark_file(stage)
-        params:
-            **job_params(stage),
-        threads: MODEL_THREADS
-        resources:
-            **needs(stage),
-        group:
-            reading_group(stage)
-        # Ahead of new training, so that snapshots do not pile up on the disk.
-        priority: 10 if stage == "extract_snapshots" else 0
-        shell:
-            RUN_MODEL_JOB
+use rule extract_pretrained as extract_final with:
+    input:
+        **trained_inputs("extract_final", "checkpoint"),
+    output:
+        **state_files("extract_final"),
+    log:
+        log_file("extract_final"),
+    benchmark:
+        benchmark_file("extract_final")
+    params:
+        **job_params("extract_final"),
+    resources:
+        **needs("extract_final"),
+    group:
+        inference_group("extract_final")

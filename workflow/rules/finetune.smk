@@ -20,5 +20,7 @@ rule finetune:
     threads: MODEL_THREADS
     resources:
         **needs("finetune"),
+    conda:
+        ENVIRONMENT
     shell:
         RUN_MODEL_JOB

@@ -9,19 +9,22 @@ rule fetch_model:
     params:
         **job_params("fetch_model"),
     localrule: True
+    conda:
+        ENVIRONMENT
     shell:
         RUN_JOB
 
 
 rule fetch_data:
     output:
-        rows=artefact("fetch_data", "rows.parquet"),
-        manifest=artefact("fetch_data", "manifest.json"),
+        **row_files("fetch_data"),
     log:
         log_file("fetch_data"),
     params:
         **job_params("fetch_data"),
     localrule: True
+    conda:
+        ENVIRONMENT
     shell:
         RUN_JOB
 
@@ -40,27 +43,50 @@ rule check:
         **needs("check"),
     group:
         "checks"
+    conda:
+        ENVIRONMENT
     shell:
         RUN_JOB
 
 
-for stage in ("dataset", "training_set", "evaluation_set"):
+rule dataset:
+    input:
+        source=upstream("dataset", "source", "rows.parquet"),
+    output:
+        **row_files("dataset"),
+    log:
+        log_file("dataset"),
+    params:
+        **job_params("dataset"),
+    localrule: True
+    conda:
+        ENVIRONMENT
+    shell:
+        RUN_JOB
 
-    rule:
-        name:
-            stage
-        input:
-            source=upstream(stage, "source", "rows.parquet"),
-        output:
-            rows=artefact(stage, "rows.parquet"),
-            manifest=artefact(stage, "manifest.json"),
-        log:
-            log_file(stage),
-        params:
-            **job_params(stage),
-        localrule: True
-        shell:
-            RUN_JOB
+
+use rule dataset as training_set with:
+    input:
+        source=upstream("training_set", "source", "rows.parquet"),
+    output:
+        **row_files("training_set"),
+    log:
+        log_file("training_set"),
+    params:
+        **job_params("training_set"),
+    localrule: True
+
+
+use rule dataset as evaluation_set with:
+    input:
+        source=upstream("evaluation_set", "source", "rows.parquet"),
+    output:
+        **row_files("evaluation_set"),
+    log:
+        log_file("evaluation_set"),
+    params:
+        **job_params("evaluation_set"),
+    localrule: True
 
 
 # Every run waits for the checks and data sets of all runs, so a mistake shows before the first one trains.

@@ -106,7 +106,8 @@ def prepare(request: Request, files: dict[str, LabelledFile], model_labels: Sequ
     if request.family and family is None:
         others = ", ".join(columns) or "none"
         raise UserError(
-            f"--family: {files.get('challenge', files['data']).name} has no column '{request.family}'. Its other "
+            f"--family: {files.get('challenge', files['data']).name} has no column '{request.family}'. Its "
+            "other "
             f"columns are: {others}."
         )
     return Inputs(files, data, challenge, family, notes)

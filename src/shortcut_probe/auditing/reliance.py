@@ -35,7 +35,7 @@ class Reliance:
 
 
 def planned_edits(suspect: Suspect, rows: pl.DataFrame) -> tuple[list[pl.DataFrame], str | None]:
-    """The rows with the cue, without it and with a placebo, and the placebo's name. Nothing if none can be edited."""
+    """The rows with the cue, without it and with a placebo, and the placebo's name."""
     if not isinstance(cue := suspect.cue, EditableCue):
         return [], None
     with_cue, without = cue.insert(rows.head(EDITED_ROWS)), cue.remove(rows.head(EDITED_ROWS))

@@ -95,7 +95,8 @@ class AuditResult(Result):
             before, after = repair.before, repair.after
             lines.append(
                 f"A new head {'is enough' if repair.is_enough else 'does not help enough'}: worst group "
-                f"{before.worst_group.value:.1f}% -> {after.worst_group.value:.1f}%, in-distribution examples "
+                f"{before.worst_group.value:.1f}% -> {after.worst_group.value:.1f}%, in-distribution "
+                "examples "
                 f"{before.ordinary.value:.1f}% -> {after.ordinary.value:.1f}%."
             )
         elif self.no_repair_because:

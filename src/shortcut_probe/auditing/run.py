@@ -112,7 +112,7 @@ def run_audit(request: Request) -> AuditResult:
         challenge_accuracy=on_challenge,
         cues=cues,
         for_review=review,
-        hard_rows=hard and ("challenge" if hard.is_challenge else "cue"),
+        hard_rows=("challenge" if hard.is_challenge else "cue") if hard else None,
         location=location,
         cdre={"cue": worst.name, "layers": layers} if worst and layers else None,
         repair=refit,
@@ -133,7 +133,8 @@ def _count_calls(model: CachedPredictor, planned: list[pl.DataFrame], limit: int
     )
     if limit is not None and needed > limit:
         raise UserError(
-            f"The audit needs {needed:,} answers, but --max-calls is {limit:,}. Raise it, or lower --max-rows."
+            f"The audit needs {needed:,} answers, but --max-calls is {limit:,}. Raise it, or lower "
+            "--max-rows."
         )
     print(
         f"The model will be asked about {needed:,} texts. {model.stored:,} answers are stored already.",

@@ -7,7 +7,6 @@ import sys
 import traceback
 from collections.abc import Sequence
 from importlib import import_module
-from importlib.metadata import version
 
 from shortcut_probe import __version__
 from shortcut_probe.cli.file_options import with_flags
@@ -45,7 +44,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         if os.environ.get("SHORTCUT_PROBE_TRACEBACK"):
             traceback.print_exc()
         print(
-            f"Error: {type(error).__name__}: {printable(first_line(error), 500)}. This was not foreseen. For the "
+            f"Error: {type(error).__name__}: {printable(first_line(error), 500)}. This was not foreseen. For "
+            "the "
             "traceback, set SHORTCUT_PROBE_TRACEBACK=1.",
             file=sys.stderr,
         )

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from shortcut_probe.errors import UserError
 
-PROJECT_FILES = ("Snakefile", "config.yaml", "workflow")
+PROJECT_FILES = ("Snakefile", "config.yaml", "envs", "workflow")
 # Where Snakemake looks for the default profile, and for `--profile slurm`.
 LINKS = {"profiles": "workflow/profiles", "slurm": "workflow/profiles/slurm"}
 

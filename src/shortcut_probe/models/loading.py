@@ -67,7 +67,8 @@ def load_finetuned(folder: Path, **overrides: Any) -> PreTrainedModel:
     model, absent = load_with_report(folder, **overrides)
     if absent and not _of_backbone(model, absent):
         raise UserError(
-            f"The checkpoint in {folder} has no classifier head. Name one that is fine-tuned, or audit a language model with --prompt."
+            f"The checkpoint in {folder} has no classifier head. Name one that is fine-tuned, or audit a "
+            "language model with --prompt."
         )
     require_weights(folder, absent)
     return model

@@ -5,6 +5,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+from shortcut_probe import __version__
 from shortcut_probe.errors import UserError
 from shortcut_probe.files import read_json, write_json
 from shortcut_probe.pipeline.job import Job
@@ -14,7 +15,7 @@ FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
 # What the fetch stages found passes to everything made from it: [fetch key, name, commit], and sentences.
 HANDED_DOWN = ("commits", "notes")
-PACKAGES = ("shortcut-probe", "torch", "transformers", "tokenizers", "accelerate", "numpy", "scikit-learn")
+PACKAGES = ("torch", "transformers", "tokenizers", "accelerate", "numpy", "scikit-learn")
 
 
 def write_manifest(job: Job, facts: dict[str, Any], seconds: float) -> None:
@@ -25,7 +26,8 @@ def write_manifest(job: Job, facts: dict[str, Any], seconds: float) -> None:
         "stage_version": STAGES[job.stage].version,
         "key": job.key,
         "settings": job.settings,
-        "packages": {"python": platform.python_version()} | {name: version(name) for name in PACKAGES},
+        "packages": {"python": platform.python_version(), "shortcut-probe": __version__}
+        | {name: version(name) for name in PACKAGES},
         "seconds": round(seconds, 2),
     }
     handed_down = {name: inherited(job, name) for name in HANDED_DOWN}

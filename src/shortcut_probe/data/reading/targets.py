@@ -25,7 +25,8 @@ def read_for_target(source: Any, options: ReadOptions, target: str, role: str) -
     has = has or no_and_yes(file.labels)[1:]
     if not has or len(has) == len(file.labels):
         raise UserError(
-            f"{file.name} needs rows with and without the --target '{target}', in a column of that name or in the `label` column."
+            f"{file.name} needs rows with and without the --target '{target}', in a column of that name or "
+            "in the `label` column."
         )
     # The file's other labels go with this one, but the model never sees them.
     labels = [

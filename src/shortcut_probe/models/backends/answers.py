@@ -37,7 +37,8 @@ class Answers:
         if isinstance(answer, list | tuple):
             if len(answer) != len(self.columns):
                 raise UserError(
-                    f"it gives {len(answer)} numbers for a text, but the labels are {', '.join(self.columns)}. "
+                    f"it gives {len(answer)} numbers for a text, but the labels are "
+                    f"{', '.join(self.columns)}. "
                     "Return a dict from each label to its probability."
                 )
             self.assumed_order = not self.is_named

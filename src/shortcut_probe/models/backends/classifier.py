@@ -66,7 +66,8 @@ class ClassifierPredictor(Predictor):
             output, calls = self._watched(inputs, head_layers(self.model))
         if getattr(output, "logits", None) is None or output.logits.ndim != 2:
             raise UserError(
-                f"{type(self.model).__name__} is not a sequence classifier. Load it with AutoModelForSequenceClassification."
+                f"{type(self.model).__name__} is not a sequence classifier. Load it with "
+                "AutoModelForSequenceClassification."
             )
         last = calls[-1][2] if calls else torch.zeros(0)
         if last.shape[-1] == output.logits.shape[-1] and (last == output.logits).all(-1).any():

@@ -67,7 +67,8 @@ class FunctionPredictor(Predictor):
     def resumption(self) -> tuple[Any, dict[bytes, Predictions]]:
         """By name, since the cure for a failure is often an edit to the function."""
         name = getattr(self.model, "__qualname__", "<object>")
-        key = f"{self._token if '<' in name and not self.file else self.model.__module__} {self.name} {self.labels}"
+        home = self._token if "<" in name and not self.file else self.model.__module__
+        key = f"{home} {self.name} {self.labels}"
         return [self._token if name == "<lambda>" else self.name, self.labels], _UNFINISHED.setdefault(
             key, {}
         )
@@ -76,12 +77,14 @@ class FunctionPredictor(Predictor):
         notes = []
         if self.answers.assumed_order:
             notes.append(
-                f"The function's probabilities were read in the order {', '.join(self.answers.columns)}. If that "
+                f"The function's probabilities were read in the order {', '.join(self.answers.columns)}. If "
+                "that "
                 "is wrong, return a dict from each label to its probability."
             )
         if unknown := self.answers.unknown:
             notes.append(
-                f"{unknown.total():,} answers were no label, such as '{next(iter(unknown))}', and count as wrong."
+                f"{unknown.total():,} answers were no label, such as '{next(iter(unknown))}', and count as "
+                "wrong."
             )
         return notes
 
@@ -101,13 +104,15 @@ class FunctionPredictor(Predictor):
         with about(f"The model {self.name}"):
             if len(answers) != len(texts) or isinstance(returned, str | dict):
                 raise UserError(
-                    f"it must return a list with one answer for each of the {len(texts)} texts that it is given."
+                    f"it must return a list with one answer for each of the {len(texts)} texts that it is "
+                    "given."
                 )
             logits = np.array([self.answers.logits(answer) for answer in answers])
             if not self._has_answered and self.answers.unknown.total() > MOST_UNKNOWN * max(len(texts), 8):
                 found = ", ".join(repr(name) for name, _ in self.answers.unknown.most_common(5))
                 raise UserError(
-                    f"it answers {found}, but the labels are {', '.join(self.answers.columns)}. Give its name "
+                    f"it answers {found}, but the labels are {', '.join(self.answers.columns)}. Give its "
+                    "name "
                     "for each with --labels FILE=MODEL. Add a label that the file lacks as NAME=NAME."
                 )
         self._has_answered = True

@@ -63,7 +63,8 @@ class PromptedPredictor(Predictor):
             for b, second in zip(self.labels, self.answers, strict=True):
                 if a != b and second[: len(first)] == first:
                     raise UserError(
-                        f"The label '{b}' starts with '{a}', and so could never win. Reword one with --labels."
+                        f"The label '{b}' starts with '{a}', and so could never win. Reword one with "
+                        "--labels."
                     )
         room = limit - len(self._prompt_ids("", "")) - max(map(len, self.answers)) - 4
         self.max_length = min(options.max_length, room) // (1 + task.has_pairs)

@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from shortcut_probe.errors import UserError
 from shortcut_probe.models.backends.classifier import ClassifierPredictor
 from shortcut_probe.models.options import Task, require_fields, require_words
@@ -36,4 +38,6 @@ class ZeroShotPredictor(Predictor):
             [(text, hypothesis) for text, _ in texts for hypothesis in self.hypotheses]
         )
         logits, truncated = answers.logits[:, self.entailment], answers.truncated
-        return Predictions.of(logits.reshape(len(texts), -1), truncated.reshape(len(texts), -1).any(1))
+        return Predictions.of(
+            logits.reshape(len(texts), -1), np.asarray(truncated.reshape(len(texts), -1).any(1))
+        )
