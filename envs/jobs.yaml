@@ -1,6 +1,6 @@
 # What each job runs in under `snakemake --sdm conda`. The package itself is the one that started Snakemake.
 # conda takes a GPU build of PyTorch where it sees a GPU, or where CONDA_OVERRIDE_CUDA names a version.
-channels: [conda-forge, nodefaults]
+channels: [conda-forge]
 dependencies:
   - python=3.11
   - pytorch>=2.13

@@ -18,6 +18,7 @@ import yaml
 from support.project import Project
 from support.studies import ROOT
 
+from shortcut_probe import AuditResult
 from shortcut_probe.cli import main
 from shortcut_probe.pipeline.plan import Plan
 
@@ -78,3 +79,14 @@ def test_an_audit_in_a_released_audits_folder_gives_its_numbers(released):
     assert pl.DataFrame(after["cdre"]["layers"])["cdre"].to_list() == pytest.approx(
         [layer["cdre"] for layer in before["cdre"]["layers"]], abs=1e-3
     )
+
+
+def test_a_released_audit_opens_whole_and_can_be_saved_elsewhere(released):
+    before = json.loads(Path("audit/audit.json").read_text())
+    result = AuditResult.load("audit")
+    result.save("copy")
+    after = json.loads(Path("copy/audit.json").read_text())
+    assert before["cues"][0].items() <= after.pop("cues")[0].items()
+    assert all(after[key] == before[key] for key in before if key != "cues")
+    assert before["cues"][0]["name"] in Path("copy/report.html").read_text()
+    assert Path("copy/repaired/config.json").read_text() == Path("audit/repaired/config.json").read_text()
