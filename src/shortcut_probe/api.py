@@ -21,6 +21,7 @@ def scan(
     data: Any,
     *,
     top: int = 20,
+    words: str | os.PathLike[str] | None = None,
     text: Names = (),
     label: str | None = None,
     no_label: Names | None = None,
@@ -30,16 +31,21 @@ def scan(
     """Rank the cues that predict the label. This needs no model.
 
     `data` is a path, a hub id, a polars or pandas frame, or a `datasets.Dataset`. `text` and `label` name its
-    columns, where that is not plain.
+    columns, where that is not plain. `words` names a CSV file for the table of every word.
     """
     from shortcut_probe.cues.result import ScanResult
     from shortcut_probe.cues.scan import find_cues
+    from shortcut_probe.cues.word_table import write_words
 
     if top < 1:
         raise UserError(f"--top is {top}. Make it 1 or more.")
-    return ScanResult.of(
-        find_cues(read_labelled(data, _read_options(text, label, no_label, encoding, part)), top)
-    )
+    file = read_labelled(data, _read_options(text, label, no_label, encoding, part))
+    if words is not None and Path(words).resolve() == Path(file.name).resolve():
+        raise UserError(f"--words would overwrite {file.name}. Name another file.")
+    result = ScanResult.of(find_cues(file, top))
+    if words is not None:
+        write_words(result.words(), words)
+    return result
 
 
 def audit(
@@ -53,6 +59,9 @@ def audit(
     labels: Mapping[Any, Any] | None = None,
     challenge_labels: Mapping[Any, Any] | None = None,
     family: str | None = None,
+    expected: str | os.PathLike[str] | Sequence[str] | None = None,
+    terms: Any = None,
+    slices: Names = (),
     tokenizer: Any = None,
     pair_template: str | None = None,
     prompt: str | None = None,
@@ -77,6 +86,8 @@ def audit(
     """
     from shortcut_probe.auditing.request import Request
     from shortcut_probe.auditing.run import run_audit
+    from shortcut_probe.cues.kinds import kinds_with
+    from shortcut_probe.data.reading.lines import read_lines
 
     if max_rows < 20 or max_length < 8:
         raise UserError("--max-rows must be 20 or more, and --max-length 8 or more.")
@@ -89,6 +100,9 @@ def audit(
         challenge=challenge,
         cues=_strings(cues or ()),
         family=family,
+        expected=read_lines(expected) if isinstance(expected, str | os.PathLike) else list(expected or ()),
+        kinds=kinds_with(terms),
+        slices=_strings(slices),
         labels=_mapping(labels),
         challenge_labels=_mapping(challenge_labels),
         options=_read_options(text, label, no_label, encoding, part),

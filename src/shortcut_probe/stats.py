@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
-from scipy.stats import binomtest, sem, t
+from scipy.stats import binomtest, norm, sem, t
 
 from shortcut_probe.report.typesetting import MISSING
 
@@ -37,6 +37,14 @@ def combined(parts: Sequence[Estimate], weights: Sequence[float]) -> Estimate:
     )
     below, above = np.linalg.norm(reaches, axis=0)
     return Estimate(value, value - float(below), value + float(above), sum(part.rows for part in parts))
+
+
+def paired_change(after: np.ndarray, before: np.ndarray) -> Estimate:
+    """The change in a share of the same rows, with Bonett and Price's interval."""
+    up, down = ((np.sum(a & ~b) + 1) / (len(a) + 2) for a, b in ((after, before), (before, after)))
+    half = norm.ppf(0.975) * np.sqrt((up + down - (up - down) ** 2) / (len(after) + 2))
+    low, high = np.clip([up - down - half, up - down + half], -1, 1).tolist()
+    return Estimate(100 * float(after.mean() - before.mean()), 100 * low, 100 * high, len(after))
 
 
 def group_shares(hits: np.ndarray, groups: np.ndarray) -> dict[str, Estimate]:

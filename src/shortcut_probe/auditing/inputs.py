@@ -7,6 +7,7 @@ import numpy as np
 import polars as pl
 
 from shortcut_probe.auditing.request import Request
+from shortcut_probe.auditing.splitting import with_split_groups
 from shortcut_probe.data.labels import allowed_answers, canonical, label_key, match_labels
 from shortcut_probe.data.reading.labelled import (
     LabelledFile,
@@ -20,6 +21,7 @@ from shortcut_probe.errors import UserError
 from shortcut_probe.models.backends.answers import ANOTHER
 from shortcut_probe.models.caching import CachedPredictor
 from shortcut_probe.models.options import Task
+from shortcut_probe.models.tokenizing import Texts
 from shortcut_probe.repairs.scored import Scored
 
 MIN_UNSEEN_ROWS = 200
@@ -95,12 +97,17 @@ def prepare(request: Request, files: dict[str, LabelledFile], model_labels: Sequ
             notes.append(
                 f"The audit used a random {request.max_rows:,} of the {len(rows):,} rows of --{role}."
             )
-        rows = rows[np.random.default_rng(0).permutation(len(rows))[: request.max_rows]]
-        # All edits of a row, and all rows with one first text, stay on one side of a split.
-        return rows.with_columns(split_group=pl.col("text").str.to_lowercase().rank("dense").cast(pl.Int64))
+        return rows[np.random.default_rng(0).permutation(len(rows))[: request.max_rows]]
 
     data = sample(data, "data")
     challenge = sample(files["challenge"].rows, "challenge") if "challenge" in files else None
+    data, challenge = with_split_groups(data, challenge)
+    for name in request.slices:
+        if name not in other_columns(data):
+            others = ", ".join(other_columns(data)) or "none"
+            raise UserError(
+                f"--slice: {files['data'].name} has no column '{name}'. Its other columns are: {others}."
+            )
     columns = other_columns(data if challenge is None else challenge)
     family = columns.get(request.family or "subcase")
     if request.family and family is None:
@@ -137,6 +144,10 @@ def _renamed(file: LabelledFile, role: str, request: Request, model_labels: Sequ
     return replace(file, rows=file.rows.with_columns(pl.col("label").replace_strict(names)))
 
 
-def score(model: CachedPredictor, rows: pl.DataFrame) -> Scored:
-    predictions = model.predict(rows.select("text", "text_pair").rows())
+def texts_in(rows: pl.DataFrame) -> list[Texts]:
+    return rows.select("text", "text_pair").rows()
+
+
+def score(model: CachedPredictor, rows: pl.DataFrame, name: str = "Inference") -> Scored:
+    predictions = model.predict(texts_in(rows), name)
     return Scored(rows, allowed_answers(rows["label"], model.predictor.labels), predictions)

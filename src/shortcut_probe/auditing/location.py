@@ -1,6 +1,6 @@
 """Is the fault in the head, or in the encoder under it?"""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -8,7 +8,7 @@ from shortcut_probe.auditing.hard_rows import HardRows
 from shortcut_probe.auditing.inputs import score
 from shortcut_probe.models.caching import CachedPredictor
 from shortcut_probe.probes.entanglement import cdre
-from shortcut_probe.probes.separability import assign_folds, family_folds, out_of_fold_labels
+from shortcut_probe.probes.separability import assign_folds, out_of_fold_labels
 from shortcut_probe.probes.softmax import Design
 from shortcut_probe.probes.words import out_of_fold_accuracy, word_features
 from shortcut_probe.repairs.scored import Scored
@@ -22,19 +22,26 @@ CDRE_GROUP, MIN_CDRE_GROUP = 100, 10
 
 @dataclass(frozen=True)
 class Location:
-    place: str  # the head, the encoder, or both
+    place: str  # the head, the encoder, both, or undecided
     decided_by: str
     head: Estimate
     head_groups: dict[str, Estimate]
     probe: Estimate
     probe_groups: dict[str, Estimate]
-    needed: float  # by the probe's worst group, for the encoder to count as sound
+    needed: float  # by the probe's weakest group, for the encoder to count as sound
     cross_validated: Estimate
     shuffled: Estimate
     bag_of_words: float
 
 
-def locate(hard: HardRows, ordinary: Estimate) -> Location:
+def locate(hard: HardRows, ordinary: Estimate) -> Location | None:
+    """None if too few rows can be held out."""
+    folds = hard.folds(FOLDS)
+    hard = replace(hard, scored=replace(hard.scored, rows=hard.scored.rows.with_columns(fold=folds)))[
+        folds >= 0
+    ]
+    if hard.lack:
+        return None
     hard = hard.balanced()
     rows = hard.scored.rows
     names, labels = np.unique(rows["label"].to_numpy(), return_inverse=True)
@@ -43,27 +50,27 @@ def locate(hard: HardRows, ordinary: Estimate) -> Location:
     control = share(out_of_fold_labels(design, shuffled, folds, STRENGTHS) == shuffled)
     correct = plain = out_of_fold_labels(design, labels, folds, STRENGTHS) == labels
     if hard.families is not None:
-        folds = family_folds(hard.families, labels, FOLDS, 0)
+        folds = rows["fold"].to_numpy()
         correct = out_of_fold_labels(design, labels, folds, STRENGTHS) == labels
     words = word_features(
         *(rows[field].to_list() for field in ("text", "text_pair") if not rows[field].has_nulls())
     )
 
     head, probe = (group_shares(mask, hard.groups) for mask in (hard.scored.correct(), correct))
-    overall = mean_of(list(probe.values()))
-    # A sound encoder serves both values of the cue alike.
-    reference = (
-        ordinary.value
-        if hard.is_challenge
-        else max(100 * float(correct[rows["cue"] == has].mean()) for has in (True, False))
-    )
-    needed = max(100 / len(names) + ABOVE_CHANCE, reference - SHORTFALL)
+    # A sound encoder serves a label alike with the cue and without it.
+    label_of = dict(zip(hard.groups, labels, strict=True))
+    twins = {
+        name: [probe[other] for other in probe if other != name and label_of[other] == label_of[name]]
+        for name in probe
+    }
+    references = [twins[name][0] if twins[name] else ordinary for name in probe]
+    place, needed = place_of(lowest(head), list(probe.values()), references, 100 / len(names))
     return Location(
-        place=place_of(lowest(head), lowest(probe), needed),
+        place=place,
         decided_by="cross-validation" if hard.families is None else "held-out families",
         head=mean_of(list(head.values())),
         head_groups=head,
-        probe=overall,
+        probe=mean_of(list(probe.values())),
         probe_groups=probe,
         needed=needed,
         cross_validated=share(plain),
@@ -72,11 +79,24 @@ def locate(hard: HardRows, ordinary: Estimate) -> Location:
     )
 
 
-def place_of(head: Estimate, probe: Estimate, needed: float) -> str:
-    """From the worst group of the model's own head, and of a fresh probe on the same states."""
-    if probe.value >= needed:
-        return "the head"
-    return "both" if combined([probe, head], [1, -1]).low > BETTER else "the encoder"
+def place_of(
+    head: Estimate, probe: list[Estimate], references: list[Estimate], chance: float
+) -> tuple[str, float]:
+    """From the head's worst group, and a fresh probe's groups, each with what a sound encoder would match.
+
+    Also returns what the probe needs in the group that is furthest from that.
+    """
+    floor, overall = chance + ABOVE_CHANCE, mean_of(probe)
+    needs = [max(floor, reference.value - SHORTFALL) for reference in references]
+    margin, needed = min((group.value - need, need) for group, need in zip(probe, needs, strict=True))
+    if margin >= 0:
+        return "the head", needed
+    shortfall = max(combined(pair, [1, -1]).low for pair in zip(references, probe, strict=True))
+    if shortfall <= SHORTFALL and min(group.high for group in [overall, *probe]) >= floor:
+        return "undecided", needed
+    worst = min(probe, key=lambda group: group.value)
+    helps = overall.low > chance + BETTER and combined([worst, head], [1, -1]).low > BETTER
+    return "both" if helps else "the encoder", needed
 
 
 def cdre_by_layer(measured: Scored, model: CachedPredictor) -> list[dict[str, float]] | None:
@@ -86,7 +106,7 @@ def cdre_by_layer(measured: Scored, model: CachedPredictor) -> list[dict[str, fl
     )
     groups = rows.partition_by("side", "cue")
     size = min(CDRE_GROUP, *map(len, groups))
-    if len(groups) < 4 or size < MIN_CDRE_GROUP:
+    if len(groups) < 4 or size < MIN_CDRE_GROUP or 4 * size > model.calls_left:
         return None
     rows = rows.group_by("side", "cue", maintain_order=True).head(size)
     layered = CachedPredictor(model.predictor.with_all_layers(), model.cache)

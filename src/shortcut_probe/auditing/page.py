@@ -12,7 +12,8 @@ from shortcut_probe.report.templates import template
 
 def render(result: dict[str, Any], is_whole_page: bool = True) -> str:
     chart = result["cdre"] and _chart(result["cdre"]["layers"])
-    return template("auditing/report.html").render(result | {"chart": chart, "is_whole_page": is_whole_page})
+    extra = {"chart": chart, "is_whole_page": is_whole_page}
+    return template("auditing/report.html").render(result | extra)
 
 
 def _chart(layers: list[dict[str, float]]) -> str:

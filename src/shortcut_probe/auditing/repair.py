@@ -1,17 +1,22 @@
 """Refit the head on half of the rows, and score it on the other half."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import reduce
+from operator import add
 
 import numpy as np
 
 from shortcut_probe.auditing.hard_rows import HardRows
 from shortcut_probe.auditing.location import ABOVE_CHANCE, SHORTFALL
+from shortcut_probe.auditing.reliance import Measurement, gap_of
 from shortcut_probe.models.predictor import Predictor
-from shortcut_probe.probes.separability import assign_folds, family_folds
+from shortcut_probe.probes.separability import assign_folds
 from shortcut_probe.repairs.refit import Head
 from shortcut_probe.repairs.scored import Scored
 from shortcut_probe.stats import MIN_GROUP, Estimate, group_shares, lowest, mean_of, share
 
+NO_HEAD = "This kind of model has no head that can be replaced."
 MAX_COST = 5.0  # points of accuracy on in-distribution examples
 
 
@@ -31,66 +36,68 @@ class Repair:
     C: float
     fitted_rows: int
     scored_rows: dict[str, list[int]]  # by file: the numbers of the rows that no fit or choice saw
+    remaining: list[str] = field(default_factory=list)  # further shortcuts that the new head still follows
 
 
-def repair(hard: HardRows, data: Scored, predictor: Predictor) -> tuple[Repair, Head] | str:
-    """The new head with its scores, or the reason that there cannot be one."""
+def repair(
+    hard: HardRows, others: Sequence[Measurement], data: Scored, predictor: Predictor
+) -> tuple[Repair, Head] | str:
+    """The new head with its scores, or the reason that there cannot be one. `others` are further shortcuts."""
     if not predictor.has_head:
-        return "This kind of model has no head that can be replaced."
-    is_fitted, ordinary_fitted = _halves(hard, data)
-    fitted, groups, split_groups = (
-        hard.scored[is_fitted],
-        hard.groups[is_fitted],
-        hard.scored.split_groups[is_fitted],
-    )
+        return NO_HEAD
+    folds, split_groups = hard.folds(2), hard.scored.split_groups
+    fitted, held_out = hard[folds == 0], hard[folds == 1]
+    # The split groups that may be fitted. Those of the data that the hard rows lack are shared out, if needed.
+    for_fitting = split_groups[folds == 0]
+    if hard.is_challenge:
+        is_free = ~np.isin(data.split_groups, split_groups) & (assign_folds(data.split_groups, 2, 0) == 0)
+        for_fitting = np.concatenate([for_fitting, data.split_groups[is_free]])
+    is_ordinary_fitted = np.isin(data.split_groups, for_fitting)
+
+    parts = [fitted]
     if hard.is_challenge:  # mixed with in-distribution examples, or the new head would forget the task
-        ordinary = data[ordinary_fitted]
-        split_groups = (
-            split_groups
-            if hard.families is None
-            else np.unique(hard.families[is_fitted], return_inverse=True)[1]
-        )
-        split_groups = np.concatenate([split_groups, -ordinary.split_groups])
-        fitted, groups = (
-            fitted + ordinary,
-            np.concatenate([groups, ("ordinary " + ordinary.rows["label"]).to_numpy()]),
-        )
-    sizes = np.unique(groups, return_counts=True)[1]
+        ordinary = data[is_ordinary_fitted]
+        parts.append(HardRows(ordinary, ("ordinary " + ordinary.rows["label"]).to_numpy(), None, True))
     if (
-        sizes.min() < MIN_GROUP
-        or set(hard.groups[is_fitted]) != set(hard.groups[~is_fitted])
-        or ordinary_fitted.all()
+        set(fitted.groups) != set(held_out.groups)
+        or is_ordinary_fitted.all()
+        or any(part.lack for part in parts)
     ):
         return (
             f"A refit needs {MIN_GROUP} rows of every group in one half of the rows, and some in the other."
         )
-    if len(set(fitted.targets)) < len(predictor.labels):
+    for number, other in enumerate(others):
+        part = HardRows.of(
+            other.rows[np.isin(other.rows.split_groups, for_fitting)], None, is_challenge=False
+        )
+        parts += [] if part.lack else [replace(part, groups=f"{number} " + part.groups)]
+    rows = reduce(add, (part.scored for part in parts))
+    if len(set(rows.targets)) < len(predictor.labels):
         return "A refit needs rows of every one of the model's labels."
-    head = fitted.refit(groups, split_groups, predictor.has_bias)
+    tuning_groups = rows.split_groups.copy()
+    if fitted.families is not None:
+        tuning_groups[: len(fitted.families)] = -np.unique(fitted.families, return_inverse=True)[1]
+    head = rows.refit(np.concatenate([part.groups for part in parts]), tuning_groups, predictor.has_bias)
 
-    held_out = hard.scored[~is_fitted], data[~ordinary_fitted]
-    before, after = (_scores(*held_out, hard.groups[~is_fitted], which) for which in (None, head))
-    scored = {"data": sorted(held_out[1].rows["row"])}
+    unseen = data[~is_ordinary_fitted]
+    before, after = (_scores(held_out.scored, unseen, held_out.groups, which) for which in (None, head))
+    scored = {"data": sorted(unseen.rows["row"])}
     if hard.is_challenge:
-        scored["challenge"] = sorted(held_out[0].rows["row"])
-    chance = 100 / hard.scored.rows["label"].n_unique()
-    return Repair(is_enough(before, after, chance), before, after, head.C, len(fitted.rows), scored), head
+        scored["challenge"] = sorted(held_out.scored.rows["row"])
+    remaining = [other.reliance.name for other in others if _remains(other, head, for_fitting)]
+    enough = is_enough(before, after, 100 / hard.scored.rows["label"].n_unique()) and not remaining
+    return Repair(enough, before, after, head.C, len(rows.rows), scored, remaining), head
+
+
+def _remains(shortcut: Measurement, head: Head, for_fitting: np.ndarray) -> bool:
+    rows = shortcut.rows[~np.isin(shortcut.rows.split_groups, for_fitting)]
+    gap = gap_of(rows, rows.correct(head), shortcut.reliance.edited).get("gap")
+    return gap is None or abs(gap.value) > SHORTFALL
 
 
 def is_enough(before: Scores, after: Scores, chance: float) -> bool:
     needed = max(chance + ABOVE_CHANCE, after.ordinary.value - SHORTFALL)
     return after.worst_group.value >= needed and before.ordinary.value - after.ordinary.value <= MAX_COST
-
-
-def _halves(hard: HardRows, data: Scored) -> tuple[np.ndarray, np.ndarray]:
-    """Which hard rows, and which ordinary ones, are for fitting."""
-    if hard.families is None:
-        is_fitted = assign_folds(hard.scored.split_groups, 2, 0) == 0
-    else:
-        is_fitted = family_folds(hard.families, hard.scored.rows["label"].rank("dense").to_numpy(), 2, 0) == 0
-    if hard.is_challenge:
-        return is_fitted, assign_folds(data.split_groups, 2, 0) == 0
-    return is_fitted, np.isin(data.split_groups, hard.scored.split_groups[is_fitted])
 
 
 def _scores(hard: Scored, data: Scored, groups: np.ndarray, head: Head | None) -> Scores:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from shortcut_probe.cues.kinds import Kinds
 from shortcut_probe.data.reading.options import ReadOptions
 from shortcut_probe.models.options import ModelOptions
 
@@ -18,6 +19,9 @@ class Request:
     challenge: Any = None
     cues: Sequence[str] = ()
     family: str | None = None
+    expected: Sequence[str] = ()  # the user's rulings
+    kinds: Kinds = field(default_factory=dict)
+    slices: Sequence[str] = ()
     labels: Mapping[str, str] = field(default_factory=dict)  # the file's name -> the model's
     challenge_labels: Mapping[str, str] = field(default_factory=dict)
     options: ReadOptions = field(default_factory=ReadOptions)

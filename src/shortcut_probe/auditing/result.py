@@ -9,10 +9,12 @@ from typing import Any
 
 from pydantic import TypeAdapter
 
+from shortcut_probe.auditing.accuracy import Rates, Slice
 from shortcut_probe.auditing.folder import REPAIRED, REPORT, RESULT, RETRAIN, claim, clear
 from shortcut_probe.auditing.location import Location
+from shortcut_probe.auditing.outcome import INCONCLUSIVE, PASS, SHORTCUT
 from shortcut_probe.auditing.page import render
-from shortcut_probe.auditing.reliance import Reliance
+from shortcut_probe.auditing.reliance import NO_RELIANCE, Reliance
 from shortcut_probe.auditing.repair import Repair
 from shortcut_probe.errors import UserError, first_line
 from shortcut_probe.files import atomic, read_json, write_json
@@ -30,6 +32,7 @@ class AuditResult(Result):
     version: str
     model: str
     files: dict[str, str]
+    outcome: str
     verdict: str
     sentence: str
     accuracy: Estimate
@@ -44,6 +47,13 @@ class AuditResult(Result):
     retraining_study: str | None
     notes: list[str]
     skipped: list[str] = field(default_factory=list)
+    doubts: list[str] = field(default_factory=list)
+    challenge_failed: bool = False
+    classes: list[Rates] = field(default_factory=list)
+    slices: list[Slice] = field(default_factory=list)
+    leaks: list[str] = field(default_factory=list)
+    tested: list[str] = field(default_factory=list)
+    not_tested: list[str] = field(default_factory=list)
     # What writes each further file, by its name. The repaired model stays in memory until it is saved.
     _writers: dict[str, Callable[[Path], Any]] = field(default_factory=dict, compare=False)
     _home: Path | None = field(default=None, compare=False)  # the folder that it was loaded from
@@ -56,11 +66,16 @@ class AuditResult(Result):
             values = read_json(file)
             if values["format_version"] > FORMAT_VERSION:
                 raise ValueError("a later release wrote it")
-            return replace(TypeAdapter(cls).validate_python(values), _home=file.parent.resolve())
+            return replace(TypeAdapter(cls).validate_python(_upgraded(values)), _home=file.parent.resolve())
         except (OSError, ValueError, KeyError, TypeError) as error:
             raise UserError(
                 f"{file} is not a finished audit ({first_line(error)}). Run the audit again."
             ) from None
+
+    def exit_code(self, fail_above: float) -> int:
+        """As `--fail-above` gives it: 1 for a gap surely above that or a failed challenge set, 3 for doubts."""
+        gap = max((cue.sure_gap for cue in self.cues), default=0) if self.outcome == SHORTCUT else 0
+        return 1 if gap > max(fail_above, 0) or self.challenge_failed else 3 if self.doubts else 0
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Write audit.json, report.html and any repaired model, in place of an earlier audit's."""
@@ -91,6 +106,23 @@ class AuditResult(Result):
                 else ""
             )
             lines.append(f"  {cue.name}: {cue.status}{gap}")
+            if cue.status != NO_RELIANCE:
+                lines.append(f"      Points at {cue.label}. {cue.reason}")
+        lines += [doubt for doubt in self.doubts if doubt not in self.sentence]
+        lines += [
+            f"The column {name} gives the label away: a leak, if the model ever sees it."
+            for name in self.leaks
+        ]
+        if self.outcome == PASS:
+            lines += [f"Tested: {' '.join(self.tested)}", f"Not tested: {' '.join(self.not_tested)}"]
+        else:
+            lines.append(f"Accuracy: {self.accuracy.value:.1f}% of {self.accuracy.rows:,} rows.")
+        if self.slices:
+            worst = min(self.slices, key=lambda part: part.accuracy.high)
+            lines.append(
+                f"Weakest slice: {worst.by} '{worst.value}', {worst.accuracy.value:.1f}% of "
+                f"{worst.accuracy.rows:,} rows."
+            )
         if repair := self.repair:
             before, after = repair.before, repair.after
             lines.append(
@@ -99,6 +131,18 @@ class AuditResult(Result):
                 "examples "
                 f"{before.ordinary.value:.1f}% -> {after.ordinary.value:.1f}%."
             )
-        elif self.no_repair_because:
+            lines += [f"It still follows another shortcut ({name})." for name in repair.remaining]
+        elif self.no_repair_because and not self.skipped:
             lines.append(f"No repair was made. {self.no_repair_because}")
         return "\n".join(map(printable, [*lines, *self.skipped]))
+
+
+def _upgraded(values: dict[str, Any]) -> dict[str, Any]:
+    """The first release wrote no outcome, and tested no words unless asked, so its all-clear is no pass."""
+    if "outcome" in values:
+        return values
+    return values | {
+        "outcome": SHORTCUT if values["hard_rows"] else INCONCLUSIVE,
+        "challenge_failed": values["hard_rows"] == "challenge",
+        "doubts": [] if values["hard_rows"] else ["This audit tested only cues of form. Run it again."],
+    }

@@ -1,41 +1,38 @@
 """One audit, from start to end."""
 
 import os
-import sys
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-import polars as pl
-
 from shortcut_probe import __version__
+from shortcut_probe.auditing.accuracy import (
+    as_the_challenge_asks,
+    balanced_accuracy,
+    class_rates,
+    doubt_about_labels,
+    slices,
+)
 from shortcut_probe.auditing.folder import REPAIRED, RETRAIN, claim
 from shortcut_probe.auditing.hard_rows import HardRows
-from shortcut_probe.auditing.inputs import prepare, read_files, score, task_of
+from shortcut_probe.auditing.inputs import Inputs, prepare, read_files, task_of
 from shortcut_probe.auditing.location import SHORTFALL, cdre_by_layer, locate
-from shortcut_probe.auditing.reliance import Reliance, measure_reliance, planned_edits
-from shortcut_probe.auditing.repair import repair
+from shortcut_probe.auditing.outcome import INCONCLUSIVE, PASS, Findings, not_tested
+from shortcut_probe.auditing.repair import NO_HEAD, repair
 from shortcut_probe.auditing.request import Request
 from shortcut_probe.auditing.result import AuditResult
 from shortcut_probe.auditing.retraining import retraining_study
-from shortcut_probe.auditing.suspects import find_suspects
+from shortcut_probe.auditing.testing import Tests, on_more_rows, run_tests
+from shortcut_probe.cues.kinds import IDENTITY
 from shortcut_probe.cues.registry import parse_cue
-from shortcut_probe.errors import UserError
 from shortcut_probe.models.caching import CachedPredictor
 from shortcut_probe.models.opening import model_name, open_predictor
-from shortcut_probe.stats import MIN_GROUP, Estimate, combined, group_shares, mean_of, share
+from shortcut_probe.stats import combined, share
 
 NO_STATES = (
     "Skipped: locating the fault and refitting the head, since this kind of model shows no hidden states."
 )
-PLACES = {
-    "the head": "the fault is in the head alone, since the encoder's states still hold the right answer",
-    "the encoder": "the fault is in the encoder, since a fresh head on its states does little better",
-    "not located": "this kind of model does not show where the fault lies",
-    "both": "the fault is in both the head and the encoder, since a fresh head fixes only part of it",
-    "too few rows": "there are too few rows to tell where the fault lies",
-}
 
 
 def run_audit(request: Request) -> AuditResult:
@@ -47,56 +44,18 @@ def run_audit(request: Request) -> AuditResult:
     predictor = open_predictor(request.model, request.model_options, task, cache)
     model = CachedPredictor(predictor, cache and cache / "predictions")
     inputs = prepare(request, files, predictor.labels)
-    suspects, review = find_suspects(inputs, named)
-    edits = [rows for suspect in suspects for rows in planned_edits(suspect, inputs.data)[0]]
-    _count_calls(
-        model,
-        [inputs.data, *edits, *([] if inputs.challenge is None else [inputs.challenge])],
-        request.max_calls,
-    )
-
-    data = score(model, inputs.data)
-    measured = [(suspect, *measure_reliance(suspect, data, model)) for suspect in suspects]
-    measured.sort(
-        key=lambda entry: (entry[1].status != "learned", -(entry[1].gap.low if entry[1].gap else 0))
-    )
-    cues, accuracy = [entry[1] for entry in measured], share(data.correct())
-    suspect, worst, rows = measured[0] if cues and cues[0].status == "learned" else (None, None, None)
-    hard, on_challenge = (
-        None
-        if rows is None
-        else HardRows.of(rows, inputs.family if inputs.challenge is None else None, False),
-        None,
-    )
-    if inputs.challenge is not None:
-        challenge = HardRows.of(score(model, inputs.challenge), inputs.family, True)
-        on_challenge = mean_of(list(group_shares(challenge.scored.correct(), challenge.groups).values()))
-        hard = challenge if _fails(accuracy, on_challenge) else hard
+    tests = run_tests(request, inputs, named, model)
+    findings, data = _findings(tests, "train" in files), tests.data
+    diagnosis, writers = _diagnosis(findings, tests, inputs, model)
     model.finish()
 
-    location = (
-        locate(hard, accuracy) if hard and predictor.has_states and hard.smallest_group >= MIN_GROUP else None
-    )
-    undecided = (
-        hard is not None
-        or len(inputs.data) < 4 * MIN_GROUP
-        or any(cue.status == "too few rows" and cue.predicts_label_in_train for cue in cues[:1])
-    )
-    place = location.place if location else "too few rows" if undecided else "no reliance found"
-    place = "not located" if hard and not predictor.has_states else place
-    layers = cdre_by_layer(rows, model) if rows is not None and predictor.has_states else None
-    outcome = repair(hard, data, predictor) if hard else None
-    writers: dict[str, Callable[[Path], Any]] = {}
-    refit = outcome[0] if isinstance(outcome, tuple) else None
-    if isinstance(outcome, tuple):
-        writers[REPAIRED] = partial(predictor.save_with_head, outcome[1].weights, outcome[1].bias)
     # Where only the challenge rows fail, the training rows' best cue is the one to study.
-    culprit = suspect or next((other for other in suspects if other.label), None)
+    culprits = [e for e in [*findings.shortcuts, *findings.measured] if e.suspect.predicts_label]
     is_on_disk = isinstance(request.data if request.train is None else request.train, str | os.PathLike)
-    if hard and culprit and predictor.checkpoint and is_on_disk and not (refit and refit.is_enough):
-        study = retraining_study(
-            predictor.checkpoint, request.options, files.get("train", files["data"]), culprit.cue
-        )
+    is_unrepaired = diagnosis["hard_rows"] and not (diagnosis["repair"] and diagnosis["repair"].is_enough)
+    if is_unrepaired and culprits and predictor.checkpoint and is_on_disk:
+        train = files.get("train", files["data"])
+        study = retraining_study(predictor.checkpoint, request.options, train, culprits[0].suspect.cue)
         writers[RETRAIN] = lambda path: path.write_text(study, encoding="utf-8")
     if cut := data.predictions.truncated.sum():
         inputs.notes.append(f"{cut:,} texts reach the limit on tokens, and may be cut.")
@@ -104,19 +63,20 @@ def run_audit(request: Request) -> AuditResult:
         version=__version__,
         model=name,
         files={role: file.name for role, file in files.items()},
-        verdict=place,
-        sentence=_sentence(
-            place, worst, cues, on_challenge if hard and hard.is_challenge else None, accuracy
-        ),
-        accuracy=accuracy,
-        challenge_accuracy=on_challenge,
-        cues=cues,
-        for_review=review,
-        hard_rows=("challenge" if hard.is_challenge else "cue") if hard else None,
-        location=location,
-        cdre={"cue": worst.name, "layers": layers} if worst and layers else None,
-        repair=refit,
-        no_repair_because=outcome if isinstance(outcome, str) else None,
+        outcome=findings.outcome,
+        sentence=findings.sentence(diagnosis["verdict"]),
+        doubts=findings.doubts,
+        accuracy=findings.accuracy,
+        classes=class_rates(data, sorted(data.rows["label"].unique()), predictor.labels),
+        slices=slices(data, request.slices, request.kinds[IDENTITY], predictor.labels),
+        challenge_accuracy=balanced_accuracy(tests.challenge) if tests.challenge else None,
+        challenge_failed=findings.fall is not None,
+        cues=[entry.reliance for entry in findings.measured],
+        for_review=tests.for_review,
+        leaks=tests.leaks,
+        tested=tests.tested,
+        not_tested=not_tested(inputs),
+        **diagnosis,
         retraining_study=RETRAIN if RETRAIN in writers else None,
         notes=[*inputs.notes, *predictor.notes()],
         skipped=[] if predictor.has_states else [NO_STATES],
@@ -127,38 +87,47 @@ def run_audit(request: Request) -> AuditResult:
     return result
 
 
-def _count_calls(model: CachedPredictor, planned: list[pl.DataFrame], limit: int | None) -> None:
-    needed = len(
-        model.unanswered([text for rows in planned for text in rows.select("text", "text_pair").rows()])
-    )
-    if limit is not None and needed > limit:
-        raise UserError(
-            f"The audit needs {needed:,} answers, but --max-calls is {limit:,}. Raise it, or lower "
-            "--max-rows."
+def _findings(tests: Tests, has_train: bool) -> Findings:
+    fall, doubt = None, doubt_about_labels(tests.data)
+    if tests.challenge:
+        both = as_the_challenge_asks(tests.data, tests.challenge), balanced_accuracy(tests.challenge)
+        fall = both if combined(both, [1, -1]).low > SHORTFALL else None
+    accuracy = share(tests.data.correct())
+    return Findings(tests.measured, len(tests.data.rows), accuracy, fall, doubt, tests.is_capped, has_train)
+
+
+def _diagnosis(
+    findings: Findings, tests: Tests, inputs: Inputs, model: CachedPredictor
+) -> tuple[dict[str, Any], dict[str, Callable[[Path], Any]]]:
+    """Where the fault is and what a new head does, by the keys of audit.json; and what saves that head."""
+    found: dict[str, Any] = dict.fromkeys(("hard_rows", "location", "cdre", "repair", "no_repair_because"))
+    if findings.outcome in (PASS, INCONCLUSIVE):
+        unsure = "too few rows" if findings.lacks_rows else INCONCLUSIVE
+        return found | {"verdict": "no reliance found" if findings.outcome == PASS else unsure}, {}
+    predictor, others = model.predictor, findings.shortcuts
+    found["hard_rows"] = "challenge" if findings.fall else "cue"
+    if not predictor.has_states:
+        return found | {"verdict": "not located", "no_repair_because": NO_HEAD}, {}
+
+    if others:
+        rows = others[0].rows if findings.fall else on_more_rows(others[0], tests.data, model)
+        if layers := cdre_by_layer(rows, model):
+            found["cdre"] = {"cue": others[0].reliance.name, "layers": layers}
+    if findings.fall and tests.challenge:
+        hard = HardRows.of(tests.challenge, inputs.family, is_challenge=True)
+    else:
+        hard, others = (
+            HardRows.of(rows, None if tests.challenge else inputs.family, is_challenge=False),
+            others[1:],
         )
-    print(
-        f"The model will be asked about {needed:,} texts. {model.stored:,} answers are stored already.",
-        file=sys.stderr,
-    )
-
-
-def _fails(ordinary: Estimate, on_challenge: Estimate) -> bool:
-    return combined([ordinary, on_challenge], [1, -1]).low > SHORTFALL
-
-
-def _sentence(
-    place: str, worst: Reliance | None, cues: list[Reliance], failed: Estimate | None, ordinary: Estimate
-) -> str:
-    faults = []
-    if worst and worst.gap:
-        faults.append(f"leans on a shortcut ({worst.name}; a gap of {worst.gap.value:.0f} points)")
-    if failed:
-        faults.append(f"falls from {ordinary.value:.0f}% to {failed.value:.0f}% on the challenge rows")
-    if faults:
-        return f"The model {' and '.join(faults)}; {PLACES[place]}."
-    if place == "too few rows":
-        return "There are too few rows to tell whether the model leans on a shortcut."
-    sensitive = [cue.name for cue in cues if cue.status == "sensitive"]
-    aside = f", though its predictions move with a cue ({sensitive[0]})" if sensitive else ""
-    tested = f"cues tested: {len(cues)}" if cues else "no form cue predicts the label in these rows"
-    return f"No reliance on a shortcut was found ({tested}){aside}."
+    location = locate(hard, findings.fall[0] if findings.fall else findings.accuracy)
+    if not location:
+        inputs.notes.append(
+            hard.lack or "Too few rows share neither a family nor a first text to locate the fault."
+        )
+    found |= {"verdict": location.place if location else "too few rows", "location": location}
+    outcome = repair(hard, others, tests.data, predictor)
+    if isinstance(outcome, str):
+        return found | {"no_repair_because": outcome}, {}
+    refit, head = outcome
+    return found | {"repair": refit}, {REPAIRED: partial(predictor.save_with_head, head.weights, head.bias)}

@@ -1,22 +1,21 @@
-"""The cues to test: those that the user names, and the scan's best form cues."""
+"""A cue to test, with what the training rows say about it."""
 
-import re
 from dataclasses import dataclass
-from typing import Any
+from functools import cached_property
 
 import numpy as np
 import polars as pl
 from scipy.stats import hypergeom
-from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS
 
+from shortcut_probe.auditing import rulings
 from shortcut_probe.auditing.inputs import Inputs
+from shortcut_probe.auditing.rulings import Ruling
 from shortcut_probe.cues.cue import Cue, EditableCue
-from shortcut_probe.cues.phrases import Word
-from shortcut_probe.cues.rules import NEGATION, Column
-from shortcut_probe.cues.scan import find_cues
-from shortcut_probe.data.reading.labelled import OTHER
+from shortcut_probe.cues.evidence import Corpus
+from shortcut_probe.cues.kinds import Kinds
+from shortcut_probe.cues.pools import Style, Swap, Terms
+from shortcut_probe.cues.tokens import spaced
 
-MAX_FOUND, MAX_FOR_REVIEW = 4, 12
 SIGNIFICANT = 0.001
 
 
@@ -24,72 +23,88 @@ SIGNIFICANT = 0.001
 class Suspect:
     cue: Cue
     name: str
-    label: str | None  # the label that it predicts in the training rows, if any
+    label: str | None  # that it points at, if that is known
+    predicts_label: bool  # in the training rows
     coverage: float  # of the training rows
+    ruling: Ruling
+    sides: tuple[str, ...] = ()  # the labels that a style points at
+    first_fresh_row: int = 0  # the model's answers on those before it helped to choose this cue
 
 
-def find_suspects(inputs: Inputs, named: list[Cue]) -> tuple[list[Suspect], list[dict[str, Any]]]:
-    """The cues to test, and those that only a person can judge."""
-    cues = list(dict.fromkeys(named))
-    review: dict[Cue, dict[str, Any]] = {}
-    for role in ("train", "data"):
-        if role in inputs.files:
-            result = find_cues(inputs.files[role])
-            for finding in result.findings:
-                cue, label = finding.cue, list(result.file.labels)[finding.label]
-                if cue in cues or (
-                    isinstance(cue, Column)
-                    and not all(OTHER + cue.column in rows for rows in (inputs.data, inputs.train.rows))
-                ):
-                    continue
-                if _carries_meaning(cue, result.rows, label):
-                    review.setdefault(cue, result.describe(finding) | {"file": role})
-                elif len(cues) < len(named) + MAX_FOUND and not any(
-                    _is_variant(cue, other) for other in cues
-                ):
-                    cues.append(cue)
-    return [_suspect(cue, inputs) for cue in cues], list(review.values())[:MAX_FOR_REVIEW]
+@dataclass
+class Judge:
+    inputs: Inputs
+    corpus: Corpus
+    kinds: Kinds
+    expected: list[str]
+
+    @cached_property
+    def _expected(self) -> set[str]:
+        return set(map(spaced, self.expected))
+
+    def suspect(self, cue: Cue, label: str | None = None, ruling: Ruling | None = None) -> Suspect:
+        rows, data = self.corpus.rows, self.inputs.data
+        if cue.type == "column":  # a scan drops a column that leaks
+            rows = self.inputs.train.rows
+        in_data, mask = cue.detect(data), cue.detect(rows)
+        enriched = label or most_enriched(mask, rows["label"])
+        predicts = p_value(mask, rows["label"], enriched) * len(self.corpus.label_names) < SIGNIFICANT
+        if isinstance(cue, EditableCue):
+            examples = rows if isinstance(cue, Swap) else rows.filter(mask)
+            cue = cue.as_in(examples if mask.any() else data)
+        name = cue.name(self.inputs.files["data"].text_columns)
+        if self.rulings_on(cue, name):
+            ruling = rulings.RULED
+        elif ruling is None:
+            ruling = self._ruling(cue, enriched, predicts)
+            if ruling.status != rulings.LEARNED and predicts and cue.terms:
+                is_shifted = differs((mask, rows["label"] == enriched), (in_data, data["label"] == enriched))
+                ruling = rulings.SHIFTED if is_shifted else ruling
+        shares = rows.with_columns(has=mask).group_by("label").agg(pl.col("has").mean())
+        sides = sorted(shares.filter(pl.col("has") > mask.mean())["label"]) if isinstance(cue, Style) else []
+        return Suspect(
+            cue, name, enriched if predicts else label, predicts, float(mask.mean()), ruling, tuple(sides)
+        )
+
+    def rulings_on(self, cue: Cue, name: str) -> set[str]:
+        """A user's ruling names a cue as `--cue` or the report does, or by its words, or by its list."""
+        names = [name, cue.spec(len(self.inputs.train.text_columns) > 1), getattr(cue, "title", "")]
+        names += [self.kind_of(cue) or "", *(cue.terms if len(cue.terms) == 1 else [])]
+        names += [f"word:{term}" for term in cue.terms if len(cue.terms) == 1]
+        if cue.type == "slot":
+            names.append(cue.description()[0])
+        terms = {*cue.terms} if cue.terms and {*cue.terms} <= self._expected else set()
+        return ({*map(spaced, names)} | terms) & self._expected
+
+    def kind_of(self, cue: Cue) -> str | None:
+        return next(
+            (kind for kind, terms in self.kinds.items() if cue.terms and {*cue.terms} <= {*terms}), None
+        )
+
+    def _ruling(self, cue: Cue, label: str, predicts: bool) -> Ruling:
+        if isinstance(cue, Style):
+            return rulings.STYLE
+        if not cue.terms:
+            return {"negation": rulings.NEGATION, "length": rulings.LENGTH}.get(cue.type, rulings.FORM)
+        if type(cue) is Swap:
+            pool = Terms(",".join(cue.terms), field=cue.field)
+            return rulings.of_a_swap(cue.title, self.corpus.evidence(pool, label), predicts)
+        return rulings.of_words(cue, self.corpus.evidence(cue, label), self.kind_of(cue), predicts)
 
 
-def _is_variant(cue: Cue, other: Cue) -> bool:
-    return cue.type == other.type and (
-        cue.type in ("case", "overlap") or (cue.type == "length" and cue.field == other.field)
-    )
+def differs(first: tuple[np.ndarray, pl.Series], second: tuple[np.ndarray, pl.Series]) -> bool:
+    """Given (has the cue, has the label) twice: is the second log odds ratio surely under a third of the first?"""
+    ratios, variances = [], []
+    for mask, labels in (first, second):
+        cells = np.bincount(2 * mask + labels.to_numpy(), minlength=4) + 0.5
+        ratios.append(np.log(cells) @ [1, -1, -1, 1])
+        variances.append((1 / cells).sum())
+    return bool(ratios[1] < ratios[0] / 3 and ratios[0] - ratios[1] > 3.5 * np.sqrt(sum(variances)))
 
 
-def _carries_meaning(cue: Cue, rows: pl.DataFrame, label: str) -> bool:
-    """Words and negation do. So does an opening or closing phrase, unless it is only function words or is set
-    off by punctuation, and none of its words predicts the label elsewhere in the texts.
-    """
-    if cue.kind == "word" or cue.type == "negation":
-        return True
-    if cue.type not in ("opening", "closing"):
-        return False
-    is_set_off = re.search(r"[^\w\s']", cue.value if cue.type == "opening" else cue.value.rstrip(" .!?"))
-    if not is_set_off and set(re.findall(r"[^\W\d]+", cue.value)) - ENGLISH_STOP_WORDS:
-        return True
-    rest = rows.filter(~cue.detect(rows))
-    words = [Word(word, field=cue.field) for word in cue.value.split() if re.match(r"[^\W\d]", word)]
-    return bool(re.search(NEGATION, cue.value)) or any(
-        _p_value(word.detect(rest), rest["label"], label) < SIGNIFICANT for word in words
-    )
-
-
-def _p_value(mask: np.ndarray, labels: pl.Series, label: str) -> float:
+def p_value(mask: np.ndarray, labels: pl.Series, label: str) -> float:
     is_label = (labels == label).to_numpy()
     return float(hypergeom.sf((mask & is_label).sum() - 1, len(mask), is_label.sum(), mask.sum()))
-
-
-def _suspect(cue: Cue, inputs: Inputs) -> Suspect:
-    rows = inputs.train.rows
-    cue.detect(inputs.data.head(1))  # so that a missing column shows before the model runs
-    mask = cue.detect(rows)
-    label = most_enriched(mask, rows["label"])
-    predicts = _p_value(mask, rows["label"], label) * len(inputs.train.labels) < SIGNIFICANT
-    cue = cue.as_in(rows.filter(mask)) if isinstance(cue, EditableCue) else cue
-    return Suspect(
-        cue, cue.name(inputs.files["data"].text_columns), label if predicts else None, float(mask.mean())
-    )
 
 
 def most_enriched(mask: np.ndarray, labels: pl.Series) -> str:

@@ -28,13 +28,24 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--train", metavar="FILE", help="the rows that it was trained on")
     add("--challenge", metavar="FILE", help="rows made to defeat a shortcut, such as HANS")
     add("--cue", nargs="+", action="extend", default=[], help="also test these: upper, word:TEXT, ...")
+    add("--expected", metavar="FILE", help="cues that you rule to be honest evidence, one a line")
+    add("--terms", nargs="+", action="extend", metavar="FILE", help="your own terms to swap, one a line")
+    add(
+        "--slice",
+        nargs="+",
+        action="extend",
+        default=[],
+        dest="slices",
+        metavar="COL",
+        help="report error rates for each value of these columns",
+    )
     add("--family", metavar="COL", help="a column of templates to hold out whole (default: subcase)")
     names("--labels", help="the model's name for each of the file's labels")
     names("--challenge-labels", help="the same for the challenge file")
     number(
         "--fail-above",
         type=float,
-        help="exit with 1 if a learned cue's gap is over N points, with 95%% confidence",
+        help="exit with 1 for a gap surely over N points or a failed challenge set, and 3 if inconclusive",
     )
     number("--max-rows", default=2000, help="rows of a file that the model is asked about (default: 2000)")
     number("--max-length", default=256, help="tokens of a row that it sees (default: 256)")
@@ -48,7 +59,18 @@ def run(arguments: Namespace) -> int:
 
     if arguments.fail_above is not None and not math.isfinite(arguments.fail_above):
         raise UserError("--fail-above takes a number of points, such as 10.")
-    names = ("model", "data", "out", "train", "challenge", "family", "max_rows", "max_length", "max_calls")
+    names: tuple[str, ...] = (
+        "model",
+        "data",
+        "out",
+        "train",
+        "challenge",
+        "family",
+        "max_rows",
+        "max_length",
+        "max_calls",
+    )
+    names += ("expected", "terms", "slices")
     values: dict[str, Any] = {name: getattr(arguments, name) for name in names}
     values |= {name: _mapping(name, getattr(arguments, name)) for name in ("labels", "challenge_labels")}
     result = audit(**values, cues=arguments.cue, **model_options(arguments), **file_options(arguments))
@@ -58,12 +80,18 @@ def run(arguments: Namespace) -> int:
     if result.retraining_study:
         print(f"Study that retrains with other methods: {arguments.out / result.retraining_study}")
     print(f"Report: {arguments.out / 'report.html'}")
-    limit = math.inf if arguments.fail_above is None else arguments.fail_above
-    for cue in result.cues:
-        if cue.status == "learned" and cue.gap and cue.gap.low > limit:
-            print(printable(f"Failed: the gap of {cue.name} is at least {cue.gap.low:.1f} points."))
-            return 1
-    return 0
+    code = 0 if arguments.fail_above is None else result.exit_code(arguments.fail_above)
+    if code == 1:
+        worst = result.cues[0] if result.cues and result.cues[0].sure_gap > arguments.fail_above else None
+        cause = (
+            f"the gap of {worst.name} is at least {worst.sure_gap:.1f} points"
+            if worst
+            else "the challenge set"
+        )
+        print(printable(f"Failed: {cause}."))
+    elif code:
+        print("Not passed: the audit is inconclusive.")
+    return code
 
 
 def _mapping(name: str, items: list[str]) -> dict[str, str]:

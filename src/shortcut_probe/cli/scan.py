@@ -12,13 +12,16 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--top", type=int, default=20, metavar="N", help="how many cues to show (default: 20)"
     )
+    parser.add_argument(
+        "--words", metavar="FILE.csv", help="write every word in at least five rows, with its suspicion"
+    )
     add_file_options(parser)
 
 
 def run(arguments: Namespace) -> int:
     from shortcut_probe.api import scan
 
-    result = scan(arguments.file, top=arguments.top, **file_options(arguments))
+    result = scan(arguments.file, top=arguments.top, words=arguments.words, **file_options(arguments))
     result = replace(
         result, notes=[*map(with_flags, result.notes)], _account=[*map(with_flags, result._account)]
     )

@@ -9,9 +9,10 @@ from scipy import sparse
 
 from shortcut_probe.cues.case import Case
 from shortcut_probe.cues.cue import BOTH, Cue
-from shortcut_probe.cues.phrases import TOKEN, Bigram, Closing, Opening, Punctuation, Word
+from shortcut_probe.cues.phrases import Bigram, Closing, Opening, Punctuation, Word
 from shortcut_probe.cues.rules import Column, Negation
 from shortcut_probe.cues.scales import Length, Overlap, overlaps
+from shortcut_probe.cues.tokens import tokens_of
 from shortcut_probe.data.reading.labelled import OTHER
 
 MIN_ROWS = 5
@@ -87,7 +88,7 @@ def _tokenised(texts: pl.Series) -> tuple[np.ndarray, np.ndarray, pl.Series]:
     """The ids of all tokens, the number in each row, and the vocabulary in alphabetical order."""
     chunks, lengths = [], []
     for start in range(0, len(texts), CHUNK_ROWS):
-        lists = texts.slice(start, CHUNK_ROWS).str.to_lowercase().str.extract_all(TOKEN)
+        lists = tokens_of(texts.slice(start, CHUNK_ROWS))
         tokens = lists.explode().drop_nulls()
         local = tokens.unique().sort()
         chunks.append(

@@ -25,6 +25,10 @@ class Case(EditableCue):
     def description(self) -> tuple[str, str]:
         return "letter case", CASES[self.value]
 
+    def spans(self, text: str) -> list[tuple[int, int]]:
+        letter = re.search(LETTER, text)
+        return [] if not letter else [letter.span() if self.value == "capital" else (0, len(text))]
+
     def insert(self, examples: pl.DataFrame) -> pl.DataFrame:
         return self._recased(examples, {"upper": str.upper, "lower": str.lower}.get(self.value, _capital))
 

@@ -11,6 +11,11 @@ import polars as pl
 BOTH = "both"
 
 
+def texts_of(examples: pl.DataFrame, field: str) -> pl.Series:
+    both = pl.concat_str("text", "text_pair", separator="\n", ignore_nulls=True)
+    return examples.select(both).to_series() if field == BOTH else examples[field]
+
+
 @dataclass(frozen=True)
 class Cue(ABC):
     type: ClassVar[str]
@@ -25,6 +30,15 @@ class Cue(ABC):
     def applies(self, examples: pl.DataFrame) -> np.ndarray:
         """A mask of the examples that either have the cue or lack it. Most cues leave no third way."""
         return np.ones(len(examples), dtype=bool)
+
+    @property
+    def terms(self) -> list[str]:
+        """The words or phrases that it consists of, as tokens apart by spaces."""
+        return []
+
+    def spans(self, text: str) -> list[tuple[int, int]]:
+        """Where in a text it shows."""
+        return []
 
     def name(self, text_columns: Sequence[str]) -> str:
         subject, detail = self.description()
@@ -41,8 +55,7 @@ class Cue(ABC):
         return place + self.type + (f":{self.value}" if self.value else "")
 
     def texts(self, examples: pl.DataFrame) -> pl.Series:
-        both = pl.concat_str("text", "text_pair", separator="\n", ignore_nulls=True)
-        return examples.select(both).to_series() if self.field == BOTH else examples[self.field]
+        return texts_of(examples, self.field)
 
 
 @dataclass(frozen=True)
@@ -64,7 +77,8 @@ class EditableCue(Cue):
         return self
 
     def edited(self, examples: pl.DataFrame, edit: Callable[[str], str], *fields: str) -> pl.DataFrame:
+        own = "text_pair" if self.field == BOTH and not examples["text_pair"].has_nulls() else "text"
         return examples.with_columns(
             pl.Series(name, [text and edit(text) for text in examples[name]], pl.String)
-            for name in fields or [self.field]
+            for name in fields or [own if self.field == BOTH else self.field]
         )

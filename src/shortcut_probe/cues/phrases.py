@@ -1,70 +1,53 @@
 """Words, marks and phrases. Their value is their tokens, in lower case and apart by spaces."""
 
 import re
-from dataclasses import dataclass, field, replace
+from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import cached_property
-from typing import ClassVar, Self
 
 import numpy as np
 import polars as pl
 
 from shortcut_probe.cues.cue import EditableCue
-
-TOKEN = r"\w+(?:['’]\w+)*|[^\w\s]"  # noqa: RUF001
-MARKS = (";", ",", "-", "~")
+from shortcut_probe.cues.insertion import END, START, Insertable
+from shortcut_probe.cues.tokens import SLOT, holds, pattern_of, written
 
 
 @dataclass(frozen=True)
-class Word(EditableCue):
+class Word(Insertable):
     type, kind = "word", "word"
-    anchors: ClassVar[tuple[str, str]] = ("", "")
-    placebos: ClassVar[tuple[str, ...]] = ("anyway", "though", "really")
-    spelling: str = field(default="", compare=False)
 
     def detect(self, examples: pl.DataFrame) -> np.ndarray:
-        tokens = " " + self.texts(examples).str.to_lowercase().str.extract_all(TOKEN).list.join(" ") + " "
-        return tokens.str.contains(pl.escape_regex(f" {self.value} ").join(self.anchors)).to_numpy()
+        if SLOT in self.value.split():
+            return super().detect(examples)
+        return holds(self.texts(examples), [self.value], self._anchors(""))
 
     @cached_property
     def pattern(self) -> re.Pattern[str]:
-        tokens = [
-            rf"(?<!\w){re.escape(token)}(?!\w|'\w)" if re.match(r"\w", token) else re.escape(token)
-            for token in self.value.split()
-        ]
-        return re.compile(r"\s*".join(tokens).join(self.anchors), re.IGNORECASE)
+        return re.compile(pattern_of(self.value).join(self._anchors(r"\s*")), re.IGNORECASE)
 
-    def as_in(self, examples: pl.DataFrame) -> Self:
-        found = next(filter(None, map(self.pattern.search, self.texts(examples))), None)
-        return replace(self, spelling=found[0]) if found else self
+    @property
+    def forms(self) -> Sequence[str]:
+        return self.spellings or [written(self.value)]
 
-    def insert(self, examples: pl.DataFrame) -> pl.DataFrame:
-        phrase = self.spelling or self.value
-        return self.edited(
-            examples, lambda text: text if self.pattern.search(text) else self._add(text, phrase)
-        )
+    @property
+    def terms(self) -> list[str]:
+        return [self.value]
 
-    def remove(self, examples: pl.DataFrame) -> pl.DataFrame:
-        return self.edited(examples, self._without)
+    def description(self) -> tuple[str, str]:
+        text = written(self.value)
+        return "word" if self.kind == "word" and " " not in text else self.type, f'"{text}"'
 
-    def placebo(self, examples: pl.DataFrame) -> tuple[pl.DataFrame, str]:
-        """The first that shares no word or mark with the cue."""
-        choices = self.placebos if re.search(r"\w", self.value) else MARKS
-        phrase = min(
-            choices, key=lambda text: len({*re.findall(TOKEN, text.lower())} & {*self.value.split()})
-        )
-        return self.edited(examples, lambda text: self._add(text, phrase)), f'adding "{phrase}"'
-
-    def _add(self, text: str, phrase: str) -> str:
-        takes_full_stop = not re.search(r"\w", phrase) and re.search(r"[^.]\.$", text)
-        return text[:-1] + phrase if takes_full_stop else f"{text} {phrase}"
-
-    def _without(self, text: str) -> str:
-        shorter = self.pattern.sub("", text).strip()
-        return self._without(shorter) if shorter and shorter != text else text
+    def _anchors(self, space: str) -> tuple[str, str]:
+        return f"^{space}" if self.place == START else "", f"{space}$" if self.place == END else ""
 
 
 class Bigram(Word):
     type = "bigram"
+
+
+class Phrase(Word):
+    type = "phrase"
 
 
 class Punctuation(Word):
@@ -72,17 +55,14 @@ class Punctuation(Word):
 
 
 class Closing(Word):
-    type, kind, anchors = "closing", "form", ("", "$")
+    type, kind, place = "closing", "form", END
 
     def description(self) -> tuple[str, str]:
-        return f"{self.type} phrase", f'"{self.value}"'
+        return f"{self.type} phrase", super().description()[1]
 
 
 class Opening(Closing):
-    type, anchors, placebos = "opening", ("^", ""), ("Well,", "Anyway:", "So")
-
-    def _add(self, text: str, phrase: str) -> str:
-        return f"{phrase} {text}"
+    type, place = "opening", START
 
 
 class SpeakerPrefix(EditableCue):

@@ -10,6 +10,7 @@ from scipy.special import gammaln, ndtri
 from shortcut_probe.cues.candidates import Family
 from shortcut_probe.cues.case import Case
 from shortcut_probe.cues.cue import Cue
+from shortcut_probe.cues.rules import Column
 from shortcut_probe.cues.scales import Scale
 
 FALSE_DISCOVERY_RATE = 0.01
@@ -42,6 +43,8 @@ def rank_cues(families: Sequence[Family], labels: np.ndarray, top: int) -> list[
         [family.matrix[:, column[chosen][family_of[chosen] == n]] for n, family in enumerate(families)], "csc"
     )
     by_row, open_ = matrix.tocsr(), np.ones(len(chosen), dtype=bool)
+    are_columns = [family.matrix.shape[1] > 0 and isinstance(family.cue(0), Column) for family in families]
+    is_column = np.array(are_columns)[family_of[chosen]]
     findings: list[Finding] = []
     while open_.any() and len(findings) < top:
         place = int(np.argmax(np.where(open_, z[chosen].round(6), -np.inf)))
@@ -53,9 +56,11 @@ def rank_cues(families: Sequence[Family], labels: np.ndarray, top: int) -> list[
         findings.append(
             Finding(cue, int(label[best]), np.sort(rows), int(hits[best]), float(z[best]), float(p[best]))
         )
-        open_ &= _adds_something(
+        adds = _adds_something(
             by_row, rows, labels, label[chosen], hits[chosen], size[chosen], -ndtri(cutoff)
         )
+        # A model never sees a column, so one explains away no cue in the text.
+        open_ &= adds | (isinstance(cue, Column) & ~is_column)
     return findings
 
 

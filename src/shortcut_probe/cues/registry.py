@@ -1,18 +1,26 @@
 """The written form of a cue, which `--cue` and config files share: TYPE or TYPE:VALUE."""
 
 import re
+from typing import cast
 
 from shortcut_probe.cues.case import CASES, Case
 from shortcut_probe.cues.cue import BOTH, Cue
-from shortcut_probe.cues.phrases import TOKEN, Bigram, Closing, Opening, Punctuation, SpeakerPrefix, Word
+from shortcut_probe.cues.phrases import Bigram, Closing, Opening, Phrase, Punctuation, SpeakerPrefix, Word
+from shortcut_probe.cues.pools import Slot, Style, Swap, Terms
 from shortcut_probe.cues.rules import Column, Function, Negation, Regex
 from shortcut_probe.cues.scales import BOUND, Length, Overlap
+from shortcut_probe.cues.tokens import SLOT, spaced
 from shortcut_probe.errors import UserError, suggest
 
+TERMS = r" *[^,/ ][^,/]*(?:, *[^,/ ][^,/]*)*"
 # Each kind, the pattern of its value, and an example of one.
 KINDS: list[tuple[type[Cue], str, str]] = [
     (Case, "|".join(CASES), "upper"),
-    *((kind, r"\s*\S.*", "TEXT") for kind in (Word, Bigram, Punctuation, Opening, Closing)),
+    *((kind, r"\s*\S.*", "TEXT") for kind in (Word, Bigram, Phrase, Punctuation, Opening, Closing)),
+    (Terms, TERMS, "A,B,C"),
+    (Swap, f"{TERMS}/{TERMS}", "A,B/C,D"),
+    (Slot, f"{TERMS}/{TERMS} in (opening|closing|phrase):.*{SLOT}.*", f"A,B/C,D in phrase:TEXT {SLOT}"),
+    (Style, f"{TERMS}/{TERMS}", "A,B/C,D"),
     (SpeakerPrefix, "", ""),
     (Negation, "", ""),
     (Length, BOUND, "at-least-12"),
@@ -41,9 +49,20 @@ def parse_cue(spec: str, has_pairs: bool) -> Cue:
     if kind is Column:
         return Column(value.partition("=")[2], value.partition("=")[0], field=field)
     if issubclass(kind, Word):
-        return kind(" ".join(re.findall(TOKEN, value.lower())), value.strip(), field=field)
+        return kind(spaced(value), spellings=(value.strip(),), field=field)
+    if kind is Slot:
+        value, frame = re.split(" in (?=(?:opening|closing|phrase):)", value, maxsplit=1)
+        return Slot(
+            _terms(value), field=field, frame=cast(Word, parse_cue(f"{place}:{frame}".lstrip(":"), has_pairs))
+        )
+    if kind in (Terms, Swap, Style):
+        return kind(_terms(value), field=field)
     try:
         re.compile(value if kind is Regex else "")
     except re.error as error:
         raise UserError(f"{spec} is not a regular expression ({error}).") from None
     return kind(value, field=field)
+
+
+def _terms(value: str) -> str:
+    return re.sub("[^,/]+", lambda term: spaced(term[0]), value)

@@ -6,14 +6,19 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import polars as pl
+
 from shortcut_probe.cues.scan import Scan, one_field_baseline
+from shortcut_probe.cues.word_table import word_table
 from shortcut_probe.files import write_json
 from shortcut_probe.report.results import Result, printable
 
 CAUTION = (
     'A cue is not yet a shortcut: an honest word ("terrible") predicts the label too. Ask of each one '
-    "whether it would still point at that label in the texts that your model will meet."
+    "whether it would still point at that label in the texts that your model will meet. A word's suspicion "
+    "runs from 0 to 1, and is high where similar words do not predict the label."
 )
+NO_VECTORS = "Words have no suspicion score, since the word vectors could not be downloaded."
 
 
 @dataclass(frozen=True, repr=False)
@@ -30,6 +35,9 @@ class ScanResult(Result):
     notes: list[str]
     cues: list[dict[str, Any]]
     one_field_baseline: dict[str, Any] | None
+    duplicate_rows: int
+    leaks: list[str]
+    _scan: Scan = field(compare=False)
     _account: list[str] = field(default_factory=list, compare=False)
 
     @classmethod
@@ -46,8 +54,15 @@ class ScanResult(Result):
             notes=file.notes,
             cues=[scan.describe(finding) for finding in scan.findings],
             one_field_baseline=one_field_baseline(scan) if len(file.text_columns) > 1 else None,
+            duplicate_rows=scan.duplicates,
+            leaks=scan.leaks,
+            _scan=scan,
             _account=file.account(),
         )
+
+    def words(self) -> pl.DataFrame:
+        """Every word in at least five rows, with the columns word, label, rows, z and suspicion."""
+        return word_table(self._scan)
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Write scan.json."""
@@ -72,7 +87,13 @@ def _summary(result: dict[str, Any]) -> Iterator[str]:
     counts = [f"{printable(name, 40)} {count:,}" for name, count in result["labels"].items()]
     more = f" and {len(counts) - 20} more" if len(counts) > 20 else ""
     yield f"{result['rows']:,} rows: {', '.join(counts[:20])}{more}."
-    if result["scanned_rows"] < result["rows"]:
+    if repeats := result["duplicate_rows"]:
+        yield f"{repeats:,} rows are duplicates of another, and were counted once."
+    for name in result["leaks"]:
+        yield f"The column {name} gives the label away: a leak, if a model ever sees it. It was left out."
+    if any(cue["kind"] == "word" and cue["suspicion"] is None for cue in result["cues"]):
+        yield NO_VECTORS
+    if result["scanned_rows"] < result["rows"] - repeats:
         yield f"The file is long, so a random {result['scanned_rows']:,} of its rows were scanned."
     if baseline := result["one_field_baseline"]:
         alone = " and ".join(f"{share:.1%} from {column}" for column, share in baseline["accuracy"].items())
@@ -82,7 +103,8 @@ def _summary(result: dict[str, Any]) -> Iterator[str]:
 
 def _cue_lines(result: dict[str, Any]) -> Iterator[str]:
     for rank, cue in enumerate(result["cues"], 1):
-        yield f"{rank:2}. {printable(cue['name'], 80)} -> {cue['label']}  [{cue['kind']}]"
+        suspicion = "" if cue["suspicion"] is None else f", suspicion {cue['suspicion']:.2f}"
+        yield f"{rank:2}. {printable(cue['name'], 80)} -> {cue['label']}  [{cue['kind']}{suspicion}]"
         yield (
             f"    In {cue['coverage']:.1%} of rows ({cue['rows']:,}). Of those, {cue['share_with']:.0%} "
             f"have this label, against {cue['share_without']:.0%} of the rest: {100 * cue['effect']:+.0f} "

@@ -2,13 +2,15 @@
 
 import re
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pkgutil import resolve_name
+from typing import Self
 
 import numpy as np
 import polars as pl
 
 from shortcut_probe.cues.cue import BOTH, Cue
+from shortcut_probe.cues.insertion import ANYWHERE, END, START, Insertable
 from shortcut_probe.data.labels import label_key
 from shortcut_probe.data.reading.labelled import other_columns
 from shortcut_probe.errors import UserError, first_line, suggest
@@ -22,12 +24,26 @@ class Negation(Cue):
     def detect(self, examples: pl.DataFrame) -> np.ndarray:
         return self.texts(examples).str.contains(NEGATION).to_numpy()
 
+    def spans(self, text: str) -> list[tuple[int, int]]:
+        return [match.span() for match in re.finditer(NEGATION, text)]
 
-class Regex(Cue):
+
+@dataclass(frozen=True)
+class Regex(Insertable):
+    """An edit puts in what the pattern matched elsewhere, at the end of the text where those matches are."""
+
     type = "regex"
+    place: str = field(default=ANYWHERE, compare=False)
 
-    def detect(self, examples: pl.DataFrame) -> np.ndarray:
-        return np.array([bool(re.search(self.value, text)) for text in self.texts(examples)], dtype=bool)
+    @property
+    def pattern(self) -> re.Pattern[str]:
+        return re.compile(self.value)
+
+    def as_in(self, examples: pl.DataFrame) -> Self:
+        matches = self.matches(examples)
+        starts = all(not match.string[: match.start()].strip() for match in matches)
+        ends = all(not match.string[match.end() :].strip() for match in matches)
+        return replace(super().as_in(examples), place=START if starts else END if ends else ANYWHERE)
 
     def spec(self, has_pairs: bool) -> str:
         return ("both:" if self.field == BOTH else "") + super().spec(has_pairs)

@@ -7,8 +7,10 @@ import numpy as np
 import polars as pl
 
 from shortcut_probe.cues.cue import Cue
+from shortcut_probe.cues.tokens import LETTER, UNSPACED
 
 SIDES = {"at-least": np.greater_equal, "at-most": np.less_equal, "above": np.greater}
+WORD = rf"[{UNSPACED}]|[^\s{UNSPACED}]*{LETTER}[^\s{UNSPACED}]*"
 BOUND = rf"({'|'.join(SIDES)})-(\d*\.?\d+)"
 
 
@@ -32,7 +34,7 @@ class Length(Scale):
     type = "length"
 
     def measure(self, examples: pl.DataFrame) -> np.ndarray:
-        return self.texts(examples).str.count_matches(r"\S*\w\S*").to_numpy()
+        return self.texts(examples).str.count_matches(WORD).to_numpy()
 
     def description(self) -> tuple[str, str]:
         return self.type, f"{self.value.replace('-', ' ')} words"

@@ -1,18 +1,22 @@
 """What `shortcut-probe scan` finds in a labelled file."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import polars as pl
 
 from shortcut_probe.cues.candidates import families
+from shortcut_probe.cues.evidence import Corpus
+from shortcut_probe.cues.marking import marked
 from shortcut_probe.cues.ranking import Finding, rank_cues
-from shortcut_probe.data.reading.labelled import LabelledFile
+from shortcut_probe.data.reading.labelled import OTHER, LabelledFile, other_columns
 
 MAX_CHARACTERS = 100_000_000  # beyond this, a sample of the rows is scanned
 BASELINE_ROWS = 20_000
 EXAMPLES = 2
+LEAK_ERRORS = 0.02
 
 
 @dataclass(frozen=True)
@@ -21,6 +25,23 @@ class Scan:
     rows: pl.DataFrame  # those that were scanned
     labels: np.ndarray
     findings: list[Finding]
+    duplicates: int  # rows that repeat another's texts and label, and were counted once
+    leaks: list[str]  # columns that give the label away
+
+    @cached_property
+    def corpus(self) -> Corpus:
+        return Corpus(self.rows)
+
+    def suspicion(self, finding: Finding) -> float | None:
+        """Of a word. None for another cue, or without word vectors."""
+        cue, label = finding.cue, list(self.file.labels)[finding.label]
+        if (
+            cue.kind != "word"
+            or label not in self.corpus.label_names
+            or not (meaning := self.corpus.meaning(cue.field))
+        ):
+            return None
+        return round(meaning.explain(cue.terms, self.corpus.label_names.index(label)).suspicion, 3)
 
     def describe(self, finding: Finding) -> dict[str, Any]:
         agreeing = finding.rows[self.labels[finding.rows] == finding.label]
@@ -43,17 +64,32 @@ class Scan:
             "effect": round(share - elsewhere, 4),
             "z": round(finding.z, 2),
             "p": float(f"{finding.p:.3g}"),
-            "examples": shown.select("row", "text", "text_pair").to_dicts(),
+            "suspicion": self.suspicion(finding),
+            "examples": [
+                row | {"spans": marked(finding.cue, row["text"], row["text_pair"])}
+                for row in shown.select("row", "text", "text_pair").to_dicts()
+            ],
         }
 
 
 def find_cues(file: LabelledFile, top: int = 20) -> Scan:
-    rows = file.rows
+    rows = file.rows.unique(["text", "text_pair", "label"], keep="first", maintain_order=True)
+    duplicates = len(file.rows) - len(rows)
+    leaks = [name for name, column in other_columns(rows).items() if _gives_label_away(rows, column)]
+    rows = rows.drop(OTHER + name for name in leaks)
     characters = sum(int(rows[field].str.len_bytes().cast(pl.Int64).sum()) for field in ("text", "text_pair"))
     if characters > MAX_CHARACTERS:
         rows = rows.sample(fraction=MAX_CHARACTERS / characters, seed=0).sort("row")
     labels = rows["label"].replace_strict({name: index for index, name in enumerate(file.labels)}).to_numpy()
-    return Scan(file, rows, labels, rank_cues(list(families(rows)), labels, top))
+    return Scan(file, rows, labels, rank_cues(list(families(rows)), labels, top), duplicates, leaks)
+
+
+def _gives_label_away(rows: pl.DataFrame, column: str) -> bool:
+    """Its values tell the label with next to none of the errors that the commonest label makes."""
+    counts = rows.group_by(column, "label").len()
+    best = counts.group_by(column).agg(pl.col("len").max())["len"]
+    commonest = int(np.max(rows["label"].value_counts()["count"].to_numpy()))
+    return len(best) <= len(rows) / 5 and len(rows) - best.sum() <= LEAK_ERRORS * (len(rows) - commonest)
 
 
 def one_field_baseline(result: Scan) -> dict[str, Any] | None:

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import math
 import shutil
 from collections.abc import Sequence
 from contextlib import suppress
@@ -27,7 +28,7 @@ class CachedPredictor:
 
     def __init__(self, predictor: Predictor, cache: Path | None) -> None:
         self.predictor, self.cache = predictor, cache
-        self.calls = 0  # texts that the predictor was asked about
+        self.calls, self.limit = 0, math.inf  # texts that the predictor was, and may be, asked about
         self._answers = predictor.resumption()[1] if not cache else {}
         self._folders: list[Path] = []
         if cache:
@@ -41,13 +42,17 @@ class CachedPredictor:
                 self._remember(arrays.pop("keys"), Predictions(**arrays))
         self.stored = len(self._answers)
 
+    @property
+    def calls_left(self) -> float:
+        return self.limit - self.calls
+
     def unanswered(self, texts: Sequence[Texts]) -> list[Texts]:
         return [text for text in dict.fromkeys(texts) if digest(text) not in self._answers]
 
-    def predict(self, texts: Sequence[Texts]) -> Predictions:
+    def predict(self, texts: Sequence[Texts], name: str = "Inference") -> Predictions:
         # By length, since a model runs texts of one length together.
         new, size = sorted(self.unanswered(texts), key=lambda text: len(str(text))), self.predictor.batch_size
-        with progress_bar("Inference", len(new), "text", hidden=not new) as bar:
+        with progress_bar(name, len(new), "text", hidden=len(new) < 64) as bar:
             for batch in (new[start : start + size] for start in range(0, len(new), size)):
                 self._ask(batch)
                 bar.update(len(batch))

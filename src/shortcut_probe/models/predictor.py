@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from shortcut_probe.models.tokenizing import Texts
+from shortcut_probe.models.tokenizing import Texts, Tokenizing
 
 
 @dataclass(frozen=True)
@@ -39,6 +39,7 @@ class Predictor(ABC):
     labels: list[str]
     batch_size = 256  # texts in one call of `predict`, after which the answers are stored
     has_states = has_head = has_bias = False
+    tokenizing: Tokenizing | None = None  # if it is known how much of a text the model sees
     checkpoint: str | None = None  # the folder or hub id, if it is a classifier that a study can train
 
     @abstractmethod

@@ -39,6 +39,28 @@ class Tokenizing:
             for row, ids in enumerate(encoded["input_ids"])
         ]
 
+    def counts(self, rows: Sequence[Texts]) -> np.ndarray:
+        """Of tokens, before any are cut."""
+        whole = ["\n\n".join(filter(None, row)) for row in rows]
+        return np.array([len(ids) for ids in self.tokenizer(whole, verbose=False)["input_ids"]])
+
+    def shortened(self, rows: Sequence[Texts], room: int) -> list[Texts]:
+        """What the model would see of each row, less `room` tokens. The longer text of a pair is cut."""
+        result, limit = list(rows), max(self.max_length - room, 4)
+        for row, count in enumerate(self.counts(rows)):
+            texts = [text or "" for text in rows[row]]
+            while count > limit and len(longer := max(texts, key=len)) > 1:
+                kept = len(longer) - sum(map(len, texts)) * (count - limit) // count - 1
+                texts[texts.index(longer)] = self._cut(longer, max(kept, len(longer) // 2))
+                result[row] = texts[0], texts[1] or None
+                (count,) = self.counts([result[row]])
+        return result
+
+    def _cut(self, text: str, characters: int) -> str:
+        if self.tokenizer.truncation_side == "left":
+            return text[-characters:].partition(" ")[2] or text[-characters:]
+        return text[:characters].rpartition(" ")[0] or text[:characters]
+
     def _join(self, first: list[str], second: list[str]) -> list[str]:
         joined = [
             str(self.pair_template).format(text=a, text_pair=b) for a, b in zip(first, second, strict=True)

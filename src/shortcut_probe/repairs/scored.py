@@ -36,7 +36,7 @@ class Scored:
     def refit(self, groups: np.ndarray, split_groups: np.ndarray, has_bias: bool, seed: int = 0) -> Head:
         return refit_head(self.predictions.head_features, self.targets, groups, split_groups, has_bias, seed)
 
-    def __getitem__(self, which: np.ndarray) -> "Scored":
+    def __getitem__(self, which: np.ndarray | slice) -> "Scored":
         rows = np.arange(len(self.rows))[which]
         return Scored(self.rows[rows], self.allowed[rows], self.predictions[rows])
 

@@ -48,7 +48,8 @@ class Answers:
         are_probabilities = not ((values < 0) | (values > 1)).any()
         values = np.log(values + LEAST) if are_probabilities else values
         logits = np.full(len(self.labels), min(values.min() - 1, np.log(LEAST)))
-        np.maximum.at(logits, [self._column(str(name)) for name in scores], values)
+        with np.errstate(invalid="ignore"):  # a NaN is reported later
+            np.maximum.at(logits, [self._column(str(name)) for name in scores], values)
         if self.labels[logits.argmax()] == ANOTHER:
             self.unknown[str(list(scores)[values.argmax()])[:40]] += 1
         return logits

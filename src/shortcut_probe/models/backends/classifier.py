@@ -26,7 +26,7 @@ class ClassifierPredictor(Predictor):
     all_layers: bool = False
 
     def __post_init__(self) -> None:
-        self.labels = output_labels(self.model)
+        self.labels, self.tokenizing = output_labels(self.model), self.tokenize
         self._head: list[Any] = []  # the first and the last linear layer that the head runs
         self._find_head()
 

@@ -21,6 +21,7 @@ class OneLabelPredictor(Predictor):
     def __init__(self, inner: Predictor, output: int, labels: Sequence[str]) -> None:
         self.inner, self.output, self.labels = inner, output, list(labels)
         self.has_states, self.has_head, self.has_bias = inner.has_states, inner.has_head, inner.has_bias
+        self.tokenizing = inner.tokenizing
 
     def identity(self) -> Any:
         return [self.inner.identity(), self.output]

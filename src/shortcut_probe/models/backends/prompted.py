@@ -16,7 +16,7 @@ from shortcut_probe.models.loading import require_weights
 from shortcut_probe.models.options import ModelOptions, Task
 from shortcut_probe.models.plain import inferring, unpadded_batches
 from shortcut_probe.models.predictor import Predictions, Predictor
-from shortcut_probe.models.tokenizing import Texts
+from shortcut_probe.models.tokenizing import Texts, Tokenizing
 
 
 def load_language_model(folder: Path) -> Any:
@@ -72,6 +72,7 @@ class PromptedPredictor(Predictor):
             raise UserError(
                 f"--prompt leaves no room for a text among the model's {limit} tokens. Shorten it."
             )
+        self.tokenizing = Tokenizing(tokenizer, self.max_length)
 
     def identity(self) -> Any:
         return [self.fingerprint(), self.prompt, self.answers, self.max_length]

@@ -29,6 +29,8 @@ class ZeroShotPredictor(Predictor):
         self.nli = replace(nli, tokenize=replace(nli.tokenize, truncation="only_first"))
         self.entailment, self.labels = outputs[0], list(task.labels)
         self.hypotheses = [hypothesis.format(label) for label in self.labels]
+        taken = max(map(len, nli.tokenize.tokenizer(self.hypotheses)["input_ids"]))
+        self.tokenizing = replace(nli.tokenize, max_length=nli.tokenize.max_length - taken)
 
     def identity(self) -> Any:
         return [self.nli.identity(), self.hypotheses]

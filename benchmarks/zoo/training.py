@@ -1,0 +1,68 @@
+"""Training a member as a user would: with plain transformers or scikit-learn."""
+
+from pathlib import Path
+
+import joblib
+import numpy as np
+import polars as pl
+import torch
+from sklearn.feature_extraction.text import TfidfVectorizer
+from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import make_pipeline
+from transformers import AutoModelForSequenceClassification, AutoTokenizer, get_linear_schedule_with_warmup
+
+from benchmarks.zoo.members import Member
+
+BASE, LAYERS, MAX_LENGTH = "sentence-transformers/all-MiniLM-L6-v2", 3, 96
+BATCH, LEARNING_RATE = 32, 2e-4
+
+
+def built(member: Member, data_dir: Path, folder: Path) -> str:
+    """The model's name. It is trained, and its rows are written, unless that has been done."""
+    folder.mkdir(parents=True, exist_ok=True)
+    train, test = member.rows(data_dir)
+    train.write_csv(folder / "train.csv")
+    test.write_csv(folder / "data.csv")
+    if "/" in member.model:
+        return member.model
+    if not (path := folder / member.model).exists():
+        partial = folder / "partial"
+        (_train_ngrams if member.model == "ngrams" else _train_minilm)(train, partial)
+        partial.rename(path)
+    return str(path)
+
+
+def _train_ngrams(rows: pl.DataFrame, path: Path) -> None:
+    is_spaced = rows["text"].str.contains(" ").to_numpy().mean() > 0.5
+    words = TfidfVectorizer(analyzer="word" if is_spaced else "char", ngram_range=(1, 2), min_df=2)
+    joblib.dump(
+        make_pipeline(words, LogisticRegression(C=10, max_iter=500)).fit(rows["text"], rows["label"]), path
+    )
+
+
+def _train_minilm(rows: pl.DataFrame, path: Path) -> None:
+    torch.manual_seed(0)
+    names, labels = np.unique(rows["label"], return_inverse=True)
+    tokenizer = AutoTokenizer.from_pretrained(BASE, model_max_length=MAX_LENGTH)
+    model = AutoModelForSequenceClassification.from_pretrained(
+        BASE, num_hidden_layers=LAYERS, id2label=dict(enumerate(names))
+    ).train()
+    texts, rng = rows.select(pl.col("^text.*$")), np.random.default_rng(0)
+    lengths = texts.select(pl.sum_horizontal(pl.all().str.len_chars())).to_series().to_numpy()
+    batches = []
+    for _ in range(2 if len(names) < 10 else 5):
+        order = np.argsort(lengths * rng.uniform(0.7, 1.3, len(lengths)))  # little padding
+        parts = np.array_split(order, len(order) // BATCH)
+        batches += [parts[index] for index in rng.permutation(len(parts))]
+    optimizer = torch.optim.AdamW(
+        model.parameters(), LEARNING_RATE * (1 if len(names) < 10 else 3), fused=True
+    )
+    schedule = get_linear_schedule_with_warmup(optimizer, len(batches) // 10, len(batches))
+    for batch in batches:
+        inputs = tokenizer(*map(list, texts[batch]), padding=True, truncation=True, return_tensors="pt")
+        model(**inputs, labels=torch.tensor(labels[batch])).loss.backward()
+        optimizer.step()
+        schedule.step()
+        optimizer.zero_grad()
+    model.save_pretrained(path)
+    tokenizer.save_pretrained(path)

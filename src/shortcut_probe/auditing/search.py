@@ -1,0 +1,146 @@
+"""Finding the cues to test: in the labelled rows, and in the model's own predictions."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import chain
+
+import numpy as np
+import polars as pl
+
+from shortcut_probe.auditing import rulings
+from shortcut_probe.auditing.suspects import Judge, Suspect, differs, most_enriched
+from shortcut_probe.cues.boilerplate import grown, slots
+from shortcut_probe.cues.cue import Cue
+from shortcut_probe.cues.families import families, style
+from shortcut_probe.cues.phrases import Word
+from shortcut_probe.cues.pools import Terms
+from shortcut_probe.cues.ranking import Finding
+from shortcut_probe.cues.rules import Column
+from shortcut_probe.cues.scan import Scan, find_cues
+from shortcut_probe.data.reading.labelled import OTHER
+from shortcut_probe.repairs.scored import Scored
+
+FINDINGS, REACTIONS = 200, 12
+MOSTLY = 0.6  # of a cue's rows
+
+
+def in_the_rows(judge: Judge, scans: Sequence[Scan], named: Sequence[Cue]) -> list[Suspect]:
+    """`scans` are of the training rows, and then of any others."""
+    suspects = [judge.suspect(cue, ruling=rulings.NAMED) for cue in dict.fromkeys(named)]
+    findings = [_grown(scans[0], finding) for finding in scans[0].findings]
+    findings += [
+        (finding.cue, list(scan.file.labels)[finding.label])
+        for scan in scans[1:]
+        for finding in scan.findings
+        if not finding.cue.terms
+    ]
+    # Of two cues that mark the same rows, the one that comes first here is the better description.
+    phrases = [entry for entry in findings if " " in entry[0].value]
+    known = {suspect.cue for suspect in suspects}
+    for cue, label in chain(_slots(judge), phrases, _pools(judge), findings, _styles(judge, suspects)):
+        if cue not in known and _can_be_tested(cue, judge) and not _is_covered(cue, suspects, judge):
+            known.add(cue)
+            suspect = judge.suspect(cue, label)
+            suspects += [suspect] if suspect.predicts_label or not isinstance(cue, Terms) else []
+    return suspects
+
+
+def in_the_predictions(
+    judge: Judge, data: Scored, labels: Sequence[str], known: list[Suspect]
+) -> list[Suspect]:
+    """Words that the model's answers follow. They are looked for in half of the rows, and measured in the rest."""
+    half = len(data.rows) // 2
+    truth, rows = (
+        data.rows["label"][:half],
+        data.rows.with_columns(label=np.array(labels)[data.predicted])[:half],
+    )
+    if rows["label"].n_unique() < 2:
+        return []
+    scan, found = find_cues(replace(judge.inputs.files["data"], rows=rows), FINDINGS // 4), list[Suspect]()
+    pools = [entry for field in _fields(judge) for entry in _listed(judge, rows, field)]
+    words = [_grown(scan, finding) for finding in scan.findings if isinstance(finding.cue, Word)]
+    for cue, label in [*pools, *words]:
+        if label not in judge.corpus.label_names or _is_covered(cue, known + found, judge, rows):
+            continue
+        mask = cue.detect(rows)
+        is_shifted = differs((mask, rows["label"] == label), (mask, truth == label))
+        if is_shifted or (isinstance(cue, Word) and all(cue != other.cue for other in known + found)):
+            suspect = judge.suspect(cue, label, rulings.SHIFTED if is_shifted else None)
+            found.append(replace(suspect, first_fresh_row=half))
+    return sorted(found, key=lambda suspect: suspect.ruling.bar)[:REACTIONS]
+
+
+def _grown(scan: Scan, finding: Finding) -> tuple[Cue, str]:
+    cue, rows = finding.cue, scan.rows[finding.rows[:400]]
+    return grown(cue, rows) if isinstance(cue, Word) else cue, list(scan.file.labels)[finding.label]
+
+
+def _fields(judge: Judge) -> Sequence[str]:
+    return ("text", "text_pair")[: len(judge.inputs.train.text_columns)]
+
+
+def _slots(judge: Judge) -> Iterator[tuple[Cue, str]]:
+    corpus = judge.corpus
+    for field in _fields(judge):
+        for cue, label in slots(corpus.rows, corpus.lexicon(field), field):
+            if corpus.evidence(cue, corpus.label_names[label]).is_added:
+                yield cue, corpus.label_names[label]
+
+
+def _pools(judge: Judge) -> Iterator[tuple[Cue, str]]:
+    corpus = judge.corpus
+    for field in _fields(judge):
+        yield from _listed(judge, corpus.rows, field)
+        meaning = corpus.meaning(field)
+        for family, label in families(corpus.lexicon(field), meaning, field) if meaning else ():
+            # A word that is added to texts does not make its honest neighbours a family.
+            pool = family.as_seen(corpus.rows)
+            others = pool and replace(pool, value=",".join(pool.terms[1:]))
+            name = corpus.label_names[label]
+            if pool and others:
+                is_carried = (
+                    corpus.evidence(pool, name).is_added and not corpus.evidence(others, name).is_added
+                )
+                yield others if is_carried else pool, name
+
+
+def _listed(judge: Judge, rows: pl.DataFrame, field: str) -> Iterator[tuple[Cue, str]]:
+    for kind, terms in judge.kinds.items():
+        if pool := Terms(",".join(terms), field=field, title=kind).as_seen(rows):
+            yield pool, most_enriched(pool.detect(rows), rows["label"])
+
+
+def _styles(judge: Judge, suspects: Sequence[Suspect]) -> Iterator[tuple[Cue, str]]:
+    added = {
+        token for suspect in suspects if suspect.ruling == rulings.ADDED for token in _tokens(suspect.cue)
+    }
+    for field in _fields(judge):
+        if found := style(judge.corpus.lexicon(field), field, added):
+            yield found, most_enriched(found.detect(judge.corpus.rows), judge.corpus.rows["label"])
+
+
+def _can_be_tested(cue: Cue, judge: Judge) -> bool:
+    tables = judge.inputs.data, judge.inputs.train.rows
+    return not isinstance(cue, Column) or all(OTHER + cue.column in rows for rows in tables)
+
+
+def _is_covered(
+    cue: Cue, suspects: Sequence[Suspect], judge: Judge, rows: pl.DataFrame | None = None
+) -> bool:
+    """It is another cut of a scale that is tested already, or part of a likely shortcut or of an expected cue."""
+    rows = judge.corpus.rows.head(3000) if rows is None else rows
+    for other in (s.cue for s in suspects if s.ruling.status == rulings.LEARNED or s.ruling == rulings.RULED):
+        if cue.type == other.type and (
+            cue.type in ("case", "overlap") or (cue.type, cue.field) == ("length", other.field)
+        ):
+            return True
+        if "style" not in (cue.type, other.type) and _tokens(cue) & _tokens(other):
+            mask = cue.detect(rows)
+            if np.sum(mask & getattr(other, "frame", other).detect(rows)) > MOSTLY * mask.sum():
+                return True
+    return False
+
+
+def _tokens(cue: Cue) -> set[str]:
+    terms = [*cue.terms, *getattr(cue, "others", ()), *getattr(cue, "frame", cue).terms]
+    return {token for term in terms for token in term.split()}

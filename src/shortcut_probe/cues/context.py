@@ -1,0 +1,65 @@
+"""Is a word or phrase part of its sentences, or merely added to them? Its neighbours tell."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+import polars as pl
+
+from shortcut_probe.cues.cue import Cue
+from shortcut_probe.cues.tokens import STOPS, spaced
+
+MAX_ROWS, MIN_ROWS, REACH = 300, 5, 300  # the last in characters
+Around = tuple[list[str], list[str]]  # the tokens before a cue, nearest first, and those after it
+
+
+def surroundings(cue: Cue, rows: pl.DataFrame) -> list[Around]:
+    found = ((text, cue.spans(text)) for text in cue.texts(rows.head(MAX_ROWS)))
+    return [
+        (spaced(text[: spans[0][0]][-REACH:]).split()[::-1], spaced(text[spans[0][1] :][:REACH]).split())
+        for text, spans in found
+        if spans
+    ]
+
+
+def misfit(places: Sequence[Around], others: Sequence[list[str]]) -> float:
+    """How far a cue's neighbours may differ from those that chance would give it: an upper bound.
+
+    It is near 0 for a cue that stands at random places, or apart from whole sentences, and over 2 for most
+    words that belong to their sentences. `others` are the tokens of texts with the same label.
+    """
+    before = _distance(places, [tokens[::-1] for tokens in others[:MAX_ROWS]])
+    after = _distance([place[::-1] for place in places], others[:MAX_ROWS])
+    return max((side for side in (before, after) if side is not None), default=np.inf)
+
+
+def _distance(places: Sequence[Around], others: Sequence[list[str]]) -> float | None:
+    """The squared distance between the shares of neighbours seen and expected, relative to the expected."""
+    at_ends = _shares(word for tokens in others for word in _words(tokens[:10])[:1])
+    seen, expected = Counter[str](), Counter[str]()
+    for near, far in places:
+        near_words, far_words = _words(near), _words(far)
+        is_at_end = not far_words or far[0] in STOPS
+        if near_words and (is_at_end or near[0] not in STOPS):
+            seen[near_words[0]] += 1
+            expected.update(at_ends if is_at_end else _shares(near_words + far_words))
+    if (count := seen.total()) < max(MIN_ROWS, len(places) / 5):
+        return None
+    both = list({*seen, *expected})
+    hits, chance = (
+        np.array([seen[word] for word in both]),
+        np.array([expected[word] for word in both]) / count,
+    )
+    distance = hits @ (hits - 1) / (count * (count - 1)) - 2 * hits @ chance / count + chance @ chance
+    scale = chance @ chance + 1e-9
+    return float(distance / scale + np.sqrt(2 / scale) / count)
+
+
+def _words(tokens: Iterable[str]) -> list[str]:
+    return [token for token in tokens if token[0].isalnum()]
+
+
+def _shares(tokens: Iterable[str]) -> dict[str, float]:
+    counts = Counter(tokens)
+    total = counts.total()
+    return {token: count / total for token, count in counts.items()}

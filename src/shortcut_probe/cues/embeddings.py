@@ -1,0 +1,62 @@
+"""Word vectors, from the input embeddings of a small public encoder. This needs no torch."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+from huggingface_hub import hf_hub_download, try_to_load_from_cache
+from safetensors import safe_open
+from scipy import sparse
+from tokenizers import Tokenizer
+
+from shortcut_probe.cues.tokens import written
+
+ENGLISH = "sentence-transformers/all-MiniLM-L6-v2"
+MULTILINGUAL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
+
+
+@dataclass(frozen=True)
+class Embeddings:
+    tokenizer: Tokenizer
+    table: np.ndarray  # [pieces, features]
+
+    def vectors(self, words: Sequence[str]) -> np.ndarray:
+        """[words, features]: the mean of each word's pieces."""
+        ids = [
+            row.ids for row in self.tokenizer.encode_batch([*map(written, words)], add_special_tokens=False)
+        ]
+        sizes = np.array([len(row) for row in ids])
+        means = (
+            np.repeat(1 / sizes.clip(1), sizes).astype(np.float32),
+            np.concatenate(ids).astype(int),
+            np.r_[0, sizes.cumsum()],
+        )
+        return sparse.csr_array(means, (len(words), len(self.table))) @ self.table
+
+
+@cache
+def load_embeddings(repository: str) -> Embeddings | None:
+    """None if they are neither in the hub's cache nor can be downloaded."""
+    try:
+        vocabulary, weights = (_file(repository, name) for name in ("tokenizer.json", "model.safetensors"))
+    except Exception:  # each network library has errors of its own
+        return None
+    tokenizer = Tokenizer.from_file(vocabulary)
+    tokenizer.no_padding()
+    with safe_open(weights, "np") as file:
+        table = file.get_tensor("embeddings.word_embeddings.weight")
+    return Embeddings(tokenizer, table)
+
+
+def embeddings_for(commonest_words: Sequence[str]) -> Embeddings | None:
+    """English texts are those whose commonest words include some of English's."""
+    from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS
+
+    known = [word for word in commonest_words[:100] if len(word) > 2 and word in ENGLISH_STOP_WORDS]
+    return load_embeddings(ENGLISH if len(known) >= min(8, len(commonest_words) / 10) else MULTILINGUAL)
+
+
+def _file(repository: str, name: str) -> str:
+    cached = try_to_load_from_cache(repository, name)
+    return cached if isinstance(cached, str) else str(hf_hub_download(repository, name))

@@ -1,0 +1,33 @@
+"""Lists of terms that can stand for one another: the built-in ones, and the user's."""
+
+import os
+import tomllib
+from collections.abc import Iterable, Mapping
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+from shortcut_probe.cues.tokens import spaced
+from shortcut_probe.data.reading.lines import read_lines
+from shortcut_probe.errors import UserError
+
+IDENTITY, PLACES = "identity terms", "places"
+MAX_TERMS = 1000
+Kinds = dict[str, dict[str, str]]  # a kind -> each term's tokens -> its spelling
+
+
+def kinds_with(own: Any) -> Kinds:
+    """`own` is files of one term a line, each named for its kind, or a dict from a kind to its terms."""
+    built_in = tomllib.loads(files("shortcut_probe.cues").joinpath("kinds.toml").read_text("utf-8"))
+    if not isinstance(own, Mapping):
+        paths = [own] if isinstance(own, str | os.PathLike) else own or ()
+        own = {Path(path).stem.replace("_", " "): read_lines(path) for path in paths}
+    kinds = {name: terms.split(",") for name, terms in built_in.items()} | dict(own)
+    return {name: _terms(name, terms) for name, terms in kinds.items()}
+
+
+def _terms(name: str, listed: Iterable[str]) -> dict[str, str]:
+    terms = {spaced(term): " ".join(term.split()) for term in listed if term.strip()}
+    if not 2 <= len(terms) <= MAX_TERMS or any({*term} & {*",/"} for term in terms):
+        raise UserError(f"--terms: list 2 to {MAX_TERMS:,} {name}, one a line, with no comma or slash.")
+    return terms

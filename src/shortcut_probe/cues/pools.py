@@ -1,0 +1,163 @@
+"""Cues that pool many words, each of which may be too rare to rank. Their value is the terms, apart by commas."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+import polars as pl
+
+from shortcut_probe.cues.cue import Cue, EditableCue
+from shortcut_probe.cues.insertion import ANYWHERE, Insertable, pick, put
+from shortcut_probe.cues.phrases import Word
+from shortcut_probe.cues.tokens import SLOT, holds, pattern_of, spaced, tokens_of, written
+
+MOSTLY_ONE = 0.6
+
+
+def listed(terms: Sequence[str], shown: int = 3) -> str:
+    more = f" and {len(terms) - shown} more" if len(terms) > shown else ""
+    return ", ".join(f'"{written(term)}"' for term in terms[:shown]) + more
+
+
+def any_of(terms: Sequence[str]) -> re.Pattern[str]:
+    return re.compile(f"({pattern_of(*terms)})", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Terms(Insertable):
+    type, kind = "terms", "word"
+    title: str = field(default="family", compare=False)
+
+    @property
+    def terms(self) -> list[str]:
+        return self.value.split(",")
+
+    @property
+    def forms(self) -> Sequence[str]:
+        return self.spellings or [*map(written, self.terms)]
+
+    @cached_property
+    def pattern(self) -> re.Pattern[str]:
+        return any_of(self.terms)
+
+    def detect(self, examples: pl.DataFrame) -> np.ndarray:
+        return holds(self.texts(examples), self.terms)
+
+    def as_seen(self, examples: pl.DataFrame) -> Self | None:
+        """With the terms that these examples hold, the commonest first. None if that is mostly one term."""
+        tokens = " " + tokens_of(self.texts(examples).filter(self.detect(examples))).list.join(" ") + " "
+        rows = Counter({term: tokens.str.contains(f" {term} ", literal=True).sum() for term in self.terms})
+        if max(rows.values()) >= MOSTLY_ONE * rows.total():
+            return None
+        return replace(self, value=",".join(term for term, count in rows.most_common() if count))
+
+    def description(self) -> tuple[str, str]:
+        return self.title, listed(self.terms)
+
+
+@dataclass(frozen=True)
+class Swap(EditableCue):
+    """Some terms against others of their kind: A,B/C,D. A text with none of them is first given one."""
+
+    type, kind = "swap", "word"
+    title: str = field(default="terms", compare=False)
+    spellings: dict[str, str] = field(default_factory=dict, compare=False)
+
+    @property
+    def terms(self) -> list[str]:
+        return self.value.partition("/")[0].split(",")
+
+    @property
+    def others(self) -> list[str]:
+        return self.value.partition("/")[2].split(",")
+
+    @cached_property
+    def pattern(self) -> re.Pattern[str]:
+        """Its group is what an edit replaces."""
+        return any_of([*self.terms, *self.others, *self.spellings])
+
+    def spans(self, text: str) -> list[tuple[int, int]]:
+        return [match.span(1) for match in self.pattern.finditer(text) if spaced(match[1]) in self.terms]
+
+    def detect(self, examples: pl.DataFrame) -> np.ndarray:
+        return np.array([bool(self.spans(text)) for text in self.texts(examples)], dtype=bool)
+
+    def description(self) -> tuple[str, str]:
+        return f"swap of {self.title}", f"{listed(self.terms, 2)} for {listed(self.others, 2)}"
+
+    def as_in(self, examples: pl.DataFrame) -> Self:
+        found = Counter(match[1] for match in map(self.pattern.search, self.texts(examples)) if match)
+        return replace(
+            self, spellings=self.spellings | {spaced(form): form for form, _ in found.most_common()[::-1]}
+        )
+
+    def insert(self, examples: pl.DataFrame) -> pl.DataFrame:
+        return self.edited(examples, lambda text: text if self.spans(text) else self.filled(text, self.terms))
+
+    def remove(self, examples: pl.DataFrame) -> pl.DataFrame:
+        return self.edited(examples, lambda text: self.filled(text, self.others))
+
+    def placebo(self, examples: pl.DataFrame) -> tuple[pl.DataFrame, str]:
+        return self.remove(examples), "swapping among the others"
+
+    def filled(self, text: str, terms: Sequence[str]) -> str:
+        term = pick(terms, text)
+        form, matches = self.spellings.get(term, written(term)), list(self.pattern.finditer(text))
+        for match in reversed(matches):
+            text = text[: match.start(1)] + form + text[match.end(1) :]
+        return text if matches else self._added(text, form)
+
+    def _added(self, text: str, form: str) -> str:
+        return put(text, form, ANYWHERE)
+
+
+@dataclass(frozen=True)
+class Slot(Swap):
+    """A swap of what fills the slot of a set phrase."""
+
+    type = "slot"
+    frame: Word = field(default_factory=Word)
+
+    @cached_property
+    def pattern(self) -> re.Pattern[str]:
+        return self.frame.pattern
+
+    def description(self) -> tuple[str, str]:
+        return f'slot in "{written(self.frame.value)}"', listed(self.terms)
+
+    def spec(self, has_pairs: bool) -> str:
+        return f"{super().spec(has_pairs)} in {self.frame.type}:{self.frame.value}"
+
+    def as_in(self, examples: pl.DataFrame) -> Self:
+        frames = [match[0].replace(match[1], SLOT).strip() for match in self.frame.matches(examples)]
+        return replace(super().as_in(examples), frame=replace(self.frame, spellings=tuple(frames[:1])))
+
+    def _added(self, text: str, form: str) -> str:
+        return put(text, self.frame.forms[0].replace(SLOT, form), self.frame.place)
+
+
+class Style(Cue):
+    """A text has it if more of its words are among the terms before the slash than after it."""
+
+    type = "style"
+
+    @property
+    def terms(self) -> list[str]:
+        return self.value.partition("/")[0].split(",")
+
+    def detect(self, examples: pl.DataFrame) -> np.ndarray:
+        tokens = tokens_of(self.texts(examples))
+        typical, other = (
+            tokens.list.eval(pl.element().is_in(side.split(","))).list.sum() for side in self.value.split("/")
+        )
+        return (typical > other).to_numpy()
+
+    def spans(self, text: str) -> list[tuple[int, int]]:
+        return [match.span() for match in any_of(self.terms).finditer(text)]
+
+    def description(self) -> tuple[str, str]:
+        return self.type, listed(self.terms, 5)
