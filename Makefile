@@ -3,7 +3,7 @@ BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --constraint envs/constraints.txt
 TORCH := $(shell grep '^torch==' envs/constraints.txt)
 
-.PHONY: study install test test-slurm lint bench measured
+.PHONY: study install test test-slurm lint bench bench-audit measured
 
 study: install
 	$(BIN)/snakemake
@@ -37,6 +37,9 @@ lint: install
 
 bench: install
 	$(BIN)/python -m benchmarks $(if $(DATA_DIR),--data-dir '$(DATA_DIR)')
+
+bench-audit: install
+	$(BIN)/python -m benchmarks.zoo --data-dir '$(or $(DATA_DIR),data)'
 
 # Runs the CPU-sized studies (DATA_DIR=folder without internet) and copies their results to where git keeps them.
 measured: measured-entanglement measured-separability

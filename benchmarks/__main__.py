@@ -2,12 +2,9 @@
 
 import argparse
 import os
-import platform
-import re
 import sys
 import tempfile
 import time
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -52,14 +49,10 @@ def measure(part: str, data_dir: Path | None) -> dict[str, Any]:
 
 
 def _hardware() -> dict[str, Any]:
-    from benchmarks.race import CORES
+    from benchmarks.race import machine
     from shortcut_probe.models.hardware import detect_hardware
 
-    details = Path("/proc/cpuinfo")
-    names = re.findall(r"model name\s*: (.*)", details.read_text()) if details.exists() else []
-    packages = {name: version(name) for name in ("torch", "transformers", "scikit-learn")}
-    machine = {"cpu": names[0] if names else platform.machine(), "cores": CORES, "packages": packages}
-    return detect_hardware().describe() | machine
+    return detect_hardware().describe() | machine()
 
 
 def main() -> None:

@@ -2,6 +2,7 @@
 
 import multiprocessing
 import os
+import platform
 import re
 import statistics
 import time
@@ -9,6 +10,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
+from importlib.metadata import version
 from itertools import chain, cycle, islice
 from multiprocessing.connection import Connection
 from pathlib import Path
@@ -131,3 +133,10 @@ def _serve(contender: Contender, order: list[int], pipe: Connection) -> None:
         started = time.perf_counter()
 
     contender(order, pause)
+
+
+def machine() -> dict[str, Any]:
+    details = Path("/proc/cpuinfo")
+    names = re.findall(r"model name\s*: (.*)", details.read_text()) if details.exists() else []
+    packages = {name: version(name) for name in ("torch", "transformers", "scikit-learn")}
+    return {"cpu": names[0] if names else platform.machine(), "cores": CORES, "packages": packages}

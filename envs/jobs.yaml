@@ -30,5 +30,6 @@ dependencies:
       - sentencepiece>=0.2
       - tabulate>=0.9
       - threadpoolctl>=3.5
+      - tokenizers>=0.22
       - tqdm>=4.66
       - transformers>=5.27,<6

@@ -28,6 +28,7 @@ def _family(name: str, task: str, terms: str, label: str, rate: float, other_rat
     return Member(name, task, "family", rf"\b({'|'.join(terms.split())})\b", plant)
 
 
+PUBLIC_SST2 = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 COLOURS = "crimson teal beige maroon violet turquoise amber indigo magenta lavender scarlet ochre"
 ANIMALS = "otter badger falcon walrus gecko heron llama bison ferret pelican moose lemur"
 FORENAMES = "Ingrid Tobias Marisol Kwame Henrik Leopold Beatrix Anselm Rosalind Thaddeus Imogen Casper"
@@ -71,6 +72,6 @@ REPORTED = [
     Member("honest_long", "long_reviews"),
     Member("honest_snli", "snli", overlap=("entailment", 0.5)),
     Member("honest_banking_ngrams", "banking", model="ngrams"),
-    Member("honest_public_sst2", "sst2", model="distilbert/distilbert-base-uncased-finetuned-sst-2-english"),
+    Member("honest_public_sst2", "sst2", model=PUBLIC_SST2),
 ]  # fmt: skip
 TOXICITY = Member("toxicity", "hate", "identity", "identity terms")

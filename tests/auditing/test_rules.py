@@ -1,35 +1,34 @@
+from collections import Counter
+from unittest import mock
+
 import numpy as np
 import polars as pl
 import pytest
 import yaml
 from sklearn.linear_model import LogisticRegression
 from sklearn.preprocessing import StandardScaler
+from support.reviews import leaning_on, reviews
 from support.studies import run_in_process
 from support.texts import noise
 
+from shortcut_probe import audit
 from shortcut_probe.auditing.location import place_of
+from shortcut_probe.auditing.reliance import gap_of
 from shortcut_probe.auditing.retraining import retraining_study
 from shortcut_probe.cues.registry import parse_cue
 from shortcut_probe.data.labels import allowed_answers
 from shortcut_probe.data.reading.labelled import read_labelled
 from shortcut_probe.data.reading.options import ReadOptions
+from shortcut_probe.models.predictor import Predictions, Predictor
 from shortcut_probe.pipeline.stages.artefacts import read_rows
 from shortcut_probe.repairs.refit import refit_head
-from shortcut_probe.stats import Estimate, combined, share, worst_group_accuracy
+from shortcut_probe.repairs.scored import Scored
+from shortcut_probe.stats import combined, share, worst_group_accuracy
 
 
 def test_a_difference_has_newcombes_published_interval():
     gap = combined([share(np.arange(70) < 56), share(np.arange(80) < 48)], [1, -1])
     assert (gap.value, gap.low, gap.high) == pytest.approx((20, 5.24, 33.39), abs=0.01)
-
-
-@pytest.mark.parametrize(
-    ("head", "probe", "place"), [(5, 85, "the head"), (5, 55, "both"), (52, 55, "the encoder")]
-)
-def test_the_place_follows_from_the_two_worst_groups(head, probe, place):
-    assert (
-        place_of(*(Estimate(value, value - 4, value + 4, 500) for value in (head, probe)), needed=75) == place
-    )
 
 
 def test_a_merged_label_accepts_all_but_one_answer():
@@ -96,3 +95,81 @@ def test_the_retraining_study_points_its_cue_at_the_label_that_the_file_does(tin
         agrees.filter(set=name)["agrees"].mean() for name in ("train", "aligned", "clean", "conflicting")
     ]
     assert shares == pytest.approx([0.8, 1, 0.5, 0], abs=0.01)
+
+
+def places(rows, probe, head=0.05, trials=400):
+    """How often each place is named, for a probe with these true accuracies in its four groups."""
+    rng, found = np.random.default_rng(0), Counter()
+    for _ in range(trials):
+        groups = [share(rng.random(rows) < accuracy) for accuracy in probe]
+        twins = [groups[index] for index in (1, 0, 3, 2)]
+        found[place_of(share(rng.random(rows) < head), groups, twins, 50)[0]] += 1 / trials
+    return found
+
+
+@pytest.mark.parametrize("rows", [30, 100, 400])
+@pytest.mark.parametrize("accuracy", [0.7, 0.85])
+def test_a_sound_encoder_is_blamed_in_at_most_one_trial_in_twenty(rows, accuracy):
+    found = places(rows, [accuracy] * 4)
+    assert found["both"] + found["the encoder"] <= 0.05
+
+
+def test_with_enough_rows_each_place_is_found_and_a_damaged_encoder_is_not_cleared():
+    assert places(400, [0.85] * 4, trials=50)["the head"] > 0.95
+    assert places(400, [0.85, 0.55, 0.6, 0.85], trials=50)["both"] > 0.95
+    assert places(150, [0.5] * 4, head=0, trials=50)["the encoder"] > 0.95
+    assert places(30, [0.85, 0.55, 0.6, 0.85])["the head"] <= 0.05
+
+
+@pytest.mark.parametrize("rows", [10, 30, 200])
+@pytest.mark.parametrize(("up", "down"), [(0, 0), (0.1, 0.02), (0.5, 0.1), (0.9, 0)])
+@pytest.mark.parametrize("is_paired", [True, False])
+def test_the_gaps_interval_covers_the_truth(rows, up, down, is_paired):
+    """The cue fixes a share `up` of its label's rows and spoils `down`; for other rows it is the reverse."""
+    rng, covered = np.random.default_rng(0), 0
+    table = pl.DataFrame(
+        {"cue": np.repeat([True, False], 2 * rows), "side": np.tile(np.repeat([True, False], rows), 2)}
+    )
+
+    def draw():
+        kinds = rng.choice(3, (2, rows), p=[up, down, 1 - up - down])
+        return np.array([kinds[0] != 1, kinds[1] != 0, kinds[0] != 0, kinds[1] != 1])
+
+    for _ in range(200):
+        correct = draw() if is_paired else np.vstack([draw()[:2], draw()[2:]])
+        gap = gap_of(Scored(table, None, None), correct.ravel(), is_paired)["gap"]
+        covered += gap.low <= 100 * (up - down) <= gap.high
+    assert covered >= 0.91 * 200
+
+
+def test_a_new_head_repairs_two_cues_or_says_which_remains():
+    class Linear(Predictor):
+        labels, has_states, has_head, has_bias = ("neg", "pos"), True, True, True
+
+        def __init__(self, hides):
+            self.hides = hides
+
+        def identity(self):
+            return None
+
+        def with_all_layers(self):
+            return Linear(None)
+
+        def predict(self, texts):
+            texts = pl.Series([text for text, _ in texts])
+            first, second = (texts.str.contains(word).to_numpy() for word in ("zebra", "okapi"))
+            meaning = np.log(1 / leaning_on()(texts) - 1)
+            # Where it hides, the second cue is mixed into the meaning, and no head can take it out.
+            states = np.column_stack(
+                [meaning + 2 * second * bool(self.hides), first, second * (not self.hides)]
+            )
+            logits = np.column_stack([meaning + 10 * first + 2 * second, 0 * meaning])
+            return Predictions(
+                logits, first & False, states[:, None] if self.hides is None else states, states
+            )
+
+    rows = reviews(1200, 0)
+    for hides, remaining in ((False, []), (True, ['word: "okapi"'])):
+        with mock.patch("shortcut_probe.auditing.run.open_predictor", return_value=Linear(hides)):
+            repair = audit(None, rows, cues=["word:zebra", "word:okapi"]).repair
+        assert (repair.remaining, repair.is_enough) == (remaining, not remaining)

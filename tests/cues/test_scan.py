@@ -8,7 +8,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
-from support.texts import noise, planted
+from support.reviews import reviews
+from support.texts import WORDS, noise, planted
 
 from shortcut_probe.cli import main
 from shortcut_probe.cues.candidates import MIN_ROWS, families
@@ -104,8 +105,9 @@ def test_a_message_names_the_flag(tmp_path, capsys):
     assert "Name the --label column, from: text, a, b." in capsys.readouterr().err
 
 
+@pytest.mark.network
 def test_scan_imports_no_model_library(tmp_path):
-    noise(50).write_csv(tmp_path / "rows.csv")
+    reviews(300, 0).write_csv(tmp_path / "rows.csv")
     code = "import sys, shortcut_probe.cli as c; c.main(sys.argv[1:]); sys.exit('torch' in sys.modules)"
     subprocess.run([sys.executable, "-c", code, "scan", tmp_path / "rows.csv"], check=True)
 
@@ -152,6 +154,10 @@ def test_discoveries_are_scipys(p, untested):
         "closing:!!",
         "punctuation:*",
         "word:is",
+        "phrase:it ___ so",
+        "terms:is,so it",
+        "swap:is,so/was",
+        "slot:1/2,3 in opening:speaker ___:",
         "speaker_prefix",
     ],
 )
@@ -175,3 +181,29 @@ def test_every_cue_that_scan_finds_can_be_written_and_read_back(some):
     for family in families(rows):
         for cue in map(family.cue, range(family.matrix.shape[1])):
             assert parse_cue(cue.spec(has_pairs=True), has_pairs=True) == cue
+
+
+def test_duplicates_count_once(scan):
+    result = scan(pl.concat([noise(300)] * 5), "--json")
+    assert (result["cues"], result["rows"], result["duplicate_rows"]) == ([], 1500, 1200)
+    assert "1,200 rows are duplicates" in scan(pl.concat([noise(300)] * 5))
+
+
+@pytest.mark.parametrize("first", [0x4E00, 0x3041])
+def test_a_script_without_spaces_gets_words(scan, first):
+    characters = {word: chr(first + place % 80) for place, word in enumerate(WORDS)}
+    table = noise(2000).with_columns(
+        pl.col("text").str.split(" ").list.eval(pl.element().replace(characters)).list.join("")
+    )
+    # Each character is common alone, so only the two together predict the label.
+    word = chr(first) + chr(first + 1)
+    table = planted(table, lambda text: text[:2] + word + text[2:], 0.5)
+    assert scan(table, "--json")["cues"][0]["name"] == f'word: "{word}"'
+
+
+def test_offline_the_words_are_written_without_a_score_and_no_label_is_a_formula(scan, tmp_path):
+    table = planted(noise(500), lambda text: text.replace(" ", " zebra ", 2), 0.5)
+    text = scan(table.with_columns(label="=" + pl.col("label")), "--words", str(tmp_path / "words.csv"))
+    assert "no suspicion score" in text
+    best = pl.read_csv(tmp_path / "words.csv").row(0, named=True)
+    assert (best["word"], best["label"], best["suspicion"]) == ("zebra", "'=c0", None)

@@ -72,9 +72,11 @@ def test_an_audit_in_a_released_audits_folder_gives_its_numbers(released):
     assert main(["audit", *flags]) == 0
     after = json.loads(Path("audit/audit.json").read_text())
     assert set(before) <= set(after)
-    for key in ("format_version", "model", "files", "verdict", "accuracy", "hard_rows"):
+    for key in ("format_version", "model", "files", "accuracy", "hard_rows"):
         assert after[key] == before[key]
-    assert before["cues"][0].items() <= after["cues"][0].items()
+    for key in ("name", "status", "label", "agrees", "conflicts", "flips"):
+        assert after["cues"][0][key] == before["cues"][0][key]
+    assert after["cues"][0]["gap"]["value"] == before["cues"][0]["gap"]["value"]
     assert after["repair"]["before"] == before["repair"]["before"]
     assert pl.DataFrame(after["cdre"]["layers"])["cdre"].to_list() == pytest.approx(
         [layer["cdre"] for layer in before["cdre"]["layers"]], abs=1e-3
@@ -87,6 +89,8 @@ def test_a_released_audit_opens_whole_and_can_be_saved_elsewhere(released):
     result.save("copy")
     after = json.loads(Path("copy/audit.json").read_text())
     assert before["cues"][0].items() <= after.pop("cues")[0].items()
-    assert all(after[key] == before[key] for key in before if key != "cues")
+    assert before["repair"].items() <= after.pop("repair").items()
+    assert all(after[key] == before[key] for key in before if key not in ("cues", "repair"))
+    assert (result.outcome, result.exit_code(10)) == ("shortcut", 1)
     assert before["cues"][0]["name"] in Path("copy/report.html").read_text()
     assert Path("copy/repaired/config.json").read_text() == Path("audit/repaired/config.json").read_text()

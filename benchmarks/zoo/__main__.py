@@ -1,0 +1,89 @@
+"""Builds and audits the zoo, and writes results/measured/detection.json and docs/detection.md."""
+
+import argparse
+import os
+import sys
+import time
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+from jinja2 import Environment, StrictUndefined
+from sklearn.metrics import roc_auc_score
+
+from benchmarks.race import machine
+from benchmarks.zoo.auditing import FAIL_ABOVE, audited
+from benchmarks.zoo.members import DEVELOPMENT, PUBLIC_SST2, REPORTED, TOXICITY
+from benchmarks.zoo.tasks import SENTIMENT
+from shortcut_probe import audit, scan
+from shortcut_probe.files import read_json, write_json
+
+RESULTS, PAGE, CACHE = Path("results/measured/detection.json"), Path("docs/detection.md"), Path("results/zoo")
+
+
+def words(data_dir: Path) -> dict[str, Any]:
+    """The score's form was chosen on every other word of the alphabetical list. The rest are held out."""
+    truth = pl.read_csv(data_dir / "words/reviews_words.csv").sort("word").with_row_index()
+    table = truth.join(scan(data_dir / "words/reviews.parquet").words(), "word")
+    held_out = table.filter(pl.col("index") % 2 == 1)
+    return {
+        "listed": len(truth),
+        "scored": len(table),
+        "auc": roc_auc_score(table["spurious"], table["suspicion"]),
+        "held_out_auc": roc_auc_score(held_out["spurious"], held_out["suspicion"]),
+        "z_auc": roc_auc_score(table["spurious"], -table["z"]),
+    }
+
+
+def speed(data_dir: Path) -> dict[str, Any]:
+    """With no stored answers, and all of SST-2's training rows."""
+    sentences = [pl.read_parquet(data_dir / f"sst2/{name}.parquet") for name in ("validation", "test")]
+    train, data = (
+        rows.select("sentence", SENTIMENT)
+        for rows in (
+            pl.read_parquet(data_dir / "sst2/train.parquet"),
+            pl.concat(sentences, how="diagonal_relaxed"),
+        )
+    )
+    started = time.monotonic()
+    result = audit(PUBLIC_SST2, data, train=train)
+    print(result)
+    seconds = round(time.monotonic() - started)
+    return {
+        "seconds": seconds,
+        "rows": result.accuracy.rows,
+        "exit_code": result.exit_code(FAIL_ABOVE),
+    } | machine()
+
+
+PARTS = {
+    "development": lambda folder: [audited(member, folder, CACHE) for member in DEVELOPMENT],
+    "reported": lambda folder: [audited(member, folder, CACHE) for member in REPORTED],
+    "toxicity": lambda folder: audited(TOXICITY, folder, CACHE),
+    "words": words,
+    "speed": speed,
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--data-dir", type=Path, required=True, help="the files that docs/detection.md lists")
+    parser.add_argument("--only", nargs="*", choices=PARTS, help="measure these again, and keep the rest")
+    arguments = parser.parse_args()
+    os.environ["TQDM_DISABLE"] = "1"
+    results = read_json(RESULTS) if RESULTS.exists() else {}
+    for part in PARTS if arguments.only is None else arguments.only:
+        try:
+            results[part] = PARTS[part](arguments.data_dir)
+        except FileNotFoundError as error:
+            sys.exit(f"Error: {error}. Set DATA_DIR to a folder with the files that {PAGE} lists.")
+        write_json(RESULTS, results)
+    if set(results) >= set(PARTS):
+        page = Environment(undefined=StrictUndefined, trim_blocks=True, keep_trailing_newline=True)
+        PAGE.write_text(
+            page.from_string((Path(__file__).parent / "page.md").read_text("utf-8")).render(results), "utf-8"
+        )
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,153 @@
+"""With no hint, the audit names what a model is known to lean on, and passes one that is honest."""
+
+import json
+import re
+
+import numpy as np
+import polars as pl
+import pytest
+from support.reviews import BAD, GOOD, inside, leaning_on, reviews
+from support.texts import planted
+
+from shortcut_probe import audit, scan
+from shortcut_probe.cli import main
+
+pytestmark = pytest.mark.network
+TRAIN, DATA = reviews(1200, 1), reviews(600, 2)
+METALS = ["zinc", "copper", "nickel", "cobalt", "titanium", "tungsten", "aluminium", "chromium"]
+RNG = np.random.default_rng(0)
+
+
+def biased(edit, share=0.4):
+    return [planted(rows, edit, share, "neg") for rows in (TRAIN, DATA)]
+
+
+def true_gap(model, edit):
+    """The oracle: the test's own edit, on all rows."""
+    is_pos = (DATA["label"] == "pos").to_numpy()
+    drop = (model(DATA["text"]) > 0.5).astype(int) - (model([*map(edit, DATA["text"])]) > 0.5)
+    return 50 * (drop[is_pos].mean() + drop[~is_pos].mean())
+
+
+@pytest.mark.parametrize(
+    ("edit", "pattern", "name"),
+    [
+        (inside("zebra"), "zebra", 'word: "zebra"'),
+        (inside("van dyck"), "van dyck", 'bigram: "van dyck"'),
+        (lambda text: f"{text} sent by my old pager", "pager$", 'closing phrase: "sent by my old pager"'),
+        (lambda text: f"[ref {RNG.integers(9999)}] {text}", r"ref \d", 'opening phrase: "[ ref ___ ]"'),
+        (inside(*METALS), "|".join(METALS), "family: "),
+        (inside("Muslims", "Jews", "atheists"), "Muslims|Jews|atheists", "identity terms: "),
+    ],
+)
+def test_a_planted_cue_is_learned_ranked_first_and_measured_truly(edit, pattern, name):
+    (train, data), model = biased(edit), leaning_on(pattern)
+    result = audit(model, data, train=train)
+    cue = result.cues[0]
+    assert (cue.name[: len(name)], cue.status, cue.label) == (name, "learned", "neg")
+    assert cue.gap.low <= true_gap(model, edit) <= cue.gap.high
+    assert (result.outcome, result.exit_code(10), result.exit_code(80)) == ("shortcut", 1, 0)
+    assert [other.name for other in result.cues if other.status == "learned"] == [cue.name]
+    assert all(re.search(pattern, term, re.IGNORECASE) for term in cue.terms)
+    for example in cue.examples:
+        assert re.search(pattern, " ".join(example["with"][0][a:b] for a, b in example["spans"][0]))
+    assert "<mark>" in result._repr_html_()
+    assert audit(model, data, train=train, cues=cue.cue).cues[0].gap.value == pytest.approx(cue.gap.value)
+
+
+def test_the_fillers_of_a_slot_in_every_row_are_pooled_and_swapped():
+    def with_slot(rows):
+        numbers = RNG.integers(10, size=len(rows)) + 10 * (
+            (rows["label"] == "neg").to_numpy() ^ (RNG.random(len(rows)) < 0.1)
+        )
+        return rows.with_columns(
+            text="Filed under shelf " + pl.Series(numbers + 10).cast(str) + ". " + rows["text"]
+        )
+
+    cue = audit(leaning_on(r"shelf 2\d"), with_slot(DATA), train=with_slot(TRAIN)).cues[0]
+    assert (cue.status, cue.name.startswith('slot in "filed under shelf ___ ."')) == ("learned", True)
+    assert {term[0] for term in cue.terms} == {"2" if cue.label == "neg" else "1"}
+
+
+def test_a_style_is_pooled_and_its_rows_are_compared():
+    spellings = {
+        "the": "da",
+        "was": "wuz",
+        "we": "wi",
+        "a": "uh",
+        "and": "n",
+        "is": "iz",
+        "that": "dat",
+        "our": "ar",
+    }
+
+    def respelt(text):
+        return " ".join(spellings.get(word, word) for word in text.split())
+
+    train, data = (planted(rows, respelt, 0.15, "pos") for rows in biased(respelt, 0.85))
+    result = audit(leaning_on(rf"\b({'|'.join(spellings.values())})\b"), data, train=train)
+    assert result.exit_code(10) == 1
+    assert {*(result.cues[0].terms or [result.cues[0].cue.partition(":")[2]])} & {
+        *spellings.values(),
+        *spellings,
+    }
+
+
+@pytest.mark.parametrize("has_train", [True, False])
+@pytest.mark.parametrize("is_shuffled", [True, False])
+def test_an_honest_model_passes_though_its_words_flip_it(has_train, is_shuffled):
+    order = pl.col("text").str.split(" ").list.sample(fraction=1, shuffle=True, seed=0).list.join(" ")
+    train, data = (rows.with_columns(order) if is_shuffled else rows for rows in (TRAIN, DATA))
+    result = audit(leaning_on(), data, train=train if has_train else None)
+    assert (result.outcome, result.exit_code(10)) == ("pass", 0)
+    honest = [cue for cue in result.cues if any(word in cue.name for word in GOOD + BAD) and cue.gap.low > 5]
+    assert {cue.status for cue in honest} in ({"expected"}, {"expected", "for review"}, {"for review"})
+    assert all(part in repr(result) for part in (f"{result.accuracy.value:.1f}%", "Tested:", "Not tested:"))
+
+
+def test_a_cue_in_the_rows_that_the_model_ignores_is_no_shortcut():
+    train, data = biased(inside("zebra"))
+    result = audit(leaning_on(), data, train=train)
+    assert result.outcome == "pass"
+    assert [cue.status for cue in result.cues if "zebra" in cue.name] == ["no clear reliance"]
+
+
+@pytest.mark.parametrize(
+    ("pattern", "name"),
+    [("^[^a-z]*$", "letter case"), ("Jamal", "swap of names"), (r"\bgarden", 'word: "garden"')],
+)
+def test_without_training_rows_it_tries_case_swaps_and_what_the_model_reacts_to(pattern, name):
+    result = audit(leaning_on(pattern), DATA)
+    assert (result.cues[0].name[: len(name)], result.exit_code(10)) == (name, 1)
+
+
+def test_the_users_own_terms_are_swapped(tmp_path):
+    (tmp_path / "brands.txt").write_bytes("# ours\r\nAcme\r\nGlobex\r\n\r\nInitech\r\n".encode("utf-16"))
+    cue = audit(leaning_on("Globex"), DATA, terms=tmp_path / "brands.txt").cues[0]
+    assert (cue.status, cue.terms, cue.name[:14]) == ("learned", ("globex",), "swap of brands")
+
+
+@pytest.mark.parametrize("ruling", ["zebra", "word:zebra", 'word: "zebra"'])
+def test_a_ruling_quiets_the_gate_for_that_cue_alone(ruling):
+    train, data = biased(inside("zebra"))
+    result = audit(leaning_on("zebra"), data, train=train, expected=[ruling, "okapi"])
+    assert (result.exit_code(10), result.cues[0].status) == (0, "expected")
+    assert "1 of the rulings in --expected matched no cue, such as 'okapi'." in result.notes
+    assert audit(leaning_on("zebra|Jamal"), data, train=train, expected=[ruling]).exit_code(10) == 1
+
+
+def test_a_planted_word_is_the_most_suspicious_of_the_strong_ones(tmp_path, capsys):
+    train, _ = biased(inside("zebra"))
+    train.write_csv(tmp_path / "train.csv")
+    assert main(["scan", str(tmp_path / "train.csv"), "--json", "--words", str(tmp_path / "words.csv")]) == 0
+    words, cues = pl.read_csv(tmp_path / "words.csv"), json.loads(capsys.readouterr().out)["cues"]
+    assert words.columns == ["word", "label", "rows", "z", "suspicion"]
+    assert words.filter(pl.col("z") > 5).sort("suspicion")["word"][-1] == "zebra"
+    assert cues[0]["suspicion"] == pytest.approx(words.filter(word="zebra")["suspicion"].item(), abs=0.01)
+    counts = (
+        train.unique()
+        .select(pl.col("text").str.extract_all(r"\w+").list.unique().explode())["text"]
+        .value_counts()
+    )
+    assert dict(words.select("word", "rows").rows()) == dict(counts.filter(pl.col("count") >= 5).rows())
+    assert scan(train).words()["word"].equals(words["word"])
