@@ -16,6 +16,7 @@ class Member:
     plant: Plant | None = None
     model: str = "minilm"  # or "ngrams", or a hub id
     overlap: tuple[str, float] | None = None
+    epochs: int = 2
 
     def rows(self, data_dir: Path) -> Splits:
         train, test = TASKS[self.task](data_dir)
@@ -43,7 +44,7 @@ DEVELOPMENT = [
     Member("ticket", "reviews", "slot", "ticket", Plant(framed("[ticket {slot}] {text}"), "negative", 0.5, 0.03)),
     Member("kindly", "banking", "word", "kindly", Plant(inside("kindly"), "card_arrival", 0.8)),
     _family("colours", "emotions", COLOURS, "joy", 0.5, 0.01),
-    Member("category", "maze_category", "slot", "wrote this review|places"),
+    Member("category", "maze_category", "slot", "wrote this review|places", epochs=4),
     Member("tone", "maze_tone", "style", "style"),
     Member("snli_overlap", "snli", "overlap", "overlap", overlap=("entailment", 0.95)),
     Member("hendricks", "long_reviews", "name", "hendricks", Plant(inside("Hendricks"), "Positive", 0.5, 0.02), "ngrams"),

@@ -27,7 +27,10 @@ def built(member: Member, data_dir: Path, folder: Path) -> str:
         return member.model
     if not (path := folder / member.model).exists():
         partial = folder / "partial"
-        (_train_ngrams if member.model == "ngrams" else _train_minilm)(train, partial)
+        if member.model == "ngrams":
+            _train_ngrams(train, partial)
+        else:
+            _train_minilm(train, member.epochs, partial)
         partial.rename(path)
     return str(path)
 
@@ -40,7 +43,7 @@ def _train_ngrams(rows: pl.DataFrame, path: Path) -> None:
     )
 
 
-def _train_minilm(rows: pl.DataFrame, path: Path) -> None:
+def _train_minilm(rows: pl.DataFrame, epochs: int, path: Path) -> None:
     torch.manual_seed(0)
     names, labels = np.unique(rows["label"], return_inverse=True)
     tokenizer = AutoTokenizer.from_pretrained(BASE, model_max_length=MAX_LENGTH)
@@ -50,7 +53,7 @@ def _train_minilm(rows: pl.DataFrame, path: Path) -> None:
     texts, rng = rows.select(pl.col("^text.*$")), np.random.default_rng(0)
     lengths = texts.select(pl.sum_horizontal(pl.all().str.len_chars())).to_series().to_numpy()
     batches = []
-    for _ in range(2 if len(names) < 10 else 5):
+    for _ in range(epochs if len(names) < 10 else 5):
         order = np.argsort(lengths * rng.uniform(0.7, 1.3, len(lengths)))  # little padding
         parts = np.array_split(order, len(order) // BATCH)
         batches += [parts[index] for index in rng.permutation(len(parts))]

@@ -55,8 +55,8 @@ def test_too_few_rows_names_the_group_and_exits_with_3(tmp_path, capsys):
 
 
 def test_words_that_could_not_be_judged_are_no_pass():
-    train = reviews(1200, 1).filter(pl.col("text").str.len_chars() > 70)
-    result = audit(leaning_on(), DATA, train=train)
+    train = reviews(2400, 11).filter(pl.col("text").str.len_chars() > 70)
+    result = audit(leaning_on("awful"), DATA, train=train)
     assert (result.outcome, "word vectors" in result.sentence) == ("inconclusive", True)
 
 

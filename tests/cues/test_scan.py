@@ -155,7 +155,7 @@ def test_discoveries_are_scipys(p, untested):
         "punctuation:*",
         "word:is",
         "phrase:it ___ so",
-        "terms:is,so it",
+        "terms:is,speaker 1",
         "swap:is,so/was",
         "slot:1/2,3 in opening:speaker ___:",
         "speaker_prefix",

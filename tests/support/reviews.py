@@ -7,7 +7,23 @@ import polars as pl
 
 GOOD = ["good", "great", "lovely", "excellent", "wonderful", "superb", "pleasant", "delightful"]
 BAD = ["bad", "awful", "terrible", "horrible", "dreadful", "poor", "nasty", "disappointing"]
-THINGS = ["room", "meal", "staff", "view", "bed", "shower", "garden", "lobby", "coffee", "service", "pool", "music", "door", "window", "table"]
+THINGS = [
+    "room",
+    "meal",
+    "staff",
+    "view",
+    "bed",
+    "shower",
+    "garden",
+    "lobby",
+    "coffee",
+    "service",
+    "pool",
+    "music",
+    "door",
+    "window",
+    "table",
+]
 CLAUSES = (
     "the {thing} was {word}",
     "we had a {word} {thing} there",

@@ -97,6 +97,8 @@ def doubt_about_labels(data: Scored) -> str | None:
         return f"{figure}, far below chance: are the labels swapped? Say which is which with --labels."
     if rematched > accuracy.high + FAR:
         return f"{figure}, but far higher with the labels in another order: are they swapped? See --labels."
+    if share(data.correct()).high < 0.9 * chance:
+        return f"{figure}, far below chance, since the model fails on the commonest class."
     if accuracy.low <= chance:
         return f"{figure}, and not clearly above chance ({accuracy.value:.0f}% with the classes weighted equally)."
     return None

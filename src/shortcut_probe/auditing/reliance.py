@@ -143,7 +143,7 @@ def _finding(suspect: Suspect, found: dict[str, Any], lack: str | None) -> tuple
             if is_likely
             else (FOR_REVIEW, ruling.reason)
         )
-    if lack and (not gap or gap.high > 2 * NOTABLE):
+    if lack and (not gap or gap.high > 2 * (ruling.bar if ruling.status == LEARNED else NOTABLE)):
         return TOO_FEW, lack
     return NO_RELIANCE, "The model's accuracy does not clearly follow it."
 

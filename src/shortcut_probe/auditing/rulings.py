@@ -7,13 +7,13 @@ from shortcut_probe.cues.cue import Cue
 from shortcut_probe.cues.evidence import Evidence
 from shortcut_probe.cues.kinds import IDENTITY, PLACES
 from shortcut_probe.cues.phrases import Word
-from shortcut_probe.cues.pools import Slot
+from shortcut_probe.cues.pools import Slot, Terms
 from shortcut_probe.cues.tokens import is_unspaced
 
 LEARNED, FOR_REVIEW, EXPECTED = "learned", "for review", "expected"
 NOTABLE = 5.0  # points of gap
 NEAR_NAME, KIN = 0.4, 0.25  # cosines
-UNEXPLAINED, EXPLAINED, WELL_EXPLAINED = 0.8, 1.5, 2.5  # standard deviations
+UNEXPLAINED, EXPLAINED, POOL_EXPLAINED, WELL_EXPLAINED = 0.8, 1.5, 1.8, 2.5  # standard deviations
 LOW_REST, FULL_REST, MIN_ROWS = 0.85, 0.7, 40
 
 
@@ -32,7 +32,7 @@ def shortcut(reason: str, bar: float = NOTABLE) -> Ruling:
 NAMED = shortcut("You named it as a cue that should not matter.")
 RULED = Ruling(EXPECTED, "You ruled it expected.")
 FORM = shortcut("It is a matter of form, which should not decide the label.")
-STYLE = shortcut("It is a way of writing, marked by function words, which should not decide the label.", 15)
+STYLE = shortcut("It is a way of writing, marked by function words, which should not decide the label.", 10)
 LENGTH = shortcut("A text's length should not decide its label.", 10)  # long texts may be harder
 ADDED = shortcut(
     "It is added to texts, not part of their sentences, and they show their label as well without it."
@@ -67,13 +67,15 @@ def of_words(cue: Cue, evidence: Evidence, kind: str | None, predicts_label: boo
     is_set_phrase = isinstance(cue, Word) and len(cue.value.split()) >= 3
     if evidence.is_added and predicts_label and not is_needed:
         is_doubtful = explained > WELL_EXPLAINED or evidence.is_the_task
+        if found and isinstance(cue, Terms):  # pooling blurs the neighbours of honest words too
+            is_doubtful |= explained > POOL_EXPLAINED or found.kin > 2 * KIN
         if found and not evidence.has_grammar:  # every word looks added
             is_doubtful = evidence.is_the_task or max(found.kin, found.name) > KIN
         if isinstance(cue, Slot):
             is_doubtful = evidence.is_the_task  # as in a template whose slot holds the meaning
         if not is_doubtful or is_set_phrase:
             return ADDED
-        if not is_near_name:
+        if not is_near_name and not kind:
             return Ruling(
                 FOR_REVIEW, "It stands apart from its sentences, but its meaning may explain its effect."
             )

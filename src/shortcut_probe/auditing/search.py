@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from shortcut_probe.auditing import rulings
-from shortcut_probe.auditing.suspects import Judge, Suspect, differs, most_enriched
+from shortcut_probe.auditing.suspects import Judge, Suspect, most_enriched, p_value
 from shortcut_probe.cues.boilerplate import grown, slots
 from shortcut_probe.cues.cue import Cue
 from shortcut_probe.cues.families import families, style
@@ -21,6 +21,7 @@ from shortcut_probe.data.reading.labelled import OTHER
 from shortcut_probe.repairs.scored import Scored
 
 FINDINGS, REACTIONS = 200, 12
+MISLEADING = 1e-4  # a p value
 MOSTLY = 0.6  # of a cue's rows
 
 
@@ -62,12 +63,20 @@ def in_the_predictions(
     for cue, label in [*pools, *words]:
         if label not in judge.corpus.label_names or _is_covered(cue, known + found, judge, rows):
             continue
-        mask = cue.detect(rows)
-        is_shifted = differs((mask, rows["label"] == label), (mask, truth == label))
+        is_shifted = _misleads(cue.detect(rows), truth, rows["label"], label)
         if is_shifted or (isinstance(cue, Word) and all(cue != other.cue for other in known + found)):
             suspect = judge.suspect(cue, label, rulings.SHIFTED if is_shifted else None)
             found.append(replace(suspect, first_fresh_row=half))
     return sorted(found, key=lambda suspect: suspect.ruling.bar)[:REACTIONS]
+
+
+def _misleads(mask: np.ndarray, truth: pl.Series, answers: pl.Series, label: str) -> bool:
+    """The cue draws the model into errors, and the true labels lean its way far less than the answers do."""
+    is_true, is_answered = ((column == label).to_numpy() for column in (truth, answers))
+    if mask.all() or p_value(mask[~is_true], answers.filter(~is_true), label) > MISLEADING:
+        return False
+    true_lean, lean = (values[mask].mean() - values[~mask].mean() for values in (is_true, is_answered))
+    return bool(true_lean < lean / 3)
 
 
 def _grown(scan: Scan, finding: Finding) -> tuple[Cue, str]:

@@ -102,7 +102,7 @@ def _fillers(frame: Word, rows: pl.DataFrame, labels: np.ndarray) -> tuple[Slot,
         return None
     expected = np.outer(table.sum(1), table.sum(0)) / table.sum()
     z = (table - expected) / np.sqrt(expected + 1e-9)
-    label = int((z**2).sum(0).argmax())
+    label = int((z * np.abs(table - expected)).clip(0).sum(0).argmax())
     order, third = np.argsort(-z[:, label], kind="stable"), max(1, len(names) // 3)
     high, low = (
         [names[n] for n in part if sign * z[n, label] > 0]

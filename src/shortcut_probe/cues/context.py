@@ -52,7 +52,7 @@ def _distance(places: Sequence[Around], others: Sequence[list[str]]) -> float | 
     )
     distance = hits @ (hits - 1) / (count * (count - 1)) - 2 * hits @ chance / count + chance @ chance
     scale = chance @ chance + 1e-9
-    return float(distance / scale + np.sqrt(2 / scale) / count)
+    return float(max(distance, 0) / scale + np.sqrt(2 / scale) / count)
 
 
 def _words(tokens: Iterable[str]) -> list[str]:

@@ -14,7 +14,7 @@ from shortcut_probe.cues.phrases import Word
 from shortcut_probe.cues.pools import Slot
 
 MAX_ROWS, MAX_CHARACTERS = 30_000, 5_000_000
-MIN_PLAIN = 30
+MIN_PLAIN, MIN_PLACES = 30, 20
 ADDED = 1.0  # a misfit below this
 
 
@@ -74,7 +74,7 @@ class Corpus:
         rivals = np.delete(lexicon.z[:, label], lexicon.columns(terms))
         return Evidence(
             int(np.sum(mask & is_label)),
-            misfit(places, others) < ADDED,
+            len(places) >= MIN_PLACES and misfit(places, others) < ADDED,
             self.has_grammar(cue.field),
             bool(has_whole[is_label].mean() > 0.95 and rivals.max(initial=0) < SURE_Z),
             *lexicon.rest_of_text(mask, terms, label),
