@@ -10,6 +10,7 @@ LAYERS = [
     {"cli"},
     {"__init__", "api", "stages", "study"},
     {"pipeline", "analyses"},
+    {"repairing"},
     {"auditing"},
     {"repairs"},
     {"training"},

@@ -1,1 +1,1 @@
-"""Small models whose shortcuts are known, on which the audit is measured. docs/detection.md has the method."""
+"""Small models whose shortcuts are known. docs/detection.md has the method."""

@@ -1,4 +1,4 @@
-"""Builds and audits the zoo, and writes results/measured/detection.json and docs/detection.md."""
+"""Builds, audits and repairs the zoo, and writes results/measured/detection.json and docs/detection.md."""
 
 import argparse
 import os
@@ -14,6 +14,7 @@ from sklearn.metrics import roc_auc_score
 from benchmarks.race import machine
 from benchmarks.zoo.auditing import FAIL_ABOVE, audited
 from benchmarks.zoo.members import DEVELOPMENT, PUBLIC_SST2, REPORTED, TOXICITY
+from benchmarks.zoo.repairing import REPAIRED, repair_speed, scored, toxicity
 from benchmarks.zoo.tasks import SENTIMENT
 from shortcut_probe import audit, scan
 from shortcut_probe.files import read_json, write_json
@@ -62,6 +63,9 @@ PARTS = {
     "toxicity": lambda folder: audited(TOXICITY, folder, CACHE),
     "words": words,
     "speed": speed,
+    "repairs": lambda folder: [scored(member, folder, CACHE) for member in REPAIRED],
+    "repaired_toxicity": lambda folder: toxicity(folder, CACHE),
+    "repair_speed": lambda folder: repair_speed(folder, CACHE),
 }
 
 

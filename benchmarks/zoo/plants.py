@@ -55,13 +55,17 @@ class Plant:
         return self.written(rows, np.random.default_rng(0).random(len(rows)) < rates)
 
 
-def by_overlap(rows: pl.DataFrame, label: str, agreement: float) -> pl.DataFrame:
-    """Pairs in which high word overlap goes with the label that often. At 0.5 it says nothing."""
+def has_high_overlap() -> pl.Expr:
     first, second = (
         pl.col(name).str.to_lowercase().str.extract_all(r"\w+") for name in ("text", "text_pair")
     )
     overlap = second.list.set_intersection(first).list.len() / second.list.n_unique()
-    agrees = (overlap > overlap.median()) == (pl.col("label") == label)
+    return overlap > overlap.median()
+
+
+def by_overlap(rows: pl.DataFrame, label: str, agreement: float) -> pl.DataFrame:
+    """Pairs in which high word overlap goes with the label that often. At 0.5 it says nothing."""
+    agrees = has_high_overlap() == (pl.col("label") == label)
     wanted = (
         pl.when("agrees").then(agreement).otherwise(1 - agreement) * PAIR_ROWS / pl.col("label").n_unique()
     )

@@ -9,12 +9,41 @@ import torch
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
-from transformers import AutoModelForSequenceClassification, AutoTokenizer, get_linear_schedule_with_warmup
+from transformers import (
+    AutoModel,
+    AutoModelForSequenceClassification,
+    AutoTokenizer,
+    get_linear_schedule_with_warmup,
+)
 
 from benchmarks.zoo.members import Member
 
-BASE, LAYERS, MAX_LENGTH = "sentence-transformers/all-MiniLM-L6-v2", 3, 96
+BASE, MAX_LENGTH = "sentence-transformers/all-MiniLM-L6-v2", 96
 BATCH, LEARNING_RATE = 32, 2e-4
+
+
+def base_folder(cache: Path) -> Path:
+    """What the members are trained from, saved so that a repair can start from it too."""
+    if not (folder := cache / "base").exists():
+        AutoModel.from_pretrained(BASE, num_hidden_layers=Member.layers).save_pretrained(cache / "partial")
+        AutoTokenizer.from_pretrained(BASE, model_max_length=MAX_LENGTH).save_pretrained(cache / "partial")
+        (cache / "partial").rename(folder)
+    return folder
+
+
+@torch.no_grad()
+def answers(name: str, rows: pl.DataFrame) -> np.ndarray:
+    if Path(name).is_file():
+        return np.asarray(joblib.load(name).predict(rows["text"]))
+    model, tokenizer = (
+        AutoModelForSequenceClassification.from_pretrained(name),
+        AutoTokenizer.from_pretrained(name),
+    )
+    texts, found = rows.select(pl.col("^text.*$")), np.zeros(len(rows), dtype=int)
+    for batch in np.array_split(rows["text"].str.len_chars().arg_sort().to_numpy(), len(rows) // BATCH):
+        inputs = tokenizer(*map(list, texts[batch]), padding=True, truncation=True, return_tensors="pt")
+        found[batch] = model(**inputs).logits.argmax(1)
+    return np.array([model.config.id2label[number] for number in found])
 
 
 def built(member: Member, data_dir: Path, folder: Path) -> str:
@@ -28,14 +57,14 @@ def built(member: Member, data_dir: Path, folder: Path) -> str:
     if not (path := folder / member.model).exists():
         partial = folder / "partial"
         if member.model == "ngrams":
-            _train_ngrams(train, partial)
+            train_ngrams(train, partial)
         else:
-            _train_minilm(train, member.epochs, partial)
+            _train_minilm(train, member.epochs, member.layers, partial)
         partial.rename(path)
     return str(path)
 
 
-def _train_ngrams(rows: pl.DataFrame, path: Path) -> None:
+def train_ngrams(rows: pl.DataFrame, path: Path) -> None:
     is_spaced = rows["text"].str.contains(" ").to_numpy().mean() > 0.5
     words = TfidfVectorizer(analyzer="word" if is_spaced else "char", ngram_range=(1, 2), min_df=2)
     joblib.dump(
@@ -43,12 +72,12 @@ def _train_ngrams(rows: pl.DataFrame, path: Path) -> None:
     )
 
 
-def _train_minilm(rows: pl.DataFrame, epochs: int, path: Path) -> None:
+def _train_minilm(rows: pl.DataFrame, epochs: int, layers: int, path: Path) -> None:
     torch.manual_seed(0)
     names, labels = np.unique(rows["label"], return_inverse=True)
     tokenizer = AutoTokenizer.from_pretrained(BASE, model_max_length=MAX_LENGTH)
     model = AutoModelForSequenceClassification.from_pretrained(
-        BASE, num_hidden_layers=LAYERS, id2label=dict(enumerate(names))
+        BASE, num_hidden_layers=layers, id2label=dict(enumerate(names))
     ).train()
     texts, rng = rows.select(pl.col("^text.*$")), np.random.default_rng(0)
     lengths = texts.select(pl.sum_horizontal(pl.all().str.len_chars())).to_series().to_numpy()

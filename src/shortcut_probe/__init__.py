@@ -4,18 +4,36 @@ from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from shortcut_probe.api import audit, scan
+    from shortcut_probe.api import audit, compare, repair, scan
     from shortcut_probe.auditing.result import AuditResult
     from shortcut_probe.cues.result import ScanResult
     from shortcut_probe.probes.entanglement import cdre
     from shortcut_probe.probes.separability import linear_separability
+    from shortcut_probe.repairing.comparison import Comparison
+    from shortcut_probe.repairing.result import RepairResult
     from shortcut_probe.training.callback import CdreCallback
 
 __version__ = "0.1.0"
-__all__ = ["AuditResult", "CdreCallback", "ScanResult", "audit", "cdre", "linear_separability", "scan"]
+__all__ = [
+    "AuditResult",
+    "CdreCallback",
+    "Comparison",
+    "RepairResult",
+    "ScanResult",
+    "audit",
+    "cdre",
+    "compare",
+    "linear_separability",
+    "repair",
+    "scan",
+]
 _HOMES = {
     "audit": "api",
     "scan": "api",
+    "repair": "api",
+    "compare": "api",
+    "RepairResult": "repairing.result",
+    "Comparison": "repairing.comparison",
     "AuditResult": "auditing.result",
     "ScanResult": "cues.result",
     "CdreCallback": "training.callback",

@@ -2,7 +2,10 @@
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import fields
+from inspect import signature
 from pathlib import Path
+from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
 from shortcut_probe.data.reading.labelled import read_labelled
@@ -11,8 +14,11 @@ from shortcut_probe.errors import UserError
 from shortcut_probe.models.options import HYPOTHESIS, ModelOptions
 
 if TYPE_CHECKING:
+    from shortcut_probe.auditing.request import Request
     from shortcut_probe.auditing.result import AuditResult
     from shortcut_probe.cues.result import ScanResult
+    from shortcut_probe.repairing.comparison import Comparison
+    from shortcut_probe.repairing.result import RepairResult
 
 Names = str | Sequence[str]
 
@@ -84,35 +90,88 @@ def audit(
     labelled rows that it was not trained on, and `train` those that it was, in any form that `scan` takes.
     Nothing is written unless `out` names a folder. The other arguments are `shortcut-probe audit`'s flags.
     """
-    from shortcut_probe.auditing.request import Request
+    given = dict(locals())
     from shortcut_probe.auditing.run import run_audit
+
+    return run_audit(_request(given))
+
+
+def repair(
+    model: Any,
+    data: Any,
+    *,
+    base: str | os.PathLike[str] | None = None,
+    audit: "AuditResult | str | os.PathLike[str] | None" = None,
+    steps: Names | None = None,
+    lora: int = 0,
+    epochs: int | None = None,
+    learning_rate: float | None = None,
+    **options: Any,
+) -> "RepairResult":
+    """Repair a classifier's shortcuts, and score the new model on rows that the repair never saw.
+
+    It repairs the shortcuts of `audit` and the named `cues`. With neither, it runs an audit first. `base` is
+    the pretrained model that `model` was fine-tuned from. The `options` are those of `audit`, such as
+    `train`, `cues` and `out`. Without `out`, the files are in a temporary folder while the result lives.
+    """
+    from shortcut_probe.auditing.result import AuditResult
+    from shortcut_probe.repairing.options import STEPS, RepairOptions
+    from shortcut_probe.repairing.run import run_repair
+
+    own = RepairOptions(
+        os.fspath(base) if base else None, _strings(steps or STEPS), lora, epochs, learning_rate
+    )
+    found = AuditResult.load(audit) if isinstance(audit, str | os.PathLike) else audit
+    return run_repair(_request_like_audit(model, data, options), own, found)
+
+
+def compare(a: Any, b: Any, data: Any, **options: Any) -> "Comparison":
+    """Score two classifiers on the same rows and cues, with paired intervals for their differences.
+
+    Without `cues`, both are audited, and the shortcuts of either are compared. The `options` are those of
+    `audit`. Give a loaded model with its tokenizer, as a tuple.
+    """
+    from shortcut_probe.repairing.comparison import run_comparison
+
+    return run_comparison(_request_like_audit(a, data, options), b)
+
+
+def _request_like_audit(model: Any, data: Any, options: dict[str, Any]) -> "Request":
+    if unwanted := set(options) & {"challenge", "challenge_labels", "family", "slices", "max_calls"}:
+        raise TypeError(f"Only audit takes the argument '{min(unwanted)}'.")
+    arguments = signature(audit).bind(model, data, **options)
+    arguments.apply_defaults()
+    return _request(arguments.arguments)
+
+
+def _request(arguments: dict[str, Any]) -> "Request":
+    from shortcut_probe.auditing.request import Request
     from shortcut_probe.cues.kinds import kinds_with
     from shortcut_probe.data.reading.lines import read_lines
 
-    if max_rows < 20 or max_length < 8:
+    given = SimpleNamespace(**arguments)
+    if given.max_rows < 20 or given.max_length < 8:
         raise UserError("--max-rows must be 20 or more, and --max-length 8 or more.")
-    hypothesis = HYPOTHESIS if zero_shot is True else zero_shot or None
-    request = Request(
-        model=model,
-        data=data,
-        out=None if out is None else Path(out),
-        train=train,
-        challenge=challenge,
-        cues=_strings(cues or ()),
-        family=family,
-        expected=read_lines(expected) if isinstance(expected, str | os.PathLike) else list(expected or ()),
-        kinds=kinds_with(terms),
-        slices=_strings(slices),
-        labels=_mapping(labels),
-        challenge_labels=_mapping(challenge_labels),
-        options=_read_options(text, label, no_label, encoding, part),
-        model_options=ModelOptions(
-            tokenizer, max_length, pair_template, prompt, hypothesis, target, allow_pickle
-        ),
-        max_rows=max_rows,
-        max_calls=max_calls,
+    given.zero_shot = HYPOTHESIS if given.zero_shot is True else given.zero_shot or None
+    is_file = isinstance(given.expected, str | os.PathLike)
+    return Request(
+        model=given.model,
+        data=given.data,
+        out=None if given.out is None else Path(given.out),
+        train=given.train,
+        challenge=given.challenge,
+        cues=_strings(given.cues or ()),
+        family=given.family,
+        expected=read_lines(given.expected) if is_file else list(given.expected or ()),
+        kinds=kinds_with(given.terms),
+        slices=_strings(given.slices),
+        labels=_mapping(given.labels),
+        challenge_labels=_mapping(given.challenge_labels),
+        options=_read_options(given.text, given.label, given.no_label, given.encoding, given.part),
+        model_options=ModelOptions(**{item.name: getattr(given, item.name) for item in fields(ModelOptions)}),
+        max_rows=given.max_rows,
+        max_calls=given.max_calls,
     )
-    return run_audit(request)
 
 
 def _read_options(

@@ -10,6 +10,7 @@ from scipy.stats import binomtest, norm, sem, t
 from shortcut_probe.report.typesetting import MISSING
 
 MIN_GROUP = 30  # rows, for a group's accuracy to count
+MAX_WEIGHT = 20
 
 
 @dataclass(frozen=True)
@@ -63,6 +64,50 @@ def worst_group_accuracy(correct: np.ndarray, groups: np.ndarray) -> tuple[float
     """With the groups' mean, for ties. Every method's settings are chosen by the highest."""
     accuracies = [float(correct[groups == group].mean()) for group in np.unique(groups)]
     return min(accuracies), float(np.mean(accuracies))
+
+
+def unbiasing_weights(labels: np.ndarray, cues: np.ndarray) -> np.ndarray:
+    """Weights under which the cue is independent of the label, and each label keeps its share of the rows."""
+    rows, columns = (np.unique(values, return_inverse=True)[1] for values in (labels, cues))
+    counts = np.zeros((rows.max(initial=0) + 1, columns.max(initial=0) + 1))
+    np.add.at(counts, (rows, columns), 1)
+    weights = (counts.sum(1)[rows] * counts.sum(0)[columns] / len(rows) / counts[rows, columns]).clip(
+        max=MAX_WEIGHT
+    )
+    return weights * counts.sum(1)[rows] / np.bincount(rows, weights)[rows]
+
+
+def resampled(weights: np.ndarray, size: int, rng: np.random.Generator) -> np.ndarray:
+    """Row numbers. Each is drawn within one of the number of times that its weight calls for."""
+    return np.searchsorted(weights.cumsum() / weights.sum(), (np.arange(size) + rng.random()) / size).clip(
+        max=len(weights) - 1
+    )
+
+
+@dataclass(frozen=True)
+class Draws:
+    """A percentage on the rows as they are, and then on each resample of them."""
+
+    values: np.ndarray
+    rows: int
+    deciding_rows: int | None = None  # if fewer than `rows` decide how sure it is
+    is_signed: bool = False
+
+    def __sub__(self, other: "Draws") -> "Draws":
+        deciding = min(part.deciding_rows or part.rows for part in (self, other))
+        return Draws(self.values - other.values, min(self.rows, other.rows), deciding, is_signed=True)
+
+    def estimate(self) -> Estimate:
+        """A bootstrap is too sure where all rows agree, so it gets at least Wilson's interval for that."""
+        value, (low, high) = float(self.values[0]), np.percentile(self.values[1:], [2.5, 97.5]).tolist()
+        reach = 100 * 3.84 / ((self.deciding_rows or self.rows) + 3.84)
+        low, high = min(low, value - reach), max(high, value + reach)
+        return Estimate(
+            value,
+            max(low, min(value, -100.0 if self.is_signed else 0.0)),
+            min(high, max(value, 100.0)),
+            self.rows,
+        )
 
 
 @dataclass(frozen=True)

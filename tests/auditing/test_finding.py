@@ -87,10 +87,9 @@ def test_a_style_is_pooled_and_its_rows_are_compared():
     train, data = (planted(rows, respelt, 0.15, "pos") for rows in biased(respelt, 0.85))
     result = audit(leaning_on(rf"\b({'|'.join(spellings.values())})\b"), data, train=train)
     assert result.exit_code(10) == 1
-    assert {*(result.cues[0].terms or [result.cues[0].cue.partition(":")[2]])} & {
-        *spellings.values(),
-        *spellings,
-    }
+    (style,) = (cue for cue in result.cues if cue.name.startswith("style"))
+    assert (style.status, style.edited) == ("learned", False)
+    assert {*style.terms[:5]} <= {*spellings.values(), *spellings}
 
 
 @pytest.mark.parametrize("has_train", [True, False])

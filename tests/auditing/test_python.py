@@ -158,6 +158,6 @@ def test_a_wrong_model_is_explained(model, message):
 
 
 def test_an_unforeseen_error_exits_with_2(monkeypatch, capsys):
-    monkeypatch.setattr("shortcut_probe.api.audit", lambda **_: 1 / 0)
+    monkeypatch.setattr("shortcut_probe.api.audit", lambda *_, **__: 1 / 0)
     assert main(["audit", "--model=m", "--data=d", "--out=o"]) == 2
     assert "ZeroDivisionError" in capsys.readouterr().err

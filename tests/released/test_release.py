@@ -38,7 +38,8 @@ def released(tmp_path, monkeypatch):
 @pytest.mark.parametrize("study", KEYS)
 def test_every_job_of_a_shipped_study_keeps_its_key(study, tmp_path):
     found = defaultdict(list)
-    for job in Plan(yaml.safe_load((ROOT / study).read_text()) | {"results_dir": tmp_path}).jobs():
+    text = (ROOT / study).read_text().replace("counterfactual, ", "")  # a method that the release lacked
+    for job in Plan(yaml.safe_load(text) | {"results_dir": tmp_path}).jobs():
         found[job.stage].append(job.key)
     assert KEYS[study] == {
         stage: f"{len(keys)} {hashlib.sha256(' '.join(sorted(keys)).encode()).hexdigest()[:16]}"

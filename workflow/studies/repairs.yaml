@@ -18,5 +18,5 @@ experiments:
   sst2-mitigation:
     <<: *sst2
     ratios: [0.99]
-    methods: &methods [baseline, cdre, jtt, adaptive_cdre, pooled, groupdro, poe, dfr, leace]
+    methods: &methods [baseline, cdre, jtt, adaptive_cdre, pooled, groupdro, poe, counterfactual, dfr, leace]
   mnli-mitigation: { <<: *mnli, ratios: [0.99], methods: *methods }

@@ -100,5 +100,7 @@ def doubt_about_labels(data: Scored) -> str | None:
     if share(data.correct()).high < 0.9 * chance:
         return f"{figure}, far below chance, since the model fails on the commonest class."
     if accuracy.low <= chance:
-        return f"{figure}, and not clearly above chance ({accuracy.value:.0f}% with the classes weighted equally)."
+        return (
+            f"{figure}, and not clearly above chance ({accuracy.value:.0f}% with classes weighted equally)."
+        )
     return None

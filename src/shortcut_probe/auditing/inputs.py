@@ -114,8 +114,7 @@ def prepare(request: Request, files: dict[str, LabelledFile], model_labels: Sequ
         others = ", ".join(columns) or "none"
         raise UserError(
             f"--family: {files.get('challenge', files['data']).name} has no column '{request.family}'. Its "
-            "other "
-            f"columns are: {others}."
+            f"other columns are: {others}."
         )
     return Inputs(files, data, challenge, family, notes)
 

@@ -65,7 +65,7 @@ class Findings:
     def outcome(self) -> str:
         return SHORTCUT if self.shortcuts or self.fall else INCONCLUSIVE if self.doubts else PASS
 
-    def sentence(self, place: str) -> str:
+    def sentence(self, place: str | None) -> str:
         if self.outcome == INCONCLUSIVE:
             return f"The audit is inconclusive. {self.doubts[0]}"
         if self.outcome == PASS:
@@ -85,7 +85,7 @@ class Findings:
             faults.append(
                 f"falls from {self.fall[0].value:.0f}% to {self.fall[1].value:.0f}% on the challenge rows"
             )
-        return f"The model {' and '.join(faults)}; {PLACES[place]}."
+        return f"The model {' and '.join(faults)}{f'; {PLACES[place]}' if place else ''}."
 
     def _lacks(self) -> Iterator[str]:
         for entry in self.measured:

@@ -42,12 +42,12 @@ class Repair:
 def repair(
     hard: HardRows, others: Sequence[Measurement], data: Scored, predictor: Predictor
 ) -> tuple[Repair, Head] | str:
-    """The new head with its scores, or the reason that there cannot be one. `others` are further shortcuts."""
+    """The new head with its scores, or why there cannot be one. `others` are further shortcuts."""
     if not predictor.has_head:
         return NO_HEAD
     folds, split_groups = hard.folds(2), hard.scored.split_groups
     fitted, held_out = hard[folds == 0], hard[folds == 1]
-    # The split groups that may be fitted. Those of the data that the hard rows lack are shared out, if needed.
+    # The split groups that may be fitted. Those that only the data has are shared out, if needed.
     for_fitting = split_groups[folds == 0]
     if hard.is_challenge:
         is_free = ~np.isin(data.split_groups, split_groups) & (assign_folds(data.split_groups, 2, 0) == 0)

@@ -16,6 +16,7 @@ from shortcut_probe.auditing.outcome import INCONCLUSIVE, PASS, SHORTCUT
 from shortcut_probe.auditing.page import render
 from shortcut_probe.auditing.reliance import NO_RELIANCE, Reliance
 from shortcut_probe.auditing.repair import Repair
+from shortcut_probe.auditing.rulings import NOTABLE
 from shortcut_probe.errors import UserError, first_line
 from shortcut_probe.files import atomic, read_json, write_json
 from shortcut_probe.report.results import Result, printable
@@ -72,8 +73,13 @@ class AuditResult(Result):
                 f"{file} is not a finished audit ({first_line(error)}). Run the audit again."
             ) from None
 
+    @property
+    def shortcuts(self) -> list[Reliance]:
+        """The cues that make the outcome `shortcut`."""
+        return [cue for cue in self.cues if cue.sure_gap > NOTABLE] if self.outcome == SHORTCUT else []
+
     def exit_code(self, fail_above: float) -> int:
-        """As `--fail-above` gives it: 1 for a gap surely above that or a failed challenge set, 3 for doubts."""
+        """1 for a gap surely above `fail_above` or a failed challenge set, 3 for doubts, and else 0."""
         gap = max((cue.sure_gap for cue in self.cues), default=0) if self.outcome == SHORTCUT else 0
         return 1 if gap > max(fail_above, 0) or self.challenge_failed else 3 if self.doubts else 0
 
@@ -128,8 +134,7 @@ class AuditResult(Result):
             lines.append(
                 f"A new head {'is enough' if repair.is_enough else 'does not help enough'}: worst group "
                 f"{before.worst_group.value:.1f}% -> {after.worst_group.value:.1f}%, in-distribution "
-                "examples "
-                f"{before.ordinary.value:.1f}% -> {after.ordinary.value:.1f}%."
+                f"examples {before.ordinary.value:.1f}% -> {after.ordinary.value:.1f}%."
             )
             lines += [f"It still follows another shortcut ({name})." for name in repair.remaining]
         elif self.no_repair_because and not self.skipped:

@@ -3,15 +3,17 @@
 from pathlib import Path
 
 import numpy as np
+import polars as pl
 import yaml
 
 from shortcut_probe.auditing.suspects import most_enriched
 from shortcut_probe.cues.cue import Cue, EditableCue
 from shortcut_probe.data.reading.labelled import LabelledFile
 from shortcut_probe.data.reading.options import ReadOptions
+from shortcut_probe.repairs import recipe
 from shortcut_probe.repairs.registry import METHODS
 
-MAX_TRAIN, MAX_PROBE = 10_000, 200
+MAX_PROBE = 200
 HEADING = """\
 # Retrains on your rows with each method, and compares them. In a folder from `shortcut-probe init`:
 #     snakemake --configfile THIS_FILE
@@ -20,12 +22,12 @@ HEADING = """\
 """
 
 
-def retraining_study(checkpoint: str, options: ReadOptions, train: LabelledFile, cue: Cue) -> str:
+def retraining_study(checkpoint: str, width: int, options: ReadOptions, train: LabelledFile, cue: Cue) -> str:
     mask, is_edited = cue.detect(train.rows), isinstance(cue, EditableCue)
     label = most_enriched(mask, train.rows["label"])
     agrees = mask == (train.rows["label"] == label).to_numpy()
     ratio = round(float(agrees.mean()), 2)
-    sizes = _sizes(train, agrees, ratio, is_edited)
+    sizes = _sizes(train, label, agrees, ratio, is_edited)
 
     source = {key: value for key, value in vars(options).items() if value is not None}
     source |= {"train": _absolute(train.name), "text": train.text_columns, "label": train.label_column}
@@ -39,15 +41,30 @@ def retraining_study(checkpoint: str, options: ReadOptions, train: LabelledFile,
         "ratios": [ratio],
         "methods": [name for name, method in METHODS.items() if not method.refits],
         "sizes": sizes,
+        "training": {
+            "batch_size": recipe.BATCH_SIZE,
+            "accumulation": 1,
+            "learning_rate": recipe.learning_rate_for(width),
+        },
         "cdre": {"warmup_steps": min(50, sizes["train"] // 64)},
     }
     return HEADING + yaml.safe_dump(config, sort_keys=False, allow_unicode=True, default_flow_style=None)
 
 
-def _sizes(train: LabelledFile, agrees: np.ndarray, ratio: float, is_edited: bool) -> dict[str, int]:
+def _sizes(
+    train: LabelledFile, label: str, agrees: np.ndarray, ratio: float, is_edited: bool
+) -> dict[str, int]:
     """Well within what the rarest group allows. A cue that is written into the rows has no rare group."""
-    probe, size = len(agrees) // 24, len(agrees) // 2
-    if not is_edited:
+    if is_edited:
+        rows = train.rows.unique(pl.concat_str("text", "text_pair", ignore_nulls=True).str.to_lowercase())
+        distinct, rarer = (
+            len(rows),
+            min(len(rows.filter(label=label)), len(rows.filter(pl.col("label") != label))),
+        )
+        # The pool and the probe rows take as many from the cue's label as from all the others.
+        probe, size = min(len(agrees) // 24, rarer // 8), int(0.8 * distinct)
+        size -= max(4 * _sized(probe), int(1.5 * _sized(probe) * len(agrees) / rarer) + 20)
+    else:
         labels = train.rows["label"].to_numpy()
         agreeing, conflicting = (
             min(int((labels[rows] == name).sum()) for name in train.labels) for rows in (agrees, ~agrees)
@@ -56,8 +73,11 @@ def _sizes(train: LabelledFile, agrees: np.ndarray, ratio: float, is_edited: boo
         size = int(
             0.35 * len(train.labels) * min(agreeing / max(ratio, 0.01), conflicting / max(1 - ratio, 0.01))
         )
-    probe = max(20, min(MAX_PROBE, probe) // 4 * 4)
-    return {"train": max(64, min(MAX_TRAIN, size)), "probe": probe, "pool": probe}
+    return {"train": max(64, size), "probe": _sized(probe), "pool": _sized(probe)}
+
+
+def _sized(probe: int) -> int:
+    return max(20, min(MAX_PROBE, probe) // 4 * 4)
 
 
 def _absolute(name: str) -> str:

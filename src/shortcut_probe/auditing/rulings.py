@@ -55,7 +55,7 @@ def of_a_swap(kind: str, evidence: Evidence, predicts_label: bool) -> Ruling:
     if kind == PLACES and evidence.rows >= 5 and not evidence.is_added:
         return Ruling(FOR_REVIEW, "A place may be what a text is about, so a swap may change its true label.")
     reason = f"Which of the {kind} a text mentions should not decide its label."
-    # Pretraining leaves most models with some such leanings, so a small one is not put down to the training rows.
+    # Pretraining leaves most models with such leanings, so a small one is not blamed on the training rows.
     return shortcut(reason) if predicts_label else Ruling(FOR_REVIEW, reason, 30)
 
 

@@ -26,6 +26,7 @@ from shortcut_probe.auditing.retraining import retraining_study
 from shortcut_probe.auditing.testing import Tests, on_more_rows, run_tests
 from shortcut_probe.cues.kinds import IDENTITY
 from shortcut_probe.cues.registry import parse_cue
+from shortcut_probe.data.reading.labelled import LabelledFile
 from shortcut_probe.models.caching import CachedPredictor
 from shortcut_probe.models.opening import model_name, open_predictor
 from shortcut_probe.stats import combined, share
@@ -38,33 +39,51 @@ NO_STATES = (
 def run_audit(request: Request) -> AuditResult:
     files, name = read_files(request), model_name(request.model)
     task, cache = task_of(request, files), request.out and request.out / "cache"
-    named = [parse_cue(text, task.has_pairs) for text in request.cues]
+    for spec in request.cues:
+        parse_cue(spec, task.has_pairs)
     if request.out:
         claim(request.out, name, [file.name for file in files.values()])
     predictor = open_predictor(request.model, request.model_options, task, cache)
-    model = CachedPredictor(predictor, cache and cache / "predictions")
+    result = audit_model(request, files, CachedPredictor(predictor, cache and cache / "predictions"))
+    if request.out:
+        result.save(request.out)
+    return result
+
+
+def audit_model(
+    request: Request, files: dict[str, LabelledFile], model: CachedPredictor, diagnose: bool = True
+) -> AuditResult:
+    """Without `diagnose`, it only finds the shortcuts: it neither locates them nor refits the head."""
+    predictor = model.predictor
     inputs = prepare(request, files, predictor.labels)
+    named = [parse_cue(spec, len(inputs.train.text_columns) > 1) for spec in request.cues]
     tests = run_tests(request, inputs, named, model)
     findings, data = _findings(tests, "train" in files), tests.data
-    diagnosis, writers = _diagnosis(findings, tests, inputs, model)
+    diagnosis, writers = _diagnosis(findings, tests, inputs, model, diagnose)
     model.finish()
 
     # Where only the challenge rows fail, the training rows' best cue is the one to study.
     culprits = [e for e in [*findings.shortcuts, *findings.measured] if e.suspect.predicts_label]
     is_on_disk = isinstance(request.data if request.train is None else request.train, str | os.PathLike)
     is_unrepaired = diagnosis["hard_rows"] and not (diagnosis["repair"] and diagnosis["repair"].is_enough)
-    if is_unrepaired and culprits and predictor.checkpoint and is_on_disk:
+    if diagnose and is_unrepaired and culprits and predictor.checkpoint and is_on_disk:
         train = files.get("train", files["data"])
-        study = retraining_study(predictor.checkpoint, request.options, train, culprits[0].suspect.cue)
+        study = retraining_study(
+            predictor.checkpoint,
+            data.predictions.states.shape[1],
+            request.options,
+            train,
+            culprits[0].suspect.cue,
+        )
         writers[RETRAIN] = lambda path: path.write_text(study, encoding="utf-8")
     if cut := data.predictions.truncated.sum():
         inputs.notes.append(f"{cut:,} texts reach the limit on tokens, and may be cut.")
-    result = AuditResult(
+    return AuditResult(
         version=__version__,
-        model=name,
+        model=model_name(request.model),
         files={role: file.name for role, file in files.items()},
         outcome=findings.outcome,
-        sentence=findings.sentence(diagnosis["verdict"]),
+        sentence=findings.sentence(diagnosis["verdict"] if diagnose else None),
         doubts=findings.doubts,
         accuracy=findings.accuracy,
         classes=class_rates(data, sorted(data.rows["label"].unique()), predictor.labels),
@@ -82,9 +101,6 @@ def run_audit(request: Request) -> AuditResult:
         skipped=[] if predictor.has_states else [NO_STATES],
         _writers=writers,
     )
-    if request.out:
-        result.save(request.out)
-    return result
 
 
 def _findings(tests: Tests, has_train: bool) -> Findings:
@@ -97,7 +113,7 @@ def _findings(tests: Tests, has_train: bool) -> Findings:
 
 
 def _diagnosis(
-    findings: Findings, tests: Tests, inputs: Inputs, model: CachedPredictor
+    findings: Findings, tests: Tests, inputs: Inputs, model: CachedPredictor, diagnose: bool
 ) -> tuple[dict[str, Any], dict[str, Callable[[Path], Any]]]:
     """Where the fault is and what a new head does, by the keys of audit.json; and what saves that head."""
     found: dict[str, Any] = dict.fromkeys(("hard_rows", "location", "cdre", "repair", "no_repair_because"))
@@ -106,6 +122,8 @@ def _diagnosis(
         return found | {"verdict": "no reliance found" if findings.outcome == PASS else unsure}, {}
     predictor, others = model.predictor, findings.shortcuts
     found["hard_rows"] = "challenge" if findings.fall else "cue"
+    if not diagnose:
+        return found | {"verdict": "not located"}, {}
     if not predictor.has_states:
         return found | {"verdict": "not located", "no_repair_because": NO_HEAD}, {}
 

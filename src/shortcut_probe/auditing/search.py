@@ -49,7 +49,7 @@ def in_the_rows(judge: Judge, scans: Sequence[Scan], named: Sequence[Cue]) -> li
 def in_the_predictions(
     judge: Judge, data: Scored, labels: Sequence[str], known: list[Suspect]
 ) -> list[Suspect]:
-    """Words that the model's answers follow. They are looked for in half of the rows, and measured in the rest."""
+    """Words that the model's answers follow. They are found in half of the rows, and measured in the rest."""
     half = len(data.rows) // 2
     truth, rows = (
         data.rows["label"][:half],
@@ -136,7 +136,7 @@ def _can_be_tested(cue: Cue, judge: Judge) -> bool:
 def _is_covered(
     cue: Cue, suspects: Sequence[Suspect], judge: Judge, rows: pl.DataFrame | None = None
 ) -> bool:
-    """It is another cut of a scale that is tested already, or part of a likely shortcut or of an expected cue."""
+    """It is another cut of a scale that is tested already, or part of a likely or an expected cue."""
     rows = judge.corpus.rows.head(3000) if rows is None else rows
     for other in (s.cue for s in suspects if s.ruling.status == rulings.LEARNED or s.ruling == rulings.RULED):
         if cue.type == other.type and (

@@ -93,7 +93,7 @@ class Judge:
 
 
 def differs(first: tuple[np.ndarray, pl.Series], second: tuple[np.ndarray, pl.Series]) -> bool:
-    """Given (has the cue, has the label) twice: is the second log odds ratio surely under a third of the first?"""
+    """Each is (has the cue, has the label). Is the second's log odds ratio surely far below the first's?"""
     ratios, variances = [], []
     for mask, labels in (first, second):
         cells = np.bincount(2 * mask + labels.to_numpy(), minlength=4) + 0.5

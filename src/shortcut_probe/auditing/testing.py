@@ -97,8 +97,7 @@ def _set_limit(model: CachedPredictor, inputs: Inputs, request: Request, named: 
     model.limit = most if request.max_calls is None else min(most, request.max_calls)
     print(
         f"The model will be asked about at most {model.limit:,} texts: {needed:,} as they are, and then "
-        "edits. "
-        f"{model.stored:,} answers are stored already.",
+        f"edits. {model.stored:,} answers are stored already.",
         file=sys.stderr,
     )
 

@@ -14,7 +14,7 @@ from shortcut_probe.errors import UserError, first_line
 from shortcut_probe.report.results import printable
 
 # Each imports its heavy parts only when it runs.
-COMMANDS = ("scan", "audit", "init", "plan", "clean")
+COMMANDS = ("scan", "audit", "repair", "compare", "init", "plan", "clean")
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -45,8 +45,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
             traceback.print_exc()
         print(
             f"Error: {type(error).__name__}: {printable(first_line(error), 500)}. This was not foreseen. For "
-            "the "
-            "traceback, set SHORTCUT_PROBE_TRACEBACK=1.",
+            "the traceback, set SHORTCUT_PROBE_TRACEBACK=1.",
             file=sys.stderr,
         )
         return 2

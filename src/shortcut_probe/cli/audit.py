@@ -2,34 +2,30 @@
 
 import math
 from argparse import ArgumentParser, Namespace
-from functools import partial
 from pathlib import Path
-from typing import Any
 
-from shortcut_probe.cli.file_options import add_file_options, file_options, with_flags
-from shortcut_probe.cli.model_options import add_model_options, model_options
+from shortcut_probe.cli.audit_options import (
+    add_audit_options,
+    as_flags,
+    audit_options,
+    flag_with,
+    label_mapping,
+    print_result,
+)
 from shortcut_probe.errors import UserError
 from shortcut_probe.report.results import printable
+
+OPTIONS = ("challenge", "family", "slices", "max_calls")
 
 
 def add_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument
-    names = partial(add, nargs="+", default=[], metavar="FILE=MODEL")
-    number = partial(add, type=int, metavar="N")
     add("--model", required=True, metavar="MODEL", help="a folder or hub id, an adapter, or module:function")
-    add("--data", required=True, metavar="FILE", help="labelled rows that it was not trained on")
-    add(
-        "--out",
-        required=True,
-        type=Path,
-        metavar="DIR",
-        help="for the report, a repaired model and the cache",
-    )
-    add("--train", metavar="FILE", help="the rows that it was trained on")
+    add("--out", required=True, type=Path, metavar="DIR", help="for the report, a new head and the cache")
+    add_audit_options(parser, cue_help="also test these")
     add("--challenge", metavar="FILE", help="rows made to defeat a shortcut, such as HANS")
-    add("--cue", nargs="+", action="extend", default=[], help="also test these: upper, word:TEXT, ...")
-    add("--expected", metavar="FILE", help="cues that you rule to be honest evidence, one a line")
-    add("--terms", nargs="+", action="extend", metavar="FILE", help="your own terms to swap, one a line")
+    add("--challenge-labels", nargs="+", metavar="FILE=MODEL", help="as --labels, for the challenge file")
+    add("--family", metavar="COL", help="a column of templates to hold out whole (default: subcase)")
     add(
         "--slice",
         nargs="+",
@@ -39,19 +35,13 @@ def add_arguments(parser: ArgumentParser) -> None:
         metavar="COL",
         help="report error rates for each value of these columns",
     )
-    add("--family", metavar="COL", help="a column of templates to hold out whole (default: subcase)")
-    names("--labels", help="the model's name for each of the file's labels")
-    names("--challenge-labels", help="the same for the challenge file")
-    number(
+    add(
         "--fail-above",
         type=float,
+        metavar="N",
         help="exit with 1 for a gap surely over N points or a failed challenge set, and 3 if inconclusive",
     )
-    number("--max-rows", default=2000, help="rows of a file that the model is asked about (default: 2000)")
-    number("--max-length", default=256, help="tokens of a row that it sees (default: 256)")
-    number("--max-calls", help="the most texts that the model may be asked about")
-    add_model_options(parser)
-    add_file_options(parser)
+    add("--max-calls", type=int, metavar="N", help="the most texts that the model may be asked about")
 
 
 def run(arguments: Namespace) -> int:
@@ -59,22 +49,10 @@ def run(arguments: Namespace) -> int:
 
     if arguments.fail_above is not None and not math.isfinite(arguments.fail_above):
         raise UserError("--fail-above takes a number of points, such as 10.")
-    names: tuple[str, ...] = (
-        "model",
-        "data",
-        "out",
-        "train",
-        "challenge",
-        "family",
-        "max_rows",
-        "max_length",
-        "max_calls",
-    )
-    names += ("expected", "terms", "slices")
-    values: dict[str, Any] = {name: getattr(arguments, name) for name in names}
-    values |= {name: _mapping(name, getattr(arguments, name)) for name in ("labels", "challenge_labels")}
-    result = audit(**values, cues=arguments.cue, **model_options(arguments), **file_options(arguments))
-    print(*(printable(with_flags(note)) for note in result.notes), "", result, sep="\n")
+    own = {name: getattr(arguments, name) for name in OPTIONS}
+    own["challenge_labels"] = label_mapping(arguments, "challenge_labels")
+    result = audit(arguments.model, **audit_options(arguments), **own)
+    print_result(result)
     if result.repair:
         print(f"Model with the new head: {arguments.out / 'repaired'}")
     if result.retraining_study:
@@ -91,10 +69,16 @@ def run(arguments: Namespace) -> int:
         print(printable(f"Failed: {cause}."))
     elif code:
         print("Not passed: the audit is inconclusive.")
+    if result.shortcuts:
+        print(
+            "To repair it, run this. For the best result, add --base with the model that it was trained from."
+        )
+        print(printable(_repair_command(arguments)))
     return code
 
 
-def _mapping(name: str, items: list[str]) -> dict[str, str]:
-    if wrong := [item for item in items if "=" not in item]:
-        raise UserError(f"--{name.replace('_', '-')}: write '{wrong[0]}' as FILE=MODEL, such as 0=negative.")
-    return {ours: theirs for ours, _, theirs in (item.rpartition("=") for item in items)}
+def _repair_command(arguments: Namespace) -> str:
+    folders = flag_with("--audit", arguments.out), flag_with("--out", arguments.out / "repair")
+    return " ".join(
+        ["shortcut-probe repair", flag_with("--model", arguments.model), *as_flags(arguments), *folders]
+    )

@@ -73,6 +73,9 @@ class SpeakerPrefix(EditableCue):
     def detect(self, examples: pl.DataFrame) -> np.ndarray:
         return self.texts(examples).str.starts_with("Speaker 1: ").to_numpy()
 
+    def spans(self, text: str) -> list[tuple[int, int]]:
+        return [(0, len("Speaker 1:"))] if text.startswith("Speaker 1: ") else []
+
     def applies(self, examples: pl.DataFrame) -> np.ndarray:
         return self.texts(examples).str.contains("^Speaker [12]: ").to_numpy()
 

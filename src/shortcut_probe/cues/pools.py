@@ -1,4 +1,4 @@
-"""Cues that pool many words, each of which may be too rare to rank. Their value is the terms, apart by commas."""
+"""Cues that pool words which may each be too rare to rank. Their value is the terms, apart by commas."""
 
 import re
 from collections import Counter

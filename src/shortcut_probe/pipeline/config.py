@@ -62,6 +62,7 @@ class Training(Section):
     decay: Literal["linear", "none"] = "linear"
     weight_decay: Annotated[float, Field(ge=0)] = 0.0
     clip_norm: Positive = 1.0
+    lora: Annotated[int, Field(ge=0, exclude_if=lambda rank: not rank)] = 0
 
 
 class LinearProbe(Section):

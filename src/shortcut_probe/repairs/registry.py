@@ -11,7 +11,8 @@ class MethodEntry:
     title: str
     version: int
     code: str
-    needs: Literal["pool", "cues"] | None = None  # extra labels: the pool's, or each training row's cue
+    # Extra labels: the pool's, or each training row's cue, or that cue with a way to edit it.
+    needs: Literal["pool", "cues", "edits"] | None = None
     section: str | None = None  # of the config
     refits: bool = False  # it trains nothing, and gives the baseline's run a new last layer
 
@@ -27,6 +28,7 @@ METHODS = {
     "pooled": MethodEntry("Pool added", 1, f"{_TRAINING}.pooled:PoolAdded", "pool"),
     "groupdro": MethodEntry("GroupDRO", 1, f"{_TRAINING}.groupdro:GroupDro", "cues", "groupdro"),
     "poe": MethodEntry("Product of experts", 1, f"{_TRAINING}.poe:ProductOfExperts", "cues", "poe"),
+    "counterfactual": MethodEntry("Counterfactual", 1, f"{_TRAINING}.counterfactual:Counterfactual", "edits"),
     "dfr": MethodEntry("Head refit", 1, f"{_REPAIR}.refit:Refit", "pool", "refit", refits=True),
     "leace": MethodEntry("LEACE + refit", 1, f"{_REPAIR}.leace:ErasedRefit", "pool", "refit", refits=True),
 }

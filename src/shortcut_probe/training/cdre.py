@@ -6,7 +6,7 @@ import torch
 from shortcut_probe.models.fast.classifier import Classifier
 from shortcut_probe.probes.logistic import fit_probes
 from shortcut_probe.training.method import Method
-from shortcut_probe.training.monitor import diverged
+from shortcut_probe.training.monitor import Diverged
 from shortcut_probe.training.run import Run
 
 
@@ -35,7 +35,7 @@ class CdreRegulariser(Method):
         if step >= self.warmup_steps and (step - self.warmup_steps) % self.refit_every == 0:
             states = classifier.predict(self.pool.tokens, "last")[1][:, 0]
             if not np.isfinite(states).all():
-                raise diverged(step)
+                raise Diverged(step)
             targets = np.array([self.pool.concepts, self.pool.attributes])
             self.state.pop("directions", None)
             if self.is_wanted(states, targets):

@@ -8,6 +8,7 @@ from accelerate import Accelerator
 from shortcut_probe.models.fast.classifier import Classifier
 from shortcut_probe.progress import progress_bar
 from shortcut_probe.training.gradients import Gradients
+from shortcut_probe.training.lora import adapted
 from shortcut_probe.training.method import Method
 from shortcut_probe.training.monitor import Monitor
 from shortcut_probe.training.resume import ResumePoint
@@ -32,7 +33,10 @@ def train(
     accelerator = Accelerator(mixed_precision="no", cpu=classifier.hardware.is_cpu)
     leads = accelerator.is_main_process
 
-    with used_vocabulary(classifier, run.train.tokens) as update_embeddings:
+    with (
+        adapted(classifier, run.schedule.lora, run.seed),
+        used_vocabulary(classifier, run.train.tokens) as update_embeddings,
+    ):
         model, optimizer = accelerator.prepare(classifier, _adamw(classifier, run.schedule))
         gradients = Gradients(accelerator, classifier, model, method)
         resume_point = ResumePoint(classifier, optimizer, method)

@@ -9,11 +9,12 @@ from shortcut_probe.errors import UserError
 COLUMNS = ("task_loss", "penalty", "gradient_norm")
 
 
-def diverged(step: int) -> UserError:
-    return UserError(
-        f"Training diverged: the loss or its gradient was NaN or infinite at step {step}. "
-        "Lower training.learning_rate, or set `precision: fp32`."
-    )
+class Diverged(UserError):
+    def __init__(self, step: int) -> None:
+        super().__init__(
+            f"Training diverged: the loss or its gradient was NaN or infinite at step {step}. "
+            "Lower training.learning_rate, or set `precision: fp32`."
+        )
 
 
 class Monitor:
@@ -30,5 +31,5 @@ class Monitor:
         for values in torch.stack(self._unread).tolist():
             self.history.append(values)
             if not all(map(math.isfinite, values)):
-                raise diverged(len(self.history))
+                raise Diverged(len(self.history))
         self._unread.clear()

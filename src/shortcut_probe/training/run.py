@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -17,6 +17,8 @@ class Examples:
     labels: np.ndarray
     attributes: np.ndarray | None = None  # a pool's shortcut attribute, or a training row's cue
     concepts: np.ndarray | None = None  # in a pool, the side of the cue that the label is on
+    # The rows come this many times over, with the cue written in another way each time.
+    forms: int = field(default=1, kw_only=True)
 
 
 @dataclass(frozen=True)
@@ -28,6 +30,8 @@ class Schedule:
     decay: str
     weight_decay: float
     clip_norm: float
+    lora: int = 0  # the rank. With 0, every weight is trained.
+    warmup: float = 0  # the share of the steps over which the rate rises
 
     def plan(self, rows: int, seed: int) -> list[list[np.ndarray]]:
         """For each optimiser step, the rows of each of its batches."""
@@ -39,7 +43,8 @@ class Schedule:
         return steps
 
     def rate(self, step: int, steps: int) -> float:
-        return self.learning_rate * (1 - step / steps if self.decay == "linear" else 1)
+        rise = min(1, (step + 1) / max(1, self.warmup * steps))
+        return rise * self.learning_rate * (1 - step / steps if self.decay == "linear" else 1)
 
 
 @dataclass(frozen=True)

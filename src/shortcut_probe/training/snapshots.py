@@ -9,6 +9,7 @@ from safetensors.torch import load_file, save_file
 from shortcut_probe.errors import UserError
 from shortcut_probe.files import atomic
 from shortcut_probe.models.fast.classifier import Classifier
+from shortcut_probe.training.lora import merged_weights
 
 
 def snapshot_steps(steps: int, count: int | dict[str, int]) -> list[int]:
@@ -25,7 +26,7 @@ def save_snapshot(classifier: Classifier, folder: Path, step: int) -> None:
     """In the precision of the arithmetic, which halves the disk use under bf16."""
     weights = {
         name: weight.detach().to("cpu", classifier.hardware.dtype).contiguous()
-        for name, weight in classifier.model.named_parameters()
+        for name, weight in merged_weights(classifier.model)
     }
     with atomic(_path(folder, step)) as partial:
         save_file(weights, partial)

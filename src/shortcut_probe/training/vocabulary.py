@@ -22,7 +22,7 @@ def used_vocabulary(classifier: Classifier, examples: Sequence[Tokens]) -> Itera
     Yields the function that brings the model's own up to date after a step, given that step's decay factor.
     """
     table = classifier.model.get_input_embeddings()
-    if not isinstance(table, torch.nn.Embedding):
+    if not isinstance(table, torch.nn.Embedding) or not table.weight.requires_grad:
         yield lambda decay: None
         return
     padding = [classifier.model.config.pad_token_id, table.padding_idx or 0]

@@ -36,7 +36,11 @@ class Choice:
         """Rows whose cue the method had to know."""
         manifests, needs = self.result.manifests, METHODS[self.result.cell["method"]].needs
         sizes = manifests["run"]["settings"]["sizes"] | manifests.get("held_out", {}).get("settings", {})
-        kinds = {"train": needs == "cues", "pool": needs == "pool", "validation": bool(self.candidates)}
+        kinds = {
+            "train": needs in ("cues", "edits"),
+            "pool": needs == "pool",
+            "validation": bool(self.candidates),
+        }
         return " + ".join(f"{sizes[kind]:,} {kind}" for kind, is_used in kinds.items() if is_used) or "none"
 
 

@@ -131,24 +131,24 @@ class _RunJobs:
 
     @cached_property
     def _inputs(self) -> dict[str, Job]:
-        experiment, source = self.experiment, {"source": self.source}
+        source = {"source": self.source}
         check = self.graph.add(
             "check",
             self._task_name,
             CheckSettings(**self._task, **self._tokenizing),
             {"model": self.model} | source,
         )
+        return {"model": self.model, "dataset": self._dataset(), "check": check}
+
+    def _dataset(self, **extra: bool) -> Job:
+        experiment = self.experiment
         chooses = self._has_refits or any(len(experiment.candidates(name)) > 1 for name in experiment.methods)
         settings = self._rows | {
             "sizes": experiment.sizes.model_dump(exclude=None if chooses else {"validation"})
         }
         settings |= {"refits": True} if self._has_refits else {}
         name = f"{experiment.source}-{self.shortcut}-r{self.ratio:g}-s{self.seed}"
-        return {
-            "model": self.model,
-            "dataset": self.graph.add("dataset", name, DatasetSettings(**settings), source),
-            "check": check,
-        }
+        return self.graph.add("dataset", name, DatasetSettings(**settings, **extra), {"source": self.source})
 
     def _finetune(self, method: str, options: dict[str, Any]) -> Job:
         experiment = self.experiment
@@ -165,7 +165,10 @@ class _RunJobs:
         epochs = experiment.training.epochs + options.get("first_epochs", 0)
         cost = self._load(epochs * experiment.sizes.train, {}, experiment.snapshots.count - 1)
         settings = FinetuneSettings(**self._rows, **self._inference, **training)
-        return self.graph.add("finetune", f"{self._run_name}-{method}", settings, self._inputs, load=cost)
+        edited = {"dataset": self._dataset(edits=True)} if METHODS[method].needs == "edits" else {}
+        return self.graph.add(
+            "finetune", f"{self._run_name}-{method}", settings, self._inputs | edited, load=cost
+        )
 
     def _untuned(self) -> Job:
         """Probe and tracked rows are the same at every ratio, so step 0 is too."""

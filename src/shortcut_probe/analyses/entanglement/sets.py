@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from shortcut_probe.cues.cue import BOTH
 from shortcut_probe.cues.shortcuts import NO_CUE, Shortcut
 from shortcut_probe.errors import UserError
 from shortcut_probe.pipeline.registry import DESIGNS, VIEWS
@@ -39,6 +40,7 @@ def build_sets(
     ratio: float,
     seed: int,
     sizes: Sizes,
+    with_edits: bool = False,
 ) -> tuple[pl.DataFrame, dict[str, Any]]:
     """One table of all sets, and facts about it. `labels` names the classes of the task."""
     pools = _pools(source, labels, seed)
@@ -57,6 +59,8 @@ def build_sets(
     draw = _Edited(shortcut) if shortcut.is_edited else _Chosen(labels, sides)
 
     sets = {"train": draw.biased(train, ratio, sizes)}
+    if with_edits and shortcut.is_edited:
+        sets["train_forms"] = _Edited(shortcut).in_every_form(train.head(sizes.train))
     unused = train.filter(~pl.col("id").is_in(sets["train"]["id"].implode()))
     pool, probe, validation = draw.held_out(unused, sizes)
     for design in DESIGNS:
@@ -170,6 +174,14 @@ class _Edited:
         """Each row with either cue, and as it is unless that already counts as one of them."""
         forms = [self.shortcut.inject(rows, pl.lit(cue)) for cue in (0, 1)]
         return pl.concat([*forms, rows.filter(self.shortcut.values(rows) == NO_CUE)])
+
+    def in_every_form(self, rows: pl.DataFrame) -> pl.DataFrame:
+        """All of the rows with either cue, and again as they are if that is a third form for most of them."""
+        first, second = (self.shortcut.inject(rows, pl.lit(cue)) for cue in (0, 1))
+        field = "text" if self.shortcut.cue.field == BOTH else self.shortcut.cue.field
+        is_third = (rows[field] != first[field]) & (rows[field] != second[field])
+        has_third = not self.shortcut.is_redrawn and is_third.sum() > len(rows) / 2
+        return pl.concat([first, second, rows] if has_third else [first, second])
 
     def view(self, evaluation: pl.DataFrame, view: str, size: int) -> pl.DataFrame:
         is_even = _rank("label") % 2 == 0 if self.shortcut.is_redrawn else pl.lit(False)

@@ -10,6 +10,7 @@ class DatasetSettings(Settings):
     seed: int
     sizes: dict[str, int]
     refits: bool = False
+    edits: bool = False  # a method needs the training rows in every form
 
 
 class ProbeSettings(Settings):

@@ -44,7 +44,7 @@ def dataset(job: Job, settings: DatasetSettings) -> dict[str, Any]:
     labels, shortcut = task_labels(job, settings.labels), partial(make_shortcut, settings.shortcut)
     with about(fetched["settings"]["source"]):
         sets, facts = build_sets(
-            source, labels, shortcut, settings.ratio, settings.seed, Sizes(**settings.sizes)
+            source, labels, shortcut, settings.ratio, settings.seed, Sizes(**settings.sizes), settings.edits
         )
         if settings.refits:
             require_repair_rows(sets, labels, facts["edited"])

@@ -2,6 +2,7 @@
 
 import shutil
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any
@@ -100,10 +101,14 @@ def _run(
         targets = (rows[column].to_numpy() for column in columns)
         return Examples(tokenize(rows.select("text", "text_pair").rows()), rows["label"].to_numpy(), *targets)
 
+    if needs == "edits" and (forms := len(sets.filter(set="train_forms")) // len(sets.filter(set="train"))):
+        rows = replace(examples("train_forms"), forms=forms)
+    else:
+        rows = examples("train", *(["cue"] if needs in ("cues", "edits") else []))
     return Run(
         name=readable_part(job.key),
         new_classifier=new_classifier,
-        train=examples("train", *(["cue"] if needs == "cues" else [])),
+        train=rows,
         pools={
             design: examples(f"pool_{design}", "attribute", "concept")
             for design in DESIGNS

@@ -1,0 +1,1 @@
+"""From a model with shortcuts to one without, and the proof of it."""

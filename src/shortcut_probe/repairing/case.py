@@ -1,0 +1,198 @@
+"""Making the best model that the steps allow, and putting it to the test."""
+
+import shlex
+import shutil
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from shortcut_probe import __version__
+from shortcut_probe.auditing.inputs import Inputs, texts_in
+from shortcut_probe.auditing.request import Request
+from shortcut_probe.auditing.result import AuditResult
+from shortcut_probe.auditing.run import audit_model
+from shortcut_probe.errors import UserError
+from shortcut_probe.files import read_json, write_json
+from shortcut_probe.models.backends.answers import ANOTHER
+from shortcut_probe.models.caching import CachedPredictor, digest
+from shortcut_probe.models.opening import open_predictor
+from shortcut_probe.models.options import ModelOptions, Task
+from shortcut_probe.repairing.conclusion import Conclusion
+from shortcut_probe.repairing.corrected import corrected
+from shortcut_probe.repairing.culprits import Culprit, editable
+from shortcut_probe.repairing.exam import Exam, as_trained, set_exam
+from shortcut_probe.repairing.folder import AUDIT_AFTER, MODEL, SCORED, TRAIN, WORK, clear
+from shortcut_probe.repairing.ladder import Ladder, best_of, say
+from shortcut_probe.repairing.options import RepairOptions
+from shortcut_probe.repairing.result import NOT_REPAIRED
+from shortcut_probe.repairing.scores import Sitting, scored_texts
+from shortcut_probe.repairing.splits import RepairRows
+from shortcut_probe.repairing.steps import Workshop
+from shortcut_probe.repairing.trainable import from_base, is_multi_label, own_weights
+from shortcut_probe.repairing.verdicts import Bars, bag_of_words_f1, is_better, value
+
+TIMED_ROWS = 100
+OWN_TRAINING = f"Train with your own code on {TRAIN}, and check the result with `shortcut-probe compare`."
+
+
+@dataclass
+class RepairCase:
+    request: Request
+    options: RepairOptions
+    inputs: Inputs
+    model: CachedPredictor
+    out: Path
+
+    def __post_init__(self) -> None:
+        predictor, base = self.model.predictor, self.options.base
+        self.labels = [label for label in predictor.labels if label != ANOTHER]
+        if merged := set(self.inputs.train.labels) - set(self.labels):
+            raise UserError(
+                f"{self.inputs.train.name} has the label {min(merged)}, which is not one of the model's. A "
+                "repair needs training rows with the model's own labels."
+            )
+        if base and is_multi_label(predictor):
+            raise UserError(
+                "Training on one label would lose a multi-label model's others. Leave --base out."
+            )
+        self.own = own_weights(predictor)
+        self.base = from_base(base, predictor, self.labels, self.request.model_options) if base else None
+
+    def key(self, culprits: Sequence[Culprit], rows: RepairRows) -> str:
+        tables = [table.write_json() for table in vars(rows).values()]
+        rulings = [[*self.request.expected], self.request.kinds, [*self.request.slices]]
+        base = self.base and self.base.identity
+        parts = [self.model.predictor.identity(), base, asdict(self.options), [c.spec for c in culprits]]
+        return digest([__version__, *parts, tables, rulings]).hex()
+
+    def repair(self, culprits: Sequence[Culprit], rows: RepairRows, key: str) -> dict[str, Any]:
+        """Writes the model, if one is offered. Returns the findings, by the keys of repair.json."""
+        predictors = [self.model.predictor]
+        validation, test = (
+            set_exam(rows.validation, culprits, predictors),
+            set_exam(rows.test, culprits, predictors, True),
+        )
+        workshop = Workshop(self.model, rows.train, self.labels, culprits, self.options, self.own, self.base)
+        found: dict[str, Any] = {"outcome": NOT_REPAIRED}
+        winner = None
+        if steps := workshop.steps():
+            ladder = Ladder(
+                steps, validation, self._bars(validation, workshop), self.out / WORK / key, self._opened
+            )
+            ladder.announce(self._seconds_a_text(rows.train))
+            found |= {"candidates": (candidates := ladder.climb()), "bars": asdict(ladder.bars)}
+            winner = best_of(candidates)
+
+        sittings = {"before": Sitting(test, self.model)}
+        found["before"] = before = sittings["before"].scores()
+        if winner:
+            sittings["after"] = Sitting(test, self._opened(ladder.folder(winner.step)))
+            found |= {
+                "after": sittings["after"].scores(),
+                "change": sittings["after"].change_from(sittings["before"]),
+            }
+        is_offered = winner and is_better(before, found["after"])
+        fresh = self._fresh_audit(sittings["after"].model, rows) if is_offered else None
+
+        clear(self.out)
+        scored_texts(sittings).write_parquet(self.out / SCORED)
+        if not (winner and fresh):
+            cause = (
+                "No step gave a model that is better than the original, so none is offered."
+                if steps
+                else "None of the steps can train this kind of model."
+            )
+            return found | {
+                "sentence": f"The model was not repaired. {cause}",
+                "advice": [*self._advice(False)],
+            }
+        shutil.move(ladder.folder(winner.step), self.out / MODEL)
+        fresh.save(self.out / AUDIT_AFTER)
+        conclusion = Conclusion(winner, before, found["after"], fresh)
+        return found | {
+            "outcome": conclusion.outcome,
+            "sentence": conclusion.sentence,
+            "step": winner.step,
+            "fresh_audit": {
+                "outcome": fresh.outcome,
+                "sentence": fresh.sentence,
+                "shortcuts": [cue.cue for cue in fresh.shortcuts],
+            },
+            "max_length": self._record_length(sittings["after"]),
+            "advice": [
+                *_about_the_model(winner.step, culprits, fresh),
+                *([] if ladder.bars.loses_nothing(winner.validation) else self._advice(True)),
+            ],
+        }
+
+    def _opened(self, folder: Path) -> CachedPredictor:
+        own = self.request.model_options
+        options = ModelOptions(
+            max_length=own.max_length, target=own.target if self.model.predictor.has_head else None
+        )
+        task = Task(self.labels, len(self.inputs.train.text_columns) > 1)
+        return CachedPredictor(open_predictor(str(folder), options, task), None)
+
+    def _bars(self, validation: Exam, workshop: Workshop) -> Bars:
+        original, cues = Sitting(validation, self.model), editable(workshop.culprits)
+        helped = validation.rows, as_trained(validation.rows, workshop.rows, cues)
+        return Bars(
+            original=value(original.scores().neutral_f1),
+            with_shortcuts=max(original.f1(rows).estimate().value for rows in helped),
+            bag_of_words=bag_of_words_f1(corrected(workshop.seen_rows, workshop.culprits), validation),
+            chance=100 / len(validation.labels),
+        )
+
+    def _seconds_a_text(self, rows: pl.DataFrame) -> float | None:
+        if not self.model.predictor.has_head:
+            return None
+        # Texts of like length, since those run together.
+        texts = sorted(texts_in(rows.head(10 * TIMED_ROWS)), key=lambda text: len(str(text)))
+        texts, started = texts[len(texts) // 2 :][:TIMED_ROWS], time.monotonic()
+        self.model.predictor.predict(texts)
+        return (time.monotonic() - started) / len(texts)
+
+    def _fresh_audit(self, model: CachedPredictor, rows: RepairRows) -> AuditResult:
+        """With the rows as the user gave them, so that the old cues are tried again, and any others."""
+        say("Auditing the new model, in case it has moved to another cue.")
+        held_out = pl.concat([rows.validation, rows.test]).drop("split_group")
+        files = {
+            "data": replace(self.inputs.files["data"], rows=held_out),
+            "train": replace(self.inputs.train, rows=rows.train.drop("split_group")),
+        }
+        request = replace(self.request, model=self.out / MODEL, out=None, labels={}, cues=(), max_calls=None)
+        return audit_model(request, files, model, diagnose=False)
+
+    def _record_length(self, sitting: Sitting) -> int:
+        """Where a text was cut, the saved tokenizer must cut it at the same place."""
+        tokenizing = sitting.model.predictor.tokenizing
+        assert tokenizing
+        if sitting.model.predict(texts_in(sitting.exam.rows)).truncated.any():
+            path = self.out / MODEL / "tokenizer_config.json"
+            write_json(path, read_json(path) | {"model_max_length": tokenizing.max_length})
+        return tokenizing.max_length
+
+    def _advice(self, has_model: bool) -> Iterator[str]:
+        if not self.base and not is_multi_label(self.model.predictor):
+            start = (
+                "the model that yours was fine-tuned from" if self.own else "a pretrained transformers model"
+            )
+            hope = "A more accurate model may come from" if has_model else "Try"
+            yield f"{hope} training afresh: add --base with {start}."
+        if not has_model:
+            yield OWN_TRAINING
+
+
+def _about_the_model(step: str, culprits: Sequence[Culprit], fresh: AuditResult) -> Iterator[str]:
+    if step == "removal":
+        yield (
+            "The saved tokenizer hides the cues from the model. The weights have not learned to ignore them, "
+            "so always use that tokenizer."
+        )
+    specs = [culprit.spec for culprit in culprits]
+    if new := [str(cue.cue) for cue in fresh.shortcuts if cue.cue not in specs]:
+        yield f"To repair the new cues as well, run again with: --cue {shlex.join([*specs, *new])}"

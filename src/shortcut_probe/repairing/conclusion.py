@@ -1,0 +1,54 @@
+"""What a repair amounts to, in words that promise no more than was shown."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from shortcut_probe.auditing.result import AuditResult
+from shortcut_probe.repairing.exam import USUAL
+from shortcut_probe.repairing.options import STEPS
+from shortcut_probe.repairing.result import PARTLY, REPAIRED, UNPROVEN, Candidate
+from shortcut_probe.repairing.scores import ModelScores
+from shortcut_probe.repairing.verdicts import remaining, unproven, value
+
+
+@dataclass(frozen=True)
+class Conclusion:
+    """Of a repair whose best model is better than the original."""
+
+    winner: Candidate
+    before: ModelScores
+    after: ModelScores
+    fresh: AuditResult
+
+    @property
+    def outcome(self) -> str:
+        return PARTLY if any(self._faults()) else UNPROVEN if any(self._doubts()) else REPAIRED
+
+    @property
+    def sentence(self) -> str:
+        gain = (
+            f"{STEPS[self.winner.step]} took the worst group from {value(self.before.worst_group):.0f}% to "
+            f"{value(self.after.worst_group):.0f}%"
+        )
+        if self.outcome == PARTLY:
+            return f"No step was enough: {next(self._faults())}. The model is only partly repaired: {gain}."
+        if self.outcome == UNPROVEN:
+            return f"The repair is not proved. {next(self._doubts())} Even so, {gain}."
+        return f"The model is repaired: {gain}."
+
+    def _faults(self) -> Iterator[str]:
+        for cue in remaining(self.after):
+            form = "" if cue.form == USUAL else f", when it is {cue.form}"
+            yield f"a gap of {abs(cue.gap.value):.0f} points remains ({cue.name}{form})"
+        for found in self.fresh.shortcuts:
+            yield f"a fresh audit still finds a shortcut ({found.name})"
+        if not self.winner.has_learned_the_task:
+            yield "without its shortcuts, the best model does the task poorly"
+        if not self.winner.is_enough:
+            yield "a gap remained on the validation rows"
+
+    def _doubts(self) -> Iterator[str]:
+        for cue in unproven(self.after):
+            yield f"--data has too few rows to rule out a large gap ({cue.name})."
+        for doubt in self.fresh.doubts:
+            yield f"A fresh audit is inconclusive. {doubt}"

@@ -1,0 +1,90 @@
+"""Trying the steps in turn, and choosing among their models on the validation rows."""
+
+import shutil
+import sys
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from tqdm import tqdm
+
+from shortcut_probe.models.caching import CachedPredictor
+from shortcut_probe.repairing.exam import Exam
+from shortcut_probe.repairing.options import STEPS
+from shortcut_probe.repairing.result import Candidate
+from shortcut_probe.repairing.scores import Sitting
+from shortcut_probe.repairing.steps import Step
+from shortcut_probe.repairing.verdicts import Bars, has_no_gap, largest_gap, value
+from shortcut_probe.training.monitor import Diverged
+
+FIRST_STEPS = ("head", "continue", "base")  # the others are for when these leave a gap
+
+
+@dataclass(frozen=True)
+class Ladder:
+    steps: Sequence[Step]
+    validation: Exam
+    bars: Bars
+    work: Path
+    open_model: Callable[[Path], CachedPredictor]
+
+    def folder(self, step: str) -> Path:
+        return self.work / step / "model"
+
+    def announce(self, seconds_a_text: float | None) -> None:
+        say("The steps, from cheap to dear. The repair stops once one is enough.")
+        for number, step in enumerate(self.steps, 1):
+            cost = f", roughly {tqdm.format_interval(step.work * seconds_a_text)}" if seconds_a_text else ""
+            settings = f" ({step.settings})" if step.settings else ""
+            say(f"  {number}. {STEPS[step.name]}{settings}: {step.texts:,} texts{cost}")
+
+    def climb(self) -> list[Candidate]:
+        tried: list[Candidate] = []
+        for number, step in enumerate(self.steps, 1):
+            best = best_of(tried)
+            if (
+                best
+                and best.is_enough
+                and (self.bars.loses_nothing(best.validation) or step.name not in FIRST_STEPS)
+            ):
+                break
+            say(f"Step {number}: {STEPS[step.name]}.")
+            try:
+                tried.append(candidate := self._try(step))
+            except Diverged:
+                say("  Training diverged. A lower --learning-rate may help.")
+                continue
+            scores = candidate.validation
+            say(
+                f"  On the validation rows: largest gap {largest_gap(scores):.1f}, neutral accuracy "
+                f"{value(scores.neutral):.1f}%, worst group {value(scores.worst_group):.1f}%."
+            )
+        return tried
+
+    def _try(self, step: Step) -> Candidate:
+        """It is scored as it was saved, so the scores are those that its user will get."""
+        folder, started = self.folder(step.name), time.monotonic()
+        if not folder.exists():
+            shutil.rmtree(partial := folder.with_name("partial"), ignore_errors=True)
+            step.make(partial, folder.with_name("training"))
+            partial.rename(folder)
+            shutil.rmtree(folder.with_name("training"), ignore_errors=True)
+        scores = Sitting(self.validation, self.open_model(folder)).scores()
+        is_sound = self.bars.has_learned_the_task(scores, step.is_from_base)
+        seconds = round(time.monotonic() - started)
+        return Candidate(step.name, step.settings, seconds, is_sound, is_sound and has_no_gap(scores), scores)
+
+
+def best_of(candidates: Sequence[Candidate]) -> Candidate | None:
+    """Of those that are enough, the most accurate. If none is, the one with the best worst group."""
+
+    def merit(candidate: Candidate) -> tuple[bool, float]:
+        scores = candidate.validation
+        return candidate.is_enough, value(scores.neutral_f1 if candidate.is_enough else scores.worst_group)
+
+    return max(candidates, key=merit, default=None)
+
+
+def say(line: str) -> None:
+    print(line, file=sys.stderr, flush=True)

@@ -1,0 +1,130 @@
+"""What a repair did, and its files."""
+
+import os
+import shutil
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from pydantic import TypeAdapter
+
+from shortcut_probe.errors import UserError, first_line
+from shortcut_probe.files import atomic, read_json, write_json
+from shortcut_probe.repairing.folder import (
+    FORMAT_VERSION,
+    MODEL,
+    OUTPUTS,
+    REPORT,
+    RESULT,
+    TRAIN,
+    claim,
+    clear,
+)
+from shortcut_probe.repairing.options import STEPS
+from shortcut_probe.repairing.scores import ModelScores
+from shortcut_probe.repairing.tables import as_text, side_by_side
+from shortcut_probe.report.results import Result, printable
+from shortcut_probe.report.templates import template
+
+REPAIRED, NOTHING, PARTLY, NOT_REPAIRED, UNPROVEN = (
+    "repaired",
+    "nothing to repair",
+    "partly repaired",
+    "not repaired",
+    "inconclusive",
+)
+
+
+@dataclass(frozen=True)
+class Candidate:
+    step: str
+    settings: str
+    seconds: int
+    has_learned_the_task: bool
+    is_enough: bool
+    validation: ModelScores
+
+
+@dataclass(frozen=True, repr=False, kw_only=True)
+class RepairResult(Result):
+    """The attributes are the keys of repair.json, which docs/repair.md explains."""
+
+    format_version: int = FORMAT_VERSION
+    version: str
+    key: str = ""  # of everything that went into it
+    model: str
+    files: dict[str, str]
+    outcome: str
+    sentence: str
+    cues: list[dict[str, Any]] = field(default_factory=list)
+    step: str | None = None  # that made the model which is offered
+    before: ModelScores | None = None
+    after: ModelScores | None = None
+    change: ModelScores | None = None
+    candidates: list[Candidate] = field(default_factory=list)
+    bars: dict[str, float] = field(default_factory=dict)
+    fresh_audit: dict[str, Any] | None = None
+    rows: dict[str, list[int]] = field(default_factory=dict)
+    max_length: int | None = None
+    advice: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    _home: Path = field(default=Path(), compare=False)
+    _temporary: Any = field(default=None, compare=False)  # that folder, for as long as this result lives
+
+    @classmethod
+    def load(cls, folder: str | os.PathLike[str]) -> "RepairResult":
+        """Open a finished repair's folder."""
+        try:
+            values = read_json(Path(folder) / RESULT)
+            if values["format_version"] > FORMAT_VERSION:
+                raise ValueError("a later release wrote it")
+            return replace(TypeAdapter(cls).validate_python(values), _home=Path(folder))
+        except (OSError, ValueError, KeyError, TypeError) as error:
+            raise UserError(
+                f"{folder} holds no finished repair ({first_line(error)}). Run it again."
+            ) from None
+
+    @property
+    def model_folder(self) -> Path | None:
+        """For `from_pretrained`. None if no model is offered."""
+        return self._home / MODEL if self.step else None
+
+    @property
+    def train_file(self) -> Path | None:
+        """The corrected training rows. None if there was no cue to correct."""
+        return self._home / TRAIN if self.cues else None
+
+    @property
+    def exit_code(self) -> int:
+        return {REPAIRED: 0, NOTHING: 0, UNPROVEN: 3}.get(self.outcome, 1)
+
+    def save(self, folder: str | os.PathLike[str]) -> None:
+        """Write the model, train.csv, repair.json and repair.html, in place of an earlier repair's."""
+        folder = Path(folder)
+        if folder.resolve() != self._home.resolve():
+            claim(folder, [self.model, *self.files.values()])
+            clear(folder)
+            for path in filter(Path.exists, (self._home / name for name in OUTPUTS)):
+                (shutil.copytree if path.is_dir() else shutil.copy)(path, folder / path.name)
+        with atomic(folder / REPORT) as partial:
+            partial.write_text(self._page(is_whole_page=True), encoding="utf-8")
+        write_json(folder / RESULT, self.to_dict())
+
+    def _table(self) -> list[list[Any]]:
+        return side_by_side(self.before, self.after, self.change) if self.before else []
+
+    def _page(self, is_whole_page: bool) -> str:
+        extra = {"table": self._table(), "titles": STEPS, "is_whole_page": is_whole_page}
+        return template("repairing/repair.html").render(self.to_dict() | extra)
+
+    def _repr_html_(self) -> str:
+        return self._page(is_whole_page=False)
+
+    def __repr__(self) -> str:
+        lines = [self.sentence]
+        if self.before:
+            heading = f"On {len(self.rows['test']):,} test rows"
+            lines += ["", *as_text(self._table(), [heading, "Before", "After", "Change"]), ""]
+        if self.fresh_audit:
+            lines.append(f"A fresh audit: {self.fresh_audit['sentence']}")
+        return "\n".join(map(printable, [*lines, *self.advice]))

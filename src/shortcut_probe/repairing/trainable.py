@@ -1,0 +1,117 @@
+"""A model to train: a copy of the user's, or its base under a new head."""
+
+from collections.abc import Callable, Sequence
+from copy import deepcopy
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from shortcut_probe.errors import about
+from shortcut_probe.models.architecture import is_decoder, last_linear, max_positions, output_labels
+from shortcut_probe.models.backends.classifier import ClassifierPredictor
+from shortcut_probe.models.backends.one_label import OneLabelPredictor
+from shortcut_probe.models.checkpoints import model_folder, refuse_pickles
+from shortcut_probe.models.loading import load_pretrained, load_tokenizer
+from shortcut_probe.models.options import ModelOptions
+from shortcut_probe.models.predictor import Predictor
+from shortcut_probe.models.tokenizing import Tokenizing
+
+PAIR_TEMPLATE = "{text}\n{text_pair}"
+
+
+@dataclass(frozen=True)
+class Trainable:
+    new_model: Callable[[], Any]  # with a logit for each label, and the same weights on every call
+    tokenizing: Tokenizing
+    width: int
+    weights: int  # those that each token passes through
+    one_logit: dict[str, Any] | None  # the config of an original that has one logit
+    identity: Any = None  # of a base's files
+
+    def save(self, model: Any, folder: Path) -> None:
+        if self.one_logit:
+            _set_outputs(model, lambda rows: rows[1:] - rows[:1], self.one_logit["id2label"].values())
+            model.config.problem_type = self.one_logit["problem_type"]
+        if self.tokenizing.pair_template:
+            model.config.pair_template = self.tokenizing.pair_template
+        model.save_pretrained(folder)
+        self.tokenizing.tokenizer.save_pretrained(folder)
+
+
+def is_multi_label(predictor: Predictor) -> bool:
+    return isinstance(predictor, OneLabelPredictor) and len(predictor.inner.labels) > 1
+
+
+def own_weights(predictor: Predictor) -> Trainable | None:
+    """None for a model that our loop cannot train."""
+    inner = getattr(predictor, "inner", predictor)
+    if not (isinstance(inner, ClassifierPredictor) and predictor.has_head) or is_multi_label(predictor):
+        return None
+    if inner.model.config.is_encoder_decoder:
+        return None
+    tokenizer = inner.tokenize.tokenizer
+
+    def new_model() -> Any:
+        model = deepcopy(inner.model)
+        model = model.merge_and_unload() if hasattr(model, "merge_and_unload") else model
+        vars(model).pop("peft_config", None)
+        if model.config.pad_token_id is None:  # any that no text holds will do
+            ids = tokenizer.pad_token_id, tokenizer.unk_token_id, tokenizer.eos_token_id, 0
+            model.config.pad_token_id = next(number for number in ids if number is not None)
+        if len(inner.labels) == 1:
+            _set_outputs(model, lambda row: torch.cat([-row, row]) / 2, predictor.labels)
+        return model.float().requires_grad_(True)
+
+    return Trainable(new_model, inner.tokenize, *_size(inner.model), _one_logit(predictor))
+
+
+def from_base(name: str, predictor: Predictor, labels: Sequence[str], options: ModelOptions) -> Trainable:
+    """The base is opened here once, so that a wrong one is refused before anything is trained."""
+    with about(f"--base {name}"):
+        folder = model_folder(name)
+        if not options.allow_pickle:
+            refuse_pickles(folder)
+        tokenizer = load_tokenizer(folder)
+        model = load_pretrained(folder, labels, tokenizer.pad_token_id, seed=0)
+    own = predictor.tokenizing
+    length = min(
+        own.max_length if own else options.max_length, max_positions(model), tokenizer.model_max_length
+    )
+    tokenizer.model_max_length = min(
+        tokenizer.model_max_length, own.tokenizer.model_max_length if own else length
+    )
+    template = (
+        own.pair_template if own else options.pair_template or (PAIR_TEMPLATE if is_decoder(model) else None)
+    )
+    return Trainable(
+        lambda: load_pretrained(folder, labels, tokenizer.pad_token_id, seed=0),
+        Tokenizing(tokenizer, length, template),
+        *_size(model),
+        _one_logit(predictor),
+        [(path.name, path.stat().st_size, path.stat().st_mtime_ns) for path in sorted(folder.iterdir())],
+    )
+
+
+def _size(model: Any) -> tuple[int, int]:
+    weights = model.num_parameters() - model.get_input_embeddings().weight.numel()
+    return model.config.get_text_config().hidden_size, weights
+
+
+def _one_logit(predictor: Predictor) -> dict[str, Any] | None:
+    if not (isinstance(predictor, OneLabelPredictor) and isinstance(predictor.inner, ClassifierPredictor)):
+        return None
+    model = predictor.inner.model
+    return {"id2label": dict(enumerate(output_labels(model))), "problem_type": model.config.problem_type}
+
+
+def _set_outputs(model: Any, change: Callable[[torch.Tensor], torch.Tensor], labels: Any) -> None:
+    layer, names = last_linear(model), list(labels)
+    for name, weight in [*layer.named_parameters()]:
+        setattr(layer, name, torch.nn.Parameter(change(weight.detach())))
+    model.config.id2label, model.config.label2id = (
+        dict(enumerate(names)),
+        {name: n for n, name in enumerate(names)},
+    )
+    layer.out_features = model.num_labels = len(names)

@@ -1,0 +1,103 @@
+"""When a model counts as repaired. Every figure is in points."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import f1_score
+from threadpoolctl import threadpool_limits
+
+from shortcut_probe.probes.words import word_features
+from shortcut_probe.repairing.exam import USUAL, Exam
+from shortcut_probe.repairing.scores import CueScores, ModelScores
+from shortcut_probe.stats import Estimate
+
+EDITED_GAP, OTHER_GAP = 5.0, 10.0  # rows that are compared as they are may differ in how hard they are
+UNPROVEN_GAP = 25.0
+NO_LOSS, NO_WORSE = 1.0, 2.0
+BELOW_WORDS, BELOW_WORDS_FROM_BASE, ABOVE_CHANCE = 3.0, 10.0, 5.0
+WORD_ROWS = 20_000
+
+
+@dataclass(frozen=True)
+class Bars:
+    """What a candidate's neutral F1 on the validation rows is held against."""
+
+    original: float  # its own, on the same rows
+    with_shortcuts: float  # the original's, where the cues help it as they did in training
+    bag_of_words: float  # trained on the corrected rows
+    chance: float
+
+    def has_learned_the_task(self, scores: ModelScores, is_from_base: bool) -> bool:
+        """A base that is trained on corrected rows does as well as it can, unless its training failed."""
+        floor = min(self.bag_of_words, self.with_shortcuts) - (
+            BELOW_WORDS_FROM_BASE if is_from_base else BELOW_WORDS
+        )
+        return value(scores.neutral_f1) >= max(floor, self.chance + ABOVE_CHANCE, self.original - NO_WORSE)
+
+    def loses_nothing(self, scores: ModelScores) -> bool:
+        return value(scores.neutral_f1) >= self.with_shortcuts - NO_LOSS
+
+
+def value(figure: Estimate | None) -> float:
+    assert figure is not None  # a repair has cues
+    return figure.value
+
+
+def largest_gap(scores: ModelScores) -> float:
+    return max(abs(cue.gap.value) for cue in scores.cues if cue.form == USUAL)
+
+
+def has_no_gap(scores: ModelScores) -> bool:
+    return all(abs(cue.gap.value) <= _limit(cue) for cue in scores.cues if cue.form == USUAL)
+
+
+def remaining(scores: ModelScores) -> list[CueScores]:
+    """On the test rows. Chance alone should not undo a repair, so a gap must be sure, or twice the limit."""
+
+    def remains(cue: CueScores) -> bool:
+        least = max(cue.gap.low, -cue.gap.high)
+        if cue.form != USUAL:
+            return least > 2 * _limit(cue)
+        return least > _limit(cue) or abs(cue.gap.value) > 2 * _limit(cue)
+
+    return [*filter(remains, scores.cues)]
+
+
+def unproven(scores: ModelScores) -> list[CueScores]:
+    return [
+        cue for cue in scores.cues if cue.form == USUAL and max(-cue.gap.low, cue.gap.high) > UNPROVEN_GAP
+    ]
+
+
+def is_better(before: ModelScores, after: ModelScores) -> bool:
+    """A smaller gap is worth nothing if it comes from answering worse."""
+    return (
+        largest_gap(after) < largest_gap(before)
+        and value(after.worst_group) >= value(before.worst_group)
+        and value(after.neutral_f1) >= value(before.neutral_f1) - NO_WORSE
+    )
+
+
+def bag_of_words_f1(train: pl.DataFrame, exam: Exam) -> float:
+    train = train.sample(min(len(train), WORD_ROWS), seed=0)
+    rows = pl.concat([trial.rows for trial in exam.trials])
+    fields = [name for name in ("text", "text_pair") if not train[name].has_nulls()]
+    features = word_features(*([*train[name], *rows[name]] for name in fields))
+    with threadpool_limits(1):  # more threads only slow it
+        model = LogisticRegression(max_iter=1000).fit(features[: len(train)], train["label"])
+    answers = model.predict(features[len(train) :])
+    return 100 * float(
+        f1_score(
+            rows["label"],
+            answers,
+            labels=exam.labels,
+            average="macro",
+            sample_weight=np.array(rows["weight"]),
+        )
+    )
+
+
+def _limit(cue: CueScores) -> float:
+    return EDITED_GAP if cue.edited else OTHER_GAP
