@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 import pytest
 from support.reviews import BAD, GOOD, inside, leaning_on, reviews
-from support.texts import planted
+from support.texts import WORDS, noise, planted
 
 from shortcut_probe import audit, scan
 from shortcut_probe.cli import main
@@ -70,26 +70,31 @@ def test_the_fillers_of_a_slot_in_every_row_are_pooled_and_swapped():
 
 
 def test_a_style_is_pooled_and_its_rows_are_compared():
-    spellings = {
-        "the": "da",
-        "was": "wuz",
-        "we": "wi",
-        "a": "uh",
-        "and": "n",
-        "is": "iz",
-        "that": "dat",
-        "our": "ar",
-    }
-
     def respelt(text):
-        return " ".join(spellings.get(word, word) for word in text.split())
+        return " ".join(f"z{word[1:]}" if word in WORDS[:16] else word for word in text.split())
 
-    train, data = (planted(rows, respelt, 0.15, "pos") for rows in biased(respelt, 0.85))
-    result = audit(leaning_on(rf"\b({'|'.join(spellings.values())})\b"), data, train=train)
-    assert result.exit_code(10) == 1
+    train, data = (planted(planted(noise(n, n), respelt, 0.85), respelt, 0.15, "c1") for n in (1500, 800))
+    result = audit(lambda texts: ["c0" if "z" in text else "c1" for text in texts], data, train=train)
     (style,) = (cue for cue in result.cues if cue.name.startswith("style"))
-    assert (style.status, style.edited) == ("learned", False)
-    assert {*style.terms[:5]} <= {*spellings.values(), *spellings}
+    assert (style.status, style.edited, result.exit_code(10)) == ("learned", False, 1)
+    assert {term[0] for term in style.terms[:5]} == {"z" if style.label == "c0" else "b"}
+
+
+def test_confusing_two_classes_is_no_shortcut():
+    """The model takes every lovely thing to be merely good."""
+    is_lovely = pl.col("text").str.contains("lovely")
+    train, data = (
+        reviews(n, n).with_columns(label=pl.when(is_lovely).then(pl.lit("love")).otherwise("label"))
+        for n in (1200, 1500)
+    )
+
+    def model(texts):
+        return [
+            "pos" if p > 0.5 or "lovely" in t else "neg"
+            for t, p in zip(texts, leaning_on()(texts), strict=True)
+        ]
+
+    assert not [cue.name for cue in audit(model, data, train=train).shortcuts if "lovely" in cue.name]
 
 
 @pytest.mark.parametrize("has_train", [True, False])
@@ -130,7 +135,7 @@ def test_the_users_own_terms_are_swapped(tmp_path):
 def test_a_ruling_quiets_the_gate_for_that_cue_alone(ruling):
     train, data = biased(inside("zebra"))
     result = audit(leaning_on("zebra"), data, train=train, expected=[ruling, "okapi"])
-    assert (result.exit_code(10), result.cues[0].status) == (0, "expected")
+    assert (result.exit_code(10), [c.status for c in result.cues if "zebra" in c.name]) == (0, ["expected"])
     assert "1 of the rulings in --expected matched no cue, such as 'okapi'." in result.notes
     assert audit(leaning_on("zebra|Jamal"), data, train=train, expected=[ruling]).exit_code(10) == 1
 

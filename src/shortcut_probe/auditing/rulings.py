@@ -91,8 +91,8 @@ def of_words(cue: Cue, evidence: Evidence, kind: str | None, predicts_label: boo
         return Ruling(FOR_REVIEW, "Its meaning was not judged, for lack of word vectors.", is_blind=True)
     if explained > EXPLAINED and not kind:
         return Ruling(EXPECTED, "Words of similar meaning predict the label too.")
-    # The vectors of single characters are too rough for this.
-    is_unexplained = explained < UNEXPLAINED and not is_unspaced(cue.terms[0])
+    # The vectors of single characters are too rough for this, and a pool has taken in its own neighbours.
+    is_unexplained = explained < UNEXPLAINED and not is_unspaced(cue.terms[0]) and not isinstance(cue, Terms)
     if is_unexplained and predicts_label and evidence.rows >= MIN_ROWS and rest - error > FULL_REST:
         return shortcut(
             "Words of similar meaning do not predict the label, and its texts show their label as well "

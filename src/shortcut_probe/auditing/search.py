@@ -11,7 +11,8 @@ from shortcut_probe.auditing import rulings
 from shortcut_probe.auditing.suspects import Judge, Suspect, most_enriched, p_value
 from shortcut_probe.cues.boilerplate import grown, slots
 from shortcut_probe.cues.cue import Cue
-from shortcut_probe.cues.families import families, style
+from shortcut_probe.cues.evidence import MIN_PLACES
+from shortcut_probe.cues.families import families, relatives, style
 from shortcut_probe.cues.phrases import Word
 from shortcut_probe.cues.pools import Terms
 from shortcut_probe.cues.ranking import Finding
@@ -64,6 +65,8 @@ def in_the_predictions(
         if label not in judge.corpus.label_names or _is_covered(cue, known + found, judge, rows):
             continue
         is_shifted = _misleads(cue.detect(rows), truth, rows["label"], label)
+        if is_shifted and _means_another_label(cue, label, judge):
+            continue
         if is_shifted or (isinstance(cue, Word) and all(cue != other.cue for other in known + found)):
             suspect = judge.suspect(cue, label, rulings.SHIFTED if is_shifted else None)
             found.append(replace(suspect, first_fresh_row=half))
@@ -77,6 +80,16 @@ def _misleads(mask: np.ndarray, truth: pl.Series, answers: pl.Series, label: str
         return False
     true_lean, lean = (values[mask].mean() - values[~mask].mean() for values in (is_true, is_answered))
     return bool(true_lean < lean / 3)
+
+
+def _means_another_label(cue: Cue, label: str, judge: Judge) -> bool:
+    """Then the model has only confused two classes, such as joy and excitement."""
+    own = judge.suspect(cue)
+    return (
+        len(judge.corpus.label_names) > 2
+        and own.label not in (None, label)
+        and own.ruling.status == rulings.EXPECTED
+    )
 
 
 def _grown(scan: Scan, finding: Finding) -> tuple[Cue, str]:
@@ -107,10 +120,25 @@ def _pools(judge: Judge) -> Iterator[tuple[Cue, str]]:
             others = pool and replace(pool, value=",".join(pool.terms[1:]))
             name = corpus.label_names[label]
             if pool and others:
-                is_carried = (
-                    corpus.evidence(pool, name).is_added and not corpus.evidence(others, name).is_added
-                )
-                yield others if is_carried else pool, name
+                if not corpus.evidence(pool, name).is_added:
+                    yield pool, name
+                else:
+                    yield (
+                        _completed(pool, name, judge) if corpus.evidence(others, name).is_added else others,
+                        name,
+                    )
+
+
+def _completed(pool: Terms, label: str, judge: Judge) -> Terms:
+    """A family that is added to texts takes in looser relatives that are added too, or too rare to tell."""
+    corpus, terms = judge.corpus, pool.terms
+    meaning = corpus.meaning(pool.field)
+    assert meaning
+    for word, is_near in relatives(pool, meaning, corpus.label_names.index(label)):
+        evidence = corpus.evidence(Word(word, field=pool.field), label)
+        if evidence.has_grammar and (evidence.is_added or (is_near and evidence.rows < MIN_PLACES)):
+            terms.append(word)
+    return replace(pool, value=",".join(terms))
 
 
 def _listed(judge: Judge, rows: pl.DataFrame, field: str) -> Iterator[tuple[Cue, str]]:

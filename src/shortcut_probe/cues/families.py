@@ -10,6 +10,7 @@ from shortcut_probe.cues.meaning import Meaning
 from shortcut_probe.cues.pools import Style, Terms
 
 LEANING_Z, LEANING_WORDS, SIMILAR, MIN_TERMS, MAX_TERMS, MAX_FAMILIES = 1.3, 400, 0.2, 3, 40, 12
+RELATIVE_Z = 2.5
 COMMON_WORDS, STYLE_TERMS, MIN_RELIABILITY, MIN_EXPLAINED = 60, 25, 0.25, 0.05
 
 
@@ -46,6 +47,16 @@ def _of_label(lexicon: Lexicon, meaning: Meaning, label: int) -> Iterator[tuple[
             is_free &= ~members
             pool = np.array(words)[members][:MAX_TERMS]
             yield float(lexicon.excess[pool, label].sum() / np.sqrt(lexicon.rows[pool].sum())), pool.tolist()
+
+
+def relatives(pool: Terms, meaning: Meaning, label: int) -> Iterator[tuple[str, bool]]:
+    """Other words that lean the pool's way and resemble it a little, each with whether it does so closely."""
+    lexicon, centre = meaning.lexicon, meaning.vectors_of(pool.terms).mean(0)
+    nearness, fitted = meaning.vectors @ centre / np.linalg.norm(centre), len(meaning.vectors)
+    nearness[lexicon.z[:fitted, label] <= RELATIVE_Z] = 0
+    for word in np.argsort(-nearness, kind="stable")[:MAX_TERMS]:
+        if nearness[word] > SIMILAR / 2 and lexicon.words[word] not in pool.terms:
+            yield lexicon.words[word], bool(nearness[word] > SIMILAR)
 
 
 def style(lexicon: Lexicon, field: str, ignored: set[str]) -> Style | None:
