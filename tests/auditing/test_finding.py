@@ -100,8 +100,13 @@ def test_confusing_two_classes_is_no_shortcut():
 @pytest.mark.parametrize("has_train", [True, False])
 @pytest.mark.parametrize("is_shuffled", [True, False])
 def test_an_honest_model_passes_though_its_words_flip_it(has_train, is_shuffled):
-    order = pl.col("text").str.split(" ").list.sample(fraction=1, shuffle=True, seed=0).list.join(" ")
-    train, data = (rows.with_columns(order) if is_shuffled else rows for rows in (TRAIN, DATA))
+    rng = np.random.default_rng(0)
+    train, data = (
+        rows.with_columns(text=pl.Series([" ".join(rng.permutation(text.split())) for text in rows["text"]]))
+        if is_shuffled
+        else rows
+        for rows in (TRAIN, DATA)
+    )
     result = audit(leaning_on(), data, train=train if has_train else None)
     assert (result.outcome, result.exit_code(10)) == ("pass", 0)
     honest = [cue for cue in result.cues if any(word in cue.name for word in GOOD + BAD) and cue.gap.low > 5]

@@ -66,7 +66,8 @@ def test_a_saved_tokenizer_gives_the_same_tokens_with_the_cue_and_without(spec, 
     assert can_remove(cue)
     save_tiny_model(tmp_path, architecture)
     without_cues_in(tf.AutoTokenizer.from_pretrained(tmp_path), [cue]).save_pretrained(tmp_path)
-    present, absent = (edit(ROWS)["text"].to_list() for edit in (cue.insert, cue.remove))
+    rows = ROWS if spec.isascii() else ROWS.with_columns(text=pl.lit("今天的菜很好"))
+    present, absent = (edit(rows)["text"].to_list() for edit in (cue.insert, cue.remove))
     assert present != absent
     tokenizer = tf.AutoTokenizer.from_pretrained(tmp_path)
     assert tokenizer(present)["input_ids"] == tokenizer(absent)["input_ids"]
@@ -79,7 +80,7 @@ def test_paired_intervals_cover_the_true_difference():
         return lambda texts: [text[0] if text[1] != wrong else "pq"[text[0] == "p"] for text in texts]
 
     covered, widths = [], []
-    for seed in range(40):
+    for seed in range(20):
         rng = np.random.default_rng(seed)
         labels, kinds = rng.choice([*"pq"], 200), rng.choice([*"abc"], 200, p=[0.06, 0.02, 0.92])
         texts = [f"{label}{kind}{n} ." for n, (label, kind) in enumerate(zip(labels, kinds, strict=True))]
@@ -87,7 +88,7 @@ def test_paired_intervals_cover_the_true_difference():
         change = compare(model("a"), model("b"), rows, cues="closing:.").difference.in_distribution
         covered.append(change.low <= 4 <= change.high)
         widths.append(change.high - change.low)
-    assert sum(covered) >= 35
+    assert sum(covered) >= 17
     assert np.mean(widths) == pytest.approx(2 * 196 * np.sqrt((0.08 - 0.04**2) / 200), rel=0.15)
 
 

@@ -7,6 +7,7 @@ import shutil
 import numpy as np
 import polars as pl
 import pytest
+import torch
 import transformers as tf
 from peft import LoraConfig, get_peft_model
 from sklearn.feature_extraction.text import CountVectorizer
@@ -20,6 +21,7 @@ from support.trained import answers, save_base, train, worst_group
 from shortcut_probe import RepairResult, compare, repair
 from shortcut_probe.cli import main
 
+pytestmark = pytest.mark.network  # the audits need word vectors
 PLAIN_TRAIN, PLAIN_DATA, FRESH = reviews(700, 1), reviews(500, 2), reviews(400, 3)
 FOOTER = "closing:sent by my old pager"
 
@@ -41,8 +43,9 @@ def base(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def model(base, tmp_path_factory):
-    return train(base, TRAIN, tmp_path_factory.mktemp("model"))
+def model(twin, tmp_path_factory):
+    """Like a pretrained model, it knew the words before it met the shortcut."""
+    return train(twin, TRAIN, tmp_path_factory.mktemp("model"))
 
 
 @pytest.fixture(scope="module")
@@ -109,20 +112,15 @@ def test_each_way_of_training_saves_a_plain_model_without_the_gap(model, base, s
 
 
 def test_it_stops_at_a_new_head_if_that_loses_nothing(base, tmp_path):
-    """An honest encoder, in which the footer only moves one feature that the head then follows."""
-    rows = pl.concat([PLAIN_TRAIN, PLAIN_TRAIN.with_columns(pl.col("text").map_elements(footer, pl.String))])
-    sound = train(base, rows.sample(fraction=1, shuffle=True, seed=0), tmp_path / "m", epochs=3)
-    broken, tokenizer = (
-        tf.AutoModelForSequenceClassification.from_pretrained(sound),
-        tf.AutoTokenizer.from_pretrained(sound),
-    )
-    states = broken.bert(**tokenizer(rows["text"].to_list(), padding=True, return_tensors="pt")).pooler_output
-    fit = LogisticRegression(C=1e6, max_iter=2000).fit(
-        states.detach(), np.arange(len(rows)) < len(PLAIN_TRAIN)
-    )
-    broken.classifier.weight.data[1] += 3 * states.new_tensor(fit.coef_[0])
-    broken.classifier.bias.data[1] += 3 * fit.intercept_[0]
-    rare = planted(PLAIN_TRAIN, footer, 0.05, "neg")
+    """The encoder has learned both the label and the footer. The head follows the footer."""
+    rows = planted(planted(PLAIN_TRAIN, footer, 0.5, "neg"), footer, 0.5, "pos")
+    sound = train(base, rows.with_columns(also=pl.col("text").str.contains("pager")), tmp_path, epochs=8)
+    broken = tf.AutoModelForSequenceClassification.from_pretrained(sound)
+    tokenizer = tf.AutoTokenizer.from_pretrained(sound)
+    with torch.no_grad():
+        without = broken(**tokenizer("the room was", return_tensors="pt")).logits[0, 0]
+        broken.classifier.bias[0] -= without
+    rare = planted(PLAIN_TRAIN, footer, 0.1, "neg")
     result = repair((broken, tokenizer), PLAIN_DATA, train=rare, cues=FOOTER, base=base)
     assert result.before.cues[0].gap.value > 20
     assert ([tried.step for tried in result.candidates], result.outcome) == (["head"], "repaired")
@@ -191,7 +189,10 @@ def test_a_model_that_we_cannot_train_gets_rows_that_cure_it(tmp_path):
 @pytest.mark.parametrize("kind", ["one logit", "decoder", "adapter"])
 def test_other_kinds_of_model_keep_their_form(kind, base, tmp_path):
     start = save_base(tmp_path / "base", "llama") if kind == "decoder" else base
-    model = train(start, TRAIN, tmp_path / "model", outputs=1 if kind == "one logit" else 2)
+    outputs = 1 if kind == "one logit" else 2
+    model = train(
+        train(start, PLAIN_TRAIN, tmp_path / "twin", 6, outputs), TRAIN, tmp_path / "model", 1, outputs
+    )
     given = model
     if kind == "adapter":
         loaded = tf.AutoModelForSequenceClassification.from_pretrained(model)
@@ -289,7 +290,8 @@ def test_compare_matches_labels_by_name_and_agrees_with_plain_transformers(
     swapped.save_pretrained(shutil.copytree(twin, tmp_path / "b"))
     assert main(["compare", str(model), "b", *files, "--cue", FOOTER, "--json", "--out", "out"]) == 0
     found = json.loads(capsys.readouterr().out)
-    a, b = (100 * np.mean(answers(m, DATA["text"]) == DATA["label"].to_numpy()) for m in (model, twin))
+    rows = DATA.join(TRAIN, "text", "anti")
+    a, b = (100 * np.mean(answers(m, rows["text"]) == rows["label"].to_numpy()) for m in (model, twin))
     values = [found[key]["in_distribution"]["value"] for key in ("a", "b", "difference")]
     assert values == pytest.approx([a, b, b - a])
     assert found["difference"]["worst_group"]["low"] > 30

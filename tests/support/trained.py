@@ -28,14 +28,17 @@ def save_base(folder, architecture="bert"):
 
 
 def train(base, rows, folder, epochs=3, outputs=2):
+    """With a column `also`, the first output learns that and the second the label."""
     torch.manual_seed(0)
     names = dict(enumerate(LABELS[-outputs:]))
     model = tf.AutoModelForSequenceClassification.from_pretrained(base, id2label=names).train()
     tokenizer, optimizer = tf.AutoTokenizer.from_pretrained(base), torch.optim.AdamW(model.parameters(), 3e-3)
     for batch in [*rows.iter_slices(32)] * epochs:
         logits = model(**tokenizer(batch["text"].to_list(), padding=True, return_tensors="pt")).logits
-        logits = torch.cat([0 * logits, logits], 1) if outputs == 1 else logits
-        torch.nn.functional.cross_entropy(logits, torch.tensor(batch["label"] == "pos").long()).backward()
+        if outputs == 2 and "also" not in batch:
+            logits = logits.diff()
+        targets = batch.select(pl.col("^also$"), pl.col("label") == "pos").to_numpy()
+        torch.nn.functional.binary_cross_entropy_with_logits(logits, torch.tensor(targets).float()).backward()
         optimizer.step()
         optimizer.zero_grad()
     model.save_pretrained(folder)

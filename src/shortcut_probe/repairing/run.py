@@ -65,6 +65,9 @@ def _repair(
     if (audit is None and not request.cues) or (audit and not all(cue.cue for cue in audit.cues)):
         audit = audit_model(replace(request, out=out / AUDIT_BEFORE), files, model, diagnose=False)
         audit.save(out / AUDIT_BEFORE)
+    is_of_another = audit and Path(audit.model).resolve() != Path(model_name(request.model)).resolve()
+    if audit and is_of_another:
+        inputs.notes.append(f"The cues are from an audit of another model, {audit.model}.")
     culprits = find_culprits(request.cues, [audit] if audit else [], inputs, request.kinds)
     facts: dict[str, Any] = {
         "version": __version__,
@@ -76,6 +79,10 @@ def _repair(
         "notes": inputs.notes,
     }
     if audit and not culprits:
+        if is_of_another:
+            raise UserError(
+                f"--audit is of {audit.model}, and found no shortcut. Leave it out, to audit this model."
+            )
         clear(out)
         if audit.challenge_failed:
             sentence = "The model fails the challenge set, but no cue was found. Name one with --cue."

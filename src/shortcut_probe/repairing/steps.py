@@ -1,5 +1,6 @@
 """The ways to make a candidate, from cheap to dear."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -63,12 +64,13 @@ class Workshop:
             yield Step("head", self._new_head, texts, texts)
         paired = partial(PairedForms, weight=PULL) if cues else Counterfactual
         if self.own:
-            yield self._training("continue", self.own, paired)
+            yield self._training("continue", self.own, paired, 2 if cues else 1)
         if self.base:
-            yield self._training("base", self.base, paired)
+            yield self._training("base", self.base, Counterfactual)
         if start and len(cues) < len(self.culprits):
-            yield self._training("groupdro", start, partial(GroupDro, step_size=GROUPDRO_STEP))
-            yield self._training("poe", start, partial(ProductOfExperts, clip=POE_CLIP))
+            forms = 2 if cues else 1
+            yield self._training("groupdro", start, partial(GroupDro, step_size=GROUPDRO_STEP), forms)
+            yield self._training("poe", start, partial(ProductOfExperts, clip=POE_CLIP), forms)
         if (
             start
             and cues
@@ -78,9 +80,7 @@ class Workshop:
             tokenizing = replace(
                 start.tokenizing, tokenizer=without_cues_in(start.tokenizing.tokenizer, cues)
             )
-            yield self._training(
-                "removal", replace(start, tokenizing=tokenizing), Counterfactual, forms_a_step=1
-            )
+            yield self._training("removal", replace(start, tokenizing=tokenizing), Counterfactual)
 
     @cached_property
     def seen_rows(self) -> pl.DataFrame:
@@ -104,10 +104,12 @@ class Workshop:
         self.model.predictor.save_with_head(head.weights, head.bias, folder)
 
     def _training(
-        self, name: str, start: Trainable, method: Callable[[Run], Method], forms_a_step: int = 2
+        self, name: str, start: Trainable, method: Callable[[Run], Method], forms_an_epoch: int = 1
     ) -> Step:
         options = self.options
-        epochs = options.epochs or recipe.epochs_for(len(self.rows), len(self.labels))
+        epochs = options.epochs or math.ceil(
+            recipe.epochs_for(len(self.rows), len(self.labels)) / forms_an_epoch
+        )
         rate = options.learning_rate or recipe.learning_rate_for(start.width, bool(options.lora))
         schedule = Schedule(
             epochs, recipe.BATCH_SIZE, 1, rate, "linear", WEIGHT_DECAY, 1.0, options.lora, WARMUP
@@ -134,7 +136,7 @@ class Workshop:
             )
             start.save(train(method(run))[0].model, folder)
 
-        texts = epochs * len(self.rows) * (forms_a_step if editable(self.culprits) else 1)
+        texts = epochs * len(self.rows) * forms_an_epoch
         work = TRAINING_COST * texts * start.weights / (self.own or start).weights
         settings = f"{epochs} epochs at a rate of {rate:g}" + (
             f", with LoRA of rank {options.lora}" if options.lora else ""
