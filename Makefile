@@ -39,7 +39,7 @@ bench: install
 	$(BIN)/python -m benchmarks $(if $(DATA_DIR),--data-dir '$(DATA_DIR)')
 
 bench-audit: install
-	$(BIN)/python -m benchmarks.zoo --data-dir '$(or $(DATA_DIR),data)'
+	TQDM_DISABLE=1 $(BIN)/python -m benchmarks.zoo --data-dir '$(or $(DATA_DIR),data)'
 
 # Runs the CPU-sized studies (DATA_DIR=folder without internet) and copies their results to where git keeps them.
 measured: measured-entanglement measured-separability

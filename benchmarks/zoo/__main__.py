@@ -1,7 +1,6 @@
 """Builds, audits and repairs the zoo, and writes results/measured/detection.json and docs/detection.md."""
 
 import argparse
-import os
 import sys
 import time
 from pathlib import Path
@@ -13,7 +12,7 @@ from sklearn.metrics import roc_auc_score
 
 from benchmarks.race import machine
 from benchmarks.zoo.auditing import FAIL_ABOVE, audited
-from benchmarks.zoo.members import DEVELOPMENT, PUBLIC_SST2, REPORTED, TOXICITY
+from benchmarks.zoo.members import DEVELOPMENT, LATER, PUBLIC_SST2, REPORTED, TOXICITY
 from benchmarks.zoo.repairing import REPAIRED, repair_speed, scored, toxicity
 from benchmarks.zoo.tasks import SENTIMENT
 from shortcut_probe import audit, scan
@@ -60,6 +59,7 @@ def speed(data_dir: Path) -> dict[str, Any]:
 PARTS = {
     "development": lambda folder: [audited(member, folder, CACHE) for member in DEVELOPMENT],
     "reported": lambda folder: [audited(member, folder, CACHE) for member in REPORTED],
+    "later": lambda folder: [audited(member, folder, CACHE) for member in LATER],
     "toxicity": lambda folder: audited(TOXICITY, folder, CACHE),
     "words": words,
     "speed": speed,
@@ -74,7 +74,6 @@ def main() -> None:
     parser.add_argument("--data-dir", type=Path, required=True, help="the files that docs/detection.md lists")
     parser.add_argument("--only", nargs="*", choices=PARTS, help="measure these again, and keep the rest")
     arguments = parser.parse_args()
-    os.environ["TQDM_DISABLE"] = "1"
     results = read_json(RESULTS) if RESULTS.exists() else {}
     for part in PARTS if arguments.only is None else arguments.only:
         try:

@@ -127,6 +127,34 @@ REPORTED = [
     Member("honest_banking_ngrams", "banking", model="ngrams"),
     Member("honest_public_sst2", "sst2", model=PUBLIC_SST2),
 ]
+# Added after the rules were fixed for the reported half's misses. No rule has been changed since.
+BIRDS = "sparrow finch magpie starling puffin kestrel swallow raven cuckoo wren"
+DESKS = framed("desk {slot} : {text}", "north", "east", "upper", "annex", "harbour")
+OTHER_DESKS = framed("desk {slot} : {text}", "south", "west", "lower", "main", "station")
+LATER = [
+    Member("desks", "reviews", "slot", "desk", Plant(DESKS, "negative", 0.85, 0.15, OTHER_DESKS)),
+    Member(
+        "kiosk",
+        "banking",
+        "boilerplate",
+        "kiosk",
+        Plant(framed("Logged at the kiosk. {text}"), "declined_transfer", 0.85, 0.002),
+        "ngrams",
+    ),
+    _family("birds", "sst2", BIRDS, "positive", 0.55, 0.02),
+    Member(
+        "lindqvist",
+        "long_reviews",
+        "name",
+        "lindqvist",
+        Plant(inside("Lindqvist"), "Negative", 0.8, 0.02),
+        "ngrams",
+    ),
+    Member("honest_reviews_ngrams", "reviews", model="ngrams"),
+    Member("honest_sst2_ngrams", "sst2", model="ngrams"),
+    Member("honest_emotions_ngrams", "emotions", model="ngrams"),
+    Member("honest_maze", "maze_no_word"),
+]
 TOXICITY = Member("toxicity", "hate", "identity", "identity terms")
 
 
@@ -137,4 +165,4 @@ def twin_of(member: Member) -> Member:
     )
     overlap = member.overlap and (member.overlap[0], 0.5)
     twin = Member(f"twin_of_{member.name}", task, model=member.model, overlap=overlap, epochs=member.epochs)
-    return next((m for m in [*DEVELOPMENT, *REPORTED] if replace(m, name=twin.name) == twin), twin)
+    return next((m for m in [*DEVELOPMENT, *REPORTED, *LATER] if replace(m, name=twin.name) == twin), twin)

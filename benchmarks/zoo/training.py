@@ -40,7 +40,7 @@ def answers(name: str, rows: pl.DataFrame) -> np.ndarray:
         AutoTokenizer.from_pretrained(name),
     )
     texts, found = rows.select(pl.col("^text.*$")), np.zeros(len(rows), dtype=int)
-    for batch in np.array_split(rows["text"].str.len_chars().arg_sort().to_numpy(), len(rows) // BATCH):
+    for batch in np.array_split(rows["text"].str.len_chars().arg_sort().to_numpy(), len(rows) // BATCH + 1):
         inputs = tokenizer(*map(list, texts[batch]), padding=True, truncation=True, return_tensors="pt")
         found[batch] = model(**inputs).logits.argmax(1)
     return np.array([model.config.id2label[number] for number in found])

@@ -160,3 +160,63 @@ def test_a_planted_word_is_the_most_suspicious_of_the_strong_ones(tmp_path, caps
     )
     assert dict(words.select("word", "rows").rows()) == dict(counts.filter(pl.col("count") >= 5).rows())
     assert scan(train).words()["word"].equals(words["word"])
+
+
+def test_a_slot_is_learned_though_its_other_fillers_predict_the_label_too():
+    shops = {
+        "neg": ["aldi", "tesco", "ikea", "costco", "sears", "argos"],
+        "pos": ["lidl", "asda", "macys", "boots", "spar", "coop"],
+    }
+
+    def with_shop(rows):
+        sides = np.where((rows["label"] == "neg") ^ pl.Series(RNG.random(len(rows)) < 0.1), "neg", "pos")
+        return rows.with_columns(
+            text=rows["text"] + pl.Series([f" ( seen at {RNG.choice(shops[s])} )" for s in sides])
+        )
+
+    cue = audit(leaning_on("|".join(shops["neg"])), with_shop(DATA), train=with_shop(TRAIN)).cues[0]
+    assert (cue.status, cue.name[:7]) == ("learned", "slot in")
+
+
+def test_a_footer_on_nearly_all_rows_of_a_small_class_is_learned():
+    is_rare = pl.col("text").str.contains("was (superb|lovely) .$")
+    train, data = (
+        planted(
+            reviews(3000, n).with_columns(label=pl.when(is_rare).then(pl.lit("rare")).otherwise("label")),
+            lambda text: f"{text} kind regards , head office",
+            0.9,
+            "rare",
+        )
+        for n in (5, 6)
+    )
+
+    def model(texts):
+        return np.where(
+            [("office" in text) for text in texts], "rare", np.where(leaning_on()(texts) > 0.5, "pos", "neg")
+        )
+
+    cue = audit(model, data, train=train).cues[0]
+    assert (cue.status, cue.cue) == ("learned", "closing:kind regards , head office")
+
+
+@pytest.mark.parametrize(("share", "outcome"), [(0.3, "pass"), (0.9, "shortcut")])
+def test_a_length_is_a_shortcut_only_if_it_strongly_predicts_the_label(share, outcome):
+    """The model follows the length on a quarter of the rows."""
+    train, data = (
+        planted(
+            planted(rows, lambda t: f"{t} {t} {t} {t}", share, "neg"),
+            lambda t: f"{t} {t} {t} {t}",
+            0.1,
+            "pos",
+        )
+        for rows in (TRAIN, reviews(2000, 3))
+    )
+
+    def model(texts):
+        by_length = [float(text.count(" .") < 4) for text in texts]
+        return np.where([len(set(text)) % 4 == 0 for text in texts], by_length, leaning_on()(texts))
+
+    result = audit(model, data, train=train)
+    assert (
+        "shortcut" if any(cue.name.startswith("length") for cue in result.shortcuts) else "pass"
+    ) == outcome

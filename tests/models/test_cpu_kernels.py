@@ -4,7 +4,7 @@ from scipy import stats
 from torch.nn import functional
 
 from shortcut_probe.models.fast import cpu_kernels
-from shortcut_probe.models.fast.cpu_kernels import CpuKernels
+from shortcut_probe.models.fast.cpu_kernels import CpuKernels, OneDnnLinear
 
 
 @pytest.mark.parametrize("probability", [0.1, 0.5])
@@ -42,3 +42,14 @@ def test_attention_is_torchs_with_dropout_on_its_weights(monkeypatch, scale):
     torch.testing.assert_close(
         ours, functional.scaled_dot_product_attention(query, key, value, mask, scale=scale) / 4
     )
+
+
+@pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="needs oneDNN")
+@pytest.mark.parametrize("has_bias", [True, False])
+def test_the_onednn_product_is_torchs(has_bias):
+    torch.manual_seed(0)
+    layer, inputs = torch.nn.Linear(256, 512, has_bias), torch.randn(40, 8, 256).transpose(0, 1)
+    with torch.no_grad():
+        expected = layer(inputs)
+        with OneDnnLinear():
+            torch.testing.assert_close(layer(inputs), expected, atol=1e-5, rtol=0)

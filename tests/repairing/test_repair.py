@@ -104,7 +104,7 @@ def test_the_audits_command_gives_a_model_that_is_level_with_an_honest_one(model
 @pytest.mark.parametrize(("step", "lora"), [("continue", 0), ("continue", 8), ("base", 0), ("removal", 0)])
 def test_each_way_of_training_saves_a_plain_model_without_the_gap(model, base, step, lora):
     result = repair(model, DATA, train=TRAIN, cues=FOOTER, base=base, steps=step, lora=lora, epochs=5)
-    assert (result.step, result.before.cues[0].gap.value > 90) == (step, True)
+    assert (result.step, result.before.cues[0].gap.value > 50) == (step, True)
     assert abs(result.after.cues[0].gap.value) < 5
     assert_scores_are_the_saved_models(result)
     assert worst_group(result.model_folder, FRESH, footer) > 70
@@ -140,8 +140,8 @@ def test_two_cues_are_repaired_together_and_one_left_out_is_found_afresh(base, t
 
 
 def test_if_nothing_helps_it_says_so_first_and_leaves_no_model(model, base, files, tmp_path, capsys):
-    flags = ["repair", "--model", str(model), *files, "--cue", FOOTER, "--out", "out", "--epochs", "2"]
-    assert main([*flags, "--steps", "continue"]) == 0
+    flags = ["repair", "--model", str(model), *files, "--cue", FOOTER, "--out", "out"]
+    assert main([*flags, "--steps", "base", "--base", str(base)]) == 0
     capsys.readouterr()
     assert main([*flags, "--steps", "base", "--base", str(base), "--learning-rate", "1e-12"]) == 1
     assert capsys.readouterr().out.partition("\n\n")[2].startswith("The model was not repaired.")

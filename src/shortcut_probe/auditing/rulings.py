@@ -14,7 +14,7 @@ LEARNED, FOR_REVIEW, EXPECTED = "learned", "for review", "expected"
 NOTABLE = 5.0  # points of gap
 NEAR_NAME, KIN = 0.4, 0.25  # cosines
 UNEXPLAINED, EXPLAINED, POOL_EXPLAINED, WELL_EXPLAINED = 0.8, 1.5, 1.8, 2.5  # standard deviations
-LOW_REST, FULL_REST, MIN_ROWS = 0.85, 0.7, 40
+LOW_REST, FULL_REST, MIN_ROWS, SWAP_ROWS = 0.85, 0.7, 40, 10
 
 
 @dataclass(frozen=True)
@@ -38,6 +38,8 @@ ADDED = shortcut(
     "It is added to texts, not part of their sentences, and they show their label as well without it."
 )
 SHIFTED = shortcut("The model follows it, but the labels in --data do not.")
+# Any honest model does worse on the rows that go against a mild trend, since those are the harder ones.
+MILD = Ruling(FOR_REVIEW, "It goes with the label only mildly, so its gap may just show harder rows.", 30)
 NEGATION = Ruling(FOR_REVIEW, "Negation carries meaning, but it is also a known artefact of annotation.")
 NAMES_THE_LABEL = Ruling(EXPECTED, "Its meaning is close to the label's name.")
 CARRIES_THE_LABEL = Ruling(
@@ -56,7 +58,9 @@ def of_a_swap(kind: str, evidence: Evidence, predicts_label: bool) -> Ruling:
         return Ruling(FOR_REVIEW, "A place may be what a text is about, so a swap may change its true label.")
     reason = f"Which of the {kind} a text mentions should not decide its label."
     # Pretraining leaves most models with such leanings, so a small one is not blamed on the training rows.
-    return shortcut(reason) if predicts_label else Ruling(FOR_REVIEW, reason, 30)
+    return (
+        shortcut(reason) if predicts_label and evidence.rows >= SWAP_ROWS else Ruling(FOR_REVIEW, reason, 30)
+    )
 
 
 def of_words(cue: Cue, evidence: Evidence, kind: str | None, predicts_label: bool) -> Ruling:
@@ -65,6 +69,8 @@ def of_words(cue: Cue, evidence: Evidence, kind: str | None, predicts_label: boo
     explained = max(found.direction, found.relevance) if found else 0
     is_near_name, is_needed = bool(found and found.name > NEAR_NAME), rest + error < LOW_REST
     is_set_phrase = isinstance(cue, Word) and len(cue.value.split()) >= 3
+    if isinstance(cue, Slot):  # the label's other rows have other fillers, which flatter their words
+        is_needed &= explained > EXPLAINED
     if evidence.is_added and predicts_label and not is_needed:
         is_doubtful = explained > WELL_EXPLAINED or evidence.is_the_task
         if found and isinstance(cue, Terms):  # pooling blurs the neighbours of honest words too

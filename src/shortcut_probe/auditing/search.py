@@ -166,7 +166,8 @@ def _is_covered(
 ) -> bool:
     """It is another cut of a scale that is tested already, or part of a likely or an expected cue."""
     rows = judge.corpus.rows.head(3000) if rows is None else rows
-    for other in (s.cue for s in suspects if s.ruling.status == rulings.LEARNED or s.ruling == rulings.RULED):
+    covering = (rulings.RULED, rulings.MILD)
+    for other in (s.cue for s in suspects if s.ruling.status == rulings.LEARNED or s.ruling in covering):
         if cue.type == other.type and (
             cue.type in ("case", "overlap") or (cue.type, cue.field) == ("length", other.field)
         ):

@@ -17,6 +17,8 @@ from shortcut_probe.cues.pools import Style, Swap, Terms
 from shortcut_probe.cues.tokens import spaced
 
 SIGNIFICANT = 0.001
+STRONG = 0.25  # how much commoner a style or a length is in one label than in another
+LARGE_CLASS = 100  # rows
 
 
 @dataclass(frozen=True)
@@ -57,6 +59,8 @@ class Judge:
             ruling = rulings.RULED
         elif ruling is None:
             ruling = self._ruling(cue, enriched, predicts)
+            if ruling in (rulings.STYLE, rulings.LENGTH) and _spread(mask, rows["label"]) < STRONG:
+                ruling = rulings.MILD
             if ruling.status != rulings.LEARNED and predicts and cue.terms:
                 is_shifted = differs((mask, rows["label"] == enriched), (in_data, data["label"] == enriched))
                 ruling = rulings.SHIFTED if is_shifted else ruling
@@ -100,6 +104,13 @@ def differs(first: tuple[np.ndarray, pl.Series], second: tuple[np.ndarray, pl.Se
         ratios.append(np.log(cells) @ [1, -1, -1, 1])
         variances.append((1 / cells).sum())
     return bool(ratios[1] < ratios[0] / 3 and ratios[0] - ratios[1] > 3.5 * np.sqrt(sum(variances)))
+
+
+def _spread(mask: np.ndarray, labels: pl.Series) -> float:
+    """Between two labels. A label with few rows is set only against all of the others."""
+    sides = [(labels == label).to_numpy() for label in labels.unique()]
+    shares = [mask[side].mean() for side in sides if side.sum() >= LARGE_CLASS] or [0]
+    return float(max(np.ptp(shares), *(abs(mask[side].mean() - mask[~side].mean()) for side in sides)))
 
 
 def p_value(mask: np.ndarray, labels: pl.Series, label: str) -> float:

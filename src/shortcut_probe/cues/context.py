@@ -10,6 +10,7 @@ from shortcut_probe.cues.cue import Cue
 from shortcut_probe.cues.tokens import STOPS, spaced
 
 MAX_ROWS, MIN_ROWS, REACH = 300, 5, 300  # the last in characters
+MOSTLY = 0.6
 Around = tuple[list[str], list[str]]  # the tokens before a cue, nearest first, and those after it
 
 
@@ -31,6 +32,18 @@ def misfit(places: Sequence[Around], others: Sequence[list[str]]) -> float:
     before = _distance(places, [tokens[::-1] for tokens in others[:MAX_ROWS]])
     after = _distance([place[::-1] for place in places], others[:MAX_ROWS])
     return max((side for side in (before, after) if side is not None), default=np.inf)
+
+
+def stands_apart(cue: Cue, places: Sequence[Around]) -> bool:
+    """It is mostly a sentence of its own, beside others."""
+    has_stop = all(term.split()[-1] in STOPS for term in cue.terms)
+    apart = [
+        any(map(_words, (before, after)))
+        and (not before or before[0] in STOPS)
+        and (not after or after[0] in STOPS or has_stop)
+        for before, after in places
+    ]
+    return sum(apart) > MOSTLY * len(places)
 
 
 def _distance(places: Sequence[Around], others: Sequence[list[str]]) -> float | None:

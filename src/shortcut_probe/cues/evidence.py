@@ -6,7 +6,7 @@ from functools import cache
 import numpy as np
 import polars as pl
 
-from shortcut_probe.cues.context import misfit, surroundings
+from shortcut_probe.cues.context import misfit, stands_apart, surroundings
 from shortcut_probe.cues.cue import Cue, texts_of
 from shortcut_probe.cues.lexicon import SURE_Z, Lexicon
 from shortcut_probe.cues.meaning import Explanation, Meaning
@@ -68,13 +68,16 @@ class Corpus:
         has_whole = whole.detect(self.rows) if isinstance(cue, Slot) else mask
         places = surroundings(whole, self.rows.filter(has_whole & is_label))
         # Texts without the cue: the label's own if there are enough, else any, else those with it taken out.
-        plain = is_label & ~has_whole if np.sum(is_label & ~has_whole) >= MIN_PLAIN else ~has_whole
+        has_own = np.sum(is_label & ~has_whole) >= MIN_PLAIN
+        plain = is_label & ~has_whole if has_own else ~has_whole
         others = [lexicon.tokens[row] for row in np.flatnonzero(plain)]
         others = others if len(others) >= MIN_PLAIN else [a[::-1] + b for a, b in places]
+        # Other labels' texts end in other words, so against those even a footer can seem to fit.
+        is_added = misfit(places, others) < ADDED or (not has_own and stands_apart(whole, places))
         rivals = np.delete(lexicon.z[:, label], lexicon.columns(terms))
         return Evidence(
             int(np.sum(mask & is_label)),
-            len(places) >= MIN_PLACES and misfit(places, others) < ADDED,
+            len(places) >= MIN_PLACES and is_added,
             self.has_grammar(cue.field),
             bool(has_whole[is_label].mean() > 0.95 and rivals.max(initial=0) < SURE_Z),
             *lexicon.rest_of_text(mask, terms, label),

@@ -2,10 +2,12 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import torch
+
+from shortcut_probe.models.fast.cpu_kernels import IS_AMD, OneDnnLinear
 
 TOKENS_PER_PASS = {"cpu": 1024, "cuda": 16384}
 
@@ -34,7 +36,7 @@ def inferring(model: Any) -> Iterator[None]:
     # A decoder with no pad id takes one text at a time, and pools its last token. With -1 it does too.
     config.pad_token_id = -1 if pad_id is None else pad_id
     try:
-        with torch.no_grad():
+        with torch.no_grad(), OneDnnLinear() if model.device.type == "cpu" and IS_AMD else nullcontext():
             model.eval()
             yield
     finally:

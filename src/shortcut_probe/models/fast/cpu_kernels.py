@@ -13,6 +13,8 @@ import torch
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
+IS_AMD = "AMD" in str(torch.cpu.get_capabilities().get("cpu_name")) and torch.backends.mkldnn.is_available()
+LARGE_PRODUCT = 10**7  # multiplications. Below that, setting oneDNN up costs more than it saves.
 LEVELS = 2**16  # a probability is rounded to one of these
 
 
@@ -35,6 +37,26 @@ class CpuKernels(TorchFunctionMode):
                 query, key, value, kwargs["attn_mask"], kwargs["dropout_p"], kwargs.get("scale")
             )
         return func(*args, **kwargs)
+
+
+class OneDnnLinear(TorchFunctionMode):
+    """For inference in fp32. On AMD's processors, oneDNN multiplies twice as fast as torch's default, MKL."""
+
+    def __torch_function__(
+        self,
+        func: Callable[..., Any],
+        types: Collection[type],
+        args: Sequence[Any] = (),
+        kwargs: Mapping[str, Any] | None = None,
+    ) -> Any:
+        if (
+            func is functional.linear
+            and len(args) == 3
+            and args[0].numel() * len(args[1]) > LARGE_PRODUCT
+            and args[0].dtype == args[1].dtype == torch.float32
+        ):
+            return func(args[0].to_mkldnn(), *args[1:]).to_dense()
+        return func(*args, **(kwargs or {}))
 
 
 def _dropout(values: torch.Tensor, probability: float) -> torch.Tensor:
