@@ -20,6 +20,7 @@ from benchmarks.zoo.members import Member
 
 BASE, MAX_LENGTH = "sentence-transformers/all-MiniLM-L6-v2", 96
 BATCH, LEARNING_RATE = 32, 2e-4
+HAS_BF16 = bool(torch.cpu.get_capabilities().get("avx512_bf16"))
 
 
 def base_folder(cache: Path) -> Path:
@@ -92,7 +93,9 @@ def _train_minilm(rows: pl.DataFrame, epochs: int, layers: int, path: Path) -> N
     schedule = get_linear_schedule_with_warmup(optimizer, len(batches) // 10, len(batches))
     for batch in batches:
         inputs = tokenizer(*map(list, texts[batch]), padding=True, truncation=True, return_tensors="pt")
-        model(**inputs, labels=torch.tensor(labels[batch])).loss.backward()
+        with torch.autocast("cpu", enabled=HAS_BF16):
+            loss = model(**inputs, labels=torch.tensor(labels[batch])).loss
+        loss.backward()
         optimizer.step()
         schedule.step()
         optimizer.zero_grad()

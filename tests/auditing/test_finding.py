@@ -162,7 +162,10 @@ def test_a_planted_word_is_the_most_suspicious_of_the_strong_ones(tmp_path, caps
     assert scan(train).words()["word"].equals(words["word"])
 
 
-def test_a_slot_is_learned_though_its_other_fillers_predict_the_label_too():
+@pytest.mark.parametrize(
+    "frame", ["{text} ( seen at {shop} )", "[{shop}] {text}", "shop {shop}: {text}", "{text} <{shop}>"]
+)
+def test_a_slot_is_learned_though_its_other_fillers_predict_the_label_too(frame):
     shops = {
         "neg": ["aldi", "tesco", "ikea", "costco", "sears", "argos"],
         "pos": ["lidl", "asda", "macys", "boots", "spar", "coop"],
@@ -170,9 +173,10 @@ def test_a_slot_is_learned_though_its_other_fillers_predict_the_label_too():
 
     def with_shop(rows):
         sides = np.where((rows["label"] == "neg") ^ pl.Series(RNG.random(len(rows)) < 0.1), "neg", "pos")
-        return rows.with_columns(
-            text=rows["text"] + pl.Series([f" ( seen at {RNG.choice(shops[s])} )" for s in sides])
-        )
+        texts = [
+            frame.format(text=t, shop=RNG.choice(shops[s])) for t, s in zip(rows["text"], sides, strict=True)
+        ]
+        return rows.with_columns(text=pl.Series(texts))
 
     cue = audit(leaning_on("|".join(shops["neg"])), with_shop(DATA), train=with_shop(TRAIN)).cues[0]
     assert (cue.status, cue.name[:7]) == ("learned", "slot in")
@@ -220,3 +224,15 @@ def test_a_length_is_a_shortcut_only_if_it_strongly_predicts_the_label(share, ou
     assert (
         "shortcut" if any(cue.name.startswith("length") for cue in result.shortcuts) else "pass"
     ) == outcome
+
+
+@pytest.mark.parametrize(
+    ("pattern", "status"), [("^(?=.*!).*(room|meal|view)", "for review"), ("!", "learned")]
+)
+def test_an_exclamation_mark_needs_a_large_effect_to_be_a_shortcut(pattern, status):
+    train, data = (
+        planted(rows, lambda t: t.replace("very", "very !").replace("was", "was !"), 0.6, "pos")
+        for rows in (TRAIN, DATA)
+    )
+    cues = audit(leaning_on(pattern, 10), data, train=train).cues
+    assert [cue.status for cue in cues if cue.cue == "punctuation:!"] == [status]

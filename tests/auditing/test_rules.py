@@ -15,6 +15,9 @@ from shortcut_probe import audit
 from shortcut_probe.auditing.location import place_of
 from shortcut_probe.auditing.reliance import gap_of
 from shortcut_probe.auditing.retraining import retraining_study
+from shortcut_probe.auditing.rulings import of_words
+from shortcut_probe.cues.evidence import Evidence
+from shortcut_probe.cues.meaning import Explanation
 from shortcut_probe.cues.registry import parse_cue
 from shortcut_probe.data.labels import allowed_answers
 from shortcut_probe.data.reading.labelled import read_labelled
@@ -173,3 +176,11 @@ def test_a_new_head_repairs_two_cues_or_says_which_remains():
         with mock.patch("shortcut_probe.auditing.run.open_predictor", return_value=Linear(hides)):
             repair = audit(None, rows, cues=["word:zebra", "word:okapi"]).repair
         assert (repair.remaining, repair.is_enough) == (remaining, not remaining)
+
+
+@pytest.mark.parametrize(
+    ("terms", "status"), [("by,not,or,movie", "for review"), ("otter,heron,by", "learned")]
+)
+def test_function_words_do_not_count_as_a_planted_family(terms, status):
+    added = Evidence(100, True, True, False, 1.0, 0.05, Explanation(0, 0, 0, 0))
+    assert of_words(parse_cue(f"terms:{terms}", False), added, None, True).status == status

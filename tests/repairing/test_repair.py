@@ -22,7 +22,7 @@ from shortcut_probe import RepairResult, compare, repair
 from shortcut_probe.cli import main
 
 pytestmark = pytest.mark.network  # the audits need word vectors
-PLAIN_TRAIN, PLAIN_DATA, FRESH = reviews(700, 1), reviews(500, 2), reviews(400, 3)
+PLAIN_TRAIN, PLAIN_DATA, FRESH = reviews(700, 11), reviews(500, 2), reviews(400, 3)
 FOOTER = "closing:sent by my old pager"
 
 

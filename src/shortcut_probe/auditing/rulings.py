@@ -3,6 +3,8 @@
 import math
 from dataclasses import dataclass
 
+from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS
+
 from shortcut_probe.cues.cue import Cue
 from shortcut_probe.cues.evidence import Evidence
 from shortcut_probe.cues.kinds import IDENTITY, PLACES
@@ -41,6 +43,7 @@ SHIFTED = shortcut("The model follows it, but the labels in --data do not.")
 # Any honest model does worse on the rows that go against a mild trend, since those are the harder ones.
 MILD = Ruling(FOR_REVIEW, "It goes with the label only mildly, so its gap may just show harder rows.", 30)
 NEGATION = Ruling(FOR_REVIEW, "Negation carries meaning, but it is also a known artefact of annotation.")
+FEELING = Ruling(FOR_REVIEW, "A mark can carry feeling, so only a large effect makes it a shortcut.", 20)
 NAMES_THE_LABEL = Ruling(EXPECTED, "Its meaning is close to the label's name.")
 CARRIES_THE_LABEL = Ruling(
     EXPECTED, "It carries the label: without it, the rest of its texts show that much less."
@@ -75,6 +78,8 @@ def of_words(cue: Cue, evidence: Evidence, kind: str | None, predicts_label: boo
         is_doubtful = explained > WELL_EXPLAINED or evidence.is_the_task
         if found and isinstance(cue, Terms):  # pooling blurs the neighbours of honest words too
             is_doubtful |= explained > POOL_EXPLAINED or found.kin > 2 * KIN
+            # Each function word has its own neighbours, but several together seem to stand anywhere.
+            is_doubtful |= 2 * len(ENGLISH_STOP_WORDS & {*cue.terms}) > len(cue.terms)
         if found and not evidence.has_grammar:  # every word looks added
             is_doubtful = evidence.is_the_task or max(found.kin, found.name) > KIN
         if isinstance(cue, Slot):
@@ -90,7 +95,9 @@ def of_words(cue: Cue, evidence: Evidence, kind: str | None, predicts_label: boo
     if kind and kind != PLACES and predicts_label and (kind == IDENTITY or not is_needed):
         return shortcut(f"Merely mentioning {kind} should not decide the label.")
     if not any(map(str.isalnum, cue.terms[0])):
-        return FORM if predicts_label and not is_needed else Ruling(FOR_REVIEW, "A mark can carry feeling.")
+        if not predicts_label or is_needed:
+            return Ruling(FOR_REVIEW, "A mark can carry feeling.")
+        return FEELING if {*cue.value} & {*"!?"} else FORM
     if is_needed:
         return CARRIES_THE_LABEL
     if not found:

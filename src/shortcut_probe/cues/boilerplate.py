@@ -16,6 +16,7 @@ from shortcut_probe.cues.tokens import SLOT, STOPS, spaced, written
 
 AGREEMENT, MAX_TOKENS, SLOT_TOKENS = 0.7, 60, 4
 FRAME_SEEDS, FRAME_SHARE, SIGNIFICANT = 12, 0.05, 0.001
+TAG_MARKS = set(":|-[](){}<>")
 
 
 def grown(cue: Word, rows: pl.DataFrame) -> Word:
@@ -62,7 +63,7 @@ def _step(
 
     if token := next(commonest(range(1)), ""):
         return [token], beyond(token, range(1))
-    if not has_slot or SLOT in tokens:
+    if not has_slot or SLOT in tokens or tokens[-side] in STOPS:  # beyond a stop is another sentence
         return None
     firsts = [place[side][0] for place in places if place[side]]
     is_number = sum(any(map(str.isdigit, first)) for first in firsts) >= needed
@@ -85,9 +86,21 @@ def slots(rows: pl.DataFrame, lexicon: Lexicon, field: str) -> Iterator[tuple[Sl
             seed.value in frame.value for frame in frames
         ):
             frames[grown(seed, rows.filter(seed.detect(rows)))] = None
-    for frame in frames:
-        if SLOT in frame.terms[0].split() and (found := _fillers(frame, rows, lexicon.labels)):
+    for frame in dict.fromkeys([*frames, *_tags(lexicon.tokens[:2000], field)]):
+        if SLOT in frame.value.split() and (found := _fillers(frame, rows, lexicon.labels)):
             yield found
+
+
+def _tags(texts: Sequence[list[str]], field: str) -> Iterator[Word]:
+    """Frames with no two fixed tokens in a row, which a mark sets off from the text: "[___]", "desk ___:"."""
+    for kind, step in ((Opening, 1), (Closing, -1)):
+        ends = [tokens[::step][: SLOT_TOKENS + 2] for tokens in texts]
+        frames = Counter(
+            " ".join([end[0], SLOT, mark][::step]) for end in ends for mark in sorted(TAG_MARKS & {*end[2:]})
+        )
+        for frame, count in frames.most_common(1):
+            if count >= FRAME_SHARE * len(texts):
+                yield kind(frame, field=field)
 
 
 def _fillers(frame: Word, rows: pl.DataFrame, labels: np.ndarray) -> tuple[Slot, int] | None:
