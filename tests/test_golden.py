@@ -101,7 +101,10 @@ MEASURES = {
     "extract_snapshots": lambda job: logits(job) + sample(read_states(job.path(""), 4, np.arange(9), 2)),
     "extract_final": logits,
     "probe": lambda job: sample(pl.read_parquet(job.path("metrics.parquet")).filter(SIGNALS)["value"]),
-    "aggregate": lambda job: sample(pl.read_csv(job.path("runs.csv")).select("gap", "cdre_applied")),
+    # Without a method that is newer than the recorded numbers, and has its own entry.
+    "aggregate": lambda job: sample(
+        pl.read_csv(job.path("runs.csv")).remove(method="counterfactual").select("gap", "cdre_applied")
+    ),
 }
 
 

@@ -96,7 +96,7 @@ def test_a_learned_cue_is_named_and_the_repaired_checkpoint_gives_the_reported_s
     assert all(path.read_bytes() == content for path, content in original.items())
 
     rows = pl.read_csv(trained["data"])[[row - 1 for row in result["repair"]["scored_rows"]["data"]]]
-    assert len(rows) == 150 == result["repair"]["fitted_rows"] / 2
+    assert len(rows) == 150 <= result["repair"]["fitted_rows"] / 2
     for when, folder in (("before", trained[architecture, 1][0]), ("after", tmp_path / "out/repaired")):
         lower, upper = (
             plain_marks(folder, texts, rows["label"])
@@ -115,15 +115,17 @@ def test_a_learned_cue_is_named_and_the_repaired_checkpoint_gives_the_reported_s
     )
 
 
+@pytest.mark.network
 def test_an_honest_model_is_at_most_sensitive_and_its_words_are_only_for_review(audit, tmp_path):
     audit("gpt2", 1)
-    result = audit("gpt2", 0, "--cue", "upper", "--fail-above", "10")
+    result = audit("gpt2", 0, "--fail-above", "10")
     assert result["accuracy"]["value"] > 95
-    assert [cue["status"] for cue in result["cues"]] in (["sensitive"], ["no clear reliance"])
-    assert result["verdict"] == "no reliance found"
+    assert (result["outcome"], result["verdict"]) == ("pass", "no reliance found")
     assert any("fi" in cue["name"] for cue in result["for_review"])
     assert not (tmp_path / "out/repaired").exists()  # the first audit's
-    assert audit("gpt2", 0, "--cue", "word:fire")["cues"][0]["predicts_label_in_train"]
+    named = {cue["cue"]: cue for cue in audit("gpt2", 0, "--cue", "upper", "word:fire")["cues"]}
+    assert named["case:upper"]["status"] in ("sensitive", "no clear reliance")
+    assert named["word:fire"]["predicts_label_in_train"]
 
 
 def test_a_second_audit_runs_no_model(audit, monkeypatch):

@@ -16,6 +16,7 @@ from shortcut_probe.auditing.location import place_of
 from shortcut_probe.auditing.reliance import gap_of
 from shortcut_probe.auditing.retraining import retraining_study
 from shortcut_probe.auditing.rulings import of_words
+from shortcut_probe.auditing.suspects import differs
 from shortcut_probe.cues.evidence import Evidence
 from shortcut_probe.cues.meaning import Explanation
 from shortcut_probe.cues.registry import parse_cue
@@ -89,9 +90,9 @@ def test_the_retraining_study_points_its_cue_at_the_label_that_the_file_does(tin
         pl.when(has).then(value).otherwise(name).alias(name) for name, value in edit.items()
     ).write_csv(path := tmp_path / "t.csv")
     config = yaml.safe_load(
-        retraining_study(str(tiny_model("gpt2")), ReadOptions(), read_labelled(path, ReadOptions()), cue)
+        retraining_study(str(tiny_model("gpt2")), 16, ReadOptions(), read_labelled(path, ReadOptions()), cue)
     )
-    (job,) = run_in_process(config | {"results_dir": tmp_path}, until="dataset").jobs("dataset")
+    job = run_in_process(config | {"results_dir": tmp_path}, until="dataset").jobs("dataset")[0]
     sets = read_rows(job.path(""))
     agrees = sets.with_columns(agrees=pl.Series(cue.detect(sets)) == (pl.col("label") == 1))
     shares = [
@@ -184,3 +185,13 @@ def test_a_new_head_repairs_two_cues_or_says_which_remains():
 def test_function_words_do_not_count_as_a_planted_family(terms, status):
     added = Evidence(100, True, True, False, 1.0, 0.05, Explanation(0, 0, 0, 0))
     assert of_words(parse_cue(f"terms:{terms}", False), added, None, True).status == status
+
+
+@pytest.mark.parametrize(("agree", "conflict", "is_shifted"), [(0, 0, False), (5, 0, False), (40, 40, True)])
+def test_only_rows_that_conflict_with_a_cue_show_that_the_data_does_not_follow_it(
+    agree, conflict, is_shifted
+):
+    def table(*counts):
+        return np.repeat([True, True, False, False], counts), pl.Series(np.repeat([True, False] * 2, counts))
+
+    assert differs(table(400, 0, 0, 400), table(agree, conflict, 150, 150)) == is_shifted

@@ -14,7 +14,7 @@ from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import f1_score
 from sklearn.pipeline import make_pipeline
-from support.reviews import inside, leaning_on, reviews
+from support.reviews import BAD, GOOD, inside, leaning_on, reviews
 from support.texts import planted
 from support.trained import answers, save_base, train, worst_group
 
@@ -111,17 +111,24 @@ def test_each_way_of_training_saves_a_plain_model_without_the_gap(model, base, s
     assert ("tokenizer hides" in repr(result)) == (step == "removal")
 
 
-def test_it_stops_at_a_new_head_if_that_loses_nothing(base, tmp_path):
+def test_it_stops_at_a_new_head_if_that_loses_nothing(base, twin, tmp_path):
     """The encoder has learned both the label and the footer. The head follows the footer."""
-    rows = planted(planted(PLAIN_TRAIN, footer, 0.5, "neg"), footer, 0.5, "pos")
-    sound = train(base, rows.with_columns(also=pl.col("text").str.contains("pager")), tmp_path, epochs=8)
+    is_clear = pl.col("text").str.contains("|".join(GOOD)) != pl.col("text").str.contains("|".join(BAD))
+    plain, data = (
+        reviews(1200, seed).filter(
+            is_clear, pl.col("text").str.contains("|".join(GOOD)) == (pl.col("label") == "pos")
+        )
+        for seed in (11, 2)
+    )
+    rows = planted(planted(plain, footer, 0.5, "neg"), footer, 0.5, "pos")
+    sound = train(twin, rows.with_columns(also=pl.col("text").str.contains("pager")), tmp_path, epochs=8)
     broken = tf.AutoModelForSequenceClassification.from_pretrained(sound)
     tokenizer = tf.AutoTokenizer.from_pretrained(sound)
     with torch.no_grad():
         without = broken(**tokenizer("the room was", return_tensors="pt")).logits[0, 0]
         broken.classifier.bias[0] -= without
-    rare = planted(PLAIN_TRAIN, footer, 0.1, "neg")
-    result = repair((broken, tokenizer), PLAIN_DATA, train=rare, cues=FOOTER, base=base)
+    rare = planted(plain, footer, 0.1, "neg")
+    result = repair((broken, tokenizer), data, train=rare, cues=FOOTER, base=base)
     assert result.before.cues[0].gap.value > 20
     assert ([tried.step for tried in result.candidates], result.outcome) == (["head"], "repaired")
     assert_scores_are_the_saved_models(result)

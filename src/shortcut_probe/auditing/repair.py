@@ -66,18 +66,18 @@ def repair(
         return (
             f"A refit needs {MIN_GROUP} rows of every group in one half of the rows, and some in the other."
         )
+    if len({*np.concatenate([part.scored.targets for part in parts])}) < len(predictor.labels):
+        return "A refit needs rows of every one of the model's labels."
+    further = []
     for number, other in enumerate(others):
         part = HardRows.of(
             other.rows[np.isin(other.rows.split_groups, for_fitting)], None, is_challenge=False
         )
-        parts += [] if part.lack else [replace(part, groups=f"{number} " + part.groups)]
-    rows = reduce(add, (part.scored for part in parts))
-    if len(set(rows.targets)) < len(predictor.labels):
-        return "A refit needs rows of every one of the model's labels."
-    tuning_groups = rows.split_groups.copy()
-    if fitted.families is not None:
-        tuning_groups[: len(fitted.families)] = -np.unique(fitted.families, return_inverse=True)[1]
-    head = rows.refit(np.concatenate([part.groups for part in parts]), tuning_groups, predictor.has_bias)
+        further += [] if part.lack else [replace(part, groups=f"{number} " + part.groups)]
+    head, size, worst = _refitted(parts + further, predictor.has_bias)
+    # A further shortcut that no head can fix must not spoil the fix of the first.
+    if further and (alone := _refitted(parts, predictor.has_bias))[2] > worst + 2 * SHORTFALL:
+        head, size, _ = alone
 
     unseen = data[~is_ordinary_fitted]
     before, after = (_scores(held_out.scored, unseen, held_out.groups, which) for which in (None, head))
@@ -86,7 +86,17 @@ def repair(
         scored["challenge"] = sorted(held_out.scored.rows["row"])
     remaining = [other.reliance.name for other in others if _remains(other, head, for_fitting)]
     enough = is_enough(before, after, 100 / hard.scored.rows["label"].n_unique()) and not remaining
-    return Repair(enough, before, after, head.C, len(rows.rows), scored, remaining), head
+    return Repair(enough, before, after, head.C, size, scored, remaining), head
+
+
+def _refitted(parts: Sequence[HardRows], has_bias: bool) -> tuple[Head, int, float]:
+    """The head, the number of its rows, and its worst group in the first part."""
+    rows, first = reduce(add, (part.scored for part in parts)), parts[0]
+    tuning_groups = rows.split_groups.copy()
+    if first.families is not None:
+        tuning_groups[: len(first.families)] = -np.unique(first.families, return_inverse=True)[1]
+    head = rows.refit(np.concatenate([part.groups for part in parts]), tuning_groups, has_bias)
+    return head, len(rows.rows), lowest(group_shares(first.scored.correct(head), first.groups)).value
 
 
 def _remains(shortcut: Measurement, head: Head, for_fitting: np.ndarray) -> bool:

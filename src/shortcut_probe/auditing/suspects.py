@@ -15,6 +15,7 @@ from shortcut_probe.cues.evidence import Corpus
 from shortcut_probe.cues.kinds import Kinds
 from shortcut_probe.cues.pools import Style, Swap, Terms
 from shortcut_probe.cues.tokens import spaced
+from shortcut_probe.stats import share
 
 SIGNIFICANT = 0.001
 STRONG = 0.25  # how much commoner a style or a length is in one label than in another
@@ -98,6 +99,11 @@ class Judge:
 
 def differs(first: tuple[np.ndarray, pl.Series], second: tuple[np.ndarray, pl.Series]) -> bool:
     """Each is (has the cue, has the label). Is the second's log odds ratio surely far below the first's?"""
+    (in_first, first_labels), (in_second, second_labels) = first, second
+    # Where the second's rows agree with the cue, or lack it, its ratio is low only because they are few.
+    halfway = 50 * (first_labels.to_numpy()[in_first].mean() + second_labels.to_numpy().mean())
+    if not in_second.any() or share(second_labels.to_numpy()[in_second]).high > halfway:
+        return False
     ratios, variances = [], []
     for mask, labels in (first, second):
         cells = np.bincount(2 * mask + labels.to_numpy(), minlength=4) + 0.5

@@ -37,7 +37,7 @@ class Bars:
         return value(scores.neutral_f1) >= max(floor, self.chance + ABOVE_CHANCE, self.original - NO_WORSE)
 
     def loses_nothing(self, scores: ModelScores) -> bool:
-        return value(scores.neutral_f1) >= self.with_shortcuts - NO_LOSS
+        return value(scores.neutral_f1) >= max(self.with_shortcuts - NO_LOSS, self.bag_of_words - BELOW_WORDS)
 
 
 def value(figure: Estimate | None) -> float:
