@@ -19,8 +19,8 @@ from shortcut_probe import RepairResult, repair
 
 WON_BACK, SHORTFALL, MAX_ROWS = 95, 5, 2000
 UNEDITED = ("style", "overlap")
-# The reported half has few cues that cannot be edited, so the other half's are shown too.
-REPAIRED = [m for m in REPORTED if m.kind != "honest"] + [m for m in DEVELOPMENT if m.kind in UNEDITED]
+# The reported half's style is made of words that can be edited, so the other half's is shown too.
+REPAIRED = [m for m in REPORTED if m.kind != "honest"] + [m for m in DEVELOPMENT if m.kind == "style"]
 
 
 def repaired(member: Member, data_dir: Path, cache: Path) -> tuple[RepairResult, str, str]:
