@@ -1,5 +1,7 @@
 """The edits, the intervals and the rules of a repair."""
 
+from types import SimpleNamespace as Some
+
 import numpy as np
 import polars as pl
 import pytest
@@ -11,6 +13,7 @@ from support.tiny_models import save_tiny_model
 
 from shortcut_probe import compare, repair
 from shortcut_probe.cues.registry import parse_cue
+from shortcut_probe.repairing.conclusion import Conclusion
 from shortcut_probe.repairs.redrawing import redrawn, with_cues
 from shortcut_probe.repairs.removal import can_remove, without_cues_in
 from shortcut_probe.stats import resampled, unbiasing_weights
@@ -105,3 +108,12 @@ def test_users_text_stays_text_in_the_page_and_the_spreadsheet():
     saved = pl.read_csv(result.train_file)
     assert saved["text"].str.starts_with(" =1+1").all()
     assert saved["note"].eq(" @a").all()
+
+
+@pytest.mark.parametrize(("worst", "outcome"), [(0, "partly repaired"), (70, "repaired")])
+def test_a_model_that_has_lost_a_label_is_not_called_repaired(worst, outcome):
+    winner, scores = (
+        Some(has_learned_the_task=True, is_enough=True),
+        Some(cues=[], worst_group=Some(value=worst)),
+    )
+    assert Conclusion(winner, scores, scores, Some(shortcuts=[], doubts=[])).outcome == outcome

@@ -10,6 +10,8 @@ from shortcut_probe.repairing.result import PARTLY, REPAIRED, UNPROVEN, Candidat
 from shortcut_probe.repairing.scores import ModelScores
 from shortcut_probe.repairing.verdicts import remaining, unproven, value
 
+LOST_GROUP = 10.0  # percent
+
 
 @dataclass(frozen=True)
 class Conclusion:
@@ -42,6 +44,8 @@ class Conclusion:
             yield f"a gap of {abs(cue.gap.value):.0f} points remains ({cue.name}{form})"
         for found in self.fresh.shortcuts:
             yield f"a fresh audit still finds a shortcut ({found.name})"
+        if value(self.after.worst_group) < LOST_GROUP:  # a model that never gives a label has no gap on it
+            yield "one group of rows is still nearly always wrong"
         if not self.winner.has_learned_the_task:
             yield "without its shortcuts, the best model does the task poorly"
         if not self.winner.is_enough:
