@@ -1,10 +1,13 @@
 """Head repairs on planted states."""
 
 import numpy as np
+import polars as pl
 import pytest
 
-from shortcut_probe.repairs.few_labels import Labelled, refit_curve, split
+from shortcut_probe.models.predictor import Predictions
+from shortcut_probe.repairs.few_labels import refit_curve, split
 from shortcut_probe.repairs.leace import ErasedRefit, erase
+from shortcut_probe.repairs.scored import Scored
 from shortcut_probe.stats import worst_group_accuracy
 
 
@@ -53,9 +56,8 @@ def nli(rows, is_challenge, by_template=False):
     if is_challenge:
         states[np.arange(rows), 4 + (families if by_template else classes)] += 2
     allowed = np.eye(3, dtype=bool)[classes] | (is_challenge & (classes[:, None] == 1) & (np.arange(3) > 0))
-    return Labelled(
-        states, states[:, :3], allowed, classes.astype(str).astype(object), np.arange(rows) // 2 + 1
-    ), families
+    table = pl.DataFrame({"label": classes.astype(str), "split_group": np.arange(rows) // 2 + 1})
+    return Scored(table, allowed, Predictions(states[:, :3], np.zeros(rows, bool), states, states)), families
 
 
 @pytest.mark.parametrize("by_template", [False, True])
@@ -71,7 +73,7 @@ def test_unseen_subcases_tell_a_rule_from_memorised_templates(by_template):
 def test_no_scored_row_shares_a_premise_with_a_fitted_one():
     challenge, families = nli(1200, True)
     parts = split(challenge, families, 3)
-    assert not set(challenge.premises[parts["fitted"]]) & set(
-        challenge.premises[parts["challenge"] | parts["unseen"]]
+    assert not set(challenge.split_groups[parts["fitted"]]) & set(
+        challenge.split_groups[parts["challenge"] | parts["unseen"]]
     )
     assert not set(families[parts["fitted"]]) & set(families[parts["unseen"]])
