@@ -88,7 +88,11 @@ def test_null_is_passed_by_entangled_states_only():
 
 def test_null_keeps_the_shortcuts_relation_to_the_label():
     states, concept, _ = planted(100, 30, 90)
-    np.testing.assert_allclose(cdre(states, concept, concept).null, 1, atol=1e-6)
+    shortcut = concept.copy()
+    for value in (0, 1):
+        shortcut[np.flatnonzero(concept == value)[:2]] = 1 - value
+    unrelated = np.arange(len(concept)) % 2
+    assert cdre(states, concept, shortcut).null.min() > cdre(states, concept, unrelated).null.max()
 
 
 def test_constant_states_have_no_entanglement():

@@ -101,8 +101,9 @@ def test_the_audits_command_gives_a_model_that_is_level_with_an_honest_one(model
     assert not {*rows["Review"]} & {*pl.read_parquet("my audit/repair/scored.parquet")["text"]}
 
 
-@pytest.mark.parametrize(("step", "lora"), [("continue", 0), ("continue", 8), ("base", 0), ("removal", 0)])
-def test_each_way_of_training_saves_a_plain_model_without_the_gap(model, base, step, lora):
+@pytest.mark.parametrize(("step", "lora"), [("continue", 0), ("base", 8), ("base", 0), ("removal", 0)])
+def test_each_way_of_training_saves_a_plain_model_without_the_gap(model, base, twin, step, lora):
+    base = twin if lora else base  # LoRA needs a base that knows the words
     result = repair(model, DATA, train=TRAIN, cues=FOOTER, base=base, steps=step, lora=lora, epochs=5)
     assert (result.step, result.before.cues[0].gap.value > 50) == (step, True)
     assert abs(result.after.cues[0].gap.value) < 5
@@ -138,7 +139,7 @@ def test_two_cues_are_repaired_together_and_one_left_out_is_found_afresh(base, t
     rows, data = (planted(table, str.upper, 0.9, "pos") for table in biased(footer, 0.9))
     model = train(base, rows, tmp_path / "model")
     both = repair(model, data, train=rows, cues=[FOOTER, "upper"], base=base, steps="base")
-    assert both.outcome == "repaired"
+    assert both.outcome == "repaired", both.sentence
     assert min(worst_group(both.model_folder, FRESH, edit) for edit in (footer, str.upper)) > 70
 
     one = repair(model, data, train=rows, cues=FOOTER, base=base, steps="base")

@@ -48,9 +48,9 @@ NAMES_THE_LABEL = Ruling(EXPECTED, "Its meaning is close to the label's name.")
 CARRIES_THE_LABEL = Ruling(
     EXPECTED, "It carries the label: without it, the rest of its texts show that much less."
 )
-# A model that merely breaks down on unfamiliar texts has a gap of at most 50.
+# A model that merely breaks down on unfamiliar texts has a gap near 50, or more if it leans to one label.
 UNFAMILIAR = Ruling(
-    FOR_REVIEW, "The edit keeps the meaning, though the training rows do not tie it to a label.", 50
+    FOR_REVIEW, "The edit keeps the meaning, though the training rows do not tie it to a label.", 65
 )
 
 
