@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from huggingface_hub import HfApi, errors, snapshot_download, try_to_load_from_cache
+from huggingface_hub import HfApi, errors, is_offline_mode, snapshot_download, try_to_load_from_cache
 
 from shortcut_probe.errors import UserError, first_line
 
@@ -35,7 +35,10 @@ def cached_model(repository: str, commit: str) -> Path | None:
     return Path(config).parent if isinstance(config, str) else None
 
 
-def dataset_commit(repository: str, revision: str) -> str:
+def dataset_commit(repository: str, revision: str) -> str | None:
+    """None in offline mode, in which `datasets` reads the copy that it has."""
+    if is_offline_mode():
+        return None
     with _explained("data set", repository, revision, "set data_dir to a folder of Parquet files"):
         return str(HfApi().dataset_info(repository, revision=revision).sha)
 

@@ -164,9 +164,10 @@ def test_the_hubs_own_names_of_splits_and_columns_are_read(
     for ours in entry.splits:
         table = pl.read_parquet(data_dir / entry.source / f"{ours}.parquet").with_columns(**label)
         file = tmp_path / f"copy/data/{split.format(ours)}-00000-of-00001.parquet"
-        table.rename(dict(zip(("premise", "hypothesis"), columns, strict=True))).write_parquet(
-            file, mkdir=True
-        )
+        for path in (file, tmp_path / "export" / entry.source / f"{split.format(ours)}.parquet"):
+            table.rename(dict(zip(("premise", "hypothesis"), columns, strict=True))).write_parquet(
+                path, mkdir=True
+            )
 
     def rows(**where):
         plan = Plan(
@@ -177,3 +178,16 @@ def test_the_hubs_own_names_of_splits_and_columns_are_read(
         return read_rows(job.path(""))
 
     assert rows(hub={entry.source: str(tmp_path / "copy")}).equals(rows(data_dir=data_dir))
+    assert rows(data_dir=tmp_path / "export").equals(rows(data_dir=data_dir))  # which holds no MNLI
+
+
+def test_a_copy_need_not_have_the_originals_config_name(fetch, data_dir, repository):
+    copy = repository / "sst2"
+    assert fetch(hub={"sst2": str(copy)})[0].equals(fetch(hub={"sst2": str(repository)})[0])
+
+
+def test_in_offline_mode_the_cached_copy_is_asked_for(fetch, repository, monkeypatch):
+    load = datasets.load_dataset
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    monkeypatch.setattr(datasets, "load_dataset", lambda *_, **__: load(str(repository), "sst2"))
+    assert fetch()[1]["train"]["rows"] == 600

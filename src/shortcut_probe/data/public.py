@@ -44,6 +44,10 @@ def read_split(split: str, table: pl.DataFrame, source: Source) -> LabelledFile:
     return replace(file, rows=rows)
 
 
+def with_our_names(table: pl.DataFrame, hub: Hub) -> pl.DataFrame:
+    return table.with_columns(**{ours: theirs for ours, theirs in hub.renamed.items() if theirs in table})
+
+
 def repository_tables(
     repository: str, hub: Hub, commit: str | None, required: Sequence[str], optional: Sequence[str]
 ) -> dict[str, pl.DataFrame]:
@@ -52,7 +56,9 @@ def repository_tables(
 
     subject = f"The data set {repository}" + (f" ({hub.config})" if hub.config else "")
     try:
-        loaded: Any = datasets.load_dataset(repository, hub.config, revision=commit)
+        is_copy = hub.config and repository != hub.id
+        has_none = is_copy and datasets.get_dataset_config_names(repository, revision=commit) == ["default"]
+        loaded: Any = datasets.load_dataset(repository, None if has_none else hub.config, revision=commit)
     except (OSError, ValueError, RuntimeError, datasets.exceptions.DatasetsError) as error:
         raise UserError(
             f"{subject} could not be loaded: {first_line(error)}. "
@@ -61,9 +67,7 @@ def repository_tables(
     tables = {}
     for name in (*required, *optional):
         if (rows := loaded.get(hub.renamed.get(name, name), loaded.get(name))) is not None:
-            table = read_table(rows, ReadOptions(), [])
-            renamed = {ours: theirs for ours, theirs in hub.renamed.items() if theirs in table}
-            tables[name] = table.with_columns(**renamed)
+            tables[name] = with_our_names(read_table(rows, ReadOptions(), []), hub)
         elif name in required:
             raise UserError(
                 f"{subject} has no split '{name}', only {', '.join(loaded)}. Correct the `hub` key."

@@ -48,7 +48,7 @@ _paraphrase = partial(Source, labels=PARAPHRASE)
 _CONVERTED = "refs/convert/parquet"  # the hub's Parquet copy of a data set that is a script
 _STRESS_NAMES = {"numerical": "numerical_reasoning", "label": "gold_label"}
 _STRESS_NAMES |= {"premise": "sentence1", "hypothesis": "sentence2"}
-_PAWS_NOTE = "PAWS from the hub is PAWS-Wiki. For the paper's PAWS-QQP, use data_dir."
+_PAWS_NOTE = "PAWS from the hub is PAWS-Wiki, whose size fits the paper's figures. It is not PAWS-QQP."
 
 SOURCES = {
     "synthetic": _sentiment(
@@ -107,7 +107,7 @@ SOURCES = {
         "PAWS",
         text_columns=("sentence1", "sentence2"),
         hub=Hub("google-research-datasets/paws", "labeled_final", note=_PAWS_NOTE),
-        published_rows={"train": 11_988},
+        published_rows={"train": 49_401},
         tokens_per_row=52,
     ),
 }

@@ -54,7 +54,7 @@ def data_origin(name: str, splits: Sequence[str] | None, study: Study, fingerpri
         identity["splits"] = list(splits)
     if source.hub is None:
         return Origin(name, identity)
-    if study.data_dir is not None:
+    if study.data_dir is not None and not _holds_only_others(study.data_dir, name):
         paths = _split_files(name, *wanted_splits(name, splits), study.data_dir)
         files = {split: fingerprints.of(path) for split, path in paths.items()}
         return Origin(name, identity | {"files": files}, {"paths": {s: str(p) for s, p in paths.items()}})
@@ -107,8 +107,18 @@ def wanted_splits(source: str, splits: Sequence[str] | None) -> tuple[list[str],
     return ["train", first], others
 
 
+def _holds_only_others(data_dir: Path, name: str) -> bool:
+    """A folder that holds no source at all is a mistake, and is reported as one."""
+    held = [source for source in SOURCES if (data_dir / source).is_dir()]
+    return bool(held) and name not in held
+
+
 def _split_files(name: str, required: list[str], optional: list[str], data_dir: Path) -> dict[str, Path]:
+    hub = SOURCES[name].hub
     paths = {split: data_dir / name / f"{split}.parquet" for split in required + optional}
+    for split, path in paths.items():
+        if hub and not path.is_file() and (theirs := path.with_stem(hub.renamed.get(split, split))).is_file():
+            paths[split] = theirs
     for split in required:
         if not paths[split].is_file():
             raise UserError(

@@ -9,7 +9,7 @@ from typing import Any
 import polars as pl
 
 from shortcut_probe.data.own_source import own_rows
-from shortcut_probe.data.public import read_split, repository_tables
+from shortcut_probe.data.public import read_split, repository_tables, with_our_names
 from shortcut_probe.data.reading.formats import read_table
 from shortcut_probe.data.reading.labelled import read_labelled
 from shortcut_probe.data.reading.options import ReadOptions
@@ -80,7 +80,9 @@ def _own(job: Job, settings: FetchSettings, paths: dict[str, str]) -> dict[str, 
     write_rows(job, own_rows(files, keys.validation_share))
     return {
         "labels": list(files["train"].labels),
-        "commits": [[job.key, f"{paths[split]} at main", commit] for split, commit in commits.items()],
+        "commits": [
+            [job.key, f"{paths[split]} at main", commit] for split, commit in commits.items() if commit
+        ],
         "notes": notes,
     }
 
@@ -108,12 +110,12 @@ def _tables(
 ) -> tuple[dict[str, pl.DataFrame], str | None]:
     if source.generator:
         return resolve_name(source.generator)(), None
+    assert source.hub
     if job.context.paths:
         tables = {}
         for split, path in job.context.paths.items():
             with about(path):
-                tables[split] = read_table(path, ReadOptions(), [])
+                tables[split] = with_our_names(read_table(path, ReadOptions(), []), source.hub)
         return tables, None
-    assert source.hub
     commit = None if job.context.clone else dataset_commit(settings.id, settings.revision)
     return repository_tables(job.context.clone or settings.id, source.hub, commit, required, optional), commit
