@@ -53,7 +53,8 @@ onstart:
     # A job on a cluster reads this file and the config again when it leaves the queue. It gets today's.
     workflow.config_settings.configfiles = [plan.save().resolve()]
     # The rate limiter leaves a repeating timer behind for every finished job, until they fill a core.
-    workflow.scheduler.job_rate_limiter = None
+    if not ON_CLUSTER:
+        workflow.scheduler.job_rate_limiter = None
 
 
 onsuccess:

@@ -20,7 +20,6 @@ from shortcut_probe.pipeline.manifest import read_manifest
 from shortcut_probe.pipeline.stages.__main__ import run_job
 from shortcut_probe.pipeline.stages.artefacts import read_rows
 from shortcut_probe.probes.entanglement import probe_split
-from shortcut_probe.training import snapshots
 
 
 @pytest.fixture(scope="module")
@@ -31,6 +30,7 @@ def config(tiny_model, data_dir, tmp_path_factory):
         results_dir=tmp_path_factory.mktemp("results"),
         data_dir=data_dir,
         source="sst2",
+        keep="all",
         experiments={
             "sweep": {"shortcuts": ["capitalization", "speaker_prefix"], "ratios": [0, 0.9]},
             "seeds": {"source": "mnli", "shortcuts": "lexical_overlap", "seeds": [42, 1]},
@@ -175,12 +175,11 @@ def test_work_begun_in_another_precision_is_not_resumed(tiny_model, tmp_path, mo
     config = small_config(tiny_model("gpt2"), results_dir=tmp_path, save_every_minutes=0)
     (job,) = run_in_process(config, until="dataset").jobs("finetune")
 
-    def save_then_fail(classifier, folder, step):
-        snapshots.save_snapshot(classifier, folder, step)
+    def fail(*_):
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr("shortcut_probe.pipeline.stages.finetune.save_snapshot", save_then_fail)
+        patch.setattr("shortcut_probe.pipeline.stages.in_memory.InMemory.snapshot", fail)
         for module in ("finetune", "opening"):
             bf16 = Hardware(torch.device("cpu"), torch.bfloat16)
             patch.setattr(

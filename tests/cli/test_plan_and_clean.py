@@ -5,15 +5,16 @@ from pathlib import Path
 
 import pytest
 import yaml
-from support.studies import run_in_process, small_config
+from support.studies import ROOT, run_in_process, small_config
 from transformers import AutoModel
 
 from shortcut_probe.cli import main
 from shortcut_probe.pipeline.cleaning import size_of
-from shortcut_probe.pipeline.costs import GPU_STAGES, Costs
+from shortcut_probe.pipeline.costs import Costs
 from shortcut_probe.pipeline.manifest import is_done
 from shortcut_probe.pipeline.model_size import ModelSize
 from shortcut_probe.pipeline.plan import Plan
+from shortcut_probe.pipeline.registry import GPU_STAGES
 
 
 @pytest.fixture
@@ -105,3 +106,13 @@ def test_clean_removes_nothing_while_snakemake_runs_or_after_a_typo(config, say)
     Path(".snakemake/locks/0.input.lock").touch()
     assert "Snakemake is running" in say("clean", "config.yaml", "--delete", code=2)
     assert is_done(job)
+
+
+def test_plan_counts_on_a_profiles_jobs_and_time_limit(config, say, monkeypatch):
+    monkeypatch.setattr(Costs, "model_size", lambda *_: ModelSize(10**9, 16, 2048))
+    flags = ["--config", "ratios=[0.1,0.5,0.9]", "keep=none", "source=synthetic", "training={epochs: 99999}"]
+    assert "about 24.0GB more than now with 1 at a time" in say("plan", *flags)
+    on_cluster = say("plan", "--profile", str(ROOT / "slurm"), *flags)
+    assert "about 72.0GB more than now with 30 at a time" in on_cluster
+    assert "one job: 240 minutes" in on_cluster
+    assert "GPU memory: about 27.4GB" in on_cluster

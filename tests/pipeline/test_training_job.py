@@ -72,7 +72,7 @@ def test_a_killed_job_ends_with_the_weights_of_an_unbroken_one(tiny_model, tmp_p
     "stage", ["dataset", "finetune", "extract_snapshots", "probe", "aggregate", "figures"]
 )
 def test_a_full_disk_is_a_clear_failure_and_never_a_result(tiny_model, tmp_path, stage):
-    config = small_config(tiny_model("gpt2"), results_dir=tmp_path, save_every_minutes=0)
+    config = small_config(tiny_model("gpt2"), results_dir=tmp_path, save_every_minutes=0, keep="all")
     job = run_in_process(config, until=stage).jobs(stage)[0]
     shutil.rmtree(job.folder)
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
@@ -88,7 +88,7 @@ def test_a_full_disk_is_a_clear_failure_and_never_a_result(tiny_model, tmp_path,
 
 @pytest.fixture(scope="module")
 def finished(tiny_model, tmp_path_factory):
-    config = small_config(tiny_model("gpt2"), results_dir=tmp_path_factory.mktemp("results"))
+    config = small_config(tiny_model("gpt2"), results_dir=tmp_path_factory.mktemp("results"), keep="all")
     return config, run_in_process(config).results
 
 

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Runs a command on a one-node SLURM with four dummy GPUs: `cluster.sh COMMAND...`. Needs root.
+# Runs a command on a one-node SLURM with five dummy GPUs: `cluster.sh COMMAND...`. Needs root.
 # The daemons live in namespaces of their own: they see no network but loopback, and end with the command.
 set -euo pipefail
 
@@ -30,7 +30,7 @@ cat >"$state/etc/slurm.conf" <<CONF
 ClusterName=test
 SlurmctldHost=$node(127.0.0.1)
 SlurmUser=root
-AuthInfo=socket=$state/munge.socket
+AuthInfo=socket=$state/munge.socket,cred_expire=10
 StateSaveLocation=$state/controller
 SlurmdSpoolDir=$state/spool
 SlurmctldPidFile=$state/slurmctld.pid
@@ -45,11 +45,17 @@ SchedulerParameters=batch_sched_delay=0
 SlurmdParameters=config_overrides
 MinJobAge=43200
 GresTypes=gpu
-NodeName=$node NodeAddr=127.0.0.1 CPUs=32 RealMemory=64000 Gres=gpu:dummy:4
-PartitionName=cpu Nodes=$node Default=YES
-PartitionName=gpu Nodes=$node
+NodeName=$node NodeAddr=127.0.0.1 CPUs=32 RealMemory=64000 Gres=gpu:dummy:4,gpu:scarce:1
+PreemptType=preempt/partition_prio
+PreemptMode=REQUEUE
+JobRequeue=0
+PartitionName=cpu Nodes=$node Default=YES PreemptMode=OFF
+PartitionName=gpu Nodes=$node PreemptMode=OFF
+PartitionName=all Nodes=$node MaxTime=2
+PartitionName=urgent Nodes=$node PriorityTier=2
 CONF
 printf 'Name=gpu Type=dummy File=%s\n' /dev/null /dev/zero /dev/full /dev/random >"$state/etc/gres.conf"
+echo 'Name=gpu Type=scarce File=/dev/urandom' >>"$state/etc/gres.conf"
 mount --bind "$state/etc" /etc/slurm # the plugin's job step drops SLURM_CONF
 
 (umask 077 && head -c 128 /dev/urandom >"$state/munge.key")

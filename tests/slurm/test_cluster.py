@@ -4,6 +4,7 @@ import json
 import os
 import re
 import subprocess
+import sys
 
 import polars as pl
 import pytest
@@ -11,6 +12,8 @@ from polars.testing import assert_frame_equal
 from support.faults import Hang
 from support.installing import built_wheel, installed_project
 from support.studies import run_in_process, small_config, small_separability
+
+from shortcut_probe.pipeline.job import job_file
 
 pytestmark = pytest.mark.slurm
 # This SLURM has no accounting database, and its jobs take seconds.
@@ -28,6 +31,7 @@ def project(wheel, tmp_path):
     profile = project.folder / "slurm/config.yaml"
     text = re.sub(r"# (slurm_partition|gpu_model)", r"\1", profile.read_text())
     profile.write_text(text.replace("a100", "dummy"))
+    project.environment["SHORTCUT_PROBE_ALLOW_CPU"] = "1"
     return project
 
 
@@ -77,8 +81,8 @@ def test_a_study_survives_scancel_and_a_broken_config_and_gives_the_local_number
     assert_same_tables(project, local, "runs.csv", "dynamics.csv", "layers.csv")
 
     jobs = submissions(project)
-    assert [len(named(jobs, word)) for word in ("check", "finetune", "read-", "probes")] == [1, 3, 3, 1]
-    assert len(jobs) == 8
+    assert [len(named(jobs, word)) for word in ("check", "finetune", "read-", "probes")] == [1, 3, 1, 1]
+    assert len(jobs) == 6
     for job in jobs:
         on_gpu = "finetune" in job["Comment"] or "read-" in job["Comment"]
         assert ("gpu:dummy:1" in " ".join(job.values())) == on_gpu
@@ -108,3 +112,49 @@ def test_a_two_gpu_job_runs_once_and_survives_its_time_limit(project, tiny_model
     assert "gpu:dummy:2" in " ".join(retry.values())
     assert json.loads(project.cached("finetune/*/manifest.json")[0].read_text())["processes"] == 2
     assert next(project.folder.glob("results/logs/finetune/*.log")).read_text().count("after step 2.") == 1
+
+
+# In its second turn, the snapshot at step 4 lasts until the deadline has passed.
+SLOW_SECOND_TURN = """
+def slow(event, arguments):
+    if event == "os.rename" and "step-0" in str(arguments[1]) and os.getenv("SLURM_RESTART_COUNT") == "1":
+        from shortcut_probe.pipeline import slurm
+        time.sleep(slurm.deadline() - time.monotonic() + 2)
+sys.addaudithook(slow)
+"""
+
+
+def test_a_run_outlasts_a_preemption_and_its_partitions_limit_with_no_retry(project, tiny_model, tmp_path):
+    profile = project.folder / "slurm/config.yaml"
+    changes = {
+        "'gpu'": "'all'",
+        "dummy": "scarce",
+        "max_minutes: 240": "max_minutes: 2",
+        "retries: 2": "retries: 0",
+    }
+    profile.write_text(re.sub("|".join(changes), lambda old: changes[old[0]], profile.read_text()))
+    config = small_config(tiny_model("gpt2"), save_every_minutes=0)
+    project.configure(config)
+    hang = Hang(tmp_path / "hang", "state.pt", nth=2)
+    with (hang.folder / "sitecustomize.py").open("a") as hooks:
+        hooks.write(SLOW_SECOND_TURN)
+    process = start(project, hang, "tables")
+    hang.wait(process)
+    subprocess.run(["srun", "--partition=urgent", "--gpus=scarce:1", "--mem=10", "true"], check=True)
+    finish(project, process)
+    assert_same_tables(project, run_in_process(config | {"results_dir": tmp_path / "local"}), "layers.csv")
+
+    (run,) = named(submissions(project), "finetune")
+    assert (run["Partition"], run["Restarts"]) == ("all", "2")
+    assert {job["TimeLimit"] for job in submissions(project)} == {"00:02:00"}
+    assert "after step 4." in next(project.folder.glob("results/logs/finetune/*.log")).read_text()
+
+
+def test_a_job_that_cannot_use_its_gpu_fails_before_it_trains(tiny_model, tmp_path):
+    plan = run_in_process(small_config(tiny_model("gpt2"), results_dir=tmp_path), until="dataset")
+    plan.save()
+    job = job_file(tmp_path, "finetune", plan.jobs("finetune")[0].key)
+    stage = [sys.executable, "-m", "shortcut_probe.pipeline.stages", job, tmp_path / "log"]
+    assert subprocess.run(["srun", "--gpus=dummy:1", "--mem=2000", *stage], cwd=tmp_path).returncode == 1
+    assert "pip install" in (tmp_path / "log").read_text()
+    assert not (tmp_path / "cache/work").exists()

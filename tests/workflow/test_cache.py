@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import signal
 
@@ -9,6 +10,8 @@ import pytest
 from support.faults import Hang
 from support.project import REPORT, Project
 from support.studies import small_config
+
+from shortcut_probe.cli import main
 
 ONE_RUN = {"finetune": 1, "extract_snapshots": 1, "extract_final": 1, "probe": 1}
 NEW_STEP_0 = {"extract_pretrained": 1, "probe": 2}
@@ -192,3 +195,16 @@ def test_a_failed_run_costs_only_its_own_cells(project):
     assert "| missing" in (project.folder / "results/small/partial/summary.md").read_text().replace(
         "  ", ""
     ).replace("|m", "| m")
+
+
+def test_keep_none_spares_what_is_kept_and_trains_again_only_when_it_must(project, capsys, monkeypatch):
+    project.edit(keep="none", sizes={"eval": 30})
+    assert project.pending() == {"dataset": 1, "extract_final": 1} | REPORT
+    shutil.rmtree(*project.cached("finetune/*/checkpoint"))
+    monkeypatch.chdir(project.folder)
+    assert main(["plan"]) == 0
+    assert re.search(r"finetune +0 +1 ", capsys.readouterr().out)
+    assert project.run("--until", "probe", "extract_final").jobs == {"dataset": 1} | ONE_RUN
+    assert [path.name for path in project.cached("finetune/*/*")] == ["losses.parquet", "manifest.json"]
+    project.edit(probe={"C": 0.01})
+    assert project.pending() == {"probe": 2} | REPORT

@@ -4,6 +4,7 @@ from snakemake.settings.types import DeploymentMethod
 
 import shortcut_probe
 from shortcut_probe.pipeline.failures import has_failed
+from shortcut_probe.pipeline.handover import checkpoint_of, will_train
 from shortcut_probe.pipeline.job import job_file
 from shortcut_probe.pipeline.manifest import is_done
 from shortcut_probe.pipeline.outputs import change_markers, outdated_files, stamp_file
@@ -63,16 +64,33 @@ def until_done(stage, files):
 
 def fetched_inputs(stage):
     """The inputs of a job that starts from a model as it was fetched."""
+
+    def rows(wildcards):
+        job = plan.job(stage, wildcards.key)
+        trains_again = stage == "finetune" and will_train(job) and not checkpoint_of(Path(job.folder))
+        return upstream(stage, "dataset", "rows.parquet")(wildcards) if trains_again or not is_done(job) else []
+
     return {
         "model": until_done(stage, upstream(stage, "model")),
         "check": until_done(stage, upstream(stage, "check")),
-        "rows": until_done(stage, upstream(stage, "dataset", "rows.parquet")),
+        "rows": rows,
         "preflight": until_done(stage, lambda wildcards: rules.preflight.output.passed),
     }
 
 
-def trained_inputs(stage, *weights):
-    return {"run": upstream(stage, "run", *weights), "rows": until_done(stage, upstream(stage, "dataset", "rows.parquet"))}
+def trained_inputs(stage):
+    """A run has usually done the work already. If the weights that it would take are gone, it trains again."""
+
+    def weights(wildcards):
+        run = plan.job(stage, wildcards.key).input("run")
+        names = {"snapshots"} if stage == "extract_snapshots" else set()
+        if plan.study.keep != "none":
+            names.add("checkpoint")
+        elif not (run / "checkpoint").exists():
+            names.add("snapshots")
+        return upstream(stage, "run", *sorted(names))(wildcards)
+
+    return {"run": weights, "rows": until_done(stage, upstream(stage, "dataset", "rows.parquet"))}
 
 
 def state_inputs(stage):

@@ -25,7 +25,7 @@ rule extract_pretrained:
 
 use rule extract_pretrained as extract_snapshots with:
     input:
-        **trained_inputs("extract_snapshots", "snapshots", "checkpoint"),
+        **trained_inputs("extract_snapshots"),
     output:
         **state_files("extract_snapshots"),
     log:
@@ -38,13 +38,13 @@ use rule extract_pretrained as extract_snapshots with:
         **needs("extract_snapshots"),
     group:
         inference_group("extract_snapshots")
-    # Ahead of new training, so that snapshots do not pile up on the disk.
+    # Ahead of new training, so that a run's results are whole as soon as it ends.
     priority: 10
 
 
 use rule extract_pretrained as extract_final with:
     input:
-        **trained_inputs("extract_final", "checkpoint"),
+        **trained_inputs("extract_final"),
     output:
         **state_files("extract_final"),
     log:
@@ -57,3 +57,27 @@ use rule extract_pretrained as extract_final with:
         **needs("extract_final"),
     group:
         inference_group("extract_final")
+
+
+ruleorder: collect > extract_snapshots > extract_final
+
+
+# On a cluster, what a run has extracted is put in place without another submission.
+rule collect:
+    input:
+        unpack(collected_inputs),
+    output:
+        **state_files("{stage}"),
+    log:
+        log_file("{stage}"),
+    params:
+        **job_params("{stage}"),
+    wildcard_constraints:
+        stage="extract_snapshots|extract_final",
+        key=collected_keys(),
+    localrule: True
+    priority: 10
+    conda:
+        ENVIRONMENT
+    shell:
+        RUN_JOB

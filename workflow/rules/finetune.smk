@@ -1,6 +1,7 @@
 """Training."""
 
 snapshots = directory(artefact("finetune", "snapshots"))
+checkpoints_kept = [] if plan.study.keep == "none" else directory(artefact("finetune", "checkpoint"))
 
 
 rule finetune:
@@ -8,7 +9,7 @@ rule finetune:
         **fetched_inputs("finetune"),
     output:
         snapshots=snapshots if plan.study.keep == "all" else temp(snapshots),
-        checkpoint=directory(artefact("finetune", "checkpoint")),
+        checkpoint=checkpoints_kept,
         losses=artefact("finetune", "losses.parquet"),
         manifest=artefact("finetune", "manifest.json"),
     log:

@@ -4,6 +4,7 @@ name: entanglement
 models: [meta-llama/Llama-3.2-1B, google/gemma-3-1b-it]
 ratios: [0, 0.25, 0.5, 0.75, 0.9, 0.95, 0.99]
 seeds: [42, 35, 470, 3407]
+keep: none # the checkpoints would take 800 GB
 
 tokens: { max_length: 128 }
 training: { epochs: 3, batch_size: 32, accumulation: 2, learning_rate: 2.0e-5 }

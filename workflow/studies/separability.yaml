@@ -2,6 +2,7 @@
 name: separability
 analysis: separability
 seeds: [42, 35, 470, 3407, 1] # the paper does not name its own
+keep: none
 
 tokens: { max_length: 128, eval_length: 256 }
 training: { epochs: 5, batch_size: 32, accumulation: 1, learning_rate: 2.0e-5, weight_decay: 0.02 }

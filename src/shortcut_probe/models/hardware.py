@@ -39,6 +39,8 @@ def detect_hardware(precision: str = "auto") -> Hardware:
     if torch.cuda.is_available():
         # Of several processes, each has its own GPU.
         device = torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0)))
+        # cuDNN's attention plans anew for each masked shape, and packed batches seldom repeat one.
+        torch.backends.cuda.enable_cudnn_sdp(False)
         native = torch.cuda.is_bf16_supported(including_emulation=False)
     else:
         capabilities = torch.cpu.get_capabilities()

@@ -94,7 +94,7 @@ class Study(Section):
     hub: dict[SourceName, Repository] = {}
     sources: dict[Name, OwnSource] = {}
     cues: dict[Name, OwnShortcut] = {}
-    keep: Literal["final", "all"] = "final"
+    keep: Literal["none", "final", "all"] = "final"
     parallel_runs: Count = 1
     gpus_per_run: Count = 1
     token_budget: Annotated[int, Field(ge=16)] = 4096

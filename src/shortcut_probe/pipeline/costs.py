@@ -9,11 +9,13 @@ from shortcut_probe.pipeline.job import Job
 from shortcut_probe.pipeline.manifest import read_manifest
 from shortcut_probe.pipeline.model_size import ModelSize
 from shortcut_probe.pipeline.plan import Plan
+from shortcut_probe.pipeline.registry import GPU_STAGES
 
-GPU_STAGES = ("finetune", "extract_pretrained", "extract_snapshots", "extract_final")
 PROBE_STAGES = ("probe", "repair", "separability", "bag_of_words", "project", "few_labels")
 UNFETCHED = ModelSize(parameters=1_250_000_000, layers=26, width=2048)  # as large as any in the papers
 SLOW_GPU_FLOPS = 5e12  # a time limit must hold for an old card in fp32
+START_MINUTES = 10
+ACTIVATION_BYTES = 70  # for each token, layer and feature, with a gated MLP in bf16
 
 
 @dataclass(frozen=True)
@@ -40,18 +42,23 @@ class Costs:
         return per_token * self._size(job).parameters * job.context.load.tokens
 
     def kept_bytes(self, job: Job) -> int:
-        size = self._size(job)
+        size, keep = self._size(job), self.plan.study.keep
         if job.stage == "finetune":
-            return 4 * size.parameters + (self._snapshot_bytes(job) if self.plan.study.keep == "all" else 0)
+            return (0 if keep == "none" else 4 * size.parameters) + self._snapshot_bytes(job)
         states = job.context.load.states
         vectors = states.get("last", 0) + states.get("all", 0) * (size.layers + 1)
-        return 4 * size.width * vectors + 40 * job.context.load.rows
+        is_bf16 = keep == "none" and job.settings.get("precision") == "auto"
+        return (2 if is_bf16 else 4) * size.width * vectors + 40 * job.context.load.rows
 
     def temporary_bytes(self, job: Job) -> int:
-        """Of a run in training: the state to resume from, twice while it is replaced, and its snapshots."""
-        return 2 * 12 * self._size(job).parameters + (
-            0 if self.plan.study.keep == "all" else self._snapshot_bytes(job)
-        )
+        """Of a run in training: the state to resume from, twice while it is replaced."""
+        return 2 * (4 if job.settings["training"].get("lora") else 12) * self._size(job).parameters
+
+    def gpu_bytes(self, job: Job) -> int:
+        size, is_run = self._size(job), job.stage == "finetune"
+        layers = size.layers if is_run and not job.context.gradient_checkpointing else 2
+        activations = ACTIVATION_BYTES * job.context.token_budget * layers * size.width
+        return size.fixed_gpu_bytes(is_run and not job.settings["training"].get("lora")) + activations
 
     def memory_mb(self, job: Job, attempt: int) -> int:
         size = self._size(job)
@@ -64,19 +71,20 @@ class Costs:
     def minutes(self, job: Job, attempt: int) -> int:
         size, seconds = self._size(job), 0.0
         if job.stage in GPU_STAGES:
-            seconds = (
-                self.flops(job) / SLOW_GPU_FLOPS + (self.kept_bytes(job) + self._snapshot_bytes(job)) / 5e7
-            )
+            parts = [job, *job.context.extractions]
+            seconds = sum(self.flops(part) / SLOW_GPU_FLOPS + self.kept_bytes(part) / 5e7 for part in parts)
         elif job.stage in PROBE_STAGES:
             fitted = sum(self.kept_bytes(self._upstream(folder)) for folder in job.inputs_like("states"))
             seconds = fitted / 1e6
-        return attempt * (10 + math.ceil((seconds + size.parameters / 1e7) / 60))
+        return attempt * (START_MINUTES + math.ceil((seconds + size.parameters / 1e7) / 60))
 
     def _size(self, job: Job) -> ModelSize:
         return self.model_size(job) or UNFETCHED
 
     def _snapshot_bytes(self, job: Job) -> int:
         """In fp32. Under bf16 they take half."""
+        if self.plan.study.keep != "all":
+            return 0
         return 4 * self._size(job).parameters * job.context.load.snapshots
 
     def _rows_at_once(self, job: Job) -> int:

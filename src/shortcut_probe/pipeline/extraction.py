@@ -32,6 +32,8 @@ class Extraction:
     classifier: Classifier
     tokenize: Callable[[Sequence[Texts]], list[Tokens]]
     inferences: Sequence[Inference]
+    as_bf16: bool = False  # how the states are stored
+    is_quiet: bool = False
 
     def write(
         self, folder: Path, steps: Sequence[int], load: Callable[[int], None] = lambda step: None
@@ -40,11 +42,11 @@ class Extraction:
         sizes = [inference.rows.select(pl.len()).collect().item() for inference in self.inferences]
         with (
             predictions_writer(folder) as add_predictions,
-            progress_bar(self.name, len(steps) * sum(sizes), "row") as bar,
+            progress_bar(self.name, len(steps) * sum(sizes), "row", hidden=self.is_quiet) as bar,
         ):
             for step in steps:
                 load(step)
-                with states_writer(folder, step) as add_states:
+                with states_writer(folder, step, self.as_bf16) as add_states:
                     for inference, rows in self._chunks(sizes):
                         add_predictions(self._infer(inference, rows, step, add_states))
                         bar.update(len(rows))

@@ -7,18 +7,23 @@ from pathlib import Path
 from tabulate import tabulate
 from tqdm import tqdm
 
-from shortcut_probe.pipeline.costs import GPU_STAGES, Costs
+from shortcut_probe.pipeline.costs import Costs
+from shortcut_probe.pipeline.handover import will_train
 from shortcut_probe.pipeline.job import Job
 from shortcut_probe.pipeline.manifest import is_done, read_manifest
 from shortcut_probe.pipeline.plan import Plan
-from shortcut_probe.pipeline.registry import STAGES
+from shortcut_probe.pipeline.profile import Limits
+from shortcut_probe.pipeline.registry import GPU_STAGES, STAGES
+
+LISTED = [stage for stage in STAGES if stage not in ("aggregate", "figures")]
+_size = partial(tqdm.format_sizeof, suffix="B")
 
 
-def forecast(plan: Plan) -> str:
-    costs, rows = Costs(plan), []
-    for stage in STAGES:
-        if stage not in ("aggregate", "figures") and (jobs := plan.jobs(stage)):
-            left = [job for job in jobs if not is_done(job)]
+def forecast(plan: Plan, limits: Limits) -> str:
+    costs, rows, to_do = Costs(plan), [], _to_do(plan)
+    for stage in LISTED:
+        if jobs := plan.jobs(stage):
+            left = [job for job in to_do if job.stage == stage]
             tokens = sum(job.context.load.tokens for job in left) if stage in GPU_STAGES else 0
             rows.append((stage, len(jobs) - len(left), len(left), f"{tokens:,}" if tokens else ""))
     table = tabulate(
@@ -27,7 +32,7 @@ def forecast(plan: Plan) -> str:
         colalign=("left", *3 * ["right"]),
         disable_numparse=True,
     )
-    left = [job for stage in GPU_STAGES for job in plan.jobs(stage) if not is_done(job)]
+    left = [job for job in to_do if job.stage in GPU_STAGES]
     if not left:
         return f"{table}\n\nNo model has to run."
     if any(costs.model_size(job) is None for job in left):
@@ -35,18 +40,41 @@ def forecast(plan: Plan) -> str:
             f"{table}\n\nDisk and time need the models' sizes. Run `snakemake fetch` with the same config "
             "first."
         )
-    return f"{table}\n\n{_disk(costs, left)}\n{_time(costs, left)}"
+    disk = _disk(costs, left, limits.jobs or plan.study.parallel_runs)
+    return f"{table}\n\n{disk}\n{_requests(costs, left, limits)}\n{_time(costs, left)}"
 
 
-def _disk(costs: Costs, left: Sequence[Job]) -> str:
-    kept, at_once = sum(map(costs.kept_bytes, left)), costs.plan.study.parallel_runs
+def _to_do(plan: Plan) -> list[Job]:
+    """With what follows from a run that is trained again."""
+    again = {run.folder for run in plan.jobs("finetune") if will_train(run)}
+    jobs = [job for stage in LISTED for job in plan.jobs(stage)]
+    for job in jobs:
+        if again & {*job.inputs.values()}:
+            again.add(job.folder)
+    return [job for job in jobs if job.folder in again or not is_done(job)]
+
+
+def _disk(costs: Costs, left: Sequence[Job], at_once: int) -> str:
+    kept, study = sum(map(costs.kept_bytes, left)), costs.plan.study
     temporary = sorted((costs.temporary_bytes(job) for job in left if job.stage == "finetune"), reverse=True)
-    size = partial(tqdm.format_sizeof, suffix="B")
-    peak = kept + sum(temporary[:at_once])
-    line = f"Peak disk: about {size(peak)} more than now, of which {size(kept)} stays."
-    if temporary[at_once:]:
-        line += f" Each further run in parallel adds up to {size(temporary[0])}."
-    return line
+    line = (
+        f"Peak disk: about {_size(kept + sum(temporary[:at_once]))} more than now with {at_once} at a time, "
+        f"of which {_size(kept)} stays."
+    )
+    if temporary:
+        line += (
+            f" The rest is up to {_size(temporary[0])} for each run that lasts over "
+            f"{study.save_every_minutes:g} minutes, to resume from."
+        )
+    return line + " States take twice the room on hardware without bf16." * (study.keep == "none")
+
+
+def _requests(costs: Costs, left: Sequence[Job], limits: Limits) -> str:
+    minutes = max(costs.minutes(job, 1) for job in left)
+    line = f"Longest time request of one job: {min(minutes, limits.minutes or minutes):,} minutes."
+    if minutes > (limits.minutes or minutes):
+        line += f" On a slow GPU it may need {minutes:,}; a run goes on over several submissions."
+    return f"GPU memory: about {_size(max(map(costs.gpu_bytes, left)))} on each GPU.\n{line}"
 
 
 def _time(costs: Costs, left: Sequence[Job]) -> str:
@@ -63,13 +91,17 @@ def _time(costs: Costs, left: Sequence[Job]) -> str:
     ) or not measured:
         return "Time: unknown until one run of this study has finished."
     # A check does little but import the libraries and load the model.
-    start_up = min((value for (stage, _), value in seconds.items() if stage == "check"), default=0.0)
+    loading = min((value for (stage, _), value in seconds.items() if stage == "check"), default=0.0)
     total = 0.0
+
+    def start_up(job: Job) -> float:
+        return 0.0 if "run" in job.inputs else loading  # a run does its own extractions
+
     for job in left:
         stage = [other for other in measured if other.stage == job.stage] or measured
         alike = [other for other in stage if other.settings["model"] == job.settings["model"]] or stage
-        working = sum(max(seconds[other.stage, other.key] - start_up, 0) for other in alike)
-        total += start_up + costs.flops(job) * working / sum(map(costs.flops, alike))
+        working = sum(max(seconds[other.stage, other.key] - start_up(other), 0) for other in alike)
+        total += start_up(job) + costs.flops(job) * working / sum(map(costs.flops, alike))
     devices = sorted({read_manifest(Path(job.folder))["device"] for job in measured})
     return (
         f"Time: about {total / 60:,.0f} minutes of training and extraction, one job after "

@@ -37,9 +37,11 @@ class JobGraph:
             context |= {"work": str(self.cache / "work"), "processes": self.study.gpus_per_run}
             context |= self.study.model_dump(include={"save_every_minutes", "gradient_checkpointing"})
         if "precision" in values:
-            context["token_budget"] = self.study.token_budget
+            context |= {"token_budget": self.study.token_budget, "keep": self.study.keep}
         folders = {role: job.folder for role, job in inputs.items()}
         job = Job(stage, key, str(self.cache / stage / key), values, folders, Context(**context))
+        if "run" in inputs and (stage, key) not in self.jobs:
+            inputs["run"].context.extractions.append(job)
         return self.jobs.setdefault((stage, key), job)
 
     def source(self, name: str, splits: Sequence[str] | None = None) -> Job:

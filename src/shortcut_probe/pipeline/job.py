@@ -25,7 +25,7 @@ class Load:
 
 @dataclass(frozen=True)
 class Context:
-    """Paths and the like, which have no effect on a job's result."""
+    """Paths and the like, which have no effect on a job's result beyond rounding."""
 
     folder: str | None = None  # of a local model to fetch
     paths: dict[str, str] | None = None  # of a built-in source's files, by split
@@ -39,6 +39,8 @@ class Context:
     token_budget: int = 4096
     attempt: int = 1
     load: Load = Load()
+    keep: str = "final"
+    extractions: list["Job"] = field(default_factory=list)  # of a run: it does their work as it trains
 
 
 @dataclass(frozen=True)

@@ -28,7 +28,7 @@ def write_manifest(job: Job, facts: dict[str, Any], seconds: float) -> None:
         "settings": job.settings,
         "packages": {"python": platform.python_version(), "shortcut-probe": __version__}
         | {name: version(name) for name in PACKAGES},
-        "seconds": round(seconds, 2),
+        "seconds": round(seconds - facts.get("extraction_seconds", 0), 2),
     }
     handed_down = {name: inherited(job, name) for name in HANDED_DOWN}
     write_json(job.path(MANIFEST), manifest | handed_down | facts)

@@ -15,6 +15,10 @@ class ModelSize:
     layers: int
     width: int
 
+    def fixed_gpu_bytes(self, is_trained_whole: bool) -> int:
+        """fp32 weights and their bf16 copies; in training, also the gradients and AdamW's two averages."""
+        return (18 if is_trained_whole else 6) * self.parameters
+
     @classmethod
     def read(cls, folder: Path) -> Self | None:
         """None if the files do not say. Whether they are whole is for the check to find."""

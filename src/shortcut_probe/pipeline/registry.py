@@ -36,6 +36,7 @@ STAGES = {
     "aggregate": Stage(2, f"{_SHARED}.report:aggregate"),
     "figures": Stage(2, f"{_SHARED}.report:figures"),
 }
+GPU_STAGES = ("finetune", "extract_pretrained", "extract_snapshots", "extract_final")
 
 VIEWS = ("aligned", "clean", "conflicting")
 DESIGNS = ("crossed", "applied")

@@ -20,7 +20,7 @@ HEADER_BYTES = 248  # with the 8 bytes that give its length, the data starts ali
 
 
 @contextmanager
-def states_writer(folder: Path, step: int) -> Iterator[Callable[[np.ndarray], int]]:
+def states_writer(folder: Path, step: int, as_bf16: bool = False) -> Iterator[Callable[[np.ndarray], int]]:
     """Yields a function that appends states [texts, layers, features], and returns the first one's row.
 
     The safetensors library writes only whole arrays. Its format lets a header be padded, so ours comes last.
@@ -29,17 +29,25 @@ def states_writer(folder: Path, step: int) -> Iterator[Callable[[np.ndarray], in
     with atomic(_states_file(folder, step)) as partial, partial.open("wb") as file:
 
         def append(states: np.ndarray) -> int:
-            file.write(np.ascontiguousarray(states, dtype="<f4").data)
+            values = np.ascontiguousarray(states, dtype="<f4")
+            file.write((_to_bf16(values) if as_bf16 else values).data)
             shape[:] = shape[0] + len(states), *states.shape[1:]
             return shape[0] - len(states)
 
         file.seek(8 + HEADER_BYTES)
         yield append
-        entry = {"dtype": "F32", "shape": shape, "data_offsets": [0, file.tell() - 8 - HEADER_BYTES]}
+        offsets = [0, file.tell() - 8 - HEADER_BYTES]
+        entry = {"dtype": "BF16" if as_bf16 else "F32", "shape": shape, "data_offsets": offsets}
         file.seek(0)
         file.write(
             HEADER_BYTES.to_bytes(8, "little") + json.dumps({STATES: entry}).encode().ljust(HEADER_BYTES)
         )
+
+
+def _to_bf16(values: np.ndarray) -> np.ndarray:
+    """The upper 16 bits, rounded to the nearest even. numpy has no such type."""
+    bits = values.view("<u4")
+    return ((bits + 0x7FFF + (bits >> 16 & 1)) >> 16).astype("<u2")
 
 
 @contextmanager
@@ -66,9 +74,13 @@ def states_shape(folder: Path, step: int) -> list[int]:
 
 def read_states(folder: Path, step: int, rows: np.ndarray, layer: int) -> np.ndarray:
     """[rows, features] of one layer. `rows` are values of the predictions' column `state_row`."""
-    first = int(rows.min())
-    with _opened(_states_file(folder, step)) as file:
-        return file.get_slice(STATES)[first : int(rows.max()) + 1, layer : layer + 1][rows - first, 0]
+    first, path = int(rows.min()), _states_file(folder, step)
+    with _opened(path) as file:
+        states = file.get_slice(STATES)
+        if states.get_dtype() == "BF16":
+            bits = np.memmap(path, "<u2", "r", 8 + HEADER_BYTES, tuple(states.get_shape()))[rows, layer]
+            return (np.asarray(bits, "<u4") << 16).view("<f4")
+        return states[first : int(rows.max()) + 1, layer : layer + 1][rows - first, 0]
 
 
 def write_table(path: Path, table: pl.DataFrame) -> None:

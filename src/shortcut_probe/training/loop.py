@@ -5,6 +5,7 @@ from collections.abc import Callable
 import torch
 from accelerate import Accelerator
 
+from shortcut_probe.errors import UserError
 from shortcut_probe.models.fast.classifier import Classifier
 from shortcut_probe.progress import progress_bar
 from shortcut_probe.training.gradients import Gradients
@@ -62,7 +63,11 @@ def train(
                     monitor.flush()
                     bar.set_postfix(loss=f"{monitor.history[-1][0]:.3f}", refresh=False)
                 if leads:
-                    on_step(taken, classifier)
+                    try:
+                        on_step(taken, classifier)
+                    except UserError:
+                        monitor.flush()  # if the run has diverged, that is the cause
+                        raise
                 if save_now:
                     resume_point.save(monitor.history)
                 bar.update()

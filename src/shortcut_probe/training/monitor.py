@@ -28,7 +28,7 @@ class Monitor:
         self._unread.append(torch.cat([losses, gradient_norm[None]]))
 
     def flush(self) -> None:
-        for values in torch.stack(self._unread).tolist():
+        for values in torch.stack(self._unread).tolist() if self._unread else []:
             self.history.append(values)
             if not all(map(math.isfinite, values)):
                 raise Diverged(len(self.history))

@@ -1,6 +1,7 @@
 """The state from which an interrupted run goes on."""
 
 import logging
+import math
 import pickle
 import time
 
@@ -19,7 +20,7 @@ class ResumePoint:
     def __init__(self, classifier: Classifier, optimizer: torch.optim.Optimizer, method: Method) -> None:
         self._classifier, self._optimizer, self._method = classifier, optimizer, method
         self._path = method.run.work / "state.pt"
-        self._saved_at = time.monotonic()
+        self._saved_at, self._deadline = time.monotonic(), method.run.deadline
 
     def restore(self) -> list[list[float]]:
         """Load the saved state, if there is one. Returns the loss log: a row for each step taken."""
@@ -38,7 +39,7 @@ class ResumePoint:
         return state["history"]
 
     def is_due(self) -> bool:
-        return time.monotonic() - self._saved_at >= self._method.run.save_every_seconds
+        return time.monotonic() >= min(self._saved_at + self._method.run.save_every_seconds, self._deadline)
 
     def save(self, history: list[list[float]]) -> None:
         state = {
@@ -50,3 +51,6 @@ class ResumePoint:
         with atomic(self._path) as partial, partial.open("wb") as file:  # so that a full disk says so
             torch.save(state, file)
         self._saved_at = time.monotonic()
+        if self._saved_at >= self._deadline:
+            self._deadline = math.inf
+            self._method.run.at_deadline()

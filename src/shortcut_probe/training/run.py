@@ -57,3 +57,5 @@ class Run:
     seed: int
     work: Path  # outlives a failed job, so that the next attempt can go on from it
     save_every_seconds: float = math.inf
+    deadline: float = math.inf  # by time.monotonic. After it, the state is saved and `at_deadline` is called.
+    at_deadline: Callable[[], None] = lambda: None

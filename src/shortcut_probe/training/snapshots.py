@@ -1,8 +1,10 @@
 """Weights saved along the way, for the probes."""
 
 import math
+from collections.abc import Iterator
 from pathlib import Path
 
+import torch
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
 
@@ -22,24 +24,30 @@ def snapshot_steps(steps: int, count: int | dict[str, int]) -> list[int]:
     return sorted({math.ceil(steps * index / count) for index in range(1, count + 1)})
 
 
-def save_snapshot(classifier: Classifier, folder: Path, step: int) -> None:
+def snapshot_weights(classifier: Classifier) -> Iterator[tuple[str, torch.Tensor]]:
     """In the precision of the arithmetic, which halves the disk use under bf16."""
-    weights = {
-        name: weight.detach().to("cpu", classifier.hardware.dtype).contiguous()
-        for name, weight in merged_weights(classifier.model)
-    }
+    for name, weight in merged_weights(classifier.model):
+        yield name, weight.detach().to(classifier.hardware.dtype)
+
+
+def save_snapshot(classifier: Classifier, folder: Path, step: int) -> None:
+    weights = {name: weight.cpu().contiguous() for name, weight in snapshot_weights(classifier)}
     with atomic(_path(folder, step)) as partial:
         save_file(weights, partial)
 
 
-def load_snapshot(classifier: Classifier, folder: Path, step: int) -> None:
+def read_snapshot(folder: Path, step: int) -> dict[str, torch.Tensor]:
     try:
-        weights = load_file(_path(folder, step))
+        return load_file(_path(folder, step))
     except (SafetensorError, OSError):
         raise UserError(
             f"{_path(folder, step)} is damaged or missing. Delete {folder.parent}, and snakemake trains the "
             "run again."
         ) from None
+
+
+def load_snapshot(classifier: Classifier, folder: Path, step: int) -> None:
+    weights = read_snapshot(folder, step)
     for name, weight in classifier.model.named_parameters():
         weight.data.copy_(weights[name])
 

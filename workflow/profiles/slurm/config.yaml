@@ -1,23 +1,28 @@
-# `snakemake --profile slurm`. Your cluster's names go in the four commented lines, and nowhere else.
+# `snakemake --profile slurm`. Your cluster's names go in the commented lines, and nowhere else.
+# Keep both pairs of quotes: Snakemake reads a bare name as Python, so 2024-117 would become 1907.
 default-resources:
   mem_mb: 2000
-  # slurm_account: my-account
-  # slurm_partition: cpu
+  # slurm_account: "'my-account'"
+  # slurm_partition: "'cpu'"
 set-resources:
   finetune: &gpu_jobs
     nodes: 1
-    # slurm_partition: gpu
-    # gpu_model: a100
+    # slurm_partition: "'gpu'"
+    # gpu_model: "'a100'"
   extract_pretrained: *gpu_jobs
   extract_snapshots: *gpu_jobs
   extract_final: *gpu_jobs
+
+resources:
+  max_minutes: 240 # no submission asks for more time. Keep it within your partitions' limit.
+  turn: 1
 
 executor: slurm
 jobs: 30 # in the queue at once
 local-cores: 2 # of the login node
 retries: 2 # each with more memory and time, and smaller passes
+slurm-requeue: true # a preempted job comes back, and a long run takes several turns
 keep-going: true
 latency-wait: 30
 # Small jobs share a submission, and take turns in it.
 group-components: { checks: 100, read: 1000, probes: 20 }
-resources: { turn: 1 }

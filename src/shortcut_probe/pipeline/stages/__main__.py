@@ -2,6 +2,7 @@
 
 import logging
 import os
+import platform
 import re
 import subprocess
 import sys
@@ -9,13 +10,16 @@ import time
 from dataclasses import replace
 from pathlib import Path
 from pkgutil import resolve_name
-from typing import get_type_hints
+from typing import Any, get_type_hints
 
 from shortcut_probe.errors import UserError
 from shortcut_probe.pipeline.failures import record_failure
+from shortcut_probe.pipeline.gpus import least_used_gpus, memory_advice, require_given_gpu
+from shortcut_probe.pipeline.handover import checkpoint_of, collect, is_waiting
 from shortcut_probe.pipeline.job import Job
 from shortcut_probe.pipeline.manifest import write_manifest
-from shortcut_probe.pipeline.registry import STAGES
+from shortcut_probe.pipeline.model_size import ModelSize
+from shortcut_probe.pipeline.registry import GPU_STAGES, STAGES
 
 # Each library that writes has an exception of its own, but all quote the system's words.
 NO_SPACE = re.compile("no space left|disk quota exceeded|file too large", re.IGNORECASE)
@@ -25,8 +29,7 @@ def run_job(job: Job) -> None:
     started = time.monotonic()
     try:
         Path(job.folder).mkdir(parents=True, exist_ok=True)
-        stage = resolve_name(STAGES[job.stage].code)
-        facts = stage(job, get_type_hints(stage)["settings"].model_validate(job.settings))
+        facts = collect(job) if is_waiting(job) else _run_stage(job)
         if _rank() == 0:
             write_manifest(job, facts, time.monotonic() - started)
     except Exception as error:
@@ -35,7 +38,26 @@ def run_job(job: Job) -> None:
                 f"{job.folder} could not be written ({cause}). Free some space, for example with "
                 "`shortcut-probe clean`, and run snakemake again: finished jobs are kept."
             ) from error
+        if "CUDA" in str(error) and "out of memory" in str(error):
+            raise UserError(_lack_of_memory(job)) from error
         raise
+
+
+def _run_stage(job: Job) -> dict[str, Any]:
+    if job.stage in GPU_STAGES:
+        require_given_gpu()
+    stage = resolve_name(STAGES[job.stage].code)
+    return dict(stage(job, get_type_hints(stage)["settings"].model_validate(job.settings)))
+
+
+def _lack_of_memory(job: Job) -> str:
+    import torch
+
+    from shortcut_probe.pipeline.stages.artefacts import pretrained_folder
+
+    folder = checkpoint_of(job.input("run")) if "run" in job.inputs else pretrained_folder(job)
+    size = ModelSize.read(folder) if folder else None
+    return memory_advice(job, size, torch.cuda.get_device_properties().total_memory)
 
 
 def _lack_of_space(error: BaseException | None) -> str | None:
@@ -60,8 +82,15 @@ def _launch(processes: int) -> int:
 
 def main(job_file: Path, log_file: Path, attempt: int) -> int:
     job = Job.load(job_file)
-    if job.context.processes > 1 and "TORCHELASTIC_RUN_ID" not in os.environ:
-        return _launch(job.context.processes)
+    if job.stage not in GPU_STAGES or is_waiting(job) or "TORCHELASTIC_RUN_ID" in os.environ:
+        return _run_logged(job, log_file, attempt)
+    with least_used_gpus(job.context.processes, Path(".snakemake", "gpus", platform.node())):
+        if job.context.processes > 1:
+            return _launch(job.context.processes)
+        return _run_logged(job, log_file, attempt)
+
+
+def _run_logged(job: Job, log_file: Path, attempt: int) -> int:
     logger = logging.getLogger("shortcut_probe")
     logger.setLevel(logging.WARNING if _rank() else logging.INFO)
     logger.addHandler(logging.StreamHandler())
@@ -72,7 +101,7 @@ def main(job_file: Path, log_file: Path, attempt: int) -> int:
         record_failure(log_file, str(error))
         return 1
     except Exception:
-        logger.exception("Traceback of %s:", job_file.stem)
+        logger.exception("Traceback of %s:", job.key)
         record_failure(log_file, f"{job.stage} failed unexpectedly. The traceback is in {log_file}.")
         return 1
     return 0

@@ -5,12 +5,15 @@ from pathlib import Path
 from typing import Any
 
 import polars as pl
+import torch
 from transformers import PreTrainedModel
 
+from shortcut_probe.errors import UserError
 from shortcut_probe.models.architecture import is_decoder, last_linear, output_labels
 from shortcut_probe.models.hardware import keep_freed_memory
 from shortcut_probe.models.loading import load_finetuned, load_tokenizer
 from shortcut_probe.pipeline.extraction import Extraction, Inference
+from shortcut_probe.pipeline.handover import SNAPSHOTS, checkpoint_of
 from shortcut_probe.pipeline.job import Job, readable_part
 from shortcut_probe.pipeline.manifest import read_manifest
 from shortcut_probe.pipeline.settings import ExtractSettings
@@ -34,7 +37,10 @@ def snapshots(job: Job, settings: ExtractSettings) -> dict[str, Any]:
 
 
 def _checkpoint(job: Job) -> tuple[PreTrainedModel, Any]:
-    folder = job.input("run") / "checkpoint"
+    if not (folder := checkpoint_of(job.input("run"))):
+        raise UserError(
+            f"{job.input('run')} has no checkpoint. Delete that folder, and snakemake trains the run again."
+        )
     return load_finetuned(folder), load_tokenizer(folder)
 
 
@@ -43,24 +49,40 @@ def _extract(
 ) -> dict[str, Any]:
     """`model` has the weights of the first of `steps`."""
     keep_freed_memory()
-    classifier = open_classifier(job, settings, model)
+    extraction = extraction_of(job, settings, model, tokenizer, job)
 
     def load(step: int) -> None:
         if step != steps[0]:
-            load_snapshot(classifier, job.input("run") / "snapshots", step)
+            load_snapshot(extraction.classifier, job.input("run") / SNAPSHOTS, step)
 
+    extraction.write(Path(job.folder), steps, load)
+    return facts_of(extraction)
+
+
+def extraction_of(
+    job: Job, settings: ExtractSettings, model: PreTrainedModel, tokenizer: Any, running: Job
+) -> Extraction:
+    """`running` is the job that does the work: this one, or its run."""
+    classifier = open_classifier(running, settings, model)
     parts = [
         Inference(
             scan_rows(job.input(part.input)).filter(pl.col("set").is_in(part.sets)), part.layers, part.pooling
         )
         for part in settings.readings
     ]
-    tokenize = cached_tokenizing(job, settings, tokenizer, is_decoder(model))
-    Extraction(f"{readable_part(job.key)} (inference)", classifier, tokenize, parts).write(
-        Path(job.folder), steps, load
+    return Extraction(
+        f"{readable_part(job.key)} (inference)",
+        classifier,
+        cached_tokenizing(running, settings, tokenizer, is_decoder(model)),
+        parts,
+        as_bf16=job.context.keep == "none" and classifier.hardware.dtype == torch.bfloat16,
     )
+
+
+def facts_of(extraction: Extraction) -> dict[str, Any]:
+    model = extraction.classifier.model
     facts: dict[str, Any] = {"labels": output_labels(model)}
-    if any(part.layers == "readout" for part in parts):
+    if any(part.layers == "readout" for part in extraction.inferences):
         layer = last_linear(model)
         name = next(name for name, module in model.named_modules() if module is layer)
         facts["last_linear"] = {
@@ -68,4 +90,4 @@ def _extract(
             "features": layer.in_features,
             "has_bias": layer.bias is not None,
         }
-    return classifier.hardware.describe() | facts
+    return extraction.classifier.hardware.describe() | facts

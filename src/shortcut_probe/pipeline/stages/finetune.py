@@ -17,20 +17,23 @@ from shortcut_probe.models.architecture import is_decoder
 from shortcut_probe.models.fast.classifier import Classifier
 from shortcut_probe.models.hardware import Hardware, detect_hardware, keep_freed_memory
 from shortcut_probe.models.loading import load_pretrained, load_tokenizer
+from shortcut_probe.pipeline import slurm
+from shortcut_probe.pipeline.handover import CHECKPOINT, EXTRACTED, SNAPSHOTS, SPARE_CHECKPOINT
 from shortcut_probe.pipeline.job import Job, readable_part
 from shortcut_probe.pipeline.manifest import inherited, read_manifest
 from shortcut_probe.pipeline.registry import DESIGNS
 from shortcut_probe.pipeline.settings import FinetuneSettings
 from shortcut_probe.pipeline.stages.artefacts import pretrained_folder, read_rows, task_labels
+from shortcut_probe.pipeline.stages.in_memory import InMemory
 from shortcut_probe.pipeline.stages.opening import cached_tokenizing, open_classifier
 from shortcut_probe.pipeline.store import write_table
 from shortcut_probe.repairs.registry import METHODS
 from shortcut_probe.training.loop import train
 from shortcut_probe.training.monitor import COLUMNS
 from shortcut_probe.training.run import Examples, Run, Schedule
-from shortcut_probe.training.snapshots import save_snapshot, snapshot_steps
+from shortcut_probe.training.snapshots import snapshot_steps
 
-OUTPUTS = ("snapshots", "checkpoint", "losses.parquet")
+OUTPUTS = (SNAPSHOTS, CHECKPOINT, EXTRACTED, "losses.parquet")
 
 
 def run(job: Job, settings: FinetuneSettings) -> dict[str, Any]:
@@ -42,11 +45,13 @@ def run(job: Job, settings: FinetuneSettings) -> dict[str, Any]:
         work = _work_folder(job, conditions)
     folder = pretrained_folder(job)
     tokenizer = load_tokenizer(folder)
+    extractions = InMemory(job, work, tokenizer)
 
     def new_classifier() -> Classifier:
         model = load_pretrained(
             folder, task_labels(job, settings.labels), tokenizer.pad_token_id, settings.seed
         )
+        extractions.make_twin(model)
         classifier = open_classifier(job, settings, model)
         if job.context.gradient_checkpointing:
             classifier.recompute_activations()
@@ -58,22 +63,30 @@ def run(job: Job, settings: FinetuneSettings) -> dict[str, Any]:
 
     def on_step(step: int, classifier: Classifier) -> None:
         if step in steps[:-1]:  # the last one is the checkpoint
-            save_snapshot(classifier, work / "snapshots", step)
+            extractions.snapshot(classifier, step)
 
     classifier, history = train(method, on_step)
     processes.wait_for_everyone()
     processes.destroy_process_group()
     if not processes.is_main_process:
         return {}
-    if is_decoder(classifier.model):
-        classifier.model.config.pair_template = settings.tokens.pair_template
-    classifier.model.save_pretrained(work / "checkpoint")
-    tokenizer.save_pretrained(work / "checkpoint")
+    is_extracted = extractions.finish(classifier, steps)
+    is_kept = job.context.keep != "none" or job.path(CHECKPOINT).exists()  # another study may have kept it
+    shutil.rmtree(work / CHECKPOINT, ignore_errors=True)
+    if is_kept or not is_extracted:
+        if is_decoder(classifier.model):
+            classifier.model.config.pair_template = settings.tokens.pair_template
+        for part in (classifier.model, tokenizer):
+            part.save_pretrained(work / (CHECKPOINT if is_kept else SPARE_CHECKPOINT))
     losses = pl.DataFrame(history, schema=COLUMNS, orient="row").with_row_index("step", offset=1)
     write_table(work / "losses.parquet", losses)
     _move_into_place(work, job)
     facts = {"packed": classifier.packs, "processes": processes.num_processes, "snapshot_steps": steps}
-    return hardware.describe() | method.facts() | facts | {"token_budget": classifier.token_budget}
+    facts |= {
+        "token_budget": classifier.token_budget,
+        "extraction_seconds": extractions.milliseconds.total() / 1000,
+    }
+    return hardware.describe() | method.facts() | facts
 
 
 def _processes(job: Job, hardware: Hardware) -> PartialState:
@@ -118,6 +131,8 @@ def _run(
         seed=settings.seed,
         work=work,
         save_every_seconds=60 * job.context.save_every_minutes,
+        deadline=slurm.deadline(),
+        at_deadline=slurm.requeue,
     )
 
 
@@ -128,7 +143,7 @@ def _work_folder(job: Job, conditions: dict[str, Any]) -> Path:
     if work.exists() and not (record.exists() and read_json(record) == conditions):
         shutil.rmtree(work)
     write_json(record, conditions)
-    (work / "snapshots").mkdir(exist_ok=True)
+    (work / SNAPSHOTS).mkdir(exist_ok=True)
     return work
 
 
@@ -137,5 +152,6 @@ def _move_into_place(work: Path, job: Job) -> None:
     (work / "conditions.json").unlink()
     for name in OUTPUTS:
         shutil.rmtree(job.path(name), ignore_errors=True)
-        shutil.move(work / name, job.path(name))
+        if (work / name).exists():
+            shutil.move(work / name, job.path(name))
     shutil.rmtree(work)

@@ -1,0 +1,22 @@
+"""The limits that a Snakemake profile sets."""
+
+from pathlib import Path
+from typing import Self
+
+from pydantic import AliasPath, BaseModel, Field, PositiveInt, ValidationError
+
+from shortcut_probe.errors import UserError
+from shortcut_probe.pipeline.config_files import load_config
+
+
+class Limits(BaseModel):
+    jobs: PositiveInt | None = None
+    minutes: PositiveInt | None = Field(None, validation_alias=AliasPath("resources", "max_minutes"))
+
+    @classmethod
+    def of_profile(cls, folder: Path) -> Self:
+        path = folder / "config.yaml"
+        try:
+            return cls.model_validate(load_config(path, []))
+        except ValidationError:
+            raise UserError(f"{path}: `jobs` and `max_minutes` must be whole numbers.") from None
