@@ -3,7 +3,7 @@ BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --constraint envs/constraints.txt
 TORCH := $(shell grep '^torch==' envs/constraints.txt)
 
-.PHONY: study install test test-slurm lint bench bench-audit measured
+.PHONY: study install test test-slurm lint bench bench-gpu bench-audit measured
 
 study: install
 	$(BIN)/snakemake
@@ -37,6 +37,9 @@ lint: install
 
 bench: install
 	$(BIN)/python -m benchmarks $(if $(DATA_DIR),--data-dir '$(DATA_DIR)')
+
+bench-gpu: install
+	TQDM_DISABLE=1 $(BIN)/python -m benchmarks.gpu $(ARGS)
 
 bench-audit: install
 	TQDM_DISABLE=1 $(BIN)/python -m benchmarks.zoo --data-dir '$(or $(DATA_DIR),data)'

@@ -1,0 +1,1 @@
+"""The GPU path, checked and timed on random models of the papers' shapes. It needs no download."""
