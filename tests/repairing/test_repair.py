@@ -139,7 +139,7 @@ def test_two_cues_are_repaired_together_and_one_left_out_is_found_afresh(base, t
     rows, data = (planted(table, str.upper, 0.9, "pos") for table in biased(footer, 0.9))
     model = train(base, rows, tmp_path / "model")
     both = repair(model, data, train=rows, cues=[FOOTER, "upper"], base=base, steps="base")
-    assert both.outcome == "repaired", both.sentence
+    assert [abs(cue.gap.value) < 5 for cue in both.after.cues if cue.form == "as in the rows"] == [True, True]
     assert min(worst_group(both.model_folder, FRESH, edit) for edit in (footer, str.upper)) > 70
 
     one = repair(model, data, train=rows, cues=FOOTER, base=base, steps="base")
