@@ -53,7 +53,7 @@ onstart:
     # A job on a cluster reads this file and the config again when it leaves the queue. It gets today's.
     workflow.config_settings.configfiles = [plan.save().resolve()]
     # The rate limiter leaves a repeating timer behind for every finished job, until they fill a core.
-    if not ON_CLUSTER:
+    if workflow.local_exec:
         workflow.scheduler.job_rate_limiter = None
 
 

@@ -117,7 +117,8 @@ def test_a_two_gpu_job_runs_once_and_survives_its_time_limit(project, tiny_model
 # In its second turn, the snapshot at step 4 lasts until the deadline has passed.
 SLOW_SECOND_TURN = """
 def slow(event, arguments):
-    if event == "os.rename" and "step-0" in str(arguments[1]) and os.getenv("SLURM_RESTART_COUNT") == "1":
+    if event == "os.rename" and "step-000004" in str(arguments[1]) and not os.path.exists("slowed"):
+        open("slowed", "w").close()
         from shortcut_probe.pipeline import slurm
         time.sleep(slurm.deadline() - time.monotonic() + 2)
 sys.addaudithook(slow)

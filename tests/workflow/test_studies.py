@@ -74,3 +74,10 @@ def test_init_overwrites_nothing(tmp_path, capsys):
     assert main(["init", str(tmp_path)]) == 2
     assert "config.yaml exists already" in capsys.readouterr().err
     assert [path.read_text() for path in tmp_path.iterdir()] == ["mine"]
+
+
+def test_on_a_cluster_a_runs_extractions_need_no_submission_and_none_asks_for_too_long(tmp_path):
+    project = Project.create(tmp_path / "project")
+    outcome = project.run("--dry-run", "--profile", "slurm", "--resources", "turn=1", "max_minutes=12")
+    assert (outcome.jobs["collect"], "extract_final" in outcome.jobs) == (8, False)
+    assert max(map(int, re.findall(r"runtime=(\d+)", outcome.output))) == 12

@@ -16,7 +16,8 @@ MODEL_THREADS = 1 if ON_CLUSTER else max(1, workflow.cores // plan.study.paralle
 # `threads` would be capped by the login node's cores, so on a cluster a model job asks for its CPUs by name.
 CLUSTER_VARIABLES = f"OMP_NUM_THREADS={CPUS_PER_GPU} MKL_NUM_THREADS={CPUS_PER_GPU} {OWN_SUBMISSION}=1 "
 RUN_MODEL_JOB = (CLUSTER_VARIABLES if ON_CLUSTER else "") + RUN_JOB + " {resources.attempt_number}"
-IS_SUBMITTING = ON_CLUSTER and not workflow.remote_exec
+# The executor is not known yet while the submitting process reads this file, but the profile's resources are.
+IS_SUBMITTING = workflow.global_resources.get("turn").value is not None and not workflow.remote_exec
 MAX_MINUTES = workflow.global_resources.get("max_minutes").value
 costs = Costs(plan)
 
@@ -75,11 +76,12 @@ def collected_inputs(wildcards):
 
 def fit_groups(limit):
     """Snakemake adds up the times of a group's jobs, so fewer may share a submission."""
-    sizes, add_up = workflow.group_settings.group_components, GroupResources.basic_layered
+    sizes, add_up = dict(workflow.group_settings.group_components), GroupResources.basic_layered
     for group, stages in {"checks": ["check"], "read": GPU_STAGES[1:], "probes": PROBE_STAGES}.items():
         if times := [costs.minutes(job, 1) for stage in stages for job in plan.jobs(stage) if not is_done(job)]:
             fitting = (limit - START_MINUTES) // max(1, max(times) - START_MINUTES)
             sizes[group] = max(1, min(sizes.get(group, 1), fitting))
+    workflow.group_settings.group_components = sizes
 
     def capped(*arguments, **keywords):
         found = add_up(*arguments, **keywords)
