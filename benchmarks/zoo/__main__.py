@@ -81,6 +81,7 @@ def main() -> None:
         except FileNotFoundError as error:
             sys.exit(f"Error: {error}. Set DATA_DIR to a folder with the files that {PAGE} lists.")
         write_json(RESULTS, results)
+    results.setdefault("development", [])
     if set(results) >= set(PARTS):
         page = Environment(undefined=StrictUndefined, trim_blocks=True, keep_trailing_newline=True)
         PAGE.write_text(

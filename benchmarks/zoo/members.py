@@ -1,4 +1,4 @@
-"""The zoo. The audit's rules were developed on one half. The other has its own cues, and is only reported."""
+"""The zoo. The audit's rules were developed on one half. The other has its own cues."""
 
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -127,7 +127,7 @@ REPORTED = [
     Member("honest_banking_ngrams", "banking", model="ngrams"),
     Member("honest_public_sst2", "sst2", model=PUBLIC_SST2),
 ]
-# Added after the rules were fixed for the reported half's misses. No rule has been changed since.
+# Added after rules were changed for the reported half's misses, as a fresh test.
 BIRDS = "sparrow finch magpie starling puffin kestrel swallow raven cuckoo wren"
 DESKS = framed("desk {slot} : {text}", "north", "east", "upper", "annex", "harbour")
 OTHER_DESKS = framed("desk {slot} : {text}", "south", "west", "lower", "main", "station")
