@@ -32,7 +32,7 @@ sys.addaudithook(hook)
         ("sst2", 4),
         ("entanglement-cpu", 87),
         ("entanglement", 184),
-        ("repairs", 144),
+        ("repairs", 162),
         ("separability-cpu", 17),
         ("separability", 67),
     ],

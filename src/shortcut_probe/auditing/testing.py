@@ -120,7 +120,7 @@ def _for_review(scan: Scan, role: str, measured: Sequence[Measurement]) -> list[
     findings = [
         finding
         for finding in scan.findings
-        if (finding.cue.kind == "word" or finding.cue.type == "negation")
+        if (finding.cue.type == "negation" or any(map(str.isalnum, "".join(finding.cue.terms))))
         and not taken & {*finding.cue.value.split()}
     ]
     return [scan.describe(finding) | {"file": role} for finding in findings[:MAX_FOR_REVIEW]]
