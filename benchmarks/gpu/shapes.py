@@ -58,7 +58,7 @@ class Shape:
         """About as long as MNLI's, with as long a tail."""
         rng = np.random.default_rng(0)
         lengths = rng.lognormal(3.5, 0.45, self.rows).clip(4, MAX_LENGTH).astype(int)
-        ids = [rng.zipf(1.2, length) % (self.size[-1] - 1) + 1 for length in lengths]
+        ids = [rng.zipf(1.2, (length,)) % (self.size[-1] - 1) + 1 for length in lengths]
         return Examples([*map(Tokens, ids)], rng.integers(2, size=self.rows))
 
     def run(self, hardware: Hardware, epochs: int = 1) -> Run:
