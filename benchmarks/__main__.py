@@ -13,7 +13,7 @@ from shortcut_probe.files import read_json, write_json
 from shortcut_probe.models.checkpoints import model_folder
 
 RESULTS, PAGE = Path("results/measured/speed.json"), Path("docs/speed.md")
-PARTS = ("finetune", "extract", "cdre", "separability", "scan", "workflow")
+PARTS = ("finetune", "extract", "bf16", "cdre", "separability", "scan", "workflow")
 
 
 def measure(part: str, data_dir: Path | None) -> dict[str, Any]:
@@ -29,15 +29,25 @@ def measure(part: str, data_dir: Path | None) -> dict[str, Any]:
         return {"scan": scanning.measure(sst2)}
     decoder = model_folder("distilbert/distilgpt2")
     encoder = model_folder("distilbert/distilbert-base-uncased")
-    if part == "finetune":
+
+    def training(precision: str) -> dict[str, Any]:
+        shouted = Workload(decoder, capitalised(sst2.head(10_000)), precision)
         races = {
-            "finetune_sst2": finetuning.measure(Workload(decoder, capitalised(sst2.head(10_000))), 2),
-            "finetune_mnli": finetuning.measure(Workload(encoder, mnli.head(10_000)), 1),
+            "finetune_sst2": finetuning.measure(shouted, 2),
+            "finetune_mnli": finetuning.measure(Workload(encoder, mnli.head(10_000), precision), 1),
         }
         grouped = [entry["against_grouped"] for entry in races.values()]
         return races | {"finetune_grouped": min(grouped, key=lambda entry: entry["ratio"])}
+
+    def extracting(precision: str) -> dict[str, Any]:
+        return {"extract": extraction.measure(Workload(encoder, mnli.head(128), precision))}
+
+    if part == "finetune":
+        return training("fp32")
     if part == "extract":
-        return {"extract": extraction.measure(Workload(encoder, mnli.head(128)))}
+        return extracting("fp32")
+    if part == "bf16":
+        return {"bf16": training("auto") | extracting("auto") if _hardware()["precision"] == "bf16" else {}}
     if part == "cdre":
         return {"cdre": probing.measure_cdre(Workload(decoder, sst2))}
     states, labels = probing.separability_states(Workload(encoder, sst2))

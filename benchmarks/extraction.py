@@ -32,7 +32,7 @@ def _ours(workload: Workload, order: list[int], pause: Callable[[], None]) -> No
 
 
 def _plain_loop(workload: Workload, order: list[int], pause: Callable[[], None]) -> None:
-    hardware, tokenizer, texts = detect_hardware(), workload.tokenizer(), workload.texts()
+    hardware, tokenizer, texts = detect_hardware(workload.precision), workload.tokenizer(), workload.texts()
     model = AutoModel.from_pretrained(workload.model, dtype=torch.float32).to(hardware.device)
 
     def pooled(start: int) -> torch.Tensor:

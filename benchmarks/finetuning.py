@@ -40,7 +40,7 @@ def measure(workload: Workload, accumulation: int) -> dict[str, Any]:
         "ours": partial(_ours, workload, shuffled),
         "padded": partial(_trainer, workload, shuffled),
         "grouped": partial(_trainer, workload, grouped),
-        "peak": _matmuls,
+        "peak": partial(_matmuls, workload.precision),
     }
     times = race(contenders, ROUNDS, seconds=30)
 
@@ -96,8 +96,8 @@ def _flops(workload: Workload, parts: list[np.ndarray]) -> list[int]:
     ]
 
 
-def _matmuls(order: list[int], pause: Callable[[], None]) -> None:
-    hardware = detect_hardware()
+def _matmuls(precision: str, order: list[int], pause: Callable[[], None]) -> None:
+    hardware = detect_hardware(precision)
     a, b, product = torch.randn(3, PEAK_SIZE, PEAK_SIZE).to(hardware.device, hardware.dtype)
     looped(lambda _: [torch.mm(a, b, out=product) for _ in range(PEAK_REPEATS)], order, pause)
 
@@ -135,7 +135,7 @@ def _trainer(workload: Workload, steps: np.ndarray, order: list[int], pause: Cal
     model = transformers.AutoModelForSequenceClassification.from_pretrained(
         workload.model, num_labels=workload.classes, pad_token_id=tokenizer.pad_token_id, dtype=torch.float32
     )
-    hardware = detect_hardware()
+    hardware = detect_hardware(workload.precision)
     with tempfile.TemporaryDirectory() as folder:
         arguments = transformers.TrainingArguments(
             folder,

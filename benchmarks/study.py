@@ -21,7 +21,7 @@ STUDY = {
 }
 COUNTING = """import sys
 def hook(event, arguments):
-    if event == "import" and arguments[0] == "transformers.modeling_utils":
+    if event == "import" and arguments[0] == "transformers.models.gpt2.modeling_gpt2":
         with open("loads", "a") as loads:
             print(__import__("os").getpid(), file=loads)
 sys.addaudithook(hook)
@@ -33,7 +33,7 @@ def measure(checkout: Path) -> dict[str, float]:
         folder = Path(name)
         write_json(folder / "config.yaml", STUDY)
         (folder / "sitecustomize.py").write_text(COUNTING)
-        for part in ("Snakefile", "workflow", "envs"):
+        for part in ("Snakefile", "workflow", "envs", "profiles"):
             (folder / part).symlink_to(checkout / part)
 
         def snakemake(target: str) -> None:

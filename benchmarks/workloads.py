@@ -23,6 +23,7 @@ MAX_LENGTH = 128
 class Workload:
     model: Path
     rows: pl.DataFrame  # text, text_pair, label
+    precision: str = "fp32"
 
     @property
     def classes(self) -> int:
@@ -39,7 +40,7 @@ class Workload:
     def classifier(self) -> Classifier:
         labels = [str(label) for label in range(self.classes)]
         model = load_pretrained(self.model, labels, self.tokenizer().pad_token_id, seed=0)
-        return make_classifier(model, detect_hardware(), MAX_LENGTH)
+        return make_classifier(model, detect_hardware(self.precision), MAX_LENGTH)
 
     def tokenizing(self, classifier: Classifier) -> Tokenizing:
         return Tokenizing(

@@ -17,10 +17,11 @@ from transformers import (
 )
 
 from benchmarks.zoo.members import Member
+from shortcut_probe.models.hardware import detect_hardware
 
 BASE, MAX_LENGTH = "sentence-transformers/all-MiniLM-L6-v2", 96
 BATCH, LEARNING_RATE = 32, 2e-4
-HAS_BF16 = bool(torch.cpu.get_capabilities().get("avx512_bf16"))
+HAS_BF16 = detect_hardware().dtype == torch.bfloat16
 
 
 def base_folder(cache: Path) -> Path:

@@ -136,7 +136,8 @@ def test_bf16_only_where_the_hardware_has_it(monkeypatch, device, native, asked,
     monkeypatch.setattr(
         torch.cuda, "is_bf16_supported", lambda including_emulation: native or including_emulation
     )
-    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"avx512_bf16": native == (device == "cpu")})
+    flags = "avx2 avx512_bf16" if native == (device == "cpu") else "avx2"
+    monkeypatch.setattr("shortcut_probe.models.hardware.cpu_info", lambda: flags)
     assert detect_hardware(asked) == Hardware(torch.device("cuda:0" if device == "cuda" else device), dtype)
 
 

@@ -74,22 +74,22 @@ def test_a_study_survives_scancel_and_a_broken_config_and_gives_the_local_number
     process = start(project, hang, "--cores", "1")  # the login node's must not cap a job's
     hang.wait(process)
     (project.folder / "config.yaml").write_text("models: [half an edit")
-    (hung,) = named(submissions(project), "cdre")
+    (hung,) = named(submissions(project), "finetune")
     subprocess.run(["scancel", hung["JobId"]], check=True)
     finish(project, process)
     local = run_in_process(config | {"results_dir": tmp_path / "local"})
     assert_same_tables(project, local, "runs.csv", "dynamics.csv", "layers.csv")
 
     jobs = submissions(project)
-    assert [len(named(jobs, word)) for word in ("check", "finetune", "read-", "probes")] == [1, 3, 1, 1]
-    assert len(jobs) == 6
+    assert [len(named(jobs, word)) for word in ("check", "finetune", "read-", "probes")] == [1, 2, 1, 1]
+    assert len(jobs) == 5
     for job in jobs:
         on_gpu = "finetune" in job["Comment"] or "read-" in job["Comment"]
         assert ("gpu:dummy:1" in " ".join(job.values())) == on_gpu
         assert (job["Partition"], job["NumCPUs"]) == (("gpu", "4") if on_gpu else ("cpu", "1"))
 
-    first, retry = named(jobs, "cdre")
-    assert (first["TimeLimit"], retry["TimeLimit"]) == ("00:11:00", "00:22:00")
+    first, retry = named(jobs, "finetune")
+    assert (first["TimeLimit"], retry["TimeLimit"]) == ("00:12:00", "00:24:00")
     assert int(retry["MinMemoryNode"].rstrip("M")) == 2 * int(first["MinMemoryNode"].rstrip("M"))
     assert "Resuming" in next(project.folder.glob("results/logs/finetune/*cdre*.log")).read_text()
     manifest = json.loads(project.cached("finetune/*cdre*/manifest.json")[0].read_text())
@@ -139,10 +139,11 @@ def test_a_run_outlasts_a_preemption_and_its_partitions_limit_with_no_retry(proj
     hang = Hang(tmp_path / "hang", "state.pt", nth=2)
     with (hang.folder / "sitecustomize.py").open("a") as hooks:
         hooks.write(SLOW_SECOND_TURN)
-    process = start(project, hang, "tables")
+    process = start(project, hang, "--until", "finetune")
     hang.wait(process)
     subprocess.run(["srun", "--partition=urgent", "--gpus=scarce:1", "--mem=10", "true"], check=True)
     finish(project, process)
+    project.run("tables")
     assert_same_tables(project, run_in_process(config | {"results_dir": tmp_path / "local"}), "layers.csv")
 
     (run,) = named(submissions(project), "finetune")

@@ -5,6 +5,7 @@ import os
 import re
 import shutil
 import signal
+import sys
 
 import pytest
 from support.faults import Hang
@@ -208,3 +209,35 @@ def test_keep_none_spares_what_is_kept_and_trains_again_only_when_it_must(projec
     assert [path.name for path in project.cached("finetune/*/*")] == ["losses.parquet", "manifest.json"]
     project.edit(probe={"C": 0.01})
     assert project.pending() == {"probe": 2} | REPORT
+
+
+def test_runs_that_share_a_process_give_the_same_weights_and_fail_alone(project):
+    weights = project.cached("finetune/*/checkpoint/model.safetensors")[0]
+    before = weights.read_bytes(), project.numbers()
+    shutil.rmtree(project.folder / "results")
+    broken = {"methods": "jtt", "training": {"learning_rate": 1e30}}
+    project.edit(experiments={"broken": broken, "other": {"ratios": 0.5}, "main": {}})
+    outcome = project.attempt("--keep-going", "--resources", "shared_minutes=60")
+    assert (outcome.jobs["finetune_together"], "finetune" in outcome.jobs) == (1, False)
+    assert outcome.code != 0
+    assert "training.learning_rate" in outcome.output
+    assert len(project.cached("finetune/*/manifest.json")) == 2
+    project.edit(experiments={"broken": {}, "other": {}})
+    assert "finetune" not in project.run("tables").jobs
+    assert (weights.read_bytes(), project.numbers()) == before
+
+
+COUNT_IMPORTS = """import sys
+def hook(event, arguments):
+    if event == "exec" and getattr(arguments[0], "co_filename", "").endswith("entanglement/stages.py"):
+        print("run", file=open("imports", "a"), flush=True)
+sys.addaudithook(hook)
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="elsewhere each job starts its own Python")
+def test_small_jobs_import_their_code_once(project):
+    (project.folder / "sitecustomize.py").write_text(COUNT_IMPORTS)
+    project.edit(probe={"C": 0.02})
+    assert project.run("--until", "probe", PYTHONPATH=str(project.folder)).jobs == {"probe": 2}
+    assert (project.folder / "imports").read_text() == "run\n"

@@ -1,13 +1,14 @@
 """What each job asks a cluster for, and which jobs share a submission. A local run ignores nearly all of it."""
 
-import math
 import re
 
 from snakemake.resources import GroupResources
 
-from shortcut_probe.pipeline.costs import PROBE_STAGES, START_MINUTES, Costs
+from shortcut_probe.pipeline.costs import PROBE_STAGES, SHARED_RUNS, START_MINUTES, Costs
 from shortcut_probe.pipeline.handover import is_waiting
+from shortcut_probe.pipeline.profile import Limits
 from shortcut_probe.pipeline.registry import GPU_STAGES
+from shortcut_probe.pipeline.sharing import STAGED, shared_runs, staged
 from shortcut_probe.pipeline.slurm import OWN_SUBMISSION
 
 CPUS_PER_GPU = 4
@@ -15,11 +16,15 @@ ON_CLUSTER = workflow.remote_exec or workflow.non_local_exec
 MODEL_THREADS = 1 if ON_CLUSTER else max(1, workflow.cores // plan.study.parallel_runs)
 # `threads` would be capped by the login node's cores, so on a cluster a model job asks for its CPUs by name.
 CLUSTER_VARIABLES = f"OMP_NUM_THREADS={CPUS_PER_GPU} MKL_NUM_THREADS={CPUS_PER_GPU} {OWN_SUBMISSION}=1 "
-RUN_MODEL_JOB = (CLUSTER_VARIABLES if ON_CLUSTER else "") + RUN_JOB + " {resources.attempt_number}"
+RUN_MODEL_JOB = (CLUSTER_VARIABLES + RUN_ALONE if ON_CLUSTER else RUN_JOB) + " {resources.attempt_number}"
 # The executor is not known yet while the submitting process reads this file, but the profile's resources are.
 IS_SUBMITTING = workflow.global_resources.get("turn").value is not None and not workflow.remote_exec
-MAX_MINUTES = workflow.global_resources.get("max_minutes").value
+given = {name: workflow.global_resources.get(name).value for name in ("max_minutes", "shared_minutes")}
+limits = Limits(resources={name: value for name, value in given.items() if value})
 costs = Costs(plan)
+shared_minutes = 0 if workflow.remote_exec else limits.capped(limits.shared_minutes)
+shared = shared_runs(costs, shared_minutes, workflow.execution_settings.retries) if shared_minutes else []
+plan.add(shared)
 
 
 # The profile allows one `turn` in each submission, so the jobs of a group run one after another.
@@ -28,7 +33,7 @@ resource_scopes:
 
 
 def minutes(job, attempt):
-    return min(costs.minutes(job, attempt), MAX_MINUTES or math.inf)
+    return limits.capped(costs.minutes(job, attempt))
 
 
 def needs(stage):
@@ -42,7 +47,7 @@ def needs(stage):
         "attempt_number": lambda wildcards, attempt: attempt,
         "turn": 1,
     }
-    if stage in GPU_STAGES:
+    if stage in (*GPU_STAGES, SHARED_RUNS):
         gpus = plan.study.gpus_per_run if stage == "finetune" else 1
         resources |= {"gpu": gpus, "cpus_per_task": CPUS_PER_GPU * gpus}
     return resources
@@ -90,8 +95,13 @@ def fit_groups(limit):
     GroupResources.basic_layered = capped
 
 
-if IS_SUBMITTING and MAX_MINUTES:
-    fit_groups(MAX_MINUTES)
+if IS_SUBMITTING and limits.minutes:
+    fit_groups(limits.minutes)
+
+# What the user sets for one run, such as its partition, also holds for several together.
+overrides = workflow.resource_settings._parsed_overwrite_resources
+if "finetune" in overrides:
+    overrides.setdefault(SHARED_RUNS, overrides["finetune"])
 
 # The profile sizes all of these groups under one name.
 workflow.parent_groupids.update({_inference_group(job): "read" for stage in GPU_STAGES for job in plan.jobs(stage)})

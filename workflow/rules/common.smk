@@ -1,5 +1,8 @@
 """What the rules share. An artefact is the folder cache/<stage>/<key>."""
 
+import os
+from uuid import uuid4
+
 from snakemake.settings.types import DeploymentMethod
 
 import shortcut_probe
@@ -8,13 +11,16 @@ from shortcut_probe.pipeline.handover import checkpoint_of, will_train
 from shortcut_probe.pipeline.job import job_file
 from shortcut_probe.pipeline.manifest import is_done
 from shortcut_probe.pipeline.outputs import change_markers, outdated_files, stamp_file
+from shortcut_probe.pipeline.warm import OWNER
 
 ENVIRONMENT = str(Path(workflow.basedir, "envs", "jobs.yaml"))
 USES_CONDA = DeploymentMethod.CONDA in workflow.deployment_settings.deployment_method
 # A conda environment holds only the dependencies. It finds this package, and no other, in this folder.
 PACKAGE_FOLDER = Path(".snakemake", "package").absolute()
 PYTHON = ["env", f"PYTHONPATH={PACKAGE_FOLDER}", "python"] if USES_CONDA else [sys.executable]
-RUN_JOB = "{params.python:q} -m shortcut_probe.pipeline.stages {params.job:q} {log:q}"
+RUN_ALONE = "{params.python:q} -m shortcut_probe.pipeline.stages {params.job:q} {log:q}"
+RUN_JOB = RUN_ALONE.replace(".stages", ".warm") if sys.platform == "linux" else RUN_ALONE
+os.environ[OWNER] = f"{os.getpid()}-{uuid4().hex}"
 
 EXTRACTIONS = ("extract_pretrained", "extract_snapshots", "extract_final")
 PROBE_FILES = {
@@ -37,10 +43,6 @@ def artefact(stage, name, key="{key}"):
 
 def log_file(stage, key="{key}"):
     return str(plan.results / "logs" / stage / f"{key}.log")
-
-
-def benchmark_file(stage):
-    return str(plan.results / "logs" / stage / "{key}.benchmark.tsv")
 
 
 def job_params(stage, key="{key}"):

@@ -8,8 +8,6 @@ rule extract_pretrained:
         **state_files("extract_pretrained"),
     log:
         log_file("extract_pretrained"),
-    benchmark:
-        benchmark_file("extract_pretrained")
     params:
         **job_params("extract_pretrained"),
     threads: MODEL_THREADS
@@ -30,8 +28,6 @@ use rule extract_pretrained as extract_snapshots with:
         **state_files("extract_snapshots"),
     log:
         log_file("extract_snapshots"),
-    benchmark:
-        benchmark_file("extract_snapshots")
     params:
         **job_params("extract_snapshots"),
     resources:
@@ -49,8 +45,6 @@ use rule extract_pretrained as extract_final with:
         **state_files("extract_final"),
     log:
         log_file("extract_final"),
-    benchmark:
-        benchmark_file("extract_final")
     params:
         **job_params("extract_final"),
     resources:

@@ -8,8 +8,6 @@ rule probe:
         probe_files("probe"),
     log:
         log_file("probe"),
-    benchmark:
-        benchmark_file("probe")
     params:
         **job_params("probe"),
     resources:
@@ -29,8 +27,6 @@ use rule probe as separability with:
         probe_files("separability"),
     log:
         log_file("separability"),
-    benchmark:
-        benchmark_file("separability")
     params:
         **job_params("separability"),
     resources:
@@ -44,8 +40,6 @@ use rule probe as bag_of_words with:
         probe_files("bag_of_words"),
     log:
         log_file("bag_of_words"),
-    benchmark:
-        benchmark_file("bag_of_words")
     params:
         **job_params("bag_of_words"),
     resources:
@@ -59,8 +53,6 @@ use rule probe as project with:
         probe_files("project"),
     log:
         log_file("project"),
-    benchmark:
-        benchmark_file("project")
     params:
         **job_params("project"),
     resources:
@@ -74,8 +66,6 @@ use rule probe as repair with:
         probe_files("repair"),
     log:
         log_file("repair"),
-    benchmark:
-        benchmark_file("repair")
     params:
         **job_params("repair"),
     resources:
@@ -89,8 +79,6 @@ use rule probe as few_labels with:
         probe_files("few_labels"),
     log:
         log_file("few_labels"),
-    benchmark:
-        benchmark_file("few_labels")
     params:
         **job_params("few_labels"),
     resources:

@@ -4,6 +4,8 @@ import ctypes
 import os
 import platform
 from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -34,6 +36,13 @@ class Hardware:
         }
 
 
+@cache
+def cpu_info() -> str:
+    """The processor's maker and features. torch tells them only from version 2.13."""
+    details = Path("/proc/cpuinfo")
+    return details.read_text() if details.exists() else platform.processor()
+
+
 def detect_hardware(precision: str = "auto") -> Hardware:
     """bf16 only where it is native, since emulation is slower than fp32. Never fp16: Gemma overflows it."""
     if torch.cuda.is_available():
@@ -43,8 +52,7 @@ def detect_hardware(precision: str = "auto") -> Hardware:
         torch.backends.cuda.enable_cudnn_sdp(False)
         native = torch.cuda.is_bf16_supported(including_emulation=False)
     else:
-        capabilities = torch.cpu.get_capabilities()
-        device, native = torch.device("cpu"), any(capabilities.get(f) for f in ("amx_bf16", "avx512_bf16"))
+        device, native = torch.device("cpu"), any(flag in cpu_info() for flag in ("amx_bf16", "avx512_bf16"))
     return Hardware(device, torch.bfloat16 if native and precision == "auto" else torch.float32)
 
 

@@ -15,6 +15,7 @@ PROBE_STAGES = ("probe", "repair", "separability", "bag_of_words", "project", "f
 UNFETCHED = ModelSize(parameters=1_250_000_000, layers=26, width=2048)  # as large as any in the papers
 SLOW_GPU_FLOPS = 5e12  # a time limit must hold for an old card in fp32
 START_MINUTES = 10
+SHARED_RUNS = "finetune_together"  # the stage of a job whose inputs are the runs that it trains
 ACTIVATION_BYTES = 70  # for each token, layer and feature, with a gated MLP in bf16
 
 
@@ -52,15 +53,17 @@ class Costs:
 
     def temporary_bytes(self, job: Job) -> int:
         """Of a run in training: the state to resume from, twice while it is replaced."""
-        return 2 * (4 if job.settings["training"].get("lora") else 12) * self._size(job).parameters
+        return 2 * (12 if job.trains_all_weights else 4) * self._size(job).parameters
 
     def gpu_bytes(self, job: Job) -> int:
         size, is_run = self._size(job), job.stage == "finetune"
         layers = size.layers if is_run and not job.context.gradient_checkpointing else 2
         activations = ACTIVATION_BYTES * job.context.token_budget * layers * size.width
-        return size.fixed_gpu_bytes(is_run and not job.settings["training"].get("lora")) + activations
+        return size.fixed_gpu_bytes(job.trains_all_weights) + activations
 
     def memory_mb(self, job: Job, attempt: int) -> int:
+        if job.stage == SHARED_RUNS:
+            return max(self.memory_mb(run, attempt) for run in self.members(job))
         size = self._size(job)
         if job.stage in PROBE_STAGES:
             extra = 40 * size.width * self._rows_at_once(job)
@@ -69,6 +72,8 @@ class Costs:
         return attempt * (2000 + math.ceil(extra / 1e6))
 
     def minutes(self, job: Job, attempt: int) -> int:
+        if job.stage == SHARED_RUNS:
+            return attempt * (START_MINUTES + sum(self.minutes(run, 1) - START_MINUTES for run in self.members(job)))
         size, seconds = self._size(job), 0.0
         if job.stage in GPU_STAGES:
             parts = [job, *job.context.extractions]
@@ -77,6 +82,9 @@ class Costs:
             fitted = sum(self.kept_bytes(self._upstream(folder)) for folder in job.inputs_like("states"))
             seconds = fitted / 1e6
         return attempt * (START_MINUTES + math.ceil((seconds + size.parameters / 1e7) / 60))
+
+    def members(self, job: Job) -> list[Job]:
+        return [self._upstream(folder) for folder in job.inputs_like("member")]
 
     def _size(self, job: Job) -> ModelSize:
         return self.model_size(job) or UNFETCHED

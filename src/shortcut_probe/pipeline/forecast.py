@@ -14,6 +14,7 @@ from shortcut_probe.pipeline.manifest import is_done, read_manifest
 from shortcut_probe.pipeline.plan import Plan
 from shortcut_probe.pipeline.profile import Limits
 from shortcut_probe.pipeline.registry import GPU_STAGES, STAGES
+from shortcut_probe.pipeline.sharing import shared_runs
 
 LISTED = [stage for stage in STAGES if stage not in ("aggregate", "figures")]
 _size = partial(tqdm.format_sizeof, suffix="B")
@@ -66,14 +67,17 @@ def _disk(costs: Costs, left: Sequence[Job], at_once: int) -> str:
             f" The rest is up to {_size(temporary[0])} for each run that lasts over "
             f"{study.save_every_minutes:g} minutes, to resume from."
         )
-    return line + " States take twice the room on hardware without bf16." * (study.keep == "none")
+    return f"{line} States take twice the room on hardware without bf16." if study.keep == "none" else line
 
 
 def _requests(costs: Costs, left: Sequence[Job], limits: Limits) -> str:
-    minutes = max(costs.minutes(job, 1) for job in left)
-    line = f"Longest time request of one job: {min(minutes, limits.minutes or minutes):,} minutes."
-    if minutes > (limits.minutes or minutes):
+    shared = shared_runs(costs, limits.capped(limits.shared_minutes))
+    minutes = max(costs.minutes(job, 1) for job in [*left, *shared])
+    line = f"Longest time request of one job: {limits.capped(minutes):,} minutes."
+    if minutes > limits.capped(minutes):
         line += f" On a slow GPU it may need {minutes:,}; a run goes on over several submissions."
+    if shared:
+        line += f" {sum(len(job.inputs) for job in shared)} short runs share {len(shared)} submissions."
     return f"GPU memory: about {_size(max(map(costs.gpu_bytes, left)))} on each GPU.\n{line}"
 
 

@@ -63,14 +63,13 @@ def _visible() -> list[str]:
 
 def memory_advice(job: Job, size: ModelSize | None, card_bytes: int) -> str:
     fault = f"{job.key} ran out of memory on a GPU of {card_bytes / 1e9:.0f} GB."
-    lora = job.settings.get("training", {}).get("lora")
-    if size and (fixed := size.fixed_gpu_bytes(job.stage == "finetune" and not lora)) > 0.9 * card_bytes:
-        cure = "Set `training: {lora: 16}`, or use" if job.stage == "finetune" and not lora else "Use"
+    if size and (fixed := size.fixed_gpu_bytes(job.trains_all_weights)) > 0.9 * card_bytes:
+        cure = "Set `training: {lora: 16}`, or use" if job.trains_all_weights else "Use"
         return (
             f"{fault} It needs {fixed / 1e9:.0f} GB before it sees any text, so a lower token_budget cannot "
             f"help. {cure} a larger GPU."
         )
-    cures = [f"lower `token_budget` (it was {job.context.token_budget >> (job.context.attempt - 1)})"]
+    cures = [f"lower `token_budget` (it was {job.context.tokens_per_pass})"]
     if job.stage == "finetune" and not job.context.gradient_checkpointing:
         cures.append("set `gradient_checkpointing: true`")
     return f"{fault} See that nothing else is using it, or {', or '.join(cures)}. No finished job runs again."

@@ -42,6 +42,11 @@ class Context:
     keep: str = "final"
     extractions: list["Job"] = field(default_factory=list)  # of a run: it does their work as it trains
 
+    @property
+    def tokens_per_pass(self) -> int:
+        """A job that failed may have run out of memory, so each retry halves the budget."""
+        return self.token_budget >> (self.attempt - 1)
+
 
 @dataclass(frozen=True)
 class Job:
@@ -51,6 +56,10 @@ class Job:
     settings: dict[str, Any]  # the stage's Settings, as the key's hash covers them
     inputs: dict[str, str] = field(default_factory=dict)  # role -> the folder of another job
     context: Context = Context()
+
+    @property
+    def trains_all_weights(self) -> bool:
+        return self.stage == "finetune" and not self.settings["training"].get("lora")
 
     def path(self, name: str) -> Path:
         return Path(self.folder) / name

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -45,6 +45,9 @@ class Plan:
     def job(self, stage: str, key: str) -> Job:
         """A key from before the config was edited is still known from its saved file."""
         return self._jobs.get((stage, key)) or Job.load(job_file(self.results, stage, key))
+
+    def add(self, jobs: Iterable[Job]) -> None:
+        self._jobs |= {(job.stage, job.key): job for job in jobs}
 
     def save(self) -> Path:
         """Write each job's settings, and the whole config, where no later edit reaches them.

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Self
 
-from pydantic import AliasPath, BaseModel, Field, PositiveInt, ValidationError
+from pydantic import AliasPath, BaseModel, Field, NonNegativeInt, PositiveInt, ValidationError
 
 from shortcut_probe.errors import UserError
 from shortcut_probe.pipeline.config_files import load_config
@@ -12,6 +12,10 @@ from shortcut_probe.pipeline.config_files import load_config
 class Limits(BaseModel):
     jobs: PositiveInt | None = None
     minutes: PositiveInt | None = Field(None, validation_alias=AliasPath("resources", "max_minutes"))
+    shared_minutes: NonNegativeInt = Field(0, validation_alias=AliasPath("resources", "shared_minutes"))
+
+    def capped(self, minutes: int) -> int:
+        return min(minutes, self.minutes or minutes)
 
     @classmethod
     def of_profile(cls, folder: Path) -> Self:
@@ -19,4 +23,4 @@ class Limits(BaseModel):
         try:
             return cls.model_validate(load_config(path, []))
         except ValidationError:
-            raise UserError(f"{path}: `jobs` and `max_minutes` must be whole numbers.") from None
+            raise UserError(f"{path}: `jobs`, `max_minutes` and `shared_minutes` must be whole numbers.") from None

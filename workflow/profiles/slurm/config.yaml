@@ -15,6 +15,7 @@ set-resources:
 
 resources:
   max_minutes: 240 # no submission asks for more time. Keep it within your partitions' limit.
+  shared_minutes: 60 # short runs share a submission of up to this long. 0 gives each its own.
   turn: 1
 
 executor: slurm

@@ -13,7 +13,9 @@ import torch
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
-IS_AMD = "AMD" in str(torch.cpu.get_capabilities().get("cpu_name")) and torch.backends.mkldnn.is_available()
+from shortcut_probe.models.hardware import cpu_info
+
+IS_AMD = "AMD" in cpu_info() and torch.backends.mkldnn.is_available()
 LARGE_PRODUCT = 10**7  # multiplications. Below that, setting oneDNN up costs more than it saves.
 LEVELS = 2**16  # a probability is rounded to one of these
 

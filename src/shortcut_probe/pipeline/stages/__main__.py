@@ -1,5 +1,6 @@
 """Runs one job: `python -m shortcut_probe.pipeline.stages JOB_FILE LOG_FILE [ATTEMPT]`."""
 
+import gc
 import logging
 import os
 import platform
@@ -7,6 +8,7 @@ import re
 import subprocess
 import sys
 import time
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from pkgutil import resolve_name
@@ -16,8 +18,10 @@ from shortcut_probe.errors import UserError
 from shortcut_probe.pipeline.failures import record_failure
 from shortcut_probe.pipeline.gpus import least_used_gpus, memory_advice, require_given_gpu
 from shortcut_probe.pipeline.handover import checkpoint_of, collect, is_waiting
-from shortcut_probe.pipeline.job import Job
-from shortcut_probe.pipeline.manifest import write_manifest
+from shortcut_probe.pipeline.job import Job, job_file
+from shortcut_probe.pipeline.costs import SHARED_RUNS
+from shortcut_probe.pipeline.sharing import staged
+from shortcut_probe.pipeline.manifest import is_done, write_manifest
 from shortcut_probe.pipeline.model_size import ModelSize
 from shortcut_probe.pipeline.registry import GPU_STAGES, STAGES
 
@@ -80,21 +84,38 @@ def _launch(processes: int) -> int:
     )
 
 
-def main(job_file: Path, log_file: Path, attempt: int) -> int:
-    job = Job.load(job_file)
-    if job.stage not in GPU_STAGES or is_waiting(job) or "TORCHELASTIC_RUN_ID" in os.environ:
+def main(arguments: Sequence[str]) -> int:
+    job, log_file = Job.load(Path(arguments[0])), Path(arguments[1])
+    attempt = int(arguments[2]) if arguments[2:] else 1
+    if job.stage not in (*GPU_STAGES, SHARED_RUNS) or is_waiting(job) or "TORCHELASTIC_RUN_ID" in os.environ:
         return _run_logged(job, log_file, attempt)
     with least_used_gpus(job.context.processes, Path(".snakemake", "gpus", platform.node())):
+        if job.stage == SHARED_RUNS:
+            return _run_members(job, log_file, attempt)
         if job.context.processes > 1:
             return _launch(job.context.processes)
         return _run_logged(job, log_file, attempt)
 
 
+def _run_members(job: Job, log_file: Path, attempt: int) -> int:
+    """A failed run gets the retries. After the last, it must not hold back the others' results."""
+    results, failed = Path(job.folder).parents[2], []
+    for folder in job.inputs_like("member"):
+        run = staged(Job.load(job_file(results, "finetune", folder.name)))
+        log = results / "logs" / run.stage / f"{run.key}.log"
+        log.parent.mkdir(parents=True, exist_ok=True)
+        if not is_done(run) and _run_logged(run, log, attempt):
+            failed.append(f"A run failed: see {log}\n")
+        gc.collect()  # the last model's hooks hold it in a cycle
+    log_file.write_text("".join(failed), encoding="utf-8")
+    return 1 if failed and attempt <= job.settings["retries"] else 0
+
+
 def _run_logged(job: Job, log_file: Path, attempt: int) -> int:
     logger = logging.getLogger("shortcut_probe")
     logger.setLevel(logging.WARNING if _rank() else logging.INFO)
-    logger.addHandler(logging.StreamHandler())
-    logger.addHandler(logging.FileHandler(log_file, mode="a" if _rank() else "w", encoding="utf-8"))
+    log = logging.FileHandler(log_file, mode="a" if _rank() else "w", encoding="utf-8")
+    logger.handlers = [logging.StreamHandler(), log]
     try:
         run_job(replace(job, context=replace(job.context, attempt=attempt)))
     except UserError as error:
@@ -108,4 +129,4 @@ def _run_logged(job: Job, log_file: Path, attempt: int) -> int:
 
 
 if __name__ == "__main__":
-    sys.exit(main(Path(sys.argv[1]), Path(sys.argv[2]), int(sys.argv[3]) if sys.argv[3:] else 1))
+    sys.exit(main(sys.argv[1:]))

@@ -84,7 +84,7 @@ def run(job: Job, settings: FinetuneSettings) -> dict[str, Any]:
     facts = {"packed": classifier.packs, "processes": processes.num_processes, "snapshot_steps": steps}
     facts |= {
         "token_budget": classifier.token_budget,
-        "extraction_seconds": extractions.milliseconds.total() / 1000,
+        "extraction_seconds": round(sum(extractions.seconds.values()), 2),
     }
     return hardware.describe() | method.facts() | facts
 

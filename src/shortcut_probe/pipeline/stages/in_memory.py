@@ -3,7 +3,7 @@
 import logging
 import shutil
 import time
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from copy import deepcopy
 from dataclasses import replace
@@ -44,7 +44,7 @@ class InMemory:
         self._tracked = [job for job in ready if job.stage == "extract_snapshots"]
         self._final = [job for job in ready if job.stage == "extract_final"]
         self._extractions: dict[str, Extraction] = {}
-        self.milliseconds = Counter[str]()
+        self.seconds: dict[str, float] = defaultdict(float)
 
     def make_twin(self, model: PreTrainedModel) -> None:
         self._twin = deepcopy(model, {id(w): torch.nn.Parameter(torch.empty(0)) for w in model.parameters()})
@@ -81,7 +81,7 @@ class InMemory:
         }:
             shutil.rmtree(folder)
         for job in done:
-            facts = facts_of(self._extractions[job.key]) | {"seconds": self.milliseconds[job.key] / 1000}
+            facts = facts_of(self._extractions[job.key]) | {"seconds": round(self.seconds[job.key], 2)}
             write_json(waiting_folder(self._work, job) / FACTS, facts)
         return len(done) == len(self._run.context.extractions)
 
@@ -105,4 +105,4 @@ class InMemory:
         extraction.write(waiting_folder(self._work, job), [step])
         for weight in own.values():  # the next step's gradients need the room
             weight.data = torch.empty(0)
-        self.milliseconds[job.key] += round(1000 * (time.monotonic() - started))
+        self.seconds[job.key] += time.monotonic() - started

@@ -64,10 +64,9 @@ def open_fetched(job: Job, settings: ModelSettings) -> tuple[PreTrainedModel, An
 
 
 def open_classifier(job: Job, settings: ModelSettings, model: PreTrainedModel) -> Classifier:
-    """A job that failed may have run out of memory, so each retry halves the tokens of a pass."""
     hardware = detect_hardware(settings.precision)
     classifier = make_classifier(model, hardware, settings.tokens.max_length)
-    classifier.token_budget = job.context.token_budget >> (job.context.attempt - 1)
+    classifier.token_budget = job.context.tokens_per_pass
     return classifier
 
 
