@@ -6,7 +6,7 @@ TORCH := $(shell grep '^torch==' envs/constraints.txt)
 .PHONY: study install test test-slurm lint bench bench-gpu bench-audit measured
 
 study: install
-	$(BIN)/snakemake
+	@SHORTCUT_PROBE_PROGRESS=1 TQDM_DISABLE=1 $(BIN)/snakemake --quiet all
 
 install: .venv/installed
 

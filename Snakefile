@@ -1,25 +1,29 @@
+import os
 import sys
 
 from snakemake.utils import min_version
 
 from shortcut_probe.errors import UserError
+from shortcut_probe.pipeline.config_files import check_config_file
 from shortcut_probe.pipeline.failures import Failures
+from shortcut_probe.pipeline.milestones import BRIEF, Milestones
 from shortcut_probe.pipeline.outputs import closing_text, figure_files, table_files
 from shortcut_probe.pipeline.plan import Plan
 
 min_version("9.27")
 
-# --configfile merges into the config that is loaded here, so the default study would leak into others.
-if not workflow.overwrite_configfiles:
-
-    configfile: "config.yaml"
-
-
 try:
+    # --configfile merges into the config that is loaded here, so the default study would leak into others.
+    if not workflow.overwrite_configfiles:
+        check_config_file(Path("config.yaml"))
+
+        configfile: "config.yaml"
+
     plan = Plan(config)
 except UserError as error:
     sys.exit(f"Error in the config: {error}")
 failures = Failures(plan.results / "logs")
+milestones = Milestones(plan) if os.environ.get(BRIEF) else None
 
 
 rule all:
@@ -48,6 +52,8 @@ rule tables:
 
 
 onstart:
+    if milestones:
+        milestones.follow()
     if USES_CONDA:
         link_package()
     # A job on a cluster reads this file and the config again when it leaves the queue. It gets today's.
@@ -58,6 +64,8 @@ onstart:
 
 
 onsuccess:
+    if milestones:
+        milestones.report()
     print(closing_text(plan))
 
 

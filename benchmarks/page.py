@@ -7,12 +7,24 @@ from tabulate import tabulate
 
 # The work, the peer and our target.
 RACES = {
-    "finetune_sst2": ("fine-tuning distilgpt2 on capitalised SST-2, 2 x 32 rows a step", "`Trainer`, dynamic padding", 3.5),
+    "finetune_sst2": (
+        "fine-tuning distilgpt2 on capitalised SST-2, 2 x 32 rows a step",
+        "`Trainer`, dynamic padding",
+        3.5,
+    ),
     "finetune_mnli": ("fine-tuning DistilBERT on MNLI, 32 rows a step", "the same", 2),
     "finetune_grouped": ("the worse of those two", "`Trainer`, length grouping", 1.1),
-    "extract": ("extracting from DistilBERT on MNLI, all layers, mean-pooled", "a transformers loop, batches of 32", 2),
+    "extract": (
+        "extracting from DistilBERT on MNLI, all layers, mean-pooled",
+        "a transformers loop, batches of 32",
+        2,
+    ),
     "cdre": ("CDRE on 500 x 2,048, two probes and 20 nulls a layer", "a loop of scikit-learn fits", 5),
-    "separability": ("separability on 30,000 x 768, 5 folds and control", "scikit-learn's `cross_val_score`", 8),
+    "separability": (
+        "separability on 30,000 x 768, 5 folds and control",
+        "scikit-learn's `cross_val_score`",
+        8,
+    ),
 }
 
 

@@ -1,16 +1,19 @@
 """What four short distilgpt2 runs with ten snapshots cost, from `snakemake` to their tables. Linux only."""
 
 import argparse
+import ctypes
 import os
 import re
 import subprocess
 import sys
 import tempfile
+from contextlib import suppress
 from pathlib import Path
 
 from benchmarks.race import timed
 from shortcut_probe.files import write_json
 
+SET_CHILD_SUBREAPER = 36
 STUDY = {
     "models": ["distilbert/distilgpt2"],
     "source": "synthetic",
@@ -19,9 +22,10 @@ STUDY = {
     "training": {"epochs": 1, "batch_size": 16, "accumulation": 1},
     "snapshots": {"count": 10},
 }
+# transformers runs a model's own module when it first loads that model, which is after any fork.
 COUNTING = """import sys
 def hook(event, arguments):
-    if event == "import" and arguments[0] == "transformers.models.gpt2.modeling_gpt2":
+    if event == "exec" and getattr(arguments[0], "co_filename", "").endswith("/modeling_gpt2.py"):
         with open("loads", "a") as loads:
             print(__import__("os").getpid(), file=loads)
 sys.addaudithook(hook)
@@ -51,12 +55,18 @@ def measure(checkout: Path) -> dict[str, float]:
 
 
 def _written() -> int:
-    """With the child processes that have ended."""
+    """With all the processes that this one has started, once they have ended."""
+    with suppress(ChildProcessError):
+        while os.wait():
+            pass
     return int(re.findall(r"wchar: (\d+)", Path("/proc/self/io").read_text())[0])
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("others", nargs="*", type=Path, help="other checkouts to set beside this one")
+    ctypes.CDLL(None).prctl(
+        SET_CHILD_SUBREAPER, 1
+    )  # the server that jobs are forked from outlives its parent
     for checkout in [Path(), *parser.parse_args().others]:
         print(checkout, measure(checkout.resolve()), flush=True)

@@ -3,6 +3,6 @@ name: shortcut-probe
 channels: [conda-forge]
 dependencies:
   - python=3.11
-  - pytorch-cpu>=2.13
+  - pytorch-cpu>=2.6
   - pip
   - pip: ["--editable .."]

@@ -4,6 +4,6 @@ name: shortcut-probe
 channels: [conda-forge]
 dependencies:
   - python=3.11
-  - pytorch-gpu>=2.13
+  - pytorch-gpu>=2.6
   - pip
   - pip: ["--editable .."]

@@ -3,7 +3,7 @@
 channels: [conda-forge]
 dependencies:
   - python=3.11
-  - pytorch>=2.13
+  - pytorch>=2.6
   - pip
   - pip:
       - accelerate>=1.16
@@ -23,6 +23,7 @@ dependencies:
       - pydantic>=2.12
       - python-calamine>=0.4
       - pyyaml>=6
+      - regex>=2024.4
       - safetensors>=0.5
       - scikit-learn>=1.6
       - scipy>=1.14

@@ -1,5 +1,6 @@
 """The functions that the commands are a thin layer on. docs/python.md describes them."""
 
+import math
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import fields
@@ -8,8 +9,9 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
-from shortcut_probe.data.reading.labelled import read_labelled
+from shortcut_probe.data.reading.labelled import read_any_labels
 from shortcut_probe.data.reading.options import ReadOptions
+from shortcut_probe.data.reading.targets import for_target
 from shortcut_probe.errors import UserError
 from shortcut_probe.models.options import HYPOTHESIS, ModelOptions
 
@@ -29,26 +31,28 @@ def scan(
     top: int = 20,
     words: str | os.PathLike[str] | None = None,
     text: Names = (),
-    label: str | None = None,
+    label: Names | None = None,
     no_label: Names | None = None,
     encoding: str | None = None,
     part: str | None = None,
+    threshold: float | None = None,
+    target: str | None = None,
 ) -> "ScanResult":
     """Rank the cues that predict the label. This needs no model.
 
     `data` is a path, a hub id, a polars or pandas frame, or a `datasets.Dataset`. `text` and `label` name its
     columns, where that is not plain. `words` names a CSV file for the table of every word.
     """
+    given = SimpleNamespace(**locals())
     from shortcut_probe.cues.result import ScanResult
-    from shortcut_probe.cues.scan import find_cues
     from shortcut_probe.cues.word_table import write_words
 
     if top < 1:
         raise UserError(f"--top is {top}. Make it 1 or more.")
-    file = read_labelled(data, _read_options(text, label, no_label, encoding, part))
+    file = read_any_labels(data, _read_options(given))
     if words is not None and Path(words).resolve() == Path(file.name).resolve():
         raise UserError(f"--words would overwrite {file.name}. Name another file.")
-    result = ScanResult.of(find_cues(file, top))
+    result = ScanResult.of(for_target(file, target) if target else file, top)
     if words is not None:
         write_words(result.words(), words)
     return result
@@ -78,10 +82,17 @@ def audit(
     max_calls: int | None = None,
     allow_pickle: bool = False,
     text: Names = (),
-    label: str | None = None,
+    label: Names | None = None,
     no_label: Names | None = None,
     encoding: str | None = None,
     part: str | None = None,
+    threshold: float | None = None,
+    train_text: Names = (),
+    train_label: Names | None = None,
+    train_part: str | None = None,
+    challenge_text: Names = (),
+    challenge_label: Names | None = None,
+    challenge_part: str | None = None,
 ) -> "AuditResult":
     """Find the shortcuts that a classifier leans on, and whether the fault is in its head or its encoder.
 
@@ -137,7 +148,9 @@ def compare(a: Any, b: Any, data: Any, **options: Any) -> "Comparison":
 
 
 def _request_like_audit(model: Any, data: Any, options: dict[str, Any]) -> "Request":
-    if unwanted := set(options) & {"challenge", "challenge_labels", "family", "slices", "max_calls"}:
+    if unwanted := {
+        name for name in options if name.startswith("challenge") or name in ("family", "slices", "max_calls")
+    }:
         raise TypeError(f"Only audit takes the argument '{min(unwanted)}'.")
     arguments = signature(audit).bind(model, data, **options)
     arguments.apply_defaults()
@@ -167,19 +180,28 @@ def _request(arguments: dict[str, Any]) -> "Request":
         slices=_strings(given.slices),
         labels=_mapping(given.labels),
         challenge_labels=_mapping(given.challenge_labels),
-        options=_read_options(given.text, given.label, given.no_label, given.encoding, given.part),
+        options=_read_options(given),
+        own_options={role: _own_options(arguments, role) for role in ("train", "challenge")},
         model_options=ModelOptions(**{item.name: getattr(given, item.name) for item in fields(ModelOptions)}),
         max_rows=given.max_rows,
         max_calls=given.max_calls,
     )
 
 
-def _read_options(
-    text: Names, label: str | None, no_label: Names | None, encoding: str | None, part: str | None
-) -> ReadOptions:
+def _read_options(given: SimpleNamespace) -> ReadOptions:
+    if given.threshold is not None and not math.isfinite(given.threshold):
+        raise UserError("`threshold` must be a number, such as 0.5.")
+    no_label = None if given.no_label is None else _strings(given.no_label)
+    label = ",".join(_strings(given.label or ())) or None
     return ReadOptions(
-        _strings(text), label, None if no_label is None else _strings(no_label), encoding, part
+        _strings(given.text), label, no_label, given.encoding, given.part, given.target, given.threshold
     )
+
+
+def _own_options(arguments: dict[str, Any], role: str) -> dict[str, Any]:
+    text, label, part = (arguments[f"{role}_{name}"] for name in ("text", "label", "part"))
+    own = {"text": _strings(text), "label": ",".join(_strings(label or ())), "part": part}
+    return {name: value for name, value in own.items() if value}
 
 
 def _strings(values: str | Iterable[Any]) -> list[str]:

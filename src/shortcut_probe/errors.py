@@ -4,9 +4,29 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from difflib import get_close_matches
 
+MAX_CHARACTERS, MAX_LINES = 1400, 12  # of a message: less than a screen
+
 
 class UserError(ValueError):
     """A problem that the user can fix. The message names the file or key, the cause and the fix."""
+
+    def __init__(self, message: str) -> None:
+        if len(lines := message.splitlines()) > MAX_LINES:
+            message = "\n".join(
+                [*lines[: MAX_LINES - 1], f"... and {len(lines) - MAX_LINES + 1:,} more lines."]
+            )
+        super().__init__(shortened(message, MAX_CHARACTERS))
+
+
+def shortened(text: str, limit: int = 60) -> str:
+    """Without its middle, since a message ends with the fix."""
+    return text if len(text) <= limit else f"{text[: limit // 2 - 3]} ... {text[2 - limit // 2 :]}"
+
+
+def listed(values: Iterable[object], most: int = 12) -> str:
+    names = list(values)
+    shown = ", ".join(shortened(" ".join(str(name).split())) for name in names[:most])
+    return f"{shown} and {len(names) - most:,} more" if len(names) > most else shown
 
 
 @contextmanager
@@ -23,7 +43,7 @@ def suggest(word: str, choices: Iterable[str]) -> str:
     names = sorted(choices)
     nearest = get_close_matches(word.lower(), [name.lower() for name in names], n=1)
     guess = next((f"Did you mean '{name}'? " for name in names if [name.lower()] == nearest), "")
-    return f"{guess}Choose from: {', '.join(names)}."
+    return f"{guess}Choose from: {listed(names, 40)}."
 
 
 def first_line(error: BaseException) -> str:

@@ -1,6 +1,7 @@
-"""Content hashes of local input files, remembered by size and modification time."""
+"""Content hashes of local input files, remembered by their size and times."""
 
 import hashlib
+import json
 from contextlib import suppress
 from pathlib import Path
 
@@ -15,17 +16,26 @@ class Fingerprints:
         with suppress(OSError, ValueError):
             self._memo = read_json(memo_file)
 
+    def save(self) -> None:
+        with suppress(OSError):  # without the memo, planning is only slower
+            write_json(self._memo_file, self._memo)
+
     def of(self, path: Path) -> str:
+        if path.is_dir():
+            files = {
+                str(file.relative_to(path)): self.of(file)
+                for file in sorted(path.rglob("*"))
+                if file.is_file()
+            }
+            return hashlib.sha256(json.dumps(files).encode()).hexdigest()
         try:
             status = path.stat()
-            seen = [status.st_size, status.st_mtime_ns]
+            seen = [status.st_size, status.st_mtime_ns, status.st_ctime_ns]  # a copy can keep the first time
             name = str(path.resolve())
             if self._memo.get(name, {}).get("seen") != seen:
                 with path.open("rb") as file:
                     digest = hashlib.file_digest(file, "sha256").hexdigest()
                 self._memo[name] = {"seen": seen, "sha256": digest}
-                with suppress(OSError):  # without the memo, planning is only slower
-                    write_json(self._memo_file, self._memo)
         except OSError as error:
             raise UserError(f"{path} cannot be read ({error.strerror}). Check its permissions.") from None
         return str(self._memo[name]["sha256"])

@@ -5,7 +5,9 @@ from scipy import stats
 from support.made_up import entanglement_tables, separability_tables
 
 from shortcut_probe.analyses.claims import Verdict, above, below, every
+from shortcut_probe.analyses.eligibility import doubt_about
 from shortcut_probe.analyses.entanglement import claims as first
+from shortcut_probe.analyses.entanglement.overview import overview_panels
 from shortcut_probe.analyses.separability import claims as second
 from shortcut_probe.stats import SeedMean
 
@@ -69,7 +71,7 @@ SEPARABILITY = {
         "cross_validated": 60.0 + (0.2 * truth - 0.01) * cell["step"]
     },
     second.balancing_does_not_fix_hans: lambda cell, truth: {
-        "accuracy": 55.0 + 20 * (1 - truth) * (cell["selection"] == "balanced")
+        "accuracy": 55.0 + 20 * (1 - truth) * (cell["selection"] == "balanced") if is_hans(cell) else 85.0
     },
     second.paws_is_not_separable: lambda cell, truth: {"cross_validated": 90.0 - 36 * truth},
 }
@@ -98,7 +100,10 @@ def test_two_seeds_decide_nothing(rule):
 )
 def test_stability_compares_two_spreads(spread, verdict):
     tables = separability_tables(
-        lambda cell: {"accuracy": 55 + spread * cell["seed"], "cross_validated": 90 + 0.5 * cell["seed"]}
+        lambda cell: {
+            "accuracy": 55 + spread * cell["seed"] if is_hans(cell) else 85,
+            "cross_validated": 90 + 0.5 * cell["seed"],
+        }
     )
     claim = second.ls_is_stable(tables)
     assert claim.verdict == verdict
@@ -157,3 +162,67 @@ def test_one_failing_cell_decides_and_a_cell_without_enough_seeds_has_no_say():
     assert every([above("", sure, 5), above("", lone, 5)]) == Verdict.HOLDS
     assert every([above("", sure, 5), above("", unsure, 5)]) == every([]) == Verdict.UNKNOWN
     assert every([below("", sure, 5), above("", unsure, 5)]) == Verdict.FAILS
+
+
+@pytest.mark.parametrize(
+    ("accuracies", "chance", "reason"),
+    [
+        ([70, 71, 72], 50, None),
+        ([55, 54, 56], 50, "gets 55.0%, and it needs 70.0%"),
+        ([59, 59, 59], 100 / 3, "needs 60.0%"),
+        ([75, 75, 75], 63, "needs 77.8%"),
+        ([70, 83, 90], 50, "varies by 10.1 points"),
+        ([None], 50, "does not measure"),
+    ],
+)
+def test_a_model_must_be_well_above_chance_and_stable(accuracies, chance, reason):
+    doubt = doubt_about(accuracies, chance)
+    assert reason in doubt if reason else doubt is None
+
+
+@pytest.mark.parametrize("unbiased", [(55.0, 54.0, 56.0), (70.0, 83.0, 90.0)])
+@pytest.mark.parametrize("truth", [1, 0])
+@pytest.mark.parametrize("rule", RULES, ids=lambda rule: rule.__name__)
+def test_a_model_that_has_not_learned_its_task_decides_nothing(rule, truth, unbiased):
+    make, values = RULES[rule]
+
+    def weak(cell):
+        if "set" not in cell:
+            return values(cell, truth) | {"unbiased_clean": unbiased[cell["seed"]]}
+        accuracy = unbiased[cell["seed"]] if cell["set"] in ("mnli_m", "qqp") else 40.0
+        return values(cell, truth) | {"accuracy": accuracy}
+
+    claim = rule(make(weak))
+    assert claim.verdict == Verdict.UNKNOWN
+    assert "the model" in claim.reason
+    assert all(row["Verdict"].startswith("not enough evidence: ") for row in claim.evidence.rows)
+
+
+def test_chance_is_not_compared_with_chance():
+    tables = separability_tables(lambda cell: {"accuracy": 50 + cell["seed"] / 9} if is_hans(cell) else {})
+    for claim in (second.balancing_does_not_fix_hans(tables), second.ls_is_stable(tables)):
+        assert (claim.verdict, "within 2 points of chance" in claim.reason) == (Verdict.UNKNOWN, True)
+
+
+@pytest.mark.parametrize(
+    ("worst", "clean", "sentence"),
+    [
+        (
+            (80, 81, 82),
+            84,
+            "Use JTT (`jtt`): it takes the worst group from 0% to 81%, and clean accuracy from 60% to 84%.",
+        ),
+        ((30, 31, 32), 84, "No method worked. The best, JTT"),  # still below chance
+        ((90, 90, 5), 84, "No method worked."),
+        ((80, 81, 82), 50, "No method worked."),
+    ],
+)
+def test_the_report_names_a_method_only_if_it_works(worst, clean, sentence):
+    def values(cell):
+        is_fixed = cell["method"] == "jtt"
+        return {
+            "worst_group": 1.0 * worst[cell["seed"]] * is_fixed,
+            "clean": 1.0 * clean if is_fixed else 60.0,
+        }
+
+    assert sentence in overview_panels(entanglement_tables(values).runs)[0].caption

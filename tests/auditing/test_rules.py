@@ -21,8 +21,8 @@ from shortcut_probe.cues.evidence import Evidence
 from shortcut_probe.cues.meaning import Explanation
 from shortcut_probe.cues.registry import parse_cue
 from shortcut_probe.data.labels import allowed_answers
-from shortcut_probe.data.reading.labelled import read_labelled
 from shortcut_probe.data.reading.options import ReadOptions
+from shortcut_probe.data.reading.targets import read_labelled
 from shortcut_probe.models.predictor import Predictions, Predictor
 from shortcut_probe.pipeline.stages.artefacts import read_rows
 from shortcut_probe.repairs.refit import refit_head

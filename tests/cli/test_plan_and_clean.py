@@ -1,20 +1,24 @@
 import json
+import os
 import re
 import shutil
 from pathlib import Path
 
 import pytest
 import yaml
+from support.project import Project
 from support.studies import ROOT, run_in_process, small_config
 from transformers import AutoModel
 
 from shortcut_probe.cli import main
+from shortcut_probe.errors import UserError
 from shortcut_probe.pipeline.cleaning import size_of
 from shortcut_probe.pipeline.costs import Costs
 from shortcut_probe.pipeline.manifest import is_done
 from shortcut_probe.pipeline.model_size import ModelSize
 from shortcut_probe.pipeline.plan import Plan
 from shortcut_probe.pipeline.registry import GPU_STAGES
+from shortcut_probe.pipeline.stages.__main__ import run_job
 
 
 @pytest.fixture
@@ -88,6 +92,7 @@ def test_clean_lists_and_then_removes_only_what_no_given_study_uses(config, say)
     Path("other.yaml").write_text(yaml.safe_dump(config | {"ratios": [0.5]}))
     shutil.rmtree(plans[0.5].jobs("finetune")[0].folder)
     for ratio in (0.5, 0.1):
+        plans[ratio].save()
         Path("results/cache/work", plans[ratio].jobs("finetune")[0].key).mkdir()
     everything = set(Path("results").rglob("*"))
 
@@ -116,3 +121,45 @@ def test_plan_counts_on_a_profiles_jobs_and_time_limit(config, say, monkeypatch)
     assert "about 72.0GB more than now with 30 at a time" in on_cluster
     assert "one job: 240 minutes" in on_cluster
     assert "GPU memory: about 27.4GB" in on_cluster
+
+
+def test_clean_keeps_a_checkpoint_that_a_study_names_and_the_users_own_folders(config, say):
+    run = run_in_process(config).jobs("finetune")[0]
+    own = [Path("results/cache/work/my notes"), Path(f"{run.folder}-best")]
+    for folder in own:
+        shutil.copytree(run.folder, folder)
+    Path("other.yaml").write_text(yaml.safe_dump(config | {"models": [str(run.path("checkpoint"))]}))
+    assert "Removed" in say("clean", "other.yaml", "--delete")
+    assert all((Path(folder) / "checkpoint/config.json").exists() for folder in [*own, run.folder])
+
+
+def test_a_plan_and_a_dry_run_write_nothing(config, say, tmp_path):
+    project = Project.create(tmp_path / "project", config)
+    (project.folder / "results/small").mkdir(parents=True)  # as of another config
+    say("plan")
+    project.pending()
+    assert not Path("results").exists()
+    assert [path.name for path in (project.folder / "results").rglob("*")] == ["small"]
+
+
+@pytest.mark.parametrize("stage", ["fetch_data", "finetune"])
+def test_a_job_refuses_files_that_changed_after_its_key_was_made(config, tiny_model, data_dir, stage):
+    shutil.copytree(tiny_model("llama"), "model")
+    shutil.copytree(data_dir, "data")
+    plan = run_in_process(config | {"models": "model", "source": "sst2", "data_dir": "data"}, until="dataset")
+    plan.save()
+    path = Path("model/model.safetensors" if stage == "finetune" else "data/sst2/train.parquet")
+    times, content = path.stat(), path.read_bytes()
+    path.write_bytes(content[:-1] + bytes([content[-1] ^ 1]))
+    os.utime(path, ns=(times.st_atime_ns, times.st_mtime_ns))
+    with pytest.raises(UserError, match="has changed since this study started"):
+        run_job(plan.jobs(stage)[0])
+
+
+def test_a_model_with_a_nan_is_blamed_before_any_training(config, tiny_model):
+    shutil.copytree(tiny_model("llama"), "model")
+    model = AutoModel.from_pretrained("model")
+    next(model.parameters()).data[-1, 0] = float("nan")
+    model.save_pretrained("model")
+    with pytest.raises(UserError, match="model holds NaN"):
+        run_in_process(config | {"models": "model"}, until="check")

@@ -10,8 +10,8 @@ from shortcut_probe.analyses.separability import tables as separability
 RUN = (
     dict.fromkeys((*entanglement.SCORES, *entanglement.SIGNALS), 1.0)
     | {"cdre_crossed": 0.01, "cdre_applied": 0.01, "null_p95_crossed": 0.05, "null_p95_applied": 0.05}
-    | {"train_rows": 9, "error_set": None, "penalty_on": None, "settings": None, "unbiased_clean": None}
-    | {"extra_labels": "none", "seconds": 1.0}
+    | {"train_rows": 9, "error_set": None, "penalty_on": None, "settings": None, "unbiased_clean": 85.0}
+    | {"extra_labels": "none", "seconds": 1.0, "chance": 50.0}
 )
 TYPES = {"error_set": pl.Int64, "penalty_on": pl.Float64, "settings": pl.String, "unbiased_clean": pl.Float64}
 NO_CANDIDATES = pl.DataFrame([], [*entanglement.CELL, *entanglement.CANDIDATE])
@@ -44,7 +44,9 @@ def separability_tables(values, seeds=(0, 1, 2)):
         for rows in (("all", 0.1), ("all", 1.0), ("balanced", 1.0))
     ]
     rows = {name: [] for name in separability.SCHEMAS}
-    for (source, name, selection, fraction), seed in product([*grid, ("qqp", "paws", "all", 1.0)], seeds):
+    for (source, name, selection, fraction), seed in product(
+        [*grid, ("qqp", "paws", "all", 1.0), ("qqp", "qqp", "all", 1.0)], seeds
+    ):
         cell = {
             "experiment": "e",
             "source": source,
@@ -54,6 +56,7 @@ def separability_tables(values, seeds=(0, 1, 2)):
         }
         cell |= {"seed": seed, "set": name, "step": 100, "rows": 2000, "train_rows": seed and 500}
         cell |= dict.fromkeys(("accuracy", *separability.LS, *separability.CONTROLS), 50.0)
+        cell |= {"chance": 50.0, "accuracy": 85.0 if name in ("mnli_m", "qqp") else 55.0}
         rows["scores"].append(cell | values(cell))
         rows["dynamics"] += [cell | {"step": step} | values(cell | {"step": step}) for step in (0, 100)]
     return separability.SeparabilityTables(

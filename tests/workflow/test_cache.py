@@ -42,7 +42,7 @@ def touch(path):
 
 def test_a_run_ends_with_its_table_and_where_the_figures_are(first_run):
     project, outcome = first_run
-    assert project.table("table1.md") in outcome.output
+    assert project.table("overview.md") in outcome.output
     assert "Figures: results/small/figures\nReport: results/small/report.html" in outcome.output
     assert "step/s" in outcome.output
 

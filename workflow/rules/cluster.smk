@@ -4,10 +4,10 @@ import re
 
 from snakemake.resources import GroupResources
 
-from shortcut_probe.pipeline.costs import PROBE_STAGES, SHARED_RUNS, START_MINUTES, Costs
+from shortcut_probe.pipeline.costs import SHARED_RUNS, START_MINUTES, Costs
 from shortcut_probe.pipeline.handover import is_waiting
 from shortcut_probe.pipeline.profile import Limits
-from shortcut_probe.pipeline.registry import GPU_STAGES
+from shortcut_probe.pipeline.registry import GPU_STAGES, PROBE_STAGES
 from shortcut_probe.pipeline.sharing import STAGED, shared_runs, staged
 from shortcut_probe.pipeline.slurm import OWN_SUBMISSION
 

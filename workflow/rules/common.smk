@@ -1,6 +1,5 @@
 """What the rules share. An artefact is the folder cache/<stage>/<key>."""
 
-import os
 from uuid import uuid4
 
 from snakemake.settings.types import DeploymentMethod

@@ -2,21 +2,21 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum
 from pathlib import Path
 
 import polars as pl
 
+from shortcut_probe.analyses.eligibility import MIN_SEEDS, RULE
 from shortcut_probe.data.sources import SOURCES
 from shortcut_probe.report.typesetting import Panel, write_panels
 from shortcut_probe.stats import SeedMean
 
-MIN_SEEDS = 3
 METHOD = (
     "A cell holds if its whole 95% interval is on the claim's side of the bound, and does not hold if the "
-    f"whole of it is on the other. A cell with fewer than {MIN_SEEDS} seeds is shown, but does not count. A "
-    "claim holds if every cell that counts holds, and does not hold if any one does not."
+    "whole of it is on the other. A claim holds if every cell that counts holds, and does not hold if any "
+    f"one does not. {RULE}"
 )
 
 
@@ -31,6 +31,10 @@ class CellVerdict:
     cell: str
     estimate: SeedMean
     verdict: Verdict | None  # None: it does not count
+    reason: str | None = None  # why not
+
+    def unless(self, doubt: str | None) -> "CellVerdict":
+        return replace(self, verdict=None, reason=doubt) if doubt else self
 
     def text(self, digits: int) -> str:
         mean, low, high, seeds = vars(self.estimate).values()
@@ -54,8 +58,15 @@ class Claim:
     @property
     def tally(self) -> str:
         """How its cells came out, if they differ."""
-        counts = Counter(finding.verdict for finding in self.findings if finding.verdict)
+        counts = Counter(finding.verdict or Verdict.UNKNOWN for finding in self.findings)
         return "; ".join(f"{name}: {counts[name]}" for name in Verdict if counts[name] and len(counts) > 1)
+
+    @property
+    def reason(self) -> str:
+        """Why there is no verdict, if no cell counts."""
+        if any(finding.verdict for finding in self.findings):
+            return ""
+        return "; ".join(dict.fromkeys(str(finding.reason) for finding in self.findings))
 
     @property
     def evidence(self) -> Panel:
@@ -63,7 +74,7 @@ class Claim:
             {
                 "Cell": found.cell,
                 "Measured": found.text(self.digits),
-                "Verdict": found.verdict or "does not count",
+                "Verdict": found.verdict or f"{Verdict.UNKNOWN}: {found.reason}",
             }
             for found in self.findings
         ]
@@ -75,7 +86,10 @@ Side = Callable[[str, SeedMean, float], CellVerdict]  # `above` or `below`
 
 def judged(cell: str, estimate: SeedMean, holds: bool, fails: bool) -> CellVerdict:
     if estimate.low is None or (estimate.seeds is not None and estimate.seeds < MIN_SEEDS):
-        return CellVerdict(cell, estimate, None)
+        seeds = f"it has {estimate.seeds} of the {MIN_SEEDS} seeds that it needs"
+        return CellVerdict(
+            cell, estimate, None, "the measure is not defined" if estimate.mean is None else seeds
+        )
     return CellVerdict(
         cell, estimate, Verdict.HOLDS if holds else Verdict.FAILS if fails else Verdict.UNKNOWN
     )
@@ -130,11 +144,13 @@ def write_claims(folder: Path, claims: Sequence[Claim]) -> None:
     rows = []
     for claim in claims:
         cells = [
-            {"cell": found.cell, "cell_verdict": found.verdict and found.verdict.value} | vars(found.estimate)
+            {"cell": found.cell, "cell_verdict": found.verdict and found.verdict.value}
+            | vars(found.estimate)
+            | {"reason": found.reason}
             for found in claim.findings
         ]
         whole = {"claim": claim.statement, "verdict": claim.verdict.value, "scale": claim.scale}
         rows += [whole | cell for cell in cells or [{}]]
     schema = dict.fromkeys(("claim", "verdict", "scale", "cell", "cell_verdict"), pl.String)
-    numbers = dict.fromkeys(("mean", "low", "high"), pl.Float64) | {"seeds": pl.Int64}
+    numbers = dict.fromkeys(("mean", "low", "high"), pl.Float64) | {"seeds": pl.Int64, "reason": pl.String}
     pl.DataFrame(rows, schema | numbers).write_csv(folder / "claims.csv", float_precision=4)

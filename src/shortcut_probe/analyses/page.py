@@ -24,15 +24,22 @@ def write_text(
     sections: Mapping[str, Sequence[Panel]],
     notes: Sequence[str],
     legends: Mapping[str, str] | None = None,
+    claims_first: bool = True,
 ) -> None:
     """`legends` stand under the sections with their titles."""
     shown = {title: [_table(panel) for panel in panels if panel.rows] for title, panels in sections.items()}
     verdicts = [
-        {name: getattr(claim, name) for name in ("statement", "rule", "verdict", "scale", "tally")}
+        {name: getattr(claim, name) for name in ("statement", "rule", "verdict", "scale", "tally", "reason")}
         | {"evidence": _table(claim.evidence)}
         for claim in claims
     ]
-    text = {"citation": paper.citation, "claims": verdicts, "notes": list(notes), "legends": legends or {}}
+    text: dict[str, Any] = {
+        "citation": paper.citation,
+        "claims": verdicts,
+        "notes": list(notes),
+        "legends": legends or {},
+    }
+    text["claims_first"] = claims_first
     write_json(
         folder / TEXT, text | {"sections": {title: tables for title, tables in shown.items() if tables}}
     )

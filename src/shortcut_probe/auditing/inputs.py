@@ -1,7 +1,10 @@
 """The user's files, with the model's names for their labels."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import combinations
+from pathlib import Path
 
 import numpy as np
 import polars as pl
@@ -12,12 +15,12 @@ from shortcut_probe.data.labels import allowed_answers, canonical, label_key, ma
 from shortcut_probe.data.reading.labelled import (
     LabelledFile,
     other_columns,
-    read_labelled,
     require_same_shape,
 )
 from shortcut_probe.data.reading.options import ReadOptions
-from shortcut_probe.data.reading.targets import read_for_target
-from shortcut_probe.errors import UserError
+from shortcut_probe.data.reading.targets import read_labelled
+from shortcut_probe.data.repeats import Distinct, shared_rows
+from shortcut_probe.errors import UserError, listed
 from shortcut_probe.models.backends.answers import ANOTHER
 from shortcut_probe.models.caching import CachedPredictor
 from shortcut_probe.models.options import Task
@@ -41,23 +44,44 @@ class Inputs:
 
 
 def read_files(request: Request) -> dict[str, LabelledFile]:
-    def read(role: str, options: ReadOptions) -> LabelledFile:
-        source, target = getattr(request, role), request.model_options.target
-        return (
-            read_for_target(source, options, target, role)
-            if target
-            else read_labelled(source, options, role=role)
-        )
-
-    files = {"data": read("data", request.options)}
+    files = {"data": read_labelled(request.data, request.options)}
     for role in ("train", "challenge"):
         if getattr(request, role) is not None:
-            try:
-                files[role] = read(role, request.options)
-            except UserError:  # the options may describe the first file alone
-                files[role] = read(role, ReadOptions())
+            files[role] = _read_other(request, role)
             require_same_shape(files[role], files["data"])
+    for file in files.values():
+        if (
+            request.out
+            and Path(file.name).is_dir()
+            and request.out.resolve().is_relative_to(Path(file.name).resolve())
+        ):
+            raise UserError(
+                f"--out {request.out} is inside {file.name}, and would be read as a class. Choose another."
+            )
     return files
+
+
+def _read_other(request: Request, role: str) -> LabelledFile:
+    """The shared options may describe --data alone. Training rows never get another label column for that."""
+    source, own = getattr(request, role), request.own_options.get(role, {})
+    options, defaults = replace(request.options, **own), ReadOptions()
+    optional = ["text", "encoding", "part", *(["label", "threshold"] if role == "challenge" else [])]
+    given = [name for name in optional if name not in own and getattr(options, name) not in (None, [], ())]
+    errors = []
+    for dropped in (names for size in range(len(given) + 1) for names in combinations(given, size)):
+        try:
+            file = read_labelled(
+                source, replace(options, **{n: getattr(defaults, n) for n in dropped}), role=role
+            )
+        except UserError as error:
+            errors.append(error)
+        else:
+            notes = [f"`{name}` does not fit this file, and was not used for it." for name in dropped]
+            return replace(file, notes=[*file.notes, *notes])
+    message = re.sub("`(text|label|part)`", rf"`{role}_\1`", str(errors[-1]))
+    raise UserError(
+        message + (f" This file can have its own `{role}_label`." if "for the label" in message else "")
+    )
 
 
 def task_of(request: Request, files: dict[str, LabelledFile]) -> Task:
@@ -75,19 +99,22 @@ def task_of(request: Request, files: dict[str, LabelledFile]) -> Task:
 
 
 def prepare(request: Request, files: dict[str, LabelledFile], model_labels: Sequence[str]) -> Inputs:
-    notes = [f"{file.name}: {' '.join(file.account())}" for role, file in files.items()]
     files = {role: _renamed(file, role, request, model_labels) for role, file in files.items()}
-    data = files["data"].rows
+    distinct = {role: Distinct.of(file.rows) for role, file in files.items()}
+    notes = [
+        f"{file.name}: {' '.join([*file.account(), *distinct[role].notes()])}" for role, file in files.items()
+    ]
+    data = distinct["data"].rows
     if "train" in files:
-        unseen = data.join(
-            files["train"].rows, ["text", "text_pair"], "anti", nulls_equal=True, maintain_order="left"
-        )
-        if seen := len(data) - len(unseen):
+        if seen := shared_rows(data, files["train"].rows):
+            unseen = data.filter(~pl.col("row").is_in(seen))
             drops = len(unseen) >= MIN_UNSEEN_ROWS and unseen["label"].n_unique() == data["label"].n_unique()
             fate = (
                 "They were left out." if drops else "The model has seen them, so its scores here flatter it."
             )
-            notes.append(f"{seen:,} rows of --data are also in --train. {fate}")
+            notes.append(
+                f"{len(seen):,} rows of --data are also in --train. {fate} They are rows {listed(seen, 5)}."
+            )
             data = unseen if drops else data
     else:
         notes.append("No --train was given, so --data stands in for the model's training rows.")
@@ -100,7 +127,7 @@ def prepare(request: Request, files: dict[str, LabelledFile], model_labels: Sequ
         return rows[np.random.default_rng(0).permutation(len(rows))[: request.max_rows]]
 
     data = sample(data, "data")
-    challenge = sample(files["challenge"].rows, "challenge") if "challenge" in files else None
+    challenge = sample(distinct["challenge"].rows, "challenge") if "challenge" in files else None
     data, challenge = with_split_groups(data, challenge)
     for name in request.slices:
         if name not in other_columns(data):
@@ -130,8 +157,8 @@ def _renamed(file: LabelledFile, role: str, request: Request, model_labels: Sequ
     if len(names) < len(file.labels) or len(set(names.values())) < 2:
         flag = "--challenge-labels" if role == "challenge" else "--labels"
         raise UserError(
-            f"{file.name} has the labels {', '.join(file.labels)}, but the model's are "
-            f"{', '.join(model_labels)}. Nothing is guessed. Say which of the model's each one is: {flag} "
+            f"{file.name} has the labels {listed(file.labels)}, but the model's are "
+            f"{listed(model_labels)}. Nothing is guessed. Say which of the model's each one is: {flag} "
             f"{' '.join(f'{name}=...' for name in file.labels)}"
             + (f" (non-{model_labels[0]} means any label but that one)." if len(model_labels) > 2 else "")
             + (

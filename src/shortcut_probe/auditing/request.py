@@ -25,6 +25,7 @@ class Request:
     labels: Mapping[str, str] = field(default_factory=dict)  # the file's name -> the model's
     challenge_labels: Mapping[str, str] = field(default_factory=dict)
     options: ReadOptions = field(default_factory=ReadOptions)
+    own_options: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)  # of `train` and `challenge`
     model_options: ModelOptions = field(default_factory=ModelOptions)
     max_rows: int = 2000
     max_calls: int | None = None

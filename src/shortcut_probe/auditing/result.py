@@ -17,6 +17,7 @@ from shortcut_probe.auditing.page import render
 from shortcut_probe.auditing.reliance import NO_RELIANCE, Reliance
 from shortcut_probe.auditing.repair import Repair
 from shortcut_probe.auditing.rulings import NOTABLE
+from shortcut_probe.cues.scan import leak_warning
 from shortcut_probe.errors import UserError, first_line
 from shortcut_probe.files import atomic, read_json, write_json
 from shortcut_probe.report.results import Result, printable
@@ -104,7 +105,7 @@ class AuditResult(Result):
         return render(self.to_dict(), is_whole_page=False)
 
     def __repr__(self) -> str:
-        lines = [self.sentence]
+        lines = [self.sentence, *([leak_warning(self.leaks)] if self.leaks else [])]
         for cue in self.cues:
             gap = (
                 f", gap {cue.gap.value:.1f} points ({cue.gap.low:.1f} to {cue.gap.high:.1f})"
@@ -115,10 +116,6 @@ class AuditResult(Result):
             if cue.status != NO_RELIANCE:
                 lines.append(f"      Points at {cue.label}. {cue.reason}")
         lines += [doubt for doubt in self.doubts if doubt not in self.sentence]
-        lines += [
-            f"The column {name} gives the label away: a leak, if the model ever sees it."
-            for name in self.leaks
-        ]
         if self.outcome == PASS:
             lines += [f"Tested: {' '.join(self.tested)}", f"Not tested: {' '.join(self.not_tested)}"]
         else:

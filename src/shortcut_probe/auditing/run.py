@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -71,7 +72,7 @@ def audit_model(
         study = retraining_study(
             predictor.checkpoint,
             data.predictions.states.shape[1],
-            request.options,
+            replace(request.options, **request.own_options.get("train", {})),
             train,
             culprits[0].suspect.cue,
         )

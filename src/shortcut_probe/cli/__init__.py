@@ -40,7 +40,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         print("Interrupted.", file=sys.stderr)
         return 130
-    except Exception as error:  # Python would exit with 1, which means that a shortcut was found
+    except BaseException as error:  # Python would exit with 1, which means that a shortcut was found
         if os.environ.get("SHORTCUT_PROBE_TRACEBACK"):
             traceback.print_exc()
         print(

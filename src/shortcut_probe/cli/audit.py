@@ -12,10 +12,11 @@ from shortcut_probe.cli.audit_options import (
     label_mapping,
     print_result,
 )
+from shortcut_probe.cli.file_options import add_own_options, own_options
 from shortcut_probe.errors import UserError
 from shortcut_probe.report.results import printable
 
-OPTIONS = ("challenge", "family", "slices", "max_calls")
+OPTIONS = ("challenge", "family", "slices", "max_calls", *own_options("challenge"))
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -42,6 +43,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         help="exit with 1 for a gap surely over N points or a failed challenge set, and 3 if inconclusive",
     )
     add("--max-calls", type=int, metavar="N", help="the most texts that the model may be asked about")
+    add_own_options(parser, "challenge")
 
 
 def run(arguments: Namespace) -> int:

@@ -20,6 +20,7 @@ SHARED = (
     *DEFAULTS,
     *model_options.OPTIONS,
     *file_options.OPTIONS,
+    *file_options.own_options("train"),
 )
 
 
@@ -37,6 +38,7 @@ def add_audit_options(parser: ArgumentParser, cue_help: str) -> None:
     parser.set_defaults(**DEFAULTS)
     model_options.add_model_options(parser)
     file_options.add_file_options(parser)
+    file_options.add_own_options(parser, "train")
 
 
 def audit_options(arguments: Namespace) -> dict[str, Any]:
@@ -52,7 +54,7 @@ def as_flags(arguments: Namespace) -> Iterator[str]:
             yield flag
         elif isinstance(value, list) and value:
             yield shlex.join([flag, *value])
-        elif value and value != DEFAULTS.get(name):
+        elif (value or (name == "threshold" and value is not None)) and value != DEFAULTS.get(name):
             yield flag_with(flag, str(value).replace("\n", "\\n"))
 
 

@@ -57,7 +57,7 @@ def _listed(cues: Sequence[tuple[Cue, np.ndarray]]) -> Family:
 
 
 def _categories(column: pl.Series) -> Family:
-    name = column.name.removeprefix(OTHER)
+    name = column.name.removeprefix(OTHER).strip()
     codes = column.rank("dense").to_numpy() - 1
     matrix, first = _by_code(np.arange(len(column)), codes, len(column))
     return Family(matrix, lambda index: Column(column[int(first[index])], name, field=BOTH))

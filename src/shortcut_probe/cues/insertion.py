@@ -3,7 +3,7 @@
 import re
 import zlib
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import islice
 from typing import Self
@@ -66,7 +66,10 @@ class Insertable(EditableCue):
         return self.spellings
 
     def detect(self, examples: pl.DataFrame) -> np.ndarray:
-        return np.array([bool(self.pattern.search(text)) for text in self.texts(examples)], dtype=bool)
+        return np.array(self.found_in(self.texts(examples)), dtype=bool)
+
+    def found_in(self, texts: Iterable[str]) -> list[bool]:
+        return [bool(self.pattern.search(text)) for text in texts]
 
     def spans(self, text: str) -> list[tuple[int, int]]:
         return [match.span() for match in self.pattern.finditer(text) if match[0]]
@@ -84,7 +87,7 @@ class Insertable(EditableCue):
 
     def insert(self, examples: pl.DataFrame) -> pl.DataFrame:
         def with_cue(text: str) -> str:
-            stays = self.pattern.search(text) or not self.forms
+            stays = self.found_in([text])[0] or not self.forms
             return text if stays else put(text, pick(self.forms, text), self.place)
 
         return self.edited(examples, with_cue)

@@ -59,7 +59,7 @@ def parse_cue(spec: str, has_pairs: bool) -> Cue:
         return kind(_terms(value), field=field)
     try:
         re.compile(value if kind is Regex else "")
-    except re.error as error:
+    except (re.error, RecursionError, OverflowError) as error:
         raise UserError(f"{spec} is not a regular expression ({error}).") from None
     return kind(value, field=field)
 

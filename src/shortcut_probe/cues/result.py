@@ -8,8 +8,10 @@ from typing import Any
 
 import polars as pl
 
-from shortcut_probe.cues.scan import Scan, one_field_baseline
+from shortcut_probe.cues.scan import Scan, find_cues, leak_warning, one_field_baseline, scan_each_label
 from shortcut_probe.cues.word_table import word_table
+from shortcut_probe.data.reading.labelled import LabelledFile
+from shortcut_probe.data.repeats import Distinct
 from shortcut_probe.files import write_json
 from shortcut_probe.report.results import Result, printable
 
@@ -37,32 +39,50 @@ class ScanResult(Result):
     one_field_baseline: dict[str, Any] | None
     duplicate_rows: int
     leaks: list[str]
-    _scan: Scan = field(compare=False)
+    conflicting_texts: int
+    multi_label: bool
+    _scans: list[Scan] = field(compare=False)
     _account: list[str] = field(default_factory=list, compare=False)
 
     @classmethod
-    def of(cls, scan: Scan) -> "ScanResult":
-        file = scan.file
+    def of(cls, file: LabelledFile, top: int) -> "ScanResult":
+        scans = scan_each_label(file, top) if file.lists else [find_cues(file, top)]
+        found = [(scan, finding) for scan in scans for finding in scan.findings]
+        distinct, notes = Distinct.of(file.rows) if file.lists else scans[0].distinct, []
+        if file.lists:
+            found.sort(key=lambda pair: -pair[1].z)
+            which = (
+                "Each label"
+                if len(scans) == len(file.labels)
+                else f"Each of its {len(scans)} commonest labels"
+            )
+            notes = [
+                f"It is multi-label. {which} was scanned against its absence. For one alone, name it as "
+                "`target`."
+            ]
+        has_baseline = len(file.text_columns) > 1 and not file.lists
         return cls(
             rows=len(file.rows),
-            scanned_rows=len(scan.rows),
+            scanned_rows=len(scans[0].rows),
             unlabelled_rows=file.unlabelled,
             empty_rows=file.empty,
             text_columns=file.text_columns,
             label_column=file.label_column,
             labels=file.labels,
-            notes=file.notes,
-            cues=[scan.describe(finding) for finding in scan.findings],
-            one_field_baseline=one_field_baseline(scan) if len(file.text_columns) > 1 else None,
-            duplicate_rows=scan.duplicates,
-            leaks=scan.leaks,
-            _scan=scan,
-            _account=file.account(),
+            notes=[*file.notes, *notes],
+            cues=[scan.describe(finding) for scan, finding in found[:top]],
+            one_field_baseline=one_field_baseline(scans[0]) if has_baseline else None,
+            duplicate_rows=distinct.duplicates,
+            leaks=list(dict.fromkeys(name for scan in scans for name in scan.leaks)),
+            conflicting_texts=len(distinct.conflicts),
+            multi_label=bool(file.lists),
+            _scans=scans,
+            _account=[*file.account(), *notes, *distinct.notes()],
         )
 
     def words(self) -> pl.DataFrame:
         """Every word in at least five rows, with the columns word, label, rows, z and suspicion."""
-        return word_table(self._scan)
+        return pl.concat(map(word_table, self._scans))
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Write scan.json."""
@@ -73,6 +93,7 @@ class ScanResult(Result):
 
         extra = {
             "summary": [*self._account, *_summary(self.to_dict())],
+            "leaks": self._leaks(),
             "caution": CAUTION,
             "is_whole_page": False,
         }
@@ -80,20 +101,20 @@ class ScanResult(Result):
 
     def __repr__(self) -> str:
         values = self.to_dict()
-        return "\n".join(map(printable, [*self._account, *_summary(values), "", *_cue_lines(values)]))
+        leaks = [self._leaks(), ""] if self.leaks else []
+        return "\n".join(map(printable, [*leaks, *self._account, *_summary(values), "", *_cue_lines(values)]))
+
+    def _leaks(self) -> str:
+        return leak_warning(self.leaks) + " The cues below were ranked without it." if self.leaks else ""
 
 
 def _summary(result: dict[str, Any]) -> Iterator[str]:
     counts = [f"{printable(name, 40)} {count:,}" for name, count in result["labels"].items()]
     more = f" and {len(counts) - 20} more" if len(counts) > 20 else ""
     yield f"{result['rows']:,} rows: {', '.join(counts[:20])}{more}."
-    if repeats := result["duplicate_rows"]:
-        yield f"{repeats:,} rows are duplicates of another, and were counted once."
-    for name in result["leaks"]:
-        yield f"The column {name} gives the label away: a leak, if a model ever sees it. It was left out."
     if any(cue["kind"] == "word" and cue["suspicion"] is None for cue in result["cues"]):
         yield NO_VECTORS
-    if result["scanned_rows"] < result["rows"] - repeats:
+    if result["scanned_rows"] < result["rows"] - result["duplicate_rows"] and not result["multi_label"]:
         yield f"The file is long, so a random {result['scanned_rows']:,} of its rows were scanned."
     if baseline := result["one_field_baseline"]:
         alone = " and ".join(f"{share:.1%} from {column}" for column, share in baseline["accuracy"].items())
@@ -104,7 +125,8 @@ def _summary(result: dict[str, Any]) -> Iterator[str]:
 def _cue_lines(result: dict[str, Any]) -> Iterator[str]:
     for rank, cue in enumerate(result["cues"], 1):
         suspicion = "" if cue["suspicion"] is None else f", suspicion {cue['suspicion']:.2f}"
-        yield f"{rank:2}. {printable(cue['name'], 80)} -> {cue['label']}  [{cue['kind']}{suspicion}]"
+        name, label = printable(cue["name"], 80), printable(cue["label"], 60)
+        yield f"{rank:2}. {name} -> {label}  [{cue['kind']}{suspicion}]"
         yield (
             f"    In {cue['coverage']:.1%} of rows ({cue['rows']:,}). Of those, {cue['share_with']:.0%} "
             f"have this label, against {cue['share_without']:.0%} of the rest: {100 * cue['effect']:+.0f} "

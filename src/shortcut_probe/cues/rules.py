@@ -2,6 +2,7 @@
 
 import re
 import sys
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from pkgutil import resolve_name
 from typing import Self
@@ -9,8 +10,9 @@ from typing import Self
 import numpy as np
 import polars as pl
 
+from shortcut_probe.cues import patterns
 from shortcut_probe.cues.cue import BOTH, Cue
-from shortcut_probe.cues.insertion import ANYWHERE, END, START, Insertable
+from shortcut_probe.cues.insertion import ANYWHERE, END, MAX_SPELLINGS, START, Insertable
 from shortcut_probe.data.labels import label_key
 from shortcut_probe.data.reading.labelled import other_columns
 from shortcut_probe.errors import UserError, first_line, suggest
@@ -39,11 +41,19 @@ class Regex(Insertable):
     def pattern(self) -> re.Pattern[str]:
         return re.compile(self.value)
 
+    def found_in(self, texts: Iterable[str]) -> list[bool]:
+        return patterns.contains(self.value, pl.Series(texts, dtype=pl.String))
+
+    def spans(self, text: str) -> list[tuple[int, int]]:
+        return [(start, end) for start, end in patterns.spans(self.value, text) if start < end]
+
     def as_in(self, examples: pl.DataFrame) -> Self:
-        matches = self.matches(examples)
-        starts = all(not match.string[: match.start()].strip() for match in matches)
-        ends = all(not match.string[match.end() :].strip() for match in matches)
-        return replace(super().as_in(examples), place=START if starts else END if ends else ANYWHERE)
+        texts = self.texts(examples).filter(self.detect(examples)).head(MAX_SPELLINGS)
+        cuts = [(text[:a], text[a:b].strip(), text[b:]) for text in texts for a, b in self.spans(text)[:1]]
+        cuts = [cut for cut in cuts if cut[1]]
+        starts, ends = (all(not cut[side].strip() for cut in cuts) for side in (0, 2))
+        spellings = tuple(cut[1] for cut in cuts) or self.spellings
+        return replace(self, spellings=spellings, place=START if starts else END if ends else ANYWHERE)
 
     def spec(self, has_pairs: bool) -> str:
         return ("both:" if self.field == BOTH else "") + super().spec(has_pairs)

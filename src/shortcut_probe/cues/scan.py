@@ -1,6 +1,6 @@
 """What `shortcut-probe scan` finds in a labelled file."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -11,11 +11,15 @@ from shortcut_probe.cues.candidates import families
 from shortcut_probe.cues.evidence import Corpus
 from shortcut_probe.cues.marking import marked
 from shortcut_probe.cues.ranking import Finding, rank_cues
-from shortcut_probe.data.reading.labelled import OTHER, LabelledFile, other_columns
+from shortcut_probe.data.reading.labelled import LabelledFile, other_columns
+from shortcut_probe.data.reading.targets import for_target
+from shortcut_probe.data.repeats import Distinct
+from shortcut_probe.errors import listed
 
 MAX_CHARACTERS = 100_000_000  # beyond this, a sample of the rows is scanned
 BASELINE_ROWS = 20_000
 EXAMPLES = 2
+MAX_TARGETS = 30
 LEAK_ERRORS = 0.02
 
 
@@ -25,7 +29,7 @@ class Scan:
     rows: pl.DataFrame  # those that were scanned
     labels: np.ndarray
     findings: list[Finding]
-    duplicates: int  # rows that repeat another's texts and label, and were counted once
+    distinct: Distinct
     leaks: list[str]  # columns that give the label away
 
     @cached_property
@@ -73,15 +77,27 @@ class Scan:
 
 
 def find_cues(file: LabelledFile, top: int = 20) -> Scan:
-    rows = file.rows.unique(["text", "text_pair", "label"], keep="first", maintain_order=True)
-    duplicates = len(file.rows) - len(rows)
+    rows = (distinct := Distinct.of(file.rows)).rows
     leaks = [name for name, column in other_columns(rows).items() if _gives_label_away(rows, column)]
-    rows = rows.drop(OTHER + name for name in leaks)
+    rows = rows.drop(other_columns(rows)[name] for name in leaks)
     characters = sum(int(rows[field].str.len_bytes().cast(pl.Int64).sum()) for field in ("text", "text_pair"))
     if characters > MAX_CHARACTERS:
         rows = rows.sample(fraction=MAX_CHARACTERS / characters, seed=0).sort("row")
     labels = rows["label"].replace_strict({name: index for index, name in enumerate(file.labels)}).to_numpy()
-    return Scan(file, rows, labels, rank_cues(list(families(rows)), labels, top), duplicates, leaks)
+    return Scan(file, rows, labels, rank_cues(list(families(rows)), labels, top), distinct, leaks)
+
+
+def scan_each_label(file: LabelledFile, top: int) -> list[Scan]:
+    """Scan the commonest labels of a multi-label file, each for the cues that point at it."""
+    scans, counts = [], file.labels
+    targets = [
+        name for name in sorted(counts, key=lambda name: -counts[name]) if counts[name] < len(file.rows)
+    ]
+    for target in targets[:MAX_TARGETS]:
+        scan = find_cues(for_target(file, target), 2 * top)
+        label = list(scan.file.labels).index(target)
+        scans.append(replace(scan, findings=[found for found in scan.findings if found.label == label]))
+    return scans
 
 
 def _gives_label_away(rows: pl.DataFrame, column: str) -> bool:
@@ -90,6 +106,10 @@ def _gives_label_away(rows: pl.DataFrame, column: str) -> bool:
     best = counts.group_by(column).agg(pl.col("len").max())["len"]
     commonest = int(np.max(rows["label"].value_counts()["count"].to_numpy()))
     return len(best) <= len(rows) / 5 and len(rows) - best.sum() <= LEAK_ERRORS * (len(rows) - commonest)
+
+
+def leak_warning(columns: list[str]) -> str:
+    return f"The column {listed(columns, 5)} gives the label away: a leak, if a model ever sees it."
 
 
 def one_field_baseline(result: Scan) -> dict[str, Any] | None:

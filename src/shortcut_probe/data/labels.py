@@ -25,7 +25,7 @@ def label_key(value: str) -> str:
 
 def canonical(name: str) -> str:
     """Also the same for "not_entailment" and "non-entailment", and for LABEL_0 and 0."""
-    plain = re.sub(r"[\s_]+", "-", label_key(name))
+    plain = re.sub(r"[\s_]+", "-", label_key(name).removeprefix("__label__"))
     return SPELLINGS.get(plain, re.sub(r"^label-(?=\d+$)", "", plain))
 
 

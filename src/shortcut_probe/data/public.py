@@ -7,9 +7,9 @@ from typing import Any
 import polars as pl
 
 from shortcut_probe.data.labels import match_labels
-from shortcut_probe.data.reading.formats import read_table
 from shortcut_probe.data.reading.labelled import OTHER, LabelledFile, labelled
 from shortcut_probe.data.reading.options import ReadOptions
+from shortcut_probe.data.reading.tables import Table, read_table
 from shortcut_probe.data.sources import Hub, Source
 from shortcut_probe.errors import UserError, first_line
 
@@ -24,7 +24,7 @@ def read_split(split: str, table: pl.DataFrame, source: Source) -> LabelledFile:
             f"it has no column '{missing[0]}'. It needs {', '.join(columns)}, and has "
             f"{', '.join(table.columns)}. Rename the columns."
         )
-    file = labelled(table, ReadOptions(source.text_columns, "label", no_label=("-1", "-")), [])
+    file = labelled(Table(table), ReadOptions(source.text_columns, "label", no_label=("-1", "-")))
     for pattern, fault in NOT_TEXT.items():
         if table[columns[0]].str.contains(pattern).all():
             raise UserError(f"'{columns[0]}' {fault}. Store one string a row.")
@@ -67,7 +67,7 @@ def repository_tables(
     tables = {}
     for name in (*required, *optional):
         if (rows := loaded.get(hub.renamed.get(name, name), loaded.get(name))) is not None:
-            tables[name] = with_our_names(read_table(rows, ReadOptions(), []), hub)
+            tables[name] = with_our_names(read_table(rows, ReadOptions()).rows, hub)
         elif name in required:
             raise UserError(
                 f"{subject} has no split '{name}', only {', '.join(loaded)}. Correct the `hub` key."

@@ -117,7 +117,9 @@ def _fingerprint(model: Any, tokenizer: Any, folders: list[Path], cache: Path | 
     if folders and cache:
         hashes = Fingerprints(cache / "fingerprints.json")
         files = [path for folder in folders for path in sorted(folder.iterdir()) if path.is_file()]
-        return [*facts, *(hashes.of(path) for path in files if path.suffix not in (".pt", ".pth"))]
+        facts += [hashes.of(path) for path in files if path.suffix not in (".pt", ".pth")]
+        hashes.save()
+        return facts
     weights = hashlib.sha256(model.config.to_json_string().encode())
     for tensor in model.state_dict().values():
         weights.update(tensor.cpu().contiguous().flatten().view(torch.uint8).numpy().data)

@@ -79,6 +79,10 @@ class Experiment(Section):
     tokens: TokenKeys = TokenKeys()
     training: Training = Training()
 
+    @property
+    def run_count(self) -> int:
+        return len(self.seeds)
+
     def conflict(self) -> str | None:
         """The first pair of settings that are each valid but cannot work together."""
         return None

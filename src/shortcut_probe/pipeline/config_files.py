@@ -1,10 +1,18 @@
-"""A config as `snakemake --configfile FILE --config key=value` would see it."""
+"""A config as `snakemake --configfile FILE --config key=value` would see it, and the limits on its size."""
 
+import json
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from shortcut_probe.errors import UserError, first_line
+import yaml
+
+from shortcut_probe.errors import UserError, about, first_line
+
+MAX_BYTES, MAX_DEPTH, MAX_VALUES = 200_000, 30, 100_000
+TOO_DEEP = f"it nests more than {MAX_DEPTH} levels deep. No key needs more than six."
+TOO_LARGE = f"it holds more than {MAX_VALUES:,} values once its aliases are written out. Use fewer."
 
 
 def load_config(path: Path, overrides: Sequence[str] = ()) -> dict[str, Any]:
@@ -17,12 +25,64 @@ def load_config(path: Path, overrides: Sequence[str] = ()) -> dict[str, Any]:
         raise UserError(
             f"{path} is missing. Run this in a project's folder, or name a study with --configfile."
         )
+    check_config_file(path)
     try:
         config: dict[str, Any] = load_configfile(path)
     except (WorkflowError, ValueError, OSError) as error:
         raise UserError(f"{path} cannot be read as YAML: {first_line(error)}.") from None
     try:
         update_config(config, parse_config(list(overrides)))
-    except (WorkflowError, ValueError) as error:
+    except (WorkflowError, ValueError, RecursionError) as error:
         raise UserError(f"--config: {first_line(error)}.") from None
     return config
+
+
+def check_config_file(path: Path) -> None:
+    """Before Snakemake loads it, since that names no line and has no limits."""
+    if not path.is_file():
+        return
+    with about(path):
+        if path.stat().st_size > MAX_BYTES:
+            raise UserError(f"it is over {MAX_BYTES // 1000} KB. Name a study's config file.")
+        try:
+            text = path.read_text(encoding="utf-8")
+            with suppress(ValueError, RecursionError):
+                json.loads(text)  # JSON may have tabs, which YAML may not
+                return
+            _require_few_events(text)
+            yaml.safe_load(text)
+        except UnicodeDecodeError:
+            raise UserError("it is not UTF-8. Save it in that encoding.") from None
+        except yaml.MarkedYAMLError as error:
+            lines = sorted({mark.line + 1 for mark in (error.context_mark, error.problem_mark) if mark})
+            raise UserError(
+                f"line {' or '.join(map(str, lines))} is not valid YAML ({error.problem}). Check its "
+                "brackets, colons and quotes, and indent with spaces."
+            ) from None
+        except yaml.YAMLError as error:
+            raise UserError(f"it is not valid YAML ({first_line(error)}). Correct it.") from None
+
+
+def _require_few_events(text: str) -> None:
+    values, sizes, open_ = 0, {}, []
+    for event in yaml.parse(text):
+        if isinstance(event, yaml.CollectionStartEvent):
+            open_.append((event.anchor, values))
+        elif isinstance(event, yaml.CollectionEndEvent):
+            anchor, before = open_.pop()
+            sizes[anchor] = values - before
+        values += sizes.get(event.anchor, 1) if isinstance(event, yaml.AliasEvent) else 1
+        if len(open_) > MAX_DEPTH or values > MAX_VALUES:
+            raise UserError(TOO_LARGE if values > MAX_VALUES else TOO_DEEP)
+
+
+def require_small(config: Any) -> None:
+    """For a config that is loaded already. Its aliases are still shared, and may form a cycle."""
+    waiting, values = [(config, 0)], 0
+    while waiting:
+        value, depth = waiting.pop()
+        children = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
+        values += len(children)
+        if depth > MAX_DEPTH or values > MAX_VALUES:
+            raise UserError(TOO_LARGE if values > MAX_VALUES else TOO_DEEP)
+        waiting += [(child, depth + 1) for child in children]

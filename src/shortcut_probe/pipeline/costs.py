@@ -9,9 +9,8 @@ from shortcut_probe.pipeline.job import Job
 from shortcut_probe.pipeline.manifest import read_manifest
 from shortcut_probe.pipeline.model_size import ModelSize
 from shortcut_probe.pipeline.plan import Plan
-from shortcut_probe.pipeline.registry import GPU_STAGES
+from shortcut_probe.pipeline.registry import GPU_STAGES, PROBE_STAGES
 
-PROBE_STAGES = ("probe", "repair", "separability", "bag_of_words", "project", "few_labels")
 UNFETCHED = ModelSize(parameters=1_250_000_000, layers=26, width=2048)  # as large as any in the papers
 SLOW_GPU_FLOPS = 5e12  # a time limit must hold for an old card in fp32
 START_MINUTES = 10
@@ -73,7 +72,9 @@ class Costs:
 
     def minutes(self, job: Job, attempt: int) -> int:
         if job.stage == SHARED_RUNS:
-            return attempt * (START_MINUTES + sum(self.minutes(run, 1) - START_MINUTES for run in self.members(job)))
+            return attempt * (
+                START_MINUTES + sum(self.minutes(run, 1) - START_MINUTES for run in self.members(job))
+            )
         size, seconds = self._size(job), 0.0
         if job.stage in GPU_STAGES:
             parts = [job, *job.context.extractions]

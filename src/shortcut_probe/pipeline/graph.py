@@ -7,7 +7,7 @@ from shortcut_probe.errors import UserError
 from shortcut_probe.fingerprints import Fingerprints
 from shortcut_probe.pipeline.config import Model, Study
 from shortcut_probe.pipeline.job import Context, Job, make_key
-from shortcut_probe.pipeline.origins import Origin, data_origin, model_origin, module_file, own_origin
+from shortcut_probe.pipeline.origins import MEMO, Origin, data_origin, model_origin, module_file, own_origin
 from shortcut_probe.pipeline.registry import OWN_SHORTCUT
 from shortcut_probe.pipeline.settings import FetchSettings, Settings
 
@@ -17,7 +17,7 @@ class JobGraph:
         self.study = study
         self.cache = study.results_dir / "cache"
         self.jobs: dict[tuple[str, str], Job] = {}
-        self._fingerprints = Fingerprints(self.cache / "fingerprints.json")
+        self.fingerprints = Fingerprints(self.cache / MEMO)
         self._models_by_title: dict[str, str] = {}
 
     def add(
@@ -46,17 +46,17 @@ class JobGraph:
 
     def source(self, name: str, splits: Sequence[str] | None = None) -> Job:
         if name in self.study.sources:
-            return self._fetch("fetch_data", own_origin(name, self.study.sources[name], self._fingerprints))
-        return self._fetch("fetch_data", data_origin(name, splits, self.study, self._fingerprints))
+            return self._fetch("fetch_data", own_origin(name, self.study.sources[name], self.fingerprints))
+        return self._fetch("fetch_data", data_origin(name, splits, self.study, self.fingerprints))
 
     def own_shortcut(self, name: str) -> dict[str, Any]:
         cue = self.study.cues[name]
         kind, _, function = cue.spec.partition(":")
-        code = self._fingerprints.of(module_file(function)) if kind == "function" else None
+        code = self.fingerprints.of(module_file(function)) if kind == "function" else None
         return {"name": name, "version": OWN_SHORTCUT.version, "options": cue.model_dump(), "code": code}
 
     def model(self, model: Model, in_tables: bool = True) -> Job:
-        job = self._fetch("fetch_model", model_origin(model, self._fingerprints))
+        job = self._fetch("fetch_model", model_origin(model, self.fingerprints))
         if in_tables and self._models_by_title.setdefault(model.title, job.key) != job.key:
             raise UserError(
                 f"models: two different models would both appear as '{model.title}' in the tables. "

@@ -16,8 +16,11 @@ from shortcut_probe.errors import UserError
 from shortcut_probe.fingerprints import Fingerprints
 from shortcut_probe.hub_ids import is_data_set_id
 from shortcut_probe.pipeline.config import Model, Study
-from shortcut_probe.pipeline.own import OwnSource
+from shortcut_probe.pipeline.job import Job
+from shortcut_probe.pipeline.manifest import read_manifest
+from shortcut_probe.pipeline.own import OwnShortcut, OwnSource
 
+MEMO = "fingerprints.json"
 MODEL_FILES = ("*.json", "*.txt", "*.model", "*.safetensors", "pytorch_model*.bin")
 
 
@@ -31,8 +34,7 @@ class Origin:
 def model_origin(model: Model, fingerprints: Fingerprints) -> Origin:
     folder = Path(model.id).expanduser()
     if (folder / "config.json").is_file():
-        files = {path.name: fingerprints.of(path) for pattern in MODEL_FILES for path in folder.glob(pattern)}
-        return Origin("local", {"files": files}, {"folder": str(folder)})
+        return Origin("local", {"files": _model_files(folder, fingerprints)}, {"folder": str(folder)})
     if folder.exists():
         raise UserError(
             f"models: {folder} is not a model folder: it holds no config.json. "
@@ -61,9 +63,7 @@ def data_origin(name: str, splits: Sequence[str] | None, study: Study, fingerpri
     repository = study.hub.get(name, source.hub)
     clone = Path(repository.id).expanduser()
     if clone.is_dir():
-        content = [*clone.rglob("*.parquet"), *clone.glob("README.md")]
-        files = {str(path.relative_to(clone)): fingerprints.of(path) for path in content}
-        return Origin(name, identity | {"files": files}, {"clone": str(clone)})
+        return Origin(name, identity | {"files": _clone_files(clone, fingerprints)}, {"clone": str(clone)})
     return Origin(name, identity | {"id": repository.id, "revision": repository.revision})
 
 
@@ -71,7 +71,7 @@ def own_origin(name: str, source: OwnSource, fingerprints: Fingerprints) -> Orig
     paths = {split: path for split in ("train", "validation") if (path := getattr(source, split))}
     files = {}
     for split, path in paths.items():
-        if not (is_data_set_id(path) or Path(path).expanduser().is_file()):
+        if not (is_data_set_id(path) or Path(path).expanduser().exists()):
             raise UserError(
                 f"sources.{name}.{split}: there is no file '{path}'. A relative path starts from the folder "
                 "in which snakemake runs."
@@ -83,6 +83,37 @@ def own_origin(name: str, source: OwnSource, fingerprints: Fingerprints) -> Orig
         {"source": name, "version": OWN_SOURCE.version, "files": files, "options": options},
         {"own": paths},
     )
+
+
+def require_unchanged(job: Job) -> None:
+    """A job's key was made from its local files as they were when the study started."""
+    fingerprints, context = Fingerprints(Path(job.folder).parents[1] / MEMO), job.context
+    found: list[tuple[object, Any, Any]] = []  # where, then and now
+    if context.model_folder:
+        files = read_manifest(job.input("model"))["settings"]["files"]
+        found.append((context.model_folder, files, _model_files(Path(context.model_folder), fingerprints)))
+    if context.clone:
+        found.append((context.clone, job.settings["files"], _clone_files(Path(context.clone), fingerprints)))
+    for split, path in (context.paths or context.own or {}).items():
+        if job.settings["files"][split] != path:  # a hub id stands for itself
+            found.append((path, job.settings["files"][split], fingerprints.of(Path(path).expanduser())))
+    if job.stage == "dataset" and (code := job.settings["shortcut"].get("code")):
+        module = module_file(OwnShortcut(**job.settings["shortcut"]["options"]).spec.partition(":")[2])
+        found.append((module, code, fingerprints.of(module)))
+    if changed := [place for place, then, now in found if then != now]:
+        raise UserError(
+            f"{changed[0]} has changed since this study started, so its results would be stored under the "
+            "old key. Run snakemake again, which plans for the files as they are now."
+        )
+
+
+def _model_files(folder: Path, fingerprints: Fingerprints) -> dict[str, str]:
+    return {path.name: fingerprints.of(path) for pattern in MODEL_FILES for path in folder.glob(pattern)}
+
+
+def _clone_files(clone: Path, fingerprints: Fingerprints) -> dict[str, str]:
+    content = [*clone.rglob("*.parquet"), *clone.glob("README.md")]
+    return {str(path.relative_to(clone)): fingerprints.of(path) for path in content}
 
 
 def module_file(function: str) -> Path:

@@ -1,10 +1,10 @@
 """A study's own folder: the tables and figures, and the stamp that says which config they belong to."""
 
-import time
+import atexit
+import tempfile
 from pathlib import Path
 
 from shortcut_probe.analyses.registry import ANALYSES
-from shortcut_probe.files import write_json
 from shortcut_probe.pipeline.analysis import FIGURE_FORMATS, PAGE
 from shortcut_probe.pipeline.manifest import MANIFEST
 from shortcut_probe.pipeline.plan import Plan
@@ -36,15 +36,15 @@ def outdated_files(plan: Plan) -> list[Path]:
 
 
 def change_markers(plan: Plan) -> list[Path]:
-    """A freshly written file if the study's folder belongs to another config, and nothing otherwise.
+    """A new temporary file if the study's folder belongs to another config, and nothing otherwise.
 
     Snakemake does not look for a missing input while its target exists, but it does notice a newer one.
     """
     if stamp_file(plan).exists() or not plan.folder.exists():
         return []
-    marker = plan.results / "cache" / "changed" / f"{plan.study.name}.json"
-    write_json(marker, time.time())  # new bytes too: Snakemake forgives a small file that was only touched
-    return [marker]
+    marker = tempfile.NamedTemporaryFile(prefix="changed-config-")  # noqa: SIM115
+    atexit.register(marker.close)
+    return [Path(marker.name)]
 
 
 def closing_text(plan: Plan) -> str:

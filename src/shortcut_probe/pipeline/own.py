@@ -20,6 +20,8 @@ class OwnSource(Section):
     encoding: str | None = None
     part: str | None = None
     validation_part: str | None = None
+    target: str | None = Field(default=None, exclude_if=lambda target: target is None)
+    threshold: float | None = Field(default=None, exclude_if=lambda threshold: threshold is None)
 
     @model_validator(mode="before")
     @classmethod

@@ -27,7 +27,7 @@ class Plan:
             for name, experiment in experiments.items()
             for run in self.analysis.add_runs(graph, experiment)
         ]
-        self._jobs = graph.jobs
+        self._jobs, self._fingerprints = graph.jobs, graph.fingerprints
         self.table_names = [name for name, condition in self.analysis.tables.items() if condition(self.runs)]
         self.figure_names = [
             name for name, figure in self.analysis.figures.items() if figure.condition(self.runs)
@@ -54,6 +54,7 @@ class Plan:
 
         Returns the latter.
         """
+        self._fingerprints.save()
         for job in self._jobs.values():
             job.save(self.results)
         text = json.dumps(self._config, default=str)

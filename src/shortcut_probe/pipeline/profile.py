@@ -23,4 +23,6 @@ class Limits(BaseModel):
         try:
             return cls.model_validate(load_config(path, []))
         except ValidationError:
-            raise UserError(f"{path}: `jobs`, `max_minutes` and `shared_minutes` must be whole numbers.") from None
+            raise UserError(
+                f"{path}: `jobs`, `max_minutes` and `shared_minutes` must be whole numbers."
+            ) from None

@@ -33,10 +33,11 @@ STAGES = {
     "bag_of_words": Stage(1, f"{_SEPARABILITY}.probing:bag_of_words"),
     "project": Stage(1, f"{_SEPARABILITY}.probing:project"),
     "few_labels": Stage(1, f"{_SEPARABILITY}.probing:few_labels"),
-    "aggregate": Stage(2, f"{_SHARED}.report:aggregate"),
-    "figures": Stage(2, f"{_SHARED}.report:figures"),
+    "aggregate": Stage(3, f"{_SHARED}.report:aggregate"),
+    "figures": Stage(3, f"{_SHARED}.report:figures"),
 }
 GPU_STAGES = ("finetune", "extract_pretrained", "extract_snapshots", "extract_final")
+PROBE_STAGES = ("probe", "repair", "separability", "bag_of_words", "project", "few_labels")
 
 VIEWS = ("aligned", "clean", "conflicting")
 DESIGNS = ("crossed", "applied")
@@ -49,12 +50,19 @@ class ShortcutEntry:
     code: str
     needs_pairs: bool = False
     neutral_ratio: float = 0.0  # at which the cue says nothing about the label
+    values: tuple[str, str] = ("without the cue", "with the cue")  # what the cue's 0 and 1 look like
 
 
 _CUES = "shortcut_probe.cues.shortcuts"
 SHORTCUTS = {
-    "capitalization": ShortcutEntry("Capitalization", 1, f"{_CUES}:capitalization"),
-    "speaker_prefix": ShortcutEntry("Speaker prefix", 1, f"{_CUES}:speaker_prefix"),
-    "lexical_overlap": ShortcutEntry("Lexical overlap", 1, f"{_CUES}:lexical_overlap", True, 0.5),
+    "capitalization": ShortcutEntry(
+        "Capitalization", 1, f"{_CUES}:capitalization", values=("upper case", "lower case")
+    ),
+    "speaker_prefix": ShortcutEntry(
+        "Speaker prefix", 1, f"{_CUES}:speaker_prefix", values=("Speaker 2", "Speaker 1")
+    ),
+    "lexical_overlap": ShortcutEntry(
+        "Lexical overlap", 1, f"{_CUES}:lexical_overlap", True, 0.5, ("low overlap", "high overlap")
+    ),
 }
 OWN_SHORTCUT = ShortcutEntry("", 1, "", neutral_ratio=0.5)

@@ -42,15 +42,18 @@ def _name(value: str) -> str:
     return value
 
 
+def _once_each(values: list[Any]) -> list[Any]:
+    return list({repr(value): value for value in values}.values())
+
+
+MAX_RUNS = 5000
 T = TypeVar("T")
 # One value stands for a list of one, and a repeated value counts once.
 Several = Annotated[
     list[T],
     Field(min_length=1),
     BeforeValidator(lambda value: value if isinstance(value, list | tuple) else [value]),
-    AfterValidator(
-        lambda values: [value for index, value in enumerate(values) if value not in values[:index]]
-    ),
+    AfterValidator(_once_each),
 ]
 Name = Annotated[str, AfterValidator(_name)]
 Count = Annotated[int, Field(ge=1)]

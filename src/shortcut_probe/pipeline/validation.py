@@ -6,15 +6,17 @@ from typing import Any, TypeVar
 from pydantic import ValidationError
 
 from shortcut_probe.analyses.registry import ANALYSES
-from shortcut_probe.errors import UserError, suggest
+from shortcut_probe.errors import UserError, shortened, suggest
 from shortcut_probe.pipeline.config import Experiment, Study
-from shortcut_probe.pipeline.schema import Section
+from shortcut_probe.pipeline.config_files import require_small
+from shortcut_probe.pipeline.schema import MAX_RUNS, Section
 
 Schema = TypeVar("Schema", bound=Section)
 
 
 def read_config(config: Mapping[str, Any]) -> tuple[Study, dict[str, Experiment]]:
     """Each experiment starts from the top level's values, and overrides some."""
+    require_small(dict(config))
     study = _parse(Study, {key: value for key, value in config.items() if key in Study.model_fields}, ())
     schema = ANALYSES[study.analysis].schema
     shared = {key: value for key, value in config.items() if key not in Study.model_fields}
@@ -26,9 +28,14 @@ def read_config(config: Mapping[str, Any]) -> tuple[Study, dict[str, Experiment]
             raise UserError(f"there is no key '{key}'. {fix}")
     own = {"source": study.sources, "shortcut": study.cues}
     _parse(schema, shared, (), own)
-    experiments = {}
+    experiments, runs = {}, 0
     for name, overrides in (study.experiments or {"main": None}).items():
         experiment = _parse(schema, _merge(shared, overrides or {}), ("experiments", name), own)
+        if (runs := runs + experiment.run_count) > MAX_RUNS:
+            raise UserError(
+                f"this study has {runs:,} runs or more, and the limit is {MAX_RUNS:,}. List fewer seeds, "
+                "ratios, models or settings, or split it into several studies."
+            )
         if conflict := experiment.conflict():
             raise UserError(f"experiments.{name}: {conflict}" if study.experiments else conflict)
         experiments[name] = experiment
@@ -58,8 +65,8 @@ def _parse(schema: type[Schema], values: dict[str, Any], parents: tuple[str, ...
             elif problem["type"] == "missing":
                 cause = "this key is required."
             elif problem["type"] == "model_type":
-                cause = f"expected indented `key: value` lines, not {problem['input']!r}."
+                cause = f"expected indented `key: value` lines, not {shortened(repr(problem['input']))}."
             else:
-                cause = f"{problem['msg']} (found {problem['input']!r})."
+                cause = f"{problem['msg']} (found {shortened(repr(problem['input']))})."
             lines.append(f"{key}: {cause}" if key else cause)
         raise UserError("\n".join(lines)) from None

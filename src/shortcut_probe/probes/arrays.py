@@ -40,15 +40,26 @@ def as_states(states: Any) -> np.ndarray:
             f"states has the shape {matrix.shape}, and needs [rows, features]. Pool over tokens, and pass "
             "one layer."
         )
-    return matrix if matrix.dtype in (np.float32, np.float64) else matrix.astype(np.float32)
+    if matrix.dtype not in (np.float32, np.float64):
+        matrix = matrix.astype(np.float32 if matrix.dtype.itemsize <= 2 else np.float64)
+    if not (np.isfinite(matrix.min()) and np.isfinite(matrix.max())):
+        raise ValueError("states holds NaN or infinity. Leave those rows out.")
+    return matrix
 
 
 def as_codes(name: str, values: Any, rows: int) -> np.ndarray:
-    array = _array(values)
+    # Among strings, numpy would turn a NaN into "nan".
+    array = np.asarray(values, dtype=object) if isinstance(values, list | tuple) else _array(values)
     if array.shape != (rows,):
         raise ValueError(
             f"{name} has the shape {array.shape}, and needs one value for each of the {rows} rows"
         )
-    if array.dtype.kind in "fO" and any(value is None or value != value for value in array):
+    items = [value.item() if hasattr(value, "item") else value for value in array.tolist()]
+    if any(value is None or (value == value) is not True for value in items):  # NaN, or pandas' NA
         raise ValueError(f"{name} has missing values. Leave those rows out.")
-    return np.unique(array, return_inverse=True)[1]
+    try:
+        names = sorted(set(items))
+    except TypeError:  # such as the members of an Enum
+        names = sorted(set(items), key=repr)
+    codes = {value: code for code, value in enumerate(names)}
+    return np.array([codes[value] for value in items], dtype=np.int64)

@@ -41,7 +41,7 @@ def fit_probes(features: np.ndarray, targets: np.ndarray, C: float = 1.0, standa
         raise ValueError("each probe needs rows of both class 0 and class 1, and no other")
     centred = features - mean
     deviation = np.sqrt(np.einsum("ij,ij->j", centred, centred) / len(centred))
-    varies = deviation > 1e-12 * (1 + np.abs(mean))
+    varies = deviation > 1e-12 + 1e-14 * np.abs(mean)
     scale = np.where(varies & standardize, deviation, 1.0)
     centred /= scale
 

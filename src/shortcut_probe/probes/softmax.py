@@ -25,7 +25,7 @@ class Design:
         self.matrix = np.ones((len(features), features.shape[1] + 1), dtype=np.float32)
         centred = np.subtract(features, mean.astype(features.dtype), out=self.matrix[:, :-1])
         deviation = np.sqrt(np.einsum("ij,ij->j", centred, centred) / len(features))
-        varies = deviation > 1e-7 * np.abs(mean) + 1e-30
+        varies = deviation > np.finfo(np.result_type(features, np.float32)).eps * np.abs(mean) + 1e-30
         self.scale = np.where(varies, deviation, 1).astype(np.float32)
         centred *= varies / self.scale
         self.standardize = standardize

@@ -5,11 +5,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+import polars as pl
 from tabulate import tabulate
 
 MISSING = "missing"  # a job that has not finished; "-" is a cell that the study does not have
 TEXT_COLUMNS = {"Task", "Model", "Method", "Set", "Tuned on", "Training rows", "Trial", "Against", "Over"}
-TEXT_COLUMNS |= {"Extra labels", "Settings", "Claim", "Verdict", "Scale", "Cell"}
+TEXT_COLUMNS |= {"Extra labels", "Settings", "Claim", "Verdict", "Scale", "Cell", "Label", "Cue", "Part"}
 
 
 @dataclass(frozen=True)
@@ -45,6 +46,13 @@ def write_panels(stem: Path, panels: Sequence[Panel], notes: Sequence[str]) -> N
     stem.with_suffix(".md").write_text("\n\n".join([*markdown, *escaped]) + "\n", encoding="utf-8")
     stem.with_suffix(".tex").write_text(
         "\n\n".join([*latex, *(f"% {n}" for n in notes)]) + "\n", encoding="utf-8"
+    )
+
+
+def write_csv(table: pl.DataFrame, path: Path) -> None:
+    """A space keeps a spreadsheet from running a user's label as a formula."""
+    table.with_columns(pl.col(pl.String).str.replace(r"^([=+@]|-\D)", " $1")).write_csv(
+        path, float_precision=4
     )
 
 

@@ -20,7 +20,7 @@ from shortcut_probe.stats import SeedMean
 
 from .repairs import paired
 from .signals import trained, with_gap
-from .tables import CELL, DESIGNS, SETTING, EntanglementTables, top_ratio
+from .tables import CELL, DESIGNS, SETTING, EntanglementTables, top_ratio, unbiased_doubt
 from .titles import with_task_titles
 
 HIGH_RATIO = 0.9
@@ -87,13 +87,18 @@ def _across_baselines(
     bound: float,
 ) -> Claim:
     runs = trained(tables.runs).filter(method="baseline")
+    settings = [(rows, unbiased_doubt(rows)) for rows in with_task_titles(runs).partition_by(SETTING)]
+    left_out = [CellVerdict(_title(rows), SeedMean(None), None, doubt) for rows, doubt in settings if doubt]
+    runs = pl.concat([rows for rows, doubt in settings if not doubt] or [runs.clear()])
     by_design = [[above(f"{design} probes", _by_seed(measure, design)(runs), bound)] for design in DESIGNS]
-    return _either(statement, rule, by_design, runs)
+    return _either(statement, rule, [*(by_design if len(runs) else []), left_out], runs)
 
 
 def cdre_rises_first(tables: EntanglementTables) -> Claim:
     runs = _most_biased(tables, "baseline").filter(pl.col("shortcut") != "speaker_prefix")
-    steps = runs.select(*CELL, "task").join(tables.dynamics, on=CELL, maintain_order="left_right")
+    steps = runs.select(*CELL, "task", "unbiased_clean", "chance").join(
+        tables.dynamics, on=CELL, maintain_order="left_right"
+    )
 
     def lead(own: pl.DataFrame, design: str) -> float | None:
         fails, rises = (
@@ -188,7 +193,7 @@ def _either(
     statement: str, rule: str, by_design: list[list[CellVerdict]], runs: pl.DataFrame, digits: int = 2
 ) -> Claim:
     """A design in which there is nothing to test has no say."""
-    verdict = any_of(every(findings) for findings in by_design if findings)
+    verdict = any_of(every(findings) for findings in by_design if any(found.verdict for found in findings))
     findings = [found for findings in by_design for found in findings]
     return Claim(statement, f"{rule} {EITHER}", verdict, findings, scale_of(runs), digits)
 
@@ -214,7 +219,13 @@ def _each(
     """A verdict for each task and model."""
     probes = design and f", {design} probes"
     settings = with_task_titles(runs).partition_by(SETTING)
-    return [side(f"{rows['task'][0]}, {rows['model'][0]}{probes}", measure(rows), bound) for rows in settings]
+    return [
+        side(_title(rows) + probes, measure(rows), bound).unless(unbiased_doubt(rows)) for rows in settings
+    ]
+
+
+def _title(rows: pl.DataFrame) -> str:
+    return f"{rows['task'][0]}, {rows['model'][0]}"
 
 
 def _start(dynamics: pl.DataFrame) -> pl.DataFrame:

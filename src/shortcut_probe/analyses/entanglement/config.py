@@ -100,6 +100,16 @@ class EntanglementExperiment(Experiment):
         rows_per_step = self.training.batch_size * self.training.accumulation
         return math.ceil(self.sizes.train / rows_per_step) * self.training.epochs
 
+    @property
+    def run_count(self) -> int:
+        sections = [
+            {} if METHODS[name].refits else self.options(METHODS[name].section) for name in self.methods
+        ]
+        runs = sum(
+            math.prod(len(value) for value in keys.values() if isinstance(value, list)) for keys in sections
+        )
+        return runs * len(self.models) * len(self.shortcuts) * len(self.ratios) * len(self.seeds)
+
     def options(self, name: str | None) -> dict[str, Any]:
         """The section that has this name, if there is one."""
         section = getattr(self, name or "", None)

@@ -26,8 +26,8 @@ ENTANGLEMENT = Analysis(
         for name in typeset(stem)
     }
     | dict.fromkeys(("runs.csv", "dynamics.csv", "layers.csv", "candidates.csv", "differences.csv"), always)
-    | dict.fromkeys(("notes.txt", "report.json"), always),
-    main_table="table1.md",
+    | dict.fromkeys(("groups.csv", "overview.md", "overview.tex", "notes.txt", "report.json"), always),
+    main_table="overview.md",
     figures={
         "repairs": FigureEntry(
             f"{__package__}.comparisons:repairs_figure", lambda runs: len({run["method"] for run in runs}) > 1

@@ -9,12 +9,14 @@ import polars as pl
 from shortcut_probe.analyses.claims import write_claims
 from shortcut_probe.analyses.page import write_text
 from shortcut_probe.analyses.published import Paper
+from shortcut_probe.data.sources import SOURCES
+from shortcut_probe.pipeline.registry import SHORTCUTS
 from shortcut_probe.pipeline.results import RunResult
 from shortcut_probe.repairs.registry import METHODS
-from shortcut_probe.report.typesetting import MISSING, Panel, number, write_notes, write_panels
+from shortcut_probe.report.typesetting import MISSING, Panel, number, write_csv, write_notes, write_panels
 from shortcut_probe.stats import SeedMean
 
-from . import repairs
+from . import overview, repairs
 from .claims import claims
 from .signals import correlations, signal_panel
 from .tables import CELL, DESIGNS, SCORES, EntanglementTables, first_of, make_tables, over_seeds, shortfalls
@@ -43,7 +45,7 @@ def write_tables(tables: EntanglementTables, notes: Sequence[str], folder: Path)
         "signals": correlations(runs),
     }
     for name, table in tidy.items():
-        table.write_csv(folder / f"{name}.csv", float_precision=4)
+        write_csv(table, folder / f"{name}.csv")
 
     seeds = ", ".join(map(str, first["seed"].unique(maintain_order=True)))
     table1 = _paper_layout(first, f"Table 1. Methods at the highest shortcut ratio, seed {seeds}. {OOD}")
@@ -53,12 +55,16 @@ def write_tables(tables: EntanglementTables, notes: Sequence[str], folder: Path)
     write_panels(folder / "repairs", [*by_method, differences], [repairs.LEGEND, *notes])
     write_panels(folder / "signals", [signals], notes)
     write_panels(folder / "summary", [summary], notes)
+    advice, groups = overview.overview_panels(runs), overview.group_panels(tables)
+    write_panels(folder / "overview", advice, [overview.LEGEND, *notes])
     write_notes(folder, notes)
 
     verdicts = claims(tables)
     write_claims(folder, verdicts)
     means = _paper_layout(compared, f"Table 1. Means over seeds, with 95% t intervals. {OOD}")
     sections = {
+        "Which method to use": advice,
+        "Groups": groups,
         "Beside the paper": [
             PAPER.beside(means, "table1"),
             PAPER.beside(_final_cdre(compared), "final_cdre"),
@@ -69,7 +75,11 @@ def write_tables(tables: EntanglementTables, notes: Sequence[str], folder: Path)
         "Settings": [_settings(runs)],
         "Every cell": [summary],
     }
-    write_text(folder, PAPER, verdicts, sections, notes, {"Repairs": repairs.LEGEND})
+    legends = {"Which method to use": overview.LEGEND, "Repairs": repairs.LEGEND}
+    is_own = not (set(runs["source"]) <= set(SOURCES) and set(runs["shortcut"]) <= set(SHORTCUTS))
+    if is_own:
+        sections["Beside the paper"] = sections.pop("Beside the paper")
+    write_text(folder, PAPER, verdicts, sections, notes, legends, claims_first=not is_own)
 
 
 def _paper_layout(runs: pl.DataFrame, caption: str) -> Panel:

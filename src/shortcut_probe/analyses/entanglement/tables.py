@@ -2,19 +2,22 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from pathlib import Path
 
 import polars as pl
 
+from shortcut_probe.analyses.eligibility import doubt_about
 from shortcut_probe.errors import UserError
 from shortcut_probe.pipeline.registry import DESIGNS, OWN_SHORTCUT, SHORTCUTS, VIEWS
 from shortcut_probe.pipeline.results import RunResult
 from shortcut_probe.stats import SeedMean
 
 from .choosing import CANDIDATE, Choice, choices
+from .groups import group_sizes
 
 SETTING = ("experiment", "source", "shortcut", "model")
+GROUP = (*SETTING, "ratio", "seed", "label", "cue", "train_rows", "scored_rows", "clean_rows")
 CELL = (*SETTING, "ratio", "method", "seed")
 SCORES = (*VIEWS, "gap", "worst_group")
 ENTANGLEMENT = tuple(f"{metric}_{design}" for design in DESIGNS for metric in ("cdre", "null_p95"))
@@ -31,10 +34,11 @@ class EntanglementTables:
     dynamics: pl.DataFrame  # ... and snapshot
     layers: pl.DataFrame  # ... and probe design and layer
     candidates: pl.DataFrame  # a row for each cell and setting that was tried on the validation rows
+    groups: pl.DataFrame = field(default_factory=lambda: pl.DataFrame([], GROUP))  # ... and label and cue
 
 
 def make_tables(results: Sequence[RunResult]) -> EntanglementTables:
-    runs, dynamics, layers, candidates = [], [], [], []
+    runs, dynamics, layers, candidates, groups = [], [], [], [], []
     for choice in choices(results):
         result = choice.result
         cell = [pl.lit(result.cell[name]).alias(name) for name in CELL]
@@ -42,6 +46,7 @@ def make_tables(results: Sequence[RunResult]) -> EntanglementTables:
             runs.append(pl.select(*cell))
             continue
         candidates += [result.cell | entry for entry in choice.candidates]
+        groups += [result.cell | group for group in group_sizes(result)]
         probes = (
             result.metrics("untuned_probe", "probe")
             .with_columns(design=pl.col("set").str.strip_prefix("probe_"))
@@ -62,14 +67,20 @@ def make_tables(results: Sequence[RunResult]) -> EntanglementTables:
         raise UserError("No cell of this study has finished yet, so there is nothing to put in a table.")
     whole = [pl.concat(parts, how="diagonal_relaxed") for parts in (runs, dynamics, layers)]
     return EntanglementTables(
-        _with_unbiased(whole[0]), whole[1], whole[2], pl.DataFrame(candidates, [*CELL, *CANDIDATE])
+        _with_unbiased(whole[0]),
+        whole[1],
+        whole[2],
+        pl.DataFrame(candidates, [*CELL, *CANDIDATE]),
+        pl.DataFrame(groups, GROUP, infer_schema_length=None).unique(
+            GROUP[:-3], keep="first", maintain_order=True
+        ),
     )
 
 
 def _final_scores(choice: Choice, deep: pl.DataFrame) -> pl.DataFrame:
     result, is_refit = choice.result, "repair" in choice.result.folders
     training, final = result.manifests["run"], result.predictions("repair" if is_refit else "final").collect()
-    settings = training["settings"]
+    settings, clean = training["settings"], final.filter(set="clean")
     recipe = [settings[name] for name in ("source", "shortcut", "model", "tokens", "training", "seed")]
     signals = SIGNALS | ({"head_sensitivity": pl.lit(None, pl.Float64)} if is_refit else {})
     return (
@@ -89,6 +100,7 @@ def _final_scores(choice: Choice, deep: pl.DataFrame) -> pl.DataFrame:
             seconds=pl.lit(choice.seconds),
             run=pl.lit(training["key"]),
             head=pl.lit(result.manifests.get("repair", {}).get("key"), pl.String),
+            chance=pl.lit(100 * clean["label"].value_counts()["count"].to_numpy().max() / len(clean)),
             recipe=pl.lit(json.dumps([*recipe, settings["sizes"]["train"]], sort_keys=True)),
         )
     )
@@ -103,6 +115,12 @@ def _with_unbiased(runs: pl.DataFrame) -> pl.DataFrame:
     return runs.with_columns(unbiased_clean=pl.col("clean").filter(is_unbiased).first().over("recipe")).drop(
         "recipe"
     )
+
+
+def unbiased_doubt(setting: pl.DataFrame) -> str | None:
+    """Why these runs of one task and model cannot count toward a claim, or None."""
+    seeds = setting.drop_nulls("chance").unique("seed", keep="first", maintain_order=True)
+    return doubt_about(seeds["unbiased_clean"], seeds["chance"].to_numpy().mean() if len(seeds) else None)
 
 
 def shortfalls(results: Sequence[RunResult], runs: pl.DataFrame) -> list[str]:

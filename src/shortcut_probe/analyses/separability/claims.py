@@ -6,6 +6,8 @@ import polars as pl
 from scipy.special import fdtri
 
 from shortcut_probe.analyses.claims import CellVerdict, Claim, Side, above, below, every, judged, scale_of
+from shortcut_probe.analyses.eligibility import doubt_about
+from shortcut_probe.data.sources import SOURCES
 from shortcut_probe.stats import SeedMean
 
 from .config import ORDINARY_SETS
@@ -15,6 +17,7 @@ DROP = 10  # points below ordinary accuracy, from which a set counts as failed
 FIX = 5  # points on HANS
 ABOVE_CONTROL = 10  # points; the paper has 4 for PAWS, and 29 or more for every NLI set
 STEADIER = 2  # the paper's HANS accuracy varies nearly four times as much as its LS
+AT_CHANCE = 2  # points
 LS, ACCURACY = pl.col("cross_validated"), pl.col("accuracy")
 MODEL = ("source", "model")
 
@@ -40,7 +43,7 @@ def ls_stays_high(tables: SeparabilityTables) -> Claim:
     run = (*MODEL, "seed")
     runs = runs.with_columns(ordinary=ACCURACY.filter(is_ordinary).first().over(run))
     runs = runs.filter((pl.col("ordinary") - ACCURACY).mean().over(*MODEL, "set") >= DROP)
-    findings = _each(runs, LS - (pl.col("ordinary") + ACCURACY) / 2, above, 0)
+    findings = _each(tables, runs, LS - (pl.col("ordinary") + ACCURACY) / 2, above, 0)
     rule = (
         f"on each NLI set where accuracy is {DROP} points or more below the model's ordinary accuracy, LS "
         "makes up more than half of that drop. Measured is LS less that midpoint."
@@ -51,7 +54,7 @@ def ls_stays_high(tables: SeparabilityTables) -> Claim:
 def ls_shows_knowledge(tables: SeparabilityTables) -> Claim:
     runs = _full(tables).filter(set="hans").drop_nulls("words_cross_validated")
     findings = _each(
-        runs, LS - pl.max_horizontal("words_cross_validated", "untuned_cross_validated"), above, 0
+        tables, runs, LS - pl.max_horizontal("words_cross_validated", "untuned_cross_validated"), above, 0
     )
     rule = "LS on HANS, less the better of a bag of words and the untuned encoder, is above 0."
     return Claim(
@@ -62,7 +65,7 @@ def ls_shows_knowledge(tables: SeparabilityTables) -> Claim:
 def ls_grows_with_data(tables: SeparabilityTables) -> Claim:
     rule = "on each set, LS with the most training rows, less LS with the fewest, is above 0."
     return _growth(
-        "LS grows with the training data.", rule, tables.scores.filter(selection="all"), "fraction"
+        tables, "LS grows with the training data.", rule, tables.scores.filter(selection="all"), "fraction"
     )
 
 
@@ -72,16 +75,18 @@ def ls_grows_with_steps(tables: SeparabilityTables) -> Claim:
         sizes, on=(*MODEL, "seed"), maintain_order="left"
     )
     rule = "on each set, LS at the last step, less LS before training, is above 0."
-    return _growth("LS grows with the training steps.", rule, steps, "step")
+    return _growth(tables, "LS grows with the training steps.", rule, steps, "step")
 
 
-def _growth(statement: str, rule: str, table: pl.DataFrame, axis: str) -> Claim:
+def _growth(tables: SeparabilityTables, statement: str, rule: str, table: pl.DataFrame, axis: str) -> Claim:
     runs = table.drop_nulls("cross_validated")
     runs = runs.filter(pl.col(axis).n_unique().over("experiment", *MODEL, "set", "seed") > 1)
     runs = first_experiment(runs, *MODEL, "set")
     ends = LS.sort_by(axis)
-    changes = runs.group_by(*MODEL, "set", "seed", maintain_order=True).agg(change=ends.last() - ends.first())
-    findings = _each(changes, pl.col("change"), above, 0)
+    changes = runs.group_by(*MODEL, "set", "seed", maintain_order=True).agg(
+        pl.first("experiment"), change=ends.last() - ends.first()
+    )
+    findings = _each(tables, changes, pl.col("change"), above, 0)
     return Claim(statement, rule, every(findings), findings, scale_of(runs))
 
 
@@ -98,7 +103,8 @@ def ls_is_stable(tables: SeparabilityTables) -> Claim:
             math.sqrt(fdtri(len(rows) - 1, len(rows) - 1, 0.975)),
         )
         estimate = SeedMean(ratio, ratio / margin, ratio * margin, len(rows))
-        findings.append(judged(cell_title(rows), estimate, ratio / margin > 1, ratio * margin < STEADIER))
+        found = judged(cell_title(rows), estimate, ratio / margin > 1, ratio * margin < STEADIER)
+        findings.append(found.unless(task_doubt(tables, rows) or _stuck(rows, "accuracy")))
     rule = (
         "on HANS, accuracy's standard deviation over seeds, divided by that of LS, is above 1 (an F "
         f"interval). It does not hold if that ratio is below {STEADIER}."
@@ -110,7 +116,13 @@ def ls_is_stable(tables: SeparabilityTables) -> Claim:
 
 def balancing_does_not_fix_hans(tables: SeparabilityTables) -> Claim:
     runs = against_all(tables.scores).filter(set="hans", selection="balanced")
-    findings = _each(runs, pl.col("change"), below, FIX)
+    findings = [
+        found.unless(
+            found.reason or task_doubt(tables, rows, "balanced") or _stuck(rows, "accuracy", "plain")
+        )
+        for rows in runs.partition_by(MODEL)
+        for found in _each(tables, rows, pl.col("change"), below, FIX)
+    ]
     rule = (
         "HANS accuracy after training on overlap-balanced rows, less that after training on all, is below "
         f"{FIX} points."
@@ -131,7 +143,7 @@ def against_all(scores: pl.DataFrame) -> pl.DataFrame:
 
 def paws_is_not_separable(tables: SeparabilityTables) -> Claim:
     runs = _full(tables).filter(set="paws")
-    findings = _each(runs, LS - pl.col("cross_validated_control"), below, ABOVE_CONTROL)
+    findings = _each(tables, runs, LS - pl.col("cross_validated_control"), below, ABOVE_CONTROL)
     rule = f"LS on PAWS, less LS with shuffled labels, is below {ABOVE_CONTROL} points."
     return Claim("PAWS is not separable.", rule, every(findings), findings, scale_of(runs))
 
@@ -140,9 +152,34 @@ def _full(tables: SeparabilityTables) -> pl.DataFrame:
     return full_runs(tables.scores).drop_nulls(["accuracy", "cross_validated"])
 
 
-def _each(runs: pl.DataFrame, value: pl.Expr, side: Side, bound: float) -> list[CellVerdict]:
+def task_doubt(tables: SeparabilityTables, cell: pl.DataFrame, selection: str = "all") -> str | None:
+    """Why a cell's model cannot count: its accuracy on rows like those that it was trained on."""
+    experiment, source, model = cell.select("experiment", *MODEL).row(0)
+    runs = tables.scores.filter(
+        pl.col("set").is_in(ORDINARY_SETS[source]), source=source, model=model, selection=selection
+    )
+    runs = runs.drop_nulls("accuracy").sort(pl.col("experiment") != experiment, maintain_order=True)
+    for column in ("experiment", "set"):
+        runs = runs.filter(pl.col(column) == pl.col(column).first())
+    runs = runs.filter(pl.col("fraction") == pl.col("fraction").max())
+    where = f"on {SOURCES[source].title}" + (" after balancing" if selection == "balanced" else "")
+    return doubt_about(runs["accuracy"], runs["chance"][0] if len(runs) else None, where)
+
+
+def _stuck(cell: pl.DataFrame, *accuracies: str) -> str | None:
+    """A claim that accuracy does or does not move is not tested by one that never leaves chance."""
+    is_stuck = cell.select(
+        pl.all_horizontal((pl.col(accuracies) - pl.col("chance")).abs() < AT_CHANCE).all()
+    ).item()
+    return f"in every run, accuracy on this set is within {AT_CHANCE} points of chance" if is_stuck else None
+
+
+def _each(
+    tables: SeparabilityTables, runs: pl.DataFrame, value: pl.Expr, side: Side, bound: float
+) -> list[CellVerdict]:
     return [
-        side(cell_title(rows), _estimate(rows, value), bound) for rows in runs.partition_by(*MODEL, "set")
+        side(cell_title(rows), _estimate(rows, value), bound).unless(task_doubt(tables, rows))
+        for rows in runs.partition_by(*MODEL, "set")
     ]
 
 

@@ -94,6 +94,10 @@ class SeparabilityExperiment(Experiment):
     repair: FewLabelsKeys = FewLabelsKeys()
 
     @property
+    def run_count(self) -> int:
+        return len(self.models) * len(self.selections) * len(self.fractions) * len(self.seeds)
+
+    @property
     def sets(self) -> list[str]:
         return self.evaluate or DEFAULT_SETS[self.source]
 

@@ -13,6 +13,7 @@ from shortcut_probe.data.sources import SOURCES
 from shortcut_probe.pipeline.results import RunResult
 from shortcut_probe.report.typesetting import MISSING, Panel, number, write_notes, write_panels
 
+from . import overview
 from .claims import claims
 from .few_labels import few_label_panels
 from .summary import SELECTIONS, change_panel, summary_table
@@ -66,13 +67,15 @@ def write_tables(
     verdicts = claims(tables)
     write_claims(folder, verdicts)
     sections = {
+        "Which method to use": [overview.advice_panel(tables)],
         "Beside the paper": beside,
         "Controls": details,
         "Few labels": refits,
         "Paired differences": [changes],
+        "Groups": [overview.group_panel(tables)],
         "Every cell": [summary],
     }
-    write_text(folder, PAPER, verdicts, sections, notes)
+    write_text(folder, PAPER, verdicts, sections, notes, {"Which method to use": overview.LEGEND})
 
 
 def _write(stem: Path, numbers: pl.DataFrame, panels: Sequence[Panel], notes: Sequence[str]) -> None:

@@ -24,7 +24,7 @@ TEXT, WHOLE, REAL = pl.String, pl.Int64, pl.Float64
 CELL = {"experiment": TEXT, "source": TEXT, "model": TEXT, "selection": TEXT, "fraction": REAL, "seed": WHOLE}
 SCHEMAS: dict[str, dict[str, Any]] = {
     "scores": {"set": TEXT, "train_rows": WHOLE, "rows": WHOLE, "features": WHOLE, "accuracy": REAL}
-    | dict.fromkeys(LS + CONTROLS, REAL),
+    | dict.fromkeys((*LS, *CONTROLS, "chance"), REAL),
     "accuracies": {"set": TEXT, "part": TEXT, "rows": WHOLE, "accuracy": REAL},
     "dynamics": {"set": TEXT, "step": WHOLE, "rows": WHOLE, "features": WHOLE, "accuracy": REAL}
     | dict.fromkeys(LS, REAL),
@@ -156,7 +156,9 @@ def _scores(result: RunResult) -> Iterator[dict[str, Any]]:
             "features": result.manifests.get(f"separability:{name}", {}).get("features"),
         }
         if f"final:{name}" in result.manifests:
-            row["accuracy"] = _scored(result, f"final:{name}").select(pl.mean("correct")).item()
+            scored = _scored(result, f"final:{name}")
+            row["accuracy"] = scored.select(pl.mean("correct")).item()
+            row["chance"] = 100 * scored.group_by("label").len().select(pl.max("len")).item() / len(scored)
         for role, prefix in (("separability", ""), ("untuned", "untuned_"), ("words", "words_")):
             for found in _last_layer(result, f"{role}:{name}", prefix):
                 row |= found

@@ -5,7 +5,8 @@ import chardet
 from shortcut_probe.errors import UserError
 
 
-def as_utf8(data: bytes, encoding: str | None, notes: list[str]) -> bytes:
+def as_utf8(data: bytes, encoding: str | None) -> tuple[bytes, str]:
+    """And the name of the encoding."""
     era = chardet.EncodingEra.MODERN_WEB
     name = (
         encoding
@@ -21,8 +22,7 @@ def as_utf8(data: bytes, encoding: str | None, notes: list[str]) -> bytes:
         raise UserError(
             f"it is not text in {name} (byte {error.start:,}). Name its `encoding`, or save it as UTF-8."
         ) from None
-    if not encoding and not data.isascii() and not name.lower().startswith("utf"):
-        notes.append(f"It is not UTF-8, and was read as {name}. If that is wrong, name its `encoding`.")
+    name = "utf-8" if data.isascii() and b"\0" not in data[:100] else name.lower()
     # A mark also starts each of several files that were joined; Ctrl-Z ends one from DOS.
     data = text.replace("\ufeff", "").rstrip("\x1a\0").encode("utf-8", "replace")
-    return data.replace(b"\r\r\n", b"\n").replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+    return data.replace(b"\r\r\n", b"\n").replace(b"\r\n", b"\n").replace(b"\r", b"\n"), name

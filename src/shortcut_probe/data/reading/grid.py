@@ -3,46 +3,59 @@
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from itertools import islice, zip_longest
+from itertools import compress, count, islice, zip_longest
 
 import polars as pl
 
 from shortcut_probe.data.reading.columns import is_known_name
-from shortcut_probe.data.reading.options import require_size
-from shortcut_probe.errors import UserError
+from shortcut_probe.data.reading.formats.typed import literal_name
+from shortcut_probe.data.reading.options import MAX_COLUMNS, require_size
+from shortcut_probe.errors import UserError, listed
 
 SAMPLE_ROWS, TITLE_ROWS, CHUNK_ROWS = 1000, 30, 100_000
 
 
 def table_of(cells: Iterable[Sequence[str]], notes: list[str]) -> pl.DataFrame:
-    rows = (row for row in cells if "".join(row).strip())
+    rows = (without_padding(row) for row in cells if "".join(row).strip())
     sample = [[cell.strip() for cell in row] for row in islice(rows, SAMPLE_ROWS)]
     if not sample:
         raise UserError("it is empty.")
+    require_size(columns=max(map(len, sample)))
     start, has_header = _first_row(sample)
     header = sample[start] if has_header else []
     if start:
-        notes.append(f"Skipped {start} title rows above the table.")
+        titles = (repr(" ".join(filter(None, row))) for row in sample[:start])
+        notes.append(f"Skipped {start} title rows above the table: {listed(titles, 3)}.")
+    if has_header and not any(map(is_known_name, header)):
+        notes.append(
+            f"Took the row ({listed(header, 4)}) for the header. If it is data, add a header line above it."
+        )
     if not has_header:
         notes.append("It has no header, so its columns are called 1, 2 and so on.")
 
-    chunks, chunk = [], sample[start + has_header :]
+    chunks: list[pl.DataFrame] = []
+    chunk = sample[start + has_header :]
     while chunk:
+        require_size(rows=sum(map(len, chunks)) + len(chunk), columns=max(map(len, chunk)))
         columns = {str(index): column for index, column in enumerate(zip_longest(*chunk, fillvalue=""))}
         chunks.append(pl.DataFrame(columns, schema=dict.fromkeys(columns, pl.String)))
-        require_size(rows=sum(map(len, chunks)))
         chunk = [list(row) for row in islice(rows, CHUNK_ROWS)]
     if not chunks:
         raise UserError("it has a header, but no rows.")
     table = pl.concat(chunks, how="diagonal").select(pl.all().fill_null("").str.strip_chars())
     if has_header:
         is_header = pl.all_horizontal(
-            pl.nth(index) == name for index, name in enumerate(header[: table.width])
+            pl.nth(index) == name for index, name in enumerate(header[: min(table.width, 50)])
         )
         if repeats := table.select(is_header.sum()).item():
             notes.append(f"Skipped {repeats:,} repeats of the header.")
             table = table.filter(~is_header)
     return table.rename(dict(zip(table.columns, _names(header, table.width), strict=True)))
+
+
+def without_padding(row: Sequence[str]) -> Sequence[str]:
+    """Excel may write every one of a sheet's 16,384 columns."""
+    return row[: 1 + max(compress(count(), row), default=0)] if len(row) > MAX_COLUMNS else row
 
 
 def _first_row(sample: list[list[str]]) -> tuple[int, bool]:
@@ -78,8 +91,8 @@ def _is_value(cell: str) -> bool:
 
 
 def _names(header: Sequence[str], width: int) -> list[str]:
-    names: list[str] = []
+    names: dict[str, None] = {}
     for number, name in enumerate([*header, *[""] * width][:width], 1):
-        name = name.lstrip("# ") or str(number)
-        names.append(f"{name} ({number})" if name in names else name)
-    return names
+        name = literal_name(name.lstrip("# ")) or str(number)
+        names[f"{name} ({number})" if name in names else name] = None
+    return list(names)

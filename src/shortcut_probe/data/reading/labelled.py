@@ -8,17 +8,18 @@ from typing import Any
 
 import polars as pl
 
-from shortcut_probe.data.labels import label_key, label_order
-from shortcut_probe.data.reading.columns import find_columns, is_the_label_again
-from shortcut_probe.data.reading.formats import read_table
+from shortcut_probe.data.labels import canonical, label_key, label_order
+from shortcut_probe.data.reading.classes import class_names, markers_of
+from shortcut_probe.data.reading.columns import find_columns, is_the_label_again, stray_columns, with_paths
+from shortcut_probe.data.reading.multilabel import as_lists, label_lists
 from shortcut_probe.data.reading.options import MAX_CLASSES, ReadOptions
-from shortcut_probe.errors import UserError, about
+from shortcut_probe.data.reading.scores import as_number, refuse_scores, thresholded
+from shortcut_probe.data.reading.tables import Table, read_table
+from shortcut_probe.data.reading.tools.registry import as_export
+from shortcut_probe.errors import UserError, about, listed, shortened
 
-DASHES = ("-", "--", "\N{EN DASH}", "\N{EM DASH}")
-NO_LABEL = (*DASHES, "?", "na", "n/a", "#n/a", "<na>", "nan", "null", "\\n", "unlabeled", "unlabelled")
-# These are a class in some files, and no label in others. Where they are a class, they are not rare.
-SOMETIMES_NO_LABEL, RARE = ("-1", "none"), 0.1
 OTHER = "column:"  # before the name of each of the file's other columns
+MAX_COMBINATIONS = 200_000  # of labels in a multi-label file
 
 
 @dataclass(frozen=True)
@@ -30,17 +31,23 @@ class LabelledFile:
     empty: int
     notes: list[str] = field(default_factory=list)  # how it was read
     name: str = ""  # for messages
+    encoding: str | None = None
+    lists: dict[str, list[str]] | None = None  # of a multi-label file: the labels in each cell of `label`
 
     @property
     def labels(self) -> dict[str, int]:
-        return dict(
-            sorted(self.rows["label"].value_counts().iter_rows(), key=lambda item: label_order(item[0]))
-        )
+        counts = Counter[str]()
+        for cell, count in self.rows["label"].value_counts().iter_rows():
+            counts.update(dict.fromkeys(self.lists[cell] if self.lists else [cell], count))
+        return dict(sorted(counts.items(), key=lambda item: label_order(item[0])))
 
     def account(self) -> list[str]:
-        columns = f"Text: {' + '.join(self.text_columns)}. Label: {self.label_column}."
+        columns = (
+            f"Text: {' + '.join(map(shortened, self.text_columns))}. Label: {shortened(self.label_column)}."
+        )
+        columns += f" Encoding: {self.encoding}." if self.encoding else ""
         left_out = f"Left out {self.unlabelled:,} rows with no label and {self.empty:,} with no text."
-        return [columns, *self.notes, *([left_out] if self.unlabelled or self.empty else [])]
+        return [columns, *([left_out] if self.unlabelled or self.empty else []), *self.notes]
 
 
 def require_same_shape(file: LabelledFile, other: LabelledFile) -> None:
@@ -50,77 +57,150 @@ def require_same_shape(file: LabelledFile, other: LabelledFile) -> None:
 
 def other_columns(rows: pl.DataFrame) -> dict[str, str]:
     """The file's name for each of its other columns -> ours."""
-    return {name.removeprefix(OTHER): name for name in rows.columns if name.startswith(OTHER)}
+    return {name.removeprefix(OTHER).strip(): name for name in rows.columns if name.startswith(OTHER)}
 
 
-def read_labelled(
+def read_any_labels(
     source: Any, options: ReadOptions, revision: str | None = None, role: str = "data"
 ) -> LabelledFile:
+    """The file may be multi-label."""
     name = os.fspath(source) if isinstance(source, str | os.PathLike) else f"the {role} table"
     with about(name):
-        notes: list[str] = []
-        file = labelled(read_table(source, options, notes, revision), options, notes)
-        if len(classes := list(file.labels)) < 2:
-            found = f"only the label '{classes[0]}'" if classes else "no row with both a text and a label"
+        file = labelled(read_table(source, options, revision), options)
+        if len(classes := file.rows["label"].unique()) < 2:
+            found = (
+                f"only the label '{classes[0]}'" if len(classes) else "no row with both a text and a label"
+            )
             raise UserError(
-                f"it has {found} (text: {', '.join(file.text_columns)}; label: {file.label_column}). "
+                f"it has {found} (text: {listed(file.text_columns)}; label: {file.label_column}). "
                 "It needs rows of two classes or more."
             )
     return replace(file, name=name)
 
 
-def labelled(table: pl.DataFrame, options: ReadOptions, notes: list[str]) -> LabelledFile:
-    if table.is_empty():
+def labelled(table: Table, options: ReadOptions) -> LabelledFile:
+    if table.rows.is_empty():
         raise UserError("it has no rows.")
-    texts, label = find_columns(table, options.text, options.label)
-    names = _label_names(table[label], options, notes)
-    others = [
-        name for name in table.drop(*texts, label).columns if not is_the_label_again(table, name, label)
-    ]
-    with_label = table.select(
-        row=pl.int_range(1, len(table) + 1),
-        text=table[texts[0]],
-        text_pair=table[texts[1]] if texts[1:] else pl.lit(None, pl.String),
-        label=table[label].replace_strict(names, default=None, return_dtype=pl.String),
-        **{OTHER + name: table[name] for name in others},
-    ).drop_nulls("label")
-    rows = with_label.filter(pl.col("text") != "", pl.col("text_pair").ne_missing(""))
-    return LabelledFile(rows, texts, label, len(table) - len(with_label), len(with_label) - len(rows), notes)
-
-
-def _label_names(column: pl.Series, options: ReadOptions, notes: list[str]) -> dict[str, str]:
-    """For each value that is a label, the name of its class: a whole number, or its commonest spelling."""
-    if column.n_unique() > 4 * MAX_CLASSES:
-        raise _too_many(column)
-    spellings: dict[str, Counter[str]] = {}
-    for value, count in sorted(column.rename("value").value_counts().iter_rows()):
-        spellings.setdefault(label_key(value), Counter())[value] = count
-    markers = {"", *map(label_key, NO_LABEL if options.no_label is None else options.no_label)}
-    for key in SOMETIMES_NO_LABEL if options.no_label is None else ():
-        if key in spellings:
-            others = set(spellings) - markers - {key}
-            is_marker = len(others) > 1 and spellings[key].total() < RARE * len(column)
-            is_marker |= key == "-1" and {"0", "1", "2"} <= others
-            is_marker &= key != "-1" or "-2" not in others
-            markers |= {key} if is_marker else set()
-            notes.append(
-                f"'{key}' was read as {'no label' if is_marker else 'a class'}. To change that, set "
-                "`no_label`."
-            )
-    names: dict[str, str] = {}
-    for key, counts in spellings.items():
-        if key not in markers:
-            name = key if re.fullmatch(r"-?\d+", key) else counts.most_common(1)[0][0]
-            names |= dict.fromkeys(counts, name)
-            if len(counts) > 1:
-                notes.append(f"Read {', '.join(map(repr, counts))} as one label.")
-    if len(set(names.values())) > MAX_CLASSES:
-        raise _too_many(column)
-    return names
-
-
-def _too_many(column: pl.Series) -> UserError:
-    return UserError(
-        f"the label column '{column.name}' has more than {MAX_CLASSES:,} different values. Name a `label` "
-        "column of classes."
+    cells, answers, notes = _cells(table, options)
+    if options.target and not options.label:
+        alike = (
+            name for name in cells.columns if canonical(name.rpartition(".")[2]) == canonical(options.target)
+        )
+        options = replace(options, label=next(alike, None))
+    texts, labels = find_columns(cells, options, answers, notes)
+    raw = _label_cells(cells, labels, options, notes)
+    names, lists = _meanings(raw, options, notes)
+    rows = cells.select(
+        row=pl.int_range(1, len(cells) + 1),
+        text=cells[texts[0]],
+        text_pair=cells[texts[1]] if texts[1:] else pl.lit(None, pl.String),
+        label=raw.replace_strict(names, default=None, return_dtype=pl.String),
+        **{OTHER + name: cells[name] for name in _others(cells, texts, labels, notes)},
     )
+    if not lists:
+        rows = _without_a_total(rows, notes)
+    with_label = rows.drop_nulls("label")
+    has_text = (pl.col("text") != "") & pl.col("text_pair").ne_missing("")
+    notes += _left_out(
+        rows.with_columns(cell=raw).filter(pl.col("label").is_null()), with_label.filter(~has_text)
+    )
+    kept = with_label.filter(has_text)
+    left_out = len(rows) - len(with_label), len(with_label) - len(kept)
+    columns = [name.strip() for name in texts], raw.name.strip()
+    return LabelledFile(kept, *columns, *left_out, notes, encoding=table.encoding, lists=lists)
+
+
+def _cells(table: Table, options: ReadOptions) -> tuple[pl.DataFrame, list[str], list[str]]:
+    """A column that the user names stays as it is, even if a tool's export has no use for it."""
+    export, named = as_export(table.rows), [*options.text, *filter(None, [options.label])]
+    given = with_paths(table.rows, named)
+    extra = [
+        given[name]
+        for name in dict.fromkeys(named)
+        if name in given.columns and name not in export.rows.columns
+    ]
+    return export.rows.with_columns(extra), export.answers, [*table.notes, *export.notes]
+
+
+def _label_cells(table: pl.DataFrame, labels: list[str], options: ReadOptions, notes: list[str]) -> pl.Series:
+    columns, markers = [table[name] for name in labels], markers_of(options)
+    if options.threshold is not None:
+        columns = [
+            thresholded(c, options.threshold, lambda cell: label_key(cell) in markers) for c in columns
+        ]
+        notes.append(f"A score of {options.threshold:g} or more is the class 1, and a lower one is 0.")
+    return as_lists(columns).alias(",".join(labels)) if columns[1:] else columns[0]
+
+
+def _meanings(
+    column: pl.Series, options: ReadOptions, notes: list[str]
+) -> tuple[dict[str, str], dict[str, list[str]] | None]:
+    """The label for each cell that has one. In a multi-label file that is its list, which comes second."""
+    markers = markers_of(options)
+    counts = dict(column.rename("cell").value_counts().sort("cell").head(MAX_COMBINATIONS + 1).iter_rows())
+    cells = [cell for cell in counts if label_key(cell) not in markers]
+    lists = label_lists(cells) if len(counts) <= MAX_COMBINATIONS else None
+    if lists is not None:
+        counts = Counter({cell: count for cell, count in counts.items() if cell not in lists})
+        for cell, count in column.rename("cell").value_counts().iter_rows():
+            counts.update(dict.fromkeys(lists.get(cell, ()), count))
+    refuse_scores(column.name, [cell for cell in counts if label_key(cell) not in markers], notes)
+    names = class_names(counts, options, notes) if len(counts) <= 4 * MAX_CLASSES else None
+    if names is None or len(set(names.values())) > MAX_CLASSES:
+        fix = ", or give a `threshold`" if as_number(cells[-1]) is not None else ""
+        raise UserError(
+            f"the label column '{column.name}' has more than {MAX_CLASSES:,} different values. Name a "
+            f"`label` column of classes{fix}."
+        )
+    if lists is None:
+        return names, None
+    sets = {cell: sorted({names[name] for name in found if name in names}) for cell, found in lists.items()}
+    has_flags = "," in column.name or len(set(names.values())) == 1  # then an empty list is an answer too
+    if all(len(found) == 1 or not (found or has_flags or options.target) for found in sets.values()):
+        return {cell: found[0] for cell, found in sets.items() if found}, None
+    if [] in sets.values() and "," not in column.name:
+        notes.append(
+            "An empty list was read as none of the labels. If it means unlabelled, set `no_label` to []."
+        )
+    joined = {cell: f"[{', '.join(found)}]" for cell, found in sets.items()}
+    return joined, {joined[cell]: found for cell, found in sets.items()}
+
+
+def _others(table: pl.DataFrame, texts: list[str], labels: list[str], notes: list[str]) -> list[str]:
+    rest = table.drop(*texts, *labels).columns
+    stray = [name for name in stray_columns(table) if name in rest]
+    if filled := [name for name in stray if (table[name] != "").any()]:
+        notes.append(f"Ignored columns with no name and few values: {listed(filled, 5)}.")
+    if again := [name for name in rest if not labels[1:] and is_the_label_again(table, name, labels[0])]:
+        notes.append(f"Ignored {listed(again, 5)}, which is the label in another spelling.")
+    return [name for name in rest if name not in (*stray, *again)]
+
+
+def _without_a_total(rows: pl.DataFrame, notes: list[str]) -> pl.DataFrame:
+    """A class of one row among large ones is more often a stray line. A last line that counts is dropped."""
+    counts = rows["label"].drop_nulls().value_counts()
+    lone = rows.filter(pl.col("label").is_in(counts.filter(count=1)["label"].implode()))
+    if not 0 < len(lone) <= 3 or len(rows) < 5 * len(counts):
+        return rows
+    for row, text, label in lone.select("row", "text", "label").iter_rows():
+        place = f"row {row:,} ('{shortened(text)}', '{shortened(label)}')"
+        numbers = sum(as_number(name) is not None for name in counts["label"])
+        if (
+            row == len(rows)
+            and as_number(label) is not None
+            and (numbers == 1 or re.match("(?i)(grand )?total|sum$", text))
+        ):
+            notes.append(f"The last {place} was taken for a total, and has no label.")
+            rows = rows.with_columns(label=pl.when(pl.col("row") != row).then("label"))
+        else:
+            notes.append(f"Only {place} has that label. If it is not a class, name it as `no_label`.")
+    return rows
+
+
+def _left_out(unlabelled: pl.DataFrame, empty: pl.DataFrame) -> list[str]:
+    groups = unlabelled.group_by("cell", maintain_order=True).agg("row").head(6).iter_rows()
+    parts = [
+        f"{repr(shortened(cell)) if cell else 'empty'} in rows {listed(rows, 3)}" for cell, rows in groups
+    ]
+    notes = [f"No label: {'; '.join(parts)}."] if parts else []
+    return notes + ([f"No text: rows {listed(empty['row'], 5)}."] if len(empty) else [])

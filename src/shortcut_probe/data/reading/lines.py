@@ -19,5 +19,5 @@ def read_lines(path: str | os.PathLike[str]) -> list[str]:
             raise UserError(f"it cannot be read ({error.strerror}). Name a text file.") from None
         if len(data) > MAX_BYTES:
             raise UserError("it is over 1 MB. Name a short list, with one entry a line.")
-        lines = as_utf8(data, None, []).decode().split("\n") if data else []
+        lines = as_utf8(data, None)[0].decode().split("\n") if data else []
     return [line.strip() for line in lines if line.split() and line.split()[0] != "#"]

@@ -15,15 +15,16 @@ from pkgutil import resolve_name
 from typing import Any, get_type_hints
 
 from shortcut_probe.errors import UserError
+from shortcut_probe.pipeline.costs import SHARED_RUNS
 from shortcut_probe.pipeline.failures import record_failure
 from shortcut_probe.pipeline.gpus import least_used_gpus, memory_advice, require_given_gpu
 from shortcut_probe.pipeline.handover import checkpoint_of, collect, is_waiting
 from shortcut_probe.pipeline.job import Job, job_file
-from shortcut_probe.pipeline.costs import SHARED_RUNS
-from shortcut_probe.pipeline.sharing import staged
 from shortcut_probe.pipeline.manifest import is_done, write_manifest
 from shortcut_probe.pipeline.model_size import ModelSize
+from shortcut_probe.pipeline.origins import require_unchanged
 from shortcut_probe.pipeline.registry import GPU_STAGES, STAGES
+from shortcut_probe.pipeline.sharing import staged
 
 # Each library that writes has an exception of its own, but all quote the system's words.
 NO_SPACE = re.compile("no space left|disk quota exceeded|file too large", re.IGNORECASE)
@@ -51,7 +52,10 @@ def _run_stage(job: Job) -> dict[str, Any]:
     if job.stage in GPU_STAGES:
         require_given_gpu()
     stage = resolve_name(STAGES[job.stage].code)
-    return dict(stage(job, get_type_hints(stage)["settings"].model_validate(job.settings)))
+    require_unchanged(job)
+    facts = dict(stage(job, get_type_hints(stage)["settings"].model_validate(job.settings)))
+    require_unchanged(job)
+    return facts
 
 
 def _lack_of_memory(job: Job) -> str:
@@ -129,4 +133,7 @@ def _run_logged(job: Job, log_file: Path, attempt: int) -> int:
 
 
 if __name__ == "__main__":
-    sys.exit(main(sys.argv[1:]))
+    try:
+        sys.exit(main(sys.argv[1:]))
+    except KeyboardInterrupt:
+        sys.exit(130)

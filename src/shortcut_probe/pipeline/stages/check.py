@@ -21,6 +21,11 @@ SAMPLE_ROWS = 200
 
 def run(job: Job, settings: CheckSettings) -> dict[str, Any]:
     model, tokenizer = open_fetched(job, settings)
+    if damaged := [name for name, weight in model.named_parameters() if not weight.isfinite().all()]:
+        raise UserError(
+            f"{model_name(job)} holds NaN or infinity, in {damaged[0]}. Its files are damaged, or its own "
+            "training diverged. Use another checkpoint."
+        )
     tokenize = tokenizing(settings, tokenizer, is_decoder(model))
     lengths = {"max_length": tokenize.max_length, "eval_length": settings.eval_length}
     for key, length in lengths.items():

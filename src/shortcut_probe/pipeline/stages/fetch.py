@@ -10,9 +10,10 @@ import polars as pl
 
 from shortcut_probe.data.own_source import own_rows
 from shortcut_probe.data.public import read_split, repository_tables, with_our_names
-from shortcut_probe.data.reading.formats import read_table
-from shortcut_probe.data.reading.labelled import read_labelled
 from shortcut_probe.data.reading.options import ReadOptions
+from shortcut_probe.data.reading.tables import read_table
+from shortcut_probe.data.reading.targets import read_labelled
+from shortcut_probe.data.repeats import Distinct, shared_rows
 from shortcut_probe.data.sources import SOURCES, Source
 from shortcut_probe.errors import UserError, about
 from shortcut_probe.hub import dataset_commit, download_model
@@ -69,12 +70,28 @@ def fetch_data(job: Job, settings: FetchSettings) -> dict[str, Any]:
 def _own(job: Job, settings: FetchSettings, paths: dict[str, str]) -> dict[str, Any]:
     commits = {split: dataset_commit(path, "main") for split, path in paths.items() if is_data_set_id(path)}
     keys = OwnSource(train=paths["train"], **settings.options)
-    options = partial(ReadOptions, keys.text or (), keys.label, keys.no_label, keys.encoding)
+    options = partial(
+        ReadOptions,
+        keys.text or (),
+        keys.label,
+        keys.no_label,
+        keys.encoding,
+        target=keys.target,
+        threshold=keys.threshold,
+    )
     parts = {"train": keys.part, "validation": keys.validation_part}
     files = {
         split: read_labelled(path, options(parts[split]), commits.get(split)) for split, path in paths.items()
     }
-    notes = [f"{settings.source}, {split}: {' '.join(file.account())}" for split, file in files.items()]
+    notes = [
+        f"{settings.source}, {split}: {' '.join([*file.account(), *Distinct.of(file.rows).notes()])}"
+        for split, file in files.items()
+    ]
+    if "validation" in files and (shared := shared_rows(files["train"].rows, files["validation"].rows)):
+        notes.append(
+            f"{settings.source}: {len(shared):,} training rows are also validation rows, and are not "
+            "trained on."
+        )
     for note in notes:
         logger.info(note)
     write_rows(job, own_rows(files, keys.validation_share))
@@ -115,7 +132,7 @@ def _tables(
         tables = {}
         for split, path in job.context.paths.items():
             with about(path):
-                tables[split] = with_our_names(read_table(path, ReadOptions(), []), source.hub)
+                tables[split] = with_our_names(read_table(path, ReadOptions()).rows, source.hub)
         return tables, None
     commit = None if job.context.clone else dataset_commit(settings.id, settings.revision)
     return repository_tables(job.context.clone or settings.id, source.hub, commit, required, optional), commit

@@ -21,6 +21,7 @@ from shortcut_probe.pipeline import slurm
 from shortcut_probe.pipeline.handover import CHECKPOINT, EXTRACTED, SNAPSHOTS, SPARE_CHECKPOINT
 from shortcut_probe.pipeline.job import Job, readable_part
 from shortcut_probe.pipeline.manifest import inherited, read_manifest
+from shortcut_probe.pipeline.origins import require_unchanged
 from shortcut_probe.pipeline.registry import DESIGNS
 from shortcut_probe.pipeline.settings import FinetuneSettings
 from shortcut_probe.pipeline.stages.artefacts import pretrained_folder, read_rows, task_labels
@@ -51,6 +52,7 @@ def run(job: Job, settings: FinetuneSettings) -> dict[str, Any]:
         model = load_pretrained(
             folder, task_labels(job, settings.labels), tokenizer.pad_token_id, settings.seed
         )
+        require_unchanged(job)  # before any state is saved that a later attempt would resume from
         extractions.make_twin(model)
         classifier = open_classifier(job, settings, model)
         if job.context.gradient_checkpointing:
@@ -81,11 +83,17 @@ def run(job: Job, settings: FinetuneSettings) -> dict[str, Any]:
     losses = pl.DataFrame(history, schema=COLUMNS, orient="row").with_row_index("step", offset=1)
     write_table(work / "losses.parquet", losses)
     _move_into_place(work, job)
-    facts = {"packed": classifier.packs, "processes": processes.num_processes, "snapshot_steps": steps}
+    facts: dict[str, Any] = {
+        "packed": classifier.packs,
+        "processes": processes.num_processes,
+        "snapshot_steps": steps,
+    }
     facts |= {
         "token_budget": classifier.token_budget,
         "extraction_seconds": round(sum(extractions.seconds.values()), 2),
     }
+    if "group" in (rows := read_rows(job.input("dataset"))).columns:
+        facts["groups"] = dict(sorted(rows.filter(set="train")["group"].value_counts().iter_rows()))
     return hardware.describe() | method.facts() | facts
 
 

@@ -4,7 +4,6 @@ import json
 import os
 import select
 import shutil
-import signal
 import socket
 import sys
 import threading
@@ -20,9 +19,11 @@ from shortcut_probe.pipeline.warm import OWNER, is_same_user
 
 
 def serve(listener: socket.socket) -> None:
-    signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # the system then reaps the jobs
     owner = Path("/proc", os.environ[OWNER].partition("-")[0])
     while owner.exists():
+        with suppress(ChildProcessError):
+            while os.waitpid(-1, os.WNOHANG)[0]:  # jobs that have ended
+                pass
         if select.select([listener], [], [], 0.5)[0]:
             with listener.accept()[0] as connection:
                 if is_same_user(connection):
@@ -40,7 +41,6 @@ def _start(connection: socket.socket, listener: socket.socket) -> None:
             resolve_name(STAGES[stage].code)
     if os.fork() == 0:
         listener.close()
-        signal.signal(signal.SIGCHLD, signal.SIG_DFL)
         for number, output in enumerate(outputs, 1):
             os.dup2(output, number)
         sys.argv = arguments

@@ -10,7 +10,10 @@ from itertools import islice
 from operator import itemgetter
 from typing import Any
 
-from shortcut_probe.data.reading.options import MAX_BYTES, MAX_CLASSES, require_size
+import numpy as np
+
+from shortcut_probe.data.reading.grid import without_padding
+from shortcut_probe.data.reading.options import MAX_BYTES, MAX_CLASSES, MAX_COLUMNS, MAX_ROWS, require_size
 from shortcut_probe.errors import UserError
 
 SEPARATORS = "\t;|,"  # on a tie the earlier one wins, since prose is full of commas
@@ -19,7 +22,7 @@ QUOTINGS: dict[str, dict[str, Any]] = {
     "none": {"quoting": csv.QUOTE_NONE},
     "backslash": {"strict": True, "skipinitialspace": True, "escapechar": "\\", "doublequote": False},
 }
-SAMPLE_ROWS = 500
+SAMPLE_ROWS, SAMPLE_BYTES = 500, 2_000_000
 
 
 @dataclass(frozen=True)
@@ -28,6 +31,7 @@ class _Parse:
     rows: int
     ragged: int
     fault: str | None
+    first_ragged: int = 0
 
 
 def read_delimited(data: bytes, notes: list[str]) -> Iterator[list[str]]:
@@ -44,6 +48,9 @@ def read_delimited(data: bytes, notes: list[str]) -> Iterator[list[str]]:
         raise UserError(
             "it has one column, or none. It needs a text and a label, apart by a comma, semicolon, tab or |."
         )
+    first_rows = islice(_reader(data, separator, "none"), 3 if shapes[separator][1] > MAX_COLUMNS else 0)
+    require_size(columns=max((len(without_padding(row)) for row in first_rows), default=0))
+    require_size(rows=_lines_outside_quotes(data))
     quotings = QUOTINGS if b'"' in data else ["doubled"]
     parses = [_survey(data, separator, quoting, shapes[separator][1]) for quoting in quotings]
     usable = [parse for parse in parses if not parse.fault]
@@ -63,10 +70,23 @@ def read_delimited(data: bytes, notes: list[str]) -> Iterator[list[str]]:
         notes.append("Its quotes do not enclose fields, so they were read as part of the text.")
     if best.ragged:
         notes.append(
-            f"{best.ragged:,} lines have fewer fields than the rest. Look for line breaks in texts without "
-            "quotes."
+            f"{best.ragged:,} lines have fewer fields than the rest, the first being line "
+            f"{best.first_ragged:,}. Look for line breaks in texts without quotes."
         )
     return _reader(data, separator, best.quoting)
+
+
+def _lines_outside_quotes(data: bytes) -> int:
+    """Or 0, where the file is clearly within the limit. Parsing ten million rows would take too long."""
+    if data.count(b"\n") <= MAX_ROWS:
+        return 0
+    lines, is_inside = 0, False
+    for start in range(0, len(data), SAMPLE_BYTES):
+        codes = np.frombuffer(data[start : start + SAMPLE_BYTES], np.uint8)
+        inside = np.logical_xor.accumulate(codes == ord('"')) ^ is_inside
+        lines += int(np.sum((codes[1:] == ord("\n")) & (codes[:-1] != ord("\n")) & ~inside[1:]))
+        is_inside = inside[-1]
+    return lines
 
 
 def _reader(data: bytes, separator: str, quoting: str) -> Any:
@@ -88,9 +108,10 @@ def _shape(data: bytes, separator: str, quoting: str) -> tuple[float, int]:
     """The share of the first rows that have the usual number of fields, and that number."""
     widths: list[int] = []
     try:
-        widths += (
-            len(row) for row in islice(_reader(data, separator, quoting), SAMPLE_ROWS) if "".join(row).strip()
-        )
+        for row in islice(_reader(data, separator, quoting), SAMPLE_ROWS):
+            widths += [len(row)] if "".join(row).strip() else []
+            if sum(widths) > SAMPLE_BYTES / 10:
+                break
     except csv.Error:
         return 0, 0
     common = Counter(width for width in widths if width > 1).most_common(1)
@@ -98,6 +119,7 @@ def _shape(data: bytes, separator: str, quoting: str) -> tuple[float, int]:
 
 
 def _survey(data: bytes, separator: str, quoting: str, width: int) -> _Parse:
+    first_ragged = 0
     reader, rows, ragged, line = _reader(data, separator, quoting), 0, 0, 0
     try:
         for row in reader:
@@ -110,7 +132,7 @@ def _survey(data: bytes, separator: str, quoting: str, width: int) -> _Parse:
                 )
                 return _Parse(quoting, rows, ragged, fault)
             elif rows and len(row) < width and "".join(row).strip():
-                ragged += 1
+                ragged, first_ragged = ragged + 1, first_ragged or line + 1
             line = reader.line_num
     except csv.Error:
         fault = (
@@ -119,4 +141,4 @@ def _survey(data: bytes, separator: str, quoting: str, width: int) -> _Parse:
         )
         return _Parse(quoting, rows, ragged, fault)
     require_size(rows=rows)
-    return _Parse(quoting, rows, ragged, None)
+    return _Parse(quoting, rows, ragged, None, first_ragged)

@@ -8,11 +8,13 @@ from typing import Any
 
 import polars as pl
 
+from shortcut_probe.data.reading.formats.typed import literal_name
 from shortcut_probe.data.reading.grid import CHUNK_ROWS, table_of
 from shortcut_probe.data.reading.options import require_size
-from shortcut_probe.errors import UserError
+from shortcut_probe.errors import UserError, listed, shortened
 
 BETWEEN = re.compile(r"(?:[\s,\x1e]|(?:#|//).*)*+")  # with comment lines
+MAX_DEPTH, MAX_PARTS = 3, 50  # of the objects in which tables are looked for
 
 
 def looks_like_json(data: bytes) -> bool:
@@ -23,28 +25,41 @@ def as_text(value: Any) -> str:
     """A cell as it would stand in a CSV."""
     if isinstance(value, str):
         return value.encode("utf-8", "replace").decode()  # JSON can hold half of an emoji
-    if value is None or value != value:
+    if value is None or (isinstance(value, float) and value != value):
         return ""
     if isinstance(value, float) and value.is_integer():
         return str(int(value))
-    return json.dumps(value, ensure_ascii=False) if isinstance(value, bool | list | dict) else str(value)
+    if isinstance(value, bool | list | dict):
+        return as_text(json.dumps(value, ensure_ascii=False, default=str))
+    return as_text(value.tolist()) if getattr(value, "ndim", 0) else str(value)
 
 
-def read_json_table(text: str, part: str | None, notes: list[str]) -> pl.DataFrame:
+def read_json_table(text: str, part: str | None, notes: list[str]) -> tuple[pl.DataFrame, str | None]:
+    """And `part`, unless it named a key."""
+    require_size(rows=text.count("\n{"))
     values = _values(text)
     first = list(islice(values, 2))
-    rows = iter(_rows_in(first[0], part, notes)) if len(first) == 1 else chain(first, values)
+    if len(first) == 1 and isinstance(first[0], dict) and (parts := dict(_parts(first[0]))):
+        named = [key for key in parts if part and f".{key}".endswith(f".{part}")]
+        if len(chosen := named if part else list(parts)) != 1:
+            raise UserError(f"it holds rows under {listed(parts)}. Name one as `part`.")
+        notes.append(f"Read the rows under '{shortened(chosen[0])}'.")
+        first, part = [parts[chosen[0]]], None
+    rows = iter(_rows_in(first[0])) if len(first) == 1 else chain(first, values)
     if not (first := list(islice(rows, 1))):
         raise UserError("it is empty.")
     rows = chain(first, rows)
     if isinstance(first[0], list):
-        return table_of(([as_text(cell) for cell in _required(row, list)] for row in rows), notes)
+        return table_of(([as_text(cell) for cell in _required(row, list)] for row in rows), notes), part
     chunks: list[pl.DataFrame] = []
+    columns: set[str] = set()
     while chunk := [dict(_flattened(_required(row, dict))) for row in islice(rows, CHUNK_ROWS)]:
-        names = dict.fromkeys(chain.from_iterable(chunk))
-        chunks.append(pl.DataFrame({name: [row.get(name, "") for row in chunk] for name in names}))
-        require_size(rows=sum(map(len, chunks)))
-    return pl.concat(chunks, how="diagonal")
+        columns.update(names := dict.fromkeys(chain.from_iterable(chunk)))
+        require_size(rows=sum(map(len, chunks)) + len(chunk), columns=len(columns))
+        chunks.append(
+            pl.DataFrame({literal_name(name): [row.get(name, "") for row in chunk] for name in names})
+        )
+    return pl.concat(chunks, how="diagonal"), part
 
 
 def _values(text: str) -> Iterator[Any]:
@@ -62,21 +77,38 @@ def _values(text: str) -> Iterator[Any]:
         yield value
 
 
-def _rows_in(value: Any, part: str | None, notes: list[str]) -> Iterable[Any]:
+def _parts(value: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """The tables inside an object, by their dotted paths."""
+    if _is_split_layout(value) or _has_columns(value) or prefix.count(".") > MAX_DEPTH:
+        return
+    for key, item in value.items():
+        if isinstance(item, list) and item and isinstance(item[0], dict | list):
+            yield prefix + key, item
+        elif isinstance(item, dict) and len(value) <= MAX_PARTS:
+            if _is_split_layout(item) or _has_columns(item):
+                yield prefix + key, item
+            elif not any(isinstance(inner, str) for inner in item.values()):  # else it is itself a row
+                yield from _parts(item, f"{prefix}{key}.")
+
+
+def _is_split_layout(value: dict[str, Any]) -> bool:
+    """pandas' orient="split"."""
+    return isinstance(value.get("columns"), list) and isinstance(value.get("data"), list)
+
+
+def _has_columns(value: dict[str, Any]) -> bool:
+    items = list(value.values())
+    is_even = all(isinstance(item, list) and len(item) == len(items[0]) > 0 for item in items)
+    return len(items) > 1 and is_even and any(isinstance(item[0], str) for item in items)
+
+
+def _rows_in(value: Any) -> Iterable[Any]:
     if isinstance(value, list):
         return value
-    if isinstance(value.get("columns"), list) and isinstance(value.get("data"), list):
+    if _is_split_layout(value):
         return (dict(zip(map(str, value["columns"]), row, strict=False)) for row in value["data"])
-    tables = [
-        key for key, item in value.items() if isinstance(item, list) and item and isinstance(item[0], dict)
-    ]
-    if part in tables or (len(tables) == 1 and not part):
-        notes.append(f"Read the rows under '{part or tables[0]}'.")
-        return list(value[part or tables[0]])
-    if tables:
-        raise UserError(f"it holds rows under {', '.join(tables)}. Name one as `part`.")
     items = list(value.values())
-    if items and all(isinstance(item, list) and len(item) == len(items[0]) for item in items):
+    if _has_columns(value):
         return (dict(zip(value, row, strict=True)) for row in zip(*items, strict=True))
     if items and all(isinstance(item, dict) for item in items):
         if len(items) >= len(items[0]):  # an object for each row

@@ -1,0 +1,28 @@
+"""A run's groups: each label with each value of the cue."""
+
+from collections import Counter
+from typing import Any
+
+from shortcut_probe.pipeline.registry import OWN_SHORTCUT, SHORTCUTS
+from shortcut_probe.pipeline.results import RunResult
+
+
+def group_sizes(result: RunResult) -> list[dict[str, Any]]:
+    """A run of the first release did not record its training rows' groups."""
+    train, rows = result.manifests["run"].get("groups"), result.predictions("final").select("set", "group")
+    counts = Counter(rows.collect().iter_rows())
+    labels, entry = result.manifests["final"]["labels"], SHORTCUTS.get(result.cell["shortcut"], OWN_SHORTCUT)
+    cues = (*entry.values, "no cue")  # which is -1
+    numbers = sorted(
+        tuple(map(int, group.split("/"))) for group in {*(train or ()), *(group for _, group in counts)}
+    )
+    return [
+        {
+            "label": labels[label],
+            "cue": cues[cue],
+            "train_rows": train and train.get(f"{label}/{cue}", 0),
+            "scored_rows": counts["aligned", f"{label}/{cue}"] + counts["conflicting", f"{label}/{cue}"],
+            "clean_rows": counts["clean", f"{label}/{cue}"],
+        }
+        for label, cue in numbers
+    ]

@@ -1,0 +1,1 @@
+"""One file for each way of storing a table. All give a table of strings."""

@@ -1,0 +1,42 @@
+"""Rows whose texts occur more than once."""
+
+from dataclasses import dataclass
+
+import polars as pl
+
+from shortcut_probe.errors import listed
+
+TEXTS = ["text", "text_pair"]
+
+
+@dataclass(frozen=True)
+class Distinct:
+    rows: pl.DataFrame  # each text once with each of its labels
+    duplicates: int
+    conflicts: list[list[int]]  # for each text with several labels, a row with each
+
+    @classmethod
+    def of(cls, rows: pl.DataFrame) -> "Distinct":
+        kept = rows.unique([*TEXTS, "label"], keep="first", maintain_order=True)
+        disputed = kept.select(*TEXTS, "row").filter(pl.len().over(TEXTS) > 1)
+        return cls(
+            kept,
+            len(rows) - len(kept),
+            disputed.group_by(TEXTS, maintain_order=True).agg("row")["row"].to_list(),
+        )
+
+    def notes(self) -> list[str]:
+        notes = (
+            [f"{self.duplicates:,} rows are duplicates of another, and were counted once."]
+            if self.duplicates
+            else []
+        )
+        if self.conflicts:
+            examples = "; ".join(f"rows {listed(rows, 3)}" for rows in self.conflicts[:3])
+            notes.append(f"{len(self.conflicts):,} texts occur with conflicting labels, as in {examples}.")
+        return notes
+
+
+def shared_rows(rows: pl.DataFrame, other: pl.DataFrame) -> list[int]:
+    """The numbers of those whose texts `other` has too."""
+    return rows.join(other, TEXTS, "semi", nulls_equal=True, maintain_order="left")["row"].to_list()
