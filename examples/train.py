@@ -12,7 +12,9 @@ tokenizer = transformers.AutoTokenizer.from_pretrained(BASE)
 model = transformers.AutoModelForSequenceClassification.from_pretrained(
     BASE, id2label=dict(enumerate(ids)), label2id=ids
 )
-examples = [{**tokenizer(text, truncation=True), "label": ids[label]} for text, label in rows["text", "label"].rows()]
+examples = [
+    {**tokenizer(text, truncation=True), "label": ids[label]} for text, label in rows["text", "label"].rows()
+]
 arguments = transformers.TrainingArguments(
     "my-model", num_train_epochs=1, per_device_train_batch_size=32, learning_rate=1e-4, save_strategy="no"
 )

@@ -92,7 +92,7 @@ def test_names_that_look_like_numbers_stay_names(tmp_path):
 
 def test_a_measure_that_no_run_has_is_still_a_number(tmp_path):
     write_tables(TABLES, [], tmp_path)
-    assert read_tables(tmp_path).runs["unbiased_clean"].mean() is None
+    assert read_tables(tmp_path).runs["penalty_on"].mean() is None
 
 
 def test_sweeps_show_the_first_seed_dark_and_the_others_light():

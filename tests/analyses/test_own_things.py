@@ -54,6 +54,14 @@ def test_the_docs_example_runs_with_three_classes_and_every_kind_of_cue(config):
     assert "Text: message. Label: topic." in plan.aggregate.path("table1.md").read_text()
     assert '"2": "Outage"' in plan.jobs("finetune")[0].path("checkpoint/config.json").read_text()
 
+    page = (plan.folder / "report.html").read_text()
+    headings = re.findall("<h2[^>]*>(.*?)</h2>", page)
+    assert headings[:2] == ["Which method to use", "Groups"]
+    groups = pl.read_csv(plan.aggregate.path("groups.csv")).filter(shortcut="shouting")
+    rows = read_rows(Path(plan.jobs("dataset")[0].folder)).filter(set="train", label=2)
+    planted = groups.filter(label="Outage", cue="with the cue")["train_rows"].item()
+    assert (planted, groups["train_rows"].sum()) == (rows["text"].str.contains("!!").sum(), 60)
+
     channels = dict(pl.read_csv("tickets.csv", separator=";").select("message", "channel").iter_rows())
     truth = [
         (lambda text: "!!" in text, 2),

@@ -28,12 +28,14 @@ sys.addaudithook(hook)
 @pytest.mark.parametrize(
     ("study", "runs"),
     [
-        (None, 4),
+        (None, 5),
         ("sst2", 4),
-        ("entanglement-cpu", 87),
+        ("entanglement-cpu", 48),
+        ("entanglement-base", 264),
         ("entanglement", 184),
         ("repairs", 162),
-        ("separability-cpu", 17),
+        ("separability-cpu", 12),
+        ("separability-base", 27),
         ("separability", 67),
     ],
 )
@@ -54,7 +56,7 @@ def test_an_installed_package_writes_a_project_that_plans_the_default_study(tmp_
         return {path.relative_to(folder) for path in (folder / "workflow").rglob("*")}
 
     assert files(project.folder) == files(ROOT)
-    assert project.pending()["finetune"] == project.pending("--profile", "slurm")["finetune"] == 4
+    assert project.pending()["finetune"] == project.pending("--profile", "slurm")["collect_run"] == 5
 
 
 def test_one_command_plans_both_papers_for_the_cluster(tmp_path):
@@ -66,7 +68,12 @@ def test_one_command_plans_both_papers_for_the_cluster(tmp_path):
     output = subprocess.check_output(
         command, cwd=project.folder, env=environment, stderr=subprocess.STDOUT, text=True
     )
-    assert set(re.findall(r"^finetune +(\d+)$", output, re.MULTILINE)) == {"184", "67"}
+    tables = output.split("Job stats:")[1:]
+    runs = {
+        sum(map(int, re.findall(r"^(?:finetune|collect_run) +(\d+)$", table, re.MULTILINE)))
+        for table in tables
+    }
+    assert runs == {184, 67}
 
 
 def test_init_overwrites_nothing(tmp_path, capsys):
@@ -79,5 +86,5 @@ def test_init_overwrites_nothing(tmp_path, capsys):
 def test_on_a_cluster_a_runs_extractions_need_no_submission_and_none_asks_for_too_long(tmp_path):
     project = Project.create(tmp_path / "project")
     outcome = project.run("--dry-run", "--profile", "slurm", "--resources", "turn=1", "max_minutes=12")
-    assert (outcome.jobs["collect"], "extract_final" in outcome.jobs) == (8, False)
+    assert (outcome.jobs["collect"], "extract_final" in outcome.jobs) == (11, False)
     assert max(map(int, re.findall(r"runtime=(\d+)", outcome.output))) == 12
