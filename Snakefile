@@ -56,6 +56,8 @@ onstart:
         milestones.follow()
     if USES_CONDA:
         link_package()
+    for job in shared:
+        job.settings["retries"] = workflow.execution_settings.retries
     # A job on a cluster reads this file and the config again when it leaves the queue. It gets today's.
     workflow.config_settings.configfiles = [plan.save().resolve()]
     # The rate limiter leaves a repeating timer behind for every finished job, until they fill a core.

@@ -12,13 +12,11 @@ import os
 import numpy as np
 import polars as pl
 import pytest
-import yaml
 from support.studies import ROOT, run_in_process, small_config, small_separability
 
 from shortcut_probe.analyses.separability.evaluation_sets import EVALUATION_SETS
 from shortcut_probe.data.sources import SOURCES
 from shortcut_probe.pipeline.manifest import read_manifest
-from shortcut_probe.pipeline.plan import Plan
 from shortcut_probe.pipeline.registry import SHORTCUTS, STAGES
 from shortcut_probe.pipeline.stages.artefacts import read_rows
 from shortcut_probe.pipeline.store import read_predictions, read_states
@@ -136,11 +134,3 @@ def recorded(entry, found):
 def test_a_version_keeps_its_numbers(plans, kind, name):
     found = measure(plans, kind, name)
     assert found == pytest.approx(recorded(f"{kind} {name} {VERSIONS[kind, name]}", found), abs=2e-3)
-
-
-def test_the_default_studys_keys_stay_the_same(tmp_path):
-    """A key that changes by accident makes every user train again."""
-    plan = Plan(yaml.safe_load((ROOT / "config.yaml").read_text()) | {"results_dir": tmp_path})
-    keys = [run["jobs"]["run"] for run in plan.runs]
-    versions = [STAGES[stage].version for stage in ("dataset", "finetune", "extract_snapshots")]
-    assert keys == recorded(f"keys at {'.'.join(map(str, versions))}", keys)

@@ -217,7 +217,7 @@ def test_label_studio_takes_the_majority_and_asks_which_question(read):
 
 def test_prodigys_answer_is_the_class_where_the_label_is_constant(read):
     file = read(
-        lines(table(text=TEXTS, label=["SPAM"], answer=["accept", "reject", "reject", "ignore"]).to_dicts())
+        lines(table(text=TEXTS, label=["SPAM"], answer=["accept", "reject", "Reject", "ignore"]).to_dicts())
     )
     assert (file.labels, file.unlabelled) == ({"not SPAM": 30, "SPAM": 15}, 15)
 

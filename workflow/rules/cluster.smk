@@ -23,7 +23,7 @@ given = {name: workflow.global_resources.get(name).value for name in ("max_minut
 limits = Limits(resources={name: value for name, value in given.items() if value})
 costs = Costs(plan)
 shared_minutes = 0 if workflow.remote_exec else limits.capped(limits.shared_minutes)
-shared = shared_runs(costs, shared_minutes, workflow.execution_settings.retries) if shared_minutes else []
+shared = shared_runs(costs, shared_minutes) if shared_minutes else []
 plan.add(shared)
 
 

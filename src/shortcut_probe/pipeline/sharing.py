@@ -19,7 +19,7 @@ def staged(run: Job) -> Job:
     return replace(run, folder=str(Path(run.folder).parents[1] / STAGED / run.key))
 
 
-def shared_runs(costs: Costs, minutes: int, retries: int = 0) -> list[Job]:
+def shared_runs(costs: Costs, minutes: int) -> list[Job]:
     """Jobs of two runs or more, which each ask for at most `minutes`."""
     groups: list[list[Job]] = []
     left = 0
@@ -34,12 +34,12 @@ def shared_runs(costs: Costs, minutes: int, retries: int = 0) -> list[Job]:
             left = minutes - START_MINUTES
         groups[-1].append(run)
         left -= needed
-    return [_job_of(runs, retries) for runs in groups if len(runs) > 1]
+    return [_job_of(runs) for runs in groups if len(runs) > 1]
 
 
-def _job_of(runs: list[Job], retries: int) -> Job:
+def _job_of(runs: list[Job]) -> Job:
     digest = hashlib.sha256(" ".join(run.key for run in runs).encode()).hexdigest()
     key = f"{len(runs)}-runs-{digest[:10]}"
     folder = Path(runs[0].folder).parents[1] / SHARED_RUNS / key
     inputs = {f"member_{number}": run.folder for number, run in enumerate(runs)}
-    return Job(SHARED_RUNS, key, str(folder), {"retries": retries}, inputs)
+    return Job(SHARED_RUNS, key, str(folder), {}, inputs)

@@ -190,7 +190,7 @@ def _without_a_total(rows: pl.DataFrame, notes: list[str]) -> pl.DataFrame:
             and as_number(label) is not None
             and (numbers == 1 or re.match("(?i)(grand )?total|sum$", text))
         ):
-            notes.append(f"The last {place} was taken for a total, and has no label.")
+            notes.append(f"The table ends with a total, {place}, which was left out.")
             rows = rows.with_columns(label=pl.when(pl.col("row") != row).then("label"))
         else:
             notes.append(f"Only {place} has that label. If it is not a class, name it as `no_label`.")

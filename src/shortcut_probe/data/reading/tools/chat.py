@@ -5,6 +5,7 @@ from typing import Any
 
 import polars as pl
 
+from shortcut_probe.data.labels import label_key
 from shortcut_probe.data.reading.tools import Export, objects_in
 
 COLUMNS = ("messages", "conversations", "contents")
@@ -35,7 +36,7 @@ def read_export(table: pl.DataFrame) -> Export | None:
 def _last_exchange(turns: list[dict[str, Any]]) -> tuple[str, str]:
     text = reply = ""
     for turn in turns:
-        role = turn.get("role") or turn.get("from")
+        role = label_key(str(turn.get("role") or turn.get("from")))
         if role in USER:
             text, reply = _words(turn), ""
         elif role in MODEL:

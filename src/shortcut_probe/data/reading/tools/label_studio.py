@@ -6,6 +6,7 @@ from typing import Any
 
 import polars as pl
 
+from shortcut_probe.data.labels import label_key
 from shortcut_probe.data.reading.tools import Export, objects_in
 from shortcut_probe.errors import UserError, listed
 
@@ -53,5 +54,5 @@ def _votes(annotations: list[dict[str, Any]]) -> dict[str, Counter[str]]:
             chosen = chosen or [value[key] for key in ("rating", "number") if value.get(key) is not None]
             if chosen and value.get("start") is None:  # a choice for a span is not the text's
                 answer = json.dumps(sorted(map(str, chosen)), ensure_ascii=False)
-                votes.setdefault(result.get("from_name", "label"), Counter())[answer] += 1
+                votes.setdefault(label_key(str(result.get("from_name", "label"))), Counter())[answer] += 1
     return votes

@@ -2,39 +2,31 @@
 
 import polars as pl
 
+from shortcut_probe.data.labels import label_key
 from shortcut_probe.data.reading.tools import Export
 from shortcut_probe.errors import listed
 
-ANSWER = pl.col("answer")
+ANSWERS = {"accept", "reject", "ignore", ""}
+BOOKKEEPING = ("answer", "accept", "options", "score", "priority", "meta.score")
 
 
 def read_export(table: pl.DataFrame) -> Export | None:
-    if "answer" not in table.columns or not set(table["answer"].unique()) <= {
-        "accept",
-        "reject",
-        "ignore",
-        "",
-    }:
+    if "answer" not in table.columns:
         return None
+    answers = table["answer"].replace_strict({cell: label_key(cell) for cell in table["answer"].unique()})
     column = next((name for name in ("accept", "label") if name in table.columns), None)
-    if column is None and "_input_hash" not in table.columns:
+    if "_input_hash" not in table.columns and not (column and set(answers.unique()) <= ANSWERS):
         return None
-    rows = table.drop(
-        pl.selectors.starts_with("_", "config."), "options", "score", "priority", "meta.score", strict=False
-    )
-    names = [] if column is None else [name for name in rows[column].unique() if name]
-    if column != "accept" and len(names) < 2:
-        yes, no = (names[0], f"not {names[0]}") if names else ("accept", "reject")
-        label = ANSWER.replace_strict({"accept": yes, "reject": no}, default="")
-        note, unused = (
-            f"It is from Prodigy. Accepted tasks are '{yes}', and rejected ones '{no}'.",
-            ["ignore"],
-        )
+    names = [name for name in table[column].unique() if name] if column else []
+    if column == "accept" or (column and len(names) > 1):
+        label = pl.when(answers == "accept").then(table[column]).otherwise(pl.lit(""))
+        note, used = "Only accepted tasks have a label.", ["accept"]
     else:
-        label = pl.when(ANSWER == "accept").then(pl.col(str(column))).otherwise(pl.lit(""))
-        note, unused = "It is from Prodigy. Only accepted tasks have a label.", ["reject", "ignore"]
-    counts = [
-        f"{count:,} with answer: {name}" for name in unused if (count := int((rows["answer"] == name).sum()))
-    ]
-    notes = [note + (f" Left out {listed(counts)}." if counts else "")]
-    return Export(rows.with_columns(label=label).drop("answer", "accept", strict=False), ["label"], notes)
+        yes, no = (names[0], f"not {names[0]}") if names else ("accept", "reject")
+        label = pl.lit(answers).replace_strict({"accept": yes, "reject": no}, default="")
+        note, used = f"Accepted tasks are '{yes}', and rejected ones '{no}'.", ["accept", "reject"]
+    counts = answers.filter(~answers.is_in(used)).value_counts().sort("answer").iter_rows()
+    if left_out := listed(f"{count:,} with the answer '{name}'" for name, count in counts):
+        note += f" Left out {left_out}."
+    rows = table.drop(pl.selectors.starts_with("_", "config."), *BOOKKEEPING, strict=False)
+    return Export(rows.with_columns(label=label), ["label"], [f"It is from Prodigy. {note}"])
