@@ -210,7 +210,7 @@ def test_chance_is_not_compared_with_chance():
         (
             (80, 81, 82),
             84,
-            "Use JTT (`jtt`): it takes the worst group from 0% to 81%, and clean accuracy from 60% to 84%.",
+            "Use JTT (jtt): it takes the worst group from 0% to 81%, and clean accuracy from 60% to 84%.",
         ),
         ((30, 31, 32), 84, "No method worked. The best, JTT"),  # still below chance
         ((90, 90, 5), 84, "No method worked."),

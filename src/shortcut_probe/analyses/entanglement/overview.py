@@ -41,16 +41,18 @@ def advice(setting: pl.DataFrame) -> str:
         "worst_group", descending=True, maintain_order=True
     )
     if len(others) == len(means) or others.is_empty():
-        return "To learn which method to use, list both `baseline` and others under `methods`."
+        return "To learn which method to use, list both the baseline and others under methods."
     before = means.filter(method="baseline").row(0, named=True)
-    working = [row for row in others.to_dicts() if _works(runs, row["method"], before["chance"])]
+    working = [row for row in others.to_dicts() if _works(runs, row["method"], min(before["chance"], 50))]
     best = (working or others.to_dicts())[0]
     change = (
         f"takes the worst group from {before['worst_group']:.0f}% to {best['worst_group']:.0f}%, and clean "
         f"accuracy from {before['clean']:.0f}% to {best['clean']:.0f}%."
     )
-    name = f"{METHODS[best['method']].title} (`{best['method']}`)"
+    name = f"{METHODS[best['method']].title} ({best['method']})"
     sentences = [f"Use {name}: it {change}" if working else f"No method worked. The best, {name}, {change}"]
+    if not working and before["aligned"] - before["worst_group"] < MIN_GAIN:
+        sentences.append("But the baseline's groups are nearly level, so there was little to repair.")
     if (unbiased := SeedMean.over_seeds(runs.unique("seed")["unbiased_clean"]).mean) is not None:
         sentences.append(f"With no bias, clean accuracy is {unbiased:.0f}%.")
         if doubt := unbiased_doubt(runs):

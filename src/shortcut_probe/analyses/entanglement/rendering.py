@@ -79,7 +79,8 @@ def write_tables(tables: EntanglementTables, notes: Sequence[str], folder: Path)
     is_own = not (set(runs["source"]) <= set(SOURCES) and set(runs["shortcut"]) <= set(SHORTCUTS))
     if is_own:
         sections["Beside the paper"] = sections.pop("Beside the paper")
-    write_text(folder, PAPER, verdicts, sections, notes, legends, claims_first=not is_own)
+    is_tested = any(found.verdict for claim in verdicts for found in claim.findings)
+    write_text(folder, PAPER, verdicts, sections, notes, legends, claims_first=is_tested and not is_own)
 
 
 def _paper_layout(runs: pl.DataFrame, caption: str) -> Panel:
