@@ -226,3 +226,10 @@ def test_the_report_names_a_method_only_if_it_works(worst, clean, sentence):
         }
 
     assert sentence in overview_panels(entanglement_tables(values).runs)[0].caption
+
+
+def test_two_events_at_one_snapshot_have_no_order():
+    tables = entanglement_tables(
+        lambda cell: both(0.3 * (cell["progress"] > 0)) | {"gap": 30.0 * (cell["progress"] > 0)}
+    )
+    assert first.cdre_rises_first(tables).verdict == Verdict.UNKNOWN

@@ -1,6 +1,7 @@
 """What each job asks a cluster for, and which jobs share a submission. A local run ignores nearly all of it."""
 
 import re
+from types import SimpleNamespace
 
 from snakemake.resources import GroupResources
 
@@ -77,6 +78,12 @@ def collected_keys():
 
 def collected_inputs(wildcards):
     return {role: files(wildcards) for role, files in trained_inputs(wildcards.stage).items()}
+
+
+def member_inputs(wildcards):
+    runs = [SimpleNamespace(key=run.key) for run in costs.members(plan.job(SHARED_RUNS, wildcards.key))]
+    roles = [files for role, files in fetched_inputs("finetune").items() if role != "preflight"]
+    return sorted({file for run in runs for files in roles for file in files(run)})
 
 
 def fit_groups(limit):

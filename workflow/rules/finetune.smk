@@ -1,7 +1,5 @@
 """Training."""
 
-from types import SimpleNamespace
-
 snapshots = directory(artefact("finetune", "snapshots"))
 run_files = {
     "snapshots": snapshots if plan.study.keep == "all" else temp(snapshots),
@@ -27,12 +25,6 @@ rule finetune:
         ENVIRONMENT
     shell:
         RUN_MODEL_JOB
-
-
-def member_inputs(wildcards):
-    runs = [SimpleNamespace(key=run.key) for run in costs.members(plan.job(SHARED_RUNS, wildcards.key))]
-    roles = [files for role, files in fetched_inputs("finetune").items() if role != "preflight"]
-    return sorted({file for run in runs for files in roles for file in files(run)})
 
 
 rule finetune_together:

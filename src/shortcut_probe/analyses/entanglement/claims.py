@@ -105,14 +105,17 @@ def cdre_rises_first(tables: EntanglementTables) -> Claim:
             own.filter(test)["progress"].to_list()
             for test in (pl.col("gap") > WIDE_GAP, _rise(design) > RISE)
         )
-        return min(fails) - min(rises, default=100) if fails else None
+        if not fails or (rises and min(rises) == min(fails)):  # the snapshots cannot tell which came first
+            return None
+        return min(fails) - min(rises, default=100)
 
     later = steps.filter(pl.col("progress") > 0).join(_start(steps), on=CELL, maintain_order="left")
     by_design = [_each(later, _by_seed(lead, design), above, 0, design) for design in DESIGNS]
     rule = (
         f"at the highest ratio, and for any shortcut but the prefix, CDRE is {RISE} above both its null and "
         f"its value at step 0 earlier than the gap passes {WIDE_GAP} points. Measured is that lead, in "
-        "percent of training; a CDRE that never rises counts as rising at the end."
+        "percent of training; a CDRE that never rises counts as rising at the end. A seed in which both "
+        "happen at one snapshot is left out."
     )
     return _either("CDRE rises before robustness falls.", rule, by_design, runs, digits=0)
 
