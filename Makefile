@@ -24,7 +24,8 @@ install: .venv/installed
 	touch $@
 
 test: install
-	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
+	$(BIN)/python -m compileall -q src
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder
 
 test-slurm: install
 	tests/slurm/cluster.sh $(BIN)/pytest --numprocesses 2 -m slurm tests/slurm

@@ -52,7 +52,7 @@ def _ratio(race: dict[str, Any] | None, target: float) -> str:
     if not race:
         return ""
     ratio, (low, high) = race["ratio"], race["spread"]
-    return f"**{ratio:.1f}** ({low:.1f} to {high:.1f})" + ("" if ratio >= target else ", missed")
+    return f"**{ratio:.1f}** ({low:.1f} to {high:.1f})" + ("" if ratio >= target else f", missed at {ratio}")
 
 
 def _table(rows: list[Any], headings: tuple[str, ...]) -> str:

@@ -1,3 +1,4 @@
+import gc
 import os
 from functools import cache
 
@@ -8,6 +9,12 @@ from hypothesis import settings
 os.environ |= {"CUDA_VISIBLE_DEVICES": "", "OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
 settings.register_profile("quick", max_examples=30, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
+SLOWEST = ("test_cache.py", "test_repair.py", "test_tutorial.py", "test_audit.py")
+
+
+def pytest_collection_modifyitems(items):
+    items.sort(key=lambda item: item.path.name not in SLOWEST)  # so that no worker is left alone with one
+    gc.freeze()  # every training run ends in a collection, which would walk all the imported libraries
 
 
 @pytest.fixture(scope="session")

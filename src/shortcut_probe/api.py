@@ -44,14 +44,15 @@ def scan(
     columns, where that is not plain. `words` names a CSV file for the table of every word.
     """
     given = SimpleNamespace(**locals())
-    from shortcut_probe.cues.result import ScanResult
-    from shortcut_probe.cues.word_table import write_words
-
     if top < 1:
         raise UserError(f"--top is {top}. Make it 1 or more.")
     file = read_any_labels(data, _read_options(given))
     if words is not None and Path(words).resolve() == Path(file.name).resolve():
         raise UserError(f"--words would overwrite {file.name}. Name another file.")
+    # Only now, so that a refusal does not wait for them.
+    from shortcut_probe.cues.result import ScanResult
+    from shortcut_probe.cues.word_table import write_words
+
     result = ScanResult.of(for_target(file, target) if target else file, top)
     if words is not None:
         write_words(result.words(), words)

@@ -87,6 +87,7 @@ def test_error_rates_by_class_slice_and_identity_term_are_scikit_learns():
     rows = planted(DATA, inside("Muslims"), 0.3, "pos").with_columns(site=pl.int_range(pl.len()) % 3)
     model = leaning_on("Muslims")
     result = audit(model, rows, slices="site", label="label")
+    rows = rows.unique(["text", "label"], keep="first")
     rows = rows.with_columns(answer=np.where(model(rows["text"]) > 0.5, "pos", "neg"))
     parts = {(part.by, part.value): part for part in result.slices}
     for found, chosen in ((result, rows), (parts["site", "1"], rows.filter(site=1))):

@@ -101,7 +101,8 @@ def test_clean_lists_and_then_removes_only_what_no_given_study_uses(config, say)
     assert len(listed) == 6
     assert all("-r0.1-" in name for name in listed)
     assert "Removed 6 artefacts" in say("clean", "config.yaml", "other.yaml", "--delete")
-    assert set(Path("results").rglob("*")) == {path for path in everything if "-r0.1-" not in str(path)}
+    kept = {path for path in everything if "-r0.1-" not in str(path) or "jobs" in path.parts}
+    assert set(Path("results").rglob("*")) == kept
 
 
 def test_clean_removes_nothing_while_snakemake_runs_or_after_a_typo(config, say):

@@ -94,7 +94,7 @@ def test_columns_length_overlap_and_one_field_baselines(scan):
 
 def test_the_printout_names_the_columns_warns_and_holds_no_escape_codes(scan):
     text = scan(planted(noise(500), lambda text: f"\x1b[2J{text}", 0.5))
-    assert text.startswith("Text: text. Label: label.\n")
+    assert text.startswith("Text: text. Label: label. Encoding: utf-8.\n")
     assert "honest word" in text
     assert "\x1b" not in text
 

@@ -115,14 +115,15 @@ def test_local_files_count_by_content_not_by_path_or_time(tiny_model, data_dir, 
 
 def test_a_file_is_hashed_again_only_when_its_size_or_time_changes(data_dir, tmp_path, monkeypatch):
     config = {"source": "sst2", "data_dir": shutil.copytree(data_dir, tmp_path / "data")}
-    keys(config)
+    config = BASE | config | {"results_dir": tmp_path}
+    Plan(config).save()
     hashed, digest = [], fingerprints.hashlib.file_digest
     monkeypatch.setattr(
         fingerprints.hashlib, "file_digest", lambda f, kind: hashed.append(f.name) or digest(f, kind)
     )
     os.utime(tmp_path / "data/sst2/test.parquet")
-    keys(config)
-    keys(config)
+    Plan(config).save()
+    Plan(config)
     assert hashed == [str(tmp_path / "data/sst2/test.parquet")]
 
 

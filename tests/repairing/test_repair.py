@@ -298,7 +298,7 @@ def test_compare_matches_labels_by_name_and_agrees_with_plain_transformers(
     swapped.save_pretrained(shutil.copytree(twin, tmp_path / "b"))
     assert main(["compare", str(model), "b", *files, "--cue", FOOTER, "--json", "--out", "out"]) == 0
     found = json.loads(capsys.readouterr().out)
-    rows = DATA.join(TRAIN, "text", "anti")
+    rows = DATA.join(TRAIN, "text", "anti").unique()
     a, b = (100 * np.mean(answers(m, rows["text"]) == rows["label"].to_numpy()) for m in (model, twin))
     values = [found[key]["in_distribution"]["value"] for key in ("a", "b", "difference")]
     assert values == pytest.approx([a, b, b - a])

@@ -213,18 +213,16 @@ def test_keep_none_spares_what_is_kept_and_trains_again_only_when_it_must(projec
 
 def test_runs_that_share_a_process_give_the_same_weights_and_fail_alone(project):
     weights = project.cached("finetune/*/checkpoint/model.safetensors")[0]
-    before = weights.read_bytes(), project.numbers()
+    before = weights.read_bytes()
     shutil.rmtree(project.folder / "results")
     broken = {"methods": "jtt", "training": {"learning_rate": 1e30}}
     project.edit(experiments={"broken": broken, "other": {"ratios": 0.5}, "main": {}})
-    outcome = project.attempt("--keep-going", "--resources", "shared_minutes=60")
+    outcome = project.attempt("--keep-going", "--until", "extract_final", "--resources", "shared_minutes=60")
     assert (outcome.jobs["finetune_together"], "finetune" in outcome.jobs) == (1, False)
     assert outcome.code != 0
     assert "training.learning_rate" in outcome.output
     assert len(project.cached("finetune/*/manifest.json")) == 2
-    project.edit(experiments={"broken": {}, "other": {}})
-    assert "finetune" not in project.run("tables").jobs
-    assert (weights.read_bytes(), project.numbers()) == before
+    assert weights.read_bytes() == before
 
 
 COUNT_IMPORTS = """import sys

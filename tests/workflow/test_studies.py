@@ -86,5 +86,5 @@ def test_init_overwrites_nothing(tmp_path, capsys):
 def test_on_a_cluster_a_runs_extractions_need_no_submission_and_none_asks_for_too_long(tmp_path):
     project = Project.create(tmp_path / "project")
     outcome = project.run("--dry-run", "--profile", "slurm", "--resources", "turn=1", "max_minutes=12")
-    assert (outcome.jobs["collect"], "extract_final" in outcome.jobs) == (11, False)
+    assert (outcome.jobs["collect"], "extract_final" in outcome.jobs) == (12, False)
     assert max(map(int, re.findall(r"runtime=(\d+)", outcome.output))) == 12

@@ -16,16 +16,16 @@ TOO_LARGE = f"it holds more than {MAX_VALUES:,} values once its aliases are writ
 
 
 def load_config(path: Path, overrides: Sequence[str] = ()) -> dict[str, Any]:
-    from snakemake.cli import parse_config
-    from snakemake.common.configfile import load_configfile
-    from snakemake.utils import update_config
-    from snakemake_interface_common.exceptions import WorkflowError
-
     if not path.is_file():
         raise UserError(
             f"{path} is missing. Run this in a project's folder, or name a study with --configfile."
         )
     check_config_file(path)
+    from snakemake.cli import parse_config
+    from snakemake.common.configfile import load_configfile
+    from snakemake.utils import update_config
+    from snakemake_interface_common.exceptions import WorkflowError
+
     try:
         config: dict[str, Any] = load_configfile(path)
     except (WorkflowError, ValueError, OSError) as error:

@@ -1,5 +1,6 @@
 """Imports a stage's code once, and forks a process for each job. It ends when its Snakemake does."""
 
+import gc
 import json
 import os
 import select
@@ -39,6 +40,7 @@ def _start(connection: socket.socket, listener: socket.socket) -> None:
     if not (stage in ("check", *GPU_STAGES) and shutil.which("nvidia-smi")):
         with suppress(Exception):  # the job will meet it again, and log it
             resolve_name(STAGES[stage].code)
+    gc.freeze()  # a collection in the job would walk, and so copy, all that is imported
     if os.fork() == 0:
         listener.close()
         for number, output in enumerate(outputs, 1):
