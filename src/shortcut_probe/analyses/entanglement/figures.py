@@ -98,13 +98,13 @@ def _sweep_grid(runs: pl.DataFrame, title: str) -> Figure:
 
 
 def _shape(table: pl.DataFrame) -> tuple[int, int]:
-    return table["model"].n_unique(), table["task"].n_unique()
+    return max(rows["model"].n_unique() for rows in table.partition_by("task")), table["task"].n_unique()
 
 
 def _task_by_model(axes: np.ndarray, table: pl.DataFrame) -> Iterator[tuple[Axes, pl.DataFrame]]:
-    models, tasks = (table[column].unique(maintain_order=True).to_list() for column in ("model", "task"))
-    for rows in table.partition_by("model", "task"):
-        yield axes[models.index(rows["model"][0]), tasks.index(rows["task"][0])], rows
+    """A column for each task, with its own models."""
+    for column, task in zip(axes.T, table.partition_by("task"), strict=True):
+        yield from zip(column, task.partition_by("model"), strict=False)
 
 
 def _title(rows: pl.DataFrame, with_ratio: bool = False) -> str:
