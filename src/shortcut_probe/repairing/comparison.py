@@ -36,7 +36,7 @@ class Comparison(Result):
     cues: list[str]
     a: ModelScores
     b: ModelScores
-    difference: ModelScores  # B less A
+    difference: ModelScores  # B minus A
     notes: list[str]
 
     def save(self, folder: str | os.PathLike[str]) -> None:
@@ -53,7 +53,7 @@ class Comparison(Result):
         return self._page(is_whole_page=False)
 
     def __repr__(self) -> str:
-        headings = [f"On {self.a.in_distribution.rows:,} rows", "A", "B", "B less A"]
+        headings = [f"On {self.a.in_distribution.rows:,} rows", "A", "B", "B minus A"]
         table = as_text(side_by_side(self.a, self.b, self.difference), headings)
         return "\n".join(
             map(printable, [self.sentence, f"A: {self.models['a']}", f"B: {self.models['b']}", "", *table])

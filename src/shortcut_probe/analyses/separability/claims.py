@@ -46,7 +46,7 @@ def ls_stays_high(tables: SeparabilityTables) -> Claim:
     findings = _each(tables, runs, LS - (pl.col("ordinary") + ACCURACY) / 2, above, 0)
     rule = (
         f"on each NLI set where accuracy is {DROP} points or more below the model's ordinary accuracy, LS "
-        "makes up more than half of that drop. Measured is LS less that midpoint."
+        "makes up more than half of that drop. Measured is LS minus that midpoint."
     )
     return Claim("LS stays high where accuracy fails.", rule, every(findings), findings, scale_of(runs))
 
@@ -56,14 +56,14 @@ def ls_shows_knowledge(tables: SeparabilityTables) -> Claim:
     findings = _each(
         tables, runs, LS - pl.max_horizontal("words_cross_validated", "untuned_cross_validated"), above, 0
     )
-    rule = "LS on HANS, less the better of a bag of words and the untuned encoder, is above 0."
+    rule = "LS on HANS, minus the better of a bag of words and the untuned encoder, is above 0."
     return Claim(
         "HANS's high LS comes from learning the task.", rule, every(findings), findings, scale_of(runs)
     )
 
 
 def ls_grows_with_data(tables: SeparabilityTables) -> Claim:
-    rule = "on each set, LS with the most training rows, less LS with the fewest, is above 0."
+    rule = "on each set, LS with the most training rows, minus LS with the fewest, is above 0."
     return _growth(
         tables, "LS grows with the training data.", rule, tables.scores.filter(selection="all"), "fraction"
     )
@@ -74,7 +74,7 @@ def ls_grows_with_steps(tables: SeparabilityTables) -> Claim:
     steps = tables.dynamics.filter(selection="all", fraction=1.0).join(
         sizes, on=(*MODEL, "seed"), maintain_order="left"
     )
-    rule = "on each set, LS at the last step, less LS before training, is above 0."
+    rule = "on each set, LS at the last step, minus LS before training, is above 0."
     return _growth(tables, "LS grows with the training steps.", rule, steps, "step")
 
 
@@ -124,14 +124,14 @@ def balancing_does_not_fix_hans(tables: SeparabilityTables) -> Claim:
         for found in _each(tables, rows, pl.col("change"), below, FIX)
     ]
     rule = (
-        "HANS accuracy after training on overlap-balanced rows, less that after training on all, is below "
+        "HANS accuracy after training on overlap-balanced rows, minus that after training on all, is below "
         f"{FIX} points."
     )
     return Claim("Balancing overlap does not fix HANS.", rule, every(findings), findings, scale_of(runs))
 
 
 def against_all(scores: pl.DataFrame) -> pl.DataFrame:
-    """The runs on selected rows, with `change`: their accuracy less that of the same seed on all rows."""
+    """The runs on selected rows, with `change`: their accuracy minus that of the same seed on all rows."""
     keys = ("experiment", *MODEL, "fraction", "set", "seed")
     plain = scores.filter(selection="all").select(*keys, plain=ACCURACY)
     runs = scores.filter(pl.col("selection") != "all").join(plain, on=keys, maintain_order="left")
@@ -144,7 +144,7 @@ def against_all(scores: pl.DataFrame) -> pl.DataFrame:
 def paws_is_not_separable(tables: SeparabilityTables) -> Claim:
     runs = _full(tables).filter(set="paws")
     findings = _each(tables, runs, LS - pl.col("cross_validated_control"), below, ABOVE_CONTROL)
-    rule = f"LS on PAWS, less LS with shuffled labels, is below {ABOVE_CONTROL} points."
+    rule = f"LS on PAWS, minus LS with shuffled labels, is below {ABOVE_CONTROL} points."
     return Claim("PAWS is not separable.", rule, every(findings), findings, scale_of(runs))
 
 
