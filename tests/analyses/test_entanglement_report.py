@@ -1,5 +1,6 @@
 """EntanglementTables and figures from made-up runs, whose every number says where it belongs."""
 
+from dataclasses import replace
 from itertools import product
 
 import numpy as np
@@ -100,6 +101,12 @@ def test_sweeps_show_the_first_seed_dark_and_the_others_light():
         panel = draw(TABLES, SHORTCUTS).axes[0]
         assert line(panel, "Clean (OOD)") == [[0, 82], [50, 72], [100, 62]]
         assert len(panel.lines) == lines
+
+
+def test_tasks_with_different_models_leave_no_empty_panels():
+    runs = TABLES.runs.with_columns(model="for_" + pl.col("shortcut"))
+    panels = figures.ratio_sweeps(replace(TABLES, runs=runs), SHORTCUTS).axes
+    assert [panel.get_title().split("\n")[1] for panel in panels] == [f"for_{name}" for name in SHORTCUTS]
 
 
 def test_dynamics_are_those_of_the_most_biased_run():

@@ -72,7 +72,8 @@ def cdre_beats_probe_accuracy(tables: EntanglementTables) -> Claim:
         return None if ours is None else ours - (with_gap(runs, "shortcut_accuracy") or 0)
 
     rule = (
-        "that rank correlation, less the same for shortcut-probe accuracy (0 if it never varies), is above 0."
+        "that rank correlation, minus the same for shortcut-probe accuracy (0 if it never varies), is "
+        "above 0."
     )
     return _across_baselines(
         tables, "CDRE predicts the gap better than shortcut-probe accuracy.", rule, lead, 0
@@ -131,7 +132,7 @@ def only_capitalization_entangles(tables: EntanglementTables) -> Claim:
         findings += [finding for half in halves for finding in half]
         verdicts.append(all_of(map(every, halves)))
     rule = (
-        "at the highest ratio, final deep CDRE, less the higher of its null and its value at step 0, is "
+        "at the highest ratio, final deep CDRE, minus the higher of its null and its value at step 0, is "
         f"above {RISE} for capitalization and below it for the prefix. {EITHER}"
     )
     statement = "Capitalization entangles, and the speaker prefix does not."
@@ -159,7 +160,7 @@ def regulariser_lowers_cdre(tables: EntanglementTables) -> Claim:
         for d in DESIGNS
     ]
     rule = (
-        "where the baseline's mean final CDRE is above its null, the regulariser's less half of the "
+        "where the baseline's mean final CDRE is above its null, the regulariser's minus half of the "
         "baseline's is below 0."
     )
     return _either("The regulariser removes most of a high CDRE.", rule, by_design, runs)
@@ -167,7 +168,7 @@ def regulariser_lowers_cdre(tables: EntanglementTables) -> Claim:
 
 def regulariser_beats_control(tables: EntanglementTables) -> Claim:
     statement = "The regulariser beats simply training on its pool (our question, not the paper's claim)."
-    rule = "its clean accuracy, less that of the baseline with the pool added, is above 0."
+    rule = "its clean accuracy, minus that of the baseline with the pool added, is above 0."
     return _gain(statement, rule, _most_biased(tables, "pooled", "cdre"), "cdre", "pooled", above, 0)
 
 

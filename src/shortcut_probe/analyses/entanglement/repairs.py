@@ -28,7 +28,7 @@ def compared(runs: pl.DataFrame) -> pl.DataFrame:
 
 
 def paired(runs: pl.DataFrame, value: pl.Expr, method: str, other: str) -> SeedMean:
-    """Within each seed of one setting, `value` under `method` less that under `other`."""
+    """Within each seed of one setting, `value` under `method` minus that under `other`."""
     ours, theirs = (runs.filter(method=name).select("seed", value=value) for name in (method, other))
     both = ours.join(theirs, on="seed")
     return SeedMean.over_seeds(both["value"] - both["value_right"])
