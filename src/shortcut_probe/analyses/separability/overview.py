@@ -1,42 +1,82 @@
 """What a separability study says to do about a challenge set, and the groups of rows that it scored."""
 
+from collections.abc import Iterator
+from typing import NamedTuple
+
 import polars as pl
 
 from shortcut_probe.report.typesetting import Panel
 from shortcut_probe.stats import SeedMean
 
-from .claims import FIX, MODEL, against_all
+from .claims import FIX, MODEL, against_all, task_doubt
+from .config import ORDINARY_SETS
 from .few_labels import curves_of
 from .tables import SeparabilityTables, cell_title, first_experiment, set_title
 
+MAX_LOSS = 5  # points on ordinary rows
 LEGEND = (
-    f"A method works if it gains {FIX} points on the challenge set. A refit is judged on the subcases that "
-    "it never saw, where the set has subcases."
+    f"Changes in accuracy, in points. A method works if it gains {FIX} on the challenge set, and loses at "
+    f"most {MAX_LOSS} on ordinary rows. A refit is judged on the subcases that it never saw, where the set "
+    "has subcases."
 )
 
 
+class Attempt(NamedTuple):
+    cell: str
+    method: str
+    gain: float
+    ordinary: float | None  # the change on ordinary rows
+    doubt: str | None
+
+
 def advice_panel(tables: SeparabilityTables) -> Panel:
-    tried = []  # the cell, the method and its gain
-    for rows in against_all(tables.scores).filter(set="hans", selection="balanced").partition_by(MODEL):
-        tried.append((cell_title(rows), "balancing overlap", SeedMean.over_seeds(rows["change"]).mean))
+    cells: dict[str, list[Attempt]] = {}
+    for attempt in sorted([*_balancing(tables), *_refits(tables)], key=lambda attempt: -attempt.gain):
+        cells.setdefault(attempt.cell, []).append(attempt)
+    rows = [
+        {
+            "Cell": cell,
+            "Method": attempt.method,
+            "Challenge rows": f"{attempt.gain:+z.1f}",
+            "Ordinary rows": "-" if attempt.ordinary is None else f"{attempt.ordinary:+z.1f}",
+        }
+        for cell, attempts in cells.items()
+        for attempt in attempts
+    ]
+    return Panel(" ".join(f"{cell}: {_advice(attempts)}" for cell, attempts in cells.items()), rows)
+
+
+def _advice(attempts: list[Attempt]) -> str:
+    best = next((one for one in attempts if one.gain >= FIX and (one.ordinary or 0) >= -MAX_LOSS), None)
+    sentences = [f"use {best.method}." if best else "no method worked."]
+    if best and best.ordinary is None:
+        sentences.append("Its cost on ordinary rows was not measured.")
+    if attempts[0].doubt:
+        sentences.append(f"Do not rely on this: {attempts[0].doubt}.")
+    return " ".join(sentences)
+
+
+def _balancing(tables: SeparabilityTables) -> Iterator[Attempt]:
+    for runs in against_all(tables.scores).filter(selection="balanced").partition_by(MODEL):
+        hans, ordinary = runs.filter(set="hans"), pl.col("set").is_in(ORDINARY_SETS[runs["source"][0]])
+        if (gain := SeedMean.over_seeds(hans["change"]).mean) is not None:
+            cost = runs.filter(ordinary).select(pl.mean("change")).item()
+            yield Attempt(cell_title(hans), "overlap balancing", gain, cost, task_doubt(tables, hans))
+
+
+def _refits(tables: SeparabilityTables) -> Iterator[Attempt]:
     for curve in curves_of(tables):
-        means = curve.group_by("labels").agg(pl.coalesce("unseen", "challenge").mean()).sort("labels").rows()
-        tried.append(
-            (
-                cell_title(curve),
-                f"a head refit on {means[-1][0]:,} challenge rows",
-                means[-1][1] - means[0][1],
-            )
+        if not curve["labels"].max():  # the set is too small for any refit
+            continue
+        means = curve.group_by("labels").agg(pl.coalesce("unseen", "challenge").mean(), pl.mean("ordinary"))
+        (_, before, ordinary_before), *_, (labels, after, ordinary) = means.sort("labels").rows()
+        yield Attempt(
+            cell_title(curve),
+            f"a head refit on {labels:,} challenge rows",
+            after - before,
+            ordinary - ordinary_before,
+            task_doubt(tables, curve),
         )
-    gains = sorted(((gain, cell, method) for cell, method, gain in tried if gain is not None), reverse=True)
-    sentences = []
-    for cell in dict.fromkeys(cell for cell, _, _ in tried):
-        if best := next(((gain, method) for gain, own, method in gains if own == cell), None):
-            sentences.append(f"{cell}: use {best[1]}." if best[0] >= FIX else f"{cell}: no method worked.")
-    return Panel(
-        " ".join(sentences),
-        [{"Cell": cell, "Method": method, "Gain": f"{gain:+z.1f}"} for gain, cell, method in gains],
-    )
 
 
 def group_panel(tables: SeparabilityTables) -> Panel:
