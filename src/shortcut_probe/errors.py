@@ -23,6 +23,10 @@ def shortened(text: str, limit: int = 60) -> str:
     return text if len(text) <= limit else f"{text[: limit // 2 - 3]} ... {text[2 - limit // 2 :]}"
 
 
+def counted(count: float, one: str, many: str | None = None) -> str:
+    return f"1 {one}" if count == 1 else f"{count:,} {many or one + 's'}"
+
+
 def listed(values: Iterable[object], most: int = 12) -> str:
     names = list(values)
     shown = ", ".join(shortened(" ".join(str(name).split())) for name in names[:most])

@@ -167,7 +167,7 @@ def test_labels_as_people_write_them(read, labels, expected, unlabelled):
 def test_no_row_is_lost_in_silence(read):
     file = read(delimited([HEADER, ("NA", "good"), ("", "bad"), ("no label",), *ROWS]))
     assert (len(file.rows), file.empty, file.unlabelled, file.rows["text"][0]) == (17, 1, 1, "NA")
-    assert "Left out 1 rows with no label and 1 with no text." in file.account()
+    assert "Left out 1 row with no label and 1 with no text." in file.account()
     assert read(delimited([HEADER, ("x", "NA"), *ROWS]), no_label=[]).labels["NA"] == 1
 
 

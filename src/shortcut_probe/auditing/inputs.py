@@ -20,7 +20,7 @@ from shortcut_probe.data.reading.labelled import (
 from shortcut_probe.data.reading.options import ReadOptions
 from shortcut_probe.data.reading.targets import read_labelled
 from shortcut_probe.data.repeats import Distinct, shared_rows
-from shortcut_probe.errors import UserError, listed
+from shortcut_probe.errors import UserError, counted, listed
 from shortcut_probe.models.backends.answers import ANOTHER
 from shortcut_probe.models.caching import CachedPredictor
 from shortcut_probe.models.options import Task
@@ -110,11 +110,12 @@ def prepare(request: Request, files: dict[str, LabelledFile], model_labels: Sequ
             unseen = data.filter(~pl.col("row").is_in(seen))
             drops = len(unseen) >= MIN_UNSEEN_ROWS and unseen["label"].n_unique() == data["label"].n_unique()
             fate = (
-                "They were left out." if drops else "The model has seen them, so its scores here flatter it."
+                "Such rows were left out."
+                if drops
+                else "The model has seen such rows, so its scores here flatter it."
             )
-            notes.append(
-                f"{len(seen):,} rows of --data are also in --train. {fate} They are rows {listed(seen, 5)}."
-            )
+            shared = counted(len(seen), "row of --data is", "rows of --data are")
+            notes.append(f"{shared} also in --train (numbered {listed(seen, 5)}). {fate}")
             data = unseen if drops else data
     else:
         notes.append("No --train was given, so --data stands in for the model's training rows.")

@@ -28,6 +28,7 @@ from shortcut_probe.auditing.testing import Tests, on_more_rows, run_tests
 from shortcut_probe.cues.kinds import IDENTITY
 from shortcut_probe.cues.registry import parse_cue
 from shortcut_probe.data.reading.labelled import LabelledFile
+from shortcut_probe.errors import counted
 from shortcut_probe.models.caching import CachedPredictor
 from shortcut_probe.models.opening import model_name, open_predictor
 from shortcut_probe.stats import combined, share
@@ -78,7 +79,9 @@ def audit_model(
         )
         writers[RETRAIN] = lambda path: path.write_text(study, encoding="utf-8")
     if cut := data.predictions.truncated.sum():
-        inputs.notes.append(f"{cut:,} texts reach the limit on tokens, and may be cut.")
+        inputs.notes.append(
+            f"{counted(cut, 'text reaches', 'texts reach')} the limit on tokens, and may be cut."
+        )
     return AuditResult(
         version=__version__,
         model=model_name(request.model),

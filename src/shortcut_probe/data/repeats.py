@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from shortcut_probe.errors import listed
+from shortcut_probe.errors import counted, listed
 
 TEXTS = ["text", "text_pair"]
 
@@ -26,14 +26,14 @@ class Distinct:
         )
 
     def notes(self) -> list[str]:
-        notes = (
-            [f"{self.duplicates:,} rows are duplicates of another, and were counted once."]
-            if self.duplicates
-            else []
-        )
+        notes = []
+        if self.duplicates:
+            duplicates = counted(self.duplicates, "row is a duplicate", "rows are duplicates")
+            notes.append(f"{duplicates} of another. Each was counted once.")
         if self.conflicts:
             examples = "; ".join(f"rows {listed(rows, 3)}" for rows in self.conflicts[:3])
-            notes.append(f"{len(self.conflicts):,} texts occur with conflicting labels, as in {examples}.")
+            texts = counted(len(self.conflicts), "text occurs", "texts occur")
+            notes.append(f"{texts} with conflicting labels, as in {examples}.")
         return notes
 
 

@@ -8,7 +8,7 @@ import polars as pl
 
 from shortcut_probe.auditing.inputs import Inputs
 from shortcut_probe.cues.cue import BOTH, EditableCue, texts_of
-from shortcut_probe.errors import UserError
+from shortcut_probe.errors import UserError, counted
 from shortcut_probe.probes.separability import assign_folds
 from shortcut_probe.repairs.redrawing import without_cues
 from shortcut_probe.stats import MIN_GROUP
@@ -51,9 +51,8 @@ def split_rows(inputs: Inputs, cues: Sequence[EditableCue]) -> RepairRows:
                 f"Most rows of {inputs.train.name} are also in {inputs.files['data'].name}, so a repair "
                 "could not be proved. Give as --data rows that the model was not trained on."
             )
-        inputs.notes.append(
-            f"{is_held.sum():,} rows of --train are also in --data. They were not trained on."
-        )
+        shared = counted(is_held.sum(), "row of --train is", "rows of --train are")
+        inputs.notes.append(f"{shared} also in --data. Such rows were not trained on.")
     train = train.filter(~is_held)
     return RepairRows(
         train.with_columns(split_group=np.asarray(train["text"].rank("dense"), np.int64)), validation, test

@@ -10,6 +10,7 @@ import polars as pl
 
 from shortcut_probe.data.labels import allowed_answers
 from shortcut_probe.data.sources import SOURCES
+from shortcut_probe.errors import counted
 from shortcut_probe.pipeline.results import RunResult
 from shortcut_probe.pipeline.store import scan_table
 
@@ -115,8 +116,8 @@ def sample_notes(results: Sequence[RunResult]) -> list[str]:
                     result.predictions(f"final:{name}").select("tokens").filter(tokens=limit).collect()
                 ):
                     notes.append(
-                        f"{set_title(name)}, {model}: {cut:,} rows reach tokens.eval_length ({limit}), and "
-                        "may have lost their end."
+                        f"{set_title(name)}, {model}: {counted(cut, 'row reaches', 'rows reach')} "
+                        f"tokens.eval_length ({limit}), and may be cut."
                     )
     notes += [
         f"{model} read samples of these sets' rows: {'; '.join(sets)}." for model, sets in samples.items()

@@ -16,7 +16,7 @@ from shortcut_probe.data.reading.options import MAX_CLASSES, ReadOptions
 from shortcut_probe.data.reading.scores import as_number, refuse_scores, thresholded
 from shortcut_probe.data.reading.tables import Table, read_table
 from shortcut_probe.data.reading.tools.registry import as_export
-from shortcut_probe.errors import UserError, about, listed, shortened
+from shortcut_probe.errors import UserError, about, counted, listed, shortened
 
 OTHER = "column:"  # before the name of each of the file's other columns
 MAX_COMBINATIONS = 200_000  # of labels in a multi-label file
@@ -46,7 +46,9 @@ class LabelledFile:
             f"Text: {' + '.join(map(shortened, self.text_columns))}. Label: {shortened(self.label_column)}."
         )
         columns += f" Encoding: {self.encoding}." if self.encoding else ""
-        left_out = f"Left out {self.unlabelled:,} rows with no label and {self.empty:,} with no text."
+        left_out = (
+            f"Left out {counted(self.unlabelled, 'row')} with no label and {self.empty:,} with no text."
+        )
         return [columns, *([left_out] if self.unlabelled or self.empty else []), *self.notes]
 
 

@@ -15,7 +15,7 @@ from shortcut_probe.data.reading.tables import read_table
 from shortcut_probe.data.reading.targets import read_labelled
 from shortcut_probe.data.repeats import Distinct, shared_rows
 from shortcut_probe.data.sources import SOURCES, Source
-from shortcut_probe.errors import UserError, about
+from shortcut_probe.errors import UserError, about, counted
 from shortcut_probe.hub import dataset_commit, download_model
 from shortcut_probe.hub_ids import is_data_set_id
 from shortcut_probe.pipeline.job import Job
@@ -111,7 +111,7 @@ def _notes(source: Source, counts: dict[str, dict[str, int]]) -> list[str]:
     for split, found in counts.items():
         if found["unlabelled"] or found["empty"]:
             notes.append(
-                f"{source.title}, {split}: left out {found['unlabelled']:,} rows with no label and "
+                f"{source.title}, {split}: left out {counted(found['unlabelled'], 'row')} with no label and "
                 f"{found['empty']:,} with no text."
             )
         if found["rows"] < (published := source.published_rows.get(split, 0)):
