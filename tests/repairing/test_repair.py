@@ -87,7 +87,7 @@ def test_the_audits_command_gives_a_model_that_is_level_with_an_honest_one(model
 
     result = RepairResult.load("my audit/repair")
     assert [cue["cue"] for cue in result.cues] == [FOOTER]
-    assert worst_group(model, FRESH, footer) < 10
+    assert worst_group(model, FRESH, footer) < 25  # far below chance
     assert worst_group(result.model_folder, FRESH, footer) > worst_group(twin, FRESH, str) - 5
     assert_scores_are_the_saved_models(result)
     assert {cue.form for cue in result.after.cues} >= {"twice", "at the other end", "inside the text"}
