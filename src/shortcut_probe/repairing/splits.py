@@ -51,7 +51,7 @@ def split_rows(inputs: Inputs, cues: Sequence[EditableCue]) -> RepairRows:
                 f"Most rows of {inputs.train.name} are also in {inputs.files['data'].name}, so a repair "
                 "could not be proved. Give as --data rows that the model was not trained on."
             )
-        shared = counted(is_held.sum(), "row of --train is", "rows of --train are")
+        shared = counted(int(is_held.sum()), "row of --train is", "rows of --train are")
         inputs.notes.append(f"{shared} also in --data. Such rows were not trained on.")
     train = train.filter(~is_held)
     return RepairRows(
