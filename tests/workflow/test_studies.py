@@ -34,7 +34,7 @@ sys.addaudithook(hook)
         ("entanglement-base", 264),
         ("entanglement", 184),
         ("repairs", 162),
-        ("separability-cpu", 17),
+        ("separability-cpu", 12),
         ("separability-base", 27),
         ("separability", 67),
     ],
