@@ -27,7 +27,7 @@ STAGES = {
     "extract_pretrained": Stage(1, f"{_SHARED}.extract:pretrained"),
     "extract_snapshots": Stage(1, f"{_SHARED}.extract:snapshots"),
     "extract_final": Stage(1, f"{_SHARED}.extract:final"),
-    "probe": Stage(2, f"{_ENTANGLEMENT}:probe"),
+    "probe": Stage(3, f"{_ENTANGLEMENT}:probe"),
     "repair": Stage(1, f"{_ENTANGLEMENT}:repair"),
     "separability": Stage(1, f"{_SEPARABILITY}.probing:separability"),
     "bag_of_words": Stage(1, f"{_SEPARABILITY}.probing:bag_of_words"),

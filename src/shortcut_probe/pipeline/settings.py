@@ -57,6 +57,7 @@ class FinetuneSettings(ModelSettings):
     method: Variant
     training: Training
     snapshots: int | dict[str, int]
+    extra_snapshots: list[int] = []
 
 
 class ExtractSettings(ModelSettings):

@@ -1,5 +1,6 @@
 """CDRE: how far the direction that encodes the label lines up with the one that encodes the shortcut."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -22,7 +23,15 @@ class Cdre:
 
     @property
     def null_p95(self) -> float:
-        return float(np.quantile(self.null, 0.95))
+        return chance_limit(self.null)
+
+
+def chance_limit(null: np.ndarray) -> float:
+    """What one more shuffle exceeds at most 5% of the time. With fewer than 19 shuffles, the highest.
+
+    An interpolated 95th percentile of 20 shuffles would be exceeded twice as often.
+    """
+    return float(np.sort(null)[min(math.ceil(0.95 * (len(null) + 1)), len(null)) - 1])
 
 
 def probe_split(

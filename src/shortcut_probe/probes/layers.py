@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from shortcut_probe.probes.entanglement import Cdre
+from shortcut_probe.probes.entanglement import Cdre, chance_limit
 
 
 def deep_layers(entries: int, fraction: float) -> range:
@@ -25,7 +25,7 @@ def layer_metrics(layers: Sequence[Cdre], deep_fraction: float) -> list[tuple[in
         metrics = {
             "cdre": np.mean([layer.value for layer in span]),
             "null_mean": null.mean(),
-            "null_p95": np.quantile(null, 0.95),
+            "null_p95": chance_limit(null),
             "concept_accuracy": np.mean([layer.concept_accuracy for layer in span]),
             "shortcut_accuracy": np.mean([layer.shortcut_accuracy for layer in span]),
         }

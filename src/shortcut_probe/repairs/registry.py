@@ -23,7 +23,7 @@ METHODS = {
     "cdre": MethodEntry("CDRE-Reg", 1, f"{_TRAINING}.cdre:CdreRegulariser", "pool", "cdre"),
     "jtt": MethodEntry("JTT", 1, f"{_TRAINING}.jtt:JustTrainTwice", section="jtt"),
     "adaptive_cdre": MethodEntry(
-        "Adaptive CDRE", 1, f"{_TRAINING}.adaptive_cdre:AdaptiveCdre", "pool", "cdre"
+        "Adaptive CDRE", 2, f"{_TRAINING}.adaptive_cdre:AdaptiveCdre", "pool", "cdre"
     ),
     "pooled": MethodEntry("Pool added", 1, f"{_TRAINING}.pooled:PoolAdded", "pool"),
     "groupdro": MethodEntry("GroupDRO", 1, f"{_TRAINING}.groupdro:GroupDro", "cues", "groupdro"),

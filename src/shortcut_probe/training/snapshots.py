@@ -1,7 +1,7 @@
 """Weights saved along the way, for the probes."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import torch
@@ -14,14 +14,16 @@ from shortcut_probe.models.fast.classifier import Classifier
 from shortcut_probe.training.lora import merged_weights
 
 
-def snapshot_steps(steps: int, count: int | dict[str, int]) -> list[int]:
-    """The first step at or past each 1/count of training, or {"every": n} steps.
+def snapshot_steps(steps: int, count: int | dict[str, int], extra: Sequence[int] = ()) -> list[int]:
+    """The first step at or past each 1/count of training, or {"every": n} steps; and the `extra` ones.
 
     Step 0 is the pretrained model.
     """
     if isinstance(count, dict):
-        return [*range(count["every"], steps, count["every"]), steps]
-    return sorted({math.ceil(steps * index / count) for index in range(1, count + 1)})
+        regular = [*range(count["every"], steps, count["every"]), steps]
+    else:
+        regular = [math.ceil(steps * index / count) for index in range(1, count + 1)]
+    return sorted({*regular, *(step for step in extra if step < steps)})
 
 
 def snapshot_weights(classifier: Classifier) -> Iterator[tuple[str, torch.Tensor]]:

@@ -34,6 +34,8 @@ class SetSizes(Section):
 
 class EvenSnapshots(Section):
     count: Count = 10
+    # Further ones at the highest ratio, where a shortcut is often learned within the first tenth.
+    steps: Several[Count] | None = None
     pooling: Literal["mean", "head"] = "mean"
 
 

@@ -77,6 +77,15 @@ class _RunJobs:
         return any(METHODS[method].refits for method in self.experiment.methods)
 
     @cached_property
+    def _extra_snapshots(self) -> list[int]:
+        is_highest = self.ratio == max(self.experiment.ratios)
+        return sorted(self.experiment.snapshots.steps or []) if is_highest else []
+
+    @cached_property
+    def _snapshot_count(self) -> int:
+        return self.experiment.snapshots.count + len(self._extra_snapshots)
+
+    @cached_property
     def _about(self) -> Source:
         return SOURCES.get(self.experiment.source, OWN_SOURCE)
 
@@ -162,8 +171,10 @@ class _RunJobs:
             # Temporary snapshots can be read only once, so another inference needs a run of its own.
             "read_once": None if self.graph.study.keep == "all" else read_once,
         }
+        if self._extra_snapshots:
+            training["extra_snapshots"] = self._extra_snapshots
         epochs = experiment.training.epochs + options.get("first_epochs", 0)
-        cost = self._load(epochs * experiment.sizes.train, {}, experiment.snapshots.count - 1)
+        cost = self._load(epochs * experiment.sizes.train, {}, self._snapshot_count - 1)
         settings = FinetuneSettings(**self._rows, **self._inference, **training)
         edited = {"dataset": self._dataset(edits=True)} if METHODS[method].needs == "edits" else {}
         return self.graph.add(
@@ -178,7 +189,7 @@ class _RunJobs:
 
     def _snapshots(self, run: Job) -> Job:
         return self._after(
-            run, "extract_snapshots", self._tracked, self._tracking(self.experiment.snapshots.count)
+            run, "extract_snapshots", self._tracked, self._tracking(self._snapshot_count)
         )
 
     def _extract(self, run: Job, sets: Sequence[str], sizes: dict[str, int], rows: int, layers: str) -> Job:

@@ -61,7 +61,7 @@ def run(job: Job, settings: FinetuneSettings) -> dict[str, Any]:
 
     training = _run(job, settings, work, new_classifier, tokenizer)
     method = resolve_name(METHODS[settings.method.name].code)(training, **settings.method.options)
-    steps = snapshot_steps(len(method.steps()), settings.snapshots)
+    steps = snapshot_steps(len(method.steps()), settings.snapshots, settings.extra_snapshots)
 
     def on_step(step: int, classifier: Classifier) -> None:
         if step in steps[:-1]:  # the last one is the checkpoint
