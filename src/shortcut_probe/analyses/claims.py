@@ -1,23 +1,28 @@
 """How measurements become a verdict on a claim. Each analysis has its own claims."""
 
+import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from enum import StrEnum
 from pathlib import Path
 
+import numpy as np
 import polars as pl
+from scipy.stats import t
 
 from shortcut_probe.analyses.eligibility import MIN_SEEDS, RULE
 from shortcut_probe.data.sources import SOURCES
-from shortcut_probe.report.typesetting import Panel, write_panels
+from shortcut_probe.report.typesetting import Panel, write_csv, write_panels
 from shortcut_probe.stats import SeedMean
 
 METHOD = (
     "A cell holds if its whole 95% interval is on the claim's side of the bound, and does not hold if the "
     "whole of it is on the other. A claim holds if every cell that counts holds, and does not hold if any "
-    f"one does not. {RULE}"
+    f"one does not. {RULE} A count of seeds that would decide a cell assumes that its mean and its spread "
+    "stay as measured."
 )
+MOST_SEEDS = 100
 
 
 class Verdict(StrEnum):
@@ -32,9 +37,14 @@ class CellVerdict:
     estimate: SeedMean
     verdict: Verdict | None  # None: it does not count
     reason: str | None = None  # why not
+    needs: str | None = None  # what would decide a cell that counts, but is open
 
     def unless(self, doubt: str | None) -> "CellVerdict":
-        return replace(self, verdict=None, reason=doubt) if doubt else self
+        return replace(self, verdict=None, reason=doubt, needs=None) if doubt else self
+
+    @property
+    def outcome(self) -> str:
+        return ": ".join(filter(None, (self.verdict or Verdict.UNKNOWN, self.reason, self.needs)))
 
     def text(self, digits: int) -> str:
         mean, low, high, seeds = vars(self.estimate).values()
@@ -71,11 +81,7 @@ class Claim:
     @property
     def evidence(self) -> Panel:
         rows = [
-            {
-                "Cell": found.cell,
-                "Measured": found.text(self.digits),
-                "Verdict": found.verdict or f"{Verdict.UNKNOWN}: {found.reason}",
-            }
+            {"Cell": found.cell, "Measured": found.text(self.digits), "Verdict": found.outcome}
             for found in self.findings
         ]
         return Panel(f"{self.statement} Rule: {self.rule}", rows)
@@ -84,23 +90,44 @@ class Claim:
 Side = Callable[[str, SeedMean, float], CellVerdict]  # `above` or `below`
 
 
-def judged(cell: str, estimate: SeedMean, holds: bool, fails: bool) -> CellVerdict:
+def judged(cell: str, estimate: SeedMean, holds: bool, fails: bool, needs: str | None) -> CellVerdict:
     if estimate.low is None or (estimate.seeds is not None and estimate.seeds < MIN_SEEDS):
         seeds = f"it has {estimate.seeds} of the {MIN_SEEDS} seeds that it needs"
         return CellVerdict(
             cell, estimate, None, "the measure is not defined" if estimate.mean is None else seeds
         )
-    return CellVerdict(
-        cell, estimate, Verdict.HOLDS if holds else Verdict.FAILS if fails else Verdict.UNKNOWN
-    )
+    if holds or fails:
+        return CellVerdict(cell, estimate, Verdict.HOLDS if holds else Verdict.FAILS)
+    return CellVerdict(cell, estimate, Verdict.UNKNOWN, needs=needs)
 
 
 def above(cell: str, estimate: SeedMean, bound: float) -> CellVerdict:
-    return judged(cell, estimate, (estimate.low or 0) > bound, (estimate.high or 0) <= bound)
+    holds, fails = (estimate.low or 0) > bound, (estimate.high or 0) <= bound
+    return judged(cell, estimate, holds, fails, to_decide(estimate, bound))
 
 
 def below(cell: str, estimate: SeedMean, bound: float) -> CellVerdict:
-    return judged(cell, estimate, (estimate.high or 0) < bound, (estimate.low or 0) >= bound)
+    holds, fails = (estimate.high or 0) < bound, (estimate.low or 0) >= bound
+    return judged(cell, estimate, holds, fails, to_decide(estimate, bound))
+
+
+def to_decide(estimate: SeedMean, bound: float) -> str | None:
+    """The seeds, or for a finished checkpoint the rows, at which the interval would clear the bound."""
+    if estimate.mean is None or not (half := estimate.half_width):
+        return None
+    distance = abs(estimate.mean - bound)
+    if estimate.seeds is None:
+        times = math.ceil((half / max(distance, 1e-3)) ** 2)
+        return f"about {times:,} times the rows would decide it"
+    counts = np.arange(estimate.seeds, MOST_SEEDS + 1)
+    widths = t.ppf(0.975, counts - 1) / np.sqrt(counts)
+    return enough_seeds(counts[half * widths / widths[:1] < distance])
+
+
+def enough_seeds(counts: Iterable[int]) -> str:
+    if (fewest := min(counts, default=None)) is None:
+        return f"it is so near the bound that {MOST_SEEDS} seeds would not decide it"
+    return f"about {fewest} seeds in all would decide it"
 
 
 def every(findings: Iterable[CellVerdict]) -> Verdict:
@@ -146,11 +173,11 @@ def write_claims(folder: Path, claims: Sequence[Claim]) -> None:
         cells = [
             {"cell": found.cell, "cell_verdict": found.verdict and found.verdict.value}
             | vars(found.estimate)
-            | {"reason": found.reason}
+            | {"reason": found.reason, "needs": found.needs}
             for found in claim.findings
         ]
         whole = {"claim": claim.statement, "verdict": claim.verdict.value, "scale": claim.scale}
         rows += [whole | cell for cell in cells or [{}]]
     schema = dict.fromkeys(("claim", "verdict", "scale", "cell", "cell_verdict"), pl.String)
     numbers = dict.fromkeys(("mean", "low", "high"), pl.Float64) | {"seeds": pl.Int64, "reason": pl.String}
-    pl.DataFrame(rows, schema | numbers).write_csv(folder / "claims.csv", float_precision=4)
+    write_csv(pl.DataFrame(rows, schema | numbers | {"needs": pl.String}), folder / "claims.csv")

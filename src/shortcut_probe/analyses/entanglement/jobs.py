@@ -188,9 +188,7 @@ class _RunJobs:
         return self.graph.add("extract_pretrained", name, settings, self._inputs, load=self._tracking(1))
 
     def _snapshots(self, run: Job) -> Job:
-        return self._after(
-            run, "extract_snapshots", self._tracked, self._tracking(self._snapshot_count)
-        )
+        return self._after(run, "extract_snapshots", self._tracked, self._tracking(self._snapshot_count))
 
     def _extract(self, run: Job, sets: Sequence[str], sizes: dict[str, int], rows: int, layers: str) -> Job:
         readings = [inference(sets)] if layers == "none" else [inference(sets, layers, "head")]

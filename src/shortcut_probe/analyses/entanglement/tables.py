@@ -61,7 +61,9 @@ def make_tables(results: Sequence[RunResult]) -> EntanglementTables:
         tracked = result.predictions("untuned", "snapshots").with_columns(
             pl.col("set").str.strip_prefix("tracked_")
         )
-        by_step = view_scores(tracked.collect()).join(deep, on="step").sort("step")
+        rows = tracked.collect()
+        sizes = rows.filter(set="clean").group_by("step").len("clean_rows")
+        by_step = view_scores(rows).join(deep, on="step").join(sizes, on="step").sort("step")
         dynamics.append(by_step.select(*cell, progress, pl.all()))
     if not dynamics:
         raise UserError("No cell of this study has finished yet, so there is nothing to put in a table.")
@@ -82,6 +84,7 @@ def _final_scores(choice: Choice, deep: pl.DataFrame) -> pl.DataFrame:
     training, final = result.manifests["run"], result.predictions("repair" if is_refit else "final").collect()
     settings, clean = training["settings"], final.filter(set="clean")
     recipe = [settings[name] for name in ("source", "shortcut", "model", "tokens", "training", "seed")]
+    penalty = {} if is_refit else settings["method"]["options"]
     signals = SIGNALS | ({"head_sensitivity": pl.lit(None, pl.Float64)} if is_refit else {})
     return (
         view_scores(final)
@@ -94,6 +97,8 @@ def _final_scores(choice: Choice, deep: pl.DataFrame) -> pl.DataFrame:
             train_rows=pl.lit(settings["sizes"]["train"]),
             error_set=pl.lit(training.get("error_set"), pl.Int64),
             penalty_on=pl.lit(training.get("penalty_on"), pl.Float64),
+            penalty_design=pl.lit(penalty.get("design"), pl.String),
+            penalty_weight=pl.lit(penalty.get("weight"), pl.Float64),
             steps=pl.col("step"),
             settings=pl.lit(choice.settings, pl.String),
             extra_labels=pl.lit(choice.extra_labels),
@@ -107,14 +112,15 @@ def _final_scores(choice: Choice, deep: pl.DataFrame) -> pl.DataFrame:
 
 
 def _with_unbiased(runs: pl.DataFrame) -> pl.DataFrame:
-    """Add the clean accuracy of the baseline that differs only in its neutral ratio, from any experiment."""
+    """Add the scores of the baseline that differs only in its neutral ratio, from any experiment."""
     neutral = {name: SHORTCUTS.get(name, OWN_SHORTCUT).neutral_ratio for name in runs["shortcut"]}
     is_unbiased = (pl.col("method") == "baseline") & (
         pl.col("ratio") == pl.col("shortcut").replace_strict(neutral)
     )
-    return runs.with_columns(unbiased_clean=pl.col("clean").filter(is_unbiased).first().over("recipe")).drop(
-        "recipe"
-    )
+    return runs.with_columns(
+        pl.col(score).filter(is_unbiased).first().over("recipe").alias(f"unbiased_{score}")
+        for score in ("clean", "gap")
+    ).drop("recipe")
 
 
 def unbiased_doubt(setting: pl.DataFrame) -> str | None:
@@ -180,7 +186,7 @@ def read_tables(folder: Path) -> EntanglementTables:
         empty = [
             column.name
             for column in table
-            if not column.count() and column.name not in (*SETTING, "settings", "head")
+            if not column.count() and column.name not in (*SETTING, "settings", "head", "penalty_design")
         ]
         return table.cast(dict.fromkeys(empty, pl.Float64))  # a CSV does not say what an empty column holds
 

@@ -1,12 +1,28 @@
 """The separability paper's claims, each with the rule that decides it. LS is cross-validated."""
 
 import math
+from collections.abc import Sequence
 
+import numpy as np
 import polars as pl
-from scipy.special import fdtri
+from scipy.optimize import brentq
+from scipy.special import fdtri, polygamma
+from scipy.stats import gmean
 
-from shortcut_probe.analyses.claims import CellVerdict, Claim, Side, above, below, every, judged, scale_of
-from shortcut_probe.analyses.eligibility import doubt_about
+from shortcut_probe.analyses.claims import (
+    MOST_SEEDS,
+    CellVerdict,
+    Claim,
+    Side,
+    Verdict,
+    above,
+    below,
+    enough_seeds,
+    every,
+    judged,
+    scale_of,
+)
+from shortcut_probe.analyses.eligibility import doubt_about, stuck_at_chance
 from shortcut_probe.data.sources import SOURCES
 from shortcut_probe.stats import SeedMean
 
@@ -17,7 +33,7 @@ DROP = 10  # points below ordinary accuracy, from which a set counts as failed
 FIX = 5  # points on HANS
 ABOVE_CONTROL = 10  # points; the paper has 4 for PAWS, and 29 or more for every NLI set
 STEADIER = 2  # the paper's HANS accuracy varies nearly four times as much as its LS
-AT_CHANCE = 2  # points
+HIGH_LS = 85  # the paper's is 88 to 96, and a bag of words gets about 80
 LS, ACCURACY = pl.col("cross_validated"), pl.col("accuracy")
 MODEL = ("source", "model")
 
@@ -36,16 +52,14 @@ def claims(tables: SeparabilityTables) -> list[Claim]:
 
 
 def ls_stays_high(tables: SeparabilityTables) -> Claim:
-    runs = _full(tables).filter(pl.col("source") != "qqp")
-    is_ordinary = pl.any_horizontal(
-        (pl.col("source") == source) & pl.col("set").is_in(sets) for source, sets in ORDINARY_SETS.items()
-    )
+    # The paper says it of these models only. Its own SNLI models would fail, on the sets made from MNLI.
+    runs, is_ordinary = _full(tables).filter(source="mnli"), pl.col("set").is_in(ORDINARY_SETS["mnli"])
     run = (*MODEL, "seed")
     runs = runs.with_columns(ordinary=ACCURACY.filter(is_ordinary).first().over(run))
     runs = runs.filter((pl.col("ordinary") - ACCURACY).mean().over(*MODEL, "set") >= DROP)
     findings = _each(tables, runs, LS - (pl.col("ordinary") + ACCURACY) / 2, above, 0)
     rule = (
-        f"on each NLI set where accuracy is {DROP} points or more below the model's ordinary accuracy, LS "
+        f"on each set where an MNLI model's accuracy is {DROP} points or more below its ordinary one, LS "
         "makes up more than half of that drop. Measured is LS minus that midpoint."
     )
     return Claim("LS stays high where accuracy fails.", rule, every(findings), findings, scale_of(runs))
@@ -53,72 +67,89 @@ def ls_stays_high(tables: SeparabilityTables) -> Claim:
 
 def ls_shows_knowledge(tables: SeparabilityTables) -> Claim:
     runs = _full(tables).filter(set="hans").drop_nulls("words_cross_validated")
-    findings = _each(
-        tables, runs, LS - pl.max_horizontal("words_cross_validated", "untuned_cross_validated"), above, 0
+    lead = LS - pl.max_horizontal("words_cross_validated", "untuned_cross_validated")
+    findings = []
+    for rows in runs.partition_by(MODEL):
+        (found,), doubt = _each(tables, rows, lead, above, 0), None
+        if (mean := rows.select(LS.mean()).item()) < HIGH_LS:
+            doubt = f"its LS on HANS is {mean:.1f}, so there is no high LS to explain"
+        elif rows["untuned_cross_validated"].has_nulls() and found.verdict != Verdict.FAILS:
+            doubt = "its untuned encoder was not scored. Name it as the checkpoint's `base`"
+        findings.append(found.unless(found.reason or doubt))
+    rule = (
+        f"where LS on HANS is {HIGH_LS} or more, that LS, minus the better of a bag of words and the untuned "
+        "encoder, is above 0."
     )
-    rule = "LS on HANS, minus the better of a bag of words and the untuned encoder, is above 0."
     return Claim(
         "HANS's high LS comes from learning the task.", rule, every(findings), findings, scale_of(runs)
     )
 
 
 def ls_grows_with_data(tables: SeparabilityTables) -> Claim:
-    rule = "on each set, LS with the most training rows, minus LS with the fewest, is above 0."
-    return _growth(
-        tables, "LS grows with the training data.", rule, tables.scores.filter(selection="all"), "fraction"
-    )
-
-
-def ls_grows_with_steps(tables: SeparabilityTables) -> Claim:
-    sizes = _full(tables).select(*MODEL, "seed", "train_rows").unique()
-    steps = tables.dynamics.filter(selection="all", fraction=1.0).join(
-        sizes, on=(*MODEL, "seed"), maintain_order="left"
-    )
-    rule = "on each set, LS at the last step, minus LS before training, is above 0."
-    return _growth(tables, "LS grows with the training steps.", rule, steps, "step")
-
-
-def _growth(tables: SeparabilityTables, statement: str, rule: str, table: pl.DataFrame, axis: str) -> Claim:
-    runs = table.drop_nulls("cross_validated")
-    runs = runs.filter(pl.col(axis).n_unique().over("experiment", *MODEL, "set", "seed") > 1)
+    runs = tables.scores.filter(selection="all").drop_nulls("cross_validated")
+    runs = runs.filter(pl.col("fraction").n_unique().over("experiment", *MODEL, "set", "seed") > 1)
     runs = first_experiment(runs, *MODEL, "set")
-    ends = LS.sort_by(axis)
+    ends = LS.sort_by("fraction")
     changes = runs.group_by(*MODEL, "set", "seed", maintain_order=True).agg(
         pl.first("experiment"), change=ends.last() - ends.first()
     )
     findings = _each(tables, changes, pl.col("change"), above, 0)
-    return Claim(statement, rule, every(findings), findings, scale_of(runs))
+    rule = "on each set, LS with the most training rows, minus LS with the fewest, is above 0."
+    return Claim("LS grows with the training data.", rule, every(findings), findings, scale_of(runs))
+
+
+def ls_grows_with_steps(tables: SeparabilityTables) -> Claim:
+    runs = _full(tables).filter(source="mnli").drop_nulls(["seed", "untuned_cross_validated"])
+    findings = _each(tables, runs, LS - pl.col("untuned_cross_validated"), above, 0)
+    rule = "on each set, LS after training on MNLI, minus LS on the same rows before it, is above 0."
+    return Claim("LS grows with the training steps.", rule, every(findings), findings, scale_of(runs))
 
 
 def ls_is_stable(tables: SeparabilityTables) -> Claim:
+    """A few seeds say little about one model's spread, so the models are judged together."""
     hans = tables.scores.filter(set="hans", selection="all", fraction=1.0).drop_nulls(
         ["seed", "cross_validated"]
     )
     runs = first_experiment(hans.filter(pl.len().over("experiment", *MODEL) > 1), *MODEL)
-    findings = []
-    for rows in runs.partition_by(MODEL):
-        accuracy, separability = rows.select(ACCURACY.std(), LS.std()).row(0)
-        ratio, margin = (
-            accuracy / max(separability, 1e-6),
-            math.sqrt(fdtri(len(rows) - 1, len(rows) - 1, 0.975)),
-        )
-        estimate = SeedMean(ratio, ratio / margin, ratio * margin, len(rows))
-        found = judged(cell_title(rows), estimate, ratio / margin > 1, ratio * margin < STEADIER)
-        findings.append(found.unless(task_doubt(tables, rows) or _stuck(rows, "accuracy")))
+    models = [
+        (rows, task_doubt(tables, rows) or stuck_at_chance(rows, "accuracy") or _steadiness([rows]).reason)
+        for rows in runs.partition_by(MODEL)
+    ]
+    counted = [rows for rows, doubt in models if not doubt]
+    findings = [_steadiness(counted)] if counted else []
+    findings += [_steadiness([rows]).unless(doubt) for rows, doubt in models if doubt]
     rule = (
-        "on HANS, accuracy's standard deviation over seeds, divided by that of LS, is above 1 (an F "
-        f"interval). It does not hold if that ratio is below {STEADIER}."
+        "on HANS, accuracy's standard deviation over seeds, divided by that of LS, is above 1, as a "
+        f"geometric mean over the models (an F interval). It does not hold if that ratio is below {STEADIER}."
     )
     return Claim(
         "LS is stable over seeds, while accuracy is not.", rule, every(findings), findings, scale_of(runs), 2
     )
 
 
+def _steadiness(models: Sequence[pl.DataFrame]) -> CellVerdict:
+    spreads = [rows.select(ACCURACY.std().clip(1e-6) / LS.std().clip(1e-6)).item() for rows in models]
+    ratio, seeds = float(gmean(spreads)), [len(rows) for rows in models]
+    reach = _margin(seeds)
+    room = max(ratio, STEADIER / ratio)
+    needs = enough_seeds(n for n in range(min(seeds), MOST_SEEDS + 1) if _margin([n] * len(seeds)) < room)
+    estimate = SeedMean(ratio, ratio / reach, ratio * reach, min(seeds))
+    title = "; ".join(map(cell_title, models))
+    return judged(title, estimate, ratio / reach > 1, ratio * reach < STEADIER, needs)
+
+
+def _margin(seeds: Sequence[int]) -> float:
+    """Of the F distribution whose logarithm varies as much as the models' mean does. Exact for one model."""
+    variance = polygamma(1, (np.array(seeds) - 1) / 2).sum() / len(seeds) ** 2
+    freedom = brentq(lambda freedom: polygamma(1, freedom / 2) - variance, 0.5, 1e6)
+    return math.sqrt(fdtri(freedom, freedom, 0.975))
+
+
 def balancing_does_not_fix_hans(tables: SeparabilityTables) -> Claim:
     runs = against_all(tables.scores).filter(set="hans", selection="balanced")
     findings = [
         found.unless(
-            found.reason or task_doubt(tables, rows, "balanced") or _stuck(rows, "accuracy", "plain")
+            found.reason or task_doubt(tables, rows, "balanced") or stuck_at_chance(rows, "accuracy", "plain")
         )
         for rows in runs.partition_by(MODEL)
         for found in _each(tables, rows, pl.col("change"), below, FIX)
@@ -143,8 +174,12 @@ def against_all(scores: pl.DataFrame) -> pl.DataFrame:
 
 def paws_is_not_separable(tables: SeparabilityTables) -> Claim:
     runs = _full(tables).filter(set="paws")
-    findings = _each(tables, runs, LS - pl.col("cross_validated_control"), below, ABOVE_CONTROL)
-    rule = f"LS on PAWS, minus LS with shuffled labels, is below {ABOVE_CONTROL} points."
+    lead = LS - pl.max_horizontal("cross_validated_control", "chance")
+    findings = _each(tables, runs, lead, below, ABOVE_CONTROL)
+    rule = (
+        "LS on PAWS, minus the higher of LS with shuffled labels and the commonest label's share, is below "
+        f"{ABOVE_CONTROL} points."
+    )
     return Claim("PAWS is not separable.", rule, every(findings), findings, scale_of(runs))
 
 
@@ -164,14 +199,6 @@ def task_doubt(tables: SeparabilityTables, cell: pl.DataFrame, selection: str = 
     runs = runs.filter(pl.col("fraction") == pl.col("fraction").max())
     where = f"on {SOURCES[source].title}" + (" after balancing" if selection == "balanced" else "")
     return doubt_about(runs["accuracy"], runs["chance"][0] if len(runs) else None, where)
-
-
-def _stuck(cell: pl.DataFrame, *accuracies: str) -> str | None:
-    """A claim that accuracy does or does not move is not tested by one that never leaves chance."""
-    is_stuck = cell.select(
-        pl.all_horizontal((pl.col(accuracies) - pl.col("chance")).abs() < AT_CHANCE).all()
-    ).item()
-    return f"in every run, accuracy on this set is within {AT_CHANCE} points of chance" if is_stuck else None
 
 
 def _each(

@@ -1,0 +1,99 @@
+"""How much deep CDRE varies with the draw of probe rows, by their number. It decides `sizes.probe`.
+
+No model is trained, and only training rows are read.
+"""
+
+import argparse
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from benchmarks.workloads import Workload
+from shortcut_probe.analyses.entanglement.sets import Sizes, build_sets
+from shortcut_probe.cues.shortcuts import capitalization, lexical_overlap
+from shortcut_probe.data.sources import SOURCES
+from shortcut_probe.hub import download_model
+from shortcut_probe.pipeline.plan import Plan
+from shortcut_probe.pipeline.registry import DESIGNS, SHORTCUTS
+from shortcut_probe.pipeline.stages.__main__ import run_job
+from shortcut_probe.pipeline.stages.artefacts import read_rows
+from shortcut_probe.probes.entanglement import cdre
+from shortcut_probe.probes.layers import deep_layers
+from shortcut_probe.report.style import PALETTE, grid, house_style, save_figure, with_legend
+from shortcut_probe.report.typesetting import write_csv
+
+STEM = Path("results/measured/probe-size")
+SIZES = (100, 200, 500, 1000, 2000)
+DRAWS = 12
+POOL = 8000  # draws overlap, so the spread is corrected for a finite pool
+CASES = (
+    ("mnli", lexical_overlap, "cross-encoder/ms-marco-MiniLM-L6-v2"),
+    ("sst2", capitalization, "distilbert/distilgpt2"),
+)
+
+
+def draws(source: str, shortcut: Any, model: str, data_dir: Path | None) -> Iterator[dict[str, Any]]:
+    with tempfile.TemporaryDirectory() as scratch:
+        (job,) = Plan({"source": source, "data_dir": data_dir, "results_dir": scratch}).jobs("fetch_data")
+        run_job(job)
+        sizes = Sizes(train=4, eval=4, track=4, probe=POOL, pool=20)
+        sets, _ = build_sets(read_rows(job.path("")), SOURCES[source].task_labels, shortcut, 0.5, 0, sizes)
+    case = f"{SHORTCUTS[shortcut.__name__].title}, {Path(model).name}"
+    for design in DESIGNS:
+        rows = sets.filter(set=f"probe_{design}")
+        work = Workload(download_model(model, "main"), rows, "auto")
+        classifier = work.classifier()
+        states = classifier.predict(work.tokens(classifier), "all")[1]
+        concept, attribute = rows.select("concept", "attribute").to_numpy().T
+        groups = [np.flatnonzero(2 * concept + attribute == group) for group in range(4)]
+        for size in SIZES:
+            for draw in range(DRAWS):
+                rng = np.random.default_rng(draw)
+                own = np.concatenate([rng.choice(group, size // 4, replace=False) for group in groups])
+                values = [
+                    cdre(states[own, layer], concept[own], attribute[own], permutations=1).value
+                    for layer in deep_layers(states.shape[1], 1 / 3)
+                ]
+                yield {"case": case, "design": design, "rows": size, "cdre": float(np.mean(values))}
+
+
+def spreads(table: pl.DataFrame) -> pl.DataFrame:
+    spread = pl.col("cdre").std() / (1 - pl.col("rows").first() / POOL).sqrt()
+    return table.group_by("case", "design", "rows", maintain_order=True).agg(pl.mean("cdre"), sd=spread)
+
+
+def draw_figure(table: pl.DataFrame) -> None:
+    cases = table.partition_by("case")
+    with house_style():
+        figure, axes = grid("Deep CDRE before training, for each draw of the probe rows", 1, len(cases))
+        for panel, case in zip(axes.flat, cases, strict=True):
+            for colour, shift, rows in zip(
+                PALETTE[2::2], (0.94, 1.06), case.partition_by("design"), strict=False
+            ):
+                means = spreads(rows)
+                panel.scatter(rows["rows"] * shift, rows["cdre"], 9, color=colour, alpha=0.5, linewidths=0)
+                label = f"{rows['design'][0].capitalize()}: mean and standard deviation"
+                panel.errorbar(means["rows"] * shift, means["cdre"], means["sd"], color=colour, label=label)
+            panel.set(visible=True, title=case["case"][0], xscale="log", xlabel="Probe rows", ylabel="CDRE")
+            panel.set_xticks(SIZES, [f"{size:,}" for size in SIZES])
+            panel.minorticks_off()
+        save_figure(with_legend(figure), STEM)
+    STEM.with_suffix(".pdf").unlink()
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--data-dir", type=Path)
+    data_dir = parser.parse_args().data_dir
+    table = pl.DataFrame([row for case in CASES for row in draws(*case, data_dir)])
+    write_csv(table, STEM.with_suffix(".csv"))
+    draw_figure(table)
+    print(spreads(table).write_csv(float_precision=3))
+
+
+if __name__ == "__main__":
+    main()
