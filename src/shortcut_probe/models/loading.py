@@ -3,10 +3,12 @@
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 import numpy as np
 import torch
 from transformers import AutoConfig, AutoModelForSequenceClassification, AutoTokenizer, PreTrainedModel
+from transformers.integrations import hub_kernels
 from transformers.utils import logging
 
 from shortcut_probe.errors import UserError, first_line
@@ -81,6 +83,26 @@ def refuse_encoder_decoder(model: PreTrainedModel, folder: Path) -> None:
         )
 
 
+def load_weights(kind: Any, folder: Path, config: Any, **options: Any) -> tuple[Any, dict[str, Any]]:
+    """In fp32, and with no code from the hub, which on a GPU transformers would otherwise fetch and run."""
+    for name in ("_attn_implementation", "_experts_implementation"):  # a config may name a hub kernel
+        if getattr(config, name) not in ("eager", "sdpa"):
+            setattr(config, name, None)
+    # A few architectures ask for a kernel whatever `use_kernels` says, and do without if that fails.
+    refusal = RuntimeError("it needs code from the hub, which is never fetched")
+    with patch.object(hub_kernels, "get_kernel_hub", side_effect=refusal, create=True):
+        return kind.from_pretrained(
+            folder,
+            config=config,
+            # transformers keeps a checkpoint's own dtype. In bf16, most updates at 2e-5 round to nothing.
+            dtype=torch.float32,
+            output_loading_info=True,
+            trust_remote_code=False,
+            use_kernels=False,
+            **options,
+        )
+
+
 def load_with_report(folder: Path, **overrides: Any) -> tuple[PreTrainedModel, set[str]]:
     """The model, and the names of the weights that the checkpoint did not supply."""
     try:
@@ -88,14 +110,8 @@ def load_with_report(folder: Path, **overrides: Any) -> tuple[PreTrainedModel, s
         config.update(overrides)
         if getattr(config, "activation_function", None) == "gelu_new":
             config.activation_function = "gelu_pytorch_tanh"  # the same function, as one kernel
-        model, report = AutoModelForSequenceClassification.from_pretrained(
-            folder,
-            config=config,
-            # transformers keeps a checkpoint's own dtype. In bf16, most updates at 2e-5 round to nothing.
-            dtype=torch.float32,
-            ignore_mismatched_sizes=True,
-            output_loading_info=True,
-            trust_remote_code=False,
+        model, report = load_weights(
+            AutoModelForSequenceClassification, folder, config, ignore_mismatched_sizes=True
         )
     except Exception as error:
         raise UserError(

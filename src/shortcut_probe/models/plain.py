@@ -29,17 +29,28 @@ def unpadded_batches(
 
 
 @contextmanager
+def without_dropout(model: Any) -> Iterator[None]:
+    """Not by `model.eval()`, on which a model that the user loaded fetches kernels from the hub."""
+    modes = {module: module.training for module in model.modules()}
+    try:
+        for module in modes:
+            module.training = False
+        yield
+    finally:
+        for module, training in modes.items():
+            module.training = training
+
+
+@contextmanager
 def inferring(model: Any) -> Iterator[None]:
     """Without dropout or gradients. The model is left as it was found."""
-    modes, config = {module: module.training for module in model.modules()}, model.config.get_text_config()
+    config = model.config.get_text_config()
     pad_id = getattr(config, "pad_token_id", None)
     # A decoder with no pad id takes one text at a time, and pools its last token. With -1 it does too.
     config.pad_token_id = -1 if pad_id is None else pad_id
     try:
-        with torch.no_grad(), OneDnnLinear() if model.device.type == "cpu" and IS_AMD else nullcontext():
-            model.eval()
+        faster = OneDnnLinear() if model.device.type == "cpu" and IS_AMD else nullcontext()
+        with torch.no_grad(), without_dropout(model), faster:
             yield
     finally:
         config.pad_token_id = pad_id
-        for module, training in modes.items():
-            module.training = training

@@ -1,15 +1,20 @@
 """Text to token ids, without padding."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 Texts = tuple[str, str | None]
+CHUNK_ROWS = 2048  # a tokenizer's result takes 10 KB a row
 
 
-@dataclass(frozen=True)
+def _chunks(rows: Sequence[Texts]) -> Iterator[Sequence[Texts]]:
+    return (rows[start : start + CHUNK_ROWS] for start in range(0, len(rows), CHUNK_ROWS))
+
+
+@dataclass(frozen=True, slots=True)
 class Tokens:
     ids: np.ndarray
     types: np.ndarray | None = None
@@ -32,6 +37,9 @@ class Tokenizing:
         return self.tokenizer(first, second or None, truncation=self.truncation, max_length=self.max_length)
 
     def __call__(self, rows: Sequence[Texts]) -> list[Tokens]:
+        return [tokens for chunk in _chunks(rows) for tokens in self._tokens(chunk)]
+
+    def _tokens(self, rows: Sequence[Texts]) -> list[Tokens]:
         encoded = self.encode(rows)
         types = None if self.pair_template else encoded.get("token_type_ids")
         return [
@@ -41,8 +49,9 @@ class Tokenizing:
 
     def counts(self, rows: Sequence[Texts]) -> np.ndarray:
         """Of tokens, before any are cut."""
-        whole = ["\n\n".join(filter(None, row)) for row in rows]
-        return np.array([len(ids) for ids in self.tokenizer(whole, verbose=False)["input_ids"]])
+        texts = (["\n\n".join(filter(None, row)) for row in chunk] for chunk in _chunks(rows))
+        encoded = (self.tokenizer(whole, verbose=False)["input_ids"] for whole in texts)
+        return np.array([len(ids) for chunk in encoded for ids in chunk])
 
     def shortened(self, rows: Sequence[Texts], room: int) -> list[Texts]:
         """What the model would see of each row, less `room` tokens. The longer text of a pair is cut."""

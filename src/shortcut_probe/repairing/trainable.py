@@ -57,6 +57,7 @@ def own_weights(predictor: Predictor) -> Trainable | None:
         model = deepcopy(inner.model)
         model = model.merge_and_unload() if hasattr(model, "merge_and_unload") else model
         vars(model).pop("peft_config", None)
+        model.use_kernels = False  # if the user loaded it, training would fetch them from the hub
         if model.config.pad_token_id is None:  # any that no text holds will do
             ids = tokenizer.pad_token_id, tokenizer.unk_token_id, tokenizer.eos_token_id, 0
             model.config.pad_token_id = next(number for number in ids if number is not None)

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from transformers import TrainerCallback
 
+from shortcut_probe.models.plain import without_dropout
 from shortcut_probe.probes.arrays import binary_targets
 from shortcut_probe.probes.entanglement import cdre
 from shortcut_probe.probes.layers import layer_metrics
@@ -67,8 +68,6 @@ class CdreCallback(TrainerCallback):
     @torch.no_grad()
     def _pooled(self, model: Any, tokenizer: Any) -> np.ndarray:
         """[layers, texts, features], by a plain forward pass: the model may be wrapped, or have any head."""
-        modes = {module: module.training for module in model.modules()}
-        model.eval()
         parts = []
         encode = partial(
             tokenizer, padding=True, padding_side="right", truncation=True, max_length=self._max_length
@@ -78,8 +77,7 @@ class CdreCallback(TrainerCallback):
                 model.device
             )
             mask = batch["attention_mask"][..., None]
-            layers = model(**batch, output_hidden_states=True).hidden_states
+            with without_dropout(model):
+                layers = model(**batch, output_hidden_states=True).hidden_states
             parts.append(torch.stack([(layer.float() * mask).sum(1) / mask.sum(1) for layer in layers]).cpu())
-        for module, training in modes.items():
-            module.training = training
         return torch.cat(parts, dim=1).numpy()

@@ -12,7 +12,7 @@ from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForSeq2SeqLM
 
 from shortcut_probe.errors import UserError, first_line
 from shortcut_probe.models.architecture import without_peft
-from shortcut_probe.models.loading import require_weights
+from shortcut_probe.models.loading import load_weights, require_weights
 from shortcut_probe.models.options import ModelOptions, Task
 from shortcut_probe.models.plain import inferring, unpadded_batches
 from shortcut_probe.models.predictor import Predictions, Predictor
@@ -23,9 +23,7 @@ def load_language_model(folder: Path) -> Any:
     try:
         config = AutoConfig.from_pretrained(folder, trust_remote_code=False)
         kind: Any = AutoModelForSeq2SeqLM if config.is_encoder_decoder else AutoModelForCausalLM
-        model, report = kind.from_pretrained(
-            folder, dtype=torch.float32, output_loading_info=True, trust_remote_code=False
-        )
+        model, report = load_weights(kind, folder, config)
     except Exception as error:
         raise UserError(
             f"The model in {folder} cannot be loaded as a language model: {first_line(error)}. For a "

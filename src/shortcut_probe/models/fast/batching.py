@@ -33,9 +33,12 @@ class Batch:
         return slots, np.searchsorted(owners[slots], np.arange(len(self.first)))
 
 
-def lay_out(examples: Sequence[Tokens], rows: Sequence[Sequence[int]], pad_id: int) -> Batch:
-    """`rows` lists the examples of each row."""
-    shape = (len(rows), max(sum(len(examples[index]) for index in row) for row in rows))
+def lay_out(
+    examples: Sequence[Tokens], rows: Sequence[Sequence[int]], pad_id: int, round_up_to: int = 0
+) -> Batch:
+    """`rows` lists the examples of each row. Up to a width of `round_up_to`, it is a multiple of 8."""
+    width = max(sum(len(examples[index]) for index in row) for row in rows)
+    shape = (len(rows), max(width, min(-(-width // 8) * 8, round_up_to)))
     ids, owners = np.full(shape, pad_id, dtype=np.int64), np.full(shape, -1, dtype=np.int64)
     positions, types = np.zeros(shape, dtype=np.int64), np.zeros(shape, dtype=np.int64)
     first, last = np.zeros((2, len(examples)), dtype=np.int64)

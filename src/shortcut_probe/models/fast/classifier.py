@@ -72,13 +72,19 @@ class Classifier(torch.nn.Module):
     def forward(self, examples: Sequence[Tokens], layers: Layers = "none", pooling: str = "mean") -> Output:
         lengths = [len(example) for example in examples]
         pad_id = self.model.config.pad_token_id
+        # At a width of 1 mod 32, torch's memory-efficient attention can give the last token the wrong mask.
+        rounded = max_positions(self.model) if self.pads and not self.hardware.is_cpu else 0
         if self.packs:
-            batch = lay_out(examples, pack(lengths, max_positions(self.model)), pad_id)
+            batch = lay_out(
+                examples, pack(lengths, rounded // 8 * 8 or max_positions(self.model)), pad_id, rounded
+            )
             return self._run(batch, layers, pooling)
         groups = list(similar_lengths(lengths, MAX_PADDING if self.pads else 0))
         outputs = []
         for group in groups:
-            batch = lay_out([examples[i] for i in group], [[row] for row in range(len(group))], pad_id)
+            batch = lay_out(
+                [examples[i] for i in group], [[row] for row in range(len(group))], pad_id, rounded
+            )
             outputs.append(self._run(batch, layers, pooling))
         order = self.hardware.tensor(np.argsort(np.concatenate(groups)))
         return Output(*(torch.cat(parts)[order] for parts in zip(*outputs, strict=True)))
@@ -211,7 +217,16 @@ def _difference(
         found = classifier.predict(examples, layers)
     except Exception as error:
         return first_line(error)
+    tolerance = max(TOLERANCE, 10 * _rounding_error(classifier.hardware.device))
     for ours, theirs in zip(found, expected, strict=False):
-        if ours.shape != theirs.shape or not np.abs(ours - theirs).max() <= TOLERANCE * np.abs(theirs).max():
+        if ours.shape != theirs.shape or not np.abs(ours - theirs).max() <= tolerance * np.abs(theirs).max():
             return "its results would change"
     return None
+
+
+def _rounding_error(device: torch.device) -> float:
+    """Of one fp32 product. Where a site has turned TF32 on, it is a thousand times the usual."""
+    a, b = np.random.default_rng(0).normal(size=(2, 128, 128)).astype(np.float32)
+    found = torch.nn.functional.linear(*(torch.tensor(part, device=device) for part in (a, b)))
+    exact = a.astype(float) @ b.T
+    return float(np.abs(found.float().cpu().numpy() - exact).max() / np.abs(exact).max())
