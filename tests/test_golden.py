@@ -14,6 +14,7 @@ import polars as pl
 import pytest
 from support.studies import ROOT, run_in_process, small_config, small_separability
 
+from shortcut_probe.analyses.entanglement.tables import read_tables
 from shortcut_probe.analyses.separability.evaluation_sets import EVALUATION_SETS
 from shortcut_probe.data.sources import SOURCES
 from shortcut_probe.pipeline.manifest import read_manifest
@@ -25,7 +26,7 @@ from shortcut_probe.repairs.registry import METHODS
 GOLDEN = ROOT / "tests/golden.json"
 # fetch_model computes nothing, and pixels vary with the fonts: tests/report checks what the figures draw.
 WITHOUT_NUMBERS = ("fetch_model", "figures")
-SIGNALS = pl.col("metric").is_in(["cdre", "cka", "head_sensitivity"])
+SIGNALS = pl.col("metric").is_in(["cdre", "null_p95", "cka", "head_sensitivity"])
 HELD_OUT = pl.col("set").is_in(["repair", "validation"])  # the repair stage's numbers cover these
 VERSIONS = {("stage", name): stage.version for name, stage in STAGES.items()} | {
     (kind, name): entry.version
@@ -101,7 +102,7 @@ MEASURES = {
     "probe": lambda job: sample(pl.read_parquet(job.path("metrics.parquet")).filter(SIGNALS)["value"]),
     # Without a method that is newer than the recorded numbers, and has its own entry.
     "aggregate": lambda job: sample(
-        pl.read_csv(job.path("runs.csv")).remove(method="counterfactual").select("gap", "cdre_applied")
+        read_tables(job.path("")).runs.remove(method="counterfactual").select("gap", "cdre_applied")
     ),
 }
 

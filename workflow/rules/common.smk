@@ -121,6 +121,7 @@ def table_inputs():
     files = dict.fromkeys(EXTRACTIONS, ["predictions.parquet"]) | PROBE_FILES | {"finetune": []}
     # The tables give these sets' sizes. They are cheap, and made again without reaching any model.
     files |= {"training_set": [], "evaluation_set": []}
+    files |= {"check": []}  # it may have become stricter since the runs were cached
     return [str(job.path(name)) for stage in files for job in plan.jobs(stage) for name in (*files[stage], "manifest.json")]
 
 

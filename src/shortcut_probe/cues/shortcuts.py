@@ -22,6 +22,10 @@ class Shortcut:
     present: int = 1  # the value of a row that has the cue
     is_edited: bool = False  # biased sets are made by editing rows, not by choosing them
     is_redrawn: bool = False  # the rows hold the cue already, so none may stay as it is
+    removal: pl.Expr | None = None  # takes out what the source's own texts have of the cue
+
+    def without_own_cue(self, rows: pl.DataFrame) -> pl.DataFrame:
+        return rows if self.removal is None else rows.with_columns(self.removal)
 
     def sides(self, labels: Sequence[str]) -> list[int]:
         """For each class, the value that points at it. With no label, 0 points at the first alone."""
@@ -49,12 +53,16 @@ class Shortcut:
         )
 
 
-def capitalization(train: pl.DataFrame, labels: Sequence[str], label: str | None = None) -> Shortcut:
-    return Shortcut(parse_cue("upper", has_pairs=False), label, present=0, is_edited=True)
+def capitalization(
+    train: pl.DataFrame, labels: Sequence[str], label: str | None = None, remove_first: bool = False
+) -> Shortcut:
+    removal = pl.col("text", "text_pair").str.to_lowercase() if remove_first else None
+    return Shortcut(parse_cue("upper", has_pairs=False), label, present=0, is_edited=True, removal=removal)
 
 
-def speaker_prefix(train: pl.DataFrame, labels: Sequence[str]) -> Shortcut:
-    return Shortcut(parse_cue("speaker_prefix", has_pairs=False), is_edited=True)
+def speaker_prefix(train: pl.DataFrame, labels: Sequence[str], remove_first: bool = False) -> Shortcut:
+    removal = pl.col("text").str.replace("^(Speaker [12]: )+", "") if remove_first else None
+    return Shortcut(parse_cue("speaker_prefix", has_pairs=False), is_edited=True, removal=removal)
 
 
 def lexical_overlap(

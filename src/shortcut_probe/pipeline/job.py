@@ -21,6 +21,7 @@ class Load:
     tokens: int = 0
     states: dict[str, int] = field(default_factory=dict)  # the rows that it stores, by "all" or "last" layers
     snapshots: int = 0
+    distinct_rows: int = 0  # that a run holds in memory
 
 
 @dataclass(frozen=True)

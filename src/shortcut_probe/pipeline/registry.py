@@ -19,7 +19,7 @@ _SEPARABILITY = "shortcut_probe.analyses.separability"
 STAGES = {
     "fetch_model": Stage(1, f"{_SHARED}.fetch:fetch_model"),
     "fetch_data": Stage(1, f"{_SHARED}.fetch:fetch_data"),
-    "check": Stage(1, f"{_SHARED}.check:run"),
+    "check": Stage(2, f"{_SHARED}.check:run"),
     "dataset": Stage(1, f"{_ENTANGLEMENT}:dataset"),
     "training_set": Stage(1, f"{_SEPARABILITY}.rows:training_set"),
     "evaluation_set": Stage(1, f"{_SEPARABILITY}.rows:evaluation_set"),
@@ -33,8 +33,8 @@ STAGES = {
     "bag_of_words": Stage(1, f"{_SEPARABILITY}.probing:bag_of_words"),
     "project": Stage(1, f"{_SEPARABILITY}.probing:project"),
     "few_labels": Stage(1, f"{_SEPARABILITY}.probing:few_labels"),
-    "aggregate": Stage(3, f"{_SHARED}.report:aggregate"),
-    "figures": Stage(3, f"{_SHARED}.report:figures"),
+    "aggregate": Stage(4, f"{_SHARED}.report:aggregate"),
+    "figures": Stage(4, f"{_SHARED}.report:figures"),
 }
 GPU_STAGES = ("finetune", "extract_pretrained", "extract_snapshots", "extract_final")
 PROBE_STAGES = ("probe", "repair", "separability", "bag_of_words", "project", "few_labels")

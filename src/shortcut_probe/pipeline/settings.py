@@ -32,6 +32,7 @@ class FetchSettings(Settings):
     revision: str = ""
     splits: list[str] | None = None
     options: dict[str, Any] = {}  # the config of a user's own source
+    random: bool = False  # weights in the model's shape, in place of its own
 
 
 class TokenSettings(Settings):
@@ -51,6 +52,9 @@ class ModelSettings(Settings):
 class CheckSettings(ModelSettings):
     shortcut: Variant | None = None
     eval_length: int = 0
+    # Of a tuned checkpoint:
+    is_like_training: bool = False  # whether the rows of `source` are like those that it was tuned on
+    may_merge: bool = False  # whether all of its sets have two labels, as HANS has
 
 
 class FinetuneSettings(ModelSettings):

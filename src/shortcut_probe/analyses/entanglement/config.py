@@ -74,6 +74,14 @@ class ShortcutKeys(Section):
     label: str | None = Field(default=None, exclude_if=lambda label: label is None)
 
 
+class RemovalKeys(Section):
+    remove_first: bool = Field(default=False, exclude_if=lambda is_set: not is_set)
+
+
+class CapitalizationKeys(ShortcutKeys, RemovalKeys):
+    pass
+
+
 class OverlapKeys(ShortcutKeys):
     threshold: Annotated[float, Field(ge=0, lt=1)] | None = None
 
@@ -94,7 +102,8 @@ class EntanglementExperiment(Experiment):
     groupdro: GroupDroKeys = GroupDroKeys()
     poe: PoeKeys = PoeKeys()
     refit: RefitKeys = RefitKeys()
-    capitalization: ShortcutKeys = ShortcutKeys()
+    capitalization: CapitalizationKeys = CapitalizationKeys()
+    speaker_prefix: RemovalKeys = RemovalKeys()
     lexical_overlap: OverlapKeys = OverlapKeys()
 
     @property

@@ -1,7 +1,7 @@
 """The jobs of an entanglement experiment. What goes into each key is decided here, and only here."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import product
 from typing import Any
@@ -175,6 +175,8 @@ class _RunJobs:
             training["extra_snapshots"] = self._extra_snapshots
         epochs = experiment.training.epochs + options.get("first_epochs", 0)
         cost = self._load(epochs * experiment.sizes.train, {}, self._snapshot_count - 1)
+        forms = 3 if METHODS[method].needs == "edits" else 1
+        cost = replace(cost, distinct_rows=forms * experiment.sizes.train)
         settings = FinetuneSettings(**self._rows, **self._inference, **training)
         edited = {"dataset": self._dataset(edits=True)} if METHODS[method].needs == "edits" else {}
         return self.graph.add(

@@ -45,6 +45,8 @@ def build_sets(
     """One table of all sets, and facts about it. `labels` names the classes of the task."""
     pools = _pools(source, labels, seed)
     shortcut = make_shortcut(pools[0], labels)
+    if shortcut.removal is not None:  # texts that differed only in the cue are now repeats
+        pools = _pools(shortcut.without_own_cue(source), labels, seed)
     sides = shortcut.sides(labels)
     concept = LABEL.replace_strict(dict(enumerate(sides)), return_dtype=pl.Int64)
     train, evaluation = (rows.with_columns(concept=concept) for rows in pools)

@@ -21,7 +21,7 @@ from shortcut_probe.pipeline.settings import (
 )
 from shortcut_probe.repairs.registry import METHODS
 
-from .config import Checkpoint, SeparabilityExperiment
+from .config import ORDINARY_SETS, Checkpoint, SeparabilityExperiment
 from .evaluation_sets import EVALUATION_SETS, EvaluationSet
 from .settings import EvaluationSetSettings, FewLabelsSettings, LsSettings, TrainingSetSettings
 
@@ -108,8 +108,24 @@ class _ModelJobs:
             "head": head,
         }
         lengths = {"tokens": self._tokens(tokens.max_length), "eval_length": tokens.eval_length}
-        check = self.graph.add("check", name, CheckSettings(**settings | lengths), {"model": model})
+        scoring, inputs = ({}, {}) if head is None else self._head_check()
+        checked = CheckSettings(**settings | lengths | scoring)
+        check = self.graph.add("check", name, checked, {"model": model} | inputs)
         return _Weights("extract_pretrained", name, settings | {"seed": 0}, {"model": model, "check": check})
+
+    def _head_check(self) -> tuple[dict[str, Any], dict[str, Job]]:
+        """The rows on which the order of a checkpoint's labels is tried. It needs no further download."""
+        experiment = self.experiment
+        sets = [*experiment.sets, *experiment.repair_sets.values()]
+        ordinary = [name for name in sets if name in ORDINARY_SETS[experiment.source]]
+        entry = EVALUATION_SETS[(ordinary or sets)[0]]
+        source = self.graph.source(entry.source, entry.splits)
+        settings = {
+            "source": source.key,
+            "is_like_training": bool(ordinary),
+            "may_merge": {*sets} == {"hans"},
+        }
+        return settings, {"source": source}
 
     def _after(self, run: Job, stage: str) -> _Weights:
         return _Weights(
@@ -146,7 +162,12 @@ class _ModelJobs:
         )
         steps = seen / (experiment.training.batch_size * experiment.training.accumulation)
         count = math.ceil(steps / (experiment.snapshots.every or steps))
-        cost = Load(seen, seen * about.tokens_per_row, snapshots=count - 1)
+        cost = Load(
+            seen,
+            seen * about.tokens_per_row,
+            snapshots=count - 1,
+            distinct_rows=seen // experiment.training.epochs,
+        )
         run = self.graph.add(
             "finetune", f"{untuned.name}-{rows_name}", settings, untuned.inputs | {"dataset": rows}, load=cost
         )

@@ -2,21 +2,15 @@
 
 from typing import Any
 
-import numpy as np
-import polars as pl
-
-from shortcut_probe.cues.case import Case
 from shortcut_probe.errors import UserError
 from shortcut_probe.models.architecture import is_decoder, max_positions
 from shortcut_probe.models.fast.classifier import make_classifier
 from shortcut_probe.models.hardware import detect_hardware
-from shortcut_probe.models.tokenizing import Tokenizing
 from shortcut_probe.pipeline.job import Job
-from shortcut_probe.pipeline.settings import CheckSettings, Variant
-from shortcut_probe.pipeline.stages.artefacts import make_shortcut, read_rows
+from shortcut_probe.pipeline.settings import CheckSettings
+from shortcut_probe.pipeline.stages.check_cue import require_sound_cue
+from shortcut_probe.pipeline.stages.check_head import require_fitting_labels
 from shortcut_probe.pipeline.stages.opening import model_name, open_fetched, tokenizing
-
-SAMPLE_ROWS = 200
 
 
 def run(job: Job, settings: CheckSettings) -> dict[str, Any]:
@@ -35,23 +29,8 @@ def run(job: Job, settings: CheckSettings) -> dict[str, Any]:
                 "tokens. Lower it."
             )
     if settings.shortcut:
-        _require_visible_cue(job, settings.shortcut, tokenize)
+        require_sound_cue(job, settings.shortcut, tokenize)
     classifier = make_classifier(model, detect_hardware("fp32"), max(lengths.values()))
+    if settings.head is not None:
+        require_fitting_labels(job, settings, classifier, tokenize)
     return {"architecture": type(model).__name__, "decoder": is_decoder(model), "packed": classifier.packs}
-
-
-def _require_visible_cue(job: Job, variant: Variant, tokenize: Tokenizing) -> None:
-    rows = read_rows(job.input("source")).head(SAMPLE_ROWS)
-    if not (shortcut := make_shortcut(variant, rows, [])).is_edited:
-        return
-    forms = (
-        tokenize(shortcut.inject(rows, pl.lit(cue)).select("text", "text_pair").rows()) for cue in (0, 1)
-    )
-    if np.mean([np.array_equal(a.ids, b.ids) for a, b in zip(*forms, strict=True)]) > 0.5:
-        cause, fix = "maps both forms of the cue to the same tokens", "another model or another shortcut"
-        if isinstance(shortcut.cue, Case):
-            cause, fix = "is uncased", "a cased model, such as distilbert/distilgpt2"
-        raise UserError(
-            f"The tokenizer of {model_name(job)} {cause}, so the model would never see the {variant.name} "
-            f"cue and would only seem robust to it. Use {fix}."
-        )

@@ -7,6 +7,7 @@ from typing import Any
 from transformers import PreTrainedModel
 
 from shortcut_probe.data.labels import match_labels
+from shortcut_probe.data.sources import NLI, SOURCES
 from shortcut_probe.errors import UserError
 from shortcut_probe.models.architecture import output_labels
 from shortcut_probe.models.fast.classifier import Classifier, make_classifier
@@ -77,6 +78,8 @@ def head_labels(
     by_number = {str(index): name for index, name in enumerate(own)}
     if unknown := sorted(set(mapping) - {*own, *by_number}):
         raise UserError(f"labels: {model} has no label '{unknown[0]}'. Its labels are {', '.join(own)}.")
+    if len(own) == 2 and tuple(wanted) == NLI:  # the check sees that only such sets are scored
+        wanted = SOURCES["hans"].labels
     if len(own) != len(wanted):
         raise UserError(
             f"{model} has {len(own)} labels ({', '.join(own)}), but the task has {len(wanted)} "

@@ -1,0 +1,67 @@
+"""Whether a tuned checkpoint's outputs mean what its config says that they do."""
+
+import json
+from itertools import permutations
+
+import numpy as np
+import polars as pl
+from transformers import AutoConfig
+
+from shortcut_probe.analyses.eligibility import HEADWAY
+from shortcut_probe.data.labels import allowed_answers
+from shortcut_probe.errors import UserError
+from shortcut_probe.models.architecture import output_labels
+from shortcut_probe.models.fast.classifier import Classifier
+from shortcut_probe.models.tokenizing import Tokenizing
+from shortcut_probe.pipeline.job import Job
+from shortcut_probe.pipeline.settings import CheckSettings
+from shortcut_probe.pipeline.stages.artefacts import pretrained_folder, read_rows
+from shortcut_probe.pipeline.stages.opening import model_name
+
+SAMPLE_ROWS = 200
+MARGIN = 0.15  # of accuracy: over three standard errors
+
+
+def require_fitting_labels(
+    job: Job, settings: CheckSettings, classifier: Classifier, tokenize: Tokenizing
+) -> None:
+    names = output_labels(classifier.model)
+    if len(names) < len(settings.labels) and not settings.may_merge:
+        raise UserError(
+            f"{model_name(job)} has two labels ({', '.join(names)}), but this experiment scores sets that "
+            "have three. Give it an experiment of its own, with `evaluate: [hans]` and no `repair`."
+        )
+    source = read_rows(job.input("source"))
+    rows = source.sample(min(len(source), SAMPLE_ROWS), shuffle=True, seed=0).select(
+        "text", "text_pair", "label"
+    )
+    if not settings.is_like_training:
+        rows = _obvious_pairs(
+            rows.head(SAMPLE_ROWS // 2), "entailment" if "entailment" in names else "duplicate"
+        )
+    answers = classifier.predict(tokenize(rows.drop("label").rows()))[0].argmax(1)
+    accuracies = {
+        order: allowed_answers(rows["label"], order)[range(len(rows)), answers].mean()
+        for order in permutations(names)
+    }
+    best, given = max(accuracies, key=accuracies.__getitem__), tuple(names)
+    chance = rows["label"].value_counts()["count"].to_numpy().max() / len(rows)
+    if accuracies[best] > max(accuracies[given] + MARGIN, chance + HEADWAY * (1 - chance)):
+        own = AutoConfig.from_pretrained(pretrained_folder(job), trust_remote_code=False).id2label
+        fitting = json.dumps({own[index]: name for index, name in enumerate(best)}, ensure_ascii=False)
+        raise UserError(
+            f"The labels of {model_name(job)} seem to be in another order than its outputs. As they are, it "
+            f"gets {accuracies[given]:.0%} of {len(rows)} rows right, and in the order that fits best, "
+            f"{accuracies[best]:.0%}. Put this beside its id: `labels: {fitting}`."
+        )
+
+
+def _obvious_pairs(rows: pl.DataFrame, same: str) -> pl.DataFrame:
+    """Each text with itself, and with another row's. On a challenge set, the right order may score badly."""
+    other = rows["text_pair"][np.roll(np.arange(len(rows)), 1)]
+    return pl.concat(
+        [
+            rows.with_columns(text_pair="text", label=pl.lit(same)),
+            rows.with_columns(text_pair=other, label=pl.lit(f"non-{same}")),
+        ]
+    )
