@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from benchmarks.gpu import checks, timing
-from benchmarks.gpu.shapes import SIZES, TINY, Shape
+from benchmarks.gpu.shapes import SIZES, Shape
 from benchmarks.race import machine
 from shortcut_probe.files import write_json
 from shortcut_probe.models.hardware import Hardware, detect_hardware
@@ -42,18 +42,17 @@ def main() -> int:
     results: dict[str, Any] = hardware.describe() | machine() | {"matmul_peak_tflops": peak / 1e12}
     with tempfile.TemporaryDirectory() as scratch:
         shapes = [
-            Shape(name, *((TINY, 64) if arguments.tiny else (size, 1024)), Path(scratch))
-            for name, size in SIZES.items()
+            Shape(*((size.tiny(), 64) if arguments.tiny else (size, 1024)), Path(scratch)) for size in SIZES
         ]
         for shape in shapes:
-            results[shape.architecture] = measure(shape, hardware, peak)
+            results[shape.size.architecture] = measure(shape, hardware, peak)
             write_json(arguments.out, results)
         results["whole_run"] = timing.whole_run(shapes[0], hardware, TINY_SWEEP if arguments.tiny else SWEEP)
     write_json(arguments.out, results)
     print(json.dumps(results, indent=1))
     faults = [
         f"{name}: {check}"
-        for name in SIZES
+        for name in (size.architecture for size in SIZES)
         for check, error in results[name]["errors"].items()
         if not error <= checks.LIMITS[check]
     ]

@@ -19,7 +19,7 @@ LIMITS = {"logits": 1e-3, "gradients": 1e-3, "native_logits": 0.1, "resume": 0.0
 
 def errors(shape: Shape, hardware: Hardware) -> dict[str, float]:
     """On two layers and a small vocabulary, which run the same kernels."""
-    shape = replace(shape, size=(shape.size[0], 2, *shape.size[2:-1], 2000), rows=4 * BATCH)
+    shape = replace(shape, size=replace(shape.size, layers=2, vocabulary=2000), rows=4 * BATCH)
     plain, tokens = shape.model(torch.device("cpu")).eval(), shape.examples.tokens[:ROWS]
     ours = make_classifier(deepcopy(plain), replace(hardware, dtype=torch.float32), MAX_LENGTH)
     expected = torch.cat([plain(input_ids=torch.tensor(example.ids[None])).logits for example in tokens])

@@ -91,7 +91,7 @@ def peak_flops(size: int, hardware: Hardware) -> float:
 def whole_run(shape: Shape, hardware: Hardware, sizes: dict[str, int]) -> dict[str, float]:
     """One run of the first paper's sweep, by stage, without Python's start-up."""
     config = {
-        "models": str(shape.save(hardware.device)),
+        "models": str(shape.save()),
         "source": "synthetic",
         "ratios": [0.9],
         "sizes": sizes,

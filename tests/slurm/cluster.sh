@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
 # Runs a command on a one-node SLURM with five dummy GPUs: `cluster.sh COMMAND...`. Needs root.
+# A job that uses more memory than it asked for is killed.
 # The daemons live in namespaces of their own: they see no network but loopback, and end with the command.
 set -euo pipefail
 
@@ -39,8 +40,11 @@ SlurmctldLogFile=$state/slurmctld.log
 SlurmdLogFile=$state/slurmd.log
 ProctrackType=proctrack/pgid
 TaskPlugin=task/none
-JobAcctGatherType=jobacct_gather/none
+JobAcctGatherType=jobacct_gather/linux
+JobAcctGatherParams=OverMemoryKill
+JobAcctGatherFrequency=task=1
 SelectType=select/cons_tres
+SelectTypeParameters=CR_CPU_Memory
 SchedulerParameters=batch_sched_delay=0
 SlurmdParameters=config_overrides
 MinJobAge=43200

@@ -6,13 +6,18 @@ import re
 import subprocess
 import sys
 
+import numpy as np
 import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
 from support.faults import Hang
 from support.installing import built_wheel, installed_project
+from support.reviews import reviews
 from support.studies import run_in_process, small_config, small_separability
+from support.trained import save_base
 
+from shortcut_probe.data.sources import SOURCES
+from shortcut_probe.pipeline.costs import CUDA_MB, Costs
 from shortcut_probe.pipeline.job import job_file
 
 pytestmark = pytest.mark.slurm
@@ -160,3 +165,43 @@ def test_a_job_that_cannot_use_its_gpu_fails_before_it_trains(tiny_model, tmp_pa
     assert subprocess.run(["srun", "--gpus=dummy:1", "--mem=2000", *stage], cwd=tmp_path).returncode == 1
     assert "pip install" in (tmp_path / "log").read_text()
     assert not (tmp_path / "cache/work").exists()
+
+
+def test_the_cluster_kills_a_job_that_takes_more_memory_than_it_asked_for():
+    program = "import time; taken = b'x' * 400_000_000; time.sleep(5)"
+    codes = [
+        subprocess.run(["srun", f"--mem={mb}", sys.executable, "-c", program]).returncode for mb in (200, 600)
+    ]
+    assert (codes[0] != 0, codes[1]) == (True, 0)
+
+
+def test_a_run_on_as_many_rows_as_mnli_starts_within_its_request(tmp_path):
+    words = np.array(" ".join(reviews(50, 0)["text"]).split())
+    texts = [" ".join(row) for row in np.random.default_rng(0).choice(words, (1000, 20))]
+    rows = pl.DataFrame({"premise": texts, "hypothesis": texts[::-1], "label": np.arange(1000) % 3})
+    rows.write_parquet(tmp_path / "mnli/validation_matched.parquet", mkdir=True)
+    rows.sample(SOURCES["mnli"].published_rows["train"], with_replacement=True, seed=0).write_parquet(
+        tmp_path / "mnli/train.parquet"
+    )
+    config = small_separability(save_base(tmp_path / "model"), data_dir=tmp_path, results_dir=tmp_path)
+    plan = run_in_process(
+        config | {"sizes": {}, "evaluate": "mnli_m", "save_every_minutes": 0}, until="evaluation_set"
+    )
+    plan.save()
+    (run,), hang = plan.jobs("finetune"), Hang(tmp_path / "hang", "state.pt", nth=3)
+    request = Costs(plan).memory_mb(run, 1) - CUDA_MB  # which this job does not use
+    stage = [
+        sys.executable,
+        "-m",
+        "shortcut_probe.pipeline.stages",
+        job_file(tmp_path, run.stage, run.key),
+        tmp_path / "log",
+    ]
+    with subprocess.Popen(
+        ["srun", f"--mem={request}", *stage], cwd=tmp_path, env=os.environ | {"PYTHONPATH": hang.folder}
+    ) as process:
+        try:
+            hang.wait(process)
+        finally:
+            process.terminate()
+    assert (tmp_path / "cache/work" / run.key / "state.pt").exists()

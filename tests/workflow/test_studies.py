@@ -31,11 +31,11 @@ sys.addaudithook(hook)
         (None, 5),
         ("sst2", 4),
         ("entanglement-cpu", 48),
-        ("entanglement-base", 264),
-        ("entanglement", 184),
+        ("entanglement-base", 504),
+        ("entanglement", 456),
         ("repairs", 162),
         ("separability-cpu", 12),
-        ("separability-base", 27),
+        ("separability-base", 45),
         ("separability", 67),
     ],
 )
@@ -73,7 +73,7 @@ def test_one_command_plans_both_papers_for_the_cluster(tmp_path):
         sum(map(int, re.findall(r"^(?:finetune|collect_run) +(\d+)$", table, re.MULTILINE)))
         for table in tables
     }
-    assert runs == {184, 67}
+    assert runs == {456, 67}
 
 
 def test_init_overwrites_nothing(tmp_path, capsys):

@@ -70,3 +70,21 @@ rule partial:
         {params.python:q} -m shortcut_probe.pipeline.stages {params.job:q} {log:q}
         cat -- {params.table:q} && echo && echo Tables: {params.folder:q}
         """
+
+
+# After a pilot: whether this site can run the full studies.
+rule ready:
+    input:
+        table_files(plan),
+        figure_files(plan),
+    log:
+        log_file("ready", plan.aggregate.key),
+    params:
+        python=PYTHON,
+        tables=plan.aggregate.folder,
+    localrule: True
+    retries: 0
+    conda:
+        ENVIRONMENT
+    shell:
+        "{params.python:q} -m shortcut_probe.pipeline.readiness {params.tables:q} | tee -- {log:q}"

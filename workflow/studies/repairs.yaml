@@ -1,5 +1,5 @@
 # Every method at the entanglement paper's models and sizes, with the three seeds that a verdict needs; for a GPU.
-# Its seed 42 shares the runs of entanglement.yaml. Both models are gated: run `hf auth login`.
+# It shares runs with entanglement.yaml. Both models are gated: run `hf auth login`.
 name: repairs
 models: [meta-llama/Llama-3.2-1B, google/gemma-3-1b-it]
 seeds: [42, 35, 470]

@@ -1,8 +1,8 @@
-# The separability study at the paper's data sizes and epochs, for one GPU: BERT-base alone, with three seeds.
+# The separability study at the paper's data sizes and epochs, for one GPU: BERT-base alone, with five seeds.
 name: separability-base
 analysis: separability
 models: [google-bert/bert-base-uncased]
-seeds: [42, 35, 470]
+seeds: [42, 35, 470, 3407, 1]
 keep: none
 
 tokens: { max_length: 128, eval_length: 256 }

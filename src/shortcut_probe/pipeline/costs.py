@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from shortcut_probe.errors import UserError
+from shortcut_probe.models.shapes import SHAPES
 from shortcut_probe.pipeline.job import Job
 from shortcut_probe.pipeline.manifest import read_manifest
 from shortcut_probe.pipeline.model_size import ModelSize
@@ -15,6 +16,8 @@ UNFETCHED = ModelSize(parameters=1_250_000_000, layers=26, width=2048)  # as lar
 SLOW_GPU_FLOPS = 5e12  # a time limit must hold for an old card in fp32
 START_MINUTES = 10
 SHARED_RUNS = "finetune_together"  # the stage of a job whose inputs are the runs that it trains
+BASE_MB = 2000  # the interpreter and the libraries
+CUDA_MB = 3000  # for each process: CUDA's libraries, and pinned buffers. An allowance, not a measurement.
 ACTIVATION_BYTES = 70  # for each token, layer and feature, with a gated MLP in bf16
 
 
@@ -23,7 +26,7 @@ class Costs:
     plan: Plan
 
     def model_size(self, job: Job) -> ModelSize | None:
-        """None until a hub model has been fetched."""
+        """None until a hub model has been fetched, unless it is one of the papers'."""
         while "model" not in job.settings and (states := job.inputs_like("states")):
             job = self._upstream(states[0])
         if "model" not in job.settings:
@@ -31,6 +34,8 @@ class Costs:
         fetch = self.plan.job("fetch_model", job.settings["model"])
         if fetch.context.folder:
             return ModelSize.read(Path(fetch.context.folder))
+        if shape := SHAPES.get(fetch.settings["id"]):
+            return ModelSize(shape.parameters, shape.layers, shape.width)
         try:
             size = read_manifest(Path(fetch.folder)).get("size")
         except UserError:
@@ -68,7 +73,11 @@ class Costs:
             extra = 40 * size.width * self._rows_at_once(job)
         else:  # fp32 weights beside the file that they came from; in training, the optimiser's state too
             extra = (20 if job.stage == "finetune" else 10) * size.parameters * job.context.processes
-        return attempt * (2000 + math.ceil(extra / 1e6))
+            load = job.context.load
+            row_bytes = 1500 + 40 * load.tokens / max(load.rows, 1)  # as text and as tokens
+            extra += job.context.processes * round(row_bytes * load.distinct_rows)
+        libraries = (BASE_MB + (CUDA_MB if job.stage in GPU_STAGES else 0)) * job.context.processes
+        return attempt * (libraries + math.ceil(extra / 1e6))
 
     def minutes(self, job: Job, attempt: int) -> int:
         if job.stage == SHARED_RUNS:

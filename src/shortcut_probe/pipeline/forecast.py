@@ -8,6 +8,7 @@ from tabulate import tabulate
 from tqdm import tqdm
 
 from shortcut_probe.pipeline.costs import Costs
+from shortcut_probe.pipeline.gpu_hours import gpu_hours
 from shortcut_probe.pipeline.handover import will_train
 from shortcut_probe.pipeline.job import Job
 from shortcut_probe.pipeline.manifest import is_done, read_manifest
@@ -38,8 +39,8 @@ def forecast(plan: Plan, limits: Limits) -> str:
         return f"{table}\n\nNo model has to run."
     if any(costs.model_size(job) is None for job in left):
         return (
-            f"{table}\n\nDisk and time need the models' sizes. Run `snakemake fetch` with the same config "
-            "first."
+            f"{table}\n\n{gpu_hours(costs, left)}\nDisk and memory need the models' sizes. Run `snakemake "
+            "fetch` with the same config first."
         )
     disk = _disk(costs, left, limits.jobs or plan.study.parallel_runs)
     return f"{table}\n\n{disk}\n{_requests(costs, left, limits)}\n{_time(costs, left)}"
@@ -93,7 +94,7 @@ def _time(costs: Costs, left: Sequence[Job]) -> str:
     if (
         not any(job.stage == "finetune" for job in measured) and any(job.stage == "finetune" for job in left)
     ) or not measured:
-        return "Time: unknown until one run of this study has finished."
+        return f"{gpu_hours(costs, left)}\nTime here: unknown until one run of this study has finished."
     # A check does little but import the libraries and load the model.
     loading = min((value for (stage, _), value in seconds.items() if stage == "check"), default=0.0)
     total = 0.0

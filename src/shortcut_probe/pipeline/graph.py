@@ -7,7 +7,15 @@ from shortcut_probe.errors import UserError
 from shortcut_probe.fingerprints import Fingerprints
 from shortcut_probe.pipeline.config import Model, Study
 from shortcut_probe.pipeline.job import Context, Job, make_key
-from shortcut_probe.pipeline.origins import MEMO, Origin, data_origin, model_origin, module_file, own_origin
+from shortcut_probe.pipeline.origins import (
+    MEMO,
+    Origin,
+    data_origin,
+    model_origin,
+    module_file,
+    own_origin,
+    random_origin,
+)
 from shortcut_probe.pipeline.registry import OWN_SHORTCUT
 from shortcut_probe.pipeline.settings import FetchSettings, Settings
 
@@ -56,7 +64,8 @@ class JobGraph:
         return {"name": name, "version": OWN_SHORTCUT.version, "options": cue.model_dump(), "code": code}
 
     def model(self, model: Model, in_tables: bool = True) -> Job:
-        job = self._fetch("fetch_model", model_origin(model, self.fingerprints))
+        origin = random_origin(model) if self.study.random_weights else model_origin(model, self.fingerprints)
+        job = self._fetch("fetch_model", origin)
         if in_tables and self._models_by_title.setdefault(model.title, job.key) != job.key:
             raise UserError(
                 f"models: two different models would both appear as '{model.title}' in the tables. "

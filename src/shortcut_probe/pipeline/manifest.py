@@ -1,6 +1,9 @@
 """The record that every artefact carries. It is written last, so it also marks the artefact as whole."""
 
+import os
 import platform
+import resource
+import sys
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -29,9 +32,17 @@ def write_manifest(job: Job, facts: dict[str, Any], seconds: float) -> None:
         "packages": {"python": platform.python_version(), "shortcut-probe": __version__}
         | {name: version(name) for name in PACKAGES},
         "seconds": round(seconds - facts.get("extraction_seconds", 0), 2),
+        "attempt": job.context.attempt,
+        "peak_mb": peak_mb(),
+        "allowed_mb": int(os.environ.get("SLURM_MEM_PER_NODE", 0)) or None,
     }
     handed_down = {name: inherited(job, name) for name in HANDED_DOWN}
     write_json(job.path(MANIFEST), manifest | handed_down | facts)
+
+
+def peak_mb() -> int:
+    """Of this process's memory, so far."""
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss >> (20 if sys.platform == "darwin" else 10)
 
 
 def is_done(job: Job) -> bool:

@@ -15,6 +15,7 @@ from shortcut_probe.data.sources import OWN_SOURCE, SOURCES
 from shortcut_probe.errors import UserError
 from shortcut_probe.fingerprints import Fingerprints
 from shortcut_probe.hub_ids import is_data_set_id
+from shortcut_probe.models.shapes import SHAPES
 from shortcut_probe.pipeline.config import Model, Study
 from shortcut_probe.pipeline.job import Job
 from shortcut_probe.pipeline.manifest import read_manifest
@@ -46,6 +47,15 @@ def model_origin(model: Model, fingerprints: Fingerprints) -> Origin:
             "distilbert/distilgpt2. A relative path starts from the folder in which snakemake runs."
         )
     return Origin(folder.name, {"id": model.id, "revision": model.revision})
+
+
+def random_origin(model: Model) -> Origin:
+    if model.id not in SHAPES:
+        raise UserError(
+            f"random_weights: the shape of {model.id} is not known. Leave that key out, or choose from: "
+            f"{', '.join(SHAPES)}."
+        )
+    return Origin(f"random-{Path(model.id).name}", {"id": model.id, "random": True})
 
 
 def data_origin(name: str, splits: Sequence[str] | None, study: Study, fingerprints: Fingerprints) -> Origin:

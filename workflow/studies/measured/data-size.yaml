@@ -13,4 +13,4 @@ training: { epochs: 1, learning_rate: 5.0e-5 }
 
 experiments:
   distilbert-hans: { evaluate: [hans] }
-  distilbert-mnli: { evaluate: [mnli_m], sizes: { eval: 2000 } }
+  distilbert-mnli: { evaluate: [mnli_m], project: hans, sizes: { eval: 2000, project: 2000 } }

@@ -17,6 +17,7 @@ from shortcut_probe.pipeline.settings import Variant
 from shortcut_probe.pipeline.store import METRICS, scan_table, write_table
 
 ROWS = "rows.parquet"
+RANDOM_MODEL = "random"
 
 
 def scan_rows(folder: Path) -> pl.LazyFrame:
@@ -55,6 +56,8 @@ def pretrained_folder(job: Job) -> Path:
     from shortcut_probe.hub import cached_model  # not at the top: the data stages have no use for it
 
     fetched = read_manifest(job.input("model"))
+    if fetched["settings"].get("random"):
+        return job.input("model") / RANDOM_MODEL
     repository = fetched["settings"]["id"]
     if folder := cached_model(repository, fetched["commit"]):
         return folder

@@ -18,12 +18,13 @@ from shortcut_probe.data.sources import SOURCES, Source
 from shortcut_probe.errors import UserError, about, counted
 from shortcut_probe.hub import dataset_commit, download_model
 from shortcut_probe.hub_ids import is_data_set_id
+from shortcut_probe.models.shapes import SHAPES
 from shortcut_probe.pipeline.job import Job
 from shortcut_probe.pipeline.model_size import ModelSize
 from shortcut_probe.pipeline.origins import wanted_splits
 from shortcut_probe.pipeline.own import OwnSource
 from shortcut_probe.pipeline.settings import FetchSettings
-from shortcut_probe.pipeline.stages.artefacts import write_rows
+from shortcut_probe.pipeline.stages.artefacts import RANDOM_MODEL, write_rows
 
 logger = logging.getLogger(__name__)
 
@@ -33,6 +34,11 @@ def fetch_model(job: Job, settings: FetchSettings) -> dict[str, Any]:
     if job.context.folder:  # its content is in the key already
         return {}
     repository, revision = settings.id, settings.revision
+    if settings.random:
+        from shortcut_probe.models.random_weights import save_random_model  # brings torch in
+
+        save_random_model(SHAPES[repository], job.path(RANDOM_MODEL))
+        return {"notes": [f"{repository} has random weights here, so its results mean nothing."]}
     folder = download_model(repository, revision)
     commit, size = folder.name, ModelSize.read(folder)
     return {

@@ -8,7 +8,7 @@ from typing import Any
 from shortcut_probe.analyses.page import write_page
 from shortcut_probe.analyses.registry import ANALYSES
 from shortcut_probe.errors import UserError
-from shortcut_probe.pipeline.analysis import PAGE
+from shortcut_probe.pipeline.analysis import PAGE, Analysis
 from shortcut_probe.pipeline.job import Job
 from shortcut_probe.pipeline.provenance import check_provenance, data_notes
 from shortcut_probe.pipeline.results import RunResult
@@ -36,15 +36,17 @@ def aggregate(job: Job, settings: ReportSettings) -> dict[str, Any]:
 
 def figures(job: Job, settings: ReportSettings) -> dict[str, Any]:
     """Draw a study's figures from its tables, and put both into its report."""
-    analysis, folder, pictures = ANALYSES[settings.analysis], Path(job.folder).with_name("tables"), {}
-    tables = resolve_name(analysis.read_tables)(folder)
-    for name in settings.figures:
-        with house_style():
-            figure = resolve_name(analysis.figures[name].code)(tables, **analysis.figures[name].options)
-            save_figure(figure, job.path(name))
-        number = (
-            name.replace("figure", "After the paper's Figure ") + ". " if name.startswith("figure") else ""
-        )
-        pictures[f"{number}{figure.get_suptitle()}."] = job.path(f"{name}.png")
-    write_page(folder.parent / PAGE, folder, pictures)
+    analysis, folder = ANALYSES[settings.analysis], Path(job.folder)
+    tables = resolve_name(analysis.read_tables)(folder.with_name("tables"))
+    pictures = {draw(analysis, name, tables, folder): folder / f"{name}.png" for name in settings.figures}
+    write_page(folder.with_name(PAGE), folder.with_name("tables"), pictures)
     return {}
+
+
+def draw(analysis: Analysis, name: str, tables: Any, folder: Path) -> str:
+    """Returns the figure's caption."""
+    with house_style():
+        figure = resolve_name(analysis.figures[name].code)(tables, **analysis.figures[name].options)
+        save_figure(figure, folder / name)
+    number = name.replace("figure", "After the paper's Figure ") + ". " if name.startswith("figure") else ""
+    return f"{number}{figure.get_suptitle()}."
