@@ -3,7 +3,7 @@ BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --constraint envs/constraints.txt
 TORCH := $(shell grep '^torch==' envs/constraints.txt)
 
-.PHONY: study install test test-slurm lint bench bench-gpu bench-audit measured
+.PHONY: study install test test-slurm lint bench bench-gpu bench-audit bench-memory bench-probe-size measured
 
 study: install
 	@SHORTCUT_PROBE_PROGRESS=1 TQDM_DISABLE=1 $(BIN)/snakemake --quiet all
@@ -45,13 +45,12 @@ bench-gpu: install
 bench-audit: install
 	TQDM_DISABLE=1 $(BIN)/python -m benchmarks.zoo --data-dir '$(or $(DATA_DIR),data)'
 
-# Runs the CPU-sized studies (DATA_DIR=folder without internet) and copies their results to where git keeps them.
-measured: measured-entanglement measured-separability
+bench-memory: install
+	TQDM_DISABLE=1 $(BIN)/python -m benchmarks.memory --data-dir '$(or $(DATA_DIR),data)'
 
-measured-%: install
-	$(BIN)/snakemake --configfile workflow/studies/$*-cpu.yaml $(if $(DATA_DIR),--config 'data_dir=$(DATA_DIR)')
-	rm -rf results/measured/$*-cpu
-	mkdir -p results/measured/$*-cpu
-	cp -R results/$*-cpu/tables results/$*-cpu/figures results/$*-cpu/report.html results/measured/$*-cpu
-	cd results/measured/$*-cpu && rm -f tables/points.parquet tables/report.json figures/*.pdf
-	gzip --no-name results/measured/$*-cpu/tables/layers.csv
+bench-probe-size: install
+	TQDM_DISABLE=1 $(BIN)/python -m benchmarks.probe_size $(if $(DATA_DIR),--data-dir '$(DATA_DIR)')
+
+# Runs what results/measured/runs lacks (DATA_DIR=folder without internet), and writes docs/results.md.
+measured: install
+	$(BIN)/python -m benchmarks.measured $(if $(DATA_DIR),--data-dir '$(DATA_DIR)') $(ARGS)

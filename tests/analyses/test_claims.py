@@ -7,6 +7,7 @@ from support.made_up import entanglement_tables, separability_tables
 from shortcut_probe.analyses.claims import Verdict, above, below, every
 from shortcut_probe.analyses.eligibility import doubt_about
 from shortcut_probe.analyses.entanglement import claims as first
+from shortcut_probe.analyses.entanglement import method_claims as methods
 from shortcut_probe.analyses.entanglement.overview import overview_panels
 from shortcut_probe.analyses.separability import claims as second
 from shortcut_probe.stats import SeedMean
@@ -44,10 +45,12 @@ ENTANGLEMENT = {
     first.only_capitalization_entangles: lambda cell, truth: both(
         0.3 * truth * is_caps(cell) * cell["progress"] / 100
     ),
-    first.regulariser_gains: gain("cdre", lambda truth: 10 * truth),
-    first.regulariser_lowers_cdre: lambda cell, truth: both(0.3 - 0.25 * truth * (cell["method"] == "cdre")),
-    first.regulariser_beats_control: gain("cdre", lambda truth: 10 * truth - 3),
-    first.jtt_gains_little: gain("jtt", lambda truth: 10 * (1 - truth)),
+    methods.regulariser_gains: gain("cdre", lambda truth: 10 * truth),
+    methods.regulariser_lowers_cdre: lambda cell, truth: both(
+        0.3 - 0.25 * truth * (cell["method"] == "cdre")
+    ),
+    methods.regulariser_beats_control: gain("cdre", lambda truth: 10 * truth - 3),
+    methods.jtt_gains_little: gain("jtt", lambda truth: 10 * (1 - truth)),
 }
 
 
@@ -61,14 +64,15 @@ SEPARABILITY = {
         "cross_validated": 55.0 + 40 * truth,
     },
     second.ls_shows_knowledge: lambda cell, truth: {
-        "words_cross_validated": 80.0,
-        "cross_validated": 70.0 + 25 * truth,
+        "words_cross_validated": 90.0,
+        "cross_validated": 86.0 + 12 * truth,
     },
     second.ls_grows_with_data: lambda cell, truth: {
         "cross_validated": 60.0 + (20 * truth - 1) * cell["fraction"]
     },
     second.ls_grows_with_steps: lambda cell, truth: {
-        "cross_validated": 60.0 + (0.2 * truth - 0.01) * cell["step"]
+        "untuned_cross_validated": 60.0,
+        "cross_validated": 59.0 + 20 * truth,
     },
     second.balancing_does_not_fix_hans: lambda cell, truth: {
         "accuracy": 55.0 + 20 * (1 - truth) * (cell["selection"] == "balanced") if is_hans(cell) else 85.0
@@ -138,10 +142,10 @@ def test_the_regulariser_is_not_judged_where_cdre_is_low():
             both(0.3 * is_caps(cell)) | {"clean": 60.0 + 10 * (is_caps(cell) and cell["method"] == "cdre")}
         )
     )
-    claim = first.regulariser_gains(tables)
-    assert (claim.verdict, [found.cell for found in claim.findings]) == (
+    claim = methods.regulariser_gains(tables)
+    assert (claim.verdict, [found.cell for found in claim.findings if found.verdict]) == (
         Verdict.HOLDS,
-        ["Capitalization, SST-2, m"],
+        ["Capitalization, SST-2, m, crossed penalty of 0.1"],
     )
     assert claim.scale == "m on SST-2 (9 training rows, 3 seeds)"
 
@@ -233,3 +237,76 @@ def test_two_events_at_one_snapshot_have_no_order():
         lambda cell: both(0.3 * (cell["progress"] > 0)) | {"gap": 30.0 * (cell["progress"] > 0)}
     )
     assert first.cdre_rises_first(tables).verdict == Verdict.UNKNOWN
+
+
+def warning(rises_at, opens_at, **others):
+    return first.cdre_rises_first(
+        entanglement_tables(
+            lambda cell: (
+                both(0.3 * (cell["step"] >= rises_at)) | {"gap": 30.0 * (cell["step"] >= opens_at)} | others
+            )
+        )
+    )
+
+
+def test_a_warning_is_judged_only_where_one_could_have_shown():
+    assert "open at the first snapshot" in warning(rises_at=101, opens_at=25).reason
+    assert "tracked on 40 rows" in warning(25, 50, clean_rows=40).reason
+    assert "does not open" in warning(25, 50, unbiased_gap=25.0).reason
+    between = warning(rises_at=50, opens_at=50)
+    assert (between.verdict, between.findings[0].needs) == (
+        Verdict.UNKNOWN,
+        "closer snapshots would decide it",
+    )
+
+
+def test_the_gap_is_correlated_within_a_shortcut_and_without_the_prefix():
+    """Capitalization has the higher CDRE and the wider gaps, but within it they move apart."""
+    tables = entanglement_tables(
+        lambda cell: (
+            both(0.1 + 0.5 * is_caps(cell) + (-0.1 if is_caps(cell) else 0.1) * cell["ratio"])
+            | {"gap": 30.0 * is_caps(cell) + 10 * cell["ratio"]}
+        )
+    )
+    claim = first.cdre_tracks_gap(tables)
+    assert (claim.verdict, [found.estimate.mean for found in claim.findings]) == (
+        Verdict.FAILS,
+        pytest.approx([-1, -1]),
+    )
+
+
+def test_the_regulariser_is_judged_by_the_design_that_it_was_trained_with():
+    def claim(design):
+        values = {"cdre_applied": 0.47, "cdre_crossed": 0.003, "clean": 60.0, "penalty_design": design}
+        return methods.regulariser_gains(entanglement_tables(lambda _: values))
+
+    assert (claim("applied").verdict, claim("crossed").verdict) == (Verdict.FAILS, Verdict.UNKNOWN)
+
+
+@pytest.mark.parametrize("rule", [methods.regulariser_gains, methods.jtt_gains_little])
+def test_methods_that_are_all_on_the_floor_decide_nothing(rule):
+    claim = rule(entanglement_tables(lambda _: both(0.3) | {"clean": 50.0}))
+    assert (claim.verdict, "within 2 points of chance" in claim.reason) == (Verdict.UNKNOWN, True)
+
+
+def test_paws_is_compared_with_its_commonest_label():
+    values = {"cross_validated": 72.0, "cross_validated_control": 60.4, "chance": 67.6}
+    claim = second.paws_is_not_separable(
+        separability_tables(lambda cell: values if cell["set"] == "paws" else {})
+    )
+    assert (claim.verdict, claim.findings[0].estimate.mean) == (Verdict.HOLDS, pytest.approx(4.4))
+
+
+@pytest.mark.parametrize(
+    ("ls", "untuned", "reason"), [(78.5, 84.0, "no high LS to explain"), (97.0, None, "was not scored")]
+)
+def test_a_high_ls_is_put_down_to_training_only_against_the_untuned_encoder(ls, untuned, reason):
+    values = {"cross_validated": ls, "untuned_cross_validated": untuned, "words_cross_validated": 79.0}
+    assert reason in second.ls_shows_knowledge(separability_tables(lambda _: values)).reason
+
+
+def test_an_open_cell_says_how_many_seeds_would_decide_it():
+    values = [1.0, 4.0, 7.0]
+    needed = next(n for n in range(3, 99) if stats.t.interval(0.95, n - 1, 4, 3 / n**0.5)[0] > 2)
+    assert above("", SeedMean.over_seeds(values), 2).needs == f"about {needed} seeds in all would decide it"
+    assert "would not decide" in above("", SeedMean.over_seeds(values), 4).needs

@@ -33,7 +33,9 @@ def made_up(cells):
         for progress in (0.0, 50.0, 100.0):
             crossed = ratio * progress / 200 + SHORTCUTS.index(shortcut) / 10 + seed / 100
             values = dict.fromkeys(ENTANGLEMENT, 0.02) | {"cdre_crossed": crossed, "cdre_applied": 0.7}
-            dynamics.append(cell | {"progress": progress} | scores | values)
+            dynamics.append(
+                cell | {"progress": progress, "step": int(progress), "clean_rows": 500} | scores | values
+            )
             for design, layer in product(("crossed", "applied"), range(3)):
                 layers.append(
                     cell | {"progress": progress, "design": design, "layer": layer, "cdre": layer * crossed}
@@ -72,7 +74,11 @@ def test_table_1_is_the_first_seed_of_the_experiment_that_compares_methods(tmp_p
     row = cells(markdown, 0)
     assert [row[f"{method} OOD"] for method in ("Baseline", "CDRE-Reg", "JTT")] == ["63.0", "68.0", "65.0"]
     assert (row["Task"], row["JTT gap"]) == ("Capitalization, SST-2", "34.0")
-    assert (cells(markdown, 1)["Baseline OOD"], cells(markdown, 1)["JTT OOD"]) == ("62.0", "-")
+    assert (cells(markdown, 1)["Model"], cells(markdown, 1)["JTT OOD"]) == (
+        "Llama 3.2 1B (published)",
+        "67.9",
+    )
+    assert (cells(markdown, 3)["Baseline OOD"], cells(markdown, 3)["JTT OOD"]) == ("62.0", "-")
     assert markdown.endswith("A note.\n")
     latex = (tmp_path / "table1.tex").read_text()
     assert r"my\_model" in latex
@@ -137,3 +143,35 @@ def test_a_note_that_quotes_a_user_stays_text(tmp_path):
     write_tables(TABLES, ["Label: <b>\n\\input{x}"], tmp_path)
     assert (tmp_path / "table1.md").read_text().endswith("Label: \\<b> \\\\input{x}\n")
     assert (tmp_path / "table1.tex").read_text().endswith("% Label: <b> \\input{x}\n")
+
+
+def test_the_papers_figures_stand_beside_ours_in_every_format(tmp_path):
+    tables = made_up(product(["a"], SHORTCUTS[:1], [0.0, 0.99], ["baseline", "jtt"], [0]))
+    write_tables(tables, [], tmp_path)
+    for stem, figure in (("table1", "67.9"), ("sweep", "93.2")):
+        assert all(figure in (tmp_path / f"{stem}.{suffix}").read_text() for suffix in ("md", "tex", "csv"))
+    table1, sweep = (pl.read_csv(tmp_path / f"{stem}.csv") for stem in ("table1", "sweep"))
+    assert table1.select("method", "published_clean_gemma_3_1b").rows() == [("baseline", 61.2), ("jtt", 62.7)]
+    assert sweep.select("ratio", "published_clean_llama_3_2_1b").rows() == [(0, 93.2), (0.99, 49)]
+    drawn = figures.ratio_sweeps(tables, SHORTCUTS).axes[0].collections
+    assert [[0, 93.2], [99, 49]] in [points.get_offsets().tolist() for points in drawn]
+
+
+def test_a_shared_run_has_one_row_and_is_read_back_for_each_experiment(tmp_path):
+    tables = made_up(product(["a", "b", "c"], SHORTCUTS[:1], [0.5], ["baseline"], [0, 1]))
+    runs = tables.runs.with_columns(run=pl.format("{}{}", "seed", pl.col("experiment") == "b"))
+    write_tables(replace(tables, runs=runs), [], tmp_path)
+    rows = pl.read_csv(tmp_path / "runs.csv").select("experiment", "also_in", "seed").rows()
+    assert rows == [("a", "c", 0), ("a", "c", 1), ("b", None, 0), ("b", None, 1)]
+    assert read_tables(tmp_path).runs.select("experiment", "run").equals(runs.select("experiment", "run"))
+
+
+def test_two_shortcuts_are_compared_only_on_a_model_that_has_both():
+    def with_another(table):
+        other = table.filter(shortcut="capitalization").with_columns(model=pl.lit("other"))
+        return pl.concat([other, table])
+
+    tables = replace(TABLES, runs=with_another(TABLES.runs), dynamics=with_another(TABLES.dynamics))
+    assert {panel.get_title().split()[0] for panel in figures.mechanism(tables, SHORTCUTS).axes} == {
+        "my_model"
+    }

@@ -213,6 +213,16 @@ def test_every_table_and_figure_is_made(plan, tables):
     }
     assert starred == {"SICK": True, "HANS": False}  # 90 and 360 rows, in 16 dimensions
     assert "MNLI, train: the data holds 1,500 of the published 392,702 rows." in lines
+    for stem, figure in (
+        ("table1", "97.7"),
+        ("table2", "95.6"),
+        ("table3", "48.8"),
+        ("table4", "67.6"),
+        ("table8", "58.9"),
+    ):
+        assert all(figure in plan.aggregate.path(f"{stem}.{end}").read_text() for end in ("md", "tex", "csv"))
+    hans_minus = pl.read_csv(plan.aggregate.path("table1.csv")).filter(set="hans", part="-")
+    assert set(hans_minus["published_accuracy_roberta"]) == {50.1}
     trials = pl.read_csv(plan.aggregate.path("table4.csv"))["accuracy"].to_list()
     assert trials == sorted(tables.scores.filter(experiment="mnli", set="hans")["accuracy"], reverse=True)
 

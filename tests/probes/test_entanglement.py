@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from sklearn.linear_model import LogisticRegression
 from sklearn.preprocessing import StandardScaler
 
-from shortcut_probe.probes.entanglement import Cdre, cdre, probe_split
+from shortcut_probe.probes.entanglement import Cdre, cdre, chance_limit, probe_split
 from shortcut_probe.probes.layers import deep_layers, layer_metrics
 from shortcut_probe.probes.logistic import fit_probes
 
@@ -126,3 +126,11 @@ def test_deep_null_is_the_null_of_the_mean():
     layers = [Cdre(index, np.array(null), 1, 1, np.empty(0)) for index, null in enumerate(nulls)]
     deep = {metric: value for layer, metric, value in layer_metrics(layers, 2 / 3) if layer is None}
     assert (deep["cdre"], deep["null_p95"]) == (2.5, 0.5)
+
+
+@pytest.mark.parametrize("permutations", [19, 20, 30, 100])
+def test_chance_exceeds_the_null_at_most_one_time_in_twenty(permutations):
+    """With nothing to find, the measured value is just one more shuffle, so each rank is as likely."""
+    values = np.arange(permutations + 1.0)
+    exceeded = [value > chance_limit(np.delete(values, rank)) for rank, value in enumerate(values)]
+    assert sum(exceeded) == len(values) // 20

@@ -11,6 +11,7 @@ import json
 import shutil
 import tarfile
 from collections import defaultdict
+from dataclasses import replace
 from pathlib import Path
 
 import polars as pl
@@ -20,8 +21,12 @@ from support.project import Project
 from support.studies import ROOT
 
 from shortcut_probe import AuditResult
+from shortcut_probe.analyses.sharing import by_experiment
 from shortcut_probe.cli import main
+from shortcut_probe.pipeline.config_files import load_config
 from shortcut_probe.pipeline.plan import Plan
+from shortcut_probe.pipeline.registry import STAGES
+from shortcut_probe.repairs.registry import METHODS
 
 HERE = Path(__file__).parent
 KEYS = json.loads((HERE / "keys.json").read_text())
@@ -37,12 +42,17 @@ def released(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("study", KEYS)
-def test_every_job_of_a_shipped_study_keeps_its_key(study, tmp_path):
+def test_every_job_of_a_shipped_study_keeps_its_key(study, tmp_path, monkeypatch):
+    """But for the corrected null: probes are fitted again, and adaptive CDRE trains on it."""
+    monkeypatch.setitem(STAGES, "probe", replace(STAGES["probe"], version=2))
+    monkeypatch.setitem(METHODS, "adaptive_cdre", replace(METHODS["adaptive_cdre"], version=1))
     found = defaultdict(list)
     text = (HERE / "studies" / Path(study).name).read_text()
     for job in Plan(yaml.safe_load(text) | {"results_dir": tmp_path}).jobs():
         found[job.stage].append(job.key)
-    reports = {stage: KEYS[study][stage] for stage in ("aggregate", "figures")}  # cheap to make again
+    reports = {
+        stage: KEYS[study][stage] for stage in ("check", "aggregate", "figures")
+    }  # cheap to make again
     assert (
         KEYS[study]
         == {
@@ -51,6 +61,15 @@ def test_every_job_of_a_shipped_study_keeps_its_key(study, tmp_path):
         }
         | reports
     )
+
+
+@pytest.mark.parametrize("study", ["entanglement", "separability"])
+def test_the_papers_studies_still_have_every_released_run(study, tmp_path):
+    then, now = (
+        {job.key for job in Plan(load_config(folder / f"{study}.yaml", [])).jobs("finetune")}
+        for folder in (HERE / "studies", ROOT / "workflow/studies")
+    )
+    assert then <= now
 
 
 @pytest.mark.parametrize("study", STUDIES)
@@ -67,14 +86,25 @@ def test_a_released_cache_gives_the_same_tables_and_no_model_runs(released, stud
         path: pl.read_csv(path, infer_schema=False) for path in folder.glob("*.csv") if path.stem != "claims"
     }
     shutil.rmtree(folder)
-    assert set(released.run("tables", *STUDIES[study]).jobs) <= {"stamp", "aggregate", "tables"}
+    assert set(released.run("tables", *STUDIES[study]).jobs) <= {
+        "check",
+        "probe",
+        "stamp",
+        "aggregate",
+        "tables",
+    }
     for path, table in before.items():
-        assert pl.read_csv(path, infer_schema=False).select(table.columns).equals(table)
+        # Of this study's few shuffles, the null is now the highest.
+        kept = [name for name in table.columns if not name.startswith("null_p95")]
+        after = by_experiment(pl.read_csv(path, infer_schema=False))
+        assert after.select(kept).equals(table.select(kept))
+        for name in {*table.columns} - {*kept}:
+            assert (after[name].cast(float) >= table[name].cast(float)).all()
 
 
 def test_released_states_serve_a_new_probe_setting(released):
     released.edit(probe={"permutations": 5})
-    assert set(released.pending("tables")) == {"probe", "stamp", "aggregate", "tables"}
+    assert set(released.pending("tables")) == {"check", "probe", "stamp", "aggregate", "tables"}
 
 
 def test_an_audit_in_a_released_audits_folder_gives_its_numbers(released):

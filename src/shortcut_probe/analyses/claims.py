@@ -125,7 +125,8 @@ def to_decide(estimate: SeedMean, bound: float) -> str | None:
 
 
 def enough_seeds(counts: Iterable[int]) -> str:
-    if (fewest := min(counts, default=None)) is None:
+    """`counts` are those that would do, from the fewest up."""
+    if (fewest := next(iter(counts), None)) is None:
         return f"it is so near the bound that {MOST_SEEDS} seeds would not decide it"
     return f"about {fewest} seeds in all would decide it"
 

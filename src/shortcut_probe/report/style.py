@@ -52,10 +52,13 @@ def with_legend(figure: Figure, columns: int | None = None, order: list[str] | N
 
 
 def save_figure(figure: Figure, stem: Path) -> None:
+    """The PDF is for a paper, whose caption takes the place of the title."""
+    figure.savefig(file := stem.with_suffix(".png"))
+    title = figure.suptitle(figure.get_suptitle())
+    title.set(visible=False, in_layout=False)
     figure.savefig(
         stem.with_suffix(".pdf"), metadata={"CreationDate": None}
     )  # the same tables, the same bytes
-    figure.savefig(file := stem.with_suffix(".png"))
     with Image.open(file) as picture:  # with 256 colours, it takes a third of the space
         small = picture.convert("RGB").quantize(256, Image.Quantize.MAXCOVERAGE, 1, dither=Image.Dither.NONE)
     small.save(file, optimize=True)

@@ -102,6 +102,11 @@ def cdre_rises_first(tables: EntanglementTables) -> Claim:
         .join(tables.dynamics.filter(pl.col("step") > 0), on=CELL, maintain_order="left_right")
         .join(_start(tables.dynamics), on=CELL, maintain_order="left")
     )
+    snapshots = pl.col("step").n_unique().over(SETTING)
+    steps = steps.with_columns(snapshots=snapshots).filter(
+        pl.col("snapshots") == pl.col("snapshots").max().over(SETTING[1:])  # the closest that a model has
+    )
+    runs = runs.join(steps, on=SETTING, how="semi")
     by_design = [[_warning(rows, design) for rows in steps.partition_by(SETTING)] for design in DESIGNS]
     rule = (
         f"at the highest ratio, and for any shortcut but the prefix, CDRE is {RISE} above both its null and "

@@ -11,7 +11,7 @@ from shortcut_probe.repairs.registry import METHODS
 from shortcut_probe.report.style import PALETTE, grid
 
 from . import panels
-from .tables import CELL, DESIGNS, SETTING, EntanglementTables, first_of, top_ratio, varying
+from .tables import CELL, DESIGNS, EntanglementTables, first_of, swept, top_ratio
 from .titles import with_task_titles
 
 
@@ -49,7 +49,10 @@ def shortcut_record(tables: EntanglementTables, shortcuts: Sequence[str]) -> Fig
 def mechanism(tables: EntanglementTables, shortcuts: Sequence[str]) -> Figure:
     """The shortcuts side by side, for each model and probe design."""
     dynamics = _during(tables.dynamics, first_of(_sweeps(tables, shortcuts), "seed"))
-    models, tasks = dynamics.partition_by("model"), dynamics["task"].unique(maintain_order=True).to_list()
+    # Two shortcuts on two models would not show which of those makes the difference.
+    counted = dynamics.with_columns(shortcuts=pl.col("shortcut").n_unique().over("model"))
+    models = counted.filter(pl.col("shortcuts") == pl.col("shortcuts").max()).partition_by("model")
+    tasks = dynamics["task"].unique(maintain_order=True).to_list()
     figure, axes = grid("CDRE during training at the highest ratio", len(models), len(DESIGNS))
     for row, model in zip(axes, models, strict=True):
         for panel, design in zip(row, DESIGNS, strict=True):
@@ -77,12 +80,9 @@ def layer_heatmaps(tables: EntanglementTables, shortcuts: Sequence[str]) -> Figu
 
 
 def _sweeps(tables: EntanglementTables, shortcuts: Sequence[str]) -> pl.DataFrame:
-    """The runs that the figures show: the baseline's, or the first method's where there is no baseline."""
-    runs = varying(
-        tables.runs.filter(pl.col("shortcut").is_in(shortcuts)) if shortcuts else tables.runs, "ratio"
+    return with_task_titles(
+        swept(tables.runs.filter(pl.col("shortcut").is_in(shortcuts)) if shortcuts else tables.runs)
     )
-    is_baseline = pl.col("method") == "baseline"
-    return with_task_titles(first_of(runs.filter(is_baseline | ~is_baseline.any().over(SETTING)), "method"))
 
 
 def _during(table: pl.DataFrame, runs: pl.DataFrame) -> pl.DataFrame:

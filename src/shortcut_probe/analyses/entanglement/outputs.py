@@ -22,7 +22,7 @@ ENTANGLEMENT = Analysis(
     read_tables=f"{__package__}.tables:read_tables",
     tables={
         name: always
-        for stem in ("table1", "summary", "repairs", "signals", "claims")
+        for stem in ("table1", "sweep", "summary", "repairs", "signals", "claims")
         for name in typeset(stem)
     }
     | dict.fromkeys(("runs.csv", "dynamics.csv", "layers.csv", "candidates.csv", "differences.csv"), always)

@@ -1,6 +1,8 @@
 """The parts that the figures are built from."""
 
 from collections.abc import Iterator, Sequence
+from itertools import groupby
+from operator import itemgetter
 
 import numpy as np
 import polars as pl
@@ -8,8 +10,11 @@ import seaborn as sns
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from shortcut_probe.analyses.published import MARK, number
 from shortcut_probe.report.style import PALETTE, legend_entries
 from shortcut_probe.report.style import with_legend as with_shared_legend
+
+from .titles import PAPER
 
 VIEW_LINES = {
     "aligned": ("Aligned (ID)", PALETTE[0], "o"),
@@ -18,13 +23,14 @@ VIEW_LINES = {
 }
 DESIGN_COLOURS = {"crossed": PALETTE[2], "applied": PALETTE[4]}
 PROGRESS = "Training progress (%)"
+MODEL = itemgetter("Model")
 
 
 def with_legend(figure: Figure) -> Figure:
     # In two rows, with the views last, each CDRE line stands above its null.
     views = [label for label, _, _ in VIEW_LINES.values()]
-    labels = sorted(legend_entries(figure), key=lambda label: label in views)
-    return with_shared_legend(figure, len(labels) if labels == views else -(-len(labels) // 2), labels)
+    labels = sorted(legend_entries(figure), key=lambda label: (label in views) + 2 * (MARK in label))
+    return with_shared_legend(figure, len(views) if labels[:3] == views else -(-len(labels) // 2), labels)
 
 
 def _by_seed(table: pl.DataFrame, x: str) -> Iterator[tuple[pl.DataFrame, bool]]:
@@ -44,8 +50,27 @@ def draw_accuracy(panel: Axes, table: pl.DataFrame, x: str, title: str) -> None:
             )
         if first:
             panel.fill_between(position, rows["aligned"], rows["clean"], color="0.5", alpha=0.1, linewidth=0)
+    if x == "ratio":
+        _draw_published(panel, table["task"][0].split(" (")[0])
     xlabel = "Shortcut ratio (%)" if x == "ratio" else PROGRESS
     panel.set(visible=True, title=title, xlabel=xlabel, ylabel="Accuracy (%)", xlim=(-3, 103), ylim=(-3, 103))
+
+
+def _draw_published(panel: Axes, task: str) -> None:
+    """The points that the paper's text gives."""
+    for marker, (model, rows) in zip(
+        "Dv", groupby(sorted(PAPER.rows("sweep"), key=MODEL), MODEL), strict=True
+    ):
+        points = [
+            (float(row["Ratio"].rstrip("%")), value, VIEW_LINES[view][1])
+            for row in rows
+            for view in ("aligned", "clean")
+            if row["Task"] == task and (value := number(row[view.capitalize()]))
+        ]
+        if points:
+            ratios, values, colours = zip(*points, strict=True)
+            panel.scatter(ratios, values, 36, "none", marker=marker, edgecolors=colours, zorder=3)
+            panel.scatter([], [], 36, "none", marker=marker, edgecolors="0.3", label=f"{model} {MARK}")
 
 
 def draw_cdre(panel: Axes, dynamics: pl.DataFrame, design: str, label: str, colour: Sequence[float]) -> None:

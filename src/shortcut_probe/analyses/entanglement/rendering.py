@@ -1,14 +1,14 @@
 """The tables as CSV, Markdown and LaTeX."""
 
 from collections.abc import Sequence
-from dataclasses import fields
 from pathlib import Path
+from typing import Any
 
 import polars as pl
 
 from shortcut_probe.analyses.claims import write_claims
 from shortcut_probe.analyses.page import write_text
-from shortcut_probe.analyses.published import Paper
+from shortcut_probe.analyses.published import Place
 from shortcut_probe.data.sources import SOURCES
 from shortcut_probe.pipeline.registry import SHORTCUTS
 from shortcut_probe.pipeline.results import RunResult
@@ -19,10 +19,21 @@ from shortcut_probe.stats import SeedMean
 from . import overview, repairs
 from .claims import claims
 from .signals import correlations, signal_panel
-from .tables import CELL, DESIGNS, SCORES, EntanglementTables, first_of, make_tables, over_seeds, shortfalls
-from .titles import score_title, setting_cells, with_task_titles
+from .tables import (
+    CELL,
+    DESIGNS,
+    SCORES,
+    EntanglementTables,
+    first_of,
+    make_tables,
+    over_seeds,
+    shortfalls,
+    swept,
+    write_tidy,
+)
+from .titles import PAPER, papers_cells, score_title, setting_cells, with_task_titles
 
-PAPER = Paper("entanglement")
+SWEPT = {"aligned": "Aligned", "clean": "Clean", "gap": "Gap"}
 PAPERS_METHODS = ("baseline", "cdre", "jtt")
 OOD = "OOD is accuracy (%) on the clean view; the gap is aligned minus clean."
 
@@ -37,9 +48,14 @@ def write_report(
 def write_tables(tables: EntanglementTables, notes: Sequence[str], folder: Path) -> None:
     runs, compared = tables.runs, repairs.compared(tables.runs)
     first = first_of(compared, "seed")
-    tidy = {field.name: getattr(tables, field.name) for field in fields(tables)} | {
+    sweeps = with_task_titles(swept(runs))
+    write_tidy(tables, folder)
+    tidy = {
         "summary": over_seeds(runs),
-        "table1": first.drop("task"),
+        "table1": PAPER.with_columns(first, "table1", _place_in_table1).drop("task"),
+        "sweep": PAPER.with_columns(
+            with_task_titles(over_seeds(sweeps)), "sweep", lambda row: (papers_cells(row), SWEPT)
+        ).drop("task"),
         "repairs": over_seeds(compared),
         "differences": repairs.differences(runs),
         "signals": correlations(runs),
@@ -51,7 +67,12 @@ def write_tables(tables: EntanglementTables, notes: Sequence[str], folder: Path)
     table1 = _paper_layout(first, f"Table 1. Methods at the highest shortcut ratio, seed {seeds}. {OOD}")
     by_method = repairs.repair_panels(runs)
     differences, signals, summary = repairs.difference_panel(runs), signal_panel(runs), _summary(runs)
-    write_panels(folder / "table1", [table1, _details(first)], notes)
+    sweep, final_cdre = (
+        PAPER.beside(_sweep(sweeps), "sweep"),
+        PAPER.beside(_final_cdre(compared), "final_cdre"),
+    )
+    write_panels(folder / "table1", [PAPER.beside(table1, "table1"), _details(first), final_cdre], notes)
+    write_panels(folder / "sweep", [sweep], notes)
     write_panels(folder / "repairs", [*by_method, differences], [repairs.LEGEND, *notes])
     write_panels(folder / "signals", [signals], notes)
     write_panels(folder / "summary", [summary], notes)
@@ -65,10 +86,7 @@ def write_tables(tables: EntanglementTables, notes: Sequence[str], folder: Path)
     sections = {
         "Which method to use": advice,
         "Groups": groups,
-        "Beside the paper": [
-            PAPER.beside(means, "table1"),
-            PAPER.beside(_final_cdre(compared), "final_cdre"),
-        ],
+        "Beside the paper": [PAPER.beside(means, "table1"), final_cdre, sweep],
         "Repairs": by_method,
         "Paired differences": [differences],
         "Signals": [signals],
@@ -81,6 +99,20 @@ def write_tables(tables: EntanglementTables, notes: Sequence[str], folder: Path)
         sections["Beside the paper"] = sections.pop("Beside the paper")
     is_tested = any(found.verdict for claim in verdicts for found in claim.findings)
     write_text(folder, PAPER, verdicts, sections, notes, legends, claims_first=is_tested and not is_own)
+
+
+def _place_in_table1(run: dict[str, Any]) -> Place:
+    method = METHODS[run["method"]].title
+    return papers_cells(run), {"clean": f"{method} OOD", "gap": f"{method} gap"}
+
+
+def _sweep(runs: pl.DataFrame) -> Panel:
+    rows = [
+        setting_cells(own.row(0, named=True))
+        | {title: SeedMean.over_seeds(own[score]).text() for score, title in SWEPT.items()}
+        for own in runs.partition_by(CELL[:-1])
+    ]
+    return Panel("Accuracy (%) by shortcut ratio: the mean over seeds, with its 95% t interval.", rows)
 
 
 def _paper_layout(runs: pl.DataFrame, caption: str) -> Panel:

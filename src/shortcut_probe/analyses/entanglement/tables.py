@@ -4,13 +4,16 @@ import json
 from collections.abc import Sequence
 from dataclasses import dataclass, field, fields
 from pathlib import Path
+from typing import Any
 
 import polars as pl
 
 from shortcut_probe.analyses.eligibility import doubt_about
+from shortcut_probe.analyses.sharing import ALSO_IN, by_experiment, once_each
 from shortcut_probe.errors import UserError
 from shortcut_probe.pipeline.registry import DESIGNS, OWN_SHORTCUT, SHORTCUTS, VIEWS
 from shortcut_probe.pipeline.results import RunResult
+from shortcut_probe.report.typesetting import write_csv
 from shortcut_probe.stats import SeedMean
 
 from .choosing import CANDIDATE, Choice, choices
@@ -69,7 +72,7 @@ def make_tables(results: Sequence[RunResult]) -> EntanglementTables:
         raise UserError("No cell of this study has finished yet, so there is nothing to put in a table.")
     whole = [pl.concat(parts, how="diagonal_relaxed") for parts in (runs, dynamics, layers)]
     return EntanglementTables(
-        _with_unbiased(whole[0]),
+        with_unbiased(whole[0]),
         whole[1],
         whole[2],
         pl.DataFrame(candidates, [*CELL, *CANDIDATE]),
@@ -83,7 +86,6 @@ def _final_scores(choice: Choice, deep: pl.DataFrame) -> pl.DataFrame:
     result, is_refit = choice.result, "repair" in choice.result.folders
     training, final = result.manifests["run"], result.predictions("repair" if is_refit else "final").collect()
     settings, clean = training["settings"], final.filter(set="clean")
-    recipe = [settings[name] for name in ("source", "shortcut", "model", "tokens", "training", "seed")]
     penalty = {} if is_refit else settings["method"]["options"]
     signals = SIGNALS | ({"head_sensitivity": pl.lit(None, pl.Float64)} if is_refit else {})
     return (
@@ -106,12 +108,18 @@ def _final_scores(choice: Choice, deep: pl.DataFrame) -> pl.DataFrame:
             run=pl.lit(training["key"]),
             head=pl.lit(result.manifests.get("repair", {}).get("key"), pl.String),
             chance=pl.lit(100 * clean["label"].value_counts()["count"].to_numpy().max() / len(clean)),
-            recipe=pl.lit(json.dumps([*recipe, settings["sizes"]["train"]], sort_keys=True)),
+            recipe=pl.lit(recipe_of(settings)),
         )
     )
 
 
-def _with_unbiased(runs: pl.DataFrame) -> pl.DataFrame:
+def recipe_of(settings: dict[str, Any]) -> str:
+    """What a run has in common with its unbiased baseline."""
+    recipe = [settings[name] for name in ("source", "shortcut", "model", "tokens", "training", "seed")]
+    return json.dumps([*recipe, settings["sizes"]["train"]], sort_keys=True)
+
+
+def with_unbiased(runs: pl.DataFrame) -> pl.DataFrame:
     """Add the scores of the baseline that differs only in its neutral ratio, from any experiment."""
     neutral = {name: SHORTCUTS.get(name, OWN_SHORTCUT).neutral_ratio for name in runs["shortcut"]}
     is_unbiased = (pl.col("method") == "baseline") & (
@@ -168,6 +176,12 @@ def varying(runs: pl.DataFrame, column: str) -> pl.DataFrame:
     return first_listed.filter(chosen).drop("compares", "order")
 
 
+def swept(runs: pl.DataFrame) -> pl.DataFrame:
+    """The baseline's runs by ratio, or the first method's where there is none."""
+    runs, is_baseline = varying(runs, "ratio"), pl.col("method") == "baseline"
+    return first_of(runs.filter(is_baseline | ~is_baseline.any().over(SETTING)), "method")
+
+
 def first_of(table: pl.DataFrame, column: str) -> pl.DataFrame:
     """The rows with each setting's first listed value of `column`."""
     return table.filter(pl.col(column) == pl.col(column).first().over(SETTING))
@@ -177,11 +191,16 @@ def top_ratio(table: pl.DataFrame) -> pl.DataFrame:
     return table.filter(pl.col("ratio") == pl.col("ratio").max().over(SETTING))
 
 
+def write_tidy(tables: EntanglementTables, folder: Path) -> None:
+    for name, table in vars(tables).items():
+        write_csv(once_each(table), folder / f"{name}.csv")
+
+
 def read_tables(folder: Path) -> EntanglementTables:
     def read(name: str) -> pl.DataFrame:
-        texts = dict.fromkeys(SETTING, pl.String)  # an experiment may be called 1
-        table = pl.read_csv(
-            folder / f"{name}.csv", schema_overrides=texts, infer_schema_length=None, glob=False
+        texts = dict.fromkeys((*SETTING, ALSO_IN), pl.String)  # an experiment may be called 1
+        table = by_experiment(
+            pl.read_csv(folder / f"{name}.csv", schema_overrides=texts, infer_schema_length=None, glob=False)
         )
         empty = [
             column.name

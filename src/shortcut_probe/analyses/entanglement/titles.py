@@ -4,8 +4,11 @@ from typing import Any
 
 import polars as pl
 
+from shortcut_probe.analyses.published import Paper
 from shortcut_probe.data.sources import SOURCES
 from shortcut_probe.pipeline.registry import SHORTCUTS
+
+PAPER = Paper("entanglement")
 
 
 def with_task_titles(table: pl.DataFrame) -> pl.DataFrame:
@@ -23,6 +26,11 @@ def with_task_titles(table: pl.DataFrame) -> pl.DataFrame:
 
 def setting_cells(row: dict[str, Any]) -> dict[str, str]:
     return {"Task": row["task"], "Model": row["model"], "Ratio": f"{100 * row['ratio']:g}%"}
+
+
+def papers_cells(row: dict[str, Any]) -> dict[str, str]:
+    """The row of the paper that a run compares with."""
+    return {"Task": row["task"].split(" (")[0], "Ratio": setting_cells(row)["Ratio"]}
 
 
 def score_title(score: str) -> str:

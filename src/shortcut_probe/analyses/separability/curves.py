@@ -34,7 +34,7 @@ def by_step(tables: SeparabilityTables) -> Figure:
 
 def _curves(table: pl.DataFrame, x: str, x_label: str, title: str) -> Figure:
     """The mean over seeds, in a band from the lowest to the highest."""
-    models = first_experiment(table, "source", "model").partition_by("source", "model")
+    models = first_experiment(table, "source", "model", "set").partition_by("source", "model")
     figure, axes = grid(title, len(models), len(MEASURES))
     for row, runs in zip(axes, models, strict=True):
         for panel, (measure, name) in zip(row, MEASURES.items(), strict=True):

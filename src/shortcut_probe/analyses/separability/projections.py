@@ -11,13 +11,8 @@ from shortcut_probe.report.style import PALETTE, grid
 
 from .tables import SeparabilityTables, first_experiment, set_title
 
-# The axes across and up, the axis towards the viewer, and whether its low end is the near one.
-VIEWS = {
-    "from below": ("x", "y", "z", True),
-    "from the side": ("x", "z", "y", True),
-    "from above": ("x", "y", "z", False),
-}
-AXES = {"x": "Component 1", "y": "Component 2", "z": "Component 3"}
+# Degrees above the plane of the first two components. Straight down and straight up would look alike.
+VIEWS = {"from below": -45, "from the side": 0, "from above": 45}
 ORDINARY_COLOURS = (PALETTE[0], PALETTE[2], PALETTE[4])
 CHALLENGE_COLOURS = (PALETTE[3], (0.95, 0.8, 0.1), (0.2, 0.2, 0.2))
 Colours = dict[tuple[str, str], tuple[float, float, float]]  # by set and label
@@ -44,16 +39,16 @@ def gold_and_predicted(tables: SeparabilityTables, role: str, selection: str, pa
         key: faint if key[0].endswith("_train") else colour for key, colour in _colours(everything).items()
     }
     colours |= {("predicted", label): colour for label, colour in zip(NLI, ORDINARY_COLOURS, strict=True)}
+    if "non-entailment" in everything["prediction"]:  # of a checkpoint with two labels
+        colours["predicted", "non-entailment"] = PALETTE[5]
     is_challenge = ~pl.col("set").str.ends_with("_train")
     for (gold, predicted), points in zip(axes, models, strict=True):
-        # The ordinary rows are only a backdrop here.
-        points = points.with_columns(z=pl.when(is_challenge).then("z").otherwise(np.inf))
-        _scatter(gold, points, "from below", colours, f"{_title(points)}\ngold")
+        _scatter(gold, points, "from below", colours, f"{_title(points)}\ngold", backdrop=True)
         guesses = points.with_columns(
             set=pl.when(is_challenge).then(pl.lit("predicted")).otherwise("set"),
             label=pl.when(is_challenge).then("prediction").otherwise("label"),
         )
-        _scatter(predicted, guesses, "from below", colours, f"{_title(points)}\npredicted")
+        _scatter(predicted, guesses, "from below", colours, f"{_title(points)}\npredicted", backdrop=True)
     shown = {key: colour for key, colour in colours.items() if colour != faint}
     return _with_legend(figure, shown | {("training", "rows"): faint})
 
@@ -97,13 +92,19 @@ def _colours(points: pl.DataFrame) -> Colours:
     return colours
 
 
-def _scatter(panel: Axes, points: pl.DataFrame, view: str, colours: Colours, title: str) -> None:
-    across, up, depth, low_is_near = VIEWS[view]
-    points = points.sort(depth, descending=low_is_near)  # the nearest are drawn last
+def _scatter(
+    panel: Axes, points: pl.DataFrame, view: str, colours: Colours, title: str, backdrop: bool = False
+) -> None:
+    sine, cosine = np.sin(angle := np.radians(VIEWS[view])), np.cos(angle)
+    y, z = pl.col("y"), pl.col("z")
+    # The nearest are drawn last, and a backdrop first.
+    is_backdrop = pl.col("set").str.ends_with("_train") & backdrop
+    points = points.with_columns(up=sine * y + cosine * z).sort(~is_backdrop, sine * z - cosine * y)
     shades = np.array([colours[key] for key in points.select("set", "label").iter_rows()])
     size = float(np.clip(30_000 / len(points), 0.8, 8))
-    panel.scatter(points[across], points[up], s=size, c=shades, linewidths=0, alpha=0.8, rasterized=True)
-    panel.set(visible=True, title=title, xlabel=AXES[across], ylabel=AXES[up])
+    panel.scatter(points["x"], points["up"], s=size, c=shades, linewidths=0, alpha=0.8, rasterized=True)
+    upwards = f"Component 3 {'plus' if sine > 0 else 'minus'} component 2" if sine else "Component 3"
+    panel.set(visible=True, title=title, xlabel="Component 1", ylabel=upwards)
 
 
 def _with_legend(figure: Figure, colours: Colours) -> Figure:

@@ -3,12 +3,13 @@
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import polars as pl
 
 from shortcut_probe.analyses.claims import write_claims
 from shortcut_probe.analyses.page import write_text
-from shortcut_probe.analyses.published import Paper
+from shortcut_probe.analyses.published import Paper, Place
 from shortcut_probe.data.sources import SOURCES
 from shortcut_probe.pipeline.results import RunResult
 from shortcut_probe.report.typesetting import MISSING, Panel, number, write_notes, write_panels
@@ -56,10 +57,11 @@ def write_tables(
     beside, details = [], []
     for name, make in makers.items():
         if f"{name}.md" in files:
-            numbers, panels = make(tables)
-            _write(folder / name, numbers, panels, notes)
-            beside.append(PAPER.beside(panels[0], name))
-            details += panels[1:]
+            numbers, (main, *others) = make(tables)
+            beside.append(PAPER.beside(main, name))
+            numbers = PAPER.with_columns(numbers, name, partial(_place, name))
+            _write(folder / name, numbers, [beside[-1], *others], notes)
+            details += others
     refits, (means, summary), changes = few_label_panels(tables), summary_table(tables), change_panel(tables)
     _write(folder / "summary", means, [summary, changes], notes)
     if "few_labels.md" in files:
@@ -76,6 +78,16 @@ def write_tables(
         "Every cell": [summary],
     }
     write_text(folder, PAPER, verdicts, sections, notes, {"Which method to use": overview.LEGEND})
+
+
+def _place(table: str, row: dict[str, Any]) -> Place:
+    title, source = set_title(row["set"]) + (row.get("part") or ""), SOURCES[row["source"]].title
+    if table == "table3":
+        return {"Tuned on": source, "Training rows": SELECTIONS[row["selection"]]}, {"accuracy": title}
+    if table == "table4":
+        trial = "high" if row["trial"].startswith("best") else "low"
+        return {"Tuned on": source, "Trial": trial}, {"accuracy": "Accuracy", "in_sample": "In-sample LS"}
+    return {"Set": title}, {"in_sample" if table == "table2" else "accuracy": None}
 
 
 def _write(stem: Path, numbers: pl.DataFrame, panels: Sequence[Panel], notes: Sequence[str]) -> None:

@@ -8,6 +8,7 @@ from typing import Any
 
 import polars as pl
 
+from shortcut_probe.analyses.sharing import by_experiment, once_each
 from shortcut_probe.data.labels import allowed_answers
 from shortcut_probe.data.sources import SOURCES
 from shortcut_probe.errors import counted
@@ -71,7 +72,7 @@ def write_tidy(tables: SeparabilityTables, folder: Path) -> None:
         if name == "points":
             tables.points.write_parquet(folder / "points.parquet")
         else:
-            getattr(tables, name).write_csv(folder / f"{name}.csv", float_precision=4)
+            once_each(getattr(tables, name)).write_csv(folder / f"{name}.csv", float_precision=4)
 
 
 def read_tables(folder: Path) -> SeparabilityTables:
@@ -79,7 +80,11 @@ def read_tables(folder: Path) -> SeparabilityTables:
         *(
             scan_table(folder / "points.parquet").collect()
             if name == "points"
-            else pl.read_csv(folder / f"{name}.csv", schema=CELL | schema, glob=False)
+            else by_experiment(
+                pl.read_csv(
+                    folder / f"{name}.csv", schema_overrides=CELL | schema, infer_schema=False, glob=False
+                )
+            )
             for name, schema in SCHEMAS.items()
         )
     )

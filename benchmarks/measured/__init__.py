@@ -1,0 +1,1 @@
+"""The CPU-sized studies behind docs/results.md."""
