@@ -89,7 +89,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data-dir", type=Path)
     data_dir = parser.parse_args().data_dir
-    table = pl.DataFrame([row for case in CASES for row in draws(*case, data_dir)])
+    table = pl.DataFrame([row for source, cue, model in CASES for row in draws(source, cue, model, data_dir)])
     write_csv(table, STEM.with_suffix(".csv"))
     draw_figure(table)
     print(spreads(table).write_csv(float_precision=3))

@@ -4,7 +4,8 @@ import pytest
 import torch
 import transformers as tf
 import yaml
-from support.classifiers import saved
+from sklearn.linear_model import Ridge
+from support.classifiers import randomised, saved
 from support.studies import run_in_process, small_config, small_separability
 from support.trained import save_base
 
@@ -111,7 +112,7 @@ def nli(tmp_path_factory):
     rows = pl.DataFrame(
         {
             "premise": [f"old {number}" for number in range(600)],
-            "hypothesis": np.array(["by", "my", "zebra"])[labels],
+            "hypothesis": np.array([" ".join([word] * 8) for word in ("by", "my", "zebra")])[labels],
             "label": labels,
         }
     )
@@ -126,16 +127,12 @@ def nli(tmp_path_factory):
     )
 
     def checkpoint(*names):
-        torch.manual_seed(0)
         model = tf.AutoModelForSequenceClassification.from_pretrained(base, id2label=dict(enumerate(names)))
-        optimizer = torch.optim.AdamW(model.parameters(), 2e-3)
-        targets = torch.tensor([*labels.clip(0, len(names) - 1), *[0] * 600])
-        for batch in [*torch.randperm(1200).split(30)] * 5:
-            model(
-                **{key: value[batch] for key, value in inputs.items()}, labels=targets[batch]
-            ).loss.backward()
-            optimizer.step()
-            optimizer.zero_grad()
+        features = randomised(model).bert(**inputs).pooler_output.detach().numpy()
+        targets = np.eye(len(names))[[*labels.clip(0, len(names) - 1), *[0] * 600]]
+        head = Ridge(1e-3).fit(features, targets)
+        model.classifier.weight.data = torch.tensor(head.coef_, dtype=torch.float32).contiguous()
+        model.classifier.bias.data = torch.tensor(head.intercept_, dtype=torch.float32)
         return {"id": str(saved(root / "-".join(names), model, tokenizer)), "finetuned": True}
 
     return checkpoint, root / "data"

@@ -63,7 +63,7 @@ class Paper:
         published, found = self.rows(name), []
         for row in ours.to_dicts():
             start, measures = place(row)
-            cells = {}
+            cells: dict[str, float | None] = {}
             for theirs in (r for r in published if all(r[key].split(":")[0] == start[key] for key in start)):
                 for measure, column in measures.items():
                     by_model = (

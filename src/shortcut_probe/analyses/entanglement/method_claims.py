@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import astuple, replace
 
 import polars as pl
 
@@ -34,9 +34,9 @@ def regulariser_lowers_cdre(tables: EntanglementTables) -> Claim:
     def share_left(rows: pl.DataFrame) -> CellVerdict:
         ours, theirs = (_penalised("cdre", side).clip(1e-4) for side in ("", "_other"))
         found = below(_title(rows), _mean(rows, (ours / theirs).log()), math.log(MOST))
-        ends = {end: getattr(found.estimate, end) for end in ("mean", "low", "high")}
-        shares = {end: None if value is None else math.exp(value) for end, value in ends.items()}
-        return replace(found, estimate=replace(found.estimate, **shares)).unless(_low(rows))
+        *logarithms, seeds = astuple(found.estimate)
+        mean, low, high = (None if value is None else math.exp(value) for value in logarithms)
+        return replace(found, estimate=SeedMean(mean, low, high, seeds)).unless(_low(rows))
 
     rule = f"{WHERE_HIGH}, the regulariser's CDRE, divided by the baseline's of that seed, is below {MOST}."
     statement = "The regulariser removes most of a high CDRE."
