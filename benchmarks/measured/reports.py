@@ -13,7 +13,6 @@ from shortcut_probe.analyses.separability import rendering as separability
 from shortcut_probe.pipeline.analysis import PAGE
 from shortcut_probe.pipeline.stages.report import draw
 
-SWEEPS = ("capitalization", "prefix", "overlap")  # the others have too few ratios and snapshots for a curve
 
 
 def stored(analysis: str) -> list[MeasuredStudy]:
@@ -51,8 +50,6 @@ def write_report(analysis: str) -> None:
 def _shown_in(figure: str, studies: list[MeasuredStudy]) -> Any:
     """The tables that a figure is drawn from, or None if no study has what it needs."""
     studies = [study for study in studies if figure in study.plan.figure_names]
-    if studies and studies[0].analysis == "entanglement" and figure.startswith("figure"):
-        studies = [study for study in studies if study.plan.study.name in SWEEPS]
     parts = [study.tables() for study in studies]
     if studies and "role" in ANALYSES[studies[0].analysis].figures[figure].options:
         parts = [part for part in parts if len(part.points)]

@@ -43,9 +43,13 @@ class MeasuredStudy:
     def notes(self) -> list[str]:
         return _notes(self.folder)
 
+    @property
+    def seeds(self) -> list[int]:
+        return list(load_config(self.file, [])["seeds"])
+
     def missing_seeds(self) -> list[int]:
         stored = next(iter(vars(self.tables()).values()))["seed"] if self.folder.exists() else []
-        return [seed for seed in load_config(self.file, [])["seeds"] if seed not in stored]
+        return [seed for seed in self.seeds if seed not in stored]
 
     def run(self, seed: int, data_dir: Path | None) -> None:
         """Snakemake's cache resumes a seed that was interrupted."""

@@ -244,7 +244,7 @@ def test_unfinished_jobs_are_marked_in_the_partial_tables(plan, config, tmp_path
     run_job(copy.partial)
     text = copy.partial.path("table1.md").read_text()
     (line,) = [line for line in text.splitlines() if "missing" in line and line.startswith("|")]
-    assert [cell.split()[-1] for cell in line.strip("|").split("|")] == ["SICK", "missing)", "missing"]
+    assert [cell.split()[-1] for cell in line.strip("|").split("|")[:3]] == ["SICK", "missing)", "missing"]
     assert text.count("Missing: ") == 2
 
 

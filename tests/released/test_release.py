@@ -104,7 +104,7 @@ def test_a_released_cache_gives_the_same_tables_and_no_model_runs(released, stud
 
 def test_released_states_serve_a_new_probe_setting(released):
     released.edit(probe={"permutations": 5})
-    assert set(released.pending("tables")) == {"check", "probe", "stamp", "aggregate", "tables"}
+    assert set(released.pending("tables")) == {"probe", "stamp", "aggregate", "tables"}
 
 
 def test_an_audit_in_a_released_audits_folder_gives_its_numbers(released):

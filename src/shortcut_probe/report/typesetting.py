@@ -13,6 +13,7 @@ from shortcut_probe.report.latex import floats
 MISSING = "missing"  # a job that has not finished; "-" is a cell that the study does not have
 TEXT_COLUMNS = {"Task", "Model", "Method", "Set", "Tuned on", "Training rows", "Trial", "Against", "Over"}
 TEXT_COLUMNS |= {"Extra labels", "Settings", "Claim", "Verdict", "Scale", "Cell", "Label", "Cue", "Part"}
+TEXT_COLUMNS |= {"Study", "Design", "Stage"}
 
 
 @dataclass(frozen=True)

@@ -48,13 +48,12 @@ def write_report(
 def write_tables(tables: EntanglementTables, notes: Sequence[str], folder: Path) -> None:
     runs, compared = tables.runs, repairs.compared(tables.runs)
     first = first_of(compared, "seed")
-    sweeps = with_task_titles(swept(runs))
     write_tidy(tables, folder)
     tidy = {
         "summary": over_seeds(runs),
         "table1": PAPER.with_columns(first, "table1", _place_in_table1).drop("task"),
         "sweep": PAPER.with_columns(
-            with_task_titles(over_seeds(sweeps)), "sweep", lambda row: (papers_cells(row), SWEPT)
+            with_task_titles(over_seeds(swept(runs))), "sweep", lambda row: (papers_cells(row), SWEPT)
         ).drop("task"),
         "repairs": over_seeds(compared),
         "differences": repairs.differences(runs),
@@ -67,10 +66,7 @@ def write_tables(tables: EntanglementTables, notes: Sequence[str], folder: Path)
     table1 = _paper_layout(first, f"Table 1. Methods at the highest shortcut ratio, seed {seeds}. {OOD}")
     by_method = repairs.repair_panels(runs)
     differences, signals, summary = repairs.difference_panel(runs), signal_panel(runs), _summary(runs)
-    sweep, final_cdre = (
-        PAPER.beside(_sweep(sweeps), "sweep"),
-        PAPER.beside(_final_cdre(compared), "final_cdre"),
-    )
+    sweep, final_cdre = sweep_panel(runs), PAPER.beside(_final_cdre(compared), "final_cdre")
     write_panels(folder / "table1", [PAPER.beside(table1, "table1"), _details(first), final_cdre], notes)
     write_panels(folder / "sweep", [sweep], notes)
     write_panels(folder / "repairs", [*by_method, differences], [repairs.LEGEND, *notes])
@@ -106,13 +102,14 @@ def _place_in_table1(run: dict[str, Any]) -> Place:
     return papers_cells(run), {"clean": f"{method} OOD", "gap": f"{method} gap"}
 
 
-def _sweep(runs: pl.DataFrame) -> Panel:
+def sweep_panel(runs: pl.DataFrame) -> Panel:
     rows = [
         setting_cells(own.row(0, named=True))
         | {title: SeedMean.over_seeds(own[score]).text() for score, title in SWEPT.items()}
-        for own in runs.partition_by(CELL[:-1])
+        for own in with_task_titles(swept(runs)).partition_by(CELL[:-1])
     ]
-    return Panel("Accuracy (%) by shortcut ratio: the mean over seeds, with its 95% t interval.", rows)
+    caption = "Accuracy (%) by shortcut ratio: the mean over seeds, with its 95% t interval."
+    return PAPER.beside(Panel(caption, rows), "sweep")
 
 
 def _paper_layout(runs: pl.DataFrame, caption: str) -> Panel:

@@ -137,20 +137,16 @@ def _accuracy(name: str, source: str, tables: SeparabilityTables) -> Table:
     return rows, [Panel(caption, _grid(rows, pl.col("model"), lambda runs: _estimate(runs["accuracy"])))]
 
 
-def _separability(tables: SeparabilityTables) -> Table:
-    # A study that has no run on all of the rows still shows the largest that it has.
+def _largest_runs(tables: SeparabilityTables) -> pl.DataFrame:
+    """A study that has no run on all of the rows still shows the largest that it has."""
     is_plain = pl.col("selection") == "all"
     runs = tables.scores.filter(is_plain | ~is_plain.any().over("source", "model"))
     runs = runs.filter(pl.col("selection") == pl.col("selection").first().over("source", "model"))
     runs = runs.filter(pl.col("fraction") == pl.col("fraction").max().over("source", "model"))
-    runs = first_experiment(runs, "source", "model", "set")
-    source = pl.col("source").replace_strict({name: entry.title for name, entry in SOURCES.items()})
-    column = pl.format("{} ({})", "model", source)
+    return first_experiment(runs, "source", "model", "set")
 
-    def with_control(metric: str, runs: pl.DataFrame) -> str:
-        flag = _star(runs) if metric == "in_sample" else ""
-        return f"{_estimate(runs[metric])}{flag} ({_control(runs[f'{metric}_control'])})"
 
+def control_panel(tables: SeparabilityTables) -> Panel:
     details = [
         {
             "Tuned on": SOURCES[rows["source"][0]].title,
@@ -161,10 +157,26 @@ def _separability(tables: SeparabilityTables) -> Table:
             "Untuned LS": _control(rows[f"untuned_{metric}"]),
             "Bag of words": _control(rows[f"words_{metric}"]),
         }
-        for rows in runs.partition_by("source", "model", "set")
+        for rows in _largest_runs(tables).partition_by("source", "model", "set")
         for metric, title in (("cross_validated", ""), ("held_out_family", ", unseen subcases"))
         if not title or rows[metric].count()
     ]
+    caption = (
+        "Cross-validated LS (%) beside the head's accuracy, and beside probes that owe nothing to "
+        "fine-tuning."
+    )
+    return Panel(caption, details)
+
+
+def _separability(tables: SeparabilityTables) -> Table:
+    runs = _largest_runs(tables)
+    source = pl.col("source").replace_strict({name: entry.title for name, entry in SOURCES.items()})
+    column = pl.format("{} ({})", "model", source)
+
+    def with_control(metric: str, runs: pl.DataFrame) -> str:
+        flag = _star(runs) if metric == "in_sample" else ""
+        return f"{_estimate(runs[metric])}{flag} ({_control(runs[f'{metric}_control'])})"
+
     in_sample = (
         f"Table 2. In-sample LS (%), the paper's measure; in brackets, with shuffled labels. {OVER_SEEDS} A "
         f"star marks fewer than {MIN_ROWS_PER_FEATURE} rows a dimension, where a probe fits much of any "
@@ -176,11 +188,7 @@ def _separability(tables: SeparabilityTables) -> Table:
             "Cross-validated LS (%); in brackets, with shuffled labels.",
             _grid(runs, column, partial(with_control, "cross_validated")),
         ),
-        Panel(
-            "Cross-validated LS (%) beside the head's accuracy, and beside probes that owe nothing to "
-            "fine-tuning.",
-            details,
-        ),
+        control_panel(tables),
     ]
 
 
