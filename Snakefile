@@ -9,6 +9,7 @@ from shortcut_probe.pipeline.failures import Failures
 from shortcut_probe.pipeline.milestones import BRIEF, Milestones
 from shortcut_probe.pipeline.outputs import closing_text, figure_files, table_files
 from shortcut_probe.pipeline.plan import Plan
+from shortcut_probe.pipeline.running import StudyRun
 
 min_version("9.27")
 
@@ -23,6 +24,7 @@ try:
 except UserError as error:
     sys.exit(f"Error in the config: {error}")
 failures = Failures(plan.results / "logs")
+this_run = StudyRun(plan)
 milestones = Milestones(plan) if os.environ.get(BRIEF) else None
 
 
@@ -58,8 +60,12 @@ onstart:
         link_package()
     for job in shared:
         job.settings["retries"] = workflow.execution_settings.retries
-    # A job on a cluster reads this file and the config again when it leaves the queue. It gets today's.
-    workflow.config_settings.configfiles = [plan.save().resolve()]
+    try:
+        this_run.start()
+        # A job on a cluster reads this file and the config again when it leaves the queue. It gets today's.
+        workflow.config_settings.configfiles = [plan.save().resolve()]
+    except UserError as error:
+        sys.exit(f"Error: {error}")
     # The rate limiter leaves a repeating timer behind for every finished job, until they fill a core.
     if workflow.local_exec:
         workflow.scheduler.job_rate_limiter = None

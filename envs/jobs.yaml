@@ -10,11 +10,13 @@ dependencies:
       - chardet>=7.7
       - concept-erasure>=0.2.4
       - datasets>=4
+      - filelock>=3.18
       - huggingface-hub>=2
       - jinja2>=3.1
       - joblib>=1.4
       - matplotlib>=3.9
       - numpy>=2
+      - pandas>=2
       - peft>=0.18
       - pillow>=11
       - polars>=2

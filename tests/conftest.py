@@ -34,10 +34,3 @@ def data_dir(tmp_path_factory):
     from support.studies import write_data_dir
 
     return write_data_dir(tmp_path_factory.mktemp("data"))
-
-
-@pytest.fixture(autouse=True)
-def no_word_vectors(request, monkeypatch):
-    """Only a test that is marked `network` may download them."""
-    if not request.node.get_closest_marker("network"):
-        monkeypatch.setattr("shortcut_probe.cues.embeddings.load_embeddings", lambda repository: None)

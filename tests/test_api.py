@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 import torch
 import transformers
+from support.classifiers import tiny_classifier
 from support.training import TEXTS, open_model
 
 import shortcut_probe
@@ -76,3 +77,43 @@ def test_the_callback_logs_cdre_and_leaves_training_as_it_was(tiny_model, tmp_pa
     logged = {entry["step"]: entry["cdre"] for entry in watched if "cdre" in entry}
     assert list(logged) == [0, 2, 4, 5]
     assert logged[5] == pytest.approx(shortcut_probe.cdre(states, concept, shortcut).value, abs=2e-3)
+
+
+def test_rows_may_be_a_list_of_tensors_but_layers_may_not():
+    rows = list(torch.tensor(STATES, requires_grad=True).bfloat16())
+    stacked = torch.stack(rows)
+    assert (
+        shortcut_probe.cdre(rows, CONCEPT, SHORTCUT).value
+        == shortcut_probe.cdre(stacked, CONCEPT, SHORTCUT).value
+    )
+    with pytest.raises(ValueError, match="Choose one layer"):
+        shortcut_probe.linear_separability((stacked[:, None],) * 3, CONCEPT)
+
+
+class Wrapper(torch.nn.Module):
+    def __init__(self, inner):
+        super().__init__()
+        self.inner = inner
+
+    def forward(self, input_ids, attention_mask, labels=None):
+        return dict(self.inner(input_ids, attention_mask, labels=labels, output_hidden_states=True))
+
+
+class StopAtSix(transformers.TrainerCallback):
+    def on_step_end(self, args, state, control, **_):
+        control.should_training_stop = state.global_step == 6
+
+
+@pytest.mark.parametrize("kind", ["module", "bart"])
+def test_the_callback_follows_any_model_to_an_early_stop_and_leaves_the_tokenizer_alone(kind, tmp_path):
+    model, tokenizer = tiny_classifier("bert" if kind == "module" else kind)
+    rows = [{"input_ids": [2, 5 + row, 3], "attention_mask": [1] * 3, "labels": row % 2} for row in range(8)]
+    arguments = transformers.TrainingArguments(tmp_path, max_steps=20, use_cpu=True, save_strategy="no")
+    callback = shortcut_probe.CdreCallback(
+        TEXTS, np.arange(23) % 2, np.arange(23) // 2 % 2, every=4, tokenizer=tokenizer
+    )
+    before = tokenizer.backend_tokenizer.to_str()
+    model = Wrapper(model) if kind == "module" else model
+    transformers.Trainer(model, arguments, train_dataset=rows, callbacks=[callback, StopAtSix()]).train()
+    assert [entry["step"] for entry in callback.history] == [0, 4, 6]
+    assert tokenizer.backend_tokenizer.to_str() == before

@@ -18,6 +18,7 @@ LAYERS = [
     {"models"},
     {"data"},
     {"probes", "stats", "report"},
+    {"outputs"},
     {"errors", "files", "fingerprints", "hub", "hub_ids", "progress", "__version__"},
 ]
 DEPTH = {name: depth for depth, names in enumerate(LAYERS) for name in names}

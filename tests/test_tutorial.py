@@ -6,11 +6,9 @@ import subprocess
 import sys
 from pathlib import Path
 
-import pytest
 from support.studies import ROOT
 
 
-@pytest.mark.network
 def test_the_tutorial_ends_with_a_repaired_model(tmp_path, monkeypatch, capsys):
     page = (ROOT / "docs/tutorial.md").read_text()
     shell, python = (

@@ -14,7 +14,6 @@ from shortcut_probe.pipeline.analysis import PAGE
 from shortcut_probe.pipeline.stages.report import draw
 
 
-
 def stored(analysis: str) -> list[MeasuredStudy]:
     return [study for study in STUDIES if study.analysis == analysis and study.folder.exists()]
 

@@ -51,7 +51,7 @@ def speed(data_dir: Path) -> dict[str, Any]:
     seconds = round(time.monotonic() - started)
     return {
         "seconds": seconds,
-        "rows": result.accuracy.rows,
+        "rows": result.accuracy and result.accuracy.rows,
         "exit_code": result.exit_code(FAIL_ABOVE),
     } | machine()
 

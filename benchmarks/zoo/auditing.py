@@ -32,7 +32,7 @@ def audited(member: Member, data_dir: Path, cache: Path) -> dict[str, Any]:
         "name": member.name,
         "task": member.task,
         "kind": member.kind,
-        "accuracy": round(result.accuracy.value, 1),
+        "accuracy": result.accuracy and round(result.accuracy.value, 1),
         "true_gap": _true_gap(member, model, data_dir),
         "found": any(cue.status == "learned" and cue in result.cues[:TOP] for cue in right),
         "exit_code": result.exit_code(FAIL_ABOVE),

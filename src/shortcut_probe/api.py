@@ -79,7 +79,7 @@ def audit(
     zero_shot: str | bool | None = None,
     target: str | None = None,
     max_rows: int = 2000,
-    max_length: int = 256,
+    max_length: int | None = None,
     max_calls: int | None = None,
     allow_pickle: bool = False,
     text: Names = (),
@@ -164,7 +164,7 @@ def _request(arguments: dict[str, Any]) -> "Request":
     from shortcut_probe.data.reading.lines import read_lines
 
     given = SimpleNamespace(**arguments)
-    if given.max_rows < 20 or given.max_length < 8:
+    if given.max_rows < 20 or (given.max_length is not None and given.max_length < 8):
         raise UserError("--max-rows must be 20 or more, and --max-length 8 or more.")
     given.zero_shot = HYPOTHESIS if given.zero_shot is True else given.zero_shot or None
     is_file = isinstance(given.expected, str | os.PathLike)

@@ -1,9 +1,9 @@
-"""Writes that leave either the whole new file or the old one."""
+"""Writes that leave either the whole new file or the old one, and what else files need."""
 
 import json
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +20,20 @@ def atomic(path: Path) -> Iterator[Path]:
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def files_in(folder: Path) -> list[Path]:
+    return sorted(
+        Path(parent, name) for parent, _, names in os.walk(folder, followlinks=True) for name in names
+    )
+
+
+def follow_umask(folder: Path) -> None:
+    """safetensors makes its files private, whatever the umask says."""
+    os.umask(umask := os.umask(0o077))
+    for path in files_in(folder):
+        with suppress(PermissionError):  # it is another user's
+            path.chmod(0o666 & ~umask)
 
 
 def write_json(path: Path, value: Any) -> None:

@@ -1,7 +1,6 @@
 """Content hashes of local input files, remembered by their size and times."""
 
 import hashlib
-import json
 from contextlib import suppress
 from pathlib import Path
 
@@ -10,24 +9,18 @@ from shortcut_probe.files import read_json, write_json
 
 
 class Fingerprints:
-    def __init__(self, memo_file: Path) -> None:
+    def __init__(self, memo_file: Path | None) -> None:
         self._memo_file = memo_file
         self._memo: dict[str, dict[str, object]] = {}
         with suppress(OSError, ValueError):
-            self._memo = read_json(memo_file)
+            self._memo = read_json(memo_file) if memo_file else {}
 
     def save(self) -> None:
-        with suppress(OSError):  # without the memo, planning is only slower
-            write_json(self._memo_file, self._memo)
+        if self._memo_file:
+            with suppress(OSError):  # without the memo, planning is only slower
+                write_json(self._memo_file, self._memo)
 
     def of(self, path: Path) -> str:
-        if path.is_dir():
-            files = {
-                str(file.relative_to(path)): self.of(file)
-                for file in sorted(path.rglob("*"))
-                if file.is_file()
-            }
-            return hashlib.sha256(json.dumps(files).encode()).hexdigest()
         try:
             status = path.stat()
             seen = [status.st_size, status.st_mtime_ns, status.st_ctime_ns]  # a copy can keep the first time

@@ -39,7 +39,12 @@ def dataset_commit(repository: str, revision: str) -> str | None:
     """None in offline mode, in which `datasets` reads the copy that it has."""
     if is_offline_mode():
         return None
-    with _explained("data set", repository, revision, "set data_dir to a folder of Parquet files"):
+    with _explained(
+        "data set",
+        repository,
+        revision,
+        "set HF_HUB_OFFLINE=1 to use a downloaded copy, or data_dir to a folder of Parquet files",
+    ):
         return str(HfApi().dataset_info(repository, revision=revision).sha)
 
 

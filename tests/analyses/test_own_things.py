@@ -1,5 +1,7 @@
 """Studies of a user's own file, cue and model, as docs/extending.md gives them."""
 
+import importlib
+import json
 import re
 import shutil
 import sys
@@ -12,7 +14,9 @@ from support.studies import ROOT, run_in_process, small_config
 from support.texts import noise
 
 from shortcut_probe.errors import UserError
+from shortcut_probe.pipeline.manifest import is_done
 from shortcut_probe.pipeline.plan import Plan
+from shortcut_probe.pipeline.stages.__main__ import run_job
 from shortcut_probe.pipeline.stages.artefacts import read_rows
 
 BLOCKS = re.findall(r"```(\w+)\n(.*?)```", (ROOT / "docs/extending.md").read_text(), re.DOTALL)
@@ -79,16 +83,66 @@ def test_the_docs_example_runs_with_three_classes_and_every_kind_of_cue(config):
         assert not set(sets.filter(set="train")["text"]) & set(sets.filter(set="clean")["text"])
 
 
-def test_an_edited_function_or_file_makes_new_runs(config):
-    def keys():
-        return [job.key for job in Plan(config).jobs("finetune")]
+def run_keys(config):
+    for module in ("my_cues", "other_cues"):  # as in a new process
+        sys.modules.pop(module, None)
+    importlib.invalidate_caches()
+    (plan := Plan(config)).save()
+    return [job.key for job in plan.jobs("finetune")]
 
-    before = keys()
-    Path("my_cues.py").write_text("def has_number(row):\n    return True\n")
-    edited = keys()
-    assert [a == b for a, b in zip(before, edited, strict=True)] == [True, True, False]
+
+def test_keys_follow_what_a_function_returns_and_not_its_source(config):
+    before = run_keys(config)
+    Path("words.txt").write_text("42")
+    Path("my_cues.py").write_text(
+        "def has_number(row):\n    return open('words.txt').read() in row['text']\n"
+    )
+    assert run_keys(config) == before
+    Path("words.txt").write_text("!!")
+    assert [a == b for a, b in zip(before, run_keys(config), strict=True)] == [True, True, False]
     Path("tickets.csv").write_text(Path("tickets.csv").read_text() + "one more;other;chat\n")
-    assert not set(keys()) & set(edited)
+    assert not set(run_keys(config)) & set(before)
+
+
+def test_new_names_and_stray_files_train_nothing(config):
+    before = run_keys(config)
+    pl.read_csv("tickets.csv", separator=";").write_ndjson("new.jsonl")
+    Path("my_cues.py").rename("other_cues.py")
+    for name in ("notes.txt", "trainer_state.json"):
+        Path("my-model", name).write_text("{}")
+    config["cues"]["numbers"]["function"] = "other_cues:has_number"
+    config["cues"] = {f"new_{name}": cue for name, cue in config["cues"].items()}
+    config |= {"source": "new", "sources": {"new": config["sources"]["tickets"] | {"train": "new.jsonl"}}}
+    config["shortcuts"] = [*config["cues"]]
+    assert run_keys(config) == before
+    assert all(map(is_done, run_in_process(config, "dataset").jobs("dataset")))
+    Path("my-model/bpe.codes").write_text("a b")
+    assert not set(run_keys(config)) & set(before)
+
+
+def test_a_text_behind_a_linked_class_folder_counts(config):
+    Path("texts").mkdir()
+    for label in ("a", "b"):
+        Path(label).mkdir()
+        Path(label, "1.txt").write_text(f"about {label}")
+        Path("texts", label).symlink_to(Path(label).resolve())
+    config |= {"sources": {"tickets": "texts"}, "shortcuts": "capitalization"}
+    before = run_keys(config)
+    Path("a/1.txt").write_text("about c")
+    assert run_keys(config) != before
+
+
+def test_a_job_refuses_a_function_that_changed_after_its_key_was_made(config):
+    job = run_in_process(config, "fetch_data").jobs("dataset")[-1]
+    sys.modules["my_cues"].has_number = lambda row: "!!" in row["text"]
+    with pytest.raises(UserError, match="my_cues:has_number returns has changed"):
+        run_job(job)
+
+
+def test_a_job_on_a_cluster_plans_from_the_saved_config_alone(config):
+    saved = json.loads((plan := Plan(config)).save().read_text())
+    Path("tickets.csv").write_text("changed while the job waited")
+    assert [job.key for job in Plan(saved).jobs()] == [job.key for job in plan.jobs()]
 
 
 def test_a_validation_file_may_spell_its_labels_in_another_case(config):

@@ -115,7 +115,6 @@ def test_a_learned_cue_is_named_and_the_repaired_checkpoint_gives_the_reported_s
     )
 
 
-@pytest.mark.network
 def test_an_honest_model_is_at_most_sensitive_and_its_words_are_only_for_review(audit, tmp_path):
     audit("gpt2", 1)
     result = audit("gpt2", 0, "--fail-above", "10")
@@ -192,10 +191,10 @@ def test_pickles_and_remote_code_are_not_loaded(audit, trained, tmp_path):
 
 def test_nothing_of_the_users_is_overwritten(audit, trained, tmp_path):
     assert "model's own folder" in audit("bert", 1, "--out", trained["bert", 1][0], code=2)
-    assert "model's own folder" in audit("bert", 1, "--model", tmp_path / "out/repaired", code=2)
+    assert "would overwrite" in audit("bert", 1, "--model", tmp_path / "out/repaired", code=2)
     (tmp_path / "out").mkdir()
     (tmp_path / "out/report.html").write_text("mine")
-    assert "is not from an audit" in audit("bert", 1, code=2)
+    assert "report.html is not ours" in audit("bert", 1, code=2)
 
 
 @pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium on PATH")

@@ -118,7 +118,7 @@ def test_a_word_is_put_at_varied_places_and_a_regex_where_its_matches_are():
 def test_an_edit_lands_inside_what_the_model_sees(spec, side):
     model, tokenizer = tiny_classifier("gpt2")
     tokenizer.truncation_side = side
-    predictor = open_predictor((model, tokenizer), ModelOptions(max_length=48), Task(["c0", "c1"], False))
+    predictor = open_predictor((model, tokenizer), ModelOptions(max_length=48), Task(["c0", "c1"], ["text"]))
     present = both_forms(parse_cue(spec, False), single(DATA["text"]), predictor).present
     seen = tokenizer.batch_decode(predictor.tokenizing.encode(texts_in(present))["input_ids"])
     assert len(seen) == len(DATA)

@@ -91,7 +91,7 @@ def test_a_loaded_model_and_its_pipeline_give_plain_transformers_accuracy():
 
 
 @pytest.mark.parametrize("has_folder", [True, False])
-def test_no_text_is_asked_twice_and_a_failure_loses_no_answer(has_folder, tmp_path):
+def test_after_a_failure_only_a_sample_is_asked_again(has_folder, tmp_path):
     asked, outages = Counter(), [ConnectionError("the service is down")]
 
     def remote(texts):
@@ -104,7 +104,7 @@ def test_no_text_is_asked_twice_and_a_failure_loses_no_answer(has_folder, tmp_pa
     with pytest.raises(ValueError, match=r"service is down.*answers so far are kept"):
         shortcut_probe.audit(remote, pl.concat([DATA, DATA]), **options)
     assert gap(shortcut_probe.audit(remote, pl.concat([DATA, DATA]), **options)) == 100
-    assert set(asked.values()) == {1}
+    assert sorted(Counter(asked.values()).items())[1:] == [(2, 32)]
 
 
 def test_calls_are_counted_before_the_first_and_capped(capsys):

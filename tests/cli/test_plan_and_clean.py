@@ -5,6 +5,7 @@ import shutil
 from pathlib import Path
 
 import pytest
+import torch
 import yaml
 from support.project import Project
 from support.studies import ROOT, run_in_process, small_config
@@ -18,6 +19,7 @@ from shortcut_probe.pipeline.manifest import is_done
 from shortcut_probe.pipeline.model_size import ModelSize
 from shortcut_probe.pipeline.plan import Plan
 from shortcut_probe.pipeline.registry import GPU_STAGES
+from shortcut_probe.pipeline.running import StudyRun, key_lock
 from shortcut_probe.pipeline.stages.__main__ import run_job
 
 
@@ -88,7 +90,7 @@ def test_memory_and_time_follow_the_model_the_rows_and_the_attempt(config):
 
 
 def test_clean_lists_and_then_removes_only_what_no_given_study_uses(config, say):
-    plans = {ratio: run_in_process(config | {"ratios": [ratio]}) for ratio in (0.9, 0.5, 0.1)}
+    plans = {ratio: run_in_process(config | {"ratios": [ratio]}) for ratio in (0.1, 0.5, 0.9)}
     Path("other.yaml").write_text(yaml.safe_dump(config | {"ratios": [0.5]}))
     shutil.rmtree(plans[0.5].jobs("finetune")[0].folder)
     for ratio in (0.5, 0.1):
@@ -125,7 +127,7 @@ def test_plan_counts_on_a_profiles_jobs_and_time_limit(config, say, monkeypatch)
 
 
 def test_clean_keeps_a_checkpoint_that_a_study_names_and_the_users_own_folders(config, say):
-    run = run_in_process(config).jobs("finetune")[0]
+    run = run_in_process(config, until="finetune").jobs("finetune")[0]
     own = [Path("results/cache/work/my notes"), Path(f"{run.folder}-best")]
     for folder in own:
         shutil.copytree(run.folder, folder)
@@ -164,3 +166,37 @@ def test_a_model_with_a_nan_is_blamed_before_any_training(config, tiny_model):
     model.save_pretrained("model")
     with pytest.raises(UserError, match="model holds NaN"):
         run_in_process(config | {"models": "model"}, until="check")
+
+
+def test_clean_spares_what_a_report_rests_on_and_live_work(config, say):
+    plan = run_in_process(config | {"ratios": [0.1]})
+    plan.save()
+    assert "The tables in results/small keep" in say("clean", "config.yaml", "--delete")
+    assert all(map(is_done, [*plan.jobs("finetune"), *plan.jobs("dataset")]))
+
+    shutil.rmtree(plan.folder)
+    (running := StudyRun(plan)).start()
+    assert "Removed 0" in say("clean", "config.yaml", "--delete")
+    running._lock.release()
+    with key_lock(Path("results/cache"), plan.jobs("finetune")[0].key):
+        assert "Kept 1 that a running" in say("clean", "config.yaml", "--delete")
+    assert (is_done(plan.jobs("finetune")[0]), is_done(plan.jobs("dataset")[0])) == (True, False)
+
+
+def test_a_second_study_is_told_only_if_it_would_make_what_a_running_one_uses(config):
+    (running := StudyRun(run_in_process(config, until="dataset"))).start()
+    with pytest.raises(UserError, match="The study 'small' is running"):
+        StudyRun(Plan(config | {"name": "same"})).start()
+    StudyRun(Plan(config | {"name": "other", "seeds": 1})).start()
+    del running
+
+
+def test_pickled_weights_need_leave(config, tiny_model):
+    shutil.copytree(tiny_model("llama"), "model")
+    torch.save(AutoModel.from_pretrained("model").state_dict(), "model/pytorch_model.bin")
+    Path("model/model.safetensors").unlink()
+    with pytest.raises(UserError, match="allow_pickle: true"):
+        run_in_process(config | {"models": "model"}, until="check")
+    assert is_done(
+        run_in_process(config | {"models": "model", "allow_pickle": True}, "check").jobs("check")[0]
+    )

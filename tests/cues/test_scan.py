@@ -105,7 +105,6 @@ def test_a_message_names_the_flag(tmp_path, capsys):
     assert "Name the --label column, from: text, a, b." in capsys.readouterr().err
 
 
-@pytest.mark.network
 def test_scan_imports_no_model_library(tmp_path):
     reviews(300, 0).write_csv(tmp_path / "rows.csv")
     code = "import sys, shortcut_probe.cli as c; c.main(sys.argv[1:]); sys.exit('torch' in sys.modules)"

@@ -361,7 +361,7 @@ def test_each_file_can_have_its_own_columns_and_train_never_gets_another_label()
     with pytest.raises(UserError, match=r"train table: it has no column 'topic'.*`train_label`"):
         audit()
     result = audit(train_label="label", train_text="body")
-    assert result.accuracy.rows == 60
+    assert result.accuracy.rows == 50
     assert "10 rows of --data are also in --train" in " ".join(result.notes)
 
 
@@ -378,3 +378,98 @@ def test_each_file_can_have_its_own_columns_and_train_never_gets_another_label()
 def test_no_message_is_longer_than_a_screen(saved, capsys, content):
     assert main(["scan", saved(content)]) == 2
     assert len(capsys.readouterr().err) < 80 * 20
+
+
+def flat_export(answers, **imported):
+    """Label Studio's JSON-MIN."""
+    rows = [
+        {"text": text, **imported, "id": n, "annotator": 1, "annotation_id": n, "mood": answer}
+        for n, (text, answer) in enumerate(zip(TEXTS, answers, strict=True))
+    ]
+    return rows
+
+
+def labels_in(path, **options):
+    return read_any_labels(path, ReadOptions(**options)).rows["label"].to_list()
+
+
+@pytest.mark.parametrize(
+    ("form", "names"),
+    [
+        (lambda n: {"choices": [["a", "b"][n]]}, ["a", "b"]),
+        (lambda n: ["a", {"choices": ["b", "c"]}][n], ["[a]", "[b, c]"]),
+        (lambda n: [{"rating": n + 4}], ["4", "5"]),
+        (lambda n: [{"taxonomy": [["top", "ab"[n]]]}], ["top > a", "top > b"]),
+    ],
+)
+def test_label_studios_flat_exports_may_hold_structured_answers(saved, form, names):
+    rows = flat_export([form(n % 2) for n in range(60)])
+    assert labels_in(saved(json.dumps(rows))) == names * 30
+    cells = [row | {"mood": row["mood"] if row["mood"] == "a" else json.dumps(row["mood"])} for row in rows]
+    assert labels_in(saved(pl.DataFrame(cells))) == names * 30
+
+
+def test_an_imported_label_does_not_beat_the_annotation_unasked(saved):
+    rows = [row | {"label": n % 3} for n, row in enumerate(flat_export(["a", "b"] * 30))]
+    with pytest.raises(UserError, match="any of mood, label could be the label"):
+        labels_in(saved(json.dumps(rows)))
+    assert labels_in(saved(json.dumps(rows)), label="mood") == ["a", "b"] * 30
+
+
+def test_doccanos_fasttext_export_quotes_some_lines(saved):
+    texts = ['fine, he said "so"', "cold", "two\nlines"] * 4
+    lines = pl.DataFrame([f"__label__{'ab'[n % 2]} {text}" for n, text in enumerate(texts)])
+    rows = read_any_labels(saved(lines.write_csv(include_header=False)), ReadOptions()).rows
+    assert (rows["text"].to_list(), rows["label"].to_list()) == (texts, ["a", "b"] * 6)
+
+
+def test_a_dash_beside_a_plus_is_a_class_and_joined_labels_get_a_note(saved):
+    assert (
+        labels_in(saved(pl.DataFrame({"text": TEXTS, "label": ["+", "0", "-"] * 20}))) == ["+", "0", "-"] * 20
+    )
+    path = saved(pl.DataFrame({"text": TEXTS, "label": ["praise|film", "blame|food"] * 30}))
+    assert "was read as one class" in " ".join(read_any_labels(path, ReadOptions()).notes)
+
+
+@pytest.mark.parametrize("wide", [range(3, 60, 10), range(5, 60)])
+def test_rows_with_more_columns_than_the_header_are_named(saved, wide):
+    lines = ["index\tsentence1\tsentence2\tlabel1\tgold_label"]
+    lines += [
+        "\t".join([str(n), text, text, *["x"] * (5 if n in wide else 1), label])
+        for n, (text, label) in enumerate(ROWS)
+    ]
+    with pytest.raises(UserError, match=r"(line 5|rows 6, 7).*same columns as the header"):
+        labels_in(saved("\n".join(lines)))
+
+
+def test_a_column_can_be_named_as_its_header_spells_it(saved):
+    lines = ["Quality\t#1 String\t#2 String", *(f"{n % 2}\t{text}\t{text}!" for n, text in enumerate(TEXTS))]
+    assert (
+        labels_in(saved("\n".join(lines)), text=["#1 String", "#2 String"], label="Quality")
+        == ["0", "1"] * 30
+    )
+
+
+def test_preferences_are_read_as_pairs(saved):
+    rows = [
+        {"prompt": "why?", "chosen": text + " and more", "rejected": text, "subset": n % 3}
+        for n, text in enumerate(TEXTS)
+    ]
+    result = shortcut_probe.scan(saved(json.dumps(rows)))
+    assert (result.labels, result.text_columns) == ({"a": 30, "b": 30}, ["text_a", "text_b"])
+    assert "The longer answer is chosen in 100.0%" in repr(result)
+    assert result.cues[0]["effect"] == 1
+
+
+def test_texts_of_emoji_are_scanned_and_repaired_and_a_header_is_no_formula(saved, tmp_path):
+    faces = [
+        "".join(chr(0x1F400 + int(digit)) for digit in f"{n:03}") + "\N{FIRE}" * (n % 2) for n in range(400)
+    ]
+    path = saved(pl.DataFrame({"=faces": faces, "label": ["a", "b"] * 200}))
+    assert shortcut_probe.scan(path).cues[0]["effect"] == 1
+
+    def model(texts):
+        return ["ab"["\N{FIRE}" in text] for text in texts]
+
+    result = shortcut_probe.repair(model, path, cues="punctuation:\N{FIRE}")
+    assert result.train_file.read_text().startswith(" =faces,label")

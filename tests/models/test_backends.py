@@ -9,6 +9,7 @@ from support.classifiers import ARCHITECTURES, plain_logits, randomised, saved, 
 from support.texts import noise
 
 from shortcut_probe.errors import UserError
+from shortcut_probe.models.backends.adapter import base_folder
 from shortcut_probe.models.opening import open_predictor
 from shortcut_probe.models.options import ModelOptions, Task
 
@@ -17,7 +18,7 @@ TEXTS, PAIRS = [(text, None) for text in WORDS], list(zip(WORDS, reversed(WORDS)
 
 
 def opened(model, labels=("c0", "c1"), has_pairs=False, **options):
-    return open_predictor(model, ModelOptions(**options), Task(labels, has_pairs))
+    return open_predictor(model, ModelOptions(**options), Task(labels, ["text", "pair"][: 1 + has_pairs]))
 
 
 def assert_close(found, expected):
@@ -142,3 +143,46 @@ def test_a_loaded_model_is_left_as_it_was():
     model, tokenizer = tiny_classifier("gpt2")
     opened((model.train(), tokenizer)).predict(TEXTS)
     assert (model.training, model.config.pad_token_id, tokenizer.pad_token) == (True, None, None)
+
+
+def test_by_default_a_text_is_read_as_far_as_the_model_reads_it(tmp_path):
+    folder = saved(tmp_path, *tiny_classifier("bert", max_position_embeddings=512))
+    texts = [("a " * 300 + text, None) for text in WORDS]
+    found = opened(folder).predict(texts).logits
+    np.testing.assert_allclose(found, plain_logits(*from_folder(folder), texts, 512), atol=1e-5)
+    assert np.abs(found - plain_logits(*from_folder(folder), texts, 256)).max() > 1e-3
+
+
+@pytest.mark.parametrize("kind", ["tuned prompt", "added token"])
+def test_other_adapters_load_as_auto_peft_model_loads_them(kind, tmp_path):
+    model, tokenizer = from_folder(saved(tmp_path / "base", *tiny_classifier("bert")))
+    config = peft.PromptTuningConfig(task_type="SEQ_CLS", num_virtual_tokens=4)
+    if kind == "added token":
+        tokenizer.add_tokens(["abc"])
+        model.resize_token_embeddings(len(tokenizer))
+        config = peft.LoraConfig(task_type="SEQ_CLS")
+    adapter = saved(tmp_path / "adapter", randomised(peft.get_peft_model(model, config), "lora"), tokenizer)
+    expected = peft.AutoPeftModelForSequenceClassification.from_pretrained(adapter).eval()
+    assert_close(
+        opened(adapter, max_length=24).predict(TEXTS).logits, plain_logits(expected, tokenizer, TEXTS, 24)
+    )
+
+
+def test_an_adapters_base_is_fetched_at_its_revision(tmp_path, monkeypatch):
+    (tmp_path / "adapter_config.json").write_text(
+        '{"base_model_name_or_path": "acme/base", "revision": "v2"}'
+    )
+    monkeypatch.setattr("shortcut_probe.models.checkpoints.download_model", lambda *asked: asked)
+    assert base_folder(tmp_path) == ("acme/base", "v2")
+
+
+def test_a_label_is_never_scored_inside_a_reasoning_block():
+    model, tokenizer = tiny_classifier("llama", kind=tf.AutoModelForCausalLM)
+    tokenizer.chat_template = (
+        "{{ messages[0].content }} a:<think>{% if enable_thinking is false %}</think>{% endif %}"
+    )
+    predictor = opened((model, tokenizer), prompt="{text}?")
+    assert tokenizer.decode(predictor._prompt_ids("b", None)).endswith("</think>")
+    tokenizer.chat_template = "{{ messages[0].content }} a:<think>\n"
+    with pytest.raises(UserError, match="opens a reasoning block"):
+        opened((model, tokenizer), prompt="{text}?")

@@ -165,7 +165,6 @@ def test_other_groupings_lose_no_example(lengths):
     assert all(sum(part) <= 100 or len(part) == 1 for part in parts)
 
 
-@pytest.mark.network
 @pytest.mark.parametrize("name", ["HuggingFaceTB/SmolLM2-135M-Instruct", "distilbert/distilgpt2"])
 def test_real_decoders_pack_to_the_results_of_transformers_own_loading(name):
     from transformers import AutoModelForSequenceClassification

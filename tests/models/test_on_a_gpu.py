@@ -18,6 +18,7 @@ from torch.overrides import TorchFunctionMode
 from transformers.integrations import hub_kernels
 
 import shortcut_probe
+from shortcut_probe.cues.embeddings import REVISIONS, load_embeddings
 from shortcut_probe.models.backends.prompted import load_language_model
 from shortcut_probe.models.fast.classifier import make_classifier
 from shortcut_probe.models.hardware import Hardware, detect_hardware
@@ -30,6 +31,8 @@ from shortcut_probe.pipeline.manifest import read_manifest
 def lookups(monkeypatch):
     """Poses as CUDA. Returns the hosts that were looked up, none of which is reached."""
     hosts = []
+    for repository in REVISIONS:  # an audit has downloaded these before
+        load_embeddings(repository)
 
     def unreachable(host, *arguments, **options):
         hosts.append(host)

@@ -32,7 +32,6 @@ def test_an_uncased_tokenizer_is_refused_for_capitalization_only(check, tiny_mod
     assert check(tiny_model("bert"))["architecture"] == "BertForSequenceClassification"
 
 
-@pytest.mark.network
 def test_a_real_uncased_model_is_refused(check):
     with pytest.raises(UserError, match="all-MiniLM-L6-v2 is uncased"):
         check("sentence-transformers/all-MiniLM-L6-v2")

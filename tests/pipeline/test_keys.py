@@ -1,15 +1,19 @@
 """Which stages an edit reaches. tests/workflow checks that Snakemake acts on it."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
 from dataclasses import replace
+from importlib.util import find_spec
+from pathlib import Path
 
 import pytest
 
 from shortcut_probe import fingerprints
 from shortcut_probe.data.sources import SOURCES
+from shortcut_probe.pipeline.model_files import is_tokenizer_file
 from shortcut_probe.pipeline.plan import Plan
 from shortcut_probe.pipeline.registry import SHORTCUTS, STAGES
 from shortcut_probe.repairs.registry import METHODS
@@ -140,3 +144,15 @@ def test_planning_imports_nothing_heavy():
         "print(*{'torch', 'transformers', 'polars', 'numpy', 'huggingface_hub'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == ""
+
+
+def test_every_file_that_one_of_transformers_tokenizers_reads_is_in_the_key():
+    sources = Path(find_spec("transformers").origin).parent.glob("models/*/tokenization_*.py")
+    tables = [
+        table
+        for path in sources
+        for table in re.findall(r"VOCAB_FILES_NAMES = {.*?}", path.read_text(), re.S)
+    ]
+    names = {name for table in tables for name in re.findall(r': "([^"]+)"', table)}
+    assert "bpe.codes" in names
+    assert [name for name in names if not is_tokenizer_file(name)] == []

@@ -99,3 +99,15 @@ def test_nested_cross_validation_is_scikit_learns():
         )
         expected[~rest] = search.fit(states[rest].astype(float), labels[rest]).predict(states[~rest])
     assert (out_of_fold_labels(Design(states), labels, folds, [0.001, 1.0]) == expected).all()
+
+
+@pytest.mark.parametrize(("features", "outlier"), [(64, 30_000), (128, 3000)])
+def test_one_huge_value_gives_scikit_learns_accuracy(features, outlier):
+    labels = np.arange(400) % 2
+    states = np.random.default_rng(0).normal(size=(400, features)).astype(np.float32)
+    states[:, 0] += 2 * labels
+    states[7, 0] = outlier
+    folds = PredefinedSplit(assign_folds(np.arange(400), 5, 0))
+    probe = make_pipeline(StandardScaler(), LogisticRegression(tol=1e-8, max_iter=5000))
+    expected = (cross_val_predict(probe, states.astype(float), labels, cv=folds) == labels).mean()
+    assert linear_separability(states, labels).cross_validated == pytest.approx(expected, abs=0.0026)

@@ -9,6 +9,8 @@ import polars as pl
 import pytest
 import torch
 import transformers as tf
+from accelerate import Accelerator
+from accelerate.state import AcceleratorState
 from peft import LoraConfig, get_peft_model
 from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.linear_model import LogisticRegression
@@ -21,7 +23,6 @@ from support.trained import answers, save_base, train, worst_group
 from shortcut_probe import RepairResult, compare, repair
 from shortcut_probe.cli import main
 
-pytestmark = pytest.mark.network  # the audits need word vectors
 PLAIN_TRAIN, PLAIN_DATA, FRESH = reviews(700, 11), reviews(500, 2), reviews(400, 3)
 FOOTER = "closing:sent by my old pager"
 
@@ -240,6 +241,10 @@ def test_an_interrupted_repair_goes_on_to_the_same_model_and_a_finished_one_is_k
     taken = len(steps)
     assert repair(model, DATA, out=tmp_path, **options).to_dict() == resumed.to_dict()
     assert len(steps) == taken
+    (tmp_path / "probe").touch()  # it has the mode that the umask gives
+    assert {path.stat().st_mode for path in resumed.model_folder.iterdir()} == {
+        (tmp_path / "probe").stat().st_mode
+    }
 
 
 def test_without_training_rows_the_data_is_split_three_ways(model):
@@ -267,7 +272,7 @@ def test_a_cue_that_the_model_ignores_needs_no_repair():
     ("flags", "message"),
     [
         (["--out", "."], "would overwrite train.csv"),
-        (["--out", "taken"], "is not from a repair"),
+        (["--out", "taken"], "config.json is not ours"),
         (["--base", "./absent"], "--base ./absent: There is no folder"),
         (["--steps", "haed"], "Did you mean 'head'"),
         (["--cue", "wrod:x"], "there is no cue"),
@@ -284,6 +289,7 @@ def test_bad_input_is_refused_before_any_training(
     monkeypatch.setattr("shortcut_probe.repairing.steps.train", None)
     shutil.copy("my train.csv", "train.csv")
     (tmp_path / "taken/model").mkdir(parents=True)
+    (tmp_path / "taken/model/config.json").write_text("mine")
     given = ["--model", str(model), *files, "--train", "train.csv", "--cue", FOOTER, "--out", "out"]
     assert main(["repair", *given, *flags]) == 2
     assert message in capsys.readouterr().err
@@ -304,3 +310,28 @@ def test_compare_matches_labels_by_name_and_agrees_with_plain_transformers(
     assert values == pytest.approx([a, b, b - a])
     assert found["difference"]["worst_group"]["low"] > 30
     assert found["sentence"] in (tmp_path / "out/compare.html").read_text()
+
+
+def test_an_audit_of_an_older_model_at_the_same_path_is_made_again(model, twin, files, tmp_path):
+    flags = ["--model", "mine", *files]
+    shutil.copytree(twin, "mine")
+    assert main(["audit", *flags, "--out", "."]) == 0
+    assert main(["repair", *flags, "--audit", ".", "--out", "repaired"]) == 0
+    assert not (tmp_path / "repaired/audit-before").exists()  # that audit served
+    shutil.copytree(model, "mine", dirs_exist_ok=True)
+    main(["repair", *flags, "--audit", ".", "--out", "repaired", "--steps", "head"])
+    assert [cue["cue"] for cue in RepairResult.load("repaired").cues] == [FOOTER]
+
+    kept = {path: path.read_bytes() for path in tmp_path.glob("repaired/**/*.*") if path.is_file()}
+    assert main(["audit", *flags, "--out", "."]) == 0
+    assert all(path.read_bytes() == content for path, content in kept.items())
+
+
+def test_it_runs_after_a_bf16_trainer_and_leaves_that_as_it_was(model):
+    AcceleratorState._reset_state(reset_partial_state=True)
+    theirs = Accelerator(mixed_precision="bf16", cpu=True)
+    try:
+        result = repair(model, DATA, train=TRAIN, cues=FOOTER, steps="continue", epochs=1)
+        assert ([tried.step for tried in result.candidates], theirs.mixed_precision) == (["continue"], "bf16")
+    finally:
+        AcceleratorState._reset_state(reset_partial_state=True)

@@ -2,7 +2,7 @@
 
 import time
 
-# The job hangs as it renames a file that it has written, the given number of times, until it is killed.
+# The job hangs as it renames a file that it has written, the given number of times, until it is ended.
 HOOK = """import os, sys, time
 seen = []
 def hook(event, arguments):
@@ -11,7 +11,10 @@ def hook(event, arguments):
         marks = os.listdir({marks!r})
         if len(seen) >= {nth} and len(marks) < {times}:
             open(os.path.join({marks!r}, str(len(marks))), "w").close()
-            time.sleep(600)
+            for _ in range(6000):
+                if os.path.exists({marks!r} + ".released"):
+                    break
+                time.sleep(0.1)
 sys.addaudithook(hook)
 """
 
@@ -24,6 +27,9 @@ class Hang:
         (folder / "sitecustomize.py").write_text(
             HOOK.format(name=name, marks=str(self.marks), nth=nth, times=times)
         )
+
+    def release(self):
+        self.marks.with_suffix(".released").touch()
 
     def wait(self, process, times=1):
         while len(list(self.marks.iterdir())) < times:

@@ -5,7 +5,9 @@ import os
 import re
 import shutil
 import signal
+import subprocess
 import sys
+import time
 
 import pytest
 from support.faults import Hang
@@ -239,3 +241,40 @@ def test_small_jobs_import_their_code_once(project):
     project.edit(probe={"C": 0.02})
     assert project.run("--until", "probe", PYTHONPATH=str(project.folder)).jobs == {"probe": 2}
     assert (project.folder / "imports").read_text() == "run\n"
+
+
+def test_a_copy_with_new_dates_trains_nothing(project):
+    stages = ("probe", "extract_snapshots", "extract_final", "finetune")  # each newer than what it made
+    for second, stage in enumerate(stages):
+        for path in project.cached(f"{stage}/**/*"):
+            os.utime(path, (time.time() + 5 * second,) * 2)
+    assert not set(project.pending()) & set(stages)
+
+
+def test_a_users_table_is_kept_and_one_in_the_way_stops_the_study_at_once(project):
+    tables = project.folder / "results/small/tables"
+    for name in ("table2.tex", "table1.tex"):
+        (tables / name).write_text("mine")
+    project.edit(probe={"C": 0.01})
+    outcome = project.attempt("tables")
+    assert (outcome.code != 0, outcome.started) == (True, [])
+    assert "table1.tex has been changed" in outcome.output
+    (tables / "table1.tex").rename(tables / "edited.tex")
+    project.run("tables")
+    assert [(tables / name).read_text() for name in ("table2.tex", "edited.tex")] == ["mine"] * 2
+
+
+def test_a_job_that_outlives_its_snakemake_is_waited_for(project):
+    project.edit(seeds=[1])
+    hang = Hang(project.folder / "hang", "losses.parquet")
+    first = project.start("--until", "finetune", PYTHONPATH=str(hang.folder), output=subprocess.DEVNULL)
+    hang.wait(first)
+    first.kill()
+    first.wait()
+    project.run("--unlock")
+    second = project.start("--until", "extract_final")
+    assert any("Another process is making" in line for line in second.stdout)
+    hang.release()
+    output = second.communicate()[0]
+    assert (second.returncode, "step/s" in output) == (0, False), output
+    assert project.cached("finetune/*-s1-*/checkpoint/model.safetensors")

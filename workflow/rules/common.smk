@@ -6,10 +6,11 @@ from snakemake.settings.types import DeploymentMethod
 
 import shortcut_probe
 from shortcut_probe.pipeline.failures import has_failed
+from shortcut_probe.pipeline.freshness import Freshness
 from shortcut_probe.pipeline.handover import checkpoint_of, will_train
 from shortcut_probe.pipeline.job import job_file
 from shortcut_probe.pipeline.manifest import is_done
-from shortcut_probe.pipeline.outputs import change_markers, outdated_files, stamp_file
+from shortcut_probe.pipeline.outputs import change_markers, stamp_file
 from shortcut_probe.pipeline.warm import OWNER
 
 ENVIRONMENT = str(Path(workflow.basedir, "envs", "jobs.yaml"))
@@ -20,6 +21,8 @@ PYTHON = ["env", f"PYTHONPATH={PACKAGE_FOLDER}", "python"] if USES_CONDA else [s
 RUN_ALONE = "{params.python:q} -m shortcut_probe.pipeline.stages {params.job:q} {log:q}"
 RUN_JOB = RUN_ALONE.replace(".stages", ".warm") if sys.platform == "linux" else RUN_ALONE
 os.environ[OWNER] = f"{os.getpid()}-{uuid4().hex}"
+IS_FORCED = any(getattr(workflow.dag_settings, name, False) for name in ("forceall", "forcerun", "forcetargets"))
+freshness = Freshness(plan)
 
 EXTRACTIONS = ("extract_pretrained", "extract_snapshots", "extract_final")
 PROBE_FILES = {
@@ -63,6 +66,15 @@ def until_done(stage, files):
     return lambda wildcards: [] if is_done(plan.job(stage, wildcards.key)) else files(wildcards)
 
 
+def until_current(stage, files):
+    """Weights and states count only while the job may have to run, since Snakemake would go by their dates."""
+
+    def inputs(wildcards):
+        return [] if not IS_FORCED and freshness.is_current(plan.job(stage, wildcards.key)) else files(wildcards)
+
+    return inputs
+
+
 def fetched_inputs(stage):
     """The inputs of a job that starts from a model as it was fetched."""
 
@@ -91,12 +103,12 @@ def trained_inputs(stage):
             names.add("snapshots")
         return upstream(stage, "run", *sorted(names))(wildcards)
 
-    return {"run": weights, "rows": until_done(stage, upstream(stage, "dataset", "rows.parquet"))}
+    return {"run": until_current(stage, weights), "rows": until_done(stage, upstream(stage, "dataset", "rows.parquet"))}
 
 
 def state_inputs(stage):
     return {
-        "states": upstream(stage, "states", "states", "predictions.parquet"),
+        "states": until_current(stage, upstream(stage, "states", "states", "predictions.parquet")),
         "rows": until_done(stage, upstream(stage, "dataset", "rows.parquet")),
     }
 

@@ -10,12 +10,12 @@ rule stamp:
     log:
         log_file("stamp", plan.figures.key),
     params:
-        outdated=[str(path) for path in outdated_files(plan)],
+        **job_params("figures", plan.figures.key),
     localrule: True
     conda:
         ENVIRONMENT
     shell:
-        "rm -fv -- {params.outdated:q} > {log:q} && touch -- {output:q}"
+        "{params.python:q} -m shortcut_probe.pipeline.stamp {params.job:q} 2>&1 | tee -- {log:q}"
 
 
 rule aggregate:
@@ -66,7 +66,6 @@ rule partial:
         ENVIRONMENT
     shell:
         """
-        rm -rf -- {params.folder:q}
         {params.python:q} -m shortcut_probe.pipeline.stages {params.job:q} {log:q}
         cat -- {params.table:q} && echo && echo Tables: {params.folder:q}
         """

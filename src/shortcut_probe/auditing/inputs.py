@@ -27,7 +27,11 @@ from shortcut_probe.models.options import Task
 from shortcut_probe.models.tokenizing import Texts
 from shortcut_probe.repairs.scored import Scored
 
-MIN_UNSEEN_ROWS = 200
+MIN_UNSEEN_ROWS = 20
+
+
+class AllSeen(UserError):
+    """Too little of --data is left to score, without the rows that the model was trained on."""
 
 
 @dataclass(frozen=True)
@@ -85,9 +89,9 @@ def _read_other(request: Request, role: str) -> LabelledFile:
 
 
 def task_of(request: Request, files: dict[str, LabelledFile]) -> Task:
-    has_pairs = len(files["data"].text_columns) > 1
+    columns = files["data"].text_columns
     if target := request.model_options.target:
-        return Task([f"not {target}", target], has_pairs)
+        return Task([f"not {target}", target], columns, target)
     renamed = {canonical(name): theirs for name, theirs in request.labels.items()}
     names = [
         renamed.get(canonical(name), name)
@@ -95,7 +99,7 @@ def task_of(request: Request, files: dict[str, LabelledFile]) -> Task:
         if role in files
         for name in files[role].labels
     ]
-    return Task(list({label_key(name): name for name in [*names, *renamed.values()]}.values()), has_pairs)
+    return Task(list({label_key(name): name for name in [*names, *renamed.values()]}.values()), columns)
 
 
 def prepare(request: Request, files: dict[str, LabelledFile], model_labels: Sequence[str]) -> Inputs:
@@ -104,19 +108,9 @@ def prepare(request: Request, files: dict[str, LabelledFile], model_labels: Sequ
     notes = [
         f"{file.name}: {' '.join([*file.account(), *distinct[role].notes()])}" for role, file in files.items()
     ]
-    data = distinct["data"].rows
+    unseen = {role: distinct[role].rows for role in ("data", "challenge") if role in files}
     if "train" in files:
-        if seen := shared_rows(data, files["train"].rows):
-            unseen = data.filter(~pl.col("row").is_in(seen))
-            drops = len(unseen) >= MIN_UNSEEN_ROWS and unseen["label"].n_unique() == data["label"].n_unique()
-            fate = (
-                "Such rows were left out."
-                if drops
-                else "The model has seen such rows, so its scores here flatter it."
-            )
-            shared = counted(len(seen), "row of --data is", "rows of --data are")
-            notes.append(f"{shared} also in --train (numbered {listed(seen, 5)}). {fate}")
-            data = unseen if drops else data
+        unseen = {role: _unseen(rows, role, files["train"].rows, notes) for role, rows in unseen.items()}
     else:
         notes.append("No --train was given, so --data stands in for the model's training rows.")
 
@@ -127,8 +121,8 @@ def prepare(request: Request, files: dict[str, LabelledFile], model_labels: Sequ
             )
         return rows[np.random.default_rng(0).permutation(len(rows))[: request.max_rows]]
 
-    data = sample(data, "data")
-    challenge = sample(distinct["challenge"].rows, "challenge") if "challenge" in files else None
+    data = sample(unseen["data"], "data")
+    challenge = sample(unseen["challenge"], "challenge") if "challenge" in files else None
     data, challenge = with_split_groups(data, challenge)
     for name in request.slices:
         if name not in other_columns(data):
@@ -147,6 +141,24 @@ def prepare(request: Request, files: dict[str, LabelledFile], model_labels: Sequ
     return Inputs(files, data, challenge, family, notes)
 
 
+def _unseen(rows: pl.DataFrame, role: str, train: pl.DataFrame, notes: list[str]) -> pl.DataFrame:
+    if not (seen := shared_rows(rows, train)):
+        return rows
+    unseen = rows.filter(~pl.col("row").is_in(seen))
+    shared = counted(len(seen), f"row of --{role} is", f"rows of --{role} are") + " also in --train"
+    if len(unseen) < MIN_UNSEEN_ROWS or unseen["label"].n_unique() < min(2, rows["label"].n_unique()):
+        raise AllSeen(
+            f"{shared}, which leaves too few to score. Give as --{role} rows that the model was not trained "
+            "on."
+        )
+    notes.append(f"{shared} (numbered {listed(seen, 5)}). Such rows were left out.")
+    return unseen
+
+
+def fingerprints_of(files: dict[str, LabelledFile]) -> dict[str, str]:
+    return {role: files[role].fingerprint for role in ("data", "train") if role in files}
+
+
 def _renamed(file: LabelledFile, role: str, request: Request, model_labels: Sequence[str]) -> LabelledFile:
     mapping, model_labels = request.labels, [name for name in model_labels if name != ANOTHER]
     if role == "challenge" and (
@@ -155,7 +167,7 @@ def _renamed(file: LabelledFile, role: str, request: Request, model_labels: Sequ
         mapping = request.challenge_labels  # HANS's 1 is not MNLI's
     merged = [f"non-{name}" for name in model_labels if len(model_labels) > 2]
     names = match_labels(file.labels, [*merged, *model_labels], mapping)
-    if len(names) < len(file.labels) or len(set(names.values())) < 2:
+    if len(names) < len(file.labels) or len(set(names.values())) < min(2, len(names)):
         flag = "--challenge-labels" if role == "challenge" else "--labels"
         raise UserError(
             f"{file.name} has the labels {listed(file.labels)}, but the model's are "

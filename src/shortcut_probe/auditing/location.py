@@ -109,9 +109,8 @@ def cdre_by_layer(measured: Scored, model: CachedPredictor) -> list[dict[str, fl
     if len(groups) < 4 or size < MIN_CDRE_GROUP or 4 * size > model.calls_left:
         return None
     rows = rows.group_by("side", "cue", maintain_order=True).head(size)
-    layered = CachedPredictor(model.predictor.with_all_layers(), model.cache)
+    layered = CachedPredictor(model.predictor.with_all_layers(), model.store)
     states = score(layered, rows).predictions.states
-    layered.finish()
     concept, shortcut = (rows[name].cast(int).to_numpy() for name in ("side", "cue"))
     results = [cdre(states[:, layer], concept, shortcut) for layer in range(states.shape[1])]
     return [

@@ -17,7 +17,7 @@ PLACES = {
     "the encoder": "the fault is in the encoder, since a fresh head on its states does little better",
     "both": "the fault is in both the head and the encoder, since a fresh head fixes only part of it",
     "undecided": "these rows do not settle whether the fault is in the head or the encoder",
-    "not located": "this kind of model does not show where the fault lies",
+    "not located": "where the fault lies cannot be shown",
     "too few rows": "there are too few rows to tell where the fault lies",
 }
 
@@ -54,11 +54,6 @@ class Findings:
         doubts = [*filter(None, [self.doubt_about_labels]), *self._lacks()]
         if not any(entry.reliance.gap for entry in self.measured):
             doubts.append("No cue could be measured. Name one with --cue, or give more rows.")
-        if any(e.suspect.ruling.is_blind and e.reliance.status == FOR_REVIEW for e in self.measured):
-            doubts.append(
-                "The model depends on words that could not be judged, since the word vectors could not be "
-                "downloaded. Run once with internet, or rule on those words with --expected."
-            )
         return doubts + ["--max-calls left too few answers to finish. Raise it."] * self.is_capped
 
     @property

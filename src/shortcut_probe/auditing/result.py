@@ -1,7 +1,6 @@
 """What an audit found, and its files."""
 
 import os
-import shutil
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -10,7 +9,7 @@ from typing import Any
 from pydantic import TypeAdapter
 
 from shortcut_probe.auditing.accuracy import Rates, Slice
-from shortcut_probe.auditing.folder import REPAIRED, REPORT, RESULT, RETRAIN, claim, clear
+from shortcut_probe.auditing.folder import NAMES, REPAIRED, REPORT, RESULT, RETRAIN
 from shortcut_probe.auditing.location import Location
 from shortcut_probe.auditing.outcome import INCONCLUSIVE, PASS, SHORTCUT
 from shortcut_probe.auditing.page import render
@@ -19,7 +18,8 @@ from shortcut_probe.auditing.repair import Repair
 from shortcut_probe.auditing.rulings import NOTABLE
 from shortcut_probe.cues.scan import leak_warning
 from shortcut_probe.errors import UserError, first_line
-from shortcut_probe.files import atomic, read_json, write_json
+from shortcut_probe.files import read_json, write_json
+from shortcut_probe.outputs.folder import OutputFolder
 from shortcut_probe.report.results import Result, printable
 from shortcut_probe.stats import Estimate
 
@@ -37,17 +37,18 @@ class AuditResult(Result):
     outcome: str
     verdict: str
     sentence: str
-    accuracy: Estimate
-    challenge_accuracy: Estimate | None
-    cues: list[Reliance]
-    for_review: list[dict[str, Any]]
-    hard_rows: str | None
-    location: Location | None
-    cdre: dict[str, Any] | None
-    repair: Repair | None
-    no_repair_because: str | None
-    retraining_study: str | None
-    notes: list[str]
+    accuracy: Estimate | None = None
+    challenge_accuracy: Estimate | None = None
+    cues: list[Reliance] = field(default_factory=list)
+    for_review: list[dict[str, Any]] = field(default_factory=list)
+    hard_rows: str | None = None
+    location: Location | None = None
+    cdre: dict[str, Any] | None = None
+    repair: Repair | None = None
+    no_repair_because: str | None = None
+    retraining_study: str | None = None
+    notes: list[str] = field(default_factory=list)
+    fingerprints: dict[str, str] = field(default_factory=dict)  # of the model, `data` and `train`
     skipped: list[str] = field(default_factory=list)
     doubts: list[str] = field(default_factory=list)
     challenge_failed: bool = False
@@ -68,6 +69,8 @@ class AuditResult(Result):
             values = read_json(file)
             if values["format_version"] > FORMAT_VERSION:
                 raise ValueError("a later release wrote it")
+            if values.get("unfinished"):
+                raise ValueError("it was interrupted")
             return replace(TypeAdapter(cls).validate_python(_upgraded(values)), _home=file.parent.resolve())
         except (OSError, ValueError, KeyError, TypeError) as error:
             raise UserError(
@@ -79,6 +82,10 @@ class AuditResult(Result):
         """The cues that make the outcome `shortcut`."""
         return [cue for cue in self.cues if cue.sure_gap > NOTABLE] if self.outcome == SHORTCUT else []
 
+    @property
+    def quotes_rows(self) -> bool:
+        return bool(self.for_review) or any(cue.examples or cue.mistakes for cue in self.cues)
+
     def exit_code(self, fail_above: float) -> int:
         """1 for a gap surely above `fail_above` or a failed challenge set, 3 for doubts, and else 0."""
         gap = max((cue.sure_gap for cue in self.cues), default=0) if self.outcome == SHORTCUT else 0
@@ -86,23 +93,23 @@ class AuditResult(Result):
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Write audit.json, report.html and any repaired model, in place of an earlier audit's."""
-        folder, values = Path(folder), self.to_dict()
-        claim(folder, self.model, self.files.values())
-        if self._home != folder.resolve():
-            clear(folder)
-            if self._home and (self._home / REPAIRED).is_dir():
-                shutil.copytree(self._home / REPAIRED, folder / REPAIRED)
-            if self._home and (self._home / RETRAIN).is_file():
-                shutil.copy(self._home / RETRAIN, folder)
-        write_json(folder / RESULT, {"format_version": FORMAT_VERSION, "unfinished": True})
+        out = OutputFolder(folder)
+        out.require_apart(NAMES, [self.model, *self.files.values()])
+        is_home = self._home == out.path.resolve()  # then its other files are there already
+        with out.replacing(*((REPORT, RESULT) if is_home else NAMES)) as staged:
+            self._write(staged)
+            if self._home and not is_home:
+                made = {REPAIRED: self.repair, RETRAIN: self.retraining_study}
+                OutputFolder(self._home).copy_to(staged, *filter(made.get, made))
+
+    def _write(self, folder: Path) -> None:
+        write_json(folder / RESULT, values := self.to_dict())
+        (folder / REPORT).write_text(render(values | {"quotes_rows": self.quotes_rows}), encoding="utf-8")
         for name, write in self._writers.items():
             write(folder / name)
-        with atomic(folder / REPORT) as partial:
-            partial.write_text(render(values), encoding="utf-8")
-        write_json(folder / RESULT, values)
 
     def _repr_html_(self) -> str:
-        return render(self.to_dict(), is_whole_page=False)
+        return render(self.to_dict() | {"quotes_rows": self.quotes_rows}, is_whole_page=False)
 
     def __repr__(self) -> str:
         lines = [self.sentence, *([leak_warning(self.leaks)] if self.leaks else [])]
@@ -118,7 +125,7 @@ class AuditResult(Result):
         lines += [doubt for doubt in self.doubts if doubt not in self.sentence]
         if self.outcome == PASS:
             lines += [f"Tested: {' '.join(self.tested)}", f"Not tested: {' '.join(self.not_tested)}"]
-        else:
+        elif self.accuracy:
             lines.append(f"Accuracy: {self.accuracy.value:.1f}% of {self.accuracy.rows:,} rows.")
         if self.slices:
             worst = min(self.slices, key=lambda part: part.accuracy.high)

@@ -22,7 +22,9 @@ HEADING = """\
 """
 
 
-def retraining_study(checkpoint: str, width: int, options: ReadOptions, train: LabelledFile, cue: Cue) -> str:
+def retraining_study(
+    checkpoint: str, width: int, options: ReadOptions, train: LabelledFile, cue: Cue, allow_pickle: bool
+) -> str:
     mask, is_edited = cue.detect(train.rows), isinstance(cue, EditableCue)
     label = most_enriched(mask, train.rows["label"])
     agrees = mask == (train.rows["label"] == label).to_numpy()
@@ -36,6 +38,7 @@ def retraining_study(checkpoint: str, width: int, options: ReadOptions, train: L
         "sources": {"mine": source},
         "source": "mine",
         "models": [_absolute(checkpoint)],
+        **({"allow_pickle": True} if allow_pickle else {}),
         "cues": {"mine": {"cue": cue.spec(len(train.text_columns) > 1), "label": label, "edit": is_edited}},
         "shortcuts": ["mine"],
         "ratios": [ratio],

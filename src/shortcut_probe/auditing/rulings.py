@@ -24,7 +24,6 @@ class Ruling:
     status: str  # of the cue, if the model turns out to depend on it
     reason: str
     bar: float = math.inf  # a gap surely above this makes it a shortcut
-    is_blind: bool = False  # it needed word vectors, and there were none
 
 
 def shortcut(reason: str, bar: float = NOTABLE) -> Ruling:
@@ -101,7 +100,7 @@ def of_words(cue: Cue, evidence: Evidence, kind: str | None, predicts_label: boo
     if is_needed:
         return CARRIES_THE_LABEL
     if not found:
-        return Ruling(FOR_REVIEW, "Its meaning was not judged, for lack of word vectors.", is_blind=True)
+        return Ruling(FOR_REVIEW, "Its meaning was not judged, since the training rows lack its label.")
     if explained > EXPLAINED and not kind:
         return Ruling(EXPECTED, "Words of similar meaning predict the label too.")
     # The vectors of single characters are too rough for this, and a pool has taken in its own neighbours.

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -15,9 +16,9 @@ from shortcut_probe.auditing.accuracy import (
     doubt_about_labels,
     slices,
 )
-from shortcut_probe.auditing.folder import REPAIRED, RETRAIN, claim
+from shortcut_probe.auditing.folder import NAMES, REPAIRED, REPORT, RESULT, RETRAIN
 from shortcut_probe.auditing.hard_rows import HardRows
-from shortcut_probe.auditing.inputs import Inputs, prepare, read_files, task_of
+from shortcut_probe.auditing.inputs import AllSeen, Inputs, fingerprints_of, prepare, read_files, task_of
 from shortcut_probe.auditing.location import SHORTFALL, cdre_by_layer, locate
 from shortcut_probe.auditing.outcome import INCONCLUSIVE, PASS, Findings, not_tested
 from shortcut_probe.auditing.repair import NO_HEAD, repair
@@ -29,27 +30,55 @@ from shortcut_probe.cues.kinds import IDENTITY
 from shortcut_probe.cues.registry import parse_cue
 from shortcut_probe.data.reading.labelled import LabelledFile
 from shortcut_probe.errors import counted
-from shortcut_probe.models.caching import CachedPredictor
+from shortcut_probe.models.answer_store import store_in
+from shortcut_probe.models.caching import CachedPredictor, with_current_answers
 from shortcut_probe.models.opening import model_name, open_predictor
+from shortcut_probe.outputs.folder import OutputFolder, model_files
 from shortcut_probe.stats import combined, share
 
 NO_STATES = (
     "Skipped: locating the fault and refitting the head, since this kind of model shows no hidden states."
 )
 
+ONE_CLASS = "The challenge rows have one class. To locate the fault and refit the head, add the others."
+
 
 def run_audit(request: Request) -> AuditResult:
-    files, name = read_files(request), model_name(request.model)
-    task, cache = task_of(request, files), request.out and request.out / "cache"
+    files, folder = read_files(request), OutputFolder(request.out) if request.out else None
+    task = task_of(request, files)
     for spec in request.cues:
         parse_cue(spec, task.has_pairs)
-    if request.out:
-        claim(request.out, name, [file.name for file in files.values()])
-    predictor = open_predictor(request.model, request.model_options, task, cache)
-    result = audit_model(request, files, CachedPredictor(predictor, cache and cache / "predictions"))
-    if request.out:
-        result.save(request.out)
+    if folder:
+        folder.require_apart(NAMES, [model_name(request.model), *(file.name for file in files.values())])
+    predictor = open_predictor(request.model, request.model_options, task, folder and folder.state)
+    if folder:
+        optional = [
+            *(model_files(REPAIRED) if predictor.has_head else []),
+            *[RETRAIN] * bool(predictor.checkpoint),
+        ]
+        folder.require_free(RESULT, REPORT, *optional)
+    with folder.locked() if folder else nullcontext():
+        model = CachedPredictor(predictor, store_in(request.out))
+        try:
+            result = with_current_answers(lambda: audit_model(request, files, model))
+        except AllSeen as error:
+            result = _nothing_scored(request, files, str(error))
+        model.finish()
+        if request.out:
+            result.save(request.out)
     return result
+
+
+def _nothing_scored(request: Request, files: dict[str, LabelledFile], doubt: str) -> AuditResult:
+    return AuditResult(
+        version=__version__,
+        model=model_name(request.model),
+        files={role: file.name for role, file in files.items()},
+        outcome=INCONCLUSIVE,
+        verdict="too few rows",
+        sentence=f"The audit is inconclusive. {doubt}",
+        doubts=[doubt],
+    )
 
 
 def audit_model(
@@ -62,7 +91,6 @@ def audit_model(
     tests = run_tests(request, inputs, named, model)
     findings, data = _findings(tests, "train" in files), tests.data
     diagnosis, writers = _diagnosis(findings, tests, inputs, model, diagnose)
-    model.finish()
 
     # Where only the challenge rows fail, the training rows' best cue is the one to study.
     culprits = [e for e in [*findings.shortcuts, *findings.measured] if e.suspect.predicts_label]
@@ -76,6 +104,7 @@ def audit_model(
             replace(request.options, **request.own_options.get("train", {})),
             train,
             culprits[0].suspect.cue,
+            request.model_options.allow_pickle,
         )
         writers[RETRAIN] = lambda path: path.write_text(study, encoding="utf-8")
     if cut := data.predictions.truncated.sum():
@@ -101,7 +130,8 @@ def audit_model(
         not_tested=not_tested(inputs),
         **diagnosis,
         retraining_study=RETRAIN if RETRAIN in writers else None,
-        notes=[*inputs.notes, *predictor.notes()],
+        notes=[*inputs.notes, *model.notes()],
+        fingerprints={"model": model.fingerprints[0]} | fingerprints_of(files),
         skipped=[] if predictor.has_states else [NO_STATES],
         _writers=writers,
     )
@@ -142,6 +172,8 @@ def _diagnosis(
             HardRows.of(rows, None if tests.challenge else inputs.family, is_challenge=False),
             others[1:],
         )
+    if hard.scored.rows["label"].n_unique() < 2:
+        return found | {"verdict": "not located", "no_repair_because": ONE_CLASS}, {}
     location = locate(hard, findings.fall[0] if findings.fall else findings.accuracy)
     if not location:
         inputs.notes.append(

@@ -39,7 +39,7 @@ class Screen:
         self.rows = min(SCREEN_ROWS, len(self.data.rows) // 5)
         self.tried: list[str] = []  # the names of the cues
         self.terms: dict[str, int] = {}  # how many of each kind were swapped
-        self._limit = self.model.calls + self.calls
+        self._limit = self.model.used + self.calls
 
     def survivors(self, suspects: Sequence[Suspect]) -> list[Suspect]:
         kept = [suspect for suspect in suspects if suspect.ruling == rulings.NAMED]
@@ -83,7 +83,7 @@ class Screen:
 
     def _logits(self, tables: Sequence[pl.DataFrame]) -> np.ndarray | None:
         """[tables, rows, labels], for as many of the rows as can be afforded."""
-        spare = self._limit - self.model.calls
+        spare = self._limit - self.model.used
         if not (
             rows := affordable(
                 self.model, lambda n: [table.head(n) for table in tables], len(tables[0]), spare

@@ -114,7 +114,7 @@ def _pools(judge: Judge) -> Iterator[tuple[Cue, str]]:
     for field in _fields(judge):
         yield from _listed(judge, corpus.rows, field)
         meaning = corpus.meaning(field)
-        for family, label in families(corpus.lexicon(field), meaning, field) if meaning else ():
+        for family, label in families(corpus.lexicon(field), meaning, field):
             # A word that is added to texts does not make its honest neighbours a family.
             pool = family.as_seen(corpus.rows)
             others = pool and replace(pool, value=",".join(pool.terms[1:]))
@@ -133,7 +133,6 @@ def _completed(pool: Terms, label: str, judge: Judge) -> Terms:
     """A family that is added to texts takes in looser relatives that are added too, or too rare to tell."""
     corpus, terms = judge.corpus, pool.terms
     meaning = corpus.meaning(pool.field)
-    assert meaning
     for word, is_near in relatives(pool, meaning, corpus.label_names.index(label)):
         evidence = corpus.evidence(Word(word, field=pool.field), label)
         if evidence.has_grammar and (evidence.is_added or (is_near and evidence.rows < MIN_PLACES)):

@@ -90,7 +90,8 @@ class Judge:
         if isinstance(cue, Style):
             return rulings.STYLE
         if not cue.terms:
-            return {"negation": rulings.NEGATION, "length": rulings.LENGTH}.get(cue.type, rulings.FORM)
+            by_type = {"negation": rulings.NEGATION, "length": rulings.LENGTH, "longer": rulings.LENGTH}
+            return by_type.get(cue.type, rulings.FORM)
         if type(cue) is Swap:
             pool = Terms(",".join(cue.terms), field=cue.field)
             return rulings.of_a_swap(cue.title, self.corpus.evidence(pool, label), predicts)

@@ -1,5 +1,6 @@
 """From the labelled rows to measured cues, within the calls that the model may be sent."""
 
+import math
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -40,6 +41,8 @@ class Tests:
 def run_tests(request: Request, inputs: Inputs, named: Sequence[Cue], model: CachedPredictor) -> Tests:
     roles = [role for role in ("train", "data") if role in inputs.files]
     scans = [find_cues(inputs.files[role], FINDINGS if role == roles[0] else 20) for role in roles]
+    for field in ("text", "text_pair")[: len(inputs.train.text_columns)]:
+        scans[0].corpus.meaning(field)  # without the word vectors, stop before the model is asked anything
     judge = Judge(inputs, scans[0].corpus, request.kinds, list(request.expected))
     suspects = in_the_rows(judge, scans, named)
     _set_limit(model, inputs, request, len(named))
@@ -94,10 +97,11 @@ def _set_limit(model: CachedPredictor, inputs: Inputs, request: Request, named: 
             f"{request.max_calls:,}. Raise it, or lower --max-rows."
         )
     most = needed + MOST_EDITS + named * (2 * LIKELY_ROWS + PLACEBO_ROWS)
-    model.limit = most if request.max_calls is None else min(most, request.max_calls)
+    model.max_calls = request.max_calls or math.inf
+    model.limit = model.used + min(most, model.max_calls)
     print(
-        f"The model will be asked about at most {model.limit:,} texts: {needed:,} as they are, and then "
-        f"edits. {model.stored:,} answers are stored already.",
+        f"The model will be asked about at most {model.calls_left:,.0f} texts: {needed:,} as they are, "
+        f"and then edits. {model.stored:,} answers are stored already.",
         file=sys.stderr,
     )
 

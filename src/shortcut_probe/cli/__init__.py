@@ -1,7 +1,6 @@
 """The `shortcut-probe` command."""
 
 import argparse
-import io
 import os
 import sys
 import traceback
@@ -10,6 +9,7 @@ from importlib import import_module
 
 from shortcut_probe import __version__
 from shortcut_probe.cli.file_options import with_flags
+from shortcut_probe.cli.streams import forgiving_streams
 from shortcut_probe.errors import UserError, first_line
 from shortcut_probe.report.results import printable
 
@@ -26,17 +26,18 @@ def main(arguments: Sequence[str] | None = None) -> int:
         command = commands.add_parser(name, help=module.__doc__, description=module.__doc__)
         module.add_arguments(command)
         command.set_defaults(run=module.run)
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")  # a console may lack a text's characters
-    parsed = parser.parse_args(arguments)
+    with forgiving_streams():
+        return _run(parser.parse_args(arguments))
+
+
+def _run(parsed: argparse.Namespace) -> int:
     try:
-        return int(parsed.run(parsed))
+        code = int(parsed.run(parsed))
+        sys.stdout.flush()
+        return code
     except UserError as error:
         print(f"Error: {printable(with_flags(str(error))) if 'text' in parsed else error}", file=sys.stderr)
         return 2
-    except BrokenPipeError:  # as under `| head`
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 0
     except KeyboardInterrupt:
         print("Interrupted.", file=sys.stderr)
         return 130

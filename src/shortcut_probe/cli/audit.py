@@ -59,7 +59,7 @@ def run(arguments: Namespace) -> int:
         print(f"Model with the new head: {arguments.out / 'repaired'}")
     if result.retraining_study:
         print(f"Study that retrains with other methods: {arguments.out / result.retraining_study}")
-    print(f"Report: {arguments.out / 'report.html'}")
+    print(f"Report: {arguments.out / 'report.html'}" + " (it quotes rows of your data)" * result.quotes_rows)
     code = 0 if arguments.fail_above is None else result.exit_code(arguments.fail_above)
     if code == 1:
         worst = result.cues[0] if result.cues and result.cues[0].sure_gap > arguments.fail_above else None

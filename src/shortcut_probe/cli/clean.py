@@ -21,16 +21,24 @@ def run(arguments: Namespace) -> int:
     from shortcut_probe.pipeline.config_files import load_config
     from shortcut_probe.pipeline.plan import Plan
 
-    unused = unused_artefacts([Plan(load_config(path, arguments.config)) for path in arguments.studies])
-    sizes = [size_of(folder) for folder in unused]
-    for folder, size in zip(unused, sizes, strict=True):
+    unused, reports = unused_artefacts(
+        [Plan(load_config(path, arguments.config)) for path in arguments.studies]
+    )
+    sizes = {folder: size_of(folder) for folder in unused}
+    for folder, size in sizes.items():
         print(f"{tqdm.format_sizeof(size, 'B'):>9}  {folder}")
-    total = f"{len(unused)} artefacts, {tqdm.format_sizeof(sum(sizes), 'B')}"
+
+    def total(folders: list[Path]) -> str:
+        return f"{len(folders)} artefacts, {tqdm.format_sizeof(sum(map(sizes.__getitem__, folders)), 'B')}"
+
+    for report in reports:
+        print(f"The tables in {report} keep what they were made from. To free that, delete that folder.")
     if not unused:
-        print("These studies use everything in the cache.")
+        print("There is nothing to remove.")
     elif arguments.delete:
-        remove(unused)
-        print(f"Removed {total}.")
+        print(f"Removed {total(removed := remove(unused))}.")
+        if len(removed) < len(unused):
+            print(f"Kept {len(unused) - len(removed)} that a running study or job is using.")
     else:
-        print(f"These studies do not use {total}. Add --delete to remove them.")
+        print(f"These studies do not use {total(unused)}. Add --delete to remove them.")
     return 0

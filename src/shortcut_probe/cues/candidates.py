@@ -11,7 +11,7 @@ from shortcut_probe.cues.case import Case
 from shortcut_probe.cues.cue import BOTH, Cue
 from shortcut_probe.cues.phrases import Bigram, Closing, Opening, Punctuation, Word
 from shortcut_probe.cues.rules import Column, Negation
-from shortcut_probe.cues.scales import Length, Overlap, overlaps
+from shortcut_probe.cues.scales import Length, Longer, Overlap, overlaps
 from shortcut_probe.cues.tokens import tokens_of
 from shortcut_probe.data.reading.labelled import OTHER
 
@@ -37,6 +37,7 @@ def families(rows: pl.DataFrame) -> Iterator[Family]:
     if fields[1:]:
         shares = overlaps(rows)
         yield _listed([(cue := Overlap(bound, field=BOTH), cue.within(shares)) for bound in OVERLAPS])
+        yield _listed([(longer := Longer(field=BOTH), longer.detect(rows))])
     for column in rows.columns:
         if column.startswith(OTHER) and rows[column].n_unique() <= MAX_CATEGORIES:
             yield _categories(rows[column])

@@ -11,9 +11,19 @@ from scipy import sparse
 from tokenizers import Tokenizer
 
 from shortcut_probe.cues.tokens import written
+from shortcut_probe.errors import UserError, first_line
 
 ENGLISH = "sentence-transformers/all-MiniLM-L6-v2"
 MULTILINGUAL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
+# Verdicts depend on the vectors, so they must be the same everywhere.
+REVISIONS = {
+    ENGLISH: "1110a243fdf4706b3f48f1d95db1a4f5529b4d41",
+    MULTILINGUAL: "e8f8c211226b894fcb81acc59f3b34ba3efd5f42",
+}
+
+
+class NoWordVectors(UserError):
+    pass
 
 
 @dataclass(frozen=True)
@@ -36,12 +46,16 @@ class Embeddings:
 
 
 @cache
-def load_embeddings(repository: str) -> Embeddings | None:
-    """None if they are neither in the hub's cache nor can be downloaded."""
+def load_embeddings(repository: str) -> Embeddings:
+    files = ("tokenizer.json", "model.safetensors")
     try:
-        vocabulary, weights = (_file(repository, name) for name in ("tokenizer.json", "model.safetensors"))
-    except Exception:  # each network library has errors of its own
-        return None
+        vocabulary, weights = (_file(repository, name) for name in files)
+    except Exception as error:  # each network library has errors of its own
+        raise NoWordVectors(
+            f"The word vectors by which words are judged could not be downloaded ({first_line(error)}). "
+            f"With internet, run `hf download {repository} {' '.join(files)} --revision "
+            f"{REVISIONS[repository]}`. For another machine, then copy the Hugging Face cache (HF_HOME)."
+        ) from None
     tokenizer = Tokenizer.from_file(vocabulary)
     tokenizer.no_padding()
     with safe_open(weights, "np") as file:
@@ -49,7 +63,7 @@ def load_embeddings(repository: str) -> Embeddings | None:
     return Embeddings(tokenizer, table)
 
 
-def embeddings_for(commonest_words: Sequence[str]) -> Embeddings | None:
+def embeddings_for(commonest_words: Sequence[str]) -> Embeddings:
     """English texts are those whose commonest words include some of English's."""
     from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS
 
@@ -58,5 +72,9 @@ def embeddings_for(commonest_words: Sequence[str]) -> Embeddings | None:
 
 
 def _file(repository: str, name: str) -> str:
-    cached = try_to_load_from_cache(repository, name)
-    return cached if isinstance(cached, str) else str(hf_hub_download(repository, name))
+    cached = try_to_load_from_cache(repository, name, revision=REVISIONS[repository])
+    return (
+        cached
+        if isinstance(cached, str)
+        else str(hf_hub_download(repository, name, revision=REVISIONS[repository]))
+    )

@@ -26,7 +26,7 @@ class Evidence:
     is_the_task: bool  # it is in nearly all of the label's rows, and nothing else points at that label
     rest: float  # how well the other words show the label, where 1 is as well as elsewhere
     rest_error: float
-    explanation: Explanation | None  # None without word vectors
+    explanation: Explanation | None  # None for a label that the rows lack
 
 
 @dataclass
@@ -50,8 +50,8 @@ class Corpus:
     def _lexicon(self, field: str) -> Lexicon:
         return Lexicon(texts_of(self.rows, field), self.labels, len(self.label_names))
 
-    def _meaning(self, field: str) -> Meaning | None:
-        return Meaning.of(self.lexicon(field), self.label_names)
+    def _meaning(self, field: str) -> Meaning:
+        return Meaning(self.lexicon(field), self.label_names)
 
     def _has_grammar(self, field: str) -> bool:
         lexicon = self.lexicon(field)
@@ -81,5 +81,5 @@ class Corpus:
             self.has_grammar(cue.field),
             bool(has_whole[is_label].mean() > 0.95 and rivals.max(initial=0) < SURE_Z),
             *lexicon.rest_of_text(mask, terms, label),
-            meaning.explain(cue.terms, label) if meaning else None,
+            meaning.explain(cue.terms, label),
         )

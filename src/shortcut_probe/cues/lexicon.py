@@ -18,7 +18,7 @@ class Lexicon:
         """labels: [rows] of 0 to classes - 1."""
         self.tokens: list[list[str]] = tokens_of(texts).to_list()
         counter = CountVectorizer(analyzer=words_of, binary=True, dtype=np.float32)
-        matrix = counter.fit_transform([*self.tokens, ["_"]])[:-1]  # it refuses texts with no word at all
+        matrix = counter.fit_transform([*self.tokens, ["0"]])[:-1]  # it refuses texts with no word at all
         rows = np.asarray(matrix.sum(0)).ravel()
         kept = np.argsort(-rows, kind="stable")[: max(1, np.sum(rows >= 2))]
         self.words: list[str] = counter.get_feature_names_out()[kept].tolist()  # the commonest first

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from scipy.special import ndtr
 
-from shortcut_probe.cues.embeddings import Embeddings, embeddings_for
+from shortcut_probe.cues.embeddings import embeddings_for
 from shortcut_probe.cues.lexicon import SURE_Z, Lexicon
 from shortcut_probe.cues.tokens import spaced, words_of
 
@@ -60,21 +60,16 @@ def _suspicion(direction: Any, relevance: Any) -> Any:
 
 
 class Meaning:
-    def __init__(self, lexicon: Lexicon, embeddings: Embeddings, label_names: Sequence[str]) -> None:
-        self.lexicon, self.embeddings, self.label_names = lexicon, embeddings, label_names
+    def __init__(self, lexicon: Lexicon, label_names: Sequence[str]) -> None:
+        self.lexicon, self.embeddings, self.label_names = lexicon, embeddings_for(lexicon.words), label_names
         rows, excess = lexicon.rows[:MAX_WORDS], lexicon.excess[:MAX_WORDS]
-        self.centre = embeddings.vectors(lexicon.words[:MAX_WORDS]).mean(0)
+        self.centre = self.embeddings.vectors(lexicon.words[:MAX_WORDS]).mean(0)
         self.vectors = self.vectors_of(lexicon.words[:MAX_WORDS])
         weights = np.minimum(rows / FULL_WEIGHT_ROWS, 1) + 1e-6
         chi_squared = (excess**2 / (np.outer(rows, lexicon.shares) + 1e-9)).sum(1) / (len(label_names) - 1)
         strength = (chi_squared - 1).clip(max=15) / (rows + 10)
         self._direction = Ridge(self.vectors, lexicon.lean[:MAX_WORDS], weights, DIRECTION_PENALTY)
         self._relevance = Ridge(self.vectors, strength[:, None], weights, RELEVANCE_PENALTY)
-
-    @classmethod
-    def of(cls, lexicon: Lexicon, label_names: Sequence[str]) -> "Meaning | None":
-        embeddings = embeddings_for(lexicon.words)
-        return cls(lexicon, embeddings, label_names) if embeddings else None
 
     def vectors_of(self, words: Sequence[str]) -> np.ndarray:
         vectors = self.embeddings.vectors(words) - self.centre

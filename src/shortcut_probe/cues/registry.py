@@ -8,7 +8,7 @@ from shortcut_probe.cues.cue import BOTH, Cue
 from shortcut_probe.cues.phrases import Bigram, Closing, Opening, Phrase, Punctuation, SpeakerPrefix, Word
 from shortcut_probe.cues.pools import Slot, Style, Swap, Terms
 from shortcut_probe.cues.rules import Column, Function, Negation, Regex
-from shortcut_probe.cues.scales import BOUND, Length, Overlap
+from shortcut_probe.cues.scales import BOUND, Length, Longer, Overlap
 from shortcut_probe.cues.tokens import SLOT, spaced
 from shortcut_probe.errors import UserError, suggest
 
@@ -25,6 +25,7 @@ KINDS: list[tuple[type[Cue], str, str]] = [
     (Negation, "", ""),
     (Length, BOUND, "at-least-12"),
     (Overlap, BOUND, "at-most-0.25"),
+    (Longer, "", ""),
     (Regex, ".+", "PATTERN"),
     (Column, ".+=.*", "NAME=VALUE"),
     (Function, ".+", "MODULE:NAME"),
@@ -41,10 +42,10 @@ def parse_cue(spec: str, has_pairs: bool) -> Cue:
     if kind is None:
         forms = [*SHORT_FORMS, *(f"{k.type}:{example}".rstrip(":") for k, _, example in KINDS)]
         raise UserError(f"there is no cue '{spec}'. {suggest(spec, forms)}")
-    if kind is Overlap and not has_pairs:
-        raise UserError("overlap compares two texts, but the file has one. Name two `text` columns.")
+    if kind in (Overlap, Longer) and not has_pairs:
+        raise UserError(f"{name} compares two texts, but the file has one. Name two `text` columns.")
     field = "text_pair" if has_pairs and not place else "text"
-    if place == "both" or kind in (Overlap, Column, Function):
+    if place == "both" or kind in (Overlap, Longer, Column, Function):
         field = BOTH
     if kind is Column:
         return Column(value.partition("=")[2], value.partition("=")[0], field=field)

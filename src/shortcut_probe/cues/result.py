@@ -3,7 +3,6 @@
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
 import polars as pl
@@ -13,6 +12,7 @@ from shortcut_probe.cues.word_table import word_table
 from shortcut_probe.data.reading.labelled import LabelledFile
 from shortcut_probe.data.repeats import Distinct
 from shortcut_probe.files import write_json
+from shortcut_probe.outputs.folder import OutputFolder
 from shortcut_probe.report.results import Result, printable
 
 CAUTION = (
@@ -86,7 +86,8 @@ class ScanResult(Result):
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Write scan.json."""
-        write_json(Path(folder) / "scan.json", self.to_dict())
+        with OutputFolder(folder).replacing("scan.json") as staged:
+            write_json(staged / "scan.json", self.to_dict())
 
     def _repr_html_(self) -> str:
         from shortcut_probe.report.templates import template

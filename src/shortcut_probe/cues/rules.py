@@ -92,6 +92,11 @@ class Function(Cue):
         try:
             function = resolve_name(self.value)
             return np.array([bool(function(row)) for row in rows.iter_rows(named=True)], dtype=bool)
+        except ModuleNotFoundError as error:
+            raise UserError(
+                f"the module of {self.value} was not found, or one that it imports ({error.name}). Put it in "
+                "the current folder, or install it."
+            ) from error
         except Exception as error:
             raise UserError(
                 f"the cue {self.value} failed ({type(error).__name__}: {first_line(error)}). It is given a "

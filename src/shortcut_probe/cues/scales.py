@@ -52,6 +52,16 @@ class Overlap(Scale):
         return "word overlap", f"{share:.0%}" if is_plain else f"{side.replace('-', ' ')} {share:.0%}"
 
 
+class Longer(Cue):
+    type = "longer"
+
+    def detect(self, examples: pl.DataFrame) -> np.ndarray:
+        return (examples["text_pair"].str.len_chars() > examples["text"].str.len_chars()).to_numpy()
+
+    def description(self) -> tuple[str, str]:
+        return "length", "the second text is the longer"
+
+
 def overlap(premise: str, hypothesis: str) -> float:
     """The share of the hypothesis's words that the premise also has."""
     known = set(re.findall(r"\w+", premise.lower()))

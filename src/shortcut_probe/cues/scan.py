@@ -1,6 +1,7 @@
 """What `shortcut-probe scan` finds in a labelled file."""
 
-from dataclasses import dataclass, replace
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -8,8 +9,10 @@ import numpy as np
 import polars as pl
 
 from shortcut_probe.cues.candidates import families
+from shortcut_probe.cues.embeddings import NoWordVectors
 from shortcut_probe.cues.evidence import Corpus
 from shortcut_probe.cues.marking import marked
+from shortcut_probe.cues.meaning import Meaning
 from shortcut_probe.cues.ranking import Finding, rank_cues
 from shortcut_probe.data.reading.labelled import LabelledFile, other_columns
 from shortcut_probe.data.reading.targets import for_target
@@ -31,10 +34,19 @@ class Scan:
     findings: list[Finding]
     distinct: Distinct
     leaks: list[str]  # columns that give the label away
+    _meanings: dict[str, Meaning | None] = field(default_factory=dict)
 
     @cached_property
     def corpus(self) -> Corpus:
         return Corpus(self.rows)
+
+    def meaning(self, field: str) -> Meaning | None:
+        """A scan gives no verdict, so it can do without the word vectors."""
+        if field not in self._meanings:
+            self._meanings[field] = None
+            with suppress(NoWordVectors):
+                self._meanings[field] = self.corpus.meaning(field)
+        return self._meanings[field]
 
     def suspicion(self, finding: Finding) -> float | None:
         """Of a word. None for another cue, or without word vectors."""
@@ -42,7 +54,7 @@ class Scan:
         if (
             cue.kind != "word"
             or label not in self.corpus.label_names
-            or not (meaning := self.corpus.meaning(cue.field))
+            or not (meaning := self.meaning(cue.field))
         ):
             return None
         return round(meaning.explain(cue.terms, self.corpus.label_names.index(label)).suspicion, 3)
@@ -80,7 +92,7 @@ def find_cues(file: LabelledFile, top: int = 20) -> Scan:
     rows = (distinct := Distinct.of(file.rows)).rows
     leaks = [name for name, column in other_columns(rows).items() if _gives_label_away(rows, column)]
     rows = rows.drop(other_columns(rows)[name] for name in leaks)
-    characters = sum(int(rows[field].str.len_bytes().cast(pl.Int64).sum()) for field in ("text", "text_pair"))
+    characters = sum(int(rows[name].str.len_bytes().cast(pl.Int64).sum()) for name in ("text", "text_pair"))
     if characters > MAX_CHARACTERS:
         rows = rows.sample(fraction=MAX_CHARACTERS / characters, seed=0).sort("row")
     labels = rows["label"].replace_strict({name: index for index, name in enumerate(file.labels)}).to_numpy()
@@ -126,8 +138,8 @@ def one_field_baseline(result: Scan) -> dict[str, Any] | None:
     if len(np.unique(labels[~held_out])) < 2:
         return None
     accuracy = {}
-    for field, column in zip(("text", "text_pair"), result.file.text_columns, strict=True):
-        features = word_features(rows[field].to_list())
+    for name, column in zip(("text", "text_pair"), result.file.text_columns, strict=True):
+        features = word_features(rows[name].to_list())
         with threadpool_limits(1):  # more threads only slow it
             model = LogisticRegression(C=0.1, max_iter=1000).fit(features[~held_out], labels[~held_out])
         accuracy[column] = round(float(model.score(features[held_out], labels[held_out])), 4)

@@ -20,7 +20,7 @@ def word_table(scan: Scan) -> pl.DataFrame:
     lexicon = Lexicon(texts_of(scan.rows, BOTH), scan.labels, len(names))
     count = int(np.sum(lexicon.rows >= MIN_ROWS))
     words, labels = lexicon.words[:count], [names[label] for label in lexicon.z[:count].argmax(1)]
-    meaning = corpus.meaning("text" if len(scan.file.text_columns) == 1 else BOTH) if count else None
+    meaning = scan.meaning("text" if len(scan.file.text_columns) == 1 else BOTH) if count else None
     known = np.searchsorted(corpus.label_names, labels).clip(max=len(corpus.label_names) - 1)
     columns = {
         "word": pl.Series([*map(written, words)], dtype=pl.String),

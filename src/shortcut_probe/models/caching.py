@@ -1,22 +1,40 @@
-"""A wrapper that asks a predictor about each text once."""
+"""A wrapper that asks a predictor about each text once, and reuses only answers that are this model's."""
 
 import hashlib
 import json
 import math
-import shutil
-from collections.abc import Sequence
+import uuid
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from pathlib import Path
+from functools import cached_property
+from typing import TypeVar
 
 import numpy as np
-from safetensors import SafetensorError
-from safetensors.numpy import load_file, save_file
+from scipy.special import softmax
+from scipy.stats import binom
 
 from shortcut_probe.errors import UserError
-from shortcut_probe.files import atomic
+from shortcut_probe.models.answer_store import Answered, AnswerStore
 from shortcut_probe.models.predictor import Predictions, Predictor
 from shortcut_probe.models.tokenizing import Texts
 from shortcut_probe.progress import progress_bar
+
+# Of the stored texts that one request needs, these are asked again: a few, and one in so many.
+FIRST_SAMPLE, LEAST_SAMPLE, SAMPLE_EVERY = 32, 4, 25
+TOLERANCE = 1e-4  # of a probability
+NOISY = "The model does not always repeat its own answers, so a small change to it could go unnoticed."
+Result = TypeVar("Result")
+
+
+class ModelChanged(Exception):
+    """Stored answers that were in use have proved to be another model's."""
+
+
+def with_current_answers(work: Callable[[], Result]) -> Result:
+    """Each model can raise `ModelChanged` only once."""
+    while True:
+        with suppress(ModelChanged):
+            return work()
 
 
 def digest(value: object) -> bytes:
@@ -24,63 +42,126 @@ def digest(value: object) -> bytes:
 
 
 class CachedPredictor:
-    """With a folder, each batch's answers are stored as they come. Any of those files can be deleted."""
+    """Budgets count a stored answer as a new one, so that a second run does just what the first did."""
 
-    def __init__(self, predictor: Predictor, cache: Path | None) -> None:
-        self.predictor, self.cache = predictor, cache
-        self.calls, self.limit = 0, math.inf  # texts that the predictor was, and may be, asked about
-        self._answers = predictor.resumption()[1] if not cache else {}
-        self._folders: list[Path] = []
-        if cache:
-            self._folders = [
-                cache / digest(predictor.identity()).hex(),
-                cache / f"unfinished-{digest(predictor.resumption()[0]).hex()}",
-            ]
-        for path in (path for folder in self._folders for path in folder.glob("*.safetensors")):
-            with suppress(OSError, SafetensorError):
-                arrays = load_file(path)
-                self._remember(arrays.pop("keys"), Predictions(**arrays))
-        self.stored = len(self._answers)
+    def __init__(self, predictor: Predictor, store: AnswerStore | None = None, role: str = "") -> None:
+        """`role` keeps apart two models of one name that cannot be hashed."""
+        self.predictor, self._role, self._run = predictor, role, uuid.uuid4().hex
+        self.store = store if store and (store.folder or not predictor.is_hashed) else None
+        self.limit = self.max_calls = math.inf  # texts that may be used, and that may be asked about
+        self._calls = self._same = self._other = 0  # the last two count how the model repeats itself
+        self._fresh: Answered = {}
+        self._used: Answered = {}
+        self._runs: dict[str, Answered] = {}
+        if self.store:
+            if not predictor.is_hashed:
+                self.store.take_in_files(self._key, len(predictor.labels))
+            self._runs = self.store.runs(self._key, predictor.source)
+        self._stored = {
+            key: (run, answer)
+            for run, answered in self._runs.items()
+            for key, answer in answered.items()
+            if predictor.is_answer(answer)
+        }
+
+    @cached_property
+    def _key(self) -> str:
+        return digest([self.predictor.identity(), "" if self.predictor.is_hashed else self._role]).hex()
+
+    @property
+    def fingerprints(self) -> list[str]:
+        """What this model has been known by, the earliest first. Rely on it only after some answers."""
+        return [self._key] if self.predictor.is_hashed else [*self._runs, self._run]
+
+    @property
+    def used(self) -> int:
+        return len(self._used)
+
+    @property
+    def stored(self) -> int:
+        return len(self._stored)
 
     @property
     def calls_left(self) -> float:
-        return self.limit - self.calls
+        return min(self.limit - self.used, self.max_calls - self._calls)
+
+    def notes(self) -> list[str]:
+        return [*self.predictor.notes(), *([NOISY] if self._other else [])]
 
     def unanswered(self, texts: Sequence[Texts]) -> list[Texts]:
-        return [text for text in dict.fromkeys(texts) if digest(text) not in self._answers]
+        return [text for text in dict.fromkeys(texts) if digest(text) not in self._used]
 
     def predict(self, texts: Sequence[Texts], name: str = "Inference") -> Predictions:
+        keys = {text: digest(text) for text in self.unanswered(texts)}
+        if not self.predictor.is_hashed:
+            self._check(
+                [text for text, key in keys.items() if key in self._stored and key not in self._fresh]
+            )
+        new = [text for text, key in keys.items() if key not in self._fresh and key not in self._stored]
         # By length, since a model runs texts of one length together.
-        new, size = sorted(self.unanswered(texts), key=lambda text: len(str(text))), self.predictor.batch_size
+        new, size = sorted(new, key=lambda text: len(str(text))), self.predictor.batch_size
         with progress_bar(name, len(new), "text", hidden=len(new) < 64) as bar:
             for batch in (new[start : start + size] for start in range(0, len(new), size)):
-                self._ask(batch)
+                self._keep(self._ask(batch))
                 bar.update(len(batch))
-        return Predictions.joined([self._answers[digest(text)] for text in texts])
+        self._used |= {key: self._fresh.get(key) or self._stored[key][1] for key in keys.values()}
+        return Predictions.joined([self._used[digest(text)] for text in texts])
 
     def finish(self) -> None:
-        """From now on, the answers serve only a model with the same identity."""
-        self._answers = dict(self._answers)
-        self.predictor.resumption()[1].clear()
-        if self._folders and self._folders[1].exists():
-            self._folders[0].mkdir(exist_ok=True)
-            for path in self._folders[1].glob("*.safetensors"):
-                path.replace(self._folders[0] / path.name)
-            shutil.rmtree(self._folders[1])
+        """From now on, a function's answers serve only while its file stays as it is."""
+        if self.store:
+            self.store.finish(self._key, self.predictor.source)
 
-    def _ask(self, texts: list[Texts]) -> None:
-        answers = self.predictor.predict(texts)
-        self.calls += len(texts)
-        if not np.isfinite(answers.logits.max(1)).all():
-            raise UserError(
-                "The model's output is NaN or infinite. Its weights are damaged, or its training diverged."
-            )
-        keys = np.array([list(digest(text)) for text in texts], np.uint8)
-        self._remember(keys, answers)
-        if self._folders:
-            arrays = {name: np.ascontiguousarray(array) for name, array in vars(answers).items()}
-            with atomic(self._folders[1] / f"{digest(texts).hex()}.safetensors") as partial:
-                save_file(arrays | {"keys": keys}, partial)
+    def _ask(self, texts: Sequence[Texts]) -> Answered:
+        answered: Answered = {}
+        size = self.predictor.batch_size
+        for batch in (texts[start : start + size] for start in range(0, len(texts), size)):
+            answers = self.predictor.predict(batch)
+            self._calls += len(batch)
+            if not np.isfinite(answers.logits.max(1)).all():
+                raise UserError(
+                    "The model's output is NaN or infinite. Its weights are damaged, or its training "
+                    "diverged."
+                )
+            answered |= {digest(text): answers[row : row + 1] for row, text in enumerate(batch)}
+        return answered
 
-    def _remember(self, keys: np.ndarray, answers: Predictions) -> None:
-        self._answers.update({key.tobytes(): answers[row : row + 1] for row, key in enumerate(keys)})
+    def _keep(self, answered: Answered) -> None:
+        self._fresh |= answered
+        if self.store:
+            real = {key: answer for key, answer in answered.items() if self.predictor.is_answer(answer)}
+            self.store.add(self._key, self._run, real)
+
+    def _check(self, texts: list[Texts]) -> None:
+        """Every request is sampled, since a retrained model may differ only on one cue's edits."""
+        sample = self._sample(texts)
+        first = self._ask(sample)
+        sample = [text for text in sample if text not in self.predictor.failed]
+        stored = {key: self._stored[key][1] for key in map(digest, sample)}
+        unlike = [text for text in sample if _distance(first[digest(text)], stored[digest(text)]) > TOLERANCE]
+        # A model with noise is as likely to go back to the stored answer as to repeat the new one.
+        for key, second in self._ask(unlike).items():
+            is_same = _distance(second, first[key]) < _distance(second, stored[key])
+            self._same, self._other = self._same + is_same, self._other + (not is_same)
+        by_chance = binom.sf(self._same - 1, self._same + self._other, 0.5)
+        if not unlike or (self._other and by_chance > 0.01):
+            return
+        assert self.store
+        self.store.discard(self._key)
+        was_misled = any(key not in self._fresh for key in self._used)
+        self._runs, self._stored = {}, {}
+        self._keep(self._fresh | first)
+        if was_misled:
+            self._used = {}
+            raise ModelChanged
+
+    def _sample(self, texts: list[Texts]) -> list[Texts]:
+        by_run: dict[str, list[Texts]] = {}
+        for text in sorted(texts, key=lambda text: digest([text, len(self._stored)])):
+            by_run.setdefault(self._stored[digest(text)][0], []).append(text)
+        least = max(LEAST_SAMPLE, 0 if self._calls else math.ceil(FIRST_SAMPLE / max(len(by_run), 1)))
+        return [text for own in by_run.values() for text in own[: max(least, len(own) // SAMPLE_EVERY)]]
+
+
+def _distance(first: Predictions, second: Predictions) -> float:
+    return float(np.abs(softmax(first.logits) - softmax(second.logits)).max())

@@ -20,7 +20,8 @@ def model_name(model: Any) -> str:
     return str(getattr(inner, "name_or_path", "") or getattr(model, "__name__", type(model).__name__))
 
 
-def open_predictor(model: Any, options: ModelOptions, task: Task, cache: Path | None = None) -> Predictor:
+def open_predictor(model: Any, options: ModelOptions, task: Task, memo: Path | None = None) -> Predictor:
+    """`memo` is a folder in which the hashes of a model's files are remembered."""
     name, path = model_name(model), None
     if isinstance(model, str | os.PathLike):
         path = Path(name).expanduser()
@@ -33,7 +34,7 @@ def open_predictor(model: Any, options: ModelOptions, task: Task, cache: Path | 
     if _is_transformers(model):
         from shortcut_probe.models.pretrained import open_pretrained
 
-        return open_pretrained(model, options, task, cache)
+        return open_pretrained(model, options, task, memo)
     if not (callable(model) or hasattr(model, "predict_proba") or hasattr(model, "predict")):
         raise UserError(
             f"The model is a {type(model).__name__}. Give a folder or hub id, a transformers model or "

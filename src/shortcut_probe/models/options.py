@@ -1,5 +1,6 @@
 """What a user can say about a model, and what the data says about its task."""
 
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 from string import Formatter
@@ -13,12 +14,15 @@ HYPOTHESIS = "This example is {}."
 @dataclass(frozen=True)
 class ModelOptions:
     tokenizer: Any = None  # a folder, a hub id or a loaded tokenizer
-    max_length: int = 256
+    max_length: int | None = None  # by default, as many tokens as the model reads
     pair_template: str | None = None
     prompt: str | None = None
     zero_shot: str | None = None  # the hypothesis, with {} for a label
     target: str | None = None  # the one label of a multi-label or one-logit model to audit
     allow_pickle: bool = False
+
+    def within(self, *limits: int) -> int:
+        return min(*limits, self.max_length or sys.maxsize)
 
 
 @dataclass(frozen=True)
@@ -26,7 +30,12 @@ class Task:
     """Some models have no labels of their own, and take the data's."""
 
     labels: Sequence[str]
-    has_pairs: bool
+    columns: Sequence[str]  # the file's names for its one or two texts
+    target: str | None = None
+
+    @property
+    def has_pairs(self) -> bool:
+        return len(self.columns) > 1
 
 
 def require_fields(flag: str, template: str, fields: Sequence[str]) -> None:

@@ -1,7 +1,7 @@
 """What the audit needs of a model, whatever kind it is."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -38,6 +38,9 @@ class Predictor(ABC):
 
     labels: list[str]
     batch_size = 256  # texts in one call of `predict`, after which the answers are stored
+    is_hashed = True  # whether `identity` covers all that decides the answers. If not, they are spot-checked.
+    source: str | None = None  # the hash of a function's file
+    failed: Collection[Texts] = ()  # the texts that got no answer
     has_states = has_head = has_bias = False
     tokenizing: Tokenizing | None = None  # if it is known how much of a text the model sees
     checkpoint: str | None = None  # the folder or hub id, if it is a classifier that a study can train
@@ -47,11 +50,11 @@ class Predictor(ABC):
 
     @abstractmethod
     def identity(self) -> Any:
-        """Everything that decides the answers, as plain values."""
+        """What decides the answers, as plain values."""
 
-    def resumption(self) -> tuple[Any, dict[bytes, Predictions]]:
-        """What the answers of an interrupted audit are stored under, and those that are still in memory."""
-        return self.identity(), {}
+    def is_answer(self, answer: Predictions) -> bool:
+        """False for one that names no label. It may be a failure, so it is never stored."""
+        return True
 
     def notes(self) -> list[str]:
         """What the user should know about how the answers were read."""

@@ -1,6 +1,7 @@
 """Opening a transformers model, from its files or from memory, with the backend that its options call for."""
 
 import hashlib
+import json
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
@@ -14,7 +15,7 @@ from shortcut_probe.errors import UserError
 from shortcut_probe.files import read_json
 from shortcut_probe.fingerprints import Fingerprints
 from shortcut_probe.models.architecture import is_decoder, max_positions, without_peft
-from shortcut_probe.models.backends.adapter import base_folder, is_adapter, load_adapter
+from shortcut_probe.models.backends.adapter import base_folder, is_adapter, load_adapter, virtual_tokens
 from shortcut_probe.models.backends.classifier import ClassifierPredictor
 from shortcut_probe.models.backends.one_label import one_label_if_needed
 from shortcut_probe.models.backends.prompted import PromptedPredictor, load_language_model
@@ -27,7 +28,7 @@ from shortcut_probe.models.predictor import Predictor
 from shortcut_probe.models.tokenizing import Tokenizing
 
 
-def open_pretrained(source: Any, options: ModelOptions, task: Task, cache: Path | None) -> Predictor:
+def open_pretrained(source: Any, options: ModelOptions, task: Task, memo: Path | None) -> Predictor:
     """`source` is a name, a model, a model with its tokenizer, or a pipeline."""
     if options.prompt and options.zero_shot:
         raise UserError("--prompt is for a language model, and --zero-shot for an NLI model. Give one.")
@@ -47,14 +48,15 @@ def open_pretrained(source: Any, options: ModelOptions, task: Task, cache: Path 
         folders.append(base_folder(folders[0]))
     model = _loaded(folders, options) if folders else source
     tokenizer = _tokenizer(options.tokenizer, folders, model)
-    limit = min(max_positions(model), tokenizer.model_max_length)
-    fingerprint = memoised(lambda: _fingerprint(model, tokenizer, folders, cache))
+    limit = min(max_positions(model) - virtual_tokens(model), tokenizer.model_max_length)
+    is_in_files = bool(folders) and options.tokenizer is None
+    fingerprint = memoised(
+        lambda: [*_tokenizer_facts(tokenizer, is_in_files), *_weight_facts(model, folders, memo)]
+    )
     if options.prompt:
         return PromptedPredictor(model, tokenizer, options, task, limit, fingerprint)
     template = options.pair_template or _recorded_template(model, folders)
-    predictor = _classifier(
-        model, Tokenizing(tokenizer, min(options.max_length, limit), template), fingerprint
-    )
+    predictor = _classifier(model, Tokenizing(tokenizer, options.within(limit), template), fingerprint)
     if options.zero_shot:
         return ZeroShotPredictor(predictor, options.zero_shot, task)
     predictor.checkpoint = source if len(folders) == 1 and not model.config.is_encoder_decoder else None
@@ -106,7 +108,7 @@ def _recorded_template(model: Any, folders: list[Path]) -> str | None:
     return template
 
 
-def _fingerprint(model: Any, tokenizer: Any, folders: list[Path], cache: Path | None) -> list[Any]:
+def _tokenizer_facts(tokenizer: Any, is_in_files: bool) -> list[Any]:
     sample = tokenizer("A Text, in two Cases: 1 é.")["input_ids"]
     facts = [
         sorted(tokenizer.get_vocab().items()),
@@ -114,10 +116,17 @@ def _fingerprint(model: Any, tokenizer: Any, folders: list[Path], cache: Path | 
         tokenizer.truncation_side,
         tokenizer.chat_template,
     ]
-    if folders and cache:
-        hashes = Fingerprints(cache / "fingerprints.json")
+    if is_in_files or not hasattr(tokenizer, "backend_tokenizer"):
+        return facts
+    # Each call sets these two anew.
+    return [*facts, json.loads(tokenizer.backend_tokenizer.to_str()) | {"truncation": None, "padding": None}]
+
+
+def _weight_facts(model: Any, folders: list[Path], memo: Path | None) -> list[Any]:
+    if folders:
+        hashes = Fingerprints(memo and memo / "fingerprints.json")
         files = [path for folder in folders for path in sorted(folder.iterdir()) if path.is_file()]
-        facts += [hashes.of(path) for path in files if path.suffix not in (".pt", ".pth")]
+        facts = [hashes.of(path) for path in files if path.suffix not in (".pt", ".pth")]
         hashes.save()
         return facts
     weights = hashlib.sha256(model.config.to_json_string().encode())
@@ -130,4 +139,4 @@ def _fingerprint(model: Any, tokenizer: Any, folders: list[Path], cache: Path | 
         for name in ("active_adapter", "disable_adapters", "scaling")
         if hasattr(module, "base_layer")
     ]
-    return [*facts, weights.hexdigest(), adapters]
+    return [weights.hexdigest(), adapters]

@@ -100,6 +100,7 @@ class Study(Section):
     cues: dict[Name, OwnShortcut] = {}
     keep: Literal["none", "final", "all"] = "final"
     random_weights: bool = False
+    allow_pickle: bool = False
     parallel_runs: Count = 1
     gpus_per_run: Count = 1
     token_budget: Annotated[int, Field(ge=16)] = 4096

@@ -6,26 +6,27 @@ from typing import Any
 from shortcut_probe.errors import UserError
 from shortcut_probe.fingerprints import Fingerprints
 from shortcut_probe.pipeline.config import Model, Study
+from shortcut_probe.pipeline.identities import Identities
 from shortcut_probe.pipeline.job import Context, Job, make_key
 from shortcut_probe.pipeline.origins import (
     MEMO,
     Origin,
     data_origin,
     model_origin,
-    module_file,
+    own_cue,
     own_origin,
     random_origin,
 )
-from shortcut_probe.pipeline.registry import OWN_SHORTCUT
 from shortcut_probe.pipeline.settings import FetchSettings, Settings
 
 
 class JobGraph:
-    def __init__(self, study: Study) -> None:
+    def __init__(self, study: Study, snapshot: Mapping[str, Any]) -> None:
         self.study = study
         self.cache = study.results_dir / "cache"
         self.jobs: dict[tuple[str, str], Job] = {}
         self.fingerprints = Fingerprints(self.cache / MEMO)
+        self.identities = Identities(self.cache, snapshot)
         self._models_by_title: dict[str, str] = {}
 
     def add(
@@ -40,7 +41,9 @@ class JobGraph:
         values, inputs = settings.model_dump(), inputs or {}
         key = make_key(stage, name, values)
         if "model" in inputs:
-            context["model_folder"] = inputs["model"].context.folder
+            fetch = inputs["model"].context
+            context |= {"model_folder": fetch.folder, "content": fetch.content}
+            context["allow_pickle"] = self.study.allow_pickle
         if stage == "finetune":
             context |= {"work": str(self.cache / "work"), "processes": self.study.gpus_per_run}
             context |= self.study.model_dump(include={"save_every_minutes", "gradient_checkpointing"})
@@ -54,17 +57,18 @@ class JobGraph:
 
     def source(self, name: str, splits: Sequence[str] | None = None) -> Job:
         if name in self.study.sources:
-            return self._fetch("fetch_data", own_origin(name, self.study.sources[name], self.fingerprints))
+            return self._fetch("fetch_data", own_origin(name, self.study.sources[name], self.identities))
         return self._fetch("fetch_data", data_origin(name, splits, self.study, self.fingerprints))
 
-    def own_shortcut(self, name: str) -> dict[str, Any]:
-        cue = self.study.cues[name]
-        kind, _, function = cue.spec.partition(":")
-        code = self.fingerprints.of(module_file(function)) if kind == "function" else None
-        return {"name": name, "version": OWN_SHORTCUT.version, "options": cue.model_dump(), "code": code}
+    def own_shortcut(self, name: str, source: Job) -> Origin:
+        return own_cue(name, self.study.cues[name], source, self.identities)
 
     def model(self, model: Model, in_tables: bool = True) -> Job:
-        origin = random_origin(model) if self.study.random_weights else model_origin(model, self.fingerprints)
+        origin = (
+            random_origin(model)
+            if self.study.random_weights
+            else model_origin(model, self.fingerprints, self.identities)
+        )
         job = self._fetch("fetch_model", origin)
         if in_tables and self._models_by_title.setdefault(model.title, job.key) != job.key:
             raise UserError(

@@ -33,6 +33,14 @@ class Context:
     own: dict[str, str] | None = None  # the same for a user's source
     clone: str | None = None  # a local copy of a data set's repository
     model_folder: str | None = None
+    # A user's model, source and cue as they are now. The key may have the names that they first had.
+    source: dict[str, Any] | None = None
+    cue: dict[str, Any] | None = None
+    content: str | None = None  # the hash of the model's files, or of the source's rows
+    cue_content: str | None = None  # of what a cue's function returns
+    allow_pickle: bool = False
+    study: str | None = None  # the folder of a report's study, while its own files are staged
+    outputs: list[str] = field(default_factory=list)  # of both report jobs, within that folder
     work: str | None = None
     processes: int = 1
     save_every_minutes: float = 10.0

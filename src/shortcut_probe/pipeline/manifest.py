@@ -4,6 +4,7 @@ import os
 import platform
 import resource
 import sys
+import time
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -32,6 +33,7 @@ def write_manifest(job: Job, facts: dict[str, Any], seconds: float) -> None:
         "packages": {"python": platform.python_version(), "shortcut-probe": __version__}
         | {name: version(name) for name in PACKAGES},
         "seconds": round(seconds - facts.get("extraction_seconds", 0), 2),
+        "finished": time.time(),
         "attempt": job.context.attempt,
         "peak_mb": peak_mb(),
         "allowed_mb": int(os.environ.get("SLURM_MEM_PER_NODE", 0)) or None,

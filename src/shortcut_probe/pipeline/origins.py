@@ -1,28 +1,30 @@
-"""What identifies a model or a data source in a key, and where to get it. Uses no network.
+"""What identifies a model or a data source in a key, and where to get it.
 
-A hub repository is identified by its declared id and revision; local files by their content.
+A hub model or built-in source is identified by its declared id and revision, and all else by its content.
 """
 
 import re
-import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from importlib.machinery import PathFinder
 from pathlib import Path
 from typing import Any
 
 from shortcut_probe.data.sources import OWN_SOURCE, SOURCES
-from shortcut_probe.errors import UserError
+from shortcut_probe.errors import UserError, about
+from shortcut_probe.files import files_in
 from shortcut_probe.fingerprints import Fingerprints
 from shortcut_probe.hub_ids import is_data_set_id
 from shortcut_probe.models.shapes import SHAPES
 from shortcut_probe.pipeline.config import Model, Study
+from shortcut_probe.pipeline.identities import Identities, Identity, content_hash
 from shortcut_probe.pipeline.job import Job
-from shortcut_probe.pipeline.manifest import read_manifest
+from shortcut_probe.pipeline.manifest import MANIFEST
+from shortcut_probe.pipeline.model_files import is_tokenizer_file, loaded_files
 from shortcut_probe.pipeline.own import OwnShortcut, OwnSource
+from shortcut_probe.pipeline.registry import OWN_SHORTCUT
 
 MEMO = "fingerprints.json"
-MODEL_FILES = ("*.json", "*.txt", "*.model", "*.safetensors", "pytorch_model*.bin")
+UNLISTED = (".codes", ".spm", ".tokenizer")  # the keys of format 1 may lack such files
 
 
 @dataclass(frozen=True)
@@ -32,10 +34,15 @@ class Origin:
     location: dict[str, Any] = field(default_factory=dict)
 
 
-def model_origin(model: Model, fingerprints: Fingerprints) -> Origin:
+def model_origin(model: Model, fingerprints: Fingerprints, identities: Identities) -> Origin:
     folder = Path(model.id).expanduser()
     if (folder / "config.json").is_file():
-        return Origin("local", {"files": _model_files(folder, fingerprints)}, {"folder": str(folder)})
+        content = identities.content(
+            f"models.{model.id}", lambda: content_hash(_model_files(folder, fingerprints))
+        )
+        files = {} if content in identities.known else _model_files(folder, fingerprints)
+        identity = identities.of(content, {"files": files}, lambda: _earlier_model(identities, folder, files))
+        return Origin("local", identity, {"folder": str(folder), "content": content})
     if folder.exists():
         raise UserError(
             f"models: {folder} is not a model folder: it holds no config.json. "
@@ -77,67 +84,78 @@ def data_origin(name: str, splits: Sequence[str] | None, study: Study, fingerpri
     return Origin(name, identity | {"id": repository.id, "revision": repository.revision})
 
 
-def own_origin(name: str, source: OwnSource, fingerprints: Fingerprints) -> Origin:
-    paths = {split: path for split in ("train", "validation") if (path := getattr(source, split))}
-    files = {}
-    for split, path in paths.items():
+def own_origin(name: str, source: OwnSource, identities: Identities) -> Origin:
+    for split, path in source.paths.items():
         if not (is_data_set_id(path) or Path(path).expanduser().exists()):
             raise UserError(
                 f"sources.{name}.{split}: there is no file '{path}'. A relative path starts from the folder "
                 "in which snakemake runs."
             )
-        files[split] = path if is_data_set_id(path) else fingerprints.of(Path(path).expanduser())
-    options = source.model_dump(exclude={"train", "validation"})
+    from shortcut_probe.pipeline.own_content import earlier_source, source_content  # brings polars in
+
+    content = identities.content(f"sources.{name}", lambda: source_content(name, source))
+    new = {"source": name, "version": OWN_SOURCE.version, "rows": content}
+    identity = identities.of(content, new, lambda: earlier_source(identities, content))
     return Origin(
-        name,
-        {"source": name, "version": OWN_SOURCE.version, "files": files, "options": options},
-        {"own": paths},
+        identity["source"], identity, {"own": source.paths, "source": source.model_dump(), "content": content}
     )
+
+
+def own_cue(name: str, cue: OwnShortcut, source: Job, identities: Identities) -> Origin:
+    from shortcut_probe.pipeline.own_content import earlier_cue, function_content
+
+    values = None
+    if cue.function_name:
+        with about(f"cues.{name}"):
+            values = identities.content(f"cues.{name} on {source.key}", lambda: function_content(cue, source))
+    content = content_hash([source.key, OWN_SHORTCUT.version, cue.without_function(), values])
+    new = {"name": name, "version": OWN_SHORTCUT.version, "options": cue.model_dump(), "code": values}
+    identity = identities.of(content, new, lambda: earlier_cue(identities, cue, source))
+    return Origin(identity["name"], identity, {"cue": cue.model_dump(), "cue_content": values})
 
 
 def require_unchanged(job: Job) -> None:
     """A job's key was made from its local files as they were when the study started."""
-    fingerprints, context = Fingerprints(Path(job.folder).parents[1] / MEMO), job.context
-    found: list[tuple[object, Any, Any]] = []  # where, then and now
-    if context.model_folder:
-        files = read_manifest(job.input("model"))["settings"]["files"]
-        found.append((context.model_folder, files, _model_files(Path(context.model_folder), fingerprints)))
+    context, fingerprints = job.context, Fingerprints(Path(job.folder).parents[1] / MEMO)
+    if context.model_folder and context.content:
+        now = content_hash(_model_files(Path(context.model_folder), fingerprints))
+        require_same(context.model_folder, context.content, now)
     if context.clone:
-        found.append((context.clone, job.settings["files"], _clone_files(Path(context.clone), fingerprints)))
-    for split, path in (context.paths or context.own or {}).items():
-        if job.settings["files"][split] != path:  # a hub id stands for itself
-            found.append((path, job.settings["files"][split], fingerprints.of(Path(path).expanduser())))
-    if job.stage == "dataset" and (code := job.settings["shortcut"].get("code")):
-        module = module_file(OwnShortcut(**job.settings["shortcut"]["options"]).spec.partition(":")[2])
-        found.append((module, code, fingerprints.of(module)))
-    if changed := [place for place, then, now in found if then != now]:
+        require_same(context.clone, job.settings["files"], _clone_files(Path(context.clone), fingerprints))
+    for split, path in (context.paths or {}).items():
+        require_same(path, job.settings["files"][split], fingerprints.of(Path(path).expanduser()))
+
+
+def require_same(subject: str, then: Any, now: Any) -> None:
+    if then != now:
         raise UserError(
-            f"{changed[0]} has changed since this study started, so its results would be stored under the "
-            "old key. Run snakemake again, which plans for the files as they are now."
+            f"{subject} has changed since this study started, so its results would be stored under the old "
+            "key. Run snakemake again, which plans for it as it is now."
         )
 
 
 def _model_files(folder: Path, fingerprints: Fingerprints) -> dict[str, str]:
-    return {path.name: fingerprints.of(path) for pattern in MODEL_FILES for path in folder.glob(pattern)}
+    return {name: fingerprints.of(folder / name) for name in loaded_files(folder)}
+
+
+def _earlier_model(identities: Identities, folder: Path, files: dict[str, str]) -> Identity | None:
+    """Such a key may name stray files. It may also lack a tokenizer's, which must then be older than it."""
+    for fetched, settings in identities.unrecorded("fetch_model"):
+        named, made = settings.get("files", {}), (fetched / MANIFEST).stat().st_mtime
+        is_same = (
+            named[name] == content
+            if name in named
+            else name.endswith(UNLISTED) and (folder / name).stat().st_mtime < made
+            for name, content in files.items()
+        )
+        if named and all(is_same) and all(name in files for name in named if is_tokenizer_file(name)):
+            return settings
+    return None
 
 
 def _clone_files(clone: Path, fingerprints: Fingerprints) -> dict[str, str]:
-    content = [*clone.rglob("*.parquet"), *clone.glob("README.md")]
+    content = [path for path in files_in(clone) if path.suffix == ".parquet" or path == clone / "README.md"]
     return {str(path.relative_to(clone)): fingerprints.of(path) for path in content}
-
-
-def module_file(function: str) -> Path:
-    """The source of module:function, found without running it."""
-    path: Any = [*sys.path, "."]
-    for part in function.partition(":")[0].split("."):
-        if not (spec := PathFinder.find_spec(part, path)):
-            break
-        path = spec.submodule_search_locations or []
-    if not (spec and spec.origin):
-        raise UserError(
-            f"cues: the module of {function} was not found. Put it in the folder in which snakemake runs."
-        )
-    return Path(spec.origin)
 
 
 def wanted_splits(source: str, splits: Sequence[str] | None) -> tuple[list[str], list[str]]:

@@ -4,10 +4,11 @@ import atexit
 import tempfile
 from pathlib import Path
 
-from shortcut_probe.analyses.registry import ANALYSES
+from shortcut_probe.outputs.folder import OutputFolder
 from shortcut_probe.pipeline.analysis import FIGURE_FORMATS, PAGE
 from shortcut_probe.pipeline.manifest import MANIFEST
 from shortcut_probe.pipeline.plan import Plan
+from shortcut_probe.pipeline.stamp import stamps_in
 
 
 def stamp_file(plan: Plan) -> Path:
@@ -18,21 +19,15 @@ def table_files(plan: Plan) -> list[Path]:
     return [plan.aggregate.path(name) for name in (*plan.table_names, MANIFEST)]
 
 
-def figure_files(plan: Plan, names: list[str] | None = None) -> list[Path]:
+def figure_files(plan: Plan) -> list[Path]:
     """And the report, which the same job writes."""
-    files = [f"{name}.{suffix}" for name in names or plan.figure_names for suffix in FIGURE_FORMATS]
+    files = [f"{name}.{suffix}" for name in plan.figure_names for suffix in FIGURE_FORMATS]
     return [*(plan.figures.path(name) for name in (*files, MANIFEST)), plan.folder / PAGE]
 
 
 def outdated_files(plan: Plan) -> list[Path]:
     """Tables and figures have fixed names, so those of another config go before this one's stamp comes."""
-    tables = {name for analysis in ANALYSES.values() for name in (*analysis.tables, MANIFEST)}
-    figures = {name for analysis in ANALYSES.values() for name in analysis.figures}
-    return [
-        *plan.folder.glob("*.stamp"),
-        *map(plan.aggregate.path, sorted(tables)),
-        *figure_files(plan, sorted(figures)),
-    ]
+    return [*stamps_in(plan.folder), *OutputFolder(plan.folder).own_files("tables", "figures", PAGE)]
 
 
 def change_markers(plan: Plan) -> list[Path]:

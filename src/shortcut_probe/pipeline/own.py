@@ -23,6 +23,10 @@ class OwnSource(Section):
     target: str | None = Field(default=None, exclude_if=lambda target: target is None)
     threshold: float | None = Field(default=None, exclude_if=lambda threshold: threshold is None)
 
+    @property
+    def paths(self) -> dict[str, str]:
+        return {split: path for split in ("train", "validation") if (path := getattr(self, split))}
+
     @model_validator(mode="before")
     @classmethod
     def _from_path(cls, value: Any) -> Any:
@@ -59,6 +63,14 @@ class OwnShortcut(Section):
         except re.error as error:
             raise ValueError(f"`regex` is not a regular expression ({error}).") from None
         return self
+
+    @property
+    def function_name(self) -> str | None:
+        kind, _, name = self.spec.removeprefix("first:").partition(":")
+        return name if kind == "function" else None
+
+    def without_function(self) -> dict[str, Any]:
+        return self.model_dump(exclude={"function", "cue"} if self.function_name else None)
 
     @property
     def spec(self) -> str:

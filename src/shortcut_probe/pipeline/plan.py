@@ -8,33 +8,41 @@ from typing import Any
 
 from shortcut_probe.analyses.registry import ANALYSES
 from shortcut_probe.files import write_json
+from shortcut_probe.outputs.folder import OutputFolder
+from shortcut_probe.pipeline.analysis import FIGURE_FORMATS, PAGE
 from shortcut_probe.pipeline.graph import JobGraph
-from shortcut_probe.pipeline.job import Job, job_file, make_key
+from shortcut_probe.pipeline.identities import SNAPSHOT
+from shortcut_probe.pipeline.job import Context, Job, job_file, make_key
+from shortcut_probe.pipeline.manifest import MANIFEST
 from shortcut_probe.pipeline.settings import ReportSettings
 from shortcut_probe.pipeline.validation import read_config
 
 
 class Plan:
     def __init__(self, config: Mapping[str, Any]) -> None:
-        self.study, experiments = read_config(config)
-        self._config = dict(config)
+        self._config = {key: value for key, value in config.items() if key != SNAPSHOT}
+        self.study, experiments = read_config(self._config)
         self.analysis = ANALYSES[self.study.analysis]
         self.results = self.study.results_dir
         self.folder = self.results / self.study.name
-        graph = JobGraph(self.study)
+        graph = JobGraph(self.study, config.get(SNAPSHOT, {}))
         self.runs = [
             {"experiment": name} | run
             for name, experiment in experiments.items()
             for run in self.analysis.add_runs(graph, experiment)
         ]
         self._jobs, self._fingerprints = graph.jobs, graph.fingerprints
+        self._identities = graph.identities
         self.table_names = [name for name, condition in self.analysis.tables.items() if condition(self.runs)]
         self.figure_names = [
             name for name, figure in self.analysis.figures.items() if figure.condition(self.runs)
         ]
-        tables = {"runs": self.runs, "files": self.table_names}
-        self.aggregate = self._report_job("aggregate", "tables", tables)
-        self.partial = self._report_job("aggregate", "partial", tables | {"allow_gaps": True})
+        figures = [f"figures/{name}.{suffix}" for name in self.figure_names for suffix in FIGURE_FORMATS]
+        tables = [f"tables/{name}" for name in self.table_names]
+        self._outputs = [*tables, f"tables/{MANIFEST}", *figures, f"figures/{MANIFEST}", PAGE]
+        settings = {"runs": self.runs, "files": self.table_names}
+        self.aggregate = self._report_job("aggregate", "tables", settings)
+        self.partial = self._report_job("aggregate", "partial", settings | {"allow_gaps": True})
         self.figures = self._report_job(
             "figures", "figures", {"tables": self.aggregate.key, "figures": self.figure_names}
         )
@@ -52,12 +60,13 @@ class Plan:
     def save(self) -> Path:
         """Write each job's settings, and the whole config, where no later edit reaches them.
 
-        Returns the latter.
+        Returns the latter. It refuses if the study would overwrite a file of the user's.
         """
+        OutputFolder(self.folder).require_free(*self._outputs)
         self._fingerprints.save()
         for job in self._jobs.values():
             job.save(self.results)
-        text = json.dumps(self._config, default=str)
+        text = json.dumps(self._config | {SNAPSHOT: self._identities.save()}, default=str)
         path = job_file(self.results, "configs", hashlib.sha256(text.encode()).hexdigest()[:16])
         write_json(path, json.loads(text))
         return path
@@ -65,6 +74,6 @@ class Plan:
     def _report_job(self, stage: str, subfolder: str, settings: dict[str, Any]) -> Job:
         settings = ReportSettings(analysis=self.study.analysis, **settings).model_dump()
         key = make_key(stage, self.study.name, settings)
-        job = Job(stage, key, str(self.folder / subfolder), settings)
+        job = Job(stage, key, str(self.folder / subfolder), settings, {}, Context(outputs=self._outputs))
         self._jobs[stage, key] = job
         return job

@@ -29,13 +29,14 @@ STAGES = {
     "extract_final": Stage(1, f"{_SHARED}.extract:final"),
     "probe": Stage(3, f"{_ENTANGLEMENT}:probe"),
     "repair": Stage(1, f"{_ENTANGLEMENT}:repair"),
-    "separability": Stage(1, f"{_SEPARABILITY}.probing:separability"),
+    "separability": Stage(2, f"{_SEPARABILITY}.probing:separability"),
     "bag_of_words": Stage(1, f"{_SEPARABILITY}.probing:bag_of_words"),
     "project": Stage(1, f"{_SEPARABILITY}.probing:project"),
     "few_labels": Stage(1, f"{_SEPARABILITY}.probing:few_labels"),
     "aggregate": Stage(4, f"{_SHARED}.report:aggregate"),
     "figures": Stage(4, f"{_SHARED}.report:figures"),
 }
+REPORT_STAGES = ("aggregate", "figures")
 GPU_STAGES = ("finetune", "extract_pretrained", "extract_snapshots", "extract_final")
 PROBE_STAGES = ("probe", "repair", "separability", "bag_of_words", "project", "few_labels")
 

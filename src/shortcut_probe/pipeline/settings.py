@@ -31,7 +31,6 @@ class FetchSettings(Settings):
     id: str = ""  # on the hub
     revision: str = ""
     splits: list[str] | None = None
-    options: dict[str, Any] = {}  # the config of a user's own source
     random: bool = False  # weights in the model's shape, in place of its own
 
 

@@ -30,6 +30,13 @@ def _array(values: Any) -> np.ndarray:
         values = values.detach().cpu()
         values = values.float() if values.is_floating_point() and values.element_size() < 4 else values
         return np.asarray(values.numpy())
+    if isinstance(values, list | tuple) and any(hasattr(row, "detach") for row in values):
+        values = [*map(_array, values)]
+        if values[0].ndim > 1:
+            raise ValueError(
+                f"states is a list of {len(values)} tensors of the shape {values[0].shape}, as a model's "
+                "hidden_states are. Choose one layer, and pool it over tokens: hidden_states[-1].mean(1)."
+            )
     return np.asarray(values)
 
 

@@ -5,6 +5,8 @@ cross-validation share each read, and share a preconditioner that leaves them a 
 plain L-BFGS takes hundreds. scikit-learn is the oracle in the tests.
 """
 
+from typing import Any
+
 import numpy as np
 from scipy.linalg import cho_factor, cho_solve, helmert
 
@@ -12,30 +14,47 @@ from scipy.linalg import cho_factor, cho_solve, helmert
 TOLERANCE = 1e-6
 ITERATIONS_PER_PRECONDITIONER = 6
 MAX_ITERATIONS = 3000
+SMALL_VARIANCE = 0.01  # of a feature in one fit's rows, where that in all rows is 1
 
 
 class Design:
     """Features made ready for any number of fits. features: [rows, features]."""
 
-    def __init__(self, features: np.ndarray, standardize: bool = True) -> None:
-        mean = features.mean(axis=0, dtype=np.float64)
+    def __init__(self, features: np.ndarray, standardize: bool = True, rows: Any = slice(None)) -> None:
+        """They are scaled for fits to `rows`."""
+        mean = features[rows].mean(axis=0, dtype=np.float64)
         if not np.isfinite(mean).all():
             raise ValueError("the features hold NaN or infinity")
         # The last column stays 1, for the intercept.
         self.matrix = np.ones((len(features), features.shape[1] + 1), dtype=np.float32)
         centred = np.subtract(features, mean.astype(features.dtype), out=self.matrix[:, :-1])
-        deviation = np.sqrt(np.einsum("ij,ij->j", centred, centred) / len(features))
+        own = centred[rows]
+        deviation = np.sqrt(np.einsum("ij,ij->j", own, own) / len(own))
         varies = deviation > np.finfo(np.result_type(features, np.float32)).eps * np.abs(mean) + 1e-30
         self.scale = np.where(varies, deviation, 1).astype(np.float32)
         centred *= varies / self.scale
-        self.standardize = standardize
-        self.gram = self.matrix.T @ self.matrix
+        self.features, self.standardize = features, standardize
+        self.gram = (own := self.matrix[rows]).T @ own
+
+    def variances(self, subsets: np.ndarray) -> np.ndarray:
+        """[fits, features + 1], of the scaled features."""
+        shares = subsets / subsets.sum(1, keepdims=True, dtype=np.float32)
+        return shares @ np.square(self.matrix) - np.square(shares @ self.matrix)
+
+    def suits(self, subsets: np.ndarray) -> np.ndarray:
+        """False for a fit that leaves out a huge value, beside which that feature's others all but vanish."""
+        is_small = self.variances(subsets)[:, :-1] < SMALL_VARIANCE
+        return np.array(
+            [
+                not np.ptp(self.features[:, small][rows], axis=0).any()
+                for rows, small in zip(subsets, is_small, strict=True)
+            ]
+        )
 
     def ridge(self, subsets: np.ndarray, C: float) -> np.ndarray:
         """[fits, features + 1]. Scaling a fit's features by its own rows' spread only changes its penalty."""
         if self.standardize:
-            shares = subsets / subsets.sum(1, keepdims=True)
-            variance = shares @ np.square(self.matrix) - np.square(shares @ self.matrix)
+            variance = self.variances(subsets)
             variance[variance < 1e-6] = 1  # constant in these rows, so its weight is 0 under any penalty
         else:
             variance = np.tile(np.append(self.scale**-2, 0), (len(subsets), 1))
@@ -49,6 +68,17 @@ def fitted_scores(design: Design, labels: np.ndarray, subsets: np.ndarray, C: fl
     labels: [rows] of 0 to classes - 1. subsets: [fits, rows] of booleans.
     Returns the scores of all rows, fitted or not: [classes, fits, rows].
     """
+    suited, scores = design.suits(subsets), np.empty((labels.max() + 1, *subsets.shape), np.float32)
+    if suited.any():
+        scores[:, suited] = _fit(design, labels, subsets[suited], C)
+    for fit in np.flatnonzero(~suited):
+        scores[:, [fit]] = _fit(
+            Design(design.features, design.standardize, subsets[fit]), labels, subsets[[fit]], C
+        )
+    return scores
+
+
+def _fit(design: Design, labels: np.ndarray, subsets: np.ndarray, C: float) -> np.ndarray:
     classes = int(labels.max()) + 1
     # Only differences of scores matter. Two classes share one weight vector, as in scikit-learn.
     coding = (helmert(classes) if classes > 2 else np.array([[-0.5, 0.5]])).astype(np.float32)

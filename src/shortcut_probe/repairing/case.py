@@ -21,11 +21,12 @@ from shortcut_probe.models.backends.answers import ANOTHER
 from shortcut_probe.models.caching import CachedPredictor, digest
 from shortcut_probe.models.opening import open_predictor
 from shortcut_probe.models.options import ModelOptions, Task
+from shortcut_probe.outputs.folder import OutputFolder
 from shortcut_probe.repairing.conclusion import Conclusion
 from shortcut_probe.repairing.corrected import corrected
 from shortcut_probe.repairing.culprits import Culprit, editable
 from shortcut_probe.repairing.exam import Exam, as_trained, set_exam
-from shortcut_probe.repairing.folder import AUDIT_AFTER, MODEL, SCORED, TRAIN, WORK, clear
+from shortcut_probe.repairing.folder import AUDIT_AFTER, MODEL, SCORED, TRAIN
 from shortcut_probe.repairing.ladder import Ladder, best_of, say
 from shortcut_probe.repairing.options import RepairOptions
 from shortcut_probe.repairing.result import NOT_REPAIRED
@@ -35,7 +36,7 @@ from shortcut_probe.repairing.steps import Workshop
 from shortcut_probe.repairing.trainable import from_base, is_multi_label, own_weights
 from shortcut_probe.repairing.verdicts import Bars, bag_of_words_f1, is_better, value
 
-TIMED_ROWS = 100
+WORK, TIMED_ROWS = "work", 100
 OWN_TRAINING = f"Train with your own code on {TRAIN}, and check the result with `shortcut-probe compare`."
 
 
@@ -45,7 +46,7 @@ class RepairCase:
     options: RepairOptions
     inputs: Inputs
     model: CachedPredictor
-    out: Path
+    out: OutputFolder
 
     def __post_init__(self) -> None:
         predictor, base = self.model.predictor, self.options.base
@@ -66,11 +67,13 @@ class RepairCase:
         tables = [table.write_json() for table in vars(rows).values()]
         rulings = [[*self.request.expected], self.request.kinds, [*self.request.slices]]
         base = self.base and self.base.identity
-        parts = [self.model.predictor.identity(), base, asdict(self.options), [c.spec for c in culprits]]
+        predictor = self.model.predictor
+        model = predictor.identity() if predictor.is_hashed else self.model.fingerprints[0]
+        parts = [model, base, asdict(self.options), [c.spec for c in culprits]]
         return digest([__version__, *parts, tables, rulings]).hex()
 
-    def repair(self, culprits: Sequence[Culprit], rows: RepairRows, key: str) -> dict[str, Any]:
-        """Writes the model, if one is offered. Returns the findings, by the keys of repair.json."""
+    def repair(self, culprits: Sequence[Culprit], rows: RepairRows, key: str, staged: Path) -> dict[str, Any]:
+        """Writes any model to `staged`. Returns the findings, by the keys of repair.json."""
         predictors = [self.model.predictor]
         validation, test = (
             set_exam(rows.validation, culprits, predictors),
@@ -81,7 +84,7 @@ class RepairCase:
         winner = None
         if steps := workshop.steps():
             ladder = Ladder(
-                steps, validation, self._bars(validation, workshop), self.out / WORK / key, self._opened
+                steps, validation, self._bars(validation, workshop), self.out.state / WORK / key, self._opened
             )
             ladder.announce(self._seconds_a_text(rows.train))
             found |= {"candidates": (candidates := ladder.climb()), "bars": asdict(ladder.bars)}
@@ -98,8 +101,7 @@ class RepairCase:
         is_offered = winner and is_better(before, found["after"])
         fresh = self._fresh_audit(sittings["after"].model, rows) if is_offered else None
 
-        clear(self.out)
-        scored_texts(sittings).write_parquet(self.out / SCORED)
+        scored_texts(sittings).write_parquet(staged / SCORED)
         if not (winner and fresh):
             cause = (
                 "No step gave a model that is better than the original, so none is offered."
@@ -110,8 +112,8 @@ class RepairCase:
                 "sentence": f"The model was not repaired. {cause}",
                 "advice": [*self._advice(False)],
             }
-        shutil.move(ladder.folder(winner.step), self.out / MODEL)
-        fresh.save(self.out / AUDIT_AFTER)
+        shutil.copytree(ladder.folder(winner.step), staged / MODEL)
+        fresh._write(staged / AUDIT_AFTER)
         conclusion = Conclusion(winner, before, found["after"], fresh)
         return found | {
             "outcome": conclusion.outcome,
@@ -122,7 +124,7 @@ class RepairCase:
                 "sentence": fresh.sentence,
                 "shortcuts": [cue.cue for cue in fresh.shortcuts],
             },
-            "max_length": self._record_length(sittings["after"]),
+            "max_length": self._record_length(sittings["after"], staged / MODEL),
             "advice": [
                 *_about_the_model(winner.step, culprits, fresh),
                 *([] if ladder.bars.loses_nothing(winner.validation) else self._advice(True)),
@@ -134,8 +136,8 @@ class RepairCase:
         options = ModelOptions(
             max_length=own.max_length, target=own.target if self.model.predictor.has_head else None
         )
-        task = Task(self.labels, len(self.inputs.train.text_columns) > 1)
-        return CachedPredictor(open_predictor(str(folder), options, task), None)
+        task = Task(self.labels, self.inputs.train.text_columns)
+        return CachedPredictor(open_predictor(str(folder), options, task))
 
     def _bars(self, validation: Exam, workshop: Workshop) -> Bars:
         original, cues = Sitting(validation, self.model), editable(workshop.culprits)
@@ -164,15 +166,17 @@ class RepairCase:
             "data": replace(self.inputs.files["data"], rows=held_out),
             "train": replace(self.inputs.train, rows=rows.train.drop("split_group")),
         }
-        request = replace(self.request, model=self.out / MODEL, out=None, labels={}, cues=(), max_calls=None)
+        request = replace(
+            self.request, model=self.out.path / MODEL, out=None, labels={}, cues=(), max_calls=None
+        )
         return audit_model(request, files, model, diagnose=False)
 
-    def _record_length(self, sitting: Sitting) -> int:
+    def _record_length(self, sitting: Sitting, folder: Path) -> int:
         """Where a text was cut, the saved tokenizer must cut it at the same place."""
         tokenizing = sitting.model.predictor.tokenizing
         assert tokenizing
         if sitting.model.predict(texts_in(sitting.exam.rows)).truncated.any():
-            path = self.out / MODEL / "tokenizer_config.json"
+            path = folder / "tokenizer_config.json"
             write_json(path, read_json(path) | {"model_max_length": tokenizing.max_length})
         return tokenizing.max_length
 

@@ -2,8 +2,8 @@
 
 import os
 from collections.abc import Iterator, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any
 
 from shortcut_probe import __version__
@@ -13,9 +13,11 @@ from shortcut_probe.auditing.run import audit_model
 from shortcut_probe.cues.registry import parse_cue
 from shortcut_probe.data.reading.labelled import LabelledFile
 from shortcut_probe.errors import UserError, about
-from shortcut_probe.files import atomic, write_json
-from shortcut_probe.models.caching import CachedPredictor
+from shortcut_probe.files import write_json
+from shortcut_probe.models.answer_store import AnswerStore, store_in
+from shortcut_probe.models.caching import CachedPredictor, with_current_answers
 from shortcut_probe.models.opening import model_name, open_predictor
+from shortcut_probe.outputs.folder import OutputFolder
 from shortcut_probe.repairing.culprits import find_culprits
 from shortcut_probe.repairing.exam import USUAL, set_exam
 from shortcut_probe.repairing.scores import ModelScores, Sitting
@@ -23,6 +25,9 @@ from shortcut_probe.repairing.tables import as_text, side_by_side
 from shortcut_probe.report.results import Result, printable
 from shortcut_probe.report.templates import template
 from shortcut_probe.stats import Estimate
+
+REPORT, RESULT = "compare.html", "compare.json"
+Opened = tuple[Request, CachedPredictor, Inputs]
 
 
 @dataclass(frozen=True, repr=False, kw_only=True)
@@ -41,9 +46,9 @@ class Comparison(Result):
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Write compare.json and compare.html."""
-        write_json(Path(folder) / "compare.json", self.to_dict())
-        with atomic(Path(folder) / "compare.html") as partial:
-            partial.write_text(self._page(is_whole_page=True), encoding="utf-8")
+        with OutputFolder(folder).replacing(REPORT, RESULT) as staged:
+            write_json(staged / RESULT, self.to_dict())
+            (staged / REPORT).write_text(self._page(is_whole_page=True), encoding="utf-8")
 
     def _page(self, is_whole_page: bool) -> str:
         extra = {"table": side_by_side(self.a, self.b, self.difference), "is_whole_page": is_whole_page}
@@ -65,8 +70,27 @@ def run_comparison(request: Request, other: Any) -> Comparison:
     files = read_files(request)
     for spec in request.cues:
         parse_cue(spec, len(files["data"].text_columns) > 1)
-    opened = [_opened(replace(request, model=model), files) for model in (request.model, other)]
-    (_, first, inputs), (_, second, theirs) = opened
+    out = request.out and OutputFolder(request.out)
+    if out:
+        names = [model_name(request.model), model_name(other), *(file.name for file in files.values())]
+        out.require_apart([REPORT, RESULT], names)
+        out.require_free(REPORT, RESULT)
+    with out.locked() if out else nullcontext():
+        store = store_in(request.out)
+        opened = [
+            _opened(replace(request, model=model), files, store, role)
+            for model, role in ((request.model, ""), (other, "second"))
+        ]
+        result = with_current_answers(lambda: _compared(opened, files))
+        for _, model, _ in opened:
+            model.finish()
+        if request.out:
+            result.save(request.out)
+    return result
+
+
+def _compared(opened: Sequence[Opened], files: dict[str, LabelledFile]) -> Comparison:
+    (request, first, inputs), (other, second, theirs) = opened
     audits = (
         [] if request.cues else [audit_model(own, files, model, diagnose=False) for own, model, _ in opened]
     )
@@ -75,9 +99,9 @@ def run_comparison(request: Request, other: Any) -> Comparison:
     names = dict(zip(inputs.data["label"], theirs.data["label"], strict=True))
     a, b = Sitting(exam, first), Sitting(exam, second, names)
     scores, difference = (a.scores(), b.scores()), b.change_from(a)
-    result = Comparison(
+    return Comparison(
         version=__version__,
-        models={"a": model_name(request.model), "b": model_name(other)},
+        models={"a": model_name(request.model), "b": model_name(other.model)},
         sentence=" ".join(_sentences(scores, difference)),
         cues=[culprit.spec for culprit in culprits],
         a=scores[0],
@@ -86,21 +110,17 @@ def run_comparison(request: Request, other: Any) -> Comparison:
         notes=[
             *inputs.notes,
             *(f"{'AB'[n]}: {doubt}" for n, audit in enumerate(audits) for doubt in audit.doubts),
+            *(f"{name}: {note}" for name, model in (("A", first), ("B", second)) for note in model.notes()),
         ],
     )
-    first.finish()
-    second.finish()
-    if request.out:
-        result.save(request.out)
-    return result
 
 
-def _opened(request: Request, files: dict[str, LabelledFile]) -> tuple[Request, CachedPredictor, Inputs]:
+def _opened(request: Request, files: dict[str, LabelledFile], store: AnswerStore, role: str) -> Opened:
     """--labels may be meant for only one of the models."""
-    cache = request.out and request.out / "cache"
+    memo = request.out and OutputFolder(request.out).state
     with about(model_name(request.model)):
-        predictor = open_predictor(request.model, request.model_options, task_of(request, files), cache)
-        model = CachedPredictor(predictor, cache and cache / "predictions")
+        predictor = open_predictor(request.model, request.model_options, task_of(request, files), memo)
+        model = CachedPredictor(predictor, store, role)
         try:
             return request, model, prepare(request, files, predictor.labels)
         except UserError:

@@ -37,7 +37,8 @@ def write_rows(rows: pl.DataFrame, file: LabelledFile, labels: Mapping[str, str]
         pl.col(ours).alias(name) for name, ours in columns.items()
     )
     with atomic(path) as partial:
-        pl.DataFrame([*map(_as_text, table)]).write_csv(partial)
+        header = _as_text(pl.Series(table.columns))
+        pl.DataFrame(dict(zip(header, map(_as_text, table), strict=True))).write_csv(partial)
 
 
 def _as_text(cells: pl.Series) -> pl.Series:

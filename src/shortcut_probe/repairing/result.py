@@ -1,7 +1,6 @@
 """What a repair did, and its files."""
 
 import os
-import shutil
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -9,23 +8,16 @@ from typing import Any
 from pydantic import TypeAdapter
 
 from shortcut_probe.errors import UserError, first_line
-from shortcut_probe.files import atomic, read_json, write_json
-from shortcut_probe.repairing.folder import (
-    FORMAT_VERSION,
-    MODEL,
-    OUTPUTS,
-    REPORT,
-    RESULT,
-    TRAIN,
-    claim,
-    clear,
-)
+from shortcut_probe.files import read_json, write_json
+from shortcut_probe.outputs.folder import OutputFolder
+from shortcut_probe.repairing.folder import AUDIT_AFTER, MODEL, NAMES, REPORT, RESULT, SCORED, TRAIN
 from shortcut_probe.repairing.options import STEPS
 from shortcut_probe.repairing.scores import ModelScores
 from shortcut_probe.repairing.tables import as_text, side_by_side
 from shortcut_probe.report.results import Result, printable
 from shortcut_probe.report.templates import template
 
+FORMAT_VERSION = 1
 REPAIRED, NOTHING, PARTLY, NOT_REPAIRED, UNPROVEN = (
     "repaired",
     "nothing to repair",
@@ -100,15 +92,18 @@ class RepairResult(Result):
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Write the model, train.csv, repair.json and repair.html, in place of an earlier repair's."""
-        folder = Path(folder)
-        if folder.resolve() != self._home.resolve():
-            claim(folder, [self.model, *self.files.values()])
-            clear(folder)
-            for path in filter(Path.exists, (self._home / name for name in OUTPUTS)):
-                (shutil.copytree if path.is_dir() else shutil.copy)(path, folder / path.name)
-        with atomic(folder / REPORT) as partial:
-            partial.write_text(self._page(is_whole_page=True), encoding="utf-8")
+        out = OutputFolder(folder)
+        out.require_apart(NAMES, [self.model, *self.files.values()])
+        is_home = self._home.resolve() == out.path.resolve()  # then its other files are there already
+        with out.replacing(*((REPORT, RESULT) if is_home else NAMES)) as staged:
+            self._write(staged)
+            if not is_home:
+                made = {MODEL: self.step, AUDIT_AFTER: self.step, TRAIN: self.cues, SCORED: self.before}
+                OutputFolder(self._home).copy_to(staged, *filter(made.get, made))
+
+    def _write(self, folder: Path) -> None:
         write_json(folder / RESULT, self.to_dict())
+        (folder / REPORT).write_text(self._page(is_whole_page=True), encoding="utf-8")
 
     def _table(self) -> list[list[Any]]:
         return side_by_side(self.before, self.after, self.change) if self.before else []

@@ -3,31 +3,51 @@
 import shutil
 from contextlib import suppress
 from dataclasses import replace
-from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
 from shortcut_probe import __version__
 from shortcut_probe.auditing.accuracy import doubt_about_labels
-from shortcut_probe.auditing.inputs import prepare, read_files, score, task_of
+from shortcut_probe.auditing.inputs import (
+    Inputs,
+    fingerprints_of,
+    prepare,
+    read_files,
+    score,
+    task_of,
+    texts_in,
+)
 from shortcut_probe.auditing.request import Request
 from shortcut_probe.auditing.result import AuditResult
 from shortcut_probe.auditing.run import audit_model
 from shortcut_probe.cues.registry import parse_cue
 from shortcut_probe.data.reading.labelled import LabelledFile
 from shortcut_probe.errors import UserError
-from shortcut_probe.models.caching import CachedPredictor
+from shortcut_probe.models.answer_store import store_in
+from shortcut_probe.models.caching import CachedPredictor, with_current_answers
 from shortcut_probe.models.opening import model_name, open_predictor
-from shortcut_probe.repairing.case import RepairCase
+from shortcut_probe.outputs.folder import OutputFolder, model_files
+from shortcut_probe.repairing.case import WORK, RepairCase
 from shortcut_probe.repairing.corrected import corrected, write_rows
 from shortcut_probe.repairing.culprits import Culprit, editable, find_culprits
 from shortcut_probe.repairing.exam import set_exam
-from shortcut_probe.repairing.folder import AUDIT_BEFORE, OUTPUTS, TRAIN, WORK, claim, clear
+from shortcut_probe.repairing.folder import (
+    AUDIT_AFTER,
+    AUDIT_BEFORE,
+    MODEL,
+    NAMES,
+    REPORT,
+    RESULT,
+    SCORED,
+    TRAIN,
+)
 from shortcut_probe.repairing.options import RepairOptions
 from shortcut_probe.repairing.result import NOTHING, UNPROVEN, RepairResult
 from shortcut_probe.repairing.scores import Sitting
-from shortcut_probe.repairing.splits import split_rows
+from shortcut_probe.repairing.splits import RepairRows, split_rows
 from shortcut_probe.repairing.verdicts import has_no_gap, largest_gap, unproven
+
+EDIT_TOKENS = 48  # more than a cue adds
 
 
 def run_repair(request: Request, options: RepairOptions, audit: AuditResult | None) -> RepairResult:
@@ -35,39 +55,47 @@ def run_repair(request: Request, options: RepairOptions, audit: AuditResult | No
     for spec in request.cues:
         parse_cue(spec, len(files["data"].text_columns) > 1)
     temporary = None if request.out else TemporaryDirectory(prefix="shortcut-probe-")
-    out = Path(temporary.name if temporary else str(request.out))
-    claim(
-        out,
-        [model_name(request.model), *filter(None, [options.base]), *(file.name for file in files.values())],
-    )
-    result = _repair(replace(request, out=out), options, audit, files, out)
-    result = replace(result, _home=out, _temporary=temporary)
-    result.save(out)
-    shutil.rmtree(out / WORK, ignore_errors=True)
-    return result
+    out = OutputFolder(temporary.name if temporary else str(request.out))
+    names = [
+        model_name(request.model),
+        *filter(None, [options.base]),
+        *(file.name for file in files.values()),
+    ]
+    out.require_apart(NAMES, names)
+    predictor = open_predictor(request.model, request.model_options, task_of(request, files), out.state)
+    audits = [
+        f"{folder}/{name}" for folder in (AUDIT_BEFORE, AUDIT_AFTER) for name in ("audit.json", "report.html")
+    ]
+    saved = model_files(MODEL) if predictor.has_head or options.base else []
+    out.require_free(RESULT, REPORT, TRAIN, SCORED, *audits, *saved)
+    with out.locked():
+        others = [out.path / AUDIT_BEFORE, *([audit._home] if audit and audit._home else [])]
+        is_lasting = request.out or others[1:]
+        model = CachedPredictor(predictor, store_in(out.path if is_lasting else None, others))
+        result = with_current_answers(lambda: _repair(request, options, audit, files, model, out))
+        model.finish()
+        shutil.rmtree(out.state / WORK, ignore_errors=True)
+    return replace(result, _home=out.path, _temporary=temporary)
 
 
 def _repair(
     request: Request,
     options: RepairOptions,
-    audit: AuditResult | None,
+    given: AuditResult | None,
     files: dict[str, LabelledFile],
-    out: Path,
+    model: CachedPredictor,
+    out: OutputFolder,
 ) -> RepairResult:
-    cache = out / AUDIT_BEFORE / "cache"
-    predictor = open_predictor(request.model, request.model_options, task_of(request, files), cache)
-    model, inputs = (
-        CachedPredictor(predictor, cache / "predictions"),
-        prepare(request, files, predictor.labels),
-    )
-    case = RepairCase(request, options, inputs, model, out)
-    # An audit by the first release does not say how its cues are written.
-    if (audit is None and not request.cues) or (audit and not all(cue.cue for cue in audit.cues)):
-        audit = audit_model(replace(request, out=out / AUDIT_BEFORE), files, model, diagnose=False)
-        audit.save(out / AUDIT_BEFORE)
-    is_of_another = audit and Path(audit.model).resolve() != Path(model_name(request.model)).resolve()
-    if audit and is_of_another:
-        inputs.notes.append(f"The cues are from an audit of another model, {audit.model}.")
+    inputs = prepare(request, files, model.predictor.labels)
+    case, audit = RepairCase(request, options, inputs, model, out), given
+    if given and not _is_current(given, files, inputs, model):
+        inputs.notes.append(
+            "The model was audited again, as --audit is not known to be of this model and data."
+        )
+        cues = [*request.cues, *(cue.cue for cue in given.shortcuts if cue.cue)]
+        audit = audit_model(replace(request, cues=cues), files, model, diagnose=False)
+    elif not given and not request.cues:
+        audit = audit_model(request, files, model, diagnose=False)
     culprits = find_culprits(request.cues, [audit] if audit else [], inputs, request.kinds)
     facts: dict[str, Any] = {
         "version": __version__,
@@ -78,40 +106,77 @@ def _repair(
         ],
         "notes": inputs.notes,
     }
+    found, rows = None, None
     if audit and not culprits:
-        if is_of_another:
-            raise UserError(
-                f"--audit is of {audit.model}, and found no shortcut. Leave it out, to audit this model."
-            )
-        clear(out)
-        if audit.challenge_failed:
-            sentence = "The model fails the challenge set, but no cue was found. Name one with --cue."
-            return RepairResult(**facts, outcome=UNPROVEN, sentence=sentence)
-        outcome, opening = (
-            (UNPROVEN, "Nothing was repaired.") if audit.doubts else (NOTHING, "There is nothing to repair.")
-        )
-        return RepairResult(**facts, outcome=outcome, sentence=f"{opening} {audit.sentence}")
-
-    rows = split_rows(inputs, editable(culprits))
-    facts |= {
-        "key": case.key(culprits, rows),
-        "rows": {name: sorted(getattr(rows, name)["row"]) for name in ("validation", "test")},
-    }
-    with suppress(UserError):
-        earlier = RepairResult.load(out)
-        if earlier.key == facts["key"] and earlier.step and all((out / name).exists() for name in OUTPUTS):
+        found = _without_cues(audit, bool(given and given.challenge_failed))
+    else:
+        rows = split_rows(inputs, editable(culprits))
+        if not (audit and audit.shortcuts):
+            if (doubt := doubt_about_labels(score(model, inputs.data))) and "swapped" in doubt:
+                raise UserError(doubt)
+            found = _not_needed(case, culprits)
+        facts |= {
+            "key": case.key(culprits, rows),
+            "rows": {name: sorted(getattr(rows, name)["row"]) for name in ("validation", "test")},
+        }
+        if earlier := _finished(case, culprits, rows):
             return earlier
-    doubt = doubt_about_labels(score(model, inputs.data))
-    if doubt and "swapped" in doubt and not (audit and audit.shortcuts):
-        raise UserError(doubt)
-    found = _not_needed(case, culprits) if not (audit and audit.shortcuts) else None
-    found = found or case.repair(culprits, rows, facts["key"])
-    names = dict(
-        zip(inputs.train.rows["label"], files.get("train", files["data"]).rows["label"], strict=True)
+    with out.replacing(*NAMES) as staged:
+        if audit and audit is not given:
+            audit._write(staged / AUDIT_BEFORE)
+        if rows:
+            found = found or case.repair(culprits, rows, facts["key"], staged)
+            own = files.get("train", files["data"])
+            names = dict(zip(inputs.train.rows["label"], own.rows["label"], strict=True))
+            write_rows(corrected(rows.train, culprits), inputs.train, names, staged / TRAIN)
+        result = RepairResult(**facts, **(found or {}))
+        result._write(staged)
+    return result
+
+
+def _is_current(
+    audit: AuditResult, files: dict[str, LabelledFile], inputs: Inputs, model: CachedPredictor
+) -> bool:
+    """A sample of a function's answers is too little to say that there is nothing to repair."""
+    if not fingerprints_of(files).items() <= audit.fingerprints.items():
+        return False
+    if not model.predictor.is_hashed:
+        if not audit.shortcuts:
+            return False
+        score(model, inputs.data)
+    return audit.fingerprints["model"] in model.fingerprints
+
+
+def _finished(case: RepairCase, culprits: list[Culprit], rows: RepairRows) -> RepairResult | None:
+    """An earlier repair in this folder, if nothing that went into its model has changed."""
+    with suppress(UserError):
+        earlier = RepairResult.load(case.out.path)
+        if not (earlier.step and (case.out.path / MODEL).exists() and case.out.is_whole(*NAMES)):
+            return None
+        if earlier.key == case.key(culprits, rows):
+            return earlier
+        # Another limit on tokens gives the same model if no text comes near either.
+        request, tokenizing = case.request, case.model.predictor.tokenizing
+        if tokenizing and earlier.max_length and earlier.max_length < tokenizing.max_length:
+            longest = max(tokenizing.counts(texts_in(table)).max() for table in vars(rows).values())
+            if longest + EDIT_TOKENS < earlier.max_length:
+                options = replace(request.model_options, max_length=earlier.max_length)
+                model = open_predictor(
+                    request.model, options, task_of(request, case.inputs.files), case.out.state
+                )
+                if earlier.key == replace(case, model=CachedPredictor(model)).key(culprits, rows):
+                    return earlier
+    return None
+
+
+def _without_cues(audit: AuditResult, challenge_failed: bool) -> dict[str, Any]:
+    if challenge_failed:
+        sentence = "The model failed the audit's challenge set, but no cue was found. Name one with --cue."
+        return {"outcome": UNPROVEN, "sentence": sentence}
+    outcome, opening = (
+        (UNPROVEN, "Nothing was repaired.") if audit.doubts else (NOTHING, "There is nothing to repair.")
     )
-    write_rows(corrected(rows.train, culprits), inputs.train, names, out / TRAIN)
-    model.finish()
-    return RepairResult(**facts, **found)
+    return {"outcome": outcome, "sentence": f"{opening} {audit.sentence}"}
 
 
 def _not_needed(case: RepairCase, culprits: list[Culprit]) -> dict[str, Any] | None:
@@ -119,7 +184,6 @@ def _not_needed(case: RepairCase, culprits: list[Culprit]) -> dict[str, Any] | N
     scores = Sitting(set_exam(case.inputs.data, culprits, [case.model.predictor]), case.model).scores()
     if not has_no_gap(scores) or unproven(scores):
         return None
-    clear(case.out)
     sentence = (
         f"There is nothing to repair: the model does not follow the cues that you named (largest gap "
         f"{largest_gap(scores):.1f} points; accuracy {scores.in_distribution.value:.1f}%). No others "

@@ -2,12 +2,15 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import polars as pl
+from accelerate.state import AcceleratorState, GradientState, PartialState
 
 from shortcut_probe.auditing.editing import with_room
 from shortcut_probe.auditing.inputs import score, texts_in
@@ -41,6 +44,15 @@ class Step:
     work: float  # the same, in passes of inference through the user's model
     is_from_base: bool = False
     settings: str = ""
+
+
+@contextmanager
+def _own_accelerator() -> Iterator[None]:
+    """accelerate has one state for the process, which the user's Trainer may have set, and may still need."""
+    with ExitStack() as stack:
+        for kind in (PartialState, AcceleratorState, GradientState):
+            stack.enter_context(patch.dict(kind._shared_state, clear=True))
+        yield
 
 
 @dataclass
@@ -134,7 +146,8 @@ class Workshop:
                 work=work,
                 save_every_seconds=SAVE_EVERY_SECONDS,
             )
-            start.save(train(method(run))[0].model, folder)
+            with _own_accelerator():
+                start.save(train(method(run))[0].model, folder)
 
         texts = epochs * len(self.rows) * forms_an_epoch
         work = TRAINING_COST * texts * start.weights / (self.own or start).weights

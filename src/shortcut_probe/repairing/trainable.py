@@ -77,12 +77,8 @@ def from_base(name: str, predictor: Predictor, labels: Sequence[str], options: M
         tokenizer = load_tokenizer(folder)
         model = load_pretrained(folder, labels, tokenizer.pad_token_id, seed=0)
     own = predictor.tokenizing
-    length = min(
-        own.max_length if own else options.max_length, max_positions(model), tokenizer.model_max_length
-    )
-    tokenizer.model_max_length = min(
-        tokenizer.model_max_length, own.tokenizer.model_max_length if own else length
-    )
+    limits = [max_positions(model), tokenizer.model_max_length, *([own.max_length] if own else [])]
+    tokenizer.model_max_length = length = options.within(*limits)
     template = (
         own.pair_template if own else options.pair_template or (PAIR_TEMPLATE if is_decoder(model) else None)
     )

@@ -1,7 +1,9 @@
 """Following CDRE while transformers' Trainer runs."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from copy import deepcopy
 from functools import partial
+from inspect import signature, unwrap
 from typing import Any
 
 import numpy as np
@@ -48,6 +50,25 @@ class CdreCallback(TrainerCallback):
         if state.global_step % self._every == 0 or state.global_step == state.max_steps:
             self._measure(state, control, **kwargs)
 
+    def on_epoch_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
+        """It follows the last step, and comes before the Trainer loads its best model."""
+        if control.should_training_stop:
+            self._measure_last(state, control, **kwargs)
+
+    def on_train_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
+        if not args.load_best_model_at_end:
+            self._measure_last(state, control, **kwargs)
+
+    def on_save(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
+        """Stopping early after an epoch's evaluation comes after `on_epoch_end`."""
+        self.on_epoch_end(args, state, control, **kwargs)
+
+    on_evaluate = on_save
+
+    def _measure_last(self, state: Any, control: Any, **kwargs: Any) -> None:
+        if self.history and self.history[-1]["step"] != state.global_step:
+            self._measure(state, control, **kwargs)
+
     def _measure(self, state: Any, control: Any, model: Any, processing_class: Any = None, **_: Any) -> None:
         tokenizer = self._tokenizer or processing_class
         if tokenizer is None:
@@ -68,16 +89,35 @@ class CdreCallback(TrainerCallback):
     @torch.no_grad()
     def _pooled(self, model: Any, tokenizer: Any) -> np.ndarray:
         """[layers, texts, features], by a plain forward pass: the model may be wrapped, or have any head."""
-        parts = []
+        parts, device = [], next(model.parameters()).device
+        # A call leaves its truncation and padding in the tokenizer, and the Trainer would save those.
         encode = partial(
-            tokenizer, padding=True, padding_side="right", truncation=True, max_length=self._max_length
+            deepcopy(tokenizer),
+            padding=True,
+            padding_side="right",
+            truncation=True,
+            max_length=self._max_length,
         )
         for start in range(0, len(self._texts), self._batch_size):
-            batch = encode(self._texts[start : start + self._batch_size], return_tensors="pt").to(
-                model.device
-            )
+            batch = encode(self._texts[start : start + self._batch_size], return_tensors="pt").to(device)
             mask = batch["attention_mask"][..., None]
             with without_dropout(model):
-                layers = model(**batch, output_hidden_states=True).hidden_states
+                layers = _hidden_states(model, batch)
             parts.append(torch.stack([(layer.float() * mask).sum(1) / mask.sum(1) for layer in layers]).cpu())
         return torch.cat(parts, dim=1).numpy()
+
+
+def _hidden_states(model: Any, batch: Any) -> Sequence[torch.Tensor]:
+    """Of an encoder-decoder, the encoder's. Any module gets only the arguments that it takes."""
+    taken = signature(unwrap(type(getattr(model, "_orig_mod", model)).forward)).parameters
+    takes_any = any(item.kind is item.VAR_KEYWORD for item in taken.values())
+    inputs = {**batch, "output_hidden_states": True}
+    output = model(**{name: value for name, value in inputs.items() if takes_any or name in taken})
+    for name in ("hidden_states", "encoder_hidden_states"):
+        layers = output.get(name) if isinstance(output, Mapping) else getattr(output, name, None)
+        if isinstance(layers, list | tuple):
+            return layers
+    raise ValueError(
+        f"CdreCallback needs the states of each layer, but {type(model).__name__} returns none. Return a "
+        "dict whose `hidden_states` has a [texts, tokens, features] tensor for the embeddings and each layer."
+    )

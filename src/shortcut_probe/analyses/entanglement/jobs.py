@@ -10,6 +10,7 @@ from shortcut_probe.data.sources import OWN_SOURCE, SOURCES, Source
 from shortcut_probe.pipeline.analysis import PlannedRun
 from shortcut_probe.pipeline.graph import JobGraph, inference, named
 from shortcut_probe.pipeline.job import Job, Load, readable_part
+from shortcut_probe.pipeline.origins import Origin
 from shortcut_probe.pipeline.registry import DESIGNS, SHORTCUTS, STAGES, VIEWS
 from shortcut_probe.pipeline.settings import CheckSettings, ExtractSettings, FinetuneSettings, Variant
 from shortcut_probe.repairs.registry import METHODS
@@ -90,17 +91,19 @@ class _RunJobs:
         return SOURCES.get(self.experiment.source, OWN_SOURCE)
 
     @cached_property
+    def _cue(self) -> Origin:
+        if (name := self.shortcut) not in SHORTCUTS:
+            return self.graph.own_shortcut(name, self.source)
+        options = self.experiment.options(name)
+        return Origin(name, {"name": name, "version": SHORTCUTS[name].version, "options": options})
+
+    @cached_property
     def _task(self) -> dict[str, Any]:
-        name = self.shortcut
-        if name in SHORTCUTS:
-            shortcut = {
-                "name": name,
-                "version": SHORTCUTS[name].version,
-                "options": self.experiment.options(name),
-            }
-        else:
-            shortcut = self.graph.own_shortcut(name)
-        return {"source": self.source.key, "labels": self._about.task_labels, "shortcut": shortcut}
+        return {"source": self.source.key, "labels": self._about.task_labels, "shortcut": self._cue.identity}
+
+    @cached_property
+    def _rows_name(self) -> str:
+        return f"{self.source.settings['source']}-{self._cue.name}"
 
     @cached_property
     def _rows(self) -> dict[str, Any]:
@@ -132,7 +135,7 @@ class _RunJobs:
 
     @cached_property
     def _task_name(self) -> str:
-        return f"{readable_part(self.model.key)}-{self.experiment.source}-{self.shortcut}"
+        return f"{readable_part(self.model.key)}-{self._rows_name}"
 
     @cached_property
     def _run_name(self) -> str:
@@ -146,6 +149,7 @@ class _RunJobs:
             self._task_name,
             CheckSettings(**self._task, **self._tokenizing),
             {"model": self.model} | source,
+            **self._cue.location,
         )
         return {"model": self.model, "dataset": self._dataset(), "check": check}
 
@@ -156,8 +160,11 @@ class _RunJobs:
             "sizes": experiment.sizes.model_dump(exclude=None if chooses else {"validation"})
         }
         settings |= {"refits": True} if self._has_refits else {}
-        name = f"{experiment.source}-{self.shortcut}-r{self.ratio:g}-s{self.seed}"
-        return self.graph.add("dataset", name, DatasetSettings(**settings, **extra), {"source": self.source})
+        name = f"{self._rows_name}-r{self.ratio:g}-s{self.seed}"
+        inputs = {"source": self.source}
+        return self.graph.add(
+            "dataset", name, DatasetSettings(**settings, **extra), inputs, **self._cue.location
+        )
 
     def _finetune(self, method: str, options: dict[str, Any]) -> Job:
         experiment = self.experiment

@@ -13,7 +13,9 @@ from shortcut_probe.errors import about
 from shortcut_probe.files import atomic
 from shortcut_probe.pipeline.job import Job
 from shortcut_probe.pipeline.manifest import read_manifest
+from shortcut_probe.pipeline.settings import Variant
 from shortcut_probe.pipeline.stages.artefacts import (
+    current_shortcut,
     make_shortcut,
     read_rows,
     task_labels,
@@ -41,15 +43,20 @@ from .settings import DatasetSettings, ProbeSettings, RepairSettings
 def dataset(job: Job, settings: DatasetSettings) -> dict[str, Any]:
     """Draw the sets of one source, shortcut, ratio and seed."""
     source, fetched = read_rows(job.input("source")), read_manifest(job.input("source"))
-    labels, shortcut = task_labels(job, settings.labels), partial(make_shortcut, settings.shortcut)
+    labels = task_labels(job, settings.labels)
     with about(fetched["settings"]["source"]):
-        sets, facts = build_sets(
-            source, labels, shortcut, settings.ratio, settings.seed, Sizes(**settings.sizes), settings.edits
-        )
+        sets, facts = drawn_sets(source, labels, current_shortcut(job, settings.shortcut, source), settings)
         if settings.refits:
             require_repair_rows(sets, labels, facts["edited"])
     write_rows(job, sets)
     return facts | {"labels": labels}
+
+
+def drawn_sets(
+    source: pl.DataFrame, labels: list[str], shortcut: Variant, settings: DatasetSettings
+) -> tuple[pl.DataFrame, dict[str, Any]]:
+    make, sizes = partial(make_shortcut, shortcut), Sizes(**settings.sizes)
+    return build_sets(source, labels, make, settings.ratio, settings.seed, sizes, settings.edits)
 
 
 def probe(job: Job, settings: ProbeSettings) -> dict[str, Any]:

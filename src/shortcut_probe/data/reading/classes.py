@@ -24,6 +24,10 @@ def class_names(counts: Mapping[str, int], options: ReadOptions, notes: list[str
     for value, count in sorted(counts.items()):
         spellings.setdefault(label_key(value), Counter())[value] = count
     markers = markers_of(options)
+    if options.no_label is None and {"+", "++"} & spellings.keys():
+        markers -= {"-", "--"}
+        if {"-", "--"} & spellings.keys():
+            notes.append("Beside '+', '-' was read as a class. To change that, set `no_label`.")
     for key in ("-1", "none", "na") if options.no_label is None else ():
         if key in spellings:
             others = {other: spellings[other] for other in spellings.keys() - markers - {key}}

@@ -81,7 +81,7 @@ def named_column(table: pl.DataFrame, name: str, role: str) -> str:
     """By its name in any letter case, by the end of its dotted path, or by its number from 1."""
     if name in table.columns:
         return name
-    wanted = name.strip().lower()
+    wanted = name.lstrip("# ").strip().lower()  # as a header is read
     alike = [column for column in table.columns if column.strip().lower() == wanted]
     if (
         len(alike := alike or [column for column in table.columns if column.lower().endswith(f".{wanted}")])
@@ -162,6 +162,18 @@ def _label_columns(sample: pl.DataFrame, options: ReadOptions, notes: list[str])
     raise UserError(f"{cause}. Name the `label` column, from: {listed(sample.columns, 30)}.{several}")
 
 
+def rival_labels(table: pl.DataFrame) -> list[str]:
+    """A column that is named as the label, with the others that hold other classes. None if it is alone."""
+    most = min(max(len(table) // 2, 2), MAX_CLASSES)
+    few = [
+        cells.name
+        for cells in table.get_columns()
+        if 2 <= cells.filter(cells != "").n_unique() <= most and not _is_prose(cells)
+    ]
+    found = _different(table, few)
+    return found if found[1:] and any(re.fullmatch(SURE_LABEL_NAMES, _plain(name)) for name in few) else []
+
+
 def _is_label_like(name: str) -> bool:
     """By its whole name, or its last word: `user_intent`, `sentiment_gold`."""
     last = re.split(r"[\W_]+|(?<=[a-z])(?=[A-Z])", name.strip())[-1].lower()
@@ -195,7 +207,7 @@ def _text_columns(sample: pl.DataFrame) -> list[str]:
     for pair in PAIR_NAMES:
         if all(name in by_name for name in pair):
             return [by_name[name] for name in pair]
-    lettered = [name for name in sample.columns if _share(sample[name], r"\p{L}") >= 0.5]
+    lettered = [name for name in sample.columns if _share(sample[name], r"[\p{L}\p{So}]") >= 0.5]  # or emoji
     lettered = [name for name in lettered if (sample[name] != "").sum() >= SPARSE * len(sample)] or lettered
     prose = [name for name in lettered if _is_prose(sample[name])]
     named = [name for name in prose or lettered if re.fullmatch(TEXT_NAMES, _plain(name))]

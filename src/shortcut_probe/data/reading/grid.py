@@ -23,6 +23,7 @@ def table_of(cells: Iterable[Sequence[str]], notes: list[str]) -> pl.DataFrame:
     require_size(columns=max(map(len, sample)))
     start, has_header = _first_row(sample)
     header = sample[start] if has_header else []
+    _refuse_extra_columns(sample, start)
     if start:
         titles = (repr(" ".join(filter(None, row))) for row in sample[:start])
         notes.append(f"Skipped {start} title rows above the table: {listed(titles, 3)}.")
@@ -51,6 +52,17 @@ def table_of(cells: Iterable[Sequence[str]], notes: list[str]) -> pl.DataFrame:
             notes.append(f"Skipped {repeats:,} repeats of the header.")
             table = table.filter(~is_header)
     return table.rename(dict(zip(table.columns, _names(header, table.width), strict=True)))
+
+
+def _refuse_extra_columns(sample: list[list[str]], start: int) -> None:
+    """Extra cells may stand anywhere in a row, as the further annotators' labels do in GLUE's SNLI."""
+    for place in [place for place in range(start + 1) if sum(map(is_known_name, sample[place])) > 1][-1:]:
+        width = len(sample[place])
+        if wider := [number for number, row in enumerate(sample[place + 1 :], 1) if any(row[width + 1 :])]:
+            raise UserError(
+                f"its header has {width} columns, but the rows {listed(wider, 5)} have more, so the names "
+                "may not fit them. Give every row the same columns as the header."
+            )
 
 
 def without_padding(row: Sequence[str]) -> Sequence[str]:

@@ -1,5 +1,6 @@
 """A labelled file's rows, and an account of every row that is not among them."""
 
+import hashlib
 import os
 import re
 from collections import Counter
@@ -41,6 +42,10 @@ class LabelledFile:
             counts.update(dict.fromkeys(self.lists[cell] if self.lists else [cell], count))
         return dict(sorted(counts.items(), key=lambda item: label_order(item[0])))
 
+    @property
+    def fingerprint(self) -> str:
+        return fingerprint_of(self.rows.drop("row"))
+
     def account(self) -> list[str]:
         columns = (
             f"Text: {' + '.join(map(shortened, self.text_columns))}. Label: {shortened(self.label_column)}."
@@ -50,6 +55,13 @@ class LabelledFile:
             f"Left out {counted(self.unlabelled, 'row')} with no label and {self.empty:,} with no text."
         )
         return [columns, *([left_out] if self.unlabelled or self.empty else []), *self.notes]
+
+
+def fingerprint_of(rows: pl.DataFrame) -> str:
+    content = hashlib.sha256()
+    for part in rows.iter_slices():
+        content.update(part.write_csv().encode())
+    return content.hexdigest()
 
 
 def require_same_shape(file: LabelledFile, other: LabelledFile) -> None:
@@ -69,7 +81,7 @@ def read_any_labels(
     name = os.fspath(source) if isinstance(source, str | os.PathLike) else f"the {role} table"
     with about(name):
         file = labelled(read_table(source, options, revision), options)
-        if len(classes := file.rows["label"].unique()) < 2:
+        if len(classes := file.rows["label"].unique()) < (1 if role == "challenge" else 2):
             found = (
                 f"only the label '{classes[0]}'" if len(classes) else "no row with both a text and a label"
             )
@@ -155,6 +167,11 @@ def _meanings(
             f"`label` column of classes{fix}."
         )
     if lists is None:
+        if joined := [name for name in dict.fromkeys(names.values()) if re.search(r"\w[|;#]\s*\w", name)]:
+            notes.append(
+                f"A label such as '{shortened(joined[0])}' was read as one class. If it lists several, name "
+                "one as `target`."
+            )
         return names, None
     sets = {cell: sorted({names[name] for name in found if name in names}) for cell, found in lists.items()}
     has_flags = "," in column.name or len(set(names.values())) == 1  # then an empty list is an answer too
@@ -164,8 +181,8 @@ def _meanings(
         notes.append(
             "An empty list was read as none of the labels. If it means unlabelled, set `no_label` to []."
         )
-    joined = {cell: f"[{', '.join(found)}]" for cell, found in sets.items()}
-    return joined, {joined[cell]: found for cell, found in sets.items()}
+    written = {cell: f"[{', '.join(found)}]" for cell, found in sets.items()}
+    return written, {written[cell]: found for cell, found in sets.items()}
 
 
 def _others(table: pl.DataFrame, texts: list[str], labels: list[str], notes: list[str]) -> list[str]:

@@ -6,7 +6,7 @@ from typing import Any
 
 import polars as pl
 
-from shortcut_probe.data.labels import canonical, no_and_yes
+from shortcut_probe.data.labels import YES, canonical, no_and_yes
 from shortcut_probe.data.reading.labelled import LabelledFile, other_columns, read_any_labels
 from shortcut_probe.data.reading.options import ReadOptions
 from shortcut_probe.errors import UserError, listed
@@ -21,17 +21,19 @@ def read_labelled(
             f"{file.name}: it is multi-label, with the labels {listed(file.labels)}. Name one as `target`, "
             "to set it against its absence."
         )
-    return for_target(file, options.target) if options.target else file
+    return for_target(file, options.target, role != "challenge") if options.target else file
 
 
-def for_target(file: LabelledFile, target: str) -> LabelledFile:
+def for_target(file: LabelledFile, target: str, needs_both: bool = True) -> LabelledFile:
     """The label is a yes-or-no column, or else a column whose cells name or list classes."""
     cells = file.rows["label"].unique().to_list()
     lists = file.lists or {cell: [cell, *re.split("[,;|#]", cell)] for cell in cells}
     has = [cell for cell in cells if canonical(target) in map(canonical, lists[cell])] or no_and_yes(cells)[
         1:
     ]
-    if not has or len(has) == len(cells):
+    if len(cells) == 1 and re.fullmatch(YES, canonical(cells[0])):
+        has = cells
+    if needs_both and (not has or len(has) == len(cells)):
         raise UserError(
             f"{file.name} needs rows with and without the `target` '{target}', in a column of that name or "
             f"in the `label` column, which has {listed(file.labels)}."

@@ -12,7 +12,7 @@ from shortcut_probe.errors import UserError, about, first_line
 from shortcut_probe.files import read_json
 from shortcut_probe.models.backends.prompted import load_language_model
 from shortcut_probe.models.checkpoints import model_folder
-from shortcut_probe.models.loading import load_with_report, require_weights
+from shortcut_probe.models.loading import load_own_tokenizer, load_with_report, require_weights
 
 CONFIG = "adapter_config.json"
 
@@ -26,12 +26,15 @@ def base_folder(adapter: Path) -> Path:
     if (adapter / "config.json").is_file() and [*adapter.glob("model*"), *adapter.glob("pytorch_model*")]:
         return adapter
     try:
-        name = str(read_json(adapter / CONFIG)["base_model_name_or_path"])
+        config = read_json(adapter / CONFIG)
+        name, revision = str(config["base_model_name_or_path"]), config.get("revision") or "main"
     except (ValueError, KeyError, TypeError):
         raise UserError(f"{adapter / CONFIG} names no base model. Save the adapter again.") from None
     nearby = (start / name for start in (Path(), *adapter.resolve().parents))
     with about(f"base_model_name_or_path in {adapter / CONFIG}"):
-        return next((path for path in nearby if (path / "config.json").is_file()), None) or model_folder(name)
+        return next((path for path in nearby if (path / "config.json").is_file()), None) or model_folder(
+            name, revision
+        )
 
 
 def load_adapter(adapter: Path, base: Path, as_language_model: bool) -> Any:
@@ -51,6 +54,7 @@ def load_adapter(adapter: Path, base: Path, as_language_model: bool) -> Any:
             )
         except UserError as error:
             raise UserError(str(error).replace(name, str(base))) from error
+    _fit_embeddings(model, adapter, weights)
     supplied = {key.removeprefix("base_model.model.").replace(".modules_to_save", "") for key in weights}
     require_weights(adapter, absent - supplied)
     try:
@@ -60,6 +64,24 @@ def load_adapter(adapter: Path, base: Path, as_language_model: bool) -> Any:
     except Exception as error:
         raise UserError(f"The adapter in {adapter} does not fit {base}: {first_line(error)}.") from error
     return model
+
+
+def virtual_tokens(model: Any) -> int:
+    """The positions that a tuned prompt takes."""
+    return getattr(getattr(model, "active_peft_config", None), "num_virtual_tokens", None) or 0
+
+
+def _fit_embeddings(model: Any, adapter: Path, weights: dict[str, torch.Tensor]) -> None:
+    """To the tokens that were added for the adapter, such as a pad token."""
+    table = model.get_input_embeddings()
+    name = next(name for name, module in model.named_modules() if module is table)
+    sizes = [len(w) for key, w in weights.items() if f".{name}." in key and key.endswith("weight")]
+    if not sizes and any(adapter.glob("tokenizer*")):
+        sizes = [len(load_own_tokenizer(adapter))]
+    if max(sizes, default=0) > len(table.weight):
+        with torch.random.fork_rng():  # rows that the adapter lacks are drawn
+            torch.manual_seed(0)
+            model.resize_token_embeddings(max(sizes))
 
 
 def _weights(adapter: Path) -> dict[str, torch.Tensor]:
@@ -86,7 +108,7 @@ def _base(folder: Path, adapter: Path, weights: dict[str, torch.Tensor]) -> tupl
     sizes = [
         len(w)
         for key, w in weights.items()
-        if w.ndim == 2 and "lora_" not in key and key.split(".")[2] in heads
+        if w.ndim == 2 and "lora_" not in key and {*key.split(".")[2:3]} & {*heads}
     ]
     known = overrides.get("id2label") or read_json(folder / "config.json").get("id2label", range(2))
     if sizes and len(known) != min(sizes):

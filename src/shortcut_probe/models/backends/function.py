@@ -1,128 +1,156 @@
 """A Python function from texts to labels or probabilities, or an object with `predict_proba`."""
 
-import hashlib
-import inspect
 import runpy
 import sys
-import uuid
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from operator import attrgetter
 from pathlib import Path
 from pkgutil import resolve_name
 from types import SimpleNamespace
 from typing import Any
-from weakref import WeakKeyDictionary
 
 import joblib
 import numpy as np
 
-from shortcut_probe.errors import UserError, about, first_line
-from shortcut_probe.models.backends.answers import Answers
+from shortcut_probe.errors import UserError, about, first_line, listed, shortened
+from shortcut_probe.fingerprints import Fingerprints
+from shortcut_probe.models.backends.answers import ANOTHER, WRAPPER, Answers
 from shortcut_probe.models.options import Task
 from shortcut_probe.models.predictor import Predictions, Predictor
 from shortcut_probe.models.tokenizing import Texts
 
 MOST_UNKNOWN = 0.25  # of the first answers; more suggest that the labels are named differently
-_TOKENS: WeakKeyDictionary[Any, str] = WeakKeyDictionary()
-_UNFINISHED: dict[str, dict[bytes, Predictions]] = {}
+MOST_FAILURES = 5
+GO_ON = "Its answers so far are kept: run the same command again to go on."
 
 
 class FunctionPredictor(Predictor):
     batch_size = 32  # a failure can cost the answers of one batch
+    is_hashed = False
 
     def __init__(self, model: Any, name: str, task: Task, file: Path | None) -> None:
         """`file` holds its code or its pickle. An object from memory has none."""
-        self.model, self.name, self.file = model, name, file
+        self.model, self.name, self.task, self.file = model, name, task, file
         self.function = getattr(model, "predict_proba", None) or (model if callable(model) else model.predict)
         named = (getattr(model, key, None) for key in ("classes_", "labels"))
         classes = next(
             (list(map(str, names)) for names in named if isinstance(names, Sequence | np.ndarray)), None
         )
-        self.answers = Answers(task.labels, classes)
+        self.answers = Answers(task, classes)
         self.labels, self._has_answered = self.answers.labels, False
         self.batch_size = 512 if hasattr(model, "get_params") else self.batch_size  # scikit-learn's are local
-        self._token = uuid.uuid4().hex
-        with suppress(TypeError):
-            self._token = _TOKENS.setdefault(getattr(model, "__self__", model), self._token)
+        self.source = Fingerprints(None).of(file) if file else None
+        self.failed: set[Texts] = set()
+        self._unknown: Counter[str] = Counter()
 
     def identity(self) -> Any:
-        """Its code, and the fitted models that it refers to. What a remote model does cannot be seen."""
-        code = hashlib.sha256(self.file.read_bytes()).hexdigest() if self.file else self._token
-        objects = [getattr(self.model, "__self__", self.model)]
-        if inspect.isfunction(self.model):
-            scope = inspect.getclosurevars(self.model)
-            objects = [*scope.nonlocals.values(), *self.model.__globals__.values()]
-        fitted = [
-            item
-            for item in objects
-            if not inspect.isclass(item)
-            and any(hasattr(type(item), key) for key in ("get_params", "state_dict"))
-        ]
-        try:
-            return [self.name, self.labels, code, joblib.hash([_weights(item) for item in fitted])]
-        except Exception:  # it cannot be told from a changed one
-            return uuid.uuid4().hex
+        """Another pickle or fit is surely another model. An edited function may only have been mended."""
+        fit = self.source if self.file and self.file.suffix != ".py" else None
+        if not fit and hasattr(owner := getattr(self.model, "__self__", self.model), "get_params"):
+            with suppress(Exception):  # not everything can be pickled
+                fit = joblib.hash(owner)
+        return [self.name, self.labels, fit]
 
-    def resumption(self) -> tuple[Any, dict[bytes, Predictions]]:
-        """By name, since the cure for a failure is often an edit to the function."""
-        name = getattr(self.model, "__qualname__", "<object>")
-        home = self._token if "<" in name and not self.file else self.model.__module__
-        key = f"{home} {self.name} {self.labels}"
-        return [self._token if name == "<lambda>" else self.name, self.labels], _UNFINISHED.setdefault(
-            key, {}
-        )
+    def is_answer(self, answer: Predictions) -> bool:
+        return self.labels[answer.logits.argmax()] != ANOTHER
 
     def notes(self) -> list[str]:
-        notes = []
+        notes, columns = [], self.answers.columns
         if self.answers.assumed_order:
             notes.append(
-                f"The function's probabilities were read in the order {', '.join(self.answers.columns)}. If "
-                "that "
-                "is wrong, return a dict from each label to its probability."
+                f"The function's probabilities were read in the order {', '.join(columns)}. If that is "
+                "wrong, return a dict from each label to its probability."
             )
-        if unknown := self.answers.unknown:
+        if self.answers.are_logits and len(columns) == 2:
+            notes.append(f"The function's scores were read as logits: above 0 means {columns[1]}.")
+        if self._unknown:
+            first = next(iter(self._unknown))
             notes.append(
-                f"{unknown.total():,} answers were no label, such as '{next(iter(unknown))}', and count as "
-                "wrong."
+                f"{self._unknown.total():,} answers were no label, such as '{first}', and count as wrong."
+            )
+        if self.failed:
+            notes.append(
+                f"The function gave no answer for {len(self.failed)} of the texts, which count as wrong."
             )
         return notes
 
     def predict(self, texts: Sequence[Texts]) -> Predictions:
+        given = self._input(texts)
         try:
-            returned = self.function([text if pair is None else (text, pair) for text, pair in texts])
-            answers = (
-                returned.to_dict("records")
-                if hasattr(returned, "iloc") and returned.ndim == 2
-                else list(returned)
-            )
+            answers = _by_text(self.function(given), len(texts))
         except Exception as error:
+            advice = GO_ON if self._has_answered else f"It is given a list of texts, or of pairs. {WRAPPER}"
             raise UserError(
-                f"The model {self.name} failed ({type(error).__name__}: {first_line(error)}). It is given a "
-                "list of texts, or of pairs. Its answers so far are kept: run the same audit again to go on."
+                f"The model {self.name} failed ({type(error).__name__}: {first_line(error)}). {advice}"
             ) from error
         with about(f"The model {self.name}"):
-            if len(answers) != len(texts) or isinstance(returned, str | dict):
-                raise UserError(
-                    f"it must return a list with one answer for each of the {len(texts)} texts that it is "
-                    "given."
-                )
-            logits = np.array([self.answers.logits(answer) for answer in answers])
-            if not self._has_answered and self.answers.unknown.total() > MOST_UNKNOWN * max(len(texts), 8):
-                found = ", ".join(repr(name) for name, _ in self.answers.unknown.most_common(5))
-                raise UserError(
-                    f"it answers {found}, but the labels are {', '.join(self.answers.columns)}. Give its "
-                    "name "
-                    "for each with --labels FILE=MODEL. Add a label that the file lacks as NAME=NAME."
-                )
+            if len(answers) != len(texts):
+                raise UserError(f"it must give one answer for each of the {len(texts)} texts. {WRAPPER}")
+            read = self.answers.read(answers)
+            for text, answer, scores in zip(texts, answers, read, strict=True):
+                if scores is None:
+                    self._count_failure(text, answer)
+            logits = np.array([self.answers.logits(scores or {ANOTHER: 1}) for scores in read])
+            names = [
+                str(max(scores, key=scores.__getitem__))[:40]
+                for scores, best in zip(read, logits.argmax(1), strict=True)
+                if scores and self.labels[best] == ANOTHER
+            ]
+            self._count_unknown(names, len(texts))
         self._has_answered = True
         return Predictions.of(logits)
 
+    def _input(self, texts: Sequence[Texts]) -> Any:
+        """A scikit-learn model that was fitted on a frame wants one."""
+        rows = [text if pair is None else (text, pair) for text, pair in texts]
+        owner = getattr(self.model, "__self__", self.model)
+        if not (names := list(getattr(owner, "feature_names_in_", []))):
+            return rows
+        import pandas as pd
 
-def _weights(model: Any) -> Any:
-    if hasattr(model, "state_dict"):
-        return [tensor.float().cpu().numpy() for tensor in model.state_dict().values()]
-    return model
+        columns = list(self.task.columns) if {*self.task.columns} <= {*names} else names
+        if len(columns) != len(self.task.columns):
+            raise UserError(
+                f"The model {self.name} takes the columns {listed(names)}, but the texts are in "
+                f"{listed(self.task.columns)}. Wrap it in a function that builds its frame from a list of "
+                "texts."
+            )
+        return pd.DataFrame(rows, columns=columns)
+
+    def _count_failure(self, text: Texts, answer: Any) -> None:
+        self.failed.add(text)
+        if len(self.failed) > MOST_FAILURES or self.answers.is_named:
+            raise UserError(
+                f"it gave no answer for {len(self.failed)} of the texts, but {shortened(repr(answer))}. "
+                f"None, NaN and empty answers count as failures. {GO_ON if self._has_answered else WRAPPER}"
+            )
+
+    def _count_unknown(self, names: Sequence[str], asked: int) -> None:
+        """Later on, a batch with no label at all is more likely an error message."""
+        self._unknown.update(names)
+        if len(names) >= max(asked, 16) or (
+            not self._has_answered and len(names) > MOST_UNKNOWN * max(asked, 8)
+        ):
+            found = ", ".join(repr(name) for name, _ in Counter(names).most_common(5))
+            raise UserError(
+                f"it answers {found}, but the labels are {', '.join(self.answers.columns)}. Give its name "
+                "for each with --labels FILE=MODEL. Add a label that the file lacks as NAME=NAME."
+            )
+
+
+def _by_text(returned: Any, count: int) -> list[Any]:
+    if hasattr(returned, "iloc") and returned.ndim == 2:
+        return list(returned.to_dict("records"))
+    if isinstance(returned, Mapping):  # a list of scores for each label
+        if not all(hasattr(scores, "__len__") and len(scores) == count for scores in returned.values()):
+            return []
+        return [dict(zip(returned, row, strict=True)) for row in zip(*returned.values(), strict=True)]
+    is_pair = isinstance(returned, tuple) and len(returned) == 2
+    if is_pair and all(isinstance(part, list | np.ndarray) and len(part) == count for part in returned):
+        return list(returned[0])  # fastText's labels, and then their scores
+    return [] if isinstance(returned, str) else list(returned)
 
 
 def named_object(name: str) -> tuple[Any, Path | None]:
@@ -155,5 +183,6 @@ def unpickled(path: Path, is_allowed: bool) -> Any:
         return joblib.load(path)
     except Exception as error:
         raise UserError(
-            f"{path} is not a pickle that loads here ({first_line(error)}). Save it with joblib.dump."
+            f"{path} is not a pickle that loads here ({first_line(error)}). Save it with joblib.dump. For "
+            "another kind of model, such as fastText's, load it in a Python file and name file.py:model."
         ) from error

@@ -1,6 +1,7 @@
 """A language model as a classifier: the label whose words are the likeliest answer to a prompt."""
 
 import inspect
+import re
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -17,6 +18,8 @@ from shortcut_probe.models.options import ModelOptions, Task
 from shortcut_probe.models.plain import inferring, unpadded_batches
 from shortcut_probe.models.predictor import Predictions, Predictor
 from shortcut_probe.models.tokenizing import Texts, Tokenizing
+
+OPEN_REASONING = r"(?i)[<\[]\|?[\w:]*(?<!end_)(think|thought|reason)\w*\|?[>\]]\s*$"
 
 
 def load_language_model(folder: Path) -> Any:
@@ -65,7 +68,7 @@ class PromptedPredictor(Predictor):
                         "--labels."
                     )
         room = limit - len(self._prompt_ids("", "")) - max(map(len, self.answers)) - 4
-        self.max_length = min(options.max_length, room) // (1 + task.has_pairs)
+        self.max_length = options.within(room) // (1 + task.has_pairs)
         if self.max_length < 4:
             raise UserError(
                 f"--prompt leaves no room for a text among the model's {limit} tokens. Shorten it."
@@ -73,7 +76,8 @@ class PromptedPredictor(Predictor):
         self.tokenizing = Tokenizing(tokenizer, self.max_length)
 
     def identity(self) -> Any:
-        return [self.fingerprint(), self.prompt, self.answers, self.max_length]
+        thinks = ["no thinking"] if "thinking" in str(self.tokenizer.chat_template) else []
+        return [self.fingerprint(), self.prompt, self.answers, self.max_length, *thinks]
 
     def predict(self, texts: Sequence[Texts]) -> Predictions:
         shortened = [tuple(text and self._shortened(text) for text in row) for row in texts]
@@ -115,7 +119,15 @@ class PromptedPredictor(Predictor):
         if not self.tokenizer.chat_template:
             return list(self.tokenizer(prompt, verbose=False)["input_ids"])
         chat = [{"role": "user", "content": prompt}]
-        return self._ids(self.tokenizer.apply_chat_template(chat, add_generation_prompt=True, tokenize=False))
+        turns = self.tokenizer.apply_chat_template(
+            chat, add_generation_prompt=True, tokenize=False, enable_thinking=False
+        )
+        if opened := re.search(OPEN_REASONING, turns.rpartition(prompt.strip())[2]):
+            raise UserError(
+                f"The model's chat template opens a reasoning block ({opened[0].strip()}), in which a label "
+                "is no answer. Wrap the model in a function that lets it finish, and returns its label."
+            )
+        return self._ids(turns)
 
     def _shortened(self, text: str) -> str:
         """The text is cut, never the prompt around it."""

@@ -8,22 +8,27 @@ import re
 import subprocess
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any, get_type_hints
 
 from shortcut_probe.errors import UserError
+from shortcut_probe.files import follow_umask
+from shortcut_probe.outputs.folder import OutputFolder
+from shortcut_probe.pipeline.analysis import PAGE
 from shortcut_probe.pipeline.costs import SHARED_RUNS
 from shortcut_probe.pipeline.failures import record_failure
 from shortcut_probe.pipeline.gpus import least_used_gpus, memory_advice, require_given_gpu
 from shortcut_probe.pipeline.handover import checkpoint_of, collect, is_waiting
 from shortcut_probe.pipeline.job import Job, job_file
-from shortcut_probe.pipeline.manifest import is_done, write_manifest
+from shortcut_probe.pipeline.manifest import MANIFEST, is_done, write_manifest
 from shortcut_probe.pipeline.model_size import ModelSize
 from shortcut_probe.pipeline.origins import require_unchanged
-from shortcut_probe.pipeline.registry import GPU_STAGES, STAGES
+from shortcut_probe.pipeline.registry import GPU_STAGES, REPORT_STAGES, STAGES
+from shortcut_probe.pipeline.running import alone
 from shortcut_probe.pipeline.sharing import staged
 
 # Each library that writes has an exception of its own, but all quote the system's words.
@@ -33,10 +38,12 @@ NO_SPACE = re.compile("no space left|disk quota exceeded|file too large", re.IGN
 def run_job(job: Job) -> None:
     started = time.monotonic()
     try:
-        Path(job.folder).mkdir(parents=True, exist_ok=True)
-        facts = collect(job) if is_waiting(job) else _run_stage(job)
-        if _rank() == 0:
-            write_manifest(job, facts, time.monotonic() - started)
+        with _in_study_folder(job) if job.stage in REPORT_STAGES else nullcontext(job) as placed:
+            Path(placed.folder).mkdir(parents=True, exist_ok=True)
+            facts = collect(placed) if is_waiting(placed) else _run_stage(placed)
+            if _rank() == 0:
+                follow_umask(Path(placed.folder))
+                write_manifest(placed, facts, time.monotonic() - started)
     except Exception as error:
         if cause := _lack_of_space(error):
             raise UserError(
@@ -46,6 +53,15 @@ def run_job(job: Job) -> None:
         if "CUDA" in str(error) and "out of memory" in str(error):
             raise UserError(_lack_of_memory(job)) from error
         raise
+
+
+@contextmanager
+def _in_study_folder(job: Job) -> Iterator[Job]:
+    """The job, in a staging folder whose files then replace those that it wrote before."""
+    study, name = OutputFolder(Path(job.folder).parent), Path(job.folder).name
+    names = [name, *([PAGE] if job.stage == "figures" else []), f"{name}/{MANIFEST}"]
+    with study.locked(wait=True), study.replacing(*names) as staging:
+        yield replace(job, folder=str(staging / name), context=replace(job.context, study=str(study.path)))
 
 
 def _run_stage(job: Job) -> dict[str, Any]:
@@ -91,7 +107,14 @@ def _launch(processes: int) -> int:
 def main(arguments: Sequence[str]) -> int:
     job, log_file = Job.load(Path(arguments[0])), Path(arguments[1])
     attempt = int(arguments[2]) if arguments[2:] else 1
-    if job.stage not in (*GPU_STAGES, SHARED_RUNS) or is_waiting(job) or "TORCHELASTIC_RUN_ID" in os.environ:
+    if "TORCHELASTIC_RUN_ID" in os.environ:
+        return _run_logged(job, log_file, attempt)
+    with alone(job) as is_made:
+        return 0 if is_made else _run_alone(job, log_file, attempt)
+
+
+def _run_alone(job: Job, log_file: Path, attempt: int) -> int:
+    if job.stage not in (*GPU_STAGES, SHARED_RUNS) or is_waiting(job):
         return _run_logged(job, log_file, attempt)
     with least_used_gpus(job.context.processes, Path(".snakemake", "gpus", platform.node())):
         if job.stage == SHARED_RUNS:
@@ -108,8 +131,9 @@ def _run_members(job: Job, log_file: Path, attempt: int) -> int:
         run = staged(Job.load(job_file(results, "finetune", folder.name)))
         log = results / "logs" / run.stage / f"{run.key}.log"
         log.parent.mkdir(parents=True, exist_ok=True)
-        if not is_done(run) and _run_logged(run, log, attempt):
-            failed.append(f"A run failed: see {log}\n")
+        with alone(run):
+            if not is_done(run) and _run_logged(run, log, attempt):
+                failed.append(f"A run failed: see {log}\n")
         gc.collect()  # the last model's hooks hold it in a cycle
     log_file.write_text("".join(failed), encoding="utf-8")
     return 1 if failed and attempt <= job.settings["retries"] else 0

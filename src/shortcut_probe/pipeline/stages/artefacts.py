@@ -1,5 +1,6 @@
 """The files through which stages hand things on."""
 
+import hashlib
 from collections.abc import Sequence
 from pathlib import Path
 from pkgutil import resolve_name
@@ -7,10 +8,12 @@ from typing import Any
 
 import polars as pl
 
+from shortcut_probe.cues.registry import parse_cue
 from shortcut_probe.cues.shortcuts import Shortcut, own
 from shortcut_probe.errors import UserError
 from shortcut_probe.pipeline.job import Job
 from shortcut_probe.pipeline.manifest import read_manifest
+from shortcut_probe.pipeline.origins import require_same
 from shortcut_probe.pipeline.own import OwnShortcut
 from shortcut_probe.pipeline.registry import SHORTCUTS
 from shortcut_probe.pipeline.settings import Variant
@@ -43,6 +46,23 @@ def task_labels(job: Job, labels: list[str]) -> list[str]:
     return list(labels or read_manifest(job.input(role))["labels"])
 
 
+def cue_fingerprint(cue: OwnShortcut, source: pl.DataFrame) -> str:
+    values = parse_cue(cue.spec, has_pairs=not source["text_pair"].has_nulls()).detect(source)
+    return hashlib.sha256(values.tobytes()).hexdigest()
+
+
+def current_shortcut(job: Job, variant: Variant, source: pl.DataFrame) -> Variant:
+    """A user's function may have moved since its key was made, but must still give the same."""
+    if not job.context.cue:
+        return variant
+    if job.context.cue_content:
+        cue = OwnShortcut(**job.context.cue)
+        require_same(
+            f"What {cue.function_name} returns", job.context.cue_content, cue_fingerprint(cue, source)
+        )
+    return variant.model_copy(update={"options": job.context.cue})
+
+
 def make_shortcut(variant: Variant, train: pl.DataFrame, labels: Sequence[str]) -> Shortcut:
     if variant.name in SHORTCUTS:
         return resolve_name(SHORTCUTS[variant.name].code)(train, labels, **variant.options)
@@ -51,9 +71,18 @@ def make_shortcut(variant: Variant, train: pl.DataFrame, labels: Sequence[str]) 
 
 
 def pretrained_folder(job: Job) -> Path:
+    from shortcut_probe.models.checkpoints import refuse_pickles  # not at the top: it brings the hub's client
+
+    folder = _fetched_folder(job)
+    if not job.context.allow_pickle:
+        refuse_pickles(folder, "`allow_pickle: true` to the config")
+    return folder
+
+
+def _fetched_folder(job: Job) -> Path:
     if job.context.model_folder:
         return Path(job.context.model_folder)
-    from shortcut_probe.hub import cached_model  # not at the top: the data stages have no use for it
+    from shortcut_probe.hub import cached_model
 
     fetched = read_manifest(job.input("model"))
     if fetched["settings"].get("random"):

@@ -12,7 +12,7 @@ from shortcut_probe.models.tokenizing import Texts, Tokenizing
 from shortcut_probe.pipeline.extraction import TEXTS
 from shortcut_probe.pipeline.job import Job
 from shortcut_probe.pipeline.settings import Variant
-from shortcut_probe.pipeline.stages.artefacts import make_shortcut, read_rows
+from shortcut_probe.pipeline.stages.artefacts import current_shortcut, make_shortcut, read_rows
 from shortcut_probe.pipeline.stages.opening import model_name
 
 SAMPLE_ROWS = 2000  # of each split
@@ -22,7 +22,7 @@ MAX_LINK = 0.05  # between two labels' shares of rows with the cue
 
 def require_sound_cue(job: Job, variant: Variant, tokenize: Tokenizing) -> None:
     source = read_rows(job.input("source"))
-    shortcut = make_shortcut(variant, source.filter(split="train"), [])
+    shortcut = make_shortcut(current_shortcut(job, variant, source), source.filter(split="train"), [])
     for split in shortcut.without_own_cue(source).partition_by("split"):
         if shortcut.is_edited:
             parts = [_sample(split)]

@@ -10,6 +10,7 @@ import polars as pl
 
 from shortcut_probe.data.own_source import own_rows
 from shortcut_probe.data.public import read_split, repository_tables, with_our_names
+from shortcut_probe.data.reading.labelled import fingerprint_of
 from shortcut_probe.data.reading.options import ReadOptions
 from shortcut_probe.data.reading.tables import read_table
 from shortcut_probe.data.reading.targets import read_labelled
@@ -21,7 +22,7 @@ from shortcut_probe.hub_ids import is_data_set_id
 from shortcut_probe.models.shapes import SHAPES
 from shortcut_probe.pipeline.job import Job
 from shortcut_probe.pipeline.model_size import ModelSize
-from shortcut_probe.pipeline.origins import wanted_splits
+from shortcut_probe.pipeline.origins import require_same, wanted_splits
 from shortcut_probe.pipeline.own import OwnSource
 from shortcut_probe.pipeline.settings import FetchSettings
 from shortcut_probe.pipeline.stages.artefacts import RANDOM_MODEL, write_rows
@@ -50,8 +51,18 @@ def fetch_model(job: Job, settings: FetchSettings) -> dict[str, Any]:
 
 def fetch_data(job: Job, settings: FetchSettings) -> dict[str, Any]:
     """Bring a source's rows into the cache, in one form wherever they came from."""
-    if job.context.own:
-        return _own(job, settings, job.context.own)
+    rows, facts = read_source(job, settings)
+    write_rows(job, rows)
+    for note in facts["notes"] if job.context.own else []:
+        logger.info(note)
+    return facts
+
+
+def read_source(job: Job, settings: FetchSettings) -> tuple[pl.DataFrame, dict[str, Any]]:
+    if job.context.source:
+        rows, facts = read_own(settings.source, keys := OwnSource(**job.context.source))
+        require_same(" or ".join(keys.paths.values()), job.context.content, fingerprint_of(rows))
+        return rows, facts
     source = SOURCES[settings.source]
     required, optional = wanted_splits(settings.source, settings.splits)
     tables, commit = _tables(job, settings, source, required, optional)
@@ -61,7 +72,6 @@ def fetch_data(job: Job, settings: FetchSettings) -> dict[str, Any]:
             files[split] = read_split(split, table, source)
             if files[split].rows.is_empty() and split in required:
                 raise UserError("it has no row with both a text and a label. Check its columns.")
-    write_rows(job, pl.concat(file.rows for file in files.values()))
     counts = {
         split: {"rows": len(file.rows), "unlabelled": file.unlabelled, "empty": file.empty}
         for split, file in files.items()
@@ -70,12 +80,13 @@ def fetch_data(job: Job, settings: FetchSettings) -> dict[str, Any]:
     if source.hub and source.hub.note and settings.id == source.hub.id:
         notes.append(source.hub.note)
     origin = f"{source.title} at {settings.revision}"
-    return {"splits": counts, "commits": [[job.key, origin, commit]] if commit else [], "notes": notes}
+    facts = {"splits": counts, "commits": [[job.key, origin, commit]] if commit else [], "notes": notes}
+    return pl.concat(file.rows for file in files.values()), facts
 
 
-def _own(job: Job, settings: FetchSettings, paths: dict[str, str]) -> dict[str, Any]:
+def read_own(name: str, keys: OwnSource) -> tuple[pl.DataFrame, dict[str, Any]]:
+    paths = keys.paths
     commits = {split: dataset_commit(path, "main") for split, path in paths.items() if is_data_set_id(path)}
-    keys = OwnSource(train=paths["train"], **settings.options)
     options = partial(
         ReadOptions,
         keys.text or (),
@@ -90,24 +101,14 @@ def _own(job: Job, settings: FetchSettings, paths: dict[str, str]) -> dict[str, 
         split: read_labelled(path, options(parts[split]), commits.get(split)) for split, path in paths.items()
     }
     notes = [
-        f"{settings.source}, {split}: {' '.join([*file.account(), *Distinct.of(file.rows).notes()])}"
+        f"{name}, {split}: {' '.join([*file.account(), *Distinct.of(file.rows).notes()])}"
         for split, file in files.items()
     ]
     if "validation" in files and (shared := shared_rows(files["train"].rows, files["validation"].rows)):
         notes.append(
-            f"{settings.source}: {len(shared):,} training rows are also validation rows, and are not "
-            "trained on."
+            f"{name}: {len(shared):,} training rows are also validation rows, and are not trained on."
         )
-    for note in notes:
-        logger.info(note)
-    write_rows(job, own_rows(files, keys.validation_share))
-    return {
-        "labels": list(files["train"].labels),
-        "commits": [
-            [job.key, f"{paths[split]} at main", commit] for split, commit in commits.items() if commit
-        ],
-        "notes": notes,
-    }
+    return own_rows(files, keys.validation_share), {"labels": list(files["train"].labels), "notes": notes}
 
 
 def _notes(source: Source, counts: dict[str, dict[str, int]]) -> list[str]:

@@ -20,7 +20,7 @@ logger = logging.getLogger(__name__)
 
 def aggregate(job: Job, settings: ReportSettings) -> dict[str, Any]:
     """Gather a study's runs into its tables."""
-    cache = Path(job.folder).parents[1] / "cache"
+    cache = Path(str(job.context.study)).parent / "cache"
     results = [RunResult.read(cache, run, settings.allow_gaps) for run in settings.runs]
     if all(result.missing for result in results):
         raise UserError("No run of this study has finished yet, so there is nothing to put in a table.")
@@ -37,9 +37,10 @@ def aggregate(job: Job, settings: ReportSettings) -> dict[str, Any]:
 def figures(job: Job, settings: ReportSettings) -> dict[str, Any]:
     """Draw a study's figures from its tables, and put both into its report."""
     analysis, folder = ANALYSES[settings.analysis], Path(job.folder)
-    tables = resolve_name(analysis.read_tables)(folder.with_name("tables"))
+    source = Path(str(job.context.study), "tables")
+    tables = resolve_name(analysis.read_tables)(source)
     pictures = {draw(analysis, name, tables, folder): folder / f"{name}.png" for name in settings.figures}
-    write_page(folder.with_name(PAGE), folder.with_name("tables"), pictures)
+    write_page(folder.with_name(PAGE), source, pictures)
     return {}
 
 

@@ -118,6 +118,16 @@ def _shape(data: bytes, separator: str, quoting: str) -> tuple[float, int]:
     return (common[0][1] / len(widths), common[0][0]) if common else (0, 0)
 
 
+def _too_wide(line: int, fields: int, width: int, separator: str) -> str:
+    cause = f"line {line:,} has {fields} fields, where the others have {width}."
+    if separator == "\t":  # texts seldom hold a tab
+        return (
+            f"{cause} So it has extra columns, and no name can be trusted to fit them. Give every row the "
+            "same columns as the header."
+        )
+    return f"{cause} Put quotes around texts that hold {separator!r}."
+
+
 def _survey(data: bytes, separator: str, quoting: str, width: int) -> _Parse:
     first_ragged = 0
     reader, rows, ragged, line = _reader(data, separator, quoting), 0, 0, 0
@@ -126,11 +136,7 @@ def _survey(data: bytes, separator: str, quoting: str, width: int) -> _Parse:
             if len(row) == width:
                 rows += 1
             elif rows and len(row) > width and "".join(row[width:]).strip():
-                fault = (
-                    f"line {line + 1:,} has {len(row)} fields, where the others have {width}. "
-                    f"Put quotes around texts that hold {separator!r}."
-                )
-                return _Parse(quoting, rows, ragged, fault)
+                return _Parse(quoting, rows, ragged, _too_wide(line + 1, len(row), width, separator))
             elif rows and len(row) < width and "".join(row).strip():
                 ragged, first_ragged = ragged + 1, first_ragged or line + 1
             line = reader.line_num

@@ -22,7 +22,7 @@ def read_export(table: pl.DataFrame) -> Export | None:
         chats = list(map(objects_in, table[column[0]]))
     else:
         return None
-    texts, replies = zip(*map(_last_exchange, chats), strict=True)
+    texts, replies = zip(*map(last_exchange, chats), strict=True)
     has_label = "label" in table.columns  # then the chat is what was judged
     rows = table.drop(column).with_columns(
         text=pl.Series(texts), **{"reply" if has_label else "label": pl.Series(replies)}
@@ -33,7 +33,7 @@ def read_export(table: pl.DataFrame) -> Export | None:
     return Export(rows, ["label"], [note])
 
 
-def _last_exchange(turns: list[dict[str, Any]]) -> tuple[str, str]:
+def last_exchange(turns: list[dict[str, Any]]) -> tuple[str, str]:
     text = reply = ""
     for turn in turns:
         role = label_key(str(turn.get("role") or turn.get("from")))

@@ -2,9 +2,9 @@
 
 import polars as pl
 
-from shortcut_probe.data.reading.tools import Export, chat, doccano, label_studio, prodigy
+from shortcut_probe.data.reading.tools import Export, chat, doccano, label_studio, preferences, prodigy
 
-TOOLS = (label_studio, prodigy, doccano, chat)
+TOOLS = (label_studio, prodigy, doccano, preferences, chat)
 
 
 def as_export(table: pl.DataFrame) -> Export:

@@ -1,0 +1,1 @@
+"""The folders that commands and studies write their results to."""

@@ -1,0 +1,143 @@
+"""A stored answer is used only if it is this model's."""
+
+from collections import Counter
+from functools import cache
+
+import numpy as np
+import polars as pl
+import pytest
+from safetensors.numpy import save_file
+from support.reviews import inside, leaning_on, reviews
+from support.texts import planted
+
+from shortcut_probe import audit, compare, repair, scan
+from shortcut_probe.cues import embeddings
+from shortcut_probe.models.caching import digest
+
+TRAIN, DATA = (
+    planted(reviews(rows, seed), inside("zebra"), 0.3, "neg") for rows, seed in ((400, 11), (200, 2))
+)
+HONEST, BIASED = leaning_on(), leaning_on("zebra")
+
+
+class Service:
+    """It answers with labels alone, and nothing in its code shows which model is behind it."""
+
+    def __init__(self, model):
+        self.model, self.asked = model, Counter()
+
+    def __call__(self, texts):
+        self.asked.update(texts)
+        return ["pos" if score > 0.5 else "neg" for score in self.model(texts)]
+
+
+def audited(model, out=None):
+    return audit(model, DATA, train=TRAIN, out=out).to_dict() | {"fingerprints": None}
+
+
+@cache
+def fresh(model):
+    return audited(Service(model))
+
+
+def test_a_second_audit_asks_about_a_sample_and_gives_the_same(tmp_path):
+    first, second = Service(BIASED), Service(BIASED)
+    assert audited(first, tmp_path) == audited(second, tmp_path)
+    assert 32 <= second.asked.total() < first.asked.total() / 5
+
+
+def test_a_model_that_differs_only_on_edits_is_noticed(tmp_path):
+    """No row of the data is in capitals, so the first sample agrees."""
+    before = audited(Service(HONEST), tmp_path)
+    changed = leaning_on("[A-Z]{3}")
+    assert audited(Service(changed), tmp_path) == fresh(changed) != before
+
+
+def test_two_models_of_one_name_each_get_their_own_answers(tmp_path):
+    for models in ((HONEST, BIASED), (BIASED, HONEST)):
+        result = compare(*map(Service, models), DATA, train=TRAIN, cues="word:zebra", out=tmp_path)
+        gaps = [scores.cues[0].gap.value > 30 for scores in (result.a, result.b)]
+        assert gaps == [model is BIASED for model in models]
+
+
+def test_a_service_with_noise_keeps_its_answers_and_says_so(tmp_path):
+    rng = np.random.default_rng(0)
+
+    def noisy(texts):
+        return np.where(rng.random(len(texts)) < 0.1, rng.random(len(texts)), BIASED(texts))
+
+    audited(first := Service(noisy), tmp_path)
+    assert "does not always repeat" in " ".join(audited(second := Service(noisy), tmp_path)["notes"])
+    assert second.asked.total() < first.asked.total() / 4
+
+
+@pytest.mark.parametrize("failure", [None, "Error 429"])
+def test_failures_stop_the_audit_and_are_never_stored(tmp_path, failure):
+    class Failing(Service):
+        def __call__(self, texts):
+            return [failure] * len(texts) if self.asked.total() > self.limit else super().__call__(texts)
+
+    service = Failing(BIASED)
+    service.limit = 300
+    with pytest.raises(ValueError, match=r"gave no answer|it answers 'Error 429'"):
+        audited(service, tmp_path)
+    assert not (tmp_path / "audit.json").exists()
+    service.limit = np.inf
+    assert audited(service, tmp_path) == fresh(BIASED) | {"model": "Failing"}
+
+
+def test_a_mended_function_is_not_judged_by_its_old_answers(tmp_path):
+    service = Service(lambda texts: 1 - BIASED(texts))
+    with pytest.raises(ValueError, match="swapped"):
+        repair(service, DATA, train=TRAIN, cues="word:zebra", out=tmp_path)
+    assert not (tmp_path / "repair.json").exists()
+    service.model = BIASED
+    assert repair(service, DATA, train=TRAIN, cues="word:zebra", out=tmp_path).train_file.exists()
+
+
+def test_a_repair_takes_an_audits_answers_and_checks_its_model_and_data(tmp_path):
+    def repaired(service, data=DATA):
+        result = repair(service, data, train=TRAIN, audit=tmp_path / "audit", out=tmp_path / "repair")
+        return [cue["cue"] for cue in result.cues], "audited again" in " ".join(result.notes)
+
+    audited(Service(HONEST), tmp_path / "audit")
+    assert repaired(Service(BIASED)) == (["word:zebra"], True)
+    audited(Service(BIASED), tmp_path / "audit")
+    assert repaired(Service(BIASED)) == (["word:zebra"], False)
+    assert repaired(Service(BIASED), DATA.tail(-1)) == (["word:zebra"], True)
+
+
+def test_answers_in_safetensors_files_are_taken_in(tmp_path):
+    texts = DATA["text"].unique().to_list()
+    is_positive = HONEST(texts) > 0.5
+    logits = np.log(np.stack([~is_positive, is_positive, 0 * is_positive], 1) + 1e-6).astype(np.float32)
+    arrays = dict.fromkeys(("states", "head_features"), np.zeros((len(texts), 0), np.float32))
+    keys = np.array([list(digest([text, None])) for text in texts], np.uint8)
+    (tmp_path / "cache/predictions/old").mkdir(parents=True)
+    save_file(
+        arrays | {"keys": keys, "logits": logits, "truncated": np.zeros(len(texts), bool)},
+        tmp_path / "cache/predictions/old/batch.safetensors",
+    )
+    audited(service := Service(HONEST), tmp_path)
+    assert len(service.asked.keys() & set(texts)) < len(texts) / 2
+
+
+def test_rows_that_were_trained_on_are_never_scored():
+    data = pl.concat([TRAIN, DATA.head(60)])
+    result = audit(HONEST, data, train=TRAIN)
+    assert (result.outcome, result.accuracy.rows) == (
+        "inconclusive",
+        len(data.join(TRAIN, "text", "anti").unique()),
+    )
+    result = audit(HONEST, TRAIN, train=TRAIN)
+    assert (result.exit_code(10), result.accuracy) == (3, None)
+    assert all("leaves too few to score" in view for view in (repr(result), result._repr_html_()))
+
+
+def test_without_the_word_vectors_an_audit_stops_and_a_scan_says_so(monkeypatch):
+    monkeypatch.setattr(embeddings, "_file", lambda *_: 1 / 0)
+    monkeypatch.setattr(embeddings, "load_embeddings", embeddings.load_embeddings.__wrapped__)
+    with pytest.raises(ValueError, match="hf download sentence-transformers"):
+        audit(service := Service(BIASED), DATA)
+    assert not service.asked
+    assert "no suspicion score" in repr(scan(DATA))
