@@ -25,6 +25,7 @@ SHOWN_SETS = ("MNLI-mm", "HANS", "HANS, unseen subcases", "ST-N", "ST-NU", "PAWS
 
 def render() -> str:
     first, second = tables_of("entanglement"), tables_of("separability")
+    repairs = [panel for panel in repair_panels(first.runs) if panel.rows[1:]]
     controls = [row for row in control_panel(second).rows if row["Set"] in SHOWN_SETS]
     return (
         Path(__file__)
@@ -34,7 +35,7 @@ def render() -> str:
             studies=_table([*map(_study, STUDIES)]),
             entanglement_claims=_claims(entanglement.claims(first)),
             sweep=sweep_panel(first.runs).markdown(),
-            repairs=_panels(repair_panels(first.runs), "Aligned", "Conflicting", "Extra labels", "Seconds"),
+            repairs=_panels(repairs, "Aligned", "Conflicting", "Extra labels", "Seconds"),
             signals=signal_panel(first.runs).markdown(),
             probe_size=_probe_size(),
             separability_claims=_claims(separability.claims(second)),

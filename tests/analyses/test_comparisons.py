@@ -56,6 +56,14 @@ def test_a_share_of_an_uncertain_loss_is_starred():
     assert repairs.repair_panels(runs)[0].rows[-1]["Won back"] == "98%*"
 
 
+def test_a_method_with_fewer_seeds_is_set_against_the_loss_in_those_seeds():
+    runs = TABLES.runs.with_columns(unbiased_clean=80.0 + 10 * pl.col("seed"))
+    few = runs.filter(pl.col("seed") < 2)
+    uneven = pl.concat([few, runs.filter(seed=2, method="baseline")])
+    found, expected = (repairs.repair_panels(table)[0].rows[-1]["Won back"] for table in (uneven, few))
+    assert found == expected
+
+
 def test_the_figure_draws_each_methods_mean():
     panel = comparisons.repairs_figure(TABLES).axes[0]
     assert [label.get_text() for label in panel.get_yticklabels()][::3] == ["Baseline", "Pool added"]
@@ -67,7 +75,7 @@ def test_correlations_are_spearmans_over_distinct_runs():
     runs = entanglement_tables(lambda _: {"gap": float(rng.integers(9)), "cka": rng.random()}).runs
     distinct = runs.filter((pl.col("experiment") == "sweep") | (pl.col("method") != "baseline"))
     row = signals.correlations(runs).row(0, named=True)
-    assert (row["runs"], row["shortcut_accuracy"]) == (36, None)
+    assert (row["runs"], row["shortcut_accuracy"]) == (42, None)
     assert row["cka"] == pytest.approx(stats.spearmanr(distinct["cka"], distinct["gap"]).statistic)
 
 

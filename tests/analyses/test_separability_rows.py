@@ -84,7 +84,7 @@ def test_labels_are_matched_by_name(own, mapping):
         (["LABEL_0", "entailment", "neutral"], {}, "nothing is guessed"),
         (["a", "b", "c"], dict.fromkeys("abc", "neutral"), "each of entailment, neutral, contradiction once"),
         (["a", "b", "c"], {"d": "neutral"}, "has no label 'd'"),
-        (["entailment", "not_entailment"], {}, "has 2 labels"),
+        ([*NLI, "other"], {}, "has 4 labels"),
     ],
 )
 def test_labels_are_never_guessed(own, mapping, message):

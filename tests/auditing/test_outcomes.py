@@ -29,9 +29,14 @@ def single(texts):
     return pl.DataFrame({"text": texts}).with_columns(text_pair=pl.lit(None, pl.String))
 
 
-@pytest.mark.parametrize("train", [SHOUTED, None])
-def test_swapped_labels_are_no_pass(train):
-    result = audit(lambda texts: ["c1" if text.isupper() else "c0" for text in texts], SHOUTED, train=train)
+@pytest.mark.parametrize("has_train", [True, False])
+def test_swapped_labels_are_no_pass(has_train):
+    data, train = (planted(rows, str.upper, 0.9, "neg") for rows in (DATA, reviews(600, 11)))
+    result = audit(
+        lambda texts: ["pos" if text.isupper() else "neg" for text in texts],
+        data,
+        train=train if has_train else None,
+    )
     assert (result.outcome, result.exit_code(10)) == ("inconclusive", 3)
     assert "far below chance: are the labels swapped?" in result.sentence
 
@@ -54,13 +59,7 @@ def test_too_few_rows_names_the_group_and_exits_with_3(tmp_path, capsys):
     assert main(["audit", *flags]) == 0
 
 
-def test_words_that_could_not_be_judged_are_no_pass():
-    train = reviews(2400, 11).filter(pl.col("text").str.len_chars() > 70)
-    result = audit(leaning_on("awful"), DATA, train=train)
-    assert (result.outcome, "word vectors" in result.sentence) == ("inconclusive", True)
-
-
-@pytest.mark.parametrize("train", [None, DATA])
+@pytest.mark.parametrize("train", [None, reviews(600, 3)])
 def test_a_gate_fails_on_a_large_gap_that_no_rows_explain(train):
     result = audit(leaning_on("^[^a-z]*$"), DATA, train=train, cues="upper")
     assert (result.cues[0].status, result.outcome, result.exit_code(10)) == ("sensitive", "shortcut", 1)

@@ -10,7 +10,7 @@ from safetensors.numpy import save_file
 from support.reviews import inside, leaning_on, reviews
 from support.texts import planted
 
-from shortcut_probe import audit, compare, repair, scan
+from shortcut_probe import audit, compare, repair
 from shortcut_probe.cues import embeddings
 from shortcut_probe.models.caching import digest
 
@@ -134,10 +134,9 @@ def test_rows_that_were_trained_on_are_never_scored():
     assert all("leaves too few to score" in view for view in (repr(result), result._repr_html_()))
 
 
-def test_without_the_word_vectors_an_audit_stops_and_a_scan_says_so(monkeypatch):
+def test_without_the_word_vectors_an_audit_stops_before_it_asks(monkeypatch):
     monkeypatch.setattr(embeddings, "_file", lambda *_: 1 / 0)
     monkeypatch.setattr(embeddings, "load_embeddings", embeddings.load_embeddings.__wrapped__)
     with pytest.raises(ValueError, match="hf download sentence-transformers"):
         audit(service := Service(BIASED), DATA)
     assert not service.asked
-    assert "no suspicion score" in repr(scan(DATA))

@@ -14,7 +14,7 @@ from transformers import AutoModel
 from shortcut_probe.cli import main
 from shortcut_probe.errors import UserError
 from shortcut_probe.pipeline.cleaning import size_of
-from shortcut_probe.pipeline.costs import Costs
+from shortcut_probe.pipeline.costs import CUDA_MB, Costs
 from shortcut_probe.pipeline.manifest import is_done
 from shortcut_probe.pipeline.model_size import ModelSize
 from shortcut_probe.pipeline.plan import Plan
@@ -84,7 +84,7 @@ def test_memory_and_time_follow_the_model_the_rows_and_the_attempt(config):
         return Costs(plan).memory_mb(job, attempt), Costs(plan).minutes(job, attempt)
 
     small, large = needs(), needs(models="acme/unfetched")
-    assert large[0] > 10 * small[0]
+    assert large[0] - CUDA_MB > 10 * (small[0] - CUDA_MB)
     assert needs(models="acme/unfetched", sizes={"train": 10**6})[1] > 10 * large[1]
     assert needs(attempt=3) == (3 * small[0], 3 * small[1])
 
@@ -96,6 +96,7 @@ def test_clean_lists_and_then_removes_only_what_no_given_study_uses(config, say)
     for ratio in (0.5, 0.1):
         plans[ratio].save()
         Path("results/cache/work", plans[ratio].jobs("finetune")[0].key).mkdir()
+    plans[0.9].save()
     everything = set(Path("results").rglob("*"))
 
     listed = re.findall(r"B  (\S+)", say("clean", "config.yaml", "other.yaml"))
@@ -104,7 +105,7 @@ def test_clean_lists_and_then_removes_only_what_no_given_study_uses(config, say)
     assert all("-r0.1-" in name for name in listed)
     assert "Removed 6 artefacts" in say("clean", "config.yaml", "other.yaml", "--delete")
     kept = {path for path in everything if "-r0.1-" not in str(path) or "jobs" in path.parts}
-    assert set(Path("results").rglob("*")) == kept
+    assert {path for path in Path("results").rglob("*") if "locks" not in path.parts} == kept
 
 
 def test_clean_removes_nothing_while_snakemake_runs_or_after_a_typo(config, say):

@@ -1,6 +1,7 @@
 import json
 import subprocess
 import sys
+from unittest.mock import Mock
 
 import numpy as np
 import polars as pl
@@ -13,6 +14,7 @@ from support.texts import WORDS, noise, planted
 
 from shortcut_probe.cli import main
 from shortcut_probe.cues.candidates import MIN_ROWS, families
+from shortcut_probe.cues.embeddings import NoWordVectors
 from shortcut_probe.cues.ranking import _benjamini_hochberg, _tail
 from shortcut_probe.cues.registry import parse_cue
 
@@ -200,7 +202,8 @@ def test_a_script_without_spaces_gets_words(scan, first):
     assert scan(table, "--json")["cues"][0]["name"] == f'word: "{word}"'
 
 
-def test_offline_the_words_are_written_without_a_score_and_no_label_is_a_formula(scan, tmp_path):
+def test_offline_the_words_are_written_without_a_score_and_no_label_is_a_formula(scan, tmp_path, monkeypatch):
+    monkeypatch.setattr("shortcut_probe.cues.meaning.embeddings_for", Mock(side_effect=NoWordVectors("")))
     table = planted(noise(500), lambda text: text.replace(" ", " zebra ", 2), 0.5)
     text = scan(table.with_columns(label="=" + pl.col("label")), "--words", str(tmp_path / "words.csv"))
     assert "no suspicion score" in text

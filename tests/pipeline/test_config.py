@@ -79,20 +79,23 @@ def test_other_spellings_of_a_config_give_the_same_runs():
 
 def test_the_full_study_has_the_papers_settings():
     _, experiments = read_config(yaml.safe_load((ROOT / "workflow/studies/entanglement.yaml").read_text()))
-    assert {name: (e.sizes.train, e.sizes.eval, e.sizes.probe) for name, e in experiments.items()} == {
+    papers = {
         "sst2-sweep": (2000, 500, 100),
         "mnli-sweep": (10000, 2000, 500),
         "sst2-mitigation": (10000, 2000, 100),
         "mnli-mitigation": (10000, 2000, 500),
     }
-    for experiment in experiments.values():
+    sizes = {name: (e.sizes.train, e.sizes.eval, e.sizes.probe) for name, e in experiments.items()}
+    assert ({name: sizes[name] for name in papers}, {*sizes.values()}) == (papers, {*papers.values()})
+    for name, experiment in experiments.items():
+        design = ["applied" if name.endswith("applied") else "crossed"]
         assert [model.id for model in experiment.models] == [
             "meta-llama/Llama-3.2-1B",
             "google/gemma-3-1b-it",
         ]
         assert (experiment.training, experiment.cdre, experiment.jtt) == (
             EntanglementExperiment().training,
-            EntanglementExperiment().cdre,
+            EntanglementExperiment().cdre.model_copy(update={"design": design}),
             EntanglementExperiment().jtt,
         )
 

@@ -17,6 +17,8 @@ from shortcut_probe.pipeline.stages import in_memory
 from shortcut_probe.pipeline.stages.__main__ import run_job
 from shortcut_probe.pipeline.store import read_predictions, read_states, states_writer
 
+COSTS = ("seconds", "finished", "peak_mb")
+
 
 def in_precision(monkeypatch, dtype):
     for module in ("finetune", "opening"):
@@ -32,7 +34,7 @@ def results(run):
         (
             read_predictions(job.path("")).rows(),
             {path.name: path.read_bytes() for path in job.path("states").iterdir()},
-            {key: value for key, value in read_manifest(job.path("")).items() if key != "seconds"},
+            {key: value for key, value in read_manifest(job.path("")).items() if key not in COSTS},
         )
         for job in run.context.extractions
     ]

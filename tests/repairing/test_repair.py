@@ -3,6 +3,7 @@
 import json
 import shlex
 import shutil
+from pathlib import Path
 
 import numpy as np
 import polars as pl
@@ -22,6 +23,8 @@ from support.trained import answers, save_base, train, worst_group
 
 from shortcut_probe import RepairResult, compare, repair
 from shortcut_probe.cli import main
+from shortcut_probe.outputs.folder import OutputFolder
+from shortcut_probe.repairing.folder import NAMES
 
 PLAIN_TRAIN, PLAIN_DATA, FRESH = reviews(700, 11), reviews(500, 2), reviews(400, 3)
 FOOTER = "closing:sent by my old pager"
@@ -322,9 +325,10 @@ def test_an_audit_of_an_older_model_at_the_same_path_is_made_again(model, twin, 
     main(["repair", *flags, "--audit", ".", "--out", "repaired", "--steps", "head"])
     assert [cue["cue"] for cue in RepairResult.load("repaired").cues] == [FOOTER]
 
-    kept = {path: path.read_bytes() for path in tmp_path.glob("repaired/**/*.*") if path.is_file()}
+    kept = {path: path.read_bytes() for path in OutputFolder("repaired").own_files(*NAMES)}
+    assert Path("repaired/train.csv") in kept
     assert main(["audit", *flags, "--out", "."]) == 0
-    assert all(path.read_bytes() == content for path, content in kept.items())
+    assert [path for path, content in kept.items() if path.read_bytes() != content] == []
 
 
 def test_it_runs_after_a_bf16_trainer_and_leaves_that_as_it_was(model):

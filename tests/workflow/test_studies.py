@@ -12,6 +12,8 @@ from support.project import Project
 from support.studies import ROOT
 
 from shortcut_probe.cli import main
+from shortcut_probe.pipeline.config_files import load_config
+from shortcut_probe.pipeline.plan import Plan
 
 # Fails the run at the first attempt to look up a host, connect to one, or import a model library.
 NO_NETWORK = """import os, sys
@@ -31,7 +33,6 @@ sys.addaudithook(hook)
         (None, 5),
         ("sst2", 4),
         ("entanglement-cpu", 48),
-        ("entanglement-base", 504),
         ("entanglement", 456),
         ("repairs", 162),
         ("separability-cpu", 12),
@@ -46,6 +47,12 @@ def test_a_dry_run_needs_no_network_and_shows_every_run(tmp_path, study, runs):
     outcome = project.run("--dry-run", *arguments, PYTHONPATH=str(tmp_path))
     assert outcome.jobs["finetune"] == runs
     assert ("synthetic" in outcome.output) == (study is None)  # the default study leaks into no other
+
+
+def test_the_base_study_has_its_runs():
+    assert (
+        len(Plan(load_config(ROOT / "workflow/studies/entanglement-base.yaml", [])).jobs("finetune")) == 504
+    )
 
 
 @pytest.mark.parametrize("package", [built_wheel, git_url])

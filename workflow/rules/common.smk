@@ -21,7 +21,6 @@ PYTHON = ["env", f"PYTHONPATH={PACKAGE_FOLDER}", "python"] if USES_CONDA else [s
 RUN_ALONE = "{params.python:q} -m shortcut_probe.pipeline.stages {params.job:q} {log:q}"
 RUN_JOB = RUN_ALONE.replace(".stages", ".warm") if sys.platform == "linux" else RUN_ALONE
 os.environ[OWNER] = f"{os.getpid()}-{uuid4().hex}"
-IS_FORCED = any(getattr(workflow.dag_settings, name, False) for name in ("forceall", "forcerun", "forcetargets"))
 freshness = Freshness(plan)
 
 EXTRACTIONS = ("extract_pretrained", "extract_snapshots", "extract_final")
@@ -70,7 +69,9 @@ def until_current(stage, files):
     """Weights and states count only while the job may have to run, since Snakemake would go by their dates."""
 
     def inputs(wildcards):
-        return [] if not IS_FORCED and freshness.is_current(plan.job(stage, wildcards.key)) else files(wildcards)
+        asked = workflow.dag_settings
+        is_forced = asked.forceall or asked.forcerun or asked.forcetargets
+        return [] if not is_forced and freshness.is_current(plan.job(stage, wildcards.key)) else files(wildcards)
 
     return inputs
 
@@ -133,7 +134,8 @@ def table_inputs():
     files = dict.fromkeys(EXTRACTIONS, ["predictions.parquet"]) | PROBE_FILES | {"finetune": []}
     # The tables give these sets' sizes. They are cheap, and made again without reaching any model.
     files |= {"training_set": [], "evaluation_set": []}
-    files |= {"check": []}  # it may have become stricter since the runs were cached
+    if not stamp_file(plan).exists():  # a check may have become stricter since the runs were cached
+        files |= {"check": []}
     return [str(job.path(name)) for stage in files for job in plan.jobs(stage) for name in (*files[stage], "manifest.json")]
 
 

@@ -23,7 +23,12 @@ HEADING = """\
 
 
 def retraining_study(
-    checkpoint: str, width: int, options: ReadOptions, train: LabelledFile, cue: Cue, allow_pickle: bool
+    checkpoint: str,
+    width: int,
+    options: ReadOptions,
+    train: LabelledFile,
+    cue: Cue,
+    allow_pickle: bool = False,
 ) -> str:
     mask, is_edited = cue.detect(train.rows), isinstance(cue, EditableCue)
     label = most_enriched(mask, train.rows["label"])

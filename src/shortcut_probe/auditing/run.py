@@ -29,7 +29,7 @@ from shortcut_probe.auditing.testing import Tests, on_more_rows, run_tests
 from shortcut_probe.cues.kinds import IDENTITY
 from shortcut_probe.cues.registry import parse_cue
 from shortcut_probe.data.reading.labelled import LabelledFile
-from shortcut_probe.errors import counted
+from shortcut_probe.errors import UserError, counted
 from shortcut_probe.models.answer_store import store_in
 from shortcut_probe.models.caching import CachedPredictor, with_current_answers
 from shortcut_probe.models.opening import model_name, open_predictor
@@ -52,11 +52,7 @@ def run_audit(request: Request) -> AuditResult:
         folder.require_apart(NAMES, [model_name(request.model), *(file.name for file in files.values())])
     predictor = open_predictor(request.model, request.model_options, task, folder and folder.state)
     if folder:
-        optional = [
-            *(model_files(REPAIRED) if predictor.has_head else []),
-            *[RETRAIN] * bool(predictor.checkpoint),
-        ]
-        folder.require_free(RESULT, REPORT, *optional)
+        folder.require_free(RESULT, REPORT, *(model_files(REPAIRED) if predictor.has_head else []))
     with folder.locked() if folder else nullcontext():
         model = CachedPredictor(predictor, store_in(request.out))
         try:
@@ -106,7 +102,12 @@ def audit_model(
             culprits[0].suspect.cue,
             request.model_options.allow_pickle,
         )
-        writers[RETRAIN] = lambda path: path.write_text(study, encoding="utf-8")
+        try:  # it is meant to be edited, so an edited one must not stop the audit
+            if request.out:
+                OutputFolder(request.out).require_free(RETRAIN)
+            writers[RETRAIN] = lambda path: path.write_text(study, encoding="utf-8")
+        except UserError:
+            inputs.notes.append(f"Your own {RETRAIN} was left as it is, and no new one was written.")
     if cut := data.predictions.truncated.sum():
         inputs.notes.append(
             f"{counted(cut, 'text reaches', 'texts reach')} the limit on tokens, and may be cut."

@@ -49,7 +49,8 @@ class AnswerStore:
 
     def add(self, model: str, run: str, answered: Answered) -> None:
         if answered:
-            arrays = vars(Predictions.joined([*answered.values()]))
+            joined = Predictions.joined([*answered.values()])
+            arrays = {name: np.ascontiguousarray(array) for name, array in vars(joined).items()}
             blob = save(arrays | {"keys": np.array([*map(list, answered)], np.uint8)})
             self._run("INSERT INTO batches VALUES (?, ?, NULL, ?)", model, run, blob)
 

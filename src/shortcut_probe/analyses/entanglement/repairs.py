@@ -53,7 +53,8 @@ def differences(runs: pl.DataFrame) -> pl.DataFrame:
 
 def _against_aim(setting: pl.DataFrame, method: str) -> dict[str, str]:
     """The share of the baseline's loss of clean accuracy that a method undoes, and if that meets our aim."""
-    baseline = setting.filter(method="baseline")
+    seeds = setting.filter(method=method).drop_nulls("clean")["seed"]
+    baseline = setting.filter(pl.col("seed").is_in(seeds.implode()), method="baseline")
     loss = SeedMean.over_seeds(baseline["unbiased_clean"] - baseline["clean"])
     gain = paired(setting, pl.col("clean"), method, "baseline")
     if gain.mean is None or loss.mean is None or loss.mean <= 0:

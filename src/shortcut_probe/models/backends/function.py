@@ -39,7 +39,8 @@ class FunctionPredictor(Predictor):
             (list(map(str, names)) for names in named if isinstance(names, Sequence | np.ndarray)), None
         )
         self.answers = Answers(task, classes)
-        self.labels, self._has_answered = self.answers.labels, False
+        self.labels = self.answers.labels
+        self._answered: Texts | None = None  # a text that got a label
         self.batch_size = 512 if hasattr(model, "get_params") else self.batch_size  # scikit-learn's are local
         self.source = Fingerprints(None).of(file) if file else None
         self.failed: set[Texts] = set()
@@ -77,11 +78,35 @@ class FunctionPredictor(Predictor):
         return notes
 
     def predict(self, texts: Sequence[Texts]) -> Predictions:
+        logits, names = self._ask(texts)
+        self._unknown.update(names)
+        if not self._answered:
+            is_wrong = len(names) > MOST_UNKNOWN * max(len(texts), 8)
+        else:  # they may be error messages, or what this model says to such texts
+            is_wrong = len(names) >= max(len(texts), 16) and bool(self._ask([self._answered])[1])
+        if is_wrong:
+            found = listed((repr(name) for name, _ in Counter(names).most_common(5)), 5)
+            fix = (
+                f"It gave labels before. {GO_ON}"
+                if self._answered
+                else "Give its name for each with --labels FILE=MODEL. Add a label that the file lacks as "
+                "NAME=NAME."
+            )
+            columns = ", ".join(self.answers.columns)
+            raise UserError(f"The model {self.name}: it answers {found}, but the labels are {columns}. {fix}")
+        labelled = (
+            text for text, best in zip(texts, logits.argmax(1), strict=True) if self.labels[best] != ANOTHER
+        )
+        self._answered = next(labelled, self._answered)
+        return Predictions.of(logits)
+
+    def _ask(self, texts: Sequence[Texts]) -> tuple[np.ndarray, list[str]]:
+        """The logits, and the answers that are no label."""
         given = self._input(texts)
         try:
             answers = _by_text(self.function(given), len(texts))
         except Exception as error:
-            advice = GO_ON if self._has_answered else f"It is given a list of texts, or of pairs. {WRAPPER}"
+            advice = GO_ON if self._answered else f"It is given a list of texts, or of pairs. {WRAPPER}"
             raise UserError(
                 f"The model {self.name} failed ({type(error).__name__}: {first_line(error)}). {advice}"
             ) from error
@@ -93,14 +118,11 @@ class FunctionPredictor(Predictor):
                 if scores is None:
                     self._count_failure(text, answer)
             logits = np.array([self.answers.logits(scores or {ANOTHER: 1}) for scores in read])
-            names = [
-                str(max(scores, key=scores.__getitem__))[:40]
-                for scores, best in zip(read, logits.argmax(1), strict=True)
-                if scores and self.labels[best] == ANOTHER
-            ]
-            self._count_unknown(names, len(texts))
-        self._has_answered = True
-        return Predictions.of(logits)
+        return logits, [
+            str(max(scores, key=scores.__getitem__))[:40]
+            for scores, best in zip(read, logits.argmax(1), strict=True)
+            if scores and self.labels[best] == ANOTHER
+        ]
 
     def _input(self, texts: Sequence[Texts]) -> Any:
         """A scikit-learn model that was fitted on a frame wants one."""
@@ -124,19 +146,7 @@ class FunctionPredictor(Predictor):
         if len(self.failed) > MOST_FAILURES or self.answers.is_named:
             raise UserError(
                 f"it gave no answer for {len(self.failed)} of the texts, but {shortened(repr(answer))}. "
-                f"None, NaN and empty answers count as failures. {GO_ON if self._has_answered else WRAPPER}"
-            )
-
-    def _count_unknown(self, names: Sequence[str], asked: int) -> None:
-        """Later on, a batch with no label at all is more likely an error message."""
-        self._unknown.update(names)
-        if len(names) >= max(asked, 16) or (
-            not self._has_answered and len(names) > MOST_UNKNOWN * max(asked, 8)
-        ):
-            found = ", ".join(repr(name) for name, _ in Counter(names).most_common(5))
-            raise UserError(
-                f"it answers {found}, but the labels are {', '.join(self.answers.columns)}. Give its name "
-                "for each with --labels FILE=MODEL. Add a label that the file lacks as NAME=NAME."
+                f"None, NaN and empty answers count as failures. {GO_ON if self._answered else WRAPPER}"
             )
 
 
