@@ -49,8 +49,6 @@ def write_report(analysis: str) -> None:
 def _shown_in(figure: str, studies: list[MeasuredStudy]) -> Any:
     """The tables that a figure is drawn from, or None if no study has what it needs."""
     studies = [study for study in studies if figure in study.plan.figure_names]
-    if figure == "repairs":
-        studies = [study for study in studies if study.tables().runs["method"].n_unique() > 1]
     parts = [study.tables() for study in studies]
     if studies and "role" in ANALYSES[studies[0].analysis].figures[figure].options:
         parts = [part for part in parts if len(part.points)]

@@ -108,9 +108,10 @@ def draw_heatmap(panel: Axes, layers: pl.DataFrame, title: str, top: float) -> N
         table.drop("layer").to_numpy(),
     )
     sns.heatmap(
-        values, vmin=0, vmax=top, cmap="rocket_r", ax=panel, cbar=False, xticklabels=steps, yticklabels=False
+        values, vmin=0, vmax=top, cmap="rocket_r", ax=panel, cbar=False, xticklabels=False, yticklabels=False
     )
     ticks = np.arange(len(names))[::-stride]
     panel.set_yticks(ticks + 0.5, [names[tick] for tick in ticks], rotation=0)
-    panel.tick_params(axis="x", rotation=0)
+    columns = np.arange(len(steps))[:: -len(steps) // 11]
+    panel.set_xticks(columns + 0.5, [steps[column] for column in columns], rotation=0)
     panel.set(visible=True, title=title, xlabel=PROGRESS, ylabel="Layer")
