@@ -17,6 +17,7 @@ def atomic(path: Path) -> Iterator[Path]:
         yield partial
         with partial.open("rb") as file:  # a network disk may only now say that it is full
             os.fsync(file.fileno())
+        follow_umask(partial)
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
@@ -28,12 +29,12 @@ def files_in(folder: Path) -> list[Path]:
     )
 
 
-def follow_umask(folder: Path) -> None:
+def follow_umask(path: Path) -> None:
     """safetensors makes its files private, whatever the umask says."""
     os.umask(umask := os.umask(0o077))
-    for path in files_in(folder):
+    for file in files_in(path) or filter(Path.is_file, [path]):
         with suppress(PermissionError):  # it is another user's
-            path.chmod(0o666 & ~umask)
+            file.chmod(0o666 & ~umask)
 
 
 def write_json(path: Path, value: Any) -> None:

@@ -120,6 +120,15 @@ def test_new_names_and_stray_files_train_nothing(config):
     assert not set(run_keys(config)) & set(before)
 
 
+def test_an_artefact_whose_identity_was_not_recorded_serves_only_if_its_rows_are_the_same(config):
+    config["shortcuts"] = ["numbers"]
+    before = [job.key for job in run_in_process(config, "dataset").jobs("finetune")]
+    config |= {"cues": {"renamed": config["cues"]["numbers"]}, "shortcuts": ["renamed"]}
+    assert [job.key for job in Plan(config).jobs("finetune")] == before
+    sys.modules["my_cues"].has_number = lambda row: "!!" in row["text"]
+    assert [job.key.rpartition("-")[2] for job in Plan(config).jobs("finetune")] != [before[0][-10:]]
+
+
 def test_a_text_behind_a_linked_class_folder_counts(config):
     Path("texts").mkdir()
     for label in ("a", "b"):

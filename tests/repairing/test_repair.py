@@ -224,7 +224,7 @@ def test_an_interrupted_repair_goes_on_to_the_same_model_and_a_finished_one_is_k
 ):
     from shortcut_probe.training.counterfactual import PairedForms
 
-    options = {"train": TRAIN, "cues": FOOTER, "steps": ["head", "continue"], "epochs": 2}
+    options = {"train": TRAIN, "cues": FOOTER, "steps": ["head", "continue"], "epochs": 2, "max_length": 120}
     whole, steps, before_step = repair(model, DATA, **options), [], PairedForms.before_step
 
     def interrupted(self, step, classifier):
@@ -243,6 +243,7 @@ def test_an_interrupted_repair_goes_on_to_the_same_model_and_a_finished_one_is_k
     assert len({(r.model_folder / "model.safetensors").read_bytes() for r in (whole, resumed)}) == 1
     taken = len(steps)
     assert repair(model, DATA, out=tmp_path, **options).to_dict() == resumed.to_dict()
+    assert repair(model, DATA, out=tmp_path, **options | {"max_length": None}).key == resumed.key
     assert len(steps) == taken
     (tmp_path / "probe").touch()  # it has the mode that the umask gives
     assert {path.stat().st_mode for path in resumed.model_folder.iterdir()} == {

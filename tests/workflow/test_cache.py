@@ -49,6 +49,12 @@ def test_a_run_ends_with_its_table_and_where_the_figures_are(first_run):
     assert "step/s" in outcome.output
 
 
+def test_every_file_follows_the_umask(first_run, tmp_path):
+    (tmp_path / "plain").touch()
+    files = [path for path in (first_run[0].folder / "results").rglob("*.*") if path.is_file()]
+    assert {path.stat().st_mode for path in files} == {(tmp_path / "plain").stat().st_mode}
+
+
 def test_a_second_run_does_nothing(first_run):
     assert "Nothing to be done" in first_run[0].run().output
 
