@@ -95,8 +95,9 @@ class Wrapper(torch.nn.Module):
         super().__init__()
         self.inner = inner
 
-    def forward(self, input_ids, attention_mask, labels=None):
-        return dict(self.inner(input_ids, attention_mask, labels=labels, output_hidden_states=True))
+    def forward(self, input_ids, attention_mask, labels=None, **others):
+        others.pop("num_items_in_batch", None)
+        return dict(self.inner(input_ids, attention_mask, labels=labels, output_hidden_states=True, **others))
 
 
 class StopAtSix(transformers.TrainerCallback):

@@ -80,7 +80,7 @@ rule ready:
         log_file("ready", plan.aggregate.key),
     params:
         python=PYTHON,
-        tables=plan.aggregate.folder,
+        tables=lambda wildcards, input: Path(input[0]).parent,
     localrule: True
     retries: 0
     conda:

@@ -50,7 +50,7 @@ def run_audit(request: Request) -> AuditResult:
         parse_cue(spec, task.has_pairs)
     if folder:
         folder.require_apart(NAMES, [model_name(request.model), *(file.name for file in files.values())])
-    predictor = open_predictor(request.model, request.model_options, task, folder and folder.state)
+    predictor = open_predictor(request.model, request.model_options, task, folder.state if folder else None)
     if folder:
         folder.require_free(RESULT, REPORT, *(model_files(REPAIRED) if predictor.has_head else []))
     with folder.locked() if folder else nullcontext():

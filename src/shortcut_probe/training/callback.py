@@ -112,7 +112,11 @@ def _hidden_states(model: Any, batch: Any) -> Sequence[torch.Tensor]:
     taken = signature(unwrap(type(getattr(model, "_orig_mod", model)).forward)).parameters
     takes_any = any(item.kind is item.VAR_KEYWORD for item in taken.values())
     inputs = {**batch, "output_hidden_states": True}
-    output = model(**{name: value for name, value in inputs.items() if takes_any or name in taken})
+    inputs = {name: value for name, value in inputs.items() if takes_any or name in taken}
+    try:
+        output = model(**inputs)
+    except TypeError:  # a wrapper that hands its arguments on may add this one itself
+        output = model(**{name: value for name, value in inputs.items() if name != "output_hidden_states"})
     for name in ("hidden_states", "encoder_hidden_states"):
         layers = output.get(name) if isinstance(output, Mapping) else getattr(output, name, None)
         if isinstance(layers, list | tuple):
