@@ -23,7 +23,7 @@ from shortcut_probe.pipeline.stages.__main__ import run_job
 from shortcut_probe.pipeline.stages.artefacts import read_rows
 from shortcut_probe.probes.entanglement import cdre
 from shortcut_probe.probes.layers import deep_layers
-from shortcut_probe.report.style import PALETTE, grid, house_style, save_figure, with_legend
+from shortcut_probe.report.style import grid, house_style, save_figure, with_legend
 from shortcut_probe.report.typesetting import write_csv
 
 STEM = Path("results/measured/probe-size")
@@ -72,7 +72,7 @@ def draw_figure(table: pl.DataFrame) -> None:
         figure, axes = grid("Deep CDRE before training, for each draw of the probe rows", 1, len(cases))
         for panel, case in zip(axes.flat, cases, strict=True):
             for colour, shift, rows in zip(
-                PALETTE[2::2], (0.94, 1.06), case.partition_by("design"), strict=False
+                ("C2", "C4"), (0.94, 1.06), case.partition_by("design"), strict=False
             ):
                 means = spreads(rows)
                 panel.scatter(rows["rows"] * shift, rows["cdre"], 9, color=colour, alpha=0.5, linewidths=0)

@@ -8,7 +8,7 @@ from support.studies import ROOT
 PACKAGE = ROOT / "src/shortcut_probe"
 LAYERS = [
     {"cli"},
-    {"__init__", "api", "stages", "study"},
+    {"__init__", "api"},
     {"pipeline", "analyses"},
     {"repairing"},
     {"auditing"},
@@ -19,7 +19,7 @@ LAYERS = [
     {"data"},
     {"probes", "stats", "report"},
     {"outputs"},
-    {"errors", "files", "fingerprints", "hub", "hub_ids", "progress", "__version__"},
+    {"errors", "files", "fingerprints", "hub", "hub_ids", "own_code", "progress", "__version__"},
 ]
 DEPTH = {name: depth for depth, names in enumerate(LAYERS) for name in names}
 TREES = {path.relative_to(PACKAGE): ast.parse(path.read_text()) for path in PACKAGE.rglob("*.py")}

@@ -11,7 +11,8 @@ from shortcut_probe.analyses.page import write_page
 from shortcut_probe.analyses.registry import ANALYSES
 from shortcut_probe.analyses.separability import rendering as separability
 from shortcut_probe.pipeline.analysis import PAGE
-from shortcut_probe.pipeline.stages.report import draw
+from shortcut_probe.pipeline.drawing import make_figure, saved
+from shortcut_probe.report.style import house_style
 
 
 def stored(analysis: str) -> list[MeasuredStudy]:
@@ -34,11 +35,13 @@ def write_report(analysis: str) -> None:
         else:
             files = [name for study in studies for name in study.plan.table_names]
             separability.write_tables(tables, notes, folder / "tables", files)
-        pictures = {
-            draw(ANALYSES[analysis], name, shown, folder / "figures"): folder / f"figures/{name}.png"
-            for name in ANALYSES[analysis].figures
-            if (shown := _shown_in(name, studies))
-        }
+        pictures: dict[Path, str] = {}
+        for name, entry in (
+            ANALYSES[analysis].figures([run for study in studies for run in study.plan.runs]).items()
+        ):
+            if shown := _shown_in(name, "role" in entry.options, studies):
+                with house_style():
+                    pictures |= saved(make_figure(entry, shown), folder / "figures", name)
         write_page(folder / PAGE, folder / "tables", pictures)
         # The tidy tables are stored already, by study.
         left_out = [f"{name}.*" for name in vars(tables) if name != "few_labels"]
@@ -46,10 +49,10 @@ def write_report(analysis: str) -> None:
         shutil.copytree(folder, MEASURED / analysis, ignore=ignore, dirs_exist_ok=True)
 
 
-def _shown_in(figure: str, studies: list[MeasuredStudy]) -> Any:
+def _shown_in(figure: str, shows_points: bool, studies: list[MeasuredStudy]) -> Any:
     """The tables that a figure is drawn from, or None if no study has what it needs."""
     studies = [study for study in studies if figure in study.plan.figure_names]
     parts = [study.tables() for study in studies]
-    if studies and "role" in ANALYSES[studies[0].analysis].figures[figure].options:
+    if shows_points:
         parts = [part for part in parts if len(part.points)]
     return joined(parts) if parts else None

@@ -1,5 +1,6 @@
 """Measure whether a text classifier leans on a shortcut, and what repairs it. docs/python.md has the API."""
 
+from pathlib import Path
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any
 
@@ -7,27 +8,35 @@ if TYPE_CHECKING:
     from shortcut_probe.api import audit, compare, repair, scan
     from shortcut_probe.auditing.result import AuditResult
     from shortcut_probe.cues.result import ScanResult
+    from shortcut_probe.pipeline.loading import load_study
     from shortcut_probe.probes.entanglement import cdre
     from shortcut_probe.probes.separability import linear_separability
     from shortcut_probe.repairing.comparison import Comparison
     from shortcut_probe.repairing.result import RepairResult
     from shortcut_probe.training.callback import CdreCallback
+    from shortcut_probe.training.method import Method
 
 __version__ = "0.1.0"
+SNAKEFILE = str(Path(__file__).parent / "rules" / "main.smk")  # for a project's Snakefile to include
 __all__ = [
+    "SNAKEFILE",
     "AuditResult",
     "CdreCallback",
     "Comparison",
+    "Method",
     "RepairResult",
     "ScanResult",
     "audit",
     "cdre",
     "compare",
     "linear_separability",
+    "load_study",
     "repair",
     "scan",
 ]
 _HOMES = {
+    "Method": "training.method",
+    "load_study": "pipeline.loading",
     "audit": "api",
     "scan": "api",
     "repair": "api",

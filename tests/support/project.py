@@ -11,7 +11,7 @@ from pathlib import Path
 import polars as pl
 import yaml
 
-from shortcut_probe.cli.init import init
+from shortcut_probe.pipeline.project import init
 
 BOOKKEEPING = ("all", "total", "preflight")
 REPORT = {"stamp": 1, "aggregate": 1, "figures": 1}

@@ -49,12 +49,12 @@ def _table(panel: Panel) -> dict[str, Any]:
     return {"caption": panel.caption, "columns": panel.columns, "rows": panel.cells}
 
 
-def write_page(path: Path, tables: Path, figures: Mapping[str, Path]) -> None:
-    """`figures` are pictures by their captions."""
+def write_page(path: Path, tables: Path, figures: Mapping[Path, str]) -> None:
+    """`figures` are pictures, with their captions."""
     page = template("analyses/page.html", trim_blocks=True).render(
-        read_json(tables / TEXT),
+        {"legends": {}, "claims_first": True} | read_json(tables / TEXT),  # format 1 may lack these
         name=path.parent.name,
-        figures={caption: _embedded(file) for caption, file in figures.items()},
+        figures=[(caption, _embedded(file)) for file, caption in figures.items()],
         method=METHOD,
         mark=MARK,
         text_columns=TEXT_COLUMNS,

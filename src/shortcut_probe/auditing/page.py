@@ -6,7 +6,7 @@ from typing import Any
 
 from matplotlib.figure import Figure
 
-from shortcut_probe.report.style import PALETTE, house_style
+from shortcut_probe.report.style import colour, house_style
 from shortcut_probe.report.templates import template
 
 
@@ -21,7 +21,7 @@ def _chart(layers: list[dict[str, float]]) -> str:
     with house_style():
         figure = Figure(figsize=(6, 2.4), layout="constrained")
         panel = figure.subplots()
-        panel.plot(numbers, [row["cdre"] for row in layers], marker="o", color=PALETTE[0], label="CDRE")
+        panel.plot(numbers, [row["cdre"] for row in layers], marker="o", color=colour(0), label="CDRE")
         panel.fill_between(
             numbers, 0, [row["null_p95"] for row in layers], color="0.85", label="What chance gives (95%)"
         )

@@ -14,7 +14,7 @@ from shortcut_probe.errors import UserError, first_line
 from shortcut_probe.report.results import printable
 
 # Each imports its heavy parts only when it runs.
-COMMANDS = ("scan", "audit", "repair", "compare", "init", "plan", "clean")
+COMMANDS = ("scan", "audit", "repair", "compare", "init", "plan", "figures", "clean")
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

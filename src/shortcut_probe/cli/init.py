@@ -1,41 +1,31 @@
-"""Copy the workflow into a folder."""
+"""Write a project folder: a config, the studies, the profiles and a Snakefile."""
 
-import shutil
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from shortcut_probe.errors import UserError
-
-PROJECT_FILES = ("Snakefile", "config.yaml", "envs", "workflow")
-# Where Snakemake looks for the default profile, and for `--profile slurm`.
-LINKS = {"profiles": "workflow/profiles", "slurm": "workflow/profiles/slurm"}
-
 
 def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("folder", type=Path)
+    parser.add_argument("folder", type=Path, nargs="?", default=Path())
+    parser.add_argument(
+        "--upgrade", action="store_true", help="replace an earlier version's files, unless you changed them"
+    )
 
 
 def run(arguments: Namespace) -> int:
-    init(arguments.folder)
-    print(f"Wrote the workflow to {arguments.folder}. Run `snakemake` there for the default study.")
+    from shortcut_probe.pipeline.project import init, packaged_project, upgrade
+
+    folder = arguments.folder
+    if not arguments.upgrade:
+        init(folder)
+        print(f"Wrote a project to {folder}. Run `snakemake` there for the default study.")
+        return 0
+    kept = upgrade(folder)
+    print(f"Upgraded {folder}. Its results are as they were.")
+    for name, reason in kept.items():
+        today = packaged_project() / name
+        fix = f"Today's is {today}." if today.exists() else "It is no longer used."
+        print(f"Left {folder / name}: {reason}. {fix}")
+    if "Snakefile" in kept and b"SNAKEFILE" not in (folder / "Snakefile").read_bytes():
+        print("Before you run `snakemake`, put these lines in place of ours, above your own rules.\n")
+        print((packaged_project() / "Snakefile").read_text(encoding="utf-8"))
     return 0
-
-
-def packaged_project() -> Path:
-    """The folder with the Snakefile: inside the package, or the checkout for an editable install."""
-    package = Path(__file__).parents[1]
-    return package / "project" if (package / "project").is_dir() else package.parents[1]
-
-
-def init(folder: Path) -> None:
-    if taken := [name for name in (*PROJECT_FILES, *LINKS) if (folder / name).exists()]:
-        raise UserError(f"{folder / taken[0]} exists already, and nothing is overwritten. Use a new folder.")
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        for name in PROJECT_FILES:
-            source = packaged_project() / name
-            (shutil.copytree if source.is_dir() else shutil.copy)(source, folder / name)
-        for name, target in LINKS.items():
-            (folder / name).symlink_to(target)
-    except OSError as error:
-        raise UserError(f"{folder} cannot be written ({error.strerror}). Use another folder.") from None

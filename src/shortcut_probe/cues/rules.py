@@ -1,11 +1,9 @@
 """Cues that a rule finds: a pattern in the text, a value in a column, or a function of the row."""
 
 import re
-import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
-from pkgutil import resolve_name
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import polars as pl
@@ -15,7 +13,8 @@ from shortcut_probe.cues.cue import BOTH, Cue
 from shortcut_probe.cues.insertion import ANYWHERE, END, MAX_SPELLINGS, START, Insertable
 from shortcut_probe.data.labels import label_key
 from shortcut_probe.data.reading.labelled import other_columns
-from shortcut_probe.errors import UserError, first_line, suggest
+from shortcut_probe.errors import UserError, suggest
+from shortcut_probe.own_code import blaming, own_object
 
 NEGATION = r"(?i)\b(?:no|not|never|none|nobody|nothing|nowhere|neither|nor|cannot|without)\b|n['’]t\b"  # noqa: RUF001
 
@@ -86,19 +85,19 @@ class Function(Cue):
     type = "function"
 
     def detect(self, examples: pl.DataFrame) -> np.ndarray:
-        rows = examples.select(**(other_columns(examples) | {"text": "text", "text_pair": "text_pair"}))
-        if "" not in sys.path:
-            sys.path.append("")
-        try:
-            function = resolve_name(self.value)
-            return np.array([bool(function(row)) for row in rows.iter_rows(named=True)], dtype=bool)
-        except ModuleNotFoundError as error:
-            raise UserError(
-                f"the module of {self.value} was not found, or one that it imports ({error.name}). Put it in "
-                "the current folder, or install it."
-            ) from error
-        except Exception as error:
-            raise UserError(
-                f"the cue {self.value} failed ({type(error).__name__}: {first_line(error)}). It is given a "
-                f"dict with the keys {', '.join(rows.columns)}, and returns True or False."
-            ) from error
+        function, keys = (
+            own_object(self.value),
+            ", ".join(dict.fromkeys([*other_columns(examples), "text", "text_pair"])),
+        )
+        with blaming(
+            f"the cue {self.value} failed",
+            f"It is given a dict with the keys {keys}, and returns True or False.",
+        ):
+            return np.array([bool(function(row)) for row in as_dicts(examples)], dtype=bool)
+
+
+def as_dicts(examples: pl.DataFrame) -> Iterator[dict[str, Any]]:
+    """As a user's function gets them."""
+    return examples.select(
+        **(other_columns(examples) | {"text": "text", "text_pair": "text_pair"})
+    ).iter_rows(named=True)

@@ -7,6 +7,7 @@ import numpy as np
 import polars as pl
 
 from shortcut_probe.cues.cue import Cue, EditableCue
+from shortcut_probe.cues.own_edit import OwnEdit
 from shortcut_probe.cues.registry import parse_cue
 from shortcut_probe.cues.scales import overlaps
 from shortcut_probe.data.labels import match_labels
@@ -75,9 +76,14 @@ def lexical_overlap(
     return Shortcut(cue, label or next((name for name in labels if name.lower() == "entailment"), None))
 
 
-def own(train: pl.DataFrame, labels: Sequence[str], cue: str, label: str, edit: bool) -> Shortcut:
+def own(train: pl.DataFrame, labels: Sequence[str], cue: str, label: str, edit: bool | str) -> Shortcut:
     parsed = parse_cue(cue, has_pairs=not train["text_pair"].has_nulls())
+    if isinstance(edit, str):
+        parsed = OwnEdit.around(parsed, edit)
     if edit and not isinstance(parsed, EditableCue):
-        raise UserError(f"the cue {cue} cannot be written into a text. Leave `edit` out.")
+        raise UserError(
+            f"the cue {cue} cannot be written into a text. Leave `edit` out, or name a function "
+            "that does it: `edit: module:function`."
+        )
     parsed = parsed.as_in(train) if isinstance(parsed, EditableCue) else parsed
-    return Shortcut(parsed, label, is_edited=edit, is_redrawn=edit)
+    return Shortcut(parsed, label, is_edited=bool(edit), is_redrawn=bool(edit))

@@ -112,3 +112,7 @@ SOURCES = {
     ),
 }
 OWN_SOURCE = Source("", (), ("text", "text_pair"))  # all that is known of a user's file before it is read
+
+
+def source_title(name: str) -> str:
+    return SOURCES[name].title if name in SOURCES else name

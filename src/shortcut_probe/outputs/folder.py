@@ -48,6 +48,11 @@ class OutputFolder:
     def is_whole(self, *names: str) -> bool:
         return len(self.own_files(*names)) == len(_within(self._record()[0], names))
 
+    def adopt(self, *names: str) -> None:
+        """Record files that are known to be ours by other means."""
+        written, unrecorded = self._record()
+        self._save(written | {name: [self._hashes.of(self.path / name)] for name in names}, unrecorded)
+
     def copy_to(self, folder: Path, *names: str) -> None:
         """Whatever has these names here, even if the user has changed it."""
         for name in filter(lambda name: (self.path / name).exists(), names):

@@ -6,9 +6,11 @@ from typing import Any
 
 from shortcut_probe.pipeline.config import Experiment
 from shortcut_probe.pipeline.graph import JobGraph
+from shortcut_probe.pipeline.manifest import MANIFEST
 
 FIGURE_FORMATS = ("png", "pdf")
 PAGE = "report.html"
+LOSS_TABLE, LOSS_FIGURE = "losses.csv", "training"
 
 # A run's place in the tables, and under "jobs" the artefacts that they read: role -> "stage/key".
 PlannedRun = dict[str, Any]
@@ -26,7 +28,6 @@ def typeset(stem: str, condition: Condition = always) -> dict[str, Condition]:
 @dataclass(frozen=True)
 class FigureEntry:
     code: str  # takes the tables and `options`
-    condition: Condition = always
     options: Mapping[str, Any] = field(default_factory=dict)
 
 
@@ -38,4 +39,24 @@ class Analysis:
     read_tables: str
     tables: Mapping[str, Condition]
     main_table: str
-    figures: Mapping[str, FigureEntry]
+    figures: Callable[[Sequence[PlannedRun]], dict[str, FigureEntry]]  # those that the runs have data for
+
+    def table_names(self, runs: Sequence[PlannedRun]) -> list[str]:
+        names = [name for name, condition in self.tables.items() if condition(runs)]
+        return [*names, LOSS_TABLE] if _trains(runs) else names
+
+    def figure_names(self, runs: Sequence[PlannedRun]) -> list[str]:
+        return [*self.figures(runs), *([LOSS_FIGURE] if _trains(runs) else [])]
+
+
+def _trains(runs: Sequence[PlannedRun]) -> bool:
+    return any("run" in run["jobs"] for run in runs)
+
+
+def figure_files(names: Sequence[str]) -> list[str]:
+    """Within a study's folder, and with the report, which the same job writes."""
+    return [
+        *(f"figures/{name}.{suffix}" for name in names for suffix in FIGURE_FORMATS),
+        f"figures/{MANIFEST}",
+        PAGE,
+    ]

@@ -13,7 +13,7 @@ from shortcut_probe.pipeline.manifest import MANIFEST, is_done, read_manifest
 from shortcut_probe.pipeline.plan import Plan
 from shortcut_probe.pipeline.registry import STAGES
 from shortcut_probe.pipeline.running import key_lock, running_studies
-from shortcut_probe.pipeline.sharing import STAGED, staged
+from shortcut_probe.pipeline.staging import STAGED, staged
 
 
 def unused_artefacts(plans: Sequence[Plan]) -> tuple[list[Path], list[Path]]:

@@ -1,6 +1,7 @@
 """What the configs of all analyses share. docs/configuration.md describes every key."""
 
 import re
+from importlib.util import find_spec
 from pathlib import Path
 from string import Formatter
 from typing import Annotated, Any, Literal, Self
@@ -28,6 +29,12 @@ def _results_dir(path: Path) -> Path:
     return path
 
 
+def _installed(package: str) -> str:
+    if not find_spec(package):
+        raise ValueError(f"{package} is not installed. Run `pip install {package}`.")
+    return package
+
+
 SourceName = Annotated[str, AfterValidator(one_of("source", SOURCES))]
 
 
@@ -47,6 +54,23 @@ class Model(Repository):
     @property
     def title(self) -> str:
         return self.name or re.sub(r"[^\w.-]+", "_", Path(self.id).name).lstrip(".-") or "model"
+
+
+class Checkpoint(Model):
+    finetuned: bool = False  # taken as it is, head included
+    labels: dict[str, str] = {}  # the checkpoint's name of a label -> ours
+    base: Repository | None = None  # what it was tuned from
+
+    @model_validator(mode="after")
+    def _refuse_idle_keys(self) -> Self:
+        idle = sorted(
+            key
+            for key in self.model_fields_set - {*Model.model_fields}
+            if getattr(self, key) not in (None, {})
+        )
+        if not self.finetuned and (idle := [key for key in idle if key != "finetuned"]):
+            raise ValueError(f"`{idle[0]}` describes a fine-tuned checkpoint. Add `finetuned: true`.")
+        return self
 
 
 class TokenKeys(Section):
@@ -101,6 +125,8 @@ class Study(Section):
     keep: Literal["none", "final", "all"] = "final"
     random_weights: bool = False
     allow_pickle: bool = False
+    log_with: Annotated[Literal["tensorboard", "wandb"], AfterValidator(_installed)] | None = None
+    style: str | None = None
     parallel_runs: Count = 1
     gpus_per_run: Count = 1
     token_budget: Annotated[int, Field(ge=16)] = 4096

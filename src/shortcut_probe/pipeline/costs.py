@@ -15,7 +15,6 @@ from shortcut_probe.pipeline.registry import GPU_STAGES, PROBE_STAGES
 UNFETCHED = ModelSize(parameters=1_250_000_000, layers=26, width=2048)  # as large as any in the papers
 SLOW_GPU_FLOPS = 5e12  # a time limit must hold for an old card in fp32
 START_MINUTES = 10
-SHARED_RUNS = "finetune_together"  # the stage of a job whose inputs are the runs that it trains
 BASE_MB = 2000  # the interpreter and the libraries
 CUDA_MB = 3000  # for each process: CUDA's libraries, and pinned buffers. An allowance, not a measurement.
 ACTIVATION_BYTES = 70  # for each token, layer and feature, with a gated MLP in bf16
@@ -66,13 +65,15 @@ class Costs:
         return size.fixed_gpu_bytes(job.trains_all_weights) + activations
 
     def memory_mb(self, job: Job, attempt: int) -> int:
-        if job.stage == SHARED_RUNS:
-            return max(self.memory_mb(run, attempt) for run in self.members(job))
         size = self._size(job)
         if job.stage in PROBE_STAGES:
             extra = 40 * size.width * self._rows_at_once(job)
         else:  # fp32 weights beside the file that they came from; in training, the optimiser's state too
-            extra = (20 if job.stage == "finetune" else 10) * size.parameters * job.context.processes
+            extra = (
+                (20 if job.stage in ("finetune", "check_method") else 10)
+                * size.parameters
+                * job.context.processes
+            )
             load = job.context.load
             row_bytes = 1500 + 40 * load.tokens / max(load.rows, 1)  # as text and as tokens
             extra += job.context.processes * round(row_bytes * load.distinct_rows)
@@ -80,10 +81,6 @@ class Costs:
         return attempt * (libraries + math.ceil(extra / 1e6))
 
     def minutes(self, job: Job, attempt: int) -> int:
-        if job.stage == SHARED_RUNS:
-            return attempt * (
-                START_MINUTES + sum(self.minutes(run, 1) - START_MINUTES for run in self.members(job))
-            )
         size, seconds = self._size(job), 0.0
         if job.stage in GPU_STAGES:
             parts = [job, *job.context.extractions]
@@ -92,9 +89,6 @@ class Costs:
             fitted = sum(self.kept_bytes(self._upstream(folder)) for folder in job.inputs_like("states"))
             seconds = fitted / 1e6
         return attempt * (START_MINUTES + math.ceil((seconds + size.parameters / 1e7) / 60))
-
-    def members(self, job: Job) -> list[Job]:
-        return [self._upstream(folder) for folder in job.inputs_like("member")]
 
     def _size(self, job: Job) -> ModelSize:
         return self.model_size(job) or UNFETCHED

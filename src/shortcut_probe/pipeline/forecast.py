@@ -14,8 +14,8 @@ from shortcut_probe.pipeline.job import Job
 from shortcut_probe.pipeline.manifest import is_done, read_manifest
 from shortcut_probe.pipeline.plan import Plan
 from shortcut_probe.pipeline.profile import Limits
+from shortcut_probe.pipeline.reasons import reasons
 from shortcut_probe.pipeline.registry import GPU_STAGES, STAGES
-from shortcut_probe.pipeline.sharing import shared_runs
 
 LISTED = [stage for stage in STAGES if stage not in ("aggregate", "figures")]
 _size = partial(tqdm.format_sizeof, suffix="B")
@@ -34,6 +34,8 @@ def forecast(plan: Plan, limits: Limits) -> str:
         colalign=("left", *3 * ["right"]),
         disable_numparse=True,
     )
+    if why := reasons(plan, to_do):
+        table += "\n\nWhy:\n" + "\n".join(f"  {line}" for line in why)
     left = [job for job in to_do if job.stage in GPU_STAGES]
     if not left:
         return f"{table}\n\nNo model has to run."
@@ -72,13 +74,13 @@ def _disk(costs: Costs, left: Sequence[Job], at_once: int) -> str:
 
 
 def _requests(costs: Costs, left: Sequence[Job], limits: Limits) -> str:
-    shared = shared_runs(costs, limits.capped(limits.shared_minutes))
-    minutes = max(costs.minutes(job, 1) for job in [*left, *shared])
+    minutes = max(costs.minutes(job, 1) for job in left)
+    sharing = [limits.sharing(job, costs.minutes(job, 1)) for job in left if job.stage == "finetune"]
     line = f"Longest time request of one job: {limits.capped(minutes):,} minutes."
     if minutes > limits.capped(minutes):
         line += f" On a slow GPU it may need {minutes:,}; a run goes on over several submissions."
-    if shared:
-        line += f" {sum(len(job.inputs) for job in shared)} short runs share {len(shared)} submissions."
+    if shared := [jobs for jobs in sharing if jobs > 1]:
+        line += f" Runs that are short enough to share a submission, {shared[0]} to each: {len(shared)}."
     return f"GPU memory: about {_size(max(map(costs.gpu_bytes, left)))} on each GPU.\n{line}"
 
 

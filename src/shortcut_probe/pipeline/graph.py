@@ -1,8 +1,10 @@
 """The jobs of a study, as its analysis adds them. A job that is added twice exists once."""
 
+import json
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from shortcut_probe.data.sources import SOURCES, Source
 from shortcut_probe.errors import UserError
 from shortcut_probe.fingerprints import Fingerprints
 from shortcut_probe.pipeline.config import Model, Study
@@ -17,6 +19,7 @@ from shortcut_probe.pipeline.origins import (
     own_origin,
     random_origin,
 )
+from shortcut_probe.pipeline.own import OwnSource
 from shortcut_probe.pipeline.settings import FetchSettings, Settings
 
 
@@ -44,9 +47,13 @@ class JobGraph:
             fetch = inputs["model"].context
             context |= {"model_folder": fetch.folder, "content": fetch.content}
             context["allow_pickle"] = self.study.allow_pickle
+        if "model_base" in inputs:
+            context["base_folder"] = inputs["model_base"].context.folder
         if stage == "finetune":
             context |= {"work": str(self.cache / "work"), "processes": self.study.gpus_per_run}
-            context |= self.study.model_dump(include={"save_every_minutes", "gradient_checkpointing"})
+            context |= self.study.model_dump(
+                include={"save_every_minutes", "gradient_checkpointing", "log_with"}
+            )
         if "precision" in values:
             context |= {"token_budget": self.study.token_budget, "keep": self.study.keep}
         folders = {role: job.folder for role, job in inputs.items()}
@@ -59,6 +66,26 @@ class JobGraph:
         if name in self.study.sources:
             return self._fetch("fetch_data", own_origin(name, self.study.sources[name], self.identities))
         return self._fetch("fetch_data", data_origin(name, splits, self.study, self.fingerprints))
+
+    def challenge_set(self, name: str, keys: OwnSource) -> Job:
+        return self._fetch("fetch_data", own_origin(name, keys, self.identities, "challenge_sets"))
+
+    def about(self, name: str, source: Job) -> Source:
+        """A user's own is read to find out."""
+        if not source.context.source:
+            return SOURCES[name]
+        from shortcut_probe.pipeline.own_content import source_shape  # brings polars in
+
+        keys = OwnSource(**source.context.source)
+        shape = self.identities.content(f"shape of {source.key}", lambda: source_shape(name, keys))
+        return Source(name, **json.loads(shape))
+
+    def require_unseen_rows(self, source: str, model: Model) -> None:
+        if source in self.study.sources and not self.study.sources[source].validation:
+            raise UserError(
+                f"sources.{source}: {model.id} may have been trained on any row of `train`, so none can be "
+                "set aside to score it. Name rows that it has not seen as `validation`."
+            )
 
     def own_shortcut(self, name: str, source: Job) -> Origin:
         return own_cue(name, self.study.cues[name], source, self.identities)

@@ -38,7 +38,10 @@ class Context:
     cue: dict[str, Any] | None = None
     content: str | None = None  # the hash of the model's files, or of the source's rows
     cue_content: str | None = None  # of what a cue's function returns
+    code: str | None = None  # a user's method or metric, as module:name
+    base_folder: str | None = None  # of the local model whose tokenizer a checkpoint borrows
     allow_pickle: bool = False
+    log_with: str | None = None
     study: str | None = None  # the folder of a report's study, while its own files are staged
     outputs: list[str] = field(default_factory=list)  # of both report jobs, within that folder
     work: str | None = None

@@ -68,3 +68,12 @@ def read_manifest(folder: Path) -> dict[str, Any]:
     if manifest["format_version"] > FORMAT_VERSION:
         raise UserError(f"{path} was written by a newer shortcut-probe. Upgrade to read it.")
     return manifest
+
+
+def study_settings(folder: Path) -> dict[str, Any]:
+    if not (folder / "tables" / MANIFEST).is_file():
+        raise UserError(
+            f"{folder} has no tables/{MANIFEST}. Name the folder of a study whose tables have been made, "
+            "such as results/demo."
+        )
+    return dict(read_manifest(folder / "tables")["settings"])

@@ -43,6 +43,11 @@ def model_origin(model: Model, fingerprints: Fingerprints, identities: Identitie
         files = {} if content in identities.known else _model_files(folder, fingerprints)
         identity = identities.of(content, {"files": files}, lambda: _earlier_model(identities, folder, files))
         return Origin("local", identity, {"folder": str(folder), "content": content})
+    if any(folder.glob("checkpoint-*")):
+        raise UserError(
+            f"models: {folder} holds the checkpoints of a training. Name one of them, or in an entanglement "
+            f"study follow them all with {{id: {model.id}, finetuned: true}}."
+        )
     if folder.exists():
         raise UserError(
             f"models: {folder} is not a model folder: it holds no config.json. "
@@ -84,16 +89,17 @@ def data_origin(name: str, splits: Sequence[str] | None, study: Study, fingerpri
     return Origin(name, identity | {"id": repository.id, "revision": repository.revision})
 
 
-def own_origin(name: str, source: OwnSource, identities: Identities) -> Origin:
+def own_origin(name: str, source: OwnSource, identities: Identities, section: str = "sources") -> Origin:
     for split, path in source.paths.items():
+        key = f".{split}" if section == "sources" else ""
         if not (is_data_set_id(path) or Path(path).expanduser().exists()):
             raise UserError(
-                f"sources.{name}.{split}: there is no file '{path}'. A relative path starts from the folder "
+                f"{section}.{name}{key}: there is no file '{path}'. A relative path starts from the folder "
                 "in which snakemake runs."
             )
     from shortcut_probe.pipeline.own_content import earlier_source, source_content  # brings polars in
 
-    content = identities.content(f"sources.{name}", lambda: source_content(name, source))
+    content = identities.content(f"{section}.{name} {source}", lambda: source_content(name, source))
     new = {"source": name, "version": OWN_SOURCE.version, "rows": content}
     identity = identities.of(content, new, lambda: earlier_source(identities, content))
     return Origin(
@@ -105,7 +111,7 @@ def own_cue(name: str, cue: OwnShortcut, source: Job, identities: Identities) ->
     from shortcut_probe.pipeline.own_content import earlier_cue, function_content
 
     values = None
-    if cue.function_name:
+    if cue.functions:
         with about(f"cues.{name}"):
             values = identities.content(f"cues.{name} on {source.key}", lambda: function_content(cue, source))
     content = content_hash([source.key, OWN_SHORTCUT.version, cue.without_function(), values])

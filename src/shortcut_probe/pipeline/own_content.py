@@ -1,5 +1,6 @@
 """Reading a user's rows and running their cue function, to learn what a study's jobs will really get."""
 
+import json
 from collections import defaultdict
 from contextlib import suppress
 from pathlib import Path
@@ -14,13 +15,30 @@ from shortcut_probe.pipeline.identities import Identities, Identity
 from shortcut_probe.pipeline.job import Job
 from shortcut_probe.pipeline.manifest import is_done, read_manifest
 from shortcut_probe.pipeline.own import OwnShortcut, OwnSource
-from shortcut_probe.pipeline.settings import FetchSettings
-from shortcut_probe.pipeline.stages.artefacts import ROWS, cue_fingerprint, read_rows
+from shortcut_probe.pipeline.settings import FetchSettings, Variant
+from shortcut_probe.pipeline.stages.artefacts import ROWS, cue_fingerprint, make_shortcut, read_rows
 from shortcut_probe.pipeline.stages.fetch import read_own, read_source
 
 
 def source_content(name: str, source: OwnSource) -> str:
     return fingerprint_of(read_own(name, source)[0])
+
+
+def source_shape(name: str, source: OwnSource) -> str:
+    """What a built-in source declares, as JSON."""
+    rows, facts = read_own(name, source)
+    shape = {"labels": facts["labels"], "published_rows": dict(rows["split"].value_counts().iter_rows())}
+    return json.dumps(shape | {"text_columns": ["text", "text_pair"][: 2 - rows["text_pair"].has_nulls()]})
+
+
+def agreeing_share(variant: Variant, labels: list[str], source: Job) -> str:
+    """The share of the source's training rows in which the cue points at the label."""
+    rows, facts = read_source(source, FetchSettings(**source.settings))
+    train, labels = rows.filter(split="train"), labels or facts["labels"]
+    shortcut = make_shortcut(variant, train, labels)
+    sides = dict(zip(labels, shortcut.sides(labels), strict=True))
+    concepts = train["label"].replace_strict(sides, default=sides[labels[0]])
+    return f"{(shortcut.values(train) == concepts).sum() / len(train):.2f}"
 
 
 def earlier_source(identities: Identities, content: str) -> Identity | None:
@@ -48,9 +66,7 @@ def earlier_cue(identities: Identities, cue: OwnShortcut, source: Job) -> Identi
         shortcut = found[0][1]["shortcut"]
         if OwnShortcut(**shortcut["options"]).without_function() == cue.without_function():
             with suppress(UserError):
-                if not cue.function_name or all(
-                    _is_drawn_alike(*entry, cue, _rows(source)) for entry in found
-                ):
+                if not cue.functions or all(_is_drawn_alike(*entry, cue, _rows(source)) for entry in found):
                     return dict(shortcut)
     return None
 

@@ -2,19 +2,20 @@
 
 import hashlib
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from shortcut_probe.analyses.registry import ANALYSES
 from shortcut_probe.files import write_json
 from shortcut_probe.outputs.folder import OutputFolder
-from shortcut_probe.pipeline.analysis import FIGURE_FORMATS, PAGE
+from shortcut_probe.pipeline.analysis import figure_files
 from shortcut_probe.pipeline.graph import JobGraph
 from shortcut_probe.pipeline.identities import SNAPSHOT
 from shortcut_probe.pipeline.job import Context, Job, job_file, make_key
 from shortcut_probe.pipeline.manifest import MANIFEST
 from shortcut_probe.pipeline.settings import ReportSettings
+from shortcut_probe.pipeline.styles import style_settings
 from shortcut_probe.pipeline.validation import read_config
 
 
@@ -33,19 +34,19 @@ class Plan:
         ]
         self._jobs, self._fingerprints = graph.jobs, graph.fingerprints
         self._identities = graph.identities
-        self.table_names = [name for name, condition in self.analysis.tables.items() if condition(self.runs)]
-        self.figure_names = [
-            name for name, figure in self.analysis.figures.items() if figure.condition(self.runs)
+        self.table_names = self.analysis.table_names(self.runs)
+        self.figure_names = self.analysis.figure_names(self.runs)
+        self.table_files = [self.folder / "tables" / name for name in (*self.table_names, MANIFEST)]
+        self.figure_files = [self.folder / name for name in figure_files(self.figure_names)]
+        self._outputs = [
+            str(path.relative_to(self.folder)) for path in (*self.table_files, *self.figure_files)
         ]
-        figures = [f"figures/{name}.{suffix}" for name in self.figure_names for suffix in FIGURE_FORMATS]
-        tables = [f"tables/{name}" for name in self.table_names]
-        self._outputs = [*tables, f"tables/{MANIFEST}", *figures, f"figures/{MANIFEST}", PAGE]
         settings = {"runs": self.runs, "files": self.table_names}
         self.aggregate = self._report_job("aggregate", "tables", settings)
         self.partial = self._report_job("aggregate", "partial", settings | {"allow_gaps": True})
-        self.figures = self._report_job(
-            "figures", "figures", {"tables": self.aggregate.key, "figures": self.figure_names}
-        )
+        drawing = {"tables": self.aggregate.key, "figures": self.figure_names}
+        self.figures = self._report_job("figures", "figures", drawing | style_settings(self.study.style))
+        self.stamp = self.folder / f"{self.figures.key}.stamp"  # says which config the folder belongs to
 
     def jobs(self, stage: str | None = None) -> list[Job]:
         return [job for job in self._jobs.values() if stage in (None, job.stage)]
@@ -54,10 +55,10 @@ class Plan:
         """A key from before the config was edited is still known from its saved file."""
         return self._jobs.get((stage, key)) or Job.load(job_file(self.results, stage, key))
 
-    def add(self, jobs: Iterable[Job]) -> None:
-        self._jobs |= {(job.stage, job.key): job for job in jobs}
+    def log(self, stage: str, key: str) -> Path:
+        return self.results / "logs" / stage / f"{key}.log"
 
-    def save(self) -> Path:
+    def save(self, extra: Mapping[str, Any] | None = None) -> Path:
         """Write each job's settings, and the whole config, where no later edit reaches them.
 
         Returns the latter. It refuses if the study would overwrite a file of the user's.
@@ -66,7 +67,7 @@ class Plan:
         self._fingerprints.save()
         for job in self._jobs.values():
             job.save(self.results)
-        text = json.dumps(self._config | {SNAPSHOT: self._identities.save()}, default=str)
+        text = json.dumps({**self._config, **(extra or {}), SNAPSHOT: self._identities.save()}, default=str)
         path = job_file(self.results, "configs", hashlib.sha256(text.encode()).hexdigest()[:16])
         write_json(path, json.loads(text))
         return path

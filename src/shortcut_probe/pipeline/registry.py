@@ -6,11 +6,27 @@ the numbers of each version.
 
 from dataclasses import dataclass
 
+ROWS, LOSSES = "rows.parquet", "losses.parquet"
+PREDICTIONS, METRICS = "predictions.parquet", "metrics.parquet"
+
 
 @dataclass(frozen=True)
 class Stage:
     version: int
     code: str
+    files: tuple[str, ...] = ()  # that it writes beside its manifest
+
+
+@dataclass(frozen=True)
+class ProbeStage(Stage):
+    """It works on stored states, and gets its rule from this entry.
+
+    With `by_layer`, the entanglement study runs it on every snapshot's probe rows. Its settings are the
+    config section of its name, and its metrics become columns of the tables.
+    """
+
+    files: tuple[str, ...] = (METRICS,)
+    by_layer: bool = False
 
 
 _SHARED = "shortcut_probe.pipeline.stages"
@@ -18,28 +34,31 @@ _ENTANGLEMENT = "shortcut_probe.analyses.entanglement.stages"
 _SEPARABILITY = "shortcut_probe.analyses.separability"
 STAGES = {
     "fetch_model": Stage(1, f"{_SHARED}.fetch:fetch_model"),
-    "fetch_data": Stage(1, f"{_SHARED}.fetch:fetch_data"),
+    "fetch_data": Stage(1, f"{_SHARED}.fetch:fetch_data", (ROWS,)),
     "check": Stage(2, f"{_SHARED}.check:run"),
-    "dataset": Stage(1, f"{_ENTANGLEMENT}:dataset"),
-    "training_set": Stage(1, f"{_SEPARABILITY}.rows:training_set"),
-    "evaluation_set": Stage(1, f"{_SEPARABILITY}.rows:evaluation_set"),
-    "finetune": Stage(1, f"{_SHARED}.finetune:run"),
-    "extract_pretrained": Stage(1, f"{_SHARED}.extract:pretrained"),
-    "extract_snapshots": Stage(1, f"{_SHARED}.extract:snapshots"),
-    "extract_final": Stage(1, f"{_SHARED}.extract:final"),
-    "probe": Stage(3, f"{_ENTANGLEMENT}:probe"),
-    "repair": Stage(1, f"{_ENTANGLEMENT}:repair"),
-    "separability": Stage(2, f"{_SEPARABILITY}.probing:separability"),
-    "bag_of_words": Stage(1, f"{_SEPARABILITY}.probing:bag_of_words"),
-    "project": Stage(1, f"{_SEPARABILITY}.probing:project"),
-    "few_labels": Stage(1, f"{_SEPARABILITY}.probing:few_labels"),
-    "aggregate": Stage(4, f"{_SHARED}.report:aggregate"),
-    "figures": Stage(4, f"{_SHARED}.report:figures"),
+    "dataset": Stage(1, f"{_ENTANGLEMENT}:dataset", (ROWS,)),
+    "training_set": Stage(1, f"{_SEPARABILITY}.rows:training_set", (ROWS,)),
+    "evaluation_set": Stage(1, f"{_SEPARABILITY}.rows:evaluation_set", (ROWS,)),
+    "check_method": Stage(1, f"{_SHARED}.check_method:run"),
+    "finetune": Stage(1, f"{_SHARED}.finetune:run", (LOSSES,)),
+    "extract_pretrained": Stage(1, f"{_SHARED}.extract:pretrained", (PREDICTIONS,)),
+    "extract_snapshots": Stage(1, f"{_SHARED}.extract:snapshots", (PREDICTIONS,)),
+    "extract_final": Stage(1, f"{_SHARED}.extract:final", (PREDICTIONS,)),
+    "probe": ProbeStage(3, f"{_ENTANGLEMENT}:probe", (METRICS, "directions.safetensors"), by_layer=True),
+    "own_metric": ProbeStage(1, f"{_ENTANGLEMENT}:own_metric"),
+    "repair": ProbeStage(1, f"{_ENTANGLEMENT}:repair", ("head.safetensors", PREDICTIONS)),
+    "separability": ProbeStage(2, f"{_SEPARABILITY}.probing:separability"),
+    "bag_of_words": ProbeStage(1, f"{_SEPARABILITY}.probing:bag_of_words"),
+    "project": ProbeStage(1, f"{_SEPARABILITY}.probing:project", ("points.parquet",)),
+    "few_labels": ProbeStage(1, f"{_SEPARABILITY}.probing:few_labels", ("curves.parquet",)),
+    "aggregate": Stage(5, f"{_SHARED}.report:aggregate"),
+    "figures": Stage(5, f"{_SHARED}.report:figures"),
 }
 REPORT_STAGES = ("aggregate", "figures")
 GPU_STAGES = ("finetune", "extract_pretrained", "extract_snapshots", "extract_final")
-PROBE_STAGES = ("probe", "repair", "separability", "bag_of_words", "project", "few_labels")
+PROBE_STAGES = {name: stage for name, stage in STAGES.items() if isinstance(stage, ProbeStage)}
 
+OWN_METRIC = "own"  # what the stage calls it, so that a new name in the config computes nothing
 VIEWS = ("aligned", "clean", "conflicting")
 DESIGNS = ("crossed", "applied")
 

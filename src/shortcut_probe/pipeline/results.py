@@ -35,8 +35,20 @@ class RunResult:
         place = ", ".join(f"{key} {value}" for key, value in self.cell.items())
         return f"Missing: {place}. Its first unfinished job is {first.parent.name}/{first.name}."
 
-    def predictions(self, *roles: str) -> pl.LazyFrame:
-        return pl.concat(scan_predictions(self.folders[role]) for role in roles)
+    def roles(self, *names: str) -> list[str]:
+        """Those that it has. For a model that was trained elsewhere, a role ends in @ and a step."""
+        return [role for name in names for role in self.folders if name in (role, role.partition("@")[0])]
 
-    def metrics(self, *roles: str) -> pl.DataFrame:
-        return pl.concat(read_metrics(self.folders[role]) for role in roles)
+    def predictions(self, *names: str) -> pl.LazyFrame:
+        return pl.concat(
+            _at_its_step(scan_predictions(self.folders[role]), role) for role in self.roles(*names)
+        )
+
+    def metrics(self, *names: str) -> pl.DataFrame:
+        tables = (_at_its_step(read_metrics(self.folders[role]).lazy(), role) for role in self.roles(*names))
+        return pl.concat(tables).collect()
+
+
+def _at_its_step(table: pl.LazyFrame, role: str) -> pl.LazyFrame:
+    step = role.partition("@")[2]
+    return table.with_columns(step=pl.lit(int(step), pl.Int64)) if step else table

@@ -24,6 +24,8 @@ class Variant(Settings):
     name: str
     version: int
     options: dict[str, Any]
+    code: str | None = None  # the hash of a user's own
+    needs: str | None = None  # of a user's method
 
 
 class FetchSettings(Settings):
@@ -79,3 +81,4 @@ class ReportSettings(Settings):
     files: list[str] = []
     figures: list[str] = []
     allow_gaps: bool = False
+    style: str | None = None

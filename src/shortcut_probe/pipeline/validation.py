@@ -47,7 +47,7 @@ def _merge(shared: dict[str, Any], overrides: dict[str, Any]) -> dict[str, Any]:
     merged = shared | overrides
     for key, value in overrides.items():
         if key != "models" and isinstance(shared.get(key), dict) and isinstance(value, dict | None):
-            merged[key] = shared[key] | (value or {})
+            merged[key] = _merge(shared[key], value or {})
     return merged
 
 

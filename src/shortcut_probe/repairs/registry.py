@@ -1,7 +1,7 @@
 """The methods that a config can name. Their code is named by string, so planning imports none of it."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 STRENGTHS = (0.001, 0.01, 0.1, 1.0, 10.0, 100.0, 1000.0)  # the values of C that a head refit tries
 
@@ -32,3 +32,14 @@ METHODS = {
     "dfr": MethodEntry("Head refit", 1, f"{_REPAIR}.refit:Refit", "pool", "refit", refits=True),
     "leace": MethodEntry("LEACE + refit", 1, f"{_REPAIR}.leace:ErasedRefit", "pool", "refit", refits=True),
 }
+ELSEWHERE = "external"  # the method of a checkpoint that the study did not train
+
+
+def method_entry(name: str) -> MethodEntry:
+    """A user's own goes by its name."""
+    return METHODS.get(name) or MethodEntry("Trained elsewhere" if name == ELSEWHERE else name, 1, "")
+
+
+def needs_of(method: dict[str, Any]) -> str | None:
+    """`method` is that of a run's settings."""
+    return method.get("needs") or method_entry(method["name"]).needs

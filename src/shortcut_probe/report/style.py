@@ -5,29 +5,46 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import matplotlib
+import matplotlib.style
 import numpy as np
 import seaborn as sns
 from matplotlib.artist import Artist
 from matplotlib.figure import Figure
+from matplotlib.rcsetup import cycler
 from PIL import Image
 
-PALETTE = sns.color_palette("colorblind")
+USERS_TEXT = {"text.parse_math": False, "text.usetex": False}  # labels and names stay as they are written
+
+
+def colour(index: int) -> str:
+    """Of the style's cycle, as it is when the figure is drawn."""
+    return f"C{index}"
 
 
 @contextmanager
-def house_style() -> Iterator[None]:
-    with (
-        sns.axes_style("whitegrid", {"grid.color": "0.92"}),
-        sns.plotting_context("paper"),
-        matplotlib.rc_context({"text.parse_math": False, "savefig.dpi": 130, "pdf.fonttype": 42}),
-    ):
+def house_style(style: str | None = None) -> Iterator[None]:
+    """Over ours comes the user's matplotlibrc, and over that `style`: a matplotlib style, or its file."""
+    ours = {"savefig.dpi": 130, "pdf.fonttype": 42, "image.cmap": "rocket_r", "figure.titleweight": "bold"}
+    ours |= {
+        "figure.titlesize": 11,
+        "axes.prop_cycle": cycler(color=sns.color_palette("colorblind")),
+    }
+    # A named style is a whole look, and would not be that on top of our grid.
+    look = [] if style else [sns.axes_style("whitegrid", {"grid.color": "0.92"})]
+    theirs = [*filter(None, [own_matplotlibrc(), style])]
+    with matplotlib.style.context([*look, sns.plotting_context("paper"), ours, *theirs, USERS_TEXT]):
         yield
+
+
+def own_matplotlibrc() -> str | None:
+    found = matplotlib.matplotlib_fname()
+    return None if Path(found).is_relative_to(matplotlib.get_data_path()) else found
 
 
 def grid(title: str, rows: int, columns: int) -> tuple[Figure, np.ndarray]:
     """Panels stay hidden until something is drawn in them: a study need not fill its grid."""
     figure = Figure(figsize=(max(3.9 * columns, 6.4), 2.8 * rows + 0.9), layout="constrained")
-    figure.suptitle(title, fontweight="bold", fontsize=11)
+    figure.suptitle(title)
     axes = figure.subplots(rows, columns, squeeze=False)
     for panel in axes.flat:
         panel.set_visible(False)
@@ -53,12 +70,10 @@ def with_legend(figure: Figure, columns: int | None = None, order: list[str] | N
 
 def save_figure(figure: Figure, stem: Path) -> None:
     """The PDF is for a paper, whose caption takes the place of the title."""
-    figure.savefig(file := stem.with_suffix(".png"))
+    figure.savefig(file := Path(f"{stem}.png"))
     title = figure.suptitle(figure.get_suptitle())
     title.set(visible=False, in_layout=False)
-    figure.savefig(
-        stem.with_suffix(".pdf"), metadata={"CreationDate": None}
-    )  # the same tables, the same bytes
+    figure.savefig(f"{stem}.pdf", metadata={"CreationDate": None})  # the same tables, the same bytes
     with Image.open(file) as picture:  # with 256 colours, it takes a third of the space
         small = picture.convert("RGB").quantize(256, Image.Quantize.MAXCOVERAGE, 1, dither=Image.Dither.NONE)
     small.save(file, optimize=True)

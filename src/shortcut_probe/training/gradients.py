@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from accelerate import Accelerator
 
+from shortcut_probe.errors import UserError
 from shortcut_probe.models.fast.batching import within_budget
 from shortcut_probe.models.fast.classifier import Classifier, Output
 from shortcut_probe.training.method import Method
@@ -22,7 +23,7 @@ class Gradients:
     def accumulate(self, step: int, batches: list[np.ndarray]) -> torch.Tensor:
         """Add the step's gradient to the weights'. Returns its task loss and penalty, as means over rows."""
         rows, accelerator, hardware = np.concatenate(batches), self.accelerator, self.classifier.hardware
-        passes, weights = self._passes(rows), self.method.row_weights(rows, hardware)
+        passes, weights = self._passes(rows), self.method.row_weights(rows)
         is_split = len(passes) > 1 or accelerator.num_processes > 1
         losses, penalty_gradient = (
             torch.zeros(len(rows) + 1, device=hardware.device),
@@ -48,7 +49,7 @@ class Gradients:
                     losses[-1] += extra.detach()
                 accelerator.backward((task + extra) / (len(rows) / accelerator.num_processes))
         losses = accelerator.reduce(losses, "sum")
-        self.method.after_step(rows, losses[:-1], hardware)
+        self.method.after_step(rows, losses[:-1])
         return torch.stack([losses[:-1] @ weights, losses[-1]]) / len(rows)
 
     def _passes(self, rows: np.ndarray) -> list[np.ndarray]:
@@ -64,10 +65,14 @@ class Gradients:
         return model([run.train.tokens[row] for row in rows[places]], self.method.layers)
 
     def _row_losses(self, logits: torch.Tensor, rows: np.ndarray) -> torch.Tensor:
-        hardware = self.classifier.hardware
-        labels = hardware.tensor(self.method.run.train.labels[rows])
-        logits = self.method.training_logits(logits, rows, hardware)
-        return torch.nn.functional.cross_entropy(logits, labels, reduction="none")
+        labels = self.classifier.hardware.tensor(self.method.run.train.labels[rows])
+        losses = self.method.loss(logits, labels, rows)
+        if losses.shape != labels.shape:
+            raise UserError(
+                f"`loss` must return one value for each of its {len(rows)} rows, but its result has the "
+                f"shape {list(losses.shape)}. Take no mean: with torch's losses, pass reduction='none'."
+            )
+        return losses.float()
 
     def _penalty(self, states: torch.Tensor, batches: list[np.ndarray]) -> torch.Tensor:
         """Summed over rows. Each batch has its own."""

@@ -4,7 +4,6 @@ import numpy as np
 import torch
 
 from shortcut_probe.models.fast.classifier import Classifier
-from shortcut_probe.models.hardware import Hardware
 from shortcut_probe.training.method import Method
 from shortcut_probe.training.run import Run
 
@@ -31,18 +30,14 @@ class GroupDro(Method):
     def before_step(self, step: int, classifier: Classifier) -> None:
         self.state.setdefault("log_q", torch.zeros(self.count, device=classifier.hardware.device))
 
-    def row_weights(self, rows: np.ndarray, hardware: Hardware) -> torch.Tensor:
+    def row_weights(self, rows: np.ndarray) -> torch.Tensor:
         """With these, the mean over rows is the sum of q_g L_g."""
-        return len(rows) * self.state["log_q"].softmax(0) @ self._group_means(rows, hardware)
+        return len(rows) * self.state["log_q"].softmax(0) @ self._group_means(rows)
 
-    def after_step(self, rows: np.ndarray, losses: torch.Tensor, hardware: Hardware) -> None:
-        self.state["log_q"] = (
-            self.state["log_q"] + self.step_size * self._group_means(rows, hardware) @ losses
-        )
+    def after_step(self, rows: np.ndarray, losses: torch.Tensor) -> None:
+        self.state["log_q"] = self.state["log_q"] + self.step_size * self._group_means(rows) @ losses
 
-    def _group_means(self, rows: np.ndarray, hardware: Hardware) -> torch.Tensor:
+    def _group_means(self, rows: np.ndarray) -> torch.Tensor:
         """[groups, rows]: times a value for each row, it gives each group's mean; 0 for an absent group."""
         is_member = self.groups[rows] == np.arange(self.count)[:, None]
-        return hardware.tensor(
-            (is_member / np.maximum(is_member.sum(1, keepdims=True), 1)).astype(np.float32)
-        )
+        return self.tensor(is_member / np.maximum(is_member.sum(1, keepdims=True), 1))

@@ -7,7 +7,6 @@ import numpy as np
 import torch
 
 from shortcut_probe.files import read_json, write_json
-from shortcut_probe.models.hardware import Hardware
 from shortcut_probe.training.loop import train
 from shortcut_probe.training.method import Method
 from shortcut_probe.training.run import Run
@@ -24,8 +23,8 @@ class JustTrainTwice(Method):
             write_json(saved, self._first_errors())
         self.is_error = np.isin(np.arange(len(self.run.train.labels)), read_json(saved))
 
-    def row_weights(self, rows: np.ndarray, hardware: Hardware) -> torch.Tensor:
-        return hardware.tensor(np.where(self.is_error[rows], self.upweight, 1).astype(np.float32))
+    def row_weights(self, rows: np.ndarray) -> torch.Tensor:
+        return self.tensor(np.where(self.is_error[rows], self.upweight, 1))
 
     def facts(self) -> dict[str, Any]:
         return {"error_set": int(self.is_error.sum())}
@@ -36,6 +35,7 @@ class JustTrainTwice(Method):
             name=f"{self.run.name} (first pass)",
             schedule=replace(self.run.schedule, epochs=self.first_epochs),
             work=self.run.work / "first_pass",
+            track=None,
         )
         classifier, _ = train(Method(first))
         logits, _ = classifier.predict(first.train.tokens)

@@ -32,6 +32,7 @@ def train(
     classifier = run.new_classifier().train()
     # The classifier does its own autocast, so that training and extraction share one precision.
     accelerator = Accelerator(mixed_precision="no", cpu=classifier.hardware.is_cpu)
+    method.hardware = classifier.hardware
     leads = accelerator.is_main_process
 
     with (
@@ -41,7 +42,7 @@ def train(
         model, optimizer = accelerator.prepare(classifier, _adamw(classifier, run.schedule))
         gradients = Gradients(accelerator, classifier, model, method)
         resume_point = ResumePoint(classifier, optimizer, method)
-        monitor = Monitor(resume_point.restore())
+        monitor = Monitor(resume_point.restore(), run.track if leads else None)
         start = len(monitor.history)
         if leads and start == 0:
             on_step(0, classifier)
@@ -59,9 +60,8 @@ def train(
                 update_embeddings(1 - rate * run.schedule.weight_decay)
 
                 taken, save_now = step + 1, leads and resume_point.is_due()
-                if save_now or taken % STEPS_BETWEEN_READS == 0 or taken == len(steps):
+                if save_now or bar.is_due or taken % STEPS_BETWEEN_READS == 0 or taken == len(steps):
                     monitor.flush()
-                    bar.set_postfix(loss=f"{monitor.history[-1][0]:.3f}", refresh=False)
                 if leads:
                     try:
                         on_step(taken, classifier)
@@ -70,7 +70,7 @@ def train(
                         raise
                 if save_now:
                     resume_point.save(monitor.history)
-                bar.update()
+                bar.update(remark=f"loss {monitor.history[-1][0]:.3f}" if monitor.history else "")
     accelerator.free_memory()
     return classifier.eval(), monitor.history
 

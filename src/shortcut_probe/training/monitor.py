@@ -1,6 +1,7 @@
 """The loss log, and the stop for a run that has diverged."""
 
 import math
+from collections.abc import Callable
 
 import torch
 
@@ -20,8 +21,11 @@ class Diverged(UserError):
 class Monitor:
     """Keeps values on the device until `flush`, because reading one makes the host wait for a GPU."""
 
-    def __init__(self, history: list[list[float]]) -> None:
+    def __init__(
+        self, history: list[list[float]], track: Callable[[int, dict[str, float]], None] | None = None
+    ) -> None:
         self.history = history  # COLUMNS, for each step so far
+        self._track = track
         self._unread: list[torch.Tensor] = []
 
     def add(self, losses: torch.Tensor, gradient_norm: torch.Tensor) -> None:
@@ -30,6 +34,8 @@ class Monitor:
     def flush(self) -> None:
         for values in torch.stack(self._unread).tolist() if self._unread else []:
             self.history.append(values)
+            if self._track:
+                self._track(len(self.history), dict(zip(COLUMNS, values, strict=True)))
             if not all(map(math.isfinite, values)):
                 raise Diverged(len(self.history))
         self._unread.clear()

@@ -3,7 +3,6 @@
 import numpy as np
 import torch
 
-from shortcut_probe.models.hardware import Hardware
 from shortcut_probe.probes.separability import assign_folds
 from shortcut_probe.training.method import Method
 from shortcut_probe.training.run import Run
@@ -29,7 +28,7 @@ class ProductOfExperts(Method):
         fold_of = assign_folds(np.arange(len(run.train.labels)), FOLDS, run.seed)
         self.clip, self.expert = clip, cue_expert(run.train.labels, run.train.attributes, fold_of, clip)
 
-    def training_logits(self, logits: torch.Tensor, rows: np.ndarray, hardware: Hardware) -> torch.Tensor:
+    def loss(self, logits: torch.Tensor, labels: torch.Tensor, rows: np.ndarray) -> torch.Tensor:
         absent = logits.shape[1] - self.expert.shape[1]  # last classes that no training row has
         expert = np.pad(self.expert[rows], ((0, 0), (0, absent)), constant_values=self.clip)
-        return logits + hardware.tensor(np.log(expert).astype(np.float32))
+        return super().loss(logits + self.tensor(np.log(expert)), labels, rows)

@@ -59,3 +59,4 @@ class Run:
     save_every_seconds: float = math.inf
     deadline: float = math.inf  # by time.monotonic. After it, the state is saved and `at_deadline` is called.
     at_deadline: Callable[[], None] = lambda: None
+    track: Callable[[int, dict[str, float]], None] | None = None  # is given each step's losses

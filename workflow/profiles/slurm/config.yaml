@@ -15,7 +15,6 @@ set-resources:
 
 resources:
   max_minutes: 240 # no submission asks for more time. Keep it within your partitions' limit.
-  shared_minutes: 60 # short runs share a submission of up to this long. 0 gives each its own.
   turn: 1
 
 executor: slurm
@@ -25,5 +24,5 @@ retries: 2 # each with more memory and time, and smaller passes
 slurm-requeue: true # a preempted job comes back, and a long run takes several turns
 keep-going: true
 latency-wait: 30
-# Small jobs share a submission, and take turns in it.
-group-components: { checks: 100, read: 1000, probes: 20 }
+# So many short jobs share a submission, and take turns in it. 1 gives each its own.
+group-components: { checks: 12, runs: 8, read: 8, probes: 12 }

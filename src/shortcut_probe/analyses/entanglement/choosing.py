@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from shortcut_probe.pipeline.results import RunResult
-from shortcut_probe.repairs.registry import METHODS
+from shortcut_probe.repairs.registry import needs_of
 from shortcut_probe.stats import worst_group_accuracy
 
 CANDIDATE = ("settings", "worst_group", "mean_of_groups", "chosen")
@@ -24,17 +24,19 @@ class Choice:
         return next((entry["settings"] for entry in self.candidates if entry["chosen"]), None)
 
     @property
-    def seconds(self) -> float:
+    def seconds(self) -> float | None:
         """Of every job that went into the model, and into choosing it. Scoring it does not count."""
         manifests = [
             result.manifests.get(role) for result in self.tried for role in ("run", "held_out", "repair")
         ]
-        return sum(manifest["seconds"] for manifest in manifests if manifest)
+        return sum(manifest["seconds"] for manifest in manifests if manifest) if any(manifests) else None
 
     @property
     def extra_labels(self) -> str:
         """Rows whose cue the method had to know."""
-        manifests, needs = self.result.manifests, METHODS[self.result.cell["method"]].needs
+        if "run" not in (manifests := self.result.manifests):
+            return "-"
+        needs = needs_of(manifests.get("repair", manifests["run"])["settings"]["method"])
         sizes = manifests["run"]["settings"]["sizes"] | manifests.get("held_out", {}).get("settings", {})
         kinds = {
             "train": needs in ("cues", "edits"),
@@ -69,7 +71,7 @@ def _validation_scores(tried: Sequence[RunResult]) -> dict[str, tuple[float, flo
     if len(tried) == 1:
         return {}
     options = [result.manifests["run"]["settings"]["method"]["options"] for result in tried]
-    varied = [name for name in options[0] if len({own[name] for own in options}) > 1]
+    varied = [name for name in options[0] if len({repr(own[name]) for own in options}) > 1]
     scores = {}
     for result, own in zip(tried, options, strict=True):
         rows, settings = result.predictions("held_out").collect(), " ".join(f"{n}={own[n]}" for n in varied)

@@ -6,11 +6,11 @@ import numpy as np
 import polars as pl
 from matplotlib.figure import Figure
 
-from shortcut_probe.repairs.registry import METHODS
-from shortcut_probe.report.style import PALETTE, grid, with_legend
+from shortcut_probe.repairs.registry import method_entry
+from shortcut_probe.report.style import colour, grid, with_legend
 
 from .repairs import compared
-from .signals import SIGNALS, titled_runs, with_gap
+from .signals import signals_of, titled_runs, with_gap
 from .tables import SETTING, EntanglementTables
 from .titles import setting_cells
 
@@ -20,22 +20,22 @@ def repairs_figure(tables: EntanglementTables) -> Figure:
     columns = min(len(settings), 3)
     figure, axes = grid("Accuracy after each repair", -(-len(settings) // columns), columns)
     series: tuple[tuple[str, str, Any, str], ...] = (
-        ("clean", "Clean rows", PALETTE[0], "o"),
-        ("worst_group", "Worst group", PALETTE[3], "D"),
+        ("clean", "Clean rows", colour(0), "o"),
+        ("worst_group", "Worst group", colour(3), "D"),
     )
     for panel, setting in zip(axes.flat, settings, strict=False):
         methods = setting.partition_by("method")
-        for score, label, colour, marker in series:
-            style = {"color": colour, "marker": marker, "linestyle": ""}
+        for score, label, shade, marker in series:
+            style = {"color": shade, "marker": marker, "linestyle": ""}
             means, rows = [own[score].mean() for own in methods], range(len(methods))
             panel.plot(means, rows, label=f"{label} (small: each seed)", markersize=6, **style)
             places = np.repeat(rows, [len(own) for own in methods])
             panel.plot(pl.concat(methods)[score], places, markersize=3, alpha=0.45, **style)
         if (unbiased := setting["unbiased_clean"].mean()) is not None:
             label = "Clean rows, trained with no bias"
-            panel.axvline(unbiased, color=PALETTE[0], linestyle="--", linewidth=1, label=label)
+            panel.axvline(unbiased, color=colour(0), linestyle="--", linewidth=1, label=label)
         task, model, ratio = setting_cells(setting.row(0, named=True)).values()
-        panel.set_yticks(range(len(methods)), [METHODS[own["method"][0]].title for own in methods])
+        panel.set_yticks(range(len(methods)), [method_entry(own["method"][0]).title for own in methods])
         panel.set(
             visible=True,
             title=f"{task}\n{model}, {ratio}",
@@ -47,11 +47,11 @@ def repairs_figure(tables: EntanglementTables) -> Figure:
 
 
 def signals_figure(tables: EntanglementTables) -> Figure:
-    runs = titled_runs(tables.runs)
-    figure, axes = grid("The gap against each signal, at the end of every run", 2, 3)
-    for panel, (signal, title) in zip(axes.flat, SIGNALS.items(), strict=False):
+    runs, signals = titled_runs(tables.runs), signals_of(tables.runs)
+    figure, axes = grid("The gap against each signal, at the end of every run", -(-len(signals) // 3), 3)
+    for panel, (signal, title) in zip(axes.flat, signals.items(), strict=False):
         for index, rows in enumerate(runs.partition_by("task", "model")):
-            style = {"color": PALETTE[index % len(PALETTE)], "marker": "os^Dv"[index % 5], "linewidths": 0}
+            style = {"color": colour(index), "marker": "os^Dv"[index % 5], "linewidths": 0}
             label = f"{rows['task'][0]}, {rows['model'][0]}"
             panel.scatter(rows[signal], rows["gap"], 18, label=label, alpha=0.7, **style)
         rho = with_gap(runs, signal)

@@ -7,20 +7,46 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, Field
 
 from shortcut_probe.data.sources import SOURCES
-from shortcut_probe.pipeline.config import Experiment, LinearProbe, Model, SourceName
-from shortcut_probe.pipeline.registry import SHORTCUTS
-from shortcut_probe.pipeline.schema import Count, Positive, Section, Seed, Several, Share, one_of
-from shortcut_probe.repairs.registry import METHODS, STRENGTHS
+from shortcut_probe.errors import suggest
+from shortcut_probe.pipeline.config import Checkpoint, Experiment, LinearProbe, SourceName
+from shortcut_probe.pipeline.own import CodeName, OwnMethod
+from shortcut_probe.pipeline.registry import SHORTCUTS, STAGES
+from shortcut_probe.pipeline.schema import Count, Name, Positive, Section, Seed, Several, Share, one_of
+from shortcut_probe.repairs.registry import ELSEWHERE, METHODS, STRENGTHS, method_entry
 
 # Half of the rows for each label, and half of those for each value of the shortcut attribute.
 BalancedCount = Annotated[int, Field(ge=20, multiple_of=4)]
-MethodName = Annotated[str, AfterValidator(one_of("method", METHODS))]
+# An own metric gets columns of its name, so it cannot have one of theirs.
+TAKEN = {*STAGES, "cdre", "cka", "null_mean", "null_p95", "concept_accuracy", "shortcut_accuracy"}
+TAKEN |= {"head_sensitivity", "experiment", "source", "shortcut", "model", "ratio", "method", "seed"}
+TAKEN |= {"progress", "step", "design", "layer", "also_in"}
+
+
+def _metric_name(name: str) -> str:
+    if not (name.isascii() and name.isidentifier()):
+        raise ValueError(f"'{name}' is not a usable name. Use letters, digits and '_'.")
+    if name in TAKEN:
+        raise ValueError(f"the tables use '{name}' already. Give yours another name.")
+    return name
+
+
+def _method_name(name: str) -> str:
+    if name in (*METHODS, ELSEWHERE):
+        raise ValueError(f"'{name}' is built in. Give yours another name.")
+    return name
 
 
 def _with_baseline(methods: list[str]) -> list[str]:
     """A refit starts from the baseline's run, so the tables show that too."""
-    is_implied = "baseline" not in methods and any(METHODS[method].refits for method in methods)
+    is_implied = "baseline" not in methods and any(method_entry(method).refits for method in methods)
     return ["baseline", *methods] if is_implied else methods
+
+
+class TrainedElsewhere(Checkpoint):
+    """How a fine-tuned model was trained, for its place in the tables."""
+
+    ratio: Share | None = None
+    seed: Seed | None = None
 
 
 class SetSizes(Section):
@@ -90,10 +116,12 @@ class EntanglementExperiment(Experiment):
     """Models x shortcuts x ratios x methods x seeds."""
 
     source: SourceName = "synthetic"
-    models: Several[Model] = [Model(id="distilbert/distilgpt2")]
+    models: Several[TrainedElsewhere] = [TrainedElsewhere(id="distilbert/distilgpt2")]
     shortcuts: Several[Annotated[str, AfterValidator(one_of("shortcut", SHORTCUTS))]] = ["capitalization"]
     ratios: Several[Share] = [0.0, 0.25, 0.5, 0.75, 0.9, 0.95, 0.99]
-    methods: Annotated[Several[MethodName], AfterValidator(_with_baseline)] = ["baseline"]
+    methods: Annotated[Several[str], AfterValidator(_with_baseline)] = ["baseline"]
+    own_methods: dict[Annotated[Name, AfterValidator(_method_name)], OwnMethod] = {}
+    own_metrics: dict[Annotated[str, AfterValidator(_metric_name)], CodeName] = {}
     sizes: SetSizes = SetSizes()
     snapshots: EvenSnapshots = EvenSnapshots()
     probe: CdreProbe = CdreProbe()
@@ -113,9 +141,7 @@ class EntanglementExperiment(Experiment):
 
     @property
     def run_count(self) -> int:
-        sections = [
-            {} if METHODS[name].refits else self.options(METHODS[name].section) for name in self.methods
-        ]
+        sections = [{} if method_entry(name).refits else self._settings(name) for name in self.methods]
         runs = sum(
             math.prod(len(value) for value in keys.values() if isinstance(value, list)) for keys in sections
         )
@@ -126,15 +152,29 @@ class EntanglementExperiment(Experiment):
         section = getattr(self, name or "", None)
         return section.model_dump() if section else {}
 
+    def _settings(self, method: str) -> dict[str, Any]:
+        if method in self.own_methods:
+            return dict(self.own_methods[method].model_extra or {})
+        return self.options(method_entry(method).section)
+
     def candidates(self, method: str) -> list[dict[str, Any]]:
         """A method's options for each combination of its listed values. A refit tries them all in one job."""
-        options = self.options(METHODS[method].section)
-        if METHODS[method].refits:
+        options = self._settings(method)
+        if method_entry(method).refits:
             return [options]
         values = (value if isinstance(value, list) else [value] for value in options.values())
         return [dict(zip(options, combination, strict=True)) for combination in product(*values)]
 
     def conflict(self) -> str | None:
+        for method in self.methods:
+            if method not in (known := [*METHODS, *self.own_methods]):
+                return f"methods: there is no method '{method}'. {suggest(method, known)}"
+        for model in self.models:
+            if model.finetuned and self.methods != ["baseline"]:
+                return (
+                    f"{model.id} is fine-tuned already, so methods cannot apply to it. Give it an "
+                    "experiment of its own, with `methods: [baseline]`."
+                )
         source = SOURCES.get(self.source)  # a user's own is checked once it has been read
         if source and not source.positive:
             usable = ", ".join(name for name, source in SOURCES.items() if source.positive)
@@ -145,7 +185,7 @@ class EntanglementExperiment(Experiment):
                     f"the shortcut {shortcut} compares two texts, but the source {self.source} has one. "
                     "Use `source: mnli`, or another shortcut."
                 )
-        regularises = any(METHODS[method].section == "cdre" for method in self.methods)
+        regularises = any(method_entry(method).section == "cdre" for method in self.methods)
         if regularises and self.steps <= self.cdre.warmup_steps:
             return (
                 f"training has {self.steps} optimiser steps, but cdre.warmup_steps is "

@@ -7,29 +7,34 @@ import polars as pl
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from shortcut_probe.repairs.registry import METHODS
-from shortcut_probe.report.style import PALETTE, grid
+from shortcut_probe.repairs.registry import method_entry
+from shortcut_probe.report.style import colour, grid
 
 from . import panels
 from .tables import CELL, DESIGNS, EntanglementTables, first_of, swept, top_ratio
 from .titles import with_task_titles
 
 
-def ratio_sweeps(tables: EntanglementTables, shortcuts: Sequence[str]) -> Figure:
+def ratio_sweeps(tables: EntanglementTables, shortcuts: Sequence[str] = ()) -> Figure:
     return _sweep_grid(first_of(_sweeps(tables, shortcuts), "seed"), "Accuracy by shortcut ratio")
 
 
-def sweeps_by_seed(tables: EntanglementTables, shortcuts: Sequence[str]) -> Figure:
+def sweeps_by_seed(tables: EntanglementTables, shortcuts: Sequence[str] = ()) -> Figure:
     runs = _sweeps(tables, shortcuts)
     return _sweep_grid(runs, f"Accuracy by shortcut ratio, {_seeds(runs)}")
 
 
-def dynamics_by_seed(tables: EntanglementTables, shortcuts: Sequence[str]) -> Figure:
-    dynamics = _during(tables.dynamics, _sweeps(tables, shortcuts))
-    figure, axes = grid(f"CDRE during training, {_seeds(dynamics)}", *_shape(dynamics))
+def dynamics_by_seed(
+    tables: EntanglementTables, shortcuts: Sequence[str] = (), metric: str = "cdre"
+) -> Figure:
+    dynamics = _during(tables.dynamics, _sweeps(tables, shortcuts, metric))
+    figure, axes = grid(
+        f"{panels.metric_title(metric)} during training, {_seeds(dynamics)}", *_shape(dynamics)
+    )
     for panel, rows in _task_by_model(axes, dynamics):
-        panels.draw_designs(panel, rows, _title(rows, with_ratio=True))
-    panels.share_cdre_scale(figure.axes)
+        panels.draw_designs(panel, rows, _title(rows, with_ratio=True), metric)
+    if metric == "cdre":
+        panels.share_cdre_scale(figure.axes)
     return panels.with_legend(figure)
 
 
@@ -57,32 +62,35 @@ def mechanism(tables: EntanglementTables, shortcuts: Sequence[str]) -> Figure:
     for row, model in zip(axes, models, strict=True):
         for panel, design in zip(row, DESIGNS, strict=True):
             for rows in model.partition_by("task"):
-                colour = PALETTE[tasks.index(rows["task"][0]) % len(PALETTE)]
-                panels.draw_cdre(panel, rows, design, f"{rows['task'][0]}, {_ratio(rows)}", colour)
+                shade = colour(tasks.index(rows["task"][0]))
+                panels.draw_cdre(panel, rows, design, f"{rows['task'][0]}, {_ratio(rows)}", shade)
             panel.set_title(f"{_model(model)}\n{design} probes")
     panels.share_cdre_scale(figure.axes)
     return panels.with_legend(figure)
 
 
-def layer_heatmaps(tables: EntanglementTables, shortcuts: Sequence[str]) -> Figure:
-    layers = _during(tables.layers, first_of(_sweeps(tables, shortcuts), "seed"))
-    settings, top = layers.partition_by("task", "model"), float(layers["cdre"].to_numpy().max())
-    figure, axes = grid("CDRE by layer during training", len(settings), len(DESIGNS))
+def layer_heatmaps(tables: EntanglementTables, shortcuts: Sequence[str] = (), metric: str = "cdre") -> Figure:
+    layers = _during(tables.layers, first_of(_sweeps(tables, shortcuts, metric), "seed"))
+    settings, name = layers.partition_by("task", "model"), panels.metric_title(metric)
+    low, top = layers.select(low=pl.min(metric), top=pl.max(metric)).fill_null(0).row(0)
+    figure, axes = grid(f"{name} by layer during training", len(settings), len(DESIGNS))
     for row, rows in zip(axes, settings, strict=True):
         for panel, design in zip(row, DESIGNS, strict=True):
             title = f"{_title(rows, with_ratio=True)}, {design} probes"
-            panels.draw_heatmap(panel, rows.filter(design=design), title, top)
-    figure.colorbar(axes[0, 0].collections[0], ax=axes, label="CDRE", aspect=15 * len(settings))
+            panels.draw_heatmap(
+                panel, rows.filter(design=design), title, metric, (0 if metric == "cdre" else low, top)
+            )
+    figure.colorbar(axes[0, 0].collections[0], ax=axes, label=name, aspect=15 * len(settings))
     figure.supxlabel(
-        "emb. is the embeddings. A decoder's last layer is read after its final norm.", fontsize=8
+        "emb. is the embeddings. A decoder's last layer is read after its final norm.", fontsize="small"
     )
     return figure
 
 
-def _sweeps(tables: EntanglementTables, shortcuts: Sequence[str]) -> pl.DataFrame:
-    return with_task_titles(
-        swept(tables.runs.filter(pl.col("shortcut").is_in(shortcuts)) if shortcuts else tables.runs)
-    )
+def _sweeps(tables: EntanglementTables, shortcuts: Sequence[str], metric: str = "cdre") -> pl.DataFrame:
+    runs = tables.runs.filter(pl.col("shortcut").is_in(shortcuts)) if shortcuts else tables.runs
+    measured = runs.drop_nulls(f"{metric}_crossed")  # an experiment may have metrics of its own
+    return with_task_titles(swept(runs if metric == "cdre" or measured.is_empty() else measured))
 
 
 def _during(table: pl.DataFrame, runs: pl.DataFrame) -> pl.DataFrame:
@@ -113,7 +121,7 @@ def _title(rows: pl.DataFrame, with_ratio: bool = False) -> str:
 
 def _model(rows: pl.DataFrame) -> str:
     method = rows["method"][0]
-    return rows["model"][0] + ("" if method == "baseline" else f" ({METHODS[method].title})")
+    return rows["model"][0] + ("" if method == "baseline" else f" ({method_entry(method).title})")
 
 
 def _ratio(rows: pl.DataFrame) -> str:

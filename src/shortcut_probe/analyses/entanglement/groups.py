@@ -7,11 +7,20 @@ from shortcut_probe.pipeline.registry import OWN_SHORTCUT, SHORTCUTS
 from shortcut_probe.pipeline.results import RunResult
 
 
+def task_labels(result: RunResult) -> list[str]:
+    """In the order of the rows' numbers, which an outside checkpoint's outputs need not have."""
+    final = result.manifests[result.roles("final")[0]]
+    return list(final.get("task_labels", final["labels"]))
+
+
 def group_sizes(result: RunResult) -> list[dict[str, Any]]:
-    """A run of the first release did not record its training rows' groups."""
-    train, rows = result.manifests["run"].get("groups"), result.predictions("final").select("set", "group")
+    """The manifests of format 1 may lack the training rows' groups."""
+    train, rows = (
+        result.manifests.get("run", {}).get("groups"),
+        result.predictions("final").select("set", "group"),
+    )
     counts = Counter(rows.collect().iter_rows())
-    labels, entry = result.manifests["final"]["labels"], SHORTCUTS.get(result.cell["shortcut"], OWN_SHORTCUT)
+    labels, entry = task_labels(result), SHORTCUTS.get(result.cell["shortcut"], OWN_SHORTCUT)
     cues = (*entry.values, "no cue")  # which is -1
     numbers = sorted(
         tuple(map(int, group.split("/"))) for group in {*(train or ()), *(group for _, group in counts)}

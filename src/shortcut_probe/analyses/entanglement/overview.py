@@ -3,7 +3,7 @@
 import polars as pl
 
 from shortcut_probe.analyses.eligibility import MIN_SEEDS
-from shortcut_probe.repairs.registry import METHODS
+from shortcut_probe.repairs.registry import method_entry
 from shortcut_probe.report.typesetting import Panel
 from shortcut_probe.stats import SeedMean
 
@@ -26,7 +26,7 @@ def overview_panels(runs: pl.DataFrame) -> list[Panel]:
     panels = []
     for setting in compared(runs).partition_by(SETTING):
         rows = [
-            {"Method": METHODS[own["method"][0]].title}
+            {"Method": method_entry(own["method"][0]).title}
             | {score_title(score): SeedMean.over_seeds(own[score]).text() for score in SCORES}
             for own in setting.partition_by("method")
         ]
@@ -49,7 +49,7 @@ def advice(setting: pl.DataFrame) -> str:
         f"takes the worst group from {before['worst_group']:.0f}% to {best['worst_group']:.0f}%, and clean "
         f"accuracy from {before['clean']:.0f}% to {best['clean']:.0f}%."
     )
-    name = f"{METHODS[best['method']].title} ({best['method']})"
+    name = f"{method_entry(best['method']).title} ({best['method']})"
     sentences = [f"Use {name}: it {change}" if working else f"No method worked. The best, {name}, {change}"]
     if not working and before["aligned"] - before["worst_group"] < MIN_GAIN:
         sentences.append("But the baseline's groups are nearly level, so there was little to repair.")

@@ -7,21 +7,22 @@ from operator import itemgetter
 import numpy as np
 import polars as pl
 import seaborn as sns
+from matplotlib import rcParams
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from shortcut_probe.analyses.published import MARK, number
-from shortcut_probe.report.style import PALETTE, legend_entries
+from shortcut_probe.report.style import colour, legend_entries
 from shortcut_probe.report.style import with_legend as with_shared_legend
 
 from .titles import PAPER
 
 VIEW_LINES = {
-    "aligned": ("Aligned (ID)", PALETTE[0], "o"),
-    "clean": ("Clean (OOD)", PALETTE[3], "s"),
-    "conflicting": ("Conflicting", PALETTE[7], "^"),
+    "aligned": ("Aligned (ID)", colour(0), "o"),
+    "clean": ("Clean (OOD)", colour(3), "s"),
+    "conflicting": ("Conflicting", colour(7), "^"),
 }
-DESIGN_COLOURS = {"crossed": PALETTE[2], "applied": PALETTE[4]}
+DESIGN_COLOURS = {"crossed": colour(2), "applied": colour(4)}
 PROGRESS = "Training progress (%)"
 MODEL = itemgetter("Model")
 
@@ -43,10 +44,10 @@ def draw_accuracy(panel: Axes, table: pl.DataFrame, x: str, title: str) -> None:
     """The three views against `x`, which is "ratio" or "progress"."""
     for rows, first in _by_seed(table, x):
         position = rows[x] * (100 if x == "ratio" else 1)
-        for view, (label, colour, marker) in VIEW_LINES.items():
+        for view, (label, shade, marker) in VIEW_LINES.items():
             style = {"label": label} if first else {"alpha": 0.3, "linewidth": 0.9}
             panel.plot(
-                position, rows[view], color=colour, marker=marker, markersize=4 if first else 2, **style
+                position, rows[view], color=shade, marker=marker, markersize=4 if first else 2, **style
             )
         if first:
             panel.fill_between(position, rows["aligned"], rows["clean"], color="0.5", alpha=0.1, linewidth=0)
@@ -73,21 +74,27 @@ def _draw_published(panel: Axes, task: str) -> None:
             panel.scatter([], [], 36, "none", marker=marker, edgecolors="0.3", label=f"{model} {MARK}")
 
 
-def draw_cdre(panel: Axes, dynamics: pl.DataFrame, design: str, label: str, colour: Sequence[float]) -> None:
+def metric_title(metric: str) -> str:
+    return "CDRE" if metric == "cdre" else metric
+
+
+def draw_cdre(
+    panel: Axes, dynamics: pl.DataFrame, design: str, label: str, shade: str, metric: str = "cdre"
+) -> None:
     for rows, first in _by_seed(dynamics, "progress"):
         style = (
             {"label": label, "marker": "o", "markersize": 3} if first else {"alpha": 0.3, "linewidth": 0.9}
         )
-        panel.plot(rows["progress"], rows[f"cdre_{design}"], color=colour, **style)
-        if first:
+        panel.plot(rows["progress"], rows[f"{metric}_{design}"], color=shade, **style)
+        if first and metric == "cdre":
             null = rows[f"null_p95_{design}"]
-            panel.plot(rows["progress"], null, color=colour, linestyle=":", label=f"{label}: null, 95th pct.")
-    panel.set(visible=True, xlabel=PROGRESS, ylabel="Deep-layer CDRE", xlim=(-3, 103))
+            panel.plot(rows["progress"], null, color=shade, linestyle=":", label=f"{label}: null, 95th pct.")
+    panel.set(visible=True, xlabel=PROGRESS, ylabel=f"Deep-layer {metric_title(metric)}", xlim=(-3, 103))
 
 
-def draw_designs(panel: Axes, dynamics: pl.DataFrame, title: str) -> None:
-    for design, colour in DESIGN_COLOURS.items():
-        draw_cdre(panel, dynamics, design, design.capitalize(), colour)
+def draw_designs(panel: Axes, dynamics: pl.DataFrame, title: str, metric: str = "cdre") -> None:
+    for design, shade in DESIGN_COLOURS.items():
+        draw_cdre(panel, dynamics, design, design.capitalize(), shade, metric)
     panel.set_title(title)
 
 
@@ -97,9 +104,11 @@ def share_cdre_scale(panels: Sequence[Axes]) -> None:
         panel.set_ylim(0, 1.08 * top + 0.01)
 
 
-def draw_heatmap(panel: Axes, layers: pl.DataFrame, title: str, top: float) -> None:
+def draw_heatmap(
+    panel: Axes, layers: pl.DataFrame, title: str, metric: str, span: tuple[float, float]
+) -> None:
     table = (
-        layers.sort("progress").pivot("progress", index="layer", values="cdre").sort("layer", descending=True)
+        layers.sort("progress").pivot("progress", index="layer", values=metric).sort("layer", descending=True)
     )
     names = ["emb." if layer == 0 else str(layer) for layer in table["layer"]]
     stride = -(-len(names) // 13)
@@ -108,7 +117,14 @@ def draw_heatmap(panel: Axes, layers: pl.DataFrame, title: str, top: float) -> N
         table.drop("layer").to_numpy(),
     )
     sns.heatmap(
-        values, vmin=0, vmax=top, cmap="rocket_r", ax=panel, cbar=False, xticklabels=False, yticklabels=False
+        values,
+        vmin=span[0],
+        vmax=span[1],
+        cmap=rcParams["image.cmap"],
+        ax=panel,
+        cbar=False,
+        xticklabels=False,
+        yticklabels=False,
     )
     ticks = np.arange(len(names))[::-stride]
     panel.set_yticks(ticks + 0.5, [names[tick] for tick in ticks], rotation=0)

@@ -12,7 +12,7 @@ from shortcut_probe.analyses.published import Place
 from shortcut_probe.data.sources import SOURCES
 from shortcut_probe.pipeline.registry import SHORTCUTS
 from shortcut_probe.pipeline.results import RunResult
-from shortcut_probe.repairs.registry import METHODS
+from shortcut_probe.repairs.registry import method_entry
 from shortcut_probe.report.typesetting import MISSING, Panel, number, write_csv, write_notes, write_panels
 from shortcut_probe.stats import SeedMean
 
@@ -27,6 +27,7 @@ from .tables import (
     first_of,
     make_tables,
     over_seeds,
+    own_columns,
     shortfalls,
     swept,
     write_tidy,
@@ -98,7 +99,7 @@ def write_tables(tables: EntanglementTables, notes: Sequence[str], folder: Path)
 
 
 def _place_in_table1(run: dict[str, Any]) -> Place:
-    method = METHODS[run["method"]].title
+    method = method_entry(run["method"]).title
     return papers_cells(run), {"clean": f"{method} OOD", "gap": f"{method} gap"}
 
 
@@ -117,7 +118,7 @@ def _paper_layout(runs: pl.DataFrame, caption: str) -> Panel:
     listed = runs["method"].unique(maintain_order=True).to_list()
     methods = [method for method in listed if method in PAPERS_METHODS] or listed
     columns = {
-        f"{METHODS[method].title} {title}": (method, score)
+        f"{method_entry(method).title} {title}": (method, score)
         for score, title in (("clean", "OOD"), ("gap", "gap"))
         for method in methods
     }
@@ -126,7 +127,7 @@ def _paper_layout(runs: pl.DataFrame, caption: str) -> Panel:
 
 def _final_cdre(runs: pl.DataFrame) -> Panel:
     columns = {
-        f"{METHODS[method].title}, {design}": (method, f"cdre_{design}")
+        f"{method_entry(method).title}, {design}": (method, f"cdre_{design}")
         for design in DESIGNS
         for method in ("baseline", "cdre")
     }
@@ -151,9 +152,13 @@ def _by_method(runs: pl.DataFrame, columns: dict[str, tuple[str, str]], digits: 
 
 def _details(runs: pl.DataFrame) -> Panel:
     rows = [
-        {"Task": run["task"], "Model": run["model"], "Method": METHODS[run["method"]].title}
+        {"Task": run["task"], "Model": run["model"], "Method": method_entry(run["method"]).title}
         | {score_title(score): number(run[score]) for score in SCORES if score != "gap"}
         | {f"CDRE {d}": number(run[f"cdre_{d}"], 3, run[f"null_p95_{d}"]) for d in DESIGNS}
+        | {
+            title: "-" if run[name] is None else number(run[name], 3)
+            for name, title in own_columns(runs).items()
+        }
         | {"JTT errors": "-" if run["error_set"] is None else f"{run['error_set']}/{run['train_rows']}"}
         | repairs.cost_cells(runs[index])
         for index, run in enumerate(runs.to_dicts())
@@ -166,7 +171,7 @@ def _details(runs: pl.DataFrame) -> Panel:
 def _cells(runs: pl.DataFrame) -> list[tuple[dict[str, str], pl.DataFrame]]:
     """Each cell's headings, and its runs: one for each seed."""
     return [
-        (setting_cells(own.row(0, named=True)) | {"Method": METHODS[own["method"][0]].title}, own)
+        (setting_cells(own.row(0, named=True)) | {"Method": method_entry(own["method"][0]).title}, own)
         for own in with_task_titles(runs).partition_by(CELL[:-1])
     ]
 
@@ -180,6 +185,10 @@ def _summary(runs: pl.DataFrame) -> Panel:
         }
         | {score_title(score): SeedMean.over_seeds(own[score]).text() for score in SCORES}
         | {f"CDRE {design}": SeedMean.over_seeds(own[f"cdre_{design}"]).text(3) for design in DESIGNS}
+        | {
+            title: SeedMean.over_seeds(own[name]).text(3) if own[name].count() else "-"
+            for name, title in own_columns(runs).items()
+        }
         | repairs.cost_cells(own)
         for headings, own in _cells(runs)
     ]

@@ -4,7 +4,7 @@ from itertools import combinations
 
 import polars as pl
 
-from shortcut_probe.repairs.registry import METHODS
+from shortcut_probe.repairs.registry import METHODS, method_entry
 from shortcut_probe.report.typesetting import MISSING, Panel
 from shortcut_probe.stats import SeedMean
 
@@ -70,7 +70,7 @@ def cost_cells(runs: pl.DataFrame) -> dict[str, str]:
     """Of one method's runs in one cell."""
     done = runs.drop_nulls("seconds")
     if done.is_empty():
-        return dict.fromkeys(("Extra labels", "Seconds"), MISSING)
+        return dict.fromkeys(("Extra labels", "Seconds"), "-" if runs["run"].count() else MISSING)
     return {"Extra labels": done["extra_labels"][0], "Seconds": f"{done['seconds'].to_numpy().mean():,.0f}"}
 
 
@@ -91,7 +91,7 @@ def repair_panels(runs: pl.DataFrame) -> list[Panel]:
 
 def _repair_row(setting: pl.DataFrame, own: pl.DataFrame) -> dict[str, str]:
     method = own["method"][0]
-    row = {"Method": METHODS[method].title, "Seeds": str(own["clean"].count())}
+    row = {"Method": method_entry(method).title, "Seeds": str(own["clean"].count())}
     for score in ("aligned", "clean", "conflicting", "worst_group"):
         row[score_title(score)] = SeedMean.over_seeds(own[score]).text()
     row |= dict.fromkeys(("Clean gain", "Won back", "Aim"), "-")
@@ -103,11 +103,12 @@ def _repair_row(setting: pl.DataFrame, own: pl.DataFrame) -> dict[str, str]:
 
 def difference_panel(runs: pl.DataFrame) -> Panel:
     """Each method against the baseline, and the regularisers against their control."""
-    pairs = [(method, "baseline") for method in METHODS if method != "baseline"]
+    methods = dict.fromkeys([*METHODS, *runs["method"]])
+    pairs = [(method, "baseline") for method in methods if method != "baseline"]
     pairs += [("cdre", "pooled"), ("adaptive_cdre", "cdre"), ("leace", "dfr")]
     rows = [
         setting_cells(setting.row(0, named=True))
-        | {"Method": METHODS[method].title, "Against": METHODS[other].title}
+        | {"Method": method_entry(method).title, "Against": method_entry(other).title}
         | {score_title(name): paired(setting, pl.col(name), method, other).text(sign="+") for name in PAIRED}
         for setting in compared(runs).partition_by(SETTING)
         for method, other in pairs

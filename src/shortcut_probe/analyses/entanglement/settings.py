@@ -22,5 +22,10 @@ class ProbeSettings(Settings):
     seed: int
 
 
+class MetricSettings(Settings):
+    code: str  # its hash
+    deep_fraction: float
+
+
 class RepairSettings(Settings):
     method: Variant

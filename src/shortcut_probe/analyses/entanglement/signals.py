@@ -6,6 +6,7 @@ import polars as pl
 from shortcut_probe.repairs.registry import METHODS
 from shortcut_probe.report.typesetting import Panel
 
+from .tables import own_columns
 from .titles import with_task_titles
 
 SIGNALS = {
@@ -18,11 +19,15 @@ SIGNALS = {
 MIN_RUNS = 4
 
 
+def signals_of(runs: pl.DataFrame) -> dict[str, str]:
+    return SIGNALS | own_columns(runs)
+
+
 def trained(runs: pl.DataFrame) -> pl.DataFrame:
     """Each finished run once. A refit is no run of its own."""
-    own = [name for name, method in METHODS.items() if not method.refits]
+    refits = [name for name, method in METHODS.items() if method.refits]
     return (
-        runs.filter(pl.col("method").is_in(own))
+        runs.filter(~pl.col("method").is_in(refits))
         .drop_nulls("run")
         .unique("run", keep="first", maintain_order=True)
     )
@@ -30,7 +35,7 @@ def trained(runs: pl.DataFrame) -> pl.DataFrame:
 
 def with_gap(runs: pl.DataFrame, signal: str) -> float | None:
     """Spearman's rho. None for too few runs, or for a signal or gap that never varies."""
-    ranks = runs.select(pl.col(signal, "gap").round(4).rank())
+    ranks = runs.drop_nulls(signal).select(pl.col(signal, "gap").round(4).rank())
     if len(ranks) < MIN_RUNS or min(column.n_unique() for column in ranks) < 2:
         return None
     return float(np.corrcoef(ranks.to_numpy().T)[0, 1])
@@ -45,16 +50,20 @@ def correlations(runs: pl.DataFrame) -> pl.DataFrame:
     scopes = {"All runs": runs, "Baseline runs": runs.filter(method="baseline")}
     scopes |= {f"{rows['task'][0]}, {rows['model'][0]}": rows for rows in runs.partition_by("task", "model")}
     rows = [
-        (scope, len(rows), *(with_gap(rows, signal) for signal in SIGNALS)) for scope, rows in scopes.items()
+        (scope, len(rows), *(with_gap(rows, signal) for signal in signals_of(runs)))
+        for scope, rows in scopes.items()
     ]
-    schema = {"over": pl.String, "runs": pl.Int64} | dict.fromkeys(SIGNALS, pl.Float64)
+    schema = {"over": pl.String, "runs": pl.Int64} | dict.fromkeys(signals_of(runs), pl.Float64)
     return pl.DataFrame(rows, schema, orient="row")
 
 
 def signal_panel(runs: pl.DataFrame) -> Panel:
     rows = [
         {"Over": row["over"], "Runs": str(row["runs"])}
-        | {title: "-" if row[signal] is None else f"{row[signal]:+z.2f}" for signal, title in SIGNALS.items()}
+        | {
+            title: "-" if row[signal] is None else f"{row[signal]:+z.2f}"
+            for signal, title in signals_of(runs).items()
+        }
         for row in correlations(runs).to_dicts()
     ]
     caption = (

@@ -1,5 +1,6 @@
 """This analysis's own stages."""
 
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 from pkgutil import resolve_name
@@ -13,6 +14,8 @@ from shortcut_probe.errors import about
 from shortcut_probe.files import atomic
 from shortcut_probe.pipeline.job import Job
 from shortcut_probe.pipeline.manifest import read_manifest
+from shortcut_probe.pipeline.own_parts import measured, unchanged_code
+from shortcut_probe.pipeline.registry import OWN_METRIC
 from shortcut_probe.pipeline.settings import Variant
 from shortcut_probe.pipeline.stages.artefacts import (
     current_shortcut,
@@ -37,7 +40,7 @@ from shortcut_probe.repairs.registry import METHODS
 from shortcut_probe.stats import worst_group_accuracy
 
 from .sets import Sizes, build_sets, require_repair_rows
-from .settings import DatasetSettings, ProbeSettings, RepairSettings
+from .settings import DatasetSettings, MetricSettings, ProbeSettings, RepairSettings
 
 
 def dataset(job: Job, settings: DatasetSettings) -> dict[str, Any]:
@@ -62,26 +65,52 @@ def drawn_sets(
 def probe(job: Job, settings: ProbeSettings) -> dict[str, Any]:
     """Measure CDRE and the other signals for every snapshot, layer and probe design that a job has stored."""
     options = settings.model_dump(exclude={"states", "deep_fraction"})
-    folder, metrics, directions = job.input("states"), [], {}
-    for step, name, rows in stored_sets(folder):
-        numbers, labels, attributes = rows.select("state_row", "concept", "attribute").to_numpy().T
-        layers, alignments = [], []
-        for layer in range(states_shape(folder, step)[1]):
-            states = read_states(folder, step, numbers, layer)
-            layers.append(cdre(states, labels, attributes, **options))
-            alignments.append(linear_cka(states, attributes))
-        deep = np.mean([alignments[layer] for layer in deep_layers(len(layers), settings.deep_fraction)])
-        found = [
-            *layer_metrics(layers, settings.deep_fraction),
-            *((layer, "cka", value) for layer, value in (*enumerate(alignments), (None, float(deep)))),
-            (None, "head_sensitivity", head_sensitivity(rows["logits"].to_numpy(), labels, attributes)),
-        ]
+    metrics, directions = (
+        _by_layer(
+            job, "cka", lambda states, _, shortcut: linear_cka(states, shortcut), settings.deep_fraction
+        ),
+        {},
+    )
+    for step, name, rows in stored_sets(job.input("states")):
+        layers = [cdre(*arrays, **options) for arrays in _layers(job, step, rows)]
+        sensitivity = head_sensitivity(
+            *(rows[column].to_numpy() for column in ("logits", "concept", "attribute"))
+        )
+        found = [*layer_metrics(layers, settings.deep_fraction), (None, "head_sensitivity", sensitivity)]
         metrics += [(step, name, *row) for row in found]
         directions[f"{name}/{step}"] = np.array([layer.directions for layer in layers], dtype=np.float32)
-    write_metrics(job, metrics)
+    write_metrics(job, sorted(metrics, key=lambda row: (*row[:2], row[3] == "cka")))
     with atomic(job.path("directions.safetensors")) as partial:
         save_file(directions, partial)
     return {}
+
+
+def own_metric(job: Job, settings: MetricSettings) -> dict[str, Any]:
+    """Measure a user's own function where CDRE is measured. The tables give it its name."""
+    code = str(job.context.code)
+    metric = partial(measured, code, unchanged_code(code, settings.code, {}))
+    write_metrics(job, _by_layer(job, OWN_METRIC, metric, settings.deep_fraction))
+    return {}
+
+
+def _by_layer(
+    job: Job, name: str, metric: Callable[..., float], deep_fraction: float
+) -> list[tuple[Any, ...]]:
+    """Rows of metrics.parquet. The layer None is the mean of the deep layers."""
+    metrics: list[tuple[Any, ...]] = []
+    for step, kind, rows in stored_sets(job.input("states")):
+        values = [metric(*arrays) for arrays in _layers(job, step, rows)]
+        deep = float(np.mean([values[layer] for layer in deep_layers(len(values), deep_fraction)]))
+        metrics += [(step, kind, layer, name, value) for layer, value in (*enumerate(values), (None, deep))]
+    return metrics
+
+
+def _layers(job: Job, step: int, rows: pl.DataFrame) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+    """Each layer's states, with the concept and the shortcut."""
+    folder = job.input("states")
+    numbers, concept, shortcut = rows.select("state_row", "concept", "attribute").to_numpy().T
+    for layer in range(states_shape(folder, step)[1]):
+        yield read_states(folder, step, numbers, layer), concept, shortcut
 
 
 def repair(job: Job, settings: RepairSettings) -> dict[str, Any]:

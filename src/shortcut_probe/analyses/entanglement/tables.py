@@ -11,13 +11,15 @@ import polars as pl
 from shortcut_probe.analyses.eligibility import doubt_about
 from shortcut_probe.analyses.sharing import ALSO_IN, by_experiment, once_each
 from shortcut_probe.errors import UserError
-from shortcut_probe.pipeline.registry import DESIGNS, OWN_SHORTCUT, SHORTCUTS, VIEWS
+from shortcut_probe.pipeline.registry import DESIGNS, OWN_METRIC, OWN_SHORTCUT, SHORTCUTS, STAGES, VIEWS
 from shortcut_probe.pipeline.results import RunResult
+from shortcut_probe.repairs.registry import method_entry
 from shortcut_probe.report.typesetting import write_csv
 from shortcut_probe.stats import SeedMean
 
 from .choosing import CANDIDATE, Choice, choices
-from .groups import group_sizes
+from .config import TAKEN
+from .groups import group_sizes, task_labels
 
 SETTING = ("experiment", "source", "shortcut", "model")
 GROUP = (*SETTING, "ratio", "seed", "label", "cue", "train_rows", "scored_rows", "clean_rows")
@@ -50,21 +52,16 @@ def make_tables(results: Sequence[RunResult]) -> EntanglementTables:
             continue
         candidates += [result.cell | entry for entry in choice.candidates]
         groups += [result.cell | group for group in group_sizes(result)]
-        probes = (
-            result.metrics("untuned_probe", "probe")
-            .with_columns(design=pl.col("set").str.strip_prefix("probe_"))
-            .pivot("metric", index=["step", "design", "layer"], values="value")
-        )
+        probes = _probes(result)
         deep = probes.filter(pl.col("layer").is_null()).drop("layer").pivot("design", index="step")
-        runs.append(_final_scores(choice, deep).select(*cell, pl.all()))
+        runs.append(_final_scores(choice, deep, own_metrics(probes)).select(*cell, pl.all()))
         if "repair" in result.folders:  # its encoder is the baseline's
             continue
         progress = (100 * pl.col("step") / pl.col("step").max()).alias("progress")
         layers.append(probes.drop_nulls("layer").drop("head_sensitivity").select(*cell, progress, pl.all()))
-        tracked = result.predictions("untuned", "snapshots").with_columns(
+        rows = _answers(result, "untuned", "snapshots").with_columns(
             pl.col("set").str.strip_prefix("tracked_")
         )
-        rows = tracked.collect()
         sizes = rows.filter(set="clean").group_by("step").len("clean_rows")
         by_step = view_scores(rows).join(deep, on="step").join(sizes, on="step").sort("step")
         dynamics.append(by_step.select(*cell, progress, pl.all()))
@@ -82,11 +79,45 @@ def make_tables(results: Sequence[RunResult]) -> EntanglementTables:
     )
 
 
-def _final_scores(choice: Choice, deep: pl.DataFrame) -> pl.DataFrame:
+def _probes(result: RunResult) -> pl.DataFrame:
+    """A row for each step, design and layer, and a column for each metric."""
+    parts = []
+    for measure in dict.fromkeys(role.partition(":")[0] for role in result.folders if ":" in role):
+        metrics = result.metrics(f"{measure}:untuned", f"{measure}:snapshots")
+        parts.append(metrics.with_columns(pl.col("metric").replace(OWN_METRIC, measure)))
+    finite = pl.when(pl.col("value").is_finite()).then("value")
+    rows = pl.concat(parts).with_columns(design=pl.col("set").str.strip_prefix("probe_"), value=finite)
+    return rows.pivot("metric", index=["step", "design", "layer"], values="value")
+
+
+def _answers(result: RunResult, *names: str) -> pl.DataFrame:
+    """With each prediction as the number of the task's label."""
+    labels, parts = task_labels(result), []
+    for role in result.roles(*names):
+        rows = result.predictions(role).select("step", "set", "label", "group", "prediction")
+        numbers = [labels.index(name) for name in result.manifests[role].get("labels", labels)]
+        parts.append(rows.with_columns(pl.col("prediction").replace_strict(dict(enumerate(numbers)))))
+    return pl.concat(parts).collect()
+
+
+def own_metrics(table: pl.DataFrame) -> list[str]:
+    """Those that have columns in one of the tables."""
+    by_design = [name.removesuffix("_applied") for name in table.columns if name.endswith("_applied")]
+    return [
+        name for name in (table.columns if "design" in table else by_design) if name not in TAKEN - {*STAGES}
+    ]
+
+
+def _final_scores(choice: Choice, deep: pl.DataFrame, metrics: Sequence[str]) -> pl.DataFrame:
     result, is_refit = choice.result, "repair" in choice.result.folders
-    training, final = result.manifests["run"], result.predictions("repair" if is_refit else "final").collect()
-    settings, clean = training["settings"], final.filter(set="clean")
-    penalty = {} if is_refit else settings["method"]["options"]
+    final, training = _answers(result, "repair" if is_refit else "final"), result.manifests.get("run", {})
+    settings, clean = training.get("settings"), final.filter(set="clean")
+    penalty = (
+        settings["method"]["options"]
+        if settings and method_entry(result.cell["method"]).section == "cdre"
+        else {}
+    )
+    key = training.get("key") or result.folders[result.roles("final")[0]].name
     signals = SIGNALS | ({"head_sensitivity": pl.lit(None, pl.Float64)} if is_refit else {})
     return (
         view_scores(final)
@@ -94,9 +125,10 @@ def _final_scores(choice: Choice, deep: pl.DataFrame) -> pl.DataFrame:
         .select(
             *SCORES,
             *ENTANGLEMENT,
+            *(f"{name}_{design}" for name in metrics for design in DESIGNS),
             *(signal.alias(name) for name, signal in signals.items()),
             *(pl.lit(len(final.filter(set=view))).alias(f"{view}_rows") for view in VIEWS),
-            train_rows=pl.lit(settings["sizes"]["train"]),
+            train_rows=pl.lit(settings and settings["sizes"]["train"], pl.Int64),
             error_set=pl.lit(training.get("error_set"), pl.Int64),
             penalty_on=pl.lit(training.get("penalty_on"), pl.Float64),
             penalty_design=pl.lit(penalty.get("design"), pl.String),
@@ -104,11 +136,11 @@ def _final_scores(choice: Choice, deep: pl.DataFrame) -> pl.DataFrame:
             steps=pl.col("step"),
             settings=pl.lit(choice.settings, pl.String),
             extra_labels=pl.lit(choice.extra_labels),
-            seconds=pl.lit(choice.seconds),
-            run=pl.lit(training["key"]),
+            seconds=pl.lit(choice.seconds, pl.Float64),
+            run=pl.lit(key),
             head=pl.lit(result.manifests.get("repair", {}).get("key"), pl.String),
             chance=pl.lit(100 * clean["label"].value_counts()["count"].to_numpy().max() / len(clean)),
-            recipe=pl.lit(recipe_of(settings)),
+            recipe=pl.lit(recipe_of(settings) if settings else key),
         )
     )
 
@@ -139,7 +171,7 @@ def unbiased_doubt(setting: pl.DataFrame) -> str | None:
 
 def shortfalls(results: Sequence[RunResult], runs: pl.DataFrame) -> list[str]:
     asked = {
-        result.cell["experiment"]: result.manifests["final"]["settings"]["eval"]
+        result.cell["experiment"]: result.manifests[result.roles("final")[0]]["settings"]["eval"]
         for result in results
         if not result.missing
     }
@@ -198,7 +230,7 @@ def write_tidy(tables: EntanglementTables, folder: Path) -> None:
 
 def read_tables(folder: Path) -> EntanglementTables:
     def read(name: str) -> pl.DataFrame:
-        texts = dict.fromkeys((*SETTING, ALSO_IN), pl.String)  # an experiment may be called 1
+        texts = dict.fromkeys((*SETTING, "method", ALSO_IN), pl.String)  # an experiment may be called 1
         table = by_experiment(
             pl.read_csv(folder / f"{name}.csv", schema_overrides=texts, infer_schema_length=None, glob=False)
         )
@@ -209,7 +241,16 @@ def read_tables(folder: Path) -> EntanglementTables:
         ]
         return table.cast(dict.fromkeys(empty, pl.Float64))  # a CSV does not say what an empty column holds
 
-    return EntanglementTables(*(read(field.name) for field in fields(EntanglementTables)))
+    # The tables of format 1 may lack `groups`.
+    names = [field.name for field in fields(EntanglementTables)]
+    return EntanglementTables(
+        *(read(name) for name in names if name != "groups" or (folder / "groups.csv").exists())
+    )
+
+
+def own_columns(runs: pl.DataFrame) -> dict[str, str]:
+    """The own metrics' columns, with their titles."""
+    return {f"{name}_{design}": f"{name}, {design}" for name in own_metrics(runs) for design in DESIGNS}
 
 
 def over_seeds(runs: pl.DataFrame) -> pl.DataFrame:
@@ -219,7 +260,7 @@ def over_seeds(runs: pl.DataFrame) -> pl.DataFrame:
         row = own.select(CELL[:-1]).row(0, named=True)
         row |= {"seeds": own["clean"].count(), "missing_seeds": own["clean"].null_count()}
         row["extra_labels"] = own["extra_labels"].drop_nulls().first()
-        for name in (*SCORES, *ENTANGLEMENT, "error_set", "seconds"):
+        for name in (*SCORES, *ENTANGLEMENT, *own_columns(runs), "error_set", "seconds"):
             estimate = SeedMean.over_seeds(own[name])
             row |= {name: estimate.mean, f"{name}_ci95": estimate.half_width}
         rows.append(row)

@@ -23,10 +23,10 @@ from shortcut_probe.analyses.claims import (
     scale_of,
 )
 from shortcut_probe.analyses.eligibility import doubt_about, stuck_at_chance
-from shortcut_probe.data.sources import SOURCES
+from shortcut_probe.data.sources import source_title
 from shortcut_probe.stats import SeedMean
 
-from .config import ORDINARY_SETS
+from .config import ordinary_sets
 from .tables import SeparabilityTables, cell_title, first_experiment, full_runs
 
 DROP = 10  # points below ordinary accuracy, from which a set counts as failed
@@ -53,7 +53,7 @@ def claims(tables: SeparabilityTables) -> list[Claim]:
 
 def ls_stays_high(tables: SeparabilityTables) -> Claim:
     # The paper says it of these models only. Its own SNLI models would fail, on the sets made from MNLI.
-    runs, is_ordinary = _full(tables).filter(source="mnli"), pl.col("set").is_in(ORDINARY_SETS["mnli"])
+    runs, is_ordinary = _full(tables).filter(source="mnli"), pl.col("set").is_in(ordinary_sets("mnli"))
     run = (*MODEL, "seed")
     runs = runs.with_columns(ordinary=ACCURACY.filter(is_ordinary).first().over(run))
     runs = runs.filter((pl.col("ordinary") - ACCURACY).mean().over(*MODEL, "set") >= DROP)
@@ -191,13 +191,13 @@ def task_doubt(tables: SeparabilityTables, cell: pl.DataFrame, selection: str = 
     """Why a cell's model cannot count: its accuracy on rows like those that it was trained on."""
     experiment, source, model = cell.select("experiment", *MODEL).row(0)
     runs = tables.scores.filter(
-        pl.col("set").is_in(ORDINARY_SETS[source]), source=source, model=model, selection=selection
+        pl.col("set").is_in(ordinary_sets(source)), source=source, model=model, selection=selection
     )
     runs = runs.drop_nulls("accuracy").sort(pl.col("experiment") != experiment, maintain_order=True)
     for column in ("experiment", "set"):
         runs = runs.filter(pl.col(column) == pl.col(column).first())
     runs = runs.filter(pl.col("fraction") == pl.col("fraction").max())
-    where = f"on {SOURCES[source].title}" + (" after balancing" if selection == "balanced" else "")
+    where = f"on {source_title(source)}" + (" after balancing" if selection == "balanced" else "")
     return doubt_about(runs["accuracy"], runs["chance"][0] if len(runs) else None, where)
 
 

@@ -1,24 +1,24 @@
 """The keys of a separability experiment."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, Literal
 
-from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field
 
-from shortcut_probe.data.sources import SOURCES
+from shortcut_probe.data.sources import SOURCES, source_title
+from shortcut_probe.errors import suggest
 from shortcut_probe.pipeline.config import (
+    Checkpoint,
     Experiment,
     LinearProbe,
-    Model,
-    Repository,
     SourceName,
     TokenKeys,
     Training,
 )
-from shortcut_probe.pipeline.schema import Count, Section, Seed, Several, Share, one_of
+from shortcut_probe.pipeline.own import ChallengeSet
+from shortcut_probe.pipeline.schema import Count, Name, Section, Seed, Several, Share
 
 from .evaluation_sets import EVALUATION_SETS
 
-SetName = Annotated[str, AfterValidator(one_of("evaluation set", EVALUATION_SETS))]
 Rows = Annotated[
     Annotated[int, Field(ge=20)] | None, BeforeValidator(lambda value: None if value == "all" else value)
 ]
@@ -29,16 +29,15 @@ DEFAULT_SETS = {"mnli": _NLI_SETS, "snli": _NLI_SETS, "qqp": ["qqp", "paws"]}
 ORDINARY_SETS = {"mnli": ["mnli_m", "mnli_mm"], "snli": ["snli"], "qqp": ["qqp"]}  # like the training rows
 
 
-class Checkpoint(Model):
-    finetuned: bool = False  # taken as it is, head included
-    labels: dict[str, str] = {}  # the checkpoint's name of a label -> ours
-    base: Repository | None = None  # what it was tuned from, for the untuned control
+def ordinary_sets(source: str) -> list[str]:
+    """That of a user's own source has its name, and its validation rows."""
+    return ORDINARY_SETS.get(source, [source])
 
-    @model_validator(mode="after")
-    def _refuse_idle_keys(self) -> Self:
-        if (self.labels or self.base) and not self.finetuned:
-            raise ValueError("`labels` and `base` describe a fine-tuned checkpoint. Add `finetuned: true`.")
-        return self
+
+def _set_name(name: str) -> str:
+    if name in EVALUATION_SETS or name in SOURCES or name.endswith("_train"):
+        raise ValueError(f"the tables keep '{name}' for a built-in set. Give yours another name.")
+    return name
 
 
 class SampleSizes(Section):
@@ -60,7 +59,7 @@ class LongTraining(Training):
 
 class PeriodicSnapshots(Section):
     every: Count | None = None
-    sets: Several[SetName] | None = None
+    sets: Several[str] | None = None
 
 
 class LsProbe(LinearProbe):
@@ -71,8 +70,8 @@ class LsProbe(LinearProbe):
 
 
 class FewLabelsKeys(Section):
-    challenge: SetName | None = None
-    ordinary: SetName | None = None
+    challenge: str | None = None
+    ordinary: str | None = None
     labels: Several[Annotated[int, Field(ge=12)]] = [16, 32, 64, 128, 256, 512, 1024]
     draws: Count = 5
 
@@ -84,8 +83,9 @@ class SeparabilityExperiment(Experiment):
     models: Several[Checkpoint] = [Checkpoint(id="distilbert/distilbert-base-uncased")]
     selections: Several[Literal["all", "balanced", "random"]] = ["all"]
     fractions: Several[Annotated[Share, Field(gt=0)]] = [1.0]
-    evaluate: Several[SetName] | None = None
-    project: SetName | None = None
+    challenge_sets: dict[Annotated[Name, AfterValidator(_set_name)], ChallengeSet] = {}
+    evaluate: Several[str] | None = None
+    project: str | None = None
     sizes: SampleSizes = SampleSizes()
     tokens: EvaluationTokens = EvaluationTokens()
     training: LongTraining = LongTraining()
@@ -99,7 +99,11 @@ class SeparabilityExperiment(Experiment):
 
     @property
     def sets(self) -> list[str]:
-        return self.evaluate or DEFAULT_SETS[self.source]
+        return self.evaluate or self._usable_sets
+
+    @property
+    def _usable_sets(self) -> list[str]:
+        return [*DEFAULT_SETS.get(self.source, [self.source]), *self.challenge_sets]
 
     @property
     def tracked_sets(self) -> list[str]:
@@ -107,14 +111,18 @@ class SeparabilityExperiment(Experiment):
 
     @property
     def repair_sets(self) -> dict[str, str]:
-        ordinary = self.repair.ordinary or ORDINARY_SETS[self.source][0]
+        ordinary = self.repair.ordinary or ordinary_sets(self.source)[0]
         return {"challenge": self.repair.challenge, "ordinary": ordinary} if self.repair.challenge else {}
 
     def conflict(self) -> str | None:
-        if self.source not in DEFAULT_SETS:
+        if self.source in SOURCES and self.source not in DEFAULT_SETS:
             return (
-                f"this analysis fine-tunes on {', '.join(DEFAULT_SETS)}, not on {self.source}. Change "
-                "`source`."
+                f"this analysis fine-tunes on {', '.join(DEFAULT_SETS)} or your own `sources`, not on "
+                f"{self.source}. Change `source`."
+            )
+        if self.source not in SOURCES and self.source in (*EVALUATION_SETS, *self.challenge_sets):
+            return (
+                f"'{self.source}' names both a source and an evaluation set. Give your source another name."
             )
         for name in (
             *self.sets,
@@ -122,19 +130,22 @@ class SeparabilityExperiment(Experiment):
             *self.repair_sets.values(),
             *filter(None, [self.project]),
         ):
-            if name not in DEFAULT_SETS[self.source]:
+            if name not in (*self._usable_sets, *EVALUATION_SETS):
+                return f"there is no evaluation set '{name}'. {suggest(name, self._usable_sets)}"
+            # The labels of a user's own source are compared once it has been read.
+            if name not in self._usable_sets and self.source in SOURCES:
                 return (
-                    f"a model of {SOURCES[self.source].title} cannot answer the set {name}, which has other "
-                    f"labels. Choose from: {', '.join(DEFAULT_SETS[self.source])}."
+                    f"a model of {source_title(self.source)} cannot answer the set {name}, which has other "
+                    f"labels. Choose from: {', '.join(self._usable_sets)}."
                 )
         if self.repair != FewLabelsKeys() and not self.repair.challenge:
             return "`repair` has keys, but no set to repair. Set repair.challenge, for example to hans."
-        if self.repair_sets and self.repair_sets["ordinary"] not in ORDINARY_SETS[self.source]:
+        if self.repair_sets and self.repair_sets["ordinary"] not in ordinary_sets(self.source):
             return (
                 "repair.ordinary must be like the training rows. Choose from: "
-                f"{', '.join(ORDINARY_SETS[self.source])}."
+                f"{', '.join(ordinary_sets(self.source))}."
             )
-        if self.repair.challenge in ORDINARY_SETS[self.source]:
+        if self.repair.challenge in ordinary_sets(self.source):
             return (
                 f"repair.challenge is {self.repair.challenge}, which is like the training rows. Choose "
                 "another set."

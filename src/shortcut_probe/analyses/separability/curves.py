@@ -6,12 +6,19 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import NullLocator
 
-from shortcut_probe.data.sources import SOURCES
-from shortcut_probe.report.style import PALETTE, grid, with_legend
+from shortcut_probe.data.sources import source_title
+from shortcut_probe.report.style import colour, grid, with_legend
 
-from .evaluation_sets import EVALUATION_SETS
 from .few_labels import LINES, curves_of
-from .tables import MEASURES, SeparabilityTables, cell_title, first_experiment, is_inflated, set_title
+from .tables import (
+    MEASURES,
+    SeparabilityTables,
+    cell_title,
+    first_experiment,
+    in_label_order,
+    is_inflated,
+    set_title,
+)
 
 
 def by_data_size(tables: SeparabilityTables) -> Figure:
@@ -35,6 +42,7 @@ def by_step(tables: SeparabilityTables) -> Figure:
 def _curves(table: pl.DataFrame, x: str, x_label: str, title: str) -> Figure:
     """The mean over seeds, in a band from the lowest to the highest."""
     models = first_experiment(table, "source", "model", "set").partition_by("source", "model")
+    sets = table["set"].unique(maintain_order=True).to_list()
     figure, axes = grid(title, len(models), len(MEASURES))
     for row, runs in zip(axes, models, strict=True):
         for panel, (measure, name) in zip(row, MEASURES.items(), strict=True):
@@ -42,11 +50,11 @@ def _curves(table: pl.DataFrame, x: str, x_label: str, title: str) -> Figure:
                 name += " (inflated: too few rows)"
             for rows in runs.drop_nulls(measure).partition_by("set"):
                 value, label = pl.col(measure), set_title(rows["set"][0])
-                colour = PALETTE[list(EVALUATION_SETS).index(rows["set"][0]) % len(PALETTE)]
+                shade = colour(sets.index(rows["set"][0]))
                 line = rows.group_by(x).agg(mean=value.mean(), low=value.min(), high=value.max()).sort(x)
                 marker = "o" if len(line) < 30 else None
-                panel.plot(line[x], line["mean"], color=colour, marker=marker, markersize=3, label=label)
-                panel.fill_between(line[x], line["low"], line["high"], color=colour, alpha=0.2, linewidth=0)
+                panel.plot(line[x], line["mean"], color=shade, marker=marker, markersize=3, label=label)
+                panel.fill_between(line[x], line["low"], line["high"], color=shade, alpha=0.2, linewidth=0)
             panel.set(visible=True, title=f"{_title(runs)}\n{name}", xlabel=x_label, ylabel="%")
         low = min(panel.dataLim.y0 for panel in row)
         for panel in row:
@@ -69,15 +77,15 @@ def overlap_histograms(tables: SeparabilityTables) -> Figure:
 
 
 def _bars(panel: Axes, counts: pl.DataFrame, stage: str) -> None:
-    source = SOURCES[counts["source"][0]]
-    width = 8 / len(source.labels)
-    for index, label in enumerate(source.labels):
+    source, labels = counts["source"][0], in_label_order(counts["label"])
+    width = 8 / len(labels)
+    for index, label in enumerate(labels):
         rows = counts.filter(label=label)
         left = rows["overlap"] + 1 + index * width
-        panel.bar(left, rows["rows"], width, align="edge", color=PALETTE[index], label=label, linewidth=0)
+        panel.bar(left, rows["rows"], width, align="edge", color=colour(index), label=label, linewidth=0)
     panel.set(
         visible=True,
-        title=f"{source.title}, {stage}: {counts['rows'].sum():,} rows",
+        title=f"{source_title(source)}, {stage}: {counts['rows'].sum():,} rows",
         xlabel="Overlap (%)",
         ylabel="Rows",
         xticks=np.arange(0, 101, 10),
@@ -85,7 +93,7 @@ def _bars(panel: Axes, counts: pl.DataFrame, stage: str) -> None:
 
 
 def _title(rows: pl.DataFrame) -> str:
-    return f"{rows['model'][0]}, tuned on {SOURCES[rows['source'][0]].title}"
+    return f"{rows['model'][0]}, tuned on {source_title(rows['source'][0])}"
 
 
 def few_labels_figure(tables: SeparabilityTables) -> Figure:
@@ -94,26 +102,27 @@ def few_labels_figure(tables: SeparabilityTables) -> Figure:
     for (by_count, trade), curve in zip(axes, curves, strict=True):
         means = curve.group_by("labels").agg(pl.mean(*LINES)).sort("labels")
         own, refitted = means.head(1), means.filter(pl.col("labels") > 0)
-        for colour, (name, label) in zip(PALETTE, LINES.items(), strict=False):
+        for index, (name, label) in enumerate(LINES.items()):
+            shade = colour(index)
             if not means[name].count():
                 continue
             ends = refitted.join(
                 curve.group_by("labels").agg(low=pl.min(name), high=pl.max(name)), on="labels"
             ).sort("labels")
-            by_count.plot(refitted["labels"], refitted[name], marker="o", color=colour, label=label)
+            by_count.plot(refitted["labels"], refitted[name], marker="o", color=shade, label=label)
             by_count.fill_between(
-                ends["labels"], ends["low"], ends["high"], color=colour, alpha=0.15, linewidth=0
+                ends["labels"], ends["low"], ends["high"], color=shade, alpha=0.15, linewidth=0
             )
-            by_count.axhline(own[name][0], color=colour, linestyle=":")
+            by_count.axhline(own[name][0], color=shade, linestyle=":")
             if name != "ordinary":
-                trade.plot(refitted["ordinary"], refitted[name], marker="o", color=colour)
-                trade.plot(own["ordinary"], own[name], marker="*", markersize=11, color=colour)
+                trade.plot(refitted["ordinary"], refitted[name], marker="o", color=shade)
+                trade.plot(own["ordinary"], own[name], marker="*", markersize=11, color=shade)
         for count, x, y in (
             pl.concat([refitted.head(1), refitted.tail(1)])
             .select("labels", "ordinary", "challenge")
             .iter_rows()
         ):
-            trade.annotate(f"{count:,}", (x, y), (5, 3), textcoords="offset points", fontsize=8)
+            trade.annotate(f"{count:,}", (x, y), (5, 3), textcoords="offset points", fontsize="small")
         by_count.plot([], [], ":*", color="0.4", markersize=9, label="The model's own head")
         if len(refitted):
             by_count.set_xscale("log")

@@ -7,7 +7,7 @@ from typing import Any
 
 from shortcut_probe.data.sources import SOURCES
 from shortcut_probe.pipeline.analysis import PlannedRun
-from shortcut_probe.pipeline.config import Model
+from shortcut_probe.pipeline.config import Checkpoint, Model
 from shortcut_probe.pipeline.graph import JobGraph, inference, named
 from shortcut_probe.pipeline.job import Job, Load, readable_part
 from shortcut_probe.pipeline.registry import STAGES
@@ -21,9 +21,9 @@ from shortcut_probe.pipeline.settings import (
 )
 from shortcut_probe.repairs.registry import METHODS
 
-from .config import ORDINARY_SETS, Checkpoint, SeparabilityExperiment
-from .evaluation_sets import EVALUATION_SETS, EvaluationSet
-from .settings import EvaluationSetSettings, FewLabelsSettings, LsSettings, TrainingSetSettings
+from .config import SeparabilityExperiment, ordinary_sets
+from .set_jobs import SetJobs
+from .settings import FewLabelsSettings, LsSettings, TrainingSetSettings
 
 WORDS_KEYS = {"C", "folds", "seed"}  # of `probe`, those that the bag of words uses
 BALANCED_SHARE = 0.6  # of the training rows, roughly; for estimates of cost
@@ -57,13 +57,12 @@ class _Weights:
 
 
 @dataclass(frozen=True)
-class _ModelJobs:
-    graph: JobGraph
-    experiment: SeparabilityExperiment
-
+class _ModelJobs(SetJobs):
     def run(self, model: Checkpoint, cell: PlannedRun, projected: bool) -> dict[str, Job]:
         """The jobs that the tables read. A role with a colon ends in the name of an evaluation set."""
         experiment, sizes = self.experiment, self.experiment.sizes
+        if model.finetuned:
+            self.graph.require_unseen_rows(experiment.source, model)
         tuned = self._as_fetched(self.graph.model(model), model.labels if model.finetuned else None)
         untuned = None if model.finetuned else tuned
         if model.base:
@@ -104,7 +103,7 @@ class _ModelJobs:
         tokens, name = self.experiment.tokens, readable_part(model.key)
         settings: dict[str, Any] = {
             "model": model.key,
-            "labels": list(SOURCES[self.experiment.source].labels),
+            "labels": list(self._task.labels),
             "head": head,
         }
         lengths = {"tokens": self._tokens(tokens.max_length), "eval_length": tokens.eval_length}
@@ -117,9 +116,10 @@ class _ModelJobs:
         """The rows on which the order of a checkpoint's labels is tried. It needs no further download."""
         experiment = self.experiment
         sets = [*experiment.sets, *experiment.repair_sets.values()]
-        ordinary = [name for name in sets if name in ORDINARY_SETS[experiment.source]]
-        entry = EVALUATION_SETS[(ordinary or sets)[0]]
-        source = self.graph.source(entry.source, entry.splits)
+        ordinary = [name for name in sets if name in ordinary_sets(experiment.source)]
+        if experiment.source not in SOURCES:
+            ordinary = [experiment.source]
+        source = self._source_of((ordinary or sets)[0])
         settings = {
             "source": source.key,
             "is_like_training": bool(ordinary),
@@ -133,7 +133,7 @@ class _ModelJobs:
         )
 
     def _training(self, untuned: _Weights, cell: PlannedRun) -> dict[str, Job]:
-        experiment, about = self.experiment, SOURCES[self.experiment.source]
+        experiment, about = self.experiment, self._task
         source = self.graph.source(experiment.source, ["train"])
         choice = {key: cell[key] for key in ("selection", "fraction", "seed")}
         labels = {"labels": untuned.settings["labels"]}
@@ -177,16 +177,6 @@ class _ModelJobs:
             jobs["dynamics"] = self._separability(jobs["snapshots"])
         return jobs
 
-    def _evaluation_set(self, name: str, size: int | None, entry: EvaluationSet | None = None) -> Job:
-        entry = entry or EVALUATION_SETS[name]
-        source, about = self.graph.source(entry.source, entry.splits), SOURCES[entry.source]
-        settings = EvaluationSetSettings(
-            set=name, version=entry.version, source=source.key, suffixes=list(entry.suffixes), rows=size
-        )
-        published = sum(about.published_rows[split] for split in entry.splits)
-        cost = Load(rows := min(size or published, published), rows * about.tokens_per_row)
-        return self.graph.add("evaluation_set", name, settings, {"source": source}, load=cost)
-
     def _inference(self, sets: list[Job]) -> dict[str, Any]:
         experiment = self.experiment
         return {
@@ -224,9 +214,8 @@ class _ModelJobs:
 
     def _projection(self, weights: _Weights, challenge: str) -> Job:
         source, sizes = self.experiment.source, self.experiment.sizes
-        ordinary = EvaluationSet("", 1, source, ("train",))
         sets = (
-            self._evaluation_set(f"{source}_train", sizes.project, ordinary),
+            self._evaluation_set(f"{source}_train", sizes.project),
             self._evaluation_set(challenge, sizes.eval),
         )
         inputs = {f"states_{index}": self._extract(weights, rows) for index, rows in enumerate(sets)}

@@ -29,19 +29,34 @@ def _varies(key: str, test: Callable[[PlannedRun], bool]) -> Condition:
 
 def _projection(
     function: str, role: str = "projection", selection: str = "all", paraphrases: bool = False
-) -> FigureEntry:
+) -> tuple[FigureEntry, Condition]:
     def shown(run: PlannedRun) -> bool:
         return (
             role in run["jobs"] and run["selection"] == selection and (run["source"] == "qqp") == paraphrases
         )
 
     options = {"role": role, "selection": selection, "paraphrases": paraphrases}
-    return FigureEntry(f"{__package__}.projections:{function}", _any(shown), options)
+    return FigureEntry(f"{__package__}.projections:{function}", options), _any(shown)
 
 
 _BALANCED = _any(lambda run: run["selection"] == "balanced")
 _REFITTED = _any(lambda run: "few_labels" in run["jobs"])
 _TRACKED = _any(lambda run: "dynamics" in run["jobs"])
+_FIGURES = {
+    "few_labels": (FigureEntry(f"{__package__}.curves:few_labels_figure"), _REFITTED),
+    "figure1": _projection("three_views"),
+    "figure2": _projection("gold_and_predicted"),
+    "figure3": (
+        FigureEntry(f"{__package__}.curves:by_data_size"),
+        _varies("fraction", lambda run: run["selection"] == "all"),
+    ),
+    "figure4": (FigureEntry(f"{__package__}.curves:overlap_histograms"), _BALANCED),
+    "figure5": _projection("three_views", selection="balanced"),
+    "figure6": _projection("scree"),
+    "figure7": (FigureEntry(f"{__package__}.curves:by_step"), _TRACKED),
+    "figure8": _projection("three_views", role="untuned_projection"),
+    "figure9": _projection("three_views", paraphrases=True),
+}
 
 SEPARABILITY = Analysis(
     SeparabilityExperiment,
@@ -59,18 +74,5 @@ SEPARABILITY = Analysis(
     | dict.fromkeys(("scores.csv", "accuracies.csv", "dynamics.csv", "layers.csv", "overlap.csv"), always)
     | dict.fromkeys(("variance.csv", "few_labels.csv", "points.parquet", "notes.txt", "report.json"), always),
     main_table="table2.md",
-    figures={
-        "few_labels": FigureEntry(f"{__package__}.curves:few_labels_figure", _REFITTED),
-        "figure1": _projection("three_views"),
-        "figure2": _projection("gold_and_predicted"),
-        "figure3": FigureEntry(
-            f"{__package__}.curves:by_data_size", _varies("fraction", lambda run: run["selection"] == "all")
-        ),
-        "figure4": FigureEntry(f"{__package__}.curves:overlap_histograms", _BALANCED),
-        "figure5": _projection("three_views", selection="balanced"),
-        "figure6": _projection("scree"),
-        "figure7": FigureEntry(f"{__package__}.curves:by_step", _TRACKED),
-        "figure8": _projection("three_views", role="untuned_projection"),
-        "figure9": _projection("three_views", paraphrases=True),
-    },
+    figures=lambda runs: {name: figure for name, (figure, condition) in _FIGURES.items() if condition(runs)},
 )

@@ -9,7 +9,7 @@ from shortcut_probe.report.typesetting import Panel
 from shortcut_probe.stats import SeedMean
 
 from .claims import FIX, MODEL, against_all, task_doubt
-from .config import ORDINARY_SETS
+from .config import ordinary_sets
 from .few_labels import curves_of
 from .tables import SeparabilityTables, cell_title, first_experiment, set_title
 
@@ -58,7 +58,7 @@ def _advice(attempts: list[Attempt]) -> str:
 
 def _balancing(tables: SeparabilityTables) -> Iterator[Attempt]:
     for runs in against_all(tables.scores).filter(selection="balanced").partition_by(MODEL):
-        hans, ordinary = runs.filter(set="hans"), pl.col("set").is_in(ORDINARY_SETS[runs["source"][0]])
+        hans, ordinary = runs.filter(set="hans"), pl.col("set").is_in(ordinary_sets(runs["source"][0]))
         if (gain := SeedMean.over_seeds(hans["change"]).mean) is not None:
             cost = runs.filter(ordinary).select(pl.mean("change")).item()
             yield Attempt(cell_title(hans), "overlap balancing", gain, cost, task_doubt(tables, hans))

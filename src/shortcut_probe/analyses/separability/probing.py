@@ -54,7 +54,7 @@ def families_of(rows: pl.DataFrame) -> Any:
 def bag_of_words(job: Job, settings: LsSettings) -> dict[str, Any]:
     """Score the bag-of-words control of one evaluation set, on the folds that LS uses."""
     rows = read_rows(job.input("dataset"))
-    features = word_features(rows["text"].to_list(), rows["text_pair"].to_list())
+    features = word_features(*(rows[name].to_list() for name in ("text", "text_pair") if rows[name].count()))
     labels = np.unique(rows["label"].to_numpy(), return_inverse=True)[1]
     folds = {"cross_validated": assign_folds(rows["premise"].to_numpy(), settings.folds, settings.seed)}
     if (families := families_of(rows)) is not None:

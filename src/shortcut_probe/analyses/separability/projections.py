@@ -1,22 +1,25 @@
 """Figures 1, 2, 5, 6, 8 and 9 of the separability paper: states on their first principal components."""
 
+from itertools import cycle
+
 import numpy as np
 import polars as pl
 from matplotlib.axes import Axes
+from matplotlib.colors import to_rgb
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from shortcut_probe.data.sources import NLI, PARAPHRASE, SOURCES
-from shortcut_probe.report.style import PALETTE, grid
+from shortcut_probe.data.sources import source_title
+from shortcut_probe.report.style import colour, grid
 
-from .tables import SeparabilityTables, first_experiment, set_title
+from .tables import SeparabilityTables, first_experiment, in_label_order, set_title
 
 # Degrees above the plane of the first two components. Straight down and straight up would look alike.
 VIEWS = {"from below": -45, "from the side": 0, "from above": 45}
-ORDINARY_COLOURS = (PALETTE[0], PALETTE[2], PALETTE[4])
-CHALLENGE_COLOURS = (PALETTE[3], (0.95, 0.8, 0.1), (0.2, 0.2, 0.2))
-Colours = dict[tuple[str, str], tuple[float, float, float]]  # by set and label
-LABELS = (*NLI, "non-entailment", *PARAPHRASE)
+# For more labels than these, the two sets share colours.
+ORDINARY_COLOURS = [*map(colour, (0, 2, 4, 5, 9, 6))]
+CHALLENGE_COLOURS = [colour(3), "#f2cc1a", "0.2", *map(colour, (1, 7, 8))]
+Colours = dict[tuple[str, str], str]  # by set and label
 
 
 def three_views(tables: SeparabilityTables, role: str, selection: str, paraphrases: bool) -> Figure:
@@ -34,14 +37,13 @@ def three_views(tables: SeparabilityTables, role: str, selection: str, paraphras
 def gold_and_predicted(tables: SeparabilityTables, role: str, selection: str, paraphrases: bool) -> Figure:
     models = _models(tables.points, role, selection, paraphrases)
     figure, axes = grid("Challenge rows by gold and by predicted label, from below", len(models), 2)
-    faint, everything = (0.8, 0.8, 0.8), pl.concat(models)
+    faint, everything = "0.8", pl.concat(models)
     colours = {
-        key: faint if key[0].endswith("_train") else colour for key, colour in _colours(everything).items()
+        key: faint if key[0].endswith("_train") else shade for key, shade in _colours(everything).items()
     }
-    colours |= {("predicted", label): colour for label, colour in zip(NLI, ORDINARY_COLOURS, strict=True)}
-    if "non-entailment" in everything["prediction"]:  # of a checkpoint with two labels
-        colours["predicted", "non-entailment"] = PALETTE[5]
     is_challenge = ~pl.col("set").str.ends_with("_train")
+    answers = in_label_order(pl.concat([everything.filter(~is_challenge)["label"], everything["prediction"]]))
+    colours |= {("predicted", label): shade for label, shade in zip(answers, cycle(ORDINARY_COLOURS))}
     for (gold, predicted), points in zip(axes, models, strict=True):
         _scatter(gold, points, "from below", colours, f"{_title(points)}\ngold", backdrop=True)
         guesses = points.with_columns(
@@ -49,7 +51,7 @@ def gold_and_predicted(tables: SeparabilityTables, role: str, selection: str, pa
             label=pl.when(is_challenge).then("prediction").otherwise("label"),
         )
         _scatter(predicted, guesses, "from below", colours, f"{_title(points)}\npredicted", backdrop=True)
-    shown = {key: colour for key, colour in colours.items() if colour != faint}
+    shown = {key: shade for key, shade in colours.items() if shade != faint}
     return _with_legend(figure, shown | {("training", "rows"): faint})
 
 
@@ -61,7 +63,7 @@ def scree(tables: SeparabilityTables, role: str, selection: str, paraphrases: bo
         panel.bar(
             rows["component"],
             rows["explained"],
-            color=[PALETTE[0 if n <= 3 else 7] for n in rows["component"]],
+            color=[colour(0 if n <= 3 else 7) for n in rows["component"]],
         )
         title = f"{_title(rows)}\nfirst three: {rows['explained'].head(3).sum():.0f}%"
         panel.set(
@@ -76,7 +78,7 @@ def _models(table: pl.DataFrame, role: str, selection: str, paraphrases: bool) -
 
 
 def _title(rows: pl.DataFrame) -> str:
-    tuning = f", tuned on {SOURCES[rows['source'][0]].title}" if rows["role"][0] == "projection" else ""
+    tuning = f", tuned on {source_title(rows['source'][0])}" if rows["role"][0] == "projection" else ""
     return rows["model"][0] + tuning
 
 
@@ -86,8 +88,7 @@ def _colours(points: pl.DataFrame) -> Colours:
         name = rows["set"][0]
         palette = ORDINARY_COLOURS if name.endswith("_train") else CHALLENGE_COLOURS
         colours |= {
-            (name, label): palette[index]
-            for index, label in enumerate(sorted(rows["label"], key=LABELS.index))
+            (name, label): shade for label, shade in zip(in_label_order(rows["label"]), cycle(palette))
         }
     return colours
 
@@ -100,7 +101,8 @@ def _scatter(
     # The nearest are drawn last, and a backdrop first.
     is_backdrop = pl.col("set").str.ends_with("_train") & backdrop
     points = points.with_columns(up=sine * y + cosine * z).sort(~is_backdrop, sine * z - cosine * y)
-    shades = np.array([colours[key] for key in points.select("set", "label").iter_rows()])
+    rgb = {key: to_rgb(shade) for key, shade in colours.items()}
+    shades = np.array([rgb[key] for key in points.select("set", "label").iter_rows()])
     size = float(np.clip(30_000 / len(points), 0.8, 8))
     panel.scatter(points["x"], points["up"], s=size, c=shades, linewidths=0, alpha=0.8, rasterized=True)
     upwards = f"Component 3 {'plus' if sine > 0 else 'minus'} component 2" if sine else "Component 3"
@@ -108,7 +110,7 @@ def _scatter(
 
 
 def _with_legend(figure: Figure, colours: Colours) -> Figure:
-    handles = [Line2D([], [], marker="o", linestyle="", color=colour) for colour in colours.values()]
+    handles = [Line2D([], [], marker="o", linestyle="", color=shade) for shade in colours.values()]
     names = [
         f"{name if name in ('predicted', 'training') else set_title(name)} {label}" for name, label in colours
     ]

@@ -10,7 +10,7 @@ import polars as pl
 from shortcut_probe.analyses.claims import write_claims
 from shortcut_probe.analyses.page import write_text
 from shortcut_probe.analyses.published import Paper, Place
-from shortcut_probe.data.sources import SOURCES
+from shortcut_probe.data.sources import SOURCES, source_title
 from shortcut_probe.pipeline.results import RunResult
 from shortcut_probe.report.typesetting import MISSING, Panel, number, write_notes, write_panels
 
@@ -81,7 +81,7 @@ def write_tables(
 
 
 def _place(table: str, row: dict[str, Any]) -> Place:
-    title, source = set_title(row["set"]) + (row.get("part") or ""), SOURCES[row["source"]].title
+    title, source = set_title(row["set"]) + (row.get("part") or ""), source_title(row["source"])
     if table == "table3":
         return {"Tuned on": source, "Training rows": SELECTIONS[row["selection"]]}, {"accuracy": title}
     if table == "table4":
@@ -131,7 +131,7 @@ def _grid(table: pl.DataFrame, column: pl.Expr, cell: Callable[[pl.DataFrame], s
 def _accuracy(name: str, source: str, tables: SeparabilityTables) -> Table:
     rows = full_runs(tables.accuracies).filter(source=source)
     caption = (
-        f"{name}. Accuracy (%) of models tuned on {SOURCES[source].title}. {OVER_SEEDS} HANS+ is its "
+        f"{name}. Accuracy (%) of models tuned on {source_title(source)}. {OVER_SEEDS} HANS+ is its "
         "entailment rows, and HANS- the rest."
     )
     return rows, [Panel(caption, _grid(rows, pl.col("model"), lambda runs: _estimate(runs["accuracy"])))]
@@ -149,7 +149,7 @@ def _largest_runs(tables: SeparabilityTables) -> pl.DataFrame:
 def control_panel(tables: SeparabilityTables) -> Panel:
     details = [
         {
-            "Tuned on": SOURCES[rows["source"][0]].title,
+            "Tuned on": source_title(rows["source"][0]),
             "Model": rows["model"][0],
             "Set": set_title(rows["set"][0]) + title,
             "Accuracy": _estimate(rows["accuracy"]),
@@ -170,7 +170,7 @@ def control_panel(tables: SeparabilityTables) -> Panel:
 
 def _separability(tables: SeparabilityTables) -> Table:
     runs = _largest_runs(tables)
-    source = pl.col("source").replace_strict({name: entry.title for name, entry in SOURCES.items()})
+    source = pl.col("source").replace({name: entry.title for name, entry in SOURCES.items()})
     column = pl.format("{} ({})", "model", source)
 
     def with_control(metric: str, runs: pl.DataFrame) -> str:
@@ -205,7 +205,7 @@ def _balancing(tables: SeparabilityTables) -> Table:
     )
     lines = [
         {
-            "Tuned on": SOURCES[runs["source"][0]].title,
+            "Tuned on": source_title(runs["source"][0]),
             "Model": runs["model"][0],
             "Training rows": f"{SELECTIONS[runs['selection'][0]]}: {number(runs['train_rows'][0], 0)}",
         }
@@ -232,7 +232,7 @@ def _best_and_worst(tables: SeparabilityTables) -> Table:
     ]
     lines = [
         {
-            "Tuned on": SOURCES[run["source"]].title,
+            "Tuned on": source_title(run["source"]),
             "Model": run["model"],
             "Trial": run["trial"],
             "Seed": str(run["seed"]),

@@ -7,8 +7,10 @@ import numpy as np
 import polars as pl
 
 from shortcut_probe.cues.scales import overlaps
-from shortcut_probe.errors import UserError
+from shortcut_probe.data.reading.labelled import other_columns
+from shortcut_probe.errors import UserError, counted, suggest
 from shortcut_probe.pipeline.job import Job
+from shortcut_probe.pipeline.manifest import inherited
 from shortcut_probe.pipeline.stages.artefacts import read_rows, write_rows
 
 from .settings import EvaluationSetSettings, TrainingSetSettings
@@ -67,6 +69,7 @@ def balanced(rows: pl.DataFrame) -> pl.DataFrame:
 def training_set(job: Job, settings: TrainingSetSettings) -> dict[str, Any]:
     """Choose the training rows of a separability run."""
     source = read_rows(job.input("source"))
+    source = _without(source.filter(split="train"), source.filter(pl.col("split") != "train"))
     size, labels, facts = settings.rows or len(source), settings.labels, {}
     if size > len(source):
         raise UserError(
@@ -91,6 +94,10 @@ def training_set(job: Job, settings: TrainingSetSettings) -> dict[str, Any]:
     return facts | {"rows": len(rows)}
 
 
+def _without(rows: pl.DataFrame, others: pl.DataFrame) -> pl.DataFrame:
+    return rows.join(others, ["text", "text_pair"], "anti", nulls_equal=True, maintain_order="left")
+
+
 def _histogram(rows: pl.DataFrame) -> list[tuple[int, str, int]]:
     """In tenths: (lowest overlap in percent, label, rows)."""
     return rows.group_by(pl.col("bin") // 10 * 10, "label").len().sort("bin", "label").rows()
@@ -98,7 +105,23 @@ def _histogram(rows: pl.DataFrame) -> list[tuple[int, str, int]]:
 
 def evaluation_set(job: Job, settings: EvaluationSetSettings) -> dict[str, Any]:
     """Build one evaluation set of the separability study."""
-    source = read_rows(job.input("source"))
+    source, notes = read_rows(job.input("source")), inherited(job, "notes")
+    source = source.with_columns(pl.col("label").replace(settings.labels))
+    if settings.split:
+        source = source.filter(split=settings.split)
+    if settings.subcase:
+        if settings.subcase not in (others := other_columns(source)):
+            fix = suggest(settings.subcase, others) if others else "It has only its texts and label."
+            raise UserError(f"challenge_sets.{settings.set}: there is no column '{settings.subcase}'. {fix}")
+        source = source.with_columns(subcase=others[settings.subcase])
+    if "source_trained" in job.inputs:
+        unseen = _without(source, read_rows(job.input("source_trained")).filter(split="train"))
+        if len(unseen) < len(source):
+            seen = counted(
+                len(source) - len(unseen), "row is also a training row", "rows are also training rows"
+            )
+            notes.append(f"{settings.set}: {seen}, and not scored.")
+        source = unseen
     rows = evaluation_rows(source, settings.set, settings.suffixes, settings.rows)
     if min(rows["label"].n_unique(), rows["premise"].n_unique()) < 2:
         raise UserError(
@@ -106,4 +129,4 @@ def evaluation_set(job: Job, settings: EvaluationSetSettings) -> dict[str, Any]:
             "probe can be cross-validated on them. Raise its size, or add rows to its file."
         )
     write_rows(job, rows)
-    return {"rows": len(rows), "source_rows": len(source)}
+    return {"rows": len(rows), "source_rows": len(source), "notes": notes}

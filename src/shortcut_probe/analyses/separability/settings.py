@@ -15,6 +15,10 @@ class EvaluationSetSettings(Settings):
     set: str
     suffixes: list[str]
     rows: int | None
+    # Of a user's own rows:
+    split: str | None = None
+    labels: dict[str, str] = {}  # the file's -> the task's
+    subcase: str | None = None
 
 
 class LsSettings(Settings):

@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from shortcut_probe.data.sources import SOURCES
+from shortcut_probe.data.sources import source_title
 from shortcut_probe.report.typesetting import Panel
 from shortcut_probe.stats import SeedMean
 
@@ -37,7 +37,7 @@ def change_panel(tables: SeparabilityTables) -> Panel:
 def _headings(runs: pl.DataFrame) -> dict[str, str]:
     source, model, selection, fraction, name = runs.select(CELL).row(0)
     return {
-        "Tuned on": SOURCES[source].title,
+        "Tuned on": source_title(source),
         "Model": model,
         "Training rows": SELECTIONS[selection] + (f", {100 * fraction:g}%" if fraction < 1 else ""),
         "Set": set_title(name),

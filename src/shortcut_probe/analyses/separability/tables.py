@@ -10,7 +10,7 @@ import polars as pl
 
 from shortcut_probe.analyses.sharing import by_experiment, once_each
 from shortcut_probe.data.labels import allowed_answers
-from shortcut_probe.data.sources import SOURCES
+from shortcut_probe.data.sources import NLI, PARAPHRASE, source_title
 from shortcut_probe.errors import counted
 from shortcut_probe.pipeline.results import RunResult
 from shortcut_probe.pipeline.store import scan_table
@@ -92,12 +92,18 @@ def read_tables(folder: Path) -> SeparabilityTables:
 
 def set_title(name: str) -> str:
     return (
-        EVALUATION_SETS[name].title if name in EVALUATION_SETS else SOURCES[name.removesuffix("_train")].title
+        EVALUATION_SETS[name].title if name in EVALUATION_SETS else source_title(name.removesuffix("_train"))
     )
 
 
+def in_label_order(labels: pl.Series) -> list[str]:
+    """Each once: the built-in ones in their usual order, and then any others."""
+    usual = [name for name in (*NLI, "non-entailment", *PARAPHRASE) if name in labels]
+    return [*usual, *sorted({*labels} - {*usual})]
+
+
 def cell_title(rows: pl.DataFrame) -> str:
-    return f"{rows['model'][0]} ({SOURCES[rows['source'][0]].title}), {set_title(rows['set'][0])}"
+    return f"{rows['model'][0]} ({source_title(rows['source'][0])}), {set_title(rows['set'][0])}"
 
 
 def is_inflated(table: pl.DataFrame) -> bool:

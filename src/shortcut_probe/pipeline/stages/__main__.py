@@ -1,6 +1,5 @@
-"""Runs one job: `python -m shortcut_probe.pipeline.stages JOB_FILE LOG_FILE [ATTEMPT]`."""
+"""Runs one job: `python -m shortcut_probe.pipeline.stages JOB_FILE LOG_FILE [ATTEMPT [ATTEMPTS]]`."""
 
-import gc
 import logging
 import os
 import platform
@@ -15,21 +14,21 @@ from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any, get_type_hints
 
+from shortcut_probe import progress
 from shortcut_probe.errors import UserError
 from shortcut_probe.files import follow_umask
 from shortcut_probe.outputs.folder import OutputFolder
 from shortcut_probe.pipeline.analysis import PAGE
-from shortcut_probe.pipeline.costs import SHARED_RUNS
 from shortcut_probe.pipeline.failures import record_failure
 from shortcut_probe.pipeline.gpus import least_used_gpus, memory_advice, require_given_gpu
 from shortcut_probe.pipeline.handover import checkpoint_of, collect, is_waiting
-from shortcut_probe.pipeline.job import Job, job_file
-from shortcut_probe.pipeline.manifest import MANIFEST, is_done, write_manifest
+from shortcut_probe.pipeline.job import Job
+from shortcut_probe.pipeline.manifest import MANIFEST, write_manifest
 from shortcut_probe.pipeline.model_size import ModelSize
 from shortcut_probe.pipeline.origins import require_unchanged
 from shortcut_probe.pipeline.registry import GPU_STAGES, REPORT_STAGES, STAGES
 from shortcut_probe.pipeline.running import alone
-from shortcut_probe.pipeline.sharing import staged
+from shortcut_probe.pipeline.staging import is_staged, staged
 
 # Each library that writes has an exception of its own, but all quote the system's words.
 NO_SPACE = re.compile("no space left|disk quota exceeded|file too large", re.IGNORECASE)
@@ -106,37 +105,26 @@ def _launch(processes: int) -> int:
 
 def main(arguments: Sequence[str]) -> int:
     job, log_file = Job.load(Path(arguments[0])), Path(arguments[1])
-    attempt = int(arguments[2]) if arguments[2:] else 1
+    attempt, attempts = (*map(int, arguments[2:]), *(1, 0)[len(arguments) - 2 :])
+    if attempts:
+        if is_staged(job):  # before another run of its submission failed
+            return 0
+        job = staged(job)
     if "TORCHELASTIC_RUN_ID" in os.environ:
         return _run_logged(job, log_file, attempt)
     with alone(job) as is_made:
-        return 0 if is_made else _run_alone(job, log_file, attempt)
+        code = 0 if is_made else _run_alone(job, log_file, attempt)
+    # After its last attempt, a run must not hold back the others of its submission. It fails when collected.
+    return 0 if attempt == attempts else code
 
 
 def _run_alone(job: Job, log_file: Path, attempt: int) -> int:
-    if job.stage not in (*GPU_STAGES, SHARED_RUNS) or is_waiting(job):
+    if job.stage not in GPU_STAGES or is_waiting(job):
         return _run_logged(job, log_file, attempt)
     with least_used_gpus(job.context.processes, Path(".snakemake", "gpus", platform.node())):
-        if job.stage == SHARED_RUNS:
-            return _run_members(job, log_file, attempt)
         if job.context.processes > 1:
             return _launch(job.context.processes)
         return _run_logged(job, log_file, attempt)
-
-
-def _run_members(job: Job, log_file: Path, attempt: int) -> int:
-    """A failed run gets the retries. After the last, it must not hold back the others' results."""
-    results, failed = Path(job.folder).parents[2], []
-    for folder in job.inputs_like("member"):
-        run = staged(Job.load(job_file(results, "finetune", folder.name)))
-        log = results / "logs" / run.stage / f"{run.key}.log"
-        log.parent.mkdir(parents=True, exist_ok=True)
-        with alone(run):
-            if not is_done(run) and _run_logged(run, log, attempt):
-                failed.append(f"A run failed: see {log}\n")
-        gc.collect()  # the last model's hooks hold it in a cycle
-    log_file.write_text("".join(failed), encoding="utf-8")
-    return 1 if failed and attempt <= job.settings["retries"] else 0
 
 
 def _run_logged(job: Job, log_file: Path, attempt: int) -> int:
@@ -144,6 +132,7 @@ def _run_logged(job: Job, log_file: Path, attempt: int) -> int:
     logger.setLevel(logging.WARNING if _rank() else logging.INFO)
     log = logging.FileHandler(log_file, mode="a" if _rank() else "w", encoding="utf-8")
     logger.handlers = [logging.StreamHandler(), log]
+    progress.logger.handlers = [log]
     try:
         run_job(replace(job, context=replace(job.context, attempt=attempt)))
     except UserError as error:

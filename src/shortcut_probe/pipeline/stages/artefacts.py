@@ -8,6 +8,7 @@ from typing import Any
 
 import polars as pl
 
+from shortcut_probe.cues.own_edit import OwnEdit
 from shortcut_probe.cues.registry import parse_cue
 from shortcut_probe.cues.shortcuts import Shortcut, own
 from shortcut_probe.errors import UserError
@@ -15,11 +16,10 @@ from shortcut_probe.pipeline.job import Job
 from shortcut_probe.pipeline.manifest import read_manifest
 from shortcut_probe.pipeline.origins import require_same
 from shortcut_probe.pipeline.own import OwnShortcut
-from shortcut_probe.pipeline.registry import SHORTCUTS
+from shortcut_probe.pipeline.registry import METRICS, ROWS, SHORTCUTS
 from shortcut_probe.pipeline.settings import Variant
-from shortcut_probe.pipeline.store import METRICS, scan_table, write_table
+from shortcut_probe.pipeline.store import scan_table, write_table
 
-ROWS = "rows.parquet"
 RANDOM_MODEL = "random"
 
 
@@ -47,8 +47,13 @@ def task_labels(job: Job, labels: list[str]) -> list[str]:
 
 
 def cue_fingerprint(cue: OwnShortcut, source: pl.DataFrame) -> str:
-    values = parse_cue(cue.spec, has_pairs=not source["text_pair"].has_nulls()).detect(source)
-    return hashlib.sha256(values.tobytes()).hexdigest()
+    """Of what the user's functions return for the source's rows."""
+    parsed = parse_cue(cue.spec, has_pairs=not source["text_pair"].has_nulls())
+    content = hashlib.sha256(parsed.detect(source).tobytes())
+    if cue.edit_function:
+        for rows in OwnEdit.around(parsed, cue.edit_function).checked_forms(source):
+            content.update(rows.select("text", "text_pair").write_csv().encode())
+    return content.hexdigest()
 
 
 def current_shortcut(job: Job, variant: Variant, source: pl.DataFrame) -> Variant:
@@ -58,7 +63,9 @@ def current_shortcut(job: Job, variant: Variant, source: pl.DataFrame) -> Varian
     if job.context.cue_content:
         cue = OwnShortcut(**job.context.cue)
         require_same(
-            f"What {cue.function_name} returns", job.context.cue_content, cue_fingerprint(cue, source)
+            f"What {' or '.join(cue.functions)} returns",
+            job.context.cue_content,
+            cue_fingerprint(cue, source),
         )
     return variant.model_copy(update={"options": job.context.cue})
 
@@ -70,27 +77,34 @@ def make_shortcut(variant: Variant, train: pl.DataFrame, labels: Sequence[str]) 
     return own(train, labels, keys.spec, keys.label, keys.edit)
 
 
+def tokenizer_folder(job: Job) -> Path:
+    """A Trainer saves the tokenizer in its checkpoints only if it was given one."""
+    if "model_base" in job.inputs:
+        return _fetched_folder(job.input("model_base"), job.context.base_folder)
+    return pretrained_folder(job)
+
+
 def pretrained_folder(job: Job) -> Path:
     from shortcut_probe.models.checkpoints import refuse_pickles  # not at the top: it brings the hub's client
 
-    folder = _fetched_folder(job)
+    folder = _fetched_folder(job.input("model"), job.context.model_folder)
     if not job.context.allow_pickle:
         refuse_pickles(folder, "`allow_pickle: true` to the config")
     return folder
 
 
-def _fetched_folder(job: Job) -> Path:
-    if job.context.model_folder:
-        return Path(job.context.model_folder)
+def _fetched_folder(fetch: Path, local: str | None) -> Path:
+    if local:
+        return Path(local)
     from shortcut_probe.hub import cached_model
 
-    fetched = read_manifest(job.input("model"))
+    fetched = read_manifest(fetch)
     if fetched["settings"].get("random"):
-        return job.input("model") / RANDOM_MODEL
+        return fetch / RANDOM_MODEL
     repository = fetched["settings"]["id"]
     if folder := cached_model(repository, fetched["commit"]):
         return folder
     raise UserError(
         f"The model {repository} is no longer in the Hugging Face cache. "
-        f"Delete {job.input('model')} and run snakemake again, which downloads it."
+        f"Delete {fetch} and run snakemake again, which downloads it."
     )

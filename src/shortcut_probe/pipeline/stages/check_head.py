@@ -1,10 +1,10 @@
 """Whether a tuned checkpoint's outputs mean what its config says that they do."""
 
 import json
-from itertools import permutations
 
 import numpy as np
 import polars as pl
+from scipy.optimize import linear_sum_assignment
 from transformers import AutoConfig
 
 from shortcut_probe.analyses.eligibility import HEADWAY
@@ -32,6 +32,12 @@ def require_fitting_labels(
             "have three. Give it an experiment of its own, with `evaluate: [hans]` and no `repair`."
         )
     source = read_rows(job.input("source"))
+    if not (unseen := source.filter(pl.col("split") != "train")).is_empty():
+        source = unseen
+    if len({*names}) < len(names):  # its outputs are merged, and the rows' labels must be too
+        source = source.with_columns(
+            pl.col("label").replace_strict(settings.labels, settings.labels, default=settings.labels[0])
+        )
     rows = source.sample(min(len(source), SAMPLE_ROWS), shuffle=True, seed=0).select(
         "text", "text_pair", "label"
     )
@@ -40,19 +46,22 @@ def require_fitting_labels(
             rows.head(SAMPLE_ROWS // 2), "entailment" if "entailment" in names else "duplicate"
         )
     answers = classifier.predict(tokenize(rows.drop("label").rows()))[0].argmax(1)
-    accuracies = {
-        order: allowed_answers(rows["label"], order)[range(len(rows)), answers].mean()
-        for order in permutations(names)
-    }
-    best, given = max(accuracies, key=accuracies.__getitem__), tuple(names)
+    # [outputs, names]: the share of the rows that an output would get right under each name
+    right = np.eye(len(names))[answers].T @ allowed_answers(rows["label"], names) / len(rows)
+    order = linear_sum_assignment(right, maximize=True)[1]
+    best, fitted, given = (
+        [names[index] for index in order],
+        right[range(len(names)), order].sum(),
+        right.trace(),
+    )
     chance = rows["label"].value_counts()["count"].to_numpy().max() / len(rows)
-    if accuracies[best] > max(accuracies[given] + MARGIN, chance + HEADWAY * (1 - chance)):
+    if fitted > max(given + MARGIN, chance + HEADWAY * (1 - chance)):
         own = AutoConfig.from_pretrained(pretrained_folder(job), trust_remote_code=False).id2label
         fitting = json.dumps({own[index]: name for index, name in enumerate(best)}, ensure_ascii=False)
         raise UserError(
             f"The labels of {model_name(job)} seem to be in another order than its outputs. As they are, it "
-            f"gets {accuracies[given]:.0%} of {len(rows)} rows right, and in the order that fits best, "
-            f"{accuracies[best]:.0%}. Put this beside its id: `labels: {fitting}`."
+            f"gets {given:.0%} of {len(rows)} rows right, and in the order that fits best, "
+            f"{fitted:.0%}. Put this beside its id: `labels: {fitting}`."
         )
 
 

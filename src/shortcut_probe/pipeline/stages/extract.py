@@ -17,14 +17,15 @@ from shortcut_probe.pipeline.handover import SNAPSHOTS, checkpoint_of
 from shortcut_probe.pipeline.job import Job, readable_part
 from shortcut_probe.pipeline.manifest import read_manifest
 from shortcut_probe.pipeline.settings import ExtractSettings
-from shortcut_probe.pipeline.stages.artefacts import scan_rows
+from shortcut_probe.pipeline.stages.artefacts import scan_rows, task_labels
 from shortcut_probe.pipeline.stages.opening import cached_tokenizing, open_classifier, open_fetched
 from shortcut_probe.training.snapshots import load_snapshot
 
 
 def pretrained(job: Job, settings: ExtractSettings) -> dict[str, Any]:
     """A model as it was fetched: step 0 of all the runs that begin from it, or a tuned checkpoint."""
-    return _extract(job, settings, *open_fetched(job, settings), [0])
+    facts = _extract(job, settings, *open_fetched(job, settings), [0])
+    return facts | ({"task_labels": task_labels(job, settings.labels)} if "dataset" in job.inputs else {})
 
 
 def final(job: Job, settings: ExtractSettings) -> dict[str, Any]:

@@ -22,19 +22,22 @@ from shortcut_probe.pipeline.handover import CHECKPOINT, EXTRACTED, SNAPSHOTS, S
 from shortcut_probe.pipeline.job import Job, readable_part
 from shortcut_probe.pipeline.manifest import inherited, read_manifest
 from shortcut_probe.pipeline.origins import require_unchanged
-from shortcut_probe.pipeline.registry import DESIGNS
+from shortcut_probe.pipeline.own_parts import unchanged_code
+from shortcut_probe.pipeline.registry import DESIGNS, LOSSES
 from shortcut_probe.pipeline.settings import FinetuneSettings
 from shortcut_probe.pipeline.stages.artefacts import pretrained_folder, read_rows, task_labels
 from shortcut_probe.pipeline.stages.in_memory import InMemory
 from shortcut_probe.pipeline.stages.opening import cached_tokenizing, open_classifier
+from shortcut_probe.pipeline.stages.tracking import tracking
 from shortcut_probe.pipeline.store import write_table
-from shortcut_probe.repairs.registry import METHODS
+from shortcut_probe.repairs.registry import METHODS, needs_of
 from shortcut_probe.training.loop import train
+from shortcut_probe.training.method import Method
 from shortcut_probe.training.monitor import COLUMNS
 from shortcut_probe.training.run import Examples, Run, Schedule
 from shortcut_probe.training.snapshots import snapshot_steps
 
-OUTPUTS = (SNAPSHOTS, CHECKPOINT, EXTRACTED, "losses.parquet")
+OUTPUTS = (SNAPSHOTS, CHECKPOINT, EXTRACTED, LOSSES)
 
 
 def run(job: Job, settings: FinetuneSettings) -> dict[str, Any]:
@@ -59,21 +62,23 @@ def run(job: Job, settings: FinetuneSettings) -> dict[str, Any]:
             classifier.recompute_activations()
         return classifier
 
-    training = _run(job, settings, work, new_classifier, tokenizer)
-    method = resolve_name(METHODS[settings.method.name].code)(training, **settings.method.options)
-    steps = snapshot_steps(len(method.steps()), settings.snapshots, settings.extra_snapshots)
+    training = make_run(job, settings, read_rows(job.input("dataset")), work, new_classifier, tokenizer)
+    with tracking(job) as track:
+        method = make_method(job, settings, replace(training, track=track))
+        steps = snapshot_steps(len(method.steps()), settings.snapshots, settings.extra_snapshots)
 
-    def on_step(step: int, classifier: Classifier) -> None:
-        if step in steps[:-1]:  # the last one is the checkpoint
-            extractions.snapshot(classifier, step)
+        def on_step(step: int, classifier: Classifier) -> None:
+            if step in steps[:-1]:  # the last one is the checkpoint
+                extractions.snapshot(classifier, step)
 
-    classifier, history = train(method, on_step)
+        classifier, history = train(method, on_step)
     processes.wait_for_everyone()
     processes.destroy_process_group()
     if not processes.is_main_process:
         return {}
     is_extracted = extractions.finish(classifier, steps)
-    is_kept = job.context.keep != "none" or job.path(CHECKPOINT).exists()  # another study may have kept it
+    # Another study may have kept it. This job's folder may be a staged one.
+    is_kept = job.context.keep != "none" or (work.parents[1] / job.stage / job.key / CHECKPOINT).exists()
     shutil.rmtree(work / CHECKPOINT, ignore_errors=True)
     if is_kept or not is_extracted:
         if is_decoder(classifier.model):
@@ -81,7 +86,7 @@ def run(job: Job, settings: FinetuneSettings) -> dict[str, Any]:
         for part in (classifier.model, tokenizer):
             part.save_pretrained(work / (CHECKPOINT if is_kept else SPARE_CHECKPOINT))
     losses = pl.DataFrame(history, schema=COLUMNS, orient="row").with_row_index("step", offset=1)
-    write_table(work / "losses.parquet", losses)
+    write_table(work / LOSSES, losses)
     _move_into_place(work, job)
     facts: dict[str, Any] = {
         "packed": classifier.packs,
@@ -110,12 +115,23 @@ def _processes(job: Job, hardware: Hardware) -> PartialState:
     return processes
 
 
-def _run(
-    job: Job, settings: FinetuneSettings, work: Path, new_classifier: Callable[[], Classifier], tokenizer: Any
+def make_method(job: Job, settings: FinetuneSettings, run: Run) -> Method:
+    variant = settings.method
+    if not job.context.code:
+        return resolve_name(METHODS[variant.name].code)(run, **variant.options)
+    return unchanged_code(job.context.code, variant.code, variant.options)(run, **variant.options)
+
+
+def make_run(
+    job: Job,
+    settings: FinetuneSettings,
+    sets: pl.DataFrame,
+    work: Path,
+    new_classifier: Callable[[], Classifier],
+    tokenizer: Any,
 ) -> Run:
-    sets = read_rows(job.input("dataset"))
     tokenize = cached_tokenizing(job, settings, tokenizer, read_manifest(job.input("check"))["decoder"])
-    needs = METHODS[settings.method.name].needs
+    needs = needs_of(settings.method.model_dump())
 
     def examples(name: str, *columns: str) -> Examples:
         rows = sets.filter(set=name)

@@ -23,7 +23,7 @@ from shortcut_probe.models.tokenizing import Tokenizing
 from shortcut_probe.pipeline.job import Job
 from shortcut_probe.pipeline.manifest import inherited, read_manifest
 from shortcut_probe.pipeline.settings import ModelSettings
-from shortcut_probe.pipeline.stages.artefacts import pretrained_folder, task_labels
+from shortcut_probe.pipeline.stages.artefacts import pretrained_folder, task_labels, tokenizer_folder
 
 
 def tokenizing(settings: ModelSettings, tokenizer: Any, for_decoder: bool) -> Tokenizing:
@@ -35,7 +35,7 @@ def tokenizing(settings: ModelSettings, tokenizer: Any, for_decoder: bool) -> To
 
 def cached_tokenizing(job: Job, settings: ModelSettings, tokenizer: Any, for_decoder: bool) -> TokenCache:
     """A checkpoint has the tokenizer of the model that it began as."""
-    model = settings.model
+    model = job.input("model_base").name if "model_base" in job.inputs else settings.model
     commits = [commit for origin, _, commit in inherited(job, "commits") if origin == model]
     tokenize = tokenizing(settings, tokenizer, for_decoder)
     return TokenCache(tokenize, [model, commits], Path(job.folder).parents[1] / "tokens")
@@ -48,7 +48,7 @@ def model_name(job: Job) -> str:
 def open_fetched(job: Job, settings: ModelSettings) -> tuple[PreTrainedModel, Any]:
     """The model and its tokenizer. It gets a new head, unless the job says how to read its own."""
     folder = pretrained_folder(job)
-    tokenizer = load_tokenizer(folder)
+    tokenizer = load_tokenizer(tokenizer_folder(job))
     if settings.head is None:
         return load_pretrained(
             folder, task_labels(job, settings.labels), tokenizer.pad_token_id, settings.seed
@@ -80,6 +80,9 @@ def head_labels(
         raise UserError(f"labels: {model} has no label '{unknown[0]}'. Its labels are {', '.join(own)}.")
     if len(own) == 2 and tuple(wanted) == NLI:  # the check sees that only such sets are scored
         wanted = SOURCES["hans"].labels
+    # The entanglement study has one NLI label against the others.
+    if len(own) == len(NLI) and list(wanted) == SOURCES["mnli"].task_labels:
+        return [name if name in wanted else wanted[0] for name in head_labels(model, own, NLI, mapping)]
     if len(own) != len(wanted):
         raise UserError(
             f"{model} has {len(own)} labels ({', '.join(own)}), but the task has {len(wanted)} "
