@@ -8,7 +8,7 @@ for a new format.
 
 import hashlib
 import json
-import shutil
+import re
 import tarfile
 from collections import defaultdict
 from dataclasses import replace
@@ -20,9 +20,10 @@ import yaml
 from support.project import Project
 from support.studies import ROOT
 
-from shortcut_probe import AuditResult
+from shortcut_probe import AuditResult, load_study
 from shortcut_probe.analyses.sharing import by_experiment
 from shortcut_probe.cli import main
+from shortcut_probe.files import files_in
 from shortcut_probe.pipeline.config_files import load_config
 from shortcut_probe.pipeline.plan import Plan
 from shortcut_probe.pipeline.registry import STAGES
@@ -34,11 +35,17 @@ STUDIES = {"small": [], "ls": ["--configfile", "separability.yaml"]}
 
 
 @pytest.fixture
-def released(tmp_path, monkeypatch):
+def as_released(tmp_path, monkeypatch):
     with tarfile.open(HERE / "77fc7e8.tar.xz") as archive:
         archive.extractall(tmp_path, filter="tar")
     monkeypatch.chdir(tmp_path / "project")
     return Project(tmp_path / "project")
+
+
+@pytest.fixture
+def released(as_released):
+    assert main(["init", "--upgrade"]) == 0
+    return as_released
 
 
 @pytest.mark.parametrize("study", KEYS)
@@ -74,13 +81,7 @@ def test_the_papers_studies_still_have_every_released_run(study, tmp_path):
 
 
 @pytest.mark.parametrize("study", STUDIES)
-@pytest.mark.parametrize("rules", ["released", "current"])
-def test_a_released_cache_gives_the_same_tables_and_no_model_runs(released, study, rules):
-    """A clone gets the current rules with the package. A folder from `init` keeps its own."""
-    if rules == "current":
-        shutil.copy(ROOT / "Snakefile", released.folder)
-        for name in ("workflow/rules", "envs"):
-            shutil.copytree(ROOT / name, released.folder / name, dirs_exist_ok=True)
+def test_a_released_cache_gives_the_same_tables_and_no_model_runs(released, study):
     folder = released.folder / "results" / study / "tables"
     # Which cells count toward a claim has been corrected since.
     before = {
@@ -101,6 +102,70 @@ def test_a_released_cache_gives_the_same_tables_and_no_model_runs(released, stud
         assert after.select(kept).equals(table.select(kept))
         for name in {*table.columns} - {*kept}:
             assert (after[name].cast(float) >= table[name].cast(float)).all()
+
+
+def files_of(folder):
+    return {str(path.relative_to(folder)): path.read_bytes() for path in files_in(folder)}
+
+
+def test_an_upgrade_replaces_our_files_and_names_the_users(as_released, capsys):
+    for name in ("workflow/profiles/slurm/config.yaml", "workflow/rules/probe.smk"):
+        Path(name).write_text(Path(name).read_text() + "# mine\n")
+    Path("workflow/rules/own.smk").write_text("mine")
+    before = files_of(as_released.folder)
+    assert main(["init", "--upgrade", "."]) == 0
+    after, output = files_of(as_released.folder), capsys.readouterr().out
+    changed = {
+        name for name in before if after.get(name) != before[name] and not name.startswith("profiles/")
+    }
+    rules = {
+        f"workflow/rules/{name}.smk"
+        for name in ("cluster", "common", "extract", "finetune", "prepare", "report")
+    }
+    assert {"Snakefile", *rules} <= changed
+    assert all(name.startswith(("Snakefile", "workflow/", "envs/")) for name in changed)
+    assert all(after[name] == (ROOT / name).read_bytes() for name in changed & after.keys())
+    assert sorted(path.name for path in Path("workflow/rules").iterdir()) == ["own.smk", "probe.smk"]
+    named = re.findall(r"^Left (\S+): you have changed it", output, re.MULTILINE)
+    assert named == ["config.yaml", "workflow/profiles/slurm/config.yaml", "workflow/rules/probe.smk"]
+    assert main(["init", "--upgrade"]) == 0
+    assert files_of(as_released.folder) == after
+
+
+def test_an_upgrade_leaves_an_edited_snakefile_and_a_study_that_has_results(as_released, capsys):
+    Path("Snakefile").write_text(mine := Path("Snakefile").read_text() + "\nrule mine:\n    shell: 'true'\n")
+    Path("workflow/studies").mkdir(exist_ok=True)
+    study = Path("workflow/studies/entanglement.yaml")
+    study.write_text(released := (HERE / "studies/entanglement.yaml").read_text())
+    Path("results/entanglement").mkdir()
+    assert main(["init", "--upgrade"]) == 0
+    assert (Path("Snakefile").read_text(), study.read_text()) == (mine, released)
+    output = capsys.readouterr().out
+    assert ("include: shortcut_probe.SNAKEFILE" in output, f"Left {study}: it has results" in output) == (
+        True,
+        True,
+    )
+
+
+@pytest.mark.parametrize("name", STUDIES)
+def test_a_released_study_opens_in_a_notebook_and_is_drawn_again(as_released, name):
+    study = load_study(f"results/{name}")
+    assert {*study.tables} == {
+        path.stem for path in study.folder.glob("tables/*") if path.suffix in (".csv", ".parquet")
+    }
+    place = study.runs.select(
+        "model", "seed", "^ratio$", "^method$", "^shortcut$", "^fraction$", "^selection$"
+    )
+    assert place.is_unique().all()
+    run, scores = study.run(**place.row(0, named=True)), study.runs.row(0, named=True)
+    view, column = ("clean", "clean") if name == "small" else ("mnli_m", "accuracy_mnli_m")
+    rows = run.predictions.filter(set=view)
+    assert 100 * (rows["label"] == rows["prediction"]).mean() == pytest.approx(scores[column], abs=1e-3)
+    states = run.states()
+    assert (len(states.values), len(states.groups)) == (states.rows["text"].count(),) * 2
+    assert (run.losses["step"].max(), (run.checkpoint / "config.json").exists()) == (states.step, True)
+    assert main(["figures", f"results/{name}"]) == 0
+    assert "<figure>" in (study.folder / "report.html").read_text()
 
 
 def test_released_states_serve_a_new_probe_setting(released):

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shutil
 import subprocess
 import sys
 
@@ -13,7 +14,7 @@ from polars.testing import assert_frame_equal
 from support.faults import Hang
 from support.installing import built_wheel, installed_project
 from support.reviews import reviews
-from support.studies import run_in_process, small_config, small_separability
+from support.studies import ROOT, run_in_process, small_config, small_separability
 from support.trained import save_base
 
 from shortcut_probe.data.sources import SOURCES
@@ -71,10 +72,16 @@ def assert_same_tables(project, local, *names):
 
 
 def test_a_study_survives_scancel_and_a_broken_config_and_gives_the_local_numbers(
-    project, tiny_model, tmp_path
+    project, tiny_model, tmp_path, monkeypatch
 ):
-    config = small_config(tiny_model("gpt2"), methods=["cdre", "jtt"], save_every_minutes=0)
+    shutil.copy(ROOT / "examples/follow-up/mine.py", project.folder)
+    own = {
+        "own_methods": {"focal": {"class": "mine:Focal", "gamma": 2}},
+        "own_metrics": {"norm": "mine:norm"},
+    }
+    config = small_config(tiny_model("gpt2"), methods=["cdre", "focal"], save_every_minutes=0, **own)
     project.configure(config)
+    monkeypatch.chdir(project.folder)
     hang = Hang(tmp_path / "hang", "cdre", nth=6)
     process = start(project, hang, "--cores", "1")  # the login node's must not cap a job's
     hang.wait(process)
@@ -86,19 +93,30 @@ def test_a_study_survives_scancel_and_a_broken_config_and_gives_the_local_number
     assert_same_tables(project, local, "runs.csv", "dynamics.csv", "layers.csv")
 
     jobs = submissions(project)
-    assert [len(named(jobs, word)) for word in ("check", "finetune", "read-", "probes")] == [1, 2, 1, 1]
-    assert len(jobs) == 5
+    assert [len(named(jobs, word)) for word in ("check", "finetune", "read", "probes")] == [2, 2, 1, 1]
+    assert len(jobs) == 6
     for job in jobs:
-        on_gpu = "finetune" in job["Comment"] or "read-" in job["Comment"]
+        on_gpu = "finetune" in job["Comment"] or "read" in job["Comment"]
         assert ("gpu:dummy:1" in " ".join(job.values())) == on_gpu
         assert (job["Partition"], job["NumCPUs"]) == (("gpu", "4") if on_gpu else ("cpu", "1"))
 
     first, retry = named(jobs, "finetune")
-    assert (first["TimeLimit"], retry["TimeLimit"]) == ("00:12:00", "00:24:00")
+    assert (first["TimeLimit"], retry["TimeLimit"]) == ("00:22:00", "00:44:00")
     assert int(retry["MinMemoryNode"].rstrip("M")) == 2 * int(first["MinMemoryNode"].rstrip("M"))
     assert "Resuming" in next(project.folder.glob("results/logs/finetune/*cdre*.log")).read_text()
     manifest = json.loads(project.cached("finetune/*cdre*/manifest.json")[0].read_text())
     assert (manifest["token_budget"], manifest["threads"] > 1) == (2048, True)
+
+
+def test_a_run_that_keeps_failing_costs_the_others_of_its_submission_nothing(project, tiny_model):
+    broken = {"methods": "jtt", "training": {"learning_rate": 1e30}}
+    project.configure(
+        small_config(tiny_model("gpt2"), experiments={"a": {"ratios": 0.5}, "broken": broken, "b": {}})
+    )
+    outcome = project.attempt("--until", "extract_final", "--profile", "slurm", "--retries", "1", *QUICKLY)
+    assert (outcome.code != 0, outcome.output.count("Training diverged")) == (True, 1)
+    assert len(named(submissions(project), "finetune")) == 2
+    assert len(project.cached("extract_final/*/manifest.json")) == 2
 
 
 def test_a_two_gpu_job_runs_once_and_survives_its_time_limit(project, tiny_model, data_dir, tmp_path):

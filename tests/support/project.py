@@ -81,8 +81,8 @@ class Project:
         assert outcome.code == 0, outcome.output
         return outcome
 
-    def pending(self, *arguments):
-        outcome = self.run("--dry-run", *arguments)
+    def pending(self, *arguments, **environment):
+        outcome = self.run("--dry-run", *arguments, **environment)
         assert outcome.jobs or "Nothing to be done" in outcome.output
         return outcome.jobs
 

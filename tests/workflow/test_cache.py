@@ -12,7 +12,7 @@ import time
 import pytest
 from support.faults import Hang
 from support.project import REPORT, Project
-from support.studies import small_config
+from support.studies import ROOT, small_config
 
 from shortcut_probe.cli import main
 
@@ -96,12 +96,14 @@ def test_an_edit_runs_only_its_own_jobs(project, edit, jobs):
 
 
 def test_edited_rules_moved_data_and_other_threads_rerun_nothing(project):
-    for rules in project.folder.glob("workflow/rules/*.smk"):
-        rules.write_text(rules.read_text().replace('"{params.python:q} -m', '"{params.python:q}  -m') + "\n")
+    package = shutil.copytree(ROOT / "src/shortcut_probe", project.folder / "site/shortcut_probe")
+    shutil.copytree(ROOT / "envs", project.folder / "envs")
+    wiring = package / "pipeline/wiring.py"
+    wiring.write_text(wiring.read_text().replace('"{params.python:q} -m', '"{params.python:q}  -m'))
     (project.folder / "my data").rename(project.folder / "moved")
     os.utime(project.folder / "moved/sst2/train.parquet")
     project.edit(data_dir="moved", parallel_runs=2)
-    assert project.pending("--cores", "7") == {}
+    assert project.pending("--cores", "7", PYTHONPATH=str(package.parent)) == {}
 
 
 def test_touched_or_deleted_cheap_inputs_rerun_nothing(project):
@@ -219,18 +221,19 @@ def test_keep_none_spares_what_is_kept_and_trains_again_only_when_it_must(projec
     assert project.pending() == {"probe": 2} | REPORT
 
 
-def test_runs_that_share_a_process_give_the_same_weights_and_fail_alone(project):
+def test_staged_runs_give_the_same_weights_and_fail_alone(project):
     weights = project.cached("finetune/*/checkpoint/model.safetensors")[0]
     before = weights.read_bytes()
     shutil.rmtree(project.folder / "results")
     broken = {"methods": "jtt", "training": {"learning_rate": 1e30}}
     project.edit(experiments={"broken": broken, "other": {"ratios": 0.5}, "main": {}})
-    outcome = project.attempt("--keep-going", "--until", "extract_final", "--resources", "shared_minutes=60")
-    assert (outcome.jobs["finetune_together"], "finetune" in outcome.jobs) == (1, False)
+    outcome = project.attempt("--keep-going", "--until", "extract_final", "--resources", "turn=1")
+    assert (outcome.jobs["finetune"], outcome.jobs["collect_run"]) == (3, 3)
     assert outcome.code != 0
     assert "training.learning_rate" in outcome.output
     assert len(project.cached("finetune/*/manifest.json")) == 2
     assert weights.read_bytes() == before
+    assert project.pending("--resources", "turn=1")["finetune"] == 1  # the failed one is tried again
 
 
 COUNT_IMPORTS = """import sys

@@ -63,6 +63,7 @@ def test_an_installed_package_writes_a_project_that_plans_the_default_study(tmp_
         return {path.relative_to(folder) for path in (folder / "workflow").rglob("*")}
 
     assert files(project.folder) == files(ROOT)
+    assert not list(project.folder.rglob("*.smk"))
     assert project.pending()["finetune"] == project.pending("--profile", "slurm")["collect_run"] == 5
 
 
@@ -76,10 +77,7 @@ def test_one_command_plans_both_papers_for_the_cluster(tmp_path):
         command, cwd=project.folder, env=environment, stderr=subprocess.STDOUT, text=True
     )
     tables = output.split("Job stats:")[1:]
-    runs = {
-        sum(map(int, re.findall(r"^(?:finetune|collect_run) +(\d+)$", table, re.MULTILINE)))
-        for table in tables
-    }
+    runs = {sum(map(int, re.findall(r"^finetune +(\d+)$", table, re.MULTILINE))) for table in tables}
     assert runs == {456, 67}
 
 

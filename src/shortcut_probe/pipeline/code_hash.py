@@ -4,6 +4,7 @@ So an edit elsewhere in its file changes nothing, and nor does a comment, a docs
 """
 
 import ast
+import copyreg
 import hashlib
 import inspect
 import sys
@@ -69,7 +70,8 @@ class _Hasher:
         if isinstance(value, np.ndarray) and value.dtype != object:
             return [value.shape, hashlib.sha256(value.tobytes()).hexdigest()]
         try:
-            reduced = value.__reduce_ex__(4)  # what pickle would store
+            reducer = copyreg.dispatch_table.get(type(value))
+            reduced = reducer(value) if reducer else value.__reduce_ex__(4)  # what pickle would store
         except TypeError:  # an open file, say
             return [type(value).__qualname__]
         return [self.of(list(part) if isinstance(part, Iterator) else part) for part in reduced]

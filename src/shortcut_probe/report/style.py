@@ -9,6 +9,7 @@ import matplotlib.style
 import numpy as np
 import seaborn as sns
 from matplotlib.artist import Artist
+from matplotlib.colors import to_hex
 from matplotlib.figure import Figure
 from matplotlib.rcsetup import cycler
 from PIL import Image
@@ -17,8 +18,8 @@ USERS_TEXT = {"text.parse_math": False, "text.usetex": False}  # labels and name
 
 
 def colour(index: int) -> str:
-    """Of the style's cycle, as it is when the figure is drawn."""
-    return f"C{index}"
+    """Of the current style's cycle. It stays so, even if the figure is saved outside that style."""
+    return to_hex(f"C{index}")
 
 
 @contextmanager

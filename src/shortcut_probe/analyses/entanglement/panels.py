@@ -17,12 +17,13 @@ from shortcut_probe.report.style import with_legend as with_shared_legend
 
 from .titles import PAPER
 
+# A line's label, its place in the cycle of colours, and its marker.
 VIEW_LINES = {
-    "aligned": ("Aligned (ID)", colour(0), "o"),
-    "clean": ("Clean (OOD)", colour(3), "s"),
-    "conflicting": ("Conflicting", colour(7), "^"),
+    "aligned": ("Aligned (ID)", 0, "o"),
+    "clean": ("Clean (OOD)", 3, "s"),
+    "conflicting": ("Conflicting", 7, "^"),
 }
-DESIGN_COLOURS = {"crossed": colour(2), "applied": colour(4)}
+DESIGN_COLOURS = {"crossed": 2, "applied": 4}
 PROGRESS = "Training progress (%)"
 MODEL = itemgetter("Model")
 
@@ -47,7 +48,12 @@ def draw_accuracy(panel: Axes, table: pl.DataFrame, x: str, title: str) -> None:
         for view, (label, shade, marker) in VIEW_LINES.items():
             style = {"label": label} if first else {"alpha": 0.3, "linewidth": 0.9}
             panel.plot(
-                position, rows[view], color=shade, marker=marker, markersize=4 if first else 2, **style
+                position,
+                rows[view],
+                color=colour(shade),
+                marker=marker,
+                markersize=4 if first else 2,
+                **style,
             )
         if first:
             panel.fill_between(position, rows["aligned"], rows["clean"], color="0.5", alpha=0.1, linewidth=0)
@@ -63,7 +69,7 @@ def _draw_published(panel: Axes, task: str) -> None:
         "Dv", groupby(sorted(PAPER.rows("sweep"), key=MODEL), MODEL), strict=True
     ):
         points = [
-            (float(row["Ratio"].rstrip("%")), value, VIEW_LINES[view][1])
+            (float(row["Ratio"].rstrip("%")), value, colour(VIEW_LINES[view][1]))
             for row in rows
             for view in ("aligned", "clean")
             if row["Task"] == task and (value := number(row[view.capitalize()]))
@@ -94,7 +100,7 @@ def draw_cdre(
 
 def draw_designs(panel: Axes, dynamics: pl.DataFrame, title: str, metric: str = "cdre") -> None:
     for design, shade in DESIGN_COLOURS.items():
-        draw_cdre(panel, dynamics, design, design.capitalize(), shade, metric)
+        draw_cdre(panel, dynamics, design, design.capitalize(), colour(shade), metric)
     panel.set_title(title)
 
 

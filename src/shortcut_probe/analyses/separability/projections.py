@@ -1,5 +1,6 @@
 """Figures 1, 2, 5, 6, 8 and 9 of the separability paper: states on their first principal components."""
 
+from collections.abc import Iterator
 from itertools import cycle
 
 import numpy as np
@@ -16,9 +17,6 @@ from .tables import SeparabilityTables, first_experiment, in_label_order, set_ti
 
 # Degrees above the plane of the first two components. Straight down and straight up would look alike.
 VIEWS = {"from below": -45, "from the side": 0, "from above": 45}
-# For more labels than these, the two sets share colours.
-ORDINARY_COLOURS = [*map(colour, (0, 2, 4, 5, 9, 6))]
-CHALLENGE_COLOURS = [colour(3), "#f2cc1a", "0.2", *map(colour, (1, 7, 8))]
 Colours = dict[tuple[str, str], str]  # by set and label
 
 
@@ -43,7 +41,7 @@ def gold_and_predicted(tables: SeparabilityTables, role: str, selection: str, pa
     }
     is_challenge = ~pl.col("set").str.ends_with("_train")
     answers = in_label_order(pl.concat([everything.filter(~is_challenge)["label"], everything["prediction"]]))
-    colours |= {("predicted", label): shade for label, shade in zip(answers, cycle(ORDINARY_COLOURS))}
+    colours |= {("predicted", label): shade for label, shade in zip(answers, _palette(ordinary=True))}
     for (gold, predicted), points in zip(axes, models, strict=True):
         _scatter(gold, points, "from below", colours, f"{_title(points)}\ngold", backdrop=True)
         guesses = points.with_columns(
@@ -82,13 +80,19 @@ def _title(rows: pl.DataFrame) -> str:
     return rows["model"][0] + tuning
 
 
+def _palette(ordinary: bool) -> Iterator[str]:
+    if ordinary:
+        return cycle(map(colour, (0, 2, 4, 5, 9, 6)))
+    return cycle([colour(3), "#f2cc1a", "0.2", *map(colour, (1, 7, 8))])
+
+
 def _colours(points: pl.DataFrame) -> Colours:
     colours: Colours = {}
     for rows in points.select("set", "label").unique(maintain_order=True).partition_by("set"):
         name = rows["set"][0]
-        palette = ORDINARY_COLOURS if name.endswith("_train") else CHALLENGE_COLOURS
         colours |= {
-            (name, label): shade for label, shade in zip(in_label_order(rows["label"]), cycle(palette))
+            (name, label): shade
+            for label, shade in zip(in_label_order(rows["label"]), _palette(name.endswith("_train")))
         }
     return colours
 

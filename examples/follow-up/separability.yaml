@@ -1,0 +1,10 @@
+name: challenge
+analysis: separability
+sources:
+  reviews: { train: train.csv, validation: dev.csv }
+source: reviews
+challenge_sets:
+  reversed: { file: challenge.csv }
+models: [sentence-transformers/all-MiniLM-L6-v2]
+project: reversed
+training: { epochs: 1, learning_rate: 1.0e-4 }
