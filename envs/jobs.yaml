@@ -8,12 +8,15 @@ dependencies:
   - pip:
       - accelerate>=1.16
       - chardet>=7.7
+      - clevercsv>=0.8.5,<0.9
       - concept-erasure>=0.2.4
       - datasets>=4
       - filelock>=3.18
       - huggingface-hub>=2
       - jinja2>=3.1
       - joblib>=1.4
+      - json-with-comments>=1.3
+      - markdown-it-py>=4,<5
       - matplotlib>=3.9
       - numpy>=2
       - pandas>=2
