@@ -20,7 +20,7 @@ ROWS = [
     for n in range(8)
     for word, label in (("fine", "good"), ("cold", "bad"))
 ]
-HEADER = ("text", "label")
+HEADER, RULE = ("text", "label"), ("---", "---")
 
 
 @pytest.fixture
@@ -41,6 +41,10 @@ def delimited(rows, separator=",", end="\n", quoting=csv.QUOTE_MINIMAL):
     text = io.StringIO()
     csv.writer(text, delimiter=separator, lineterminator="\r\n", quoting=quoting).writerows(rows)
     return text.getvalue().replace("\r\n", end)
+
+
+def markdown(rows):
+    return "".join("| " + " | ".join(cell.replace("|", "\\|") for cell in row) + " |\n" for row in rows)
 
 
 def workbook(**sheets):
@@ -136,6 +140,12 @@ def test_stray_quotes_in_a_tsv_never_merge_rows(read, texts):
         delimited([HEADER, *ROWS[:9], HEADER, *ROWS[9:]]),
         "```csv\n" + delimited([HEADER, *ROWS]) + "```\n",
         "// exported\n" + "\n".join(map(json.dumps, objects(ROWS))),
+        "# Reviews\n\n~~~~ csv\n" + delimited([HEADER, *ROWS]) + "~~~~",
+        "```\n" + delimited([HEADER, *ROWS]).rstrip() + "```",
+        "## Reviews\n\n" + markdown([HEADER, (":--", "--:"), *ROWS]),
+        delimited([HEADER, ("---", "---"), *ROWS], "|"),
+        "/* March */ [ // rows\n" + "".join(f"{json.dumps(row)}, /* ok */\n" for row in objects(ROWS)) + "]",
+        "".join(f'{json.dumps(row)}\n# a 5" screen\n' for row in objects(ROWS)),
         "sep=;\n" + delimited([HEADER, *ROWS], ";"),
         delimited([("label", "text", "label_text"), *((int(b == "good"), a, b) for a, b in ROWS)]).replace(
             "label,", "id,", 1
@@ -144,6 +154,71 @@ def test_stray_quotes_in_a_tsv_never_merge_rows(read, texts):
 )
 def test_columns_and_headers_are_found(read, content):
     assert pairs_of(read(content)) == ROWS
+
+
+@pytest.mark.parametrize("separator", ",;\t|")
+@pytest.mark.parametrize("top", [[HEADER], [("Frage", "Urteil")], [("Export, March",), HEADER]])
+@pytest.mark.parametrize("text", ["a, b, c, guest", "News | World | item", "x &amp; y &lt; item"])
+def test_marks_in_every_text_are_not_the_separator(read, separator, top, text):
+    rows = [(f"{text} {n}", label) for n, (_, label) in enumerate(ROWS)]
+    assert pairs_of(read(delimited([*top, *rows], separator))) == rows
+
+
+@pytest.mark.parametrize(("separator", "mark"), [";,", ",;", "|,", ",|"])
+def test_two_separators_that_fit_are_named_and_a_first_line_settles_it(read, separator, mark):
+    rows = [(f"it was{mark} said guest {n}", label) for n, (_, label) in enumerate(ROWS)]
+    with pytest.raises(UserError, match=r"split as evenly at .* sep=[;|] or sep=,"):
+        read(delimited(rows, separator))
+    assert pairs_of(read(f"sep={separator}\n" + delimited(rows, separator))) == rows
+
+
+def test_a_few_odd_rows_do_not_change_the_separator(read):
+    rows = [(f"guest {n} came{', and left' * (n % 5 < 3)}", "ab"[n % 2]) for n in range(100)]
+    padded = [(*row, *[""] * {20: 1, 40: 2}.get(n, 0)) for n, row in enumerate(rows)]
+    assert pairs_of(read(delimited([("Export",), ("Frage", "Urteil"), *padded], ";"))) == rows
+
+
+def test_stray_quotes_in_several_columns_do_not_change_the_separator(read):
+    rows = [
+        ['"' * ((n + c) % 11 == 0) + f"guest {n} left{', cold' * (c == 0)}" for c in range(9)] + ["ab"[n % 2]]
+        for n in range(60)
+    ]
+    file = read("".join("\t".join(row) + "\n" for row in rows), text=["1"])
+    assert pairs_of(file) == [(row[0], row[-1]) for row in rows]
+
+
+@pytest.mark.parametrize("last", ['say "hi", twice', "'tis the dogs'", "two\nlines"])
+def test_quoting_that_starts_after_the_sample_is_read(read, last):
+    rows = [*((f"guest number {n}", "ab"[n % 2]) for n in range(1000)), (last, "a")]
+    assert pairs_of(read(delimited([HEADER, *rows]))) == rows
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["a table\n\n| a | b |\n|---|---|\n| 1 | 2 |", "code\n```\nx\n```\nends", "see http://a /* b */ [c,]"],
+)
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda rows: delimited([HEADER, *rows]),
+        lambda rows: f"```csv\n{delimited([HEADER, *rows])}```",
+        lambda rows: f"{json.dumps(objects(rows))[:-1]}, // the end\n]",
+    ],
+)
+def test_markup_inside_a_text_stays_as_it_is(read, write, text):
+    rows = [(text, "good"), *ROWS]
+    assert pairs_of(read(write(rows))) == rows
+
+
+@pytest.mark.parametrize("text", ["~~~ so good", "``` is a fence", "# one of a kind"])
+def test_a_first_row_that_starts_like_markdown_is_kept(read, text):
+    rows = [(text, "good"), *ROWS]
+    assert pairs_of(read(delimited(rows, "\t"))) == rows
+
+
+def test_a_markdown_cell_keeps_its_marks(read):
+    rows = [('"so" | *so*, <b>', "good"), *ROWS]
+    assert pairs_of(read(markdown([HEADER, RULE, *rows]))) == rows
 
 
 @pytest.mark.parametrize(
@@ -207,6 +282,10 @@ def test_a_guessed_encoding_is_named_and_can_be_overruled(read):
         (parquet(ROWS)[:-30], {}, "not a whole Parquet"),
         (workbook(a=ROWS, b=ROWS), {}, "sheets a, b"),
         ('{"text": "a", "label": 1}\n{"text": oops}\n', {}, "line 2 is not valid JSON"),
+        ('[ // rows\n{"text": oops}]', {}, "even with comments allowed it fails at 'oops"),
+        ('[ // rows\n{"text": "C:\\path"}]', {}, "even with comments allowed it fails at .*path"),
+        (markdown([HEADER, RULE, *ROWS]) + "| a | b | good |", {}, "line 19 does not fit its Markdown table"),
+        (markdown([HEADER, RULE, *ROWS] * 2), {}, "line 20 does not fit its Markdown table"),
         (delimited([HEADER, *ROWS]) + "one, two,good\n", {}, "line 18 has 3 fields"),
         (delimited([HEADER, *ROWS]) + '"open,good\nnext,bad\n', {}, "quote that opens on line 18"),
         (

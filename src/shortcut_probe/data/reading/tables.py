@@ -12,6 +12,7 @@ from shortcut_probe.data.reading.decoding import as_utf8
 from shortcut_probe.data.reading.formats.delimited import read_delimited
 from shortcut_probe.data.reading.formats.fasttext import looks_like_fasttext, read_fasttext
 from shortcut_probe.data.reading.formats.folders import read_folders
+from shortcut_probe.data.reading.formats.markdown import markdown_rows, unfenced
 from shortcut_probe.data.reading.formats.memory import read_hub, read_memory, read_saved_data_set
 from shortcut_probe.data.reading.formats.packed import ZIP, file_bytes, unzipped
 from shortcut_probe.data.reading.formats.parquet import read_parquet
@@ -69,8 +70,7 @@ def _from_bytes(
     if data.startswith(b"version https://git-lfs"):
         raise UserError("it is only a Git LFS pointer. Run `git lfs pull`.")
     data, encoding = as_utf8(data, options.encoding)
-    if fenced := re.fullmatch(rb"\s*```\w*\n(.*)```\s*", data, re.DOTALL):  # pasted from a chat or a README
-        data = fenced[1]
+    data = unfenced(data)
     if not data.strip():
         raise UserError("it is empty.")
     if looks_like_json(data):
@@ -80,7 +80,7 @@ def _from_bytes(
     elif re.match(rb"\s*<(!doctype|html|\?xml)", data, re.IGNORECASE):
         raise UserError("it is a web page or XML. Download the data itself, or save it as CSV.")
     else:
-        rows = table_of(read_delimited(data, notes), notes)
+        rows = table_of(markdown_rows(data) or read_delimited(data, notes), notes)
     return rows, encoding, part
 
 

@@ -1,72 +1,56 @@
-"""CSV and TSV: finding the separator and the quoting under which every row has the same fields."""
+"""CSV and TSV. A quoting has to fit every row, since one stray quote anywhere can rule it out."""
 
 import csv
 import io
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
 from itertools import islice
-from operator import itemgetter
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from shortcut_probe.data.reading.formats.separators import find_separator
 from shortcut_probe.data.reading.grid import without_padding
 from shortcut_probe.data.reading.options import MAX_BYTES, MAX_CLASSES, MAX_COLUMNS, MAX_ROWS, require_size
 from shortcut_probe.errors import UserError
 
-SEPARATORS = "\t;|,"  # on a tie the earlier one wins, since prose is full of commas
 QUOTINGS: dict[str, dict[str, Any]] = {
     "doubled": {"strict": True, "skipinitialspace": True},
     "none": {"quoting": csv.QUOTE_NONE},
     "backslash": {"strict": True, "skipinitialspace": True, "escapechar": "\\", "doublequote": False},
 }
-SAMPLE_ROWS, SAMPLE_BYTES = 500, 2_000_000
+CHUNK_BYTES = 2_000_000
 
 
-@dataclass(frozen=True)
-class _Parse:
+class _Parse(NamedTuple):
     quoting: str
-    rows: int
-    ragged: int
-    fault: str | None
+    fault: str
+    rows: int = 0
+    ragged: int = 0
     first_ragged: int = 0
 
 
 def read_delimited(data: bytes, notes: list[str]) -> Iterator[list[str]]:
     csv.field_size_limit(MAX_BYTES)
+    require_size(rows=_lines_outside_quotes(data))
     declared = re.match(rb'"?sep=(.)"?\n', data)  # Excel's
     data = data[declared.end() :] if declared else data
-    separators = declared[1].decode() if declared else SEPARATORS
-    shapes = {
-        separator: max((_shape(data, separator, quoting) for quoting in QUOTINGS), key=itemgetter(0))
-        for separator in separators
-    }
-    separator = max(shapes, key=lambda separator: shapes[separator][0])
-    if not shapes[separator][0]:
-        raise UserError(
-            "it has one column, or none. It needs a text and a label, apart by a comma, semicolon, tab or |."
-        )
-    first_rows = islice(_reader(data, separator, "none"), 3 if shapes[separator][1] > MAX_COLUMNS else 0)
+    separator, width = find_separator(data, declared[1].decode() if declared else "\t;|,")
+    first_rows = islice(_reader(data, separator, "none"), 3 if width > MAX_COLUMNS else 0)
     require_size(columns=max((len(without_padding(row)) for row in first_rows), default=0))
-    require_size(rows=_lines_outside_quotes(data))
-    quotings = QUOTINGS if b'"' in data else ["doubled"]
-    parses = [_survey(data, separator, quoting, shapes[separator][1]) for quoting in quotings]
-    usable = [parse for parse in parses if not parse.fault]
-    if not usable:
-        raise UserError(str(parses[0].fault))
-    best = min(usable, key=lambda parse: parse.ragged)
+    parses = [
+        _survey(data, separator, quoting, width) for quoting in (QUOTINGS if b'"' in data else ["doubled"])
+    ]
+    best = min(parses, key=lambda parse: (bool(parse.fault), parse.ragged))
     # Two stray quotes can swallow the rows between them and still leave a tidy table. Those are real rows if
     # they have labels.
-    for literal in (
-        r for r in usable if r.quoting == "none" and r.ragged == best.ragged and r.rows > best.rows
-    ):
-        if _label_lines(data, separator, "none") > _label_lines(data, separator, best.quoting):
-            best = literal
+    longer = any(p.quoting == "none" and p.ragged == best.ragged and p.rows > best.rows for p in parses)
+    if longer and _label_lines(data, separator, "none") > _label_lines(data, separator, best.quoting):
+        best = parses[1]
+    if parses[0].fault and (best.fault or (best.quoting == "none" and best.ragged)):
+        raise UserError(parses[0].fault)
     if best.quoting == "none":
-        if parses[0].fault and best.ragged:
-            raise UserError(parses[0].fault)
         notes.append("Its quotes do not enclose fields, so they were read as part of the text.")
     if best.ragged:
         notes.append(
@@ -81,8 +65,8 @@ def _lines_outside_quotes(data: bytes) -> int:
     if data.count(b"\n") <= MAX_ROWS:
         return 0
     lines, is_inside = 0, False
-    for start in range(0, len(data), SAMPLE_BYTES):
-        codes = np.frombuffer(data[start : start + SAMPLE_BYTES], np.uint8)
+    for start in range(0, len(data), CHUNK_BYTES):
+        codes = np.frombuffer(data[start : start + CHUNK_BYTES], np.uint8)
         inside = np.logical_xor.accumulate(codes == ord('"')) ^ is_inside
         lines += int(np.sum((codes[1:] == ord("\n")) & (codes[:-1] != ord("\n")) & ~inside[1:]))
         is_inside = inside[-1]
@@ -104,20 +88,6 @@ def _label_lines(data: bytes, separator: str, quoting: str) -> int:
     return max(sum(count for count in counts.values() if count > 1) for counts in columns.values())
 
 
-def _shape(data: bytes, separator: str, quoting: str) -> tuple[float, int]:
-    """The share of the first rows that have the usual number of fields, and that number."""
-    widths: list[int] = []
-    try:
-        for row in islice(_reader(data, separator, quoting), SAMPLE_ROWS):
-            widths += [len(row)] if "".join(row).strip() else []
-            if sum(widths) > SAMPLE_BYTES / 10:
-                break
-    except csv.Error:
-        return 0, 0
-    common = Counter(width for width in widths if width > 1).most_common(1)
-    return (common[0][1] / len(widths), common[0][0]) if common else (0, 0)
-
-
 def _too_wide(line: int, fields: int, width: int, separator: str) -> str:
     cause = f"line {line:,} has {fields} fields, where the others have {width}."
     if separator == "\t":  # texts seldom hold a tab
@@ -129,22 +99,18 @@ def _too_wide(line: int, fields: int, width: int, separator: str) -> str:
 
 
 def _survey(data: bytes, separator: str, quoting: str, width: int) -> _Parse:
-    first_ragged = 0
-    reader, rows, ragged, line = _reader(data, separator, quoting), 0, 0, 0
+    reader, rows, ragged, first_ragged, line = _reader(data, separator, quoting), 0, 0, 0, 1
     try:
         for row in reader:
             if len(row) == width:
                 rows += 1
-            elif rows and len(row) > width and "".join(row[width:]).strip():
-                return _Parse(quoting, rows, ragged, _too_wide(line + 1, len(row), width, separator))
+            elif rows and "".join(row[width:]).strip():
+                return _Parse(quoting, _too_wide(line, len(row), width, separator))
             elif rows and len(row) < width and "".join(row).strip():
-                ragged, first_ragged = ragged + 1, first_ragged or line + 1
-            line = reader.line_num
+                ragged, first_ragged = ragged + 1, first_ragged or line
+            line = reader.line_num + 1
     except csv.Error:
-        fault = (
-            f"a quote that opens on line {line + 1:,} is not closed properly. Write a quote inside a text "
-            "as two."
-        )
-        return _Parse(quoting, rows, ragged, fault)
+        cause = f"a quote that opens on line {line:,} is not closed properly."
+        return _Parse(quoting, f"{cause} Write a quote inside a text as two.")
     require_size(rows=rows)
-    return _Parse(quoting, rows, ragged, None, first_ragged)
+    return _Parse(quoting, "", rows, ragged, first_ragged)

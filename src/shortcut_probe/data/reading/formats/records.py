@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from itertools import chain, islice
 from typing import Any
 
+import jsonc
 import polars as pl
 
 from shortcut_probe.data.reading.formats.typed import literal_name
@@ -13,12 +14,13 @@ from shortcut_probe.data.reading.grid import CHUNK_ROWS, table_of
 from shortcut_probe.data.reading.options import require_size
 from shortcut_probe.errors import UserError, listed, shortened
 
-BETWEEN = re.compile(r"(?:[\s,\x1e]|(?:#|//).*)*+")  # with comment lines
+BETWEEN = re.compile(r"(?:[\s,\x1e]|(?:#|//).*)*+")  # jsonc reads neither several values nor # comments
 MAX_DEPTH, MAX_PARTS = 3, 50  # of the objects in which tables are looked for
 
 
 def looks_like_json(data: bytes) -> bool:
-    return bool(re.match(rb'(?:\s|(?:#|//).*)*+(\{\s*["\'}]|\[\s*[\[{"\]])', data))
+    gap = rb"(?:\s|(?:#|//).*|/\*(?s:.*?)\*/)*+"
+    return bool(re.match(rb'%b(\{%b["\'}]|\[%b[\[{"\]])' % (gap, gap, gap), data))
 
 
 def as_text(value: Any) -> str:
@@ -66,15 +68,24 @@ def _values(text: str) -> Iterator[Any]:
     decoder, position = json.JSONDecoder(strict=False), 0
     while (position := BETWEEN.match(text, position).end()) < len(text):  # type: ignore[union-attr]
         try:
-            value, position = decoder.raw_decode(text, position)
-        except json.JSONDecodeError as error:
-            raise UserError(
-                f"line {error.lineno:,} is not valid JSON ({error.msg}). Correct it, or export the file "
-                "again."
-            ) from None
+            value, position = _value_at(decoder, text, position)
         except RecursionError:
             raise UserError("its JSON is nested too deeply. Store one flat object for each row.") from None
         yield value
+
+
+def _value_at(decoder: json.JSONDecoder, text: str, position: int) -> tuple[Any, int]:
+    """And its end. jsonc is ten times slower, so it gets only what stops at a comment or a last comma."""
+    try:
+        return decoder.raw_decode(text, position)
+    except json.JSONDecodeError as error:
+        cause = f"line {error.lineno:,} is not valid JSON ({error.msg})"
+        if text.startswith(("//", "/*", ",", "]", "}"), error.pos):
+            try:
+                return jsonc.loads(text[position:], strict=False), len(text)
+            except json.JSONDecodeError as later:  # whose line numbers leave out the comments
+                cause += f", and even with comments allowed it fails at {later.doc[later.pos :][:30]!r}"
+        raise UserError(f"{cause}. Correct it, or export the file again.") from None
 
 
 def _parts(value: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
