@@ -1,4 +1,4 @@
-"""Studies of a user's own file, cue and model, as docs/extending.md gives them."""
+"""Studies of a user's own file, cue and model, as docs/own-data.md gives them."""
 
 import importlib
 import json
@@ -19,7 +19,7 @@ from shortcut_probe.pipeline.plan import Plan
 from shortcut_probe.pipeline.stages.__main__ import run_job
 from shortcut_probe.pipeline.stages.artefacts import read_rows
 
-BLOCKS = re.findall(r"```(\w+)\n(.*?)```", (ROOT / "docs/extending.md").read_text(), re.DOTALL)
+BLOCKS = re.findall(r"```(\w+)\n(.*?)```", (ROOT / "docs/own-data.md").read_text(), re.DOTALL)
 
 
 @pytest.fixture
