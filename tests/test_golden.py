@@ -24,8 +24,8 @@ from shortcut_probe.pipeline.store import read_predictions, read_states
 from shortcut_probe.repairs.registry import METHODS
 
 GOLDEN = ROOT / "tests/golden.json"
-# fetch_model computes nothing, and pixels vary with the fonts: tests/report checks what the figures draw.
-WITHOUT_NUMBERS = ("fetch_model", "figures")
+# Two store no numbers, and pixels vary with the fonts: tests/report checks what the figures draw.
+WITHOUT_NUMBERS = ("fetch_model", "check_method", "figures")
 SIGNALS = pl.col("metric").is_in(["cdre", "null_p95", "cka", "head_sensitivity"])
 HELD_OUT = pl.col("set").is_in(["repair", "validation"])  # the repair stage's numbers cover these
 VERSIONS = {("stage", name): stage.version for name, stage in STAGES.items()} | {
@@ -40,6 +40,10 @@ VERSIONS = {("stage", name): stage.version for name, stage in STAGES.items()} | 
 }
 
 
+def spread(states, concept, shortcut):
+    return states[concept == shortcut].std()
+
+
 @pytest.fixture(scope="module")
 def plans(tiny_model, data_dir, tmp_path_factory):
     experiments = {
@@ -49,7 +53,11 @@ def plans(tiny_model, data_dir, tmp_path_factory):
             "sizes": {"validation": 20},
             "refit": {"C": 0.01},
         },
-        "prefix": {"source": "synthetic", "shortcuts": "speaker_prefix"},
+        "prefix": {
+            "source": "synthetic",
+            "shortcuts": "speaker_prefix",
+            "own_metrics": {"spread": f"{__name__}:spread"},
+        },
         "overlap": {"source": "mnli", "shortcuts": "lexical_overlap"},
     }
     results = tmp_path_factory.mktemp("results")
@@ -100,6 +108,7 @@ MEASURES = {
     "extract_snapshots": lambda job: logits(job) + sample(read_states(job.path(""), 4, np.arange(9), 2)),
     "extract_final": logits,
     "probe": lambda job: sample(pl.read_parquet(job.path("metrics.parquet")).filter(SIGNALS)["value"]),
+    "own_metric": lambda job: sample(pl.read_parquet(job.path("metrics.parquet"))["value"]),
     # Without a method that is newer than the recorded numbers, and has its own entry.
     "aggregate": lambda job: sample(
         read_tables(job.path("")).runs.remove(method="counterfactual").select("gap", "cdre_applied")

@@ -91,7 +91,7 @@ def test_the_page_needs_nothing_else_and_text_stays_text(tmp_path):
     (tables := tmp_path / "tables").mkdir()
     write_tables(TABLES, ["Label: <script>alert(1)</script>"], tables)
     Image.new("RGB", (30, 20)).save(tmp_path / "a.png")
-    write_page(tmp_path / "report.html", tables, {'"><b>': tmp_path / "a.png"})
+    write_page(tmp_path / "report.html", tables, {tmp_path / "a.png": '"><b>'})
     page = (tmp_path / "report.html").read_text()
     assert "<script" not in page
     assert '"><b>"' not in page

@@ -260,7 +260,8 @@ from shortcut_probe.pipeline.store import stored_sets
 
 def run(job, settings: Settings):
     sets = stored_sets(job.input("states"))
-    write_metrics(job, [(step, name, n, "count", len(rows)) for step, name, rows in sets for n in (0, 1, 2, 3, None)])
+    layers = (0, 1, 2, 3, None)
+    write_metrics(job, [(step, name, n, "count", len(rows)) for step, name, rows in sets for n in layers])
     return {}
 """
 

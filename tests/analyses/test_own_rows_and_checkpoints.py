@@ -116,7 +116,7 @@ def test_a_trainers_checkpoints_give_what_transformers_gives_in_any_order_of_lab
 
 def test_a_checkpoint_whose_labels_are_in_the_wrong_order_is_refused():
     swap_outputs("out/checkpoint-100", rename=False)
-    with pytest.raises(UserError, match='{"neg": "pos", "pos": "neg"}'):
+    with pytest.raises(UserError, match=r'\{"neg": "pos", "pos": "neg"\}'):
         run_in_process(outside(), "check")
 
 
@@ -226,9 +226,12 @@ def test_tables_open_without_torch_and_figures_are_drawn_from_them_alone(tiny_mo
     assert study.runs.filter(method="dfr")["clean"].item() == pytest.approx(
         100 * (refit["label"] == refit["prediction"]).mean()
     )
-    with pytest.raises(UserError, match="2 runs fit that. Choose among them by method: baseline, dfr"):
+    with pytest.raises(UserError, match=r"2 runs fit that\. Choose among them by method: baseline, dfr"):
         study.run()
-    program = "import sys, shortcut_probe as s; r = s.load_study('results/small'); r.tables; r.run(method='baseline').states(); print('torch' in sys.modules)"
+    program = (
+        "import sys, shortcut_probe as s; r = s.load_study('results/small'); r.tables; "
+        "r.run(method='baseline').states(); print('torch' in sys.modules)"
+    )
     assert subprocess.check_output([sys.executable, "-c", program], text=True) == "False\n"
 
     shutil.copytree(plan.aggregate.folder, "paper/tables")

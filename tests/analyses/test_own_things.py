@@ -171,7 +171,8 @@ def test_a_validation_file_may_spell_its_labels_in_another_case(config):
         ({"regex": "a", "label": "outtage"}, "Did you mean 'Outage'"),
         ({"column": "chanel", "value": "chat", "label": "other"}, "Did you mean 'channel'"),
         ({"function": "absent:f", "label": "other"}, "module of absent:f was not found"),
-        ({"function": "my_cues:absent", "label": "other"}, "my_cues:absent failed.*keys channel, text"),
+        ({"function": "my_cues:absent", "label": "other"}, "my_cues:absent cannot be loaded.*no attribute"),
+        ({"function": "json:loads", "label": "other"}, "json:loads failed.*keys channel, text"),
         ({"regex": "no such text", "label": "other"}, "Too few rows"),
     ],
 )

@@ -140,7 +140,7 @@ def test_a_job_outlives_an_edit_of_the_config():
 
 def test_planning_imports_nothing_heavy():
     code = (
-        "import sys, shortcut_probe.pipeline.outputs as o; o.Plan({});"
+        "import sys, shortcut_probe.pipeline.plan as o; o.Plan({});"
         "print(*{'torch', 'transformers', 'polars', 'numpy', 'huggingface_hub'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == ""

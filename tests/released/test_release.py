@@ -158,9 +158,9 @@ def test_a_released_study_opens_in_a_notebook_and_is_drawn_again(as_released, na
     )
     assert place.is_unique().all()
     run, scores = study.run(**place.row(0, named=True)), study.runs.row(0, named=True)
-    view, column = ("clean", "clean") if name == "small" else ("mnli_m", "accuracy_mnli_m")
+    view, column = ("clean", "clean") if name == "small" else ("hans", "accuracy_hans")
     rows = run.predictions.filter(set=view)
-    assert 100 * (rows["label"] == rows["prediction"]).mean() == pytest.approx(scores[column], abs=1e-3)
+    assert 100 * rows["correct"].mean() == pytest.approx(scores[column], abs=1e-3)
     states = run.states()
     assert (len(states.values), len(states.groups)) == (states.rows["text"].count(),) * 2
     assert (run.losses["step"].max(), (run.checkpoint / "config.json").exists()) == (states.step, True)
@@ -170,7 +170,7 @@ def test_a_released_study_opens_in_a_notebook_and_is_drawn_again(as_released, na
 
 def test_released_states_serve_a_new_probe_setting(released):
     released.edit(probe={"permutations": 5})
-    assert set(released.pending("tables")) == {"probe", "stamp", "aggregate", "tables"}
+    assert set(released.pending("tables")) == {"check", "probe", "stamp", "aggregate", "tables"}
 
 
 def test_an_audit_in_a_released_audits_folder_gives_its_numbers(released):

@@ -113,7 +113,7 @@ def test_a_run_that_keeps_failing_costs_the_others_of_its_submission_nothing(pro
     project.configure(
         small_config(tiny_model("gpt2"), experiments={"a": {"ratios": 0.5}, "broken": broken, "b": {}})
     )
-    outcome = project.attempt("--until", "extract_final", "--profile", "slurm", "--retries", "1", *QUICKLY)
+    outcome = project.attempt("--until", "collect", "--profile", "slurm", "--retries", "1", *QUICKLY)
     assert (outcome.code != 0, outcome.output.count("Training diverged")) == (True, 1)
     assert len(named(submissions(project), "finetune")) == 2
     assert len(project.cached("extract_final/*/manifest.json")) == 2

@@ -52,8 +52,9 @@ def test_embeddings_of_absent_tokens_decay_as_in_a_plain_loop(tiny_model, tmp_pa
 
 
 @pytest.mark.parametrize("architecture", PACKABLE)
-def test_no_step_makes_the_host_wait_for_a_value(tiny_model, tmp_path, architecture):
+def test_no_step_makes_the_host_wait_for_a_value(tiny_model, tmp_path, architecture, monkeypatch):
     """On a GPU each of these calls would. Only the loss log is read, after the last step."""
+    monkeypatch.setattr("shortcut_probe.progress.Progress.is_due", False)  # a log line, every ten seconds
     reads, waiting = [], {"item", "tolist", "numpy", "cpu", "nonzero", "__bool__", "__float__", "__int__"}
 
     class Watch(TorchFunctionMode):

@@ -227,7 +227,7 @@ def test_staged_runs_give_the_same_weights_and_fail_alone(project):
     shutil.rmtree(project.folder / "results")
     broken = {"methods": "jtt", "training": {"learning_rate": 1e30}}
     project.edit(experiments={"broken": broken, "other": {"ratios": 0.5}, "main": {}})
-    outcome = project.attempt("--keep-going", "--until", "extract_final", "--resources", "turn=1")
+    outcome = project.attempt("--keep-going", "--until", "collect", "--resources", "turn=1")
     assert (outcome.jobs["finetune"], outcome.jobs["collect_run"]) == (3, 3)
     assert outcome.code != 0
     assert "training.learning_rate" in outcome.output

@@ -147,7 +147,8 @@ class OutputFolder:
             raise UserError(f"{path} cannot be read. Check its permissions, or delete it.") from None
 
     def _save(self, written: dict[str, list[str]], unrecorded: set[str]) -> None:
-        record = {"format_version": FORMAT_VERSION, "files": written, "unrecorded": sorted(unrecorded)}
+        files = dict(sorted(written.items()))
+        record = {"format_version": FORMAT_VERSION, "files": files, "unrecorded": sorted(unrecorded)}
         write_json(self.state / "files.json", record)
 
     @contextmanager

@@ -14,7 +14,7 @@ from shortcut_probe.pipeline.registry import GPU_STAGES, PREDICTIONS, PROBE_STAG
 Files = Callable[[Any], list[str]]  # of a job's wildcards
 
 
-class Inputs:
+class RuleInputs:
     def __init__(self, plan: Plan, workflow: Any) -> None:
         self._plan, self._workflow, self._freshness = plan, workflow, Freshness(plan)
         self.passed = str(plan.results / "cache" / "preflight" / plan.aggregate.key / "passed")

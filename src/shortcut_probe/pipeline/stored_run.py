@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from shortcut_probe.data.labels import allowed_answers
 from shortcut_probe.errors import UserError, listed
 from shortcut_probe.pipeline.analysis import PlannedRun
 from shortcut_probe.pipeline.handover import CHECKPOINT
@@ -154,10 +155,14 @@ class StoredRun:
         folder = self._folder(role)
         rows = self._at_its_step(read_predictions(folder) if predictions is None else predictions, role)
         manifest = read_manifest(folder)
-        rows = rows.with_columns(pl.col("prediction").replace_strict(dict(enumerate(manifest["labels"]))))
         if rows["label"].dtype != pl.String:
             labels = manifest.get("task_labels", manifest["labels"])
             rows = rows.with_columns(pl.col("label").replace_strict(dict(enumerate(labels))))
+        allowed = allowed_answers(rows["label"], manifest["labels"])
+        rows = rows.with_columns(
+            pl.col("prediction").replace_strict(dict(enumerate(manifest["labels"]))),
+            correct=allowed[range(len(rows)), rows["prediction"].to_numpy()],
+        )
         # A set may hold one row in several forms, so rows are matched by their place in it.
         place = pl.int_range(pl.len())
         texts = self._texts(folder).with_columns(place=place.over("set"))

@@ -16,7 +16,7 @@ from snakemake.settings.types import DeploymentMethod
 from shortcut_probe.errors import UserError
 from shortcut_probe.pipeline.failures import Failures
 from shortcut_probe.pipeline.handover import is_waiting
-from shortcut_probe.pipeline.inputs import Files, Inputs
+from shortcut_probe.pipeline.inputs import Files, RuleInputs
 from shortcut_probe.pipeline.job import job_file
 from shortcut_probe.pipeline.manifest import MANIFEST, is_done
 from shortcut_probe.pipeline.milestones import BRIEF, Milestones
@@ -43,7 +43,7 @@ class Wiring:
     def __init__(self, workflow: Any, config: Mapping[str, Any]) -> None:
         self._workflow, self._attempts = workflow, config.get(ATTEMPTS)
         self.plan = plan = Plan({key: value for key, value in config.items() if key != ATTEMPTS})
-        self.inputs, self.submissions = Inputs(plan, workflow), Submissions(plan, workflow)
+        self.inputs, self.submissions = RuleInputs(plan, workflow), Submissions(plan, workflow)
         self._failures, self._run = Failures(plan.results / "logs"), StudyRun(plan)
         self._milestones = Milestones(plan) if os.environ.get(BRIEF) else None
 

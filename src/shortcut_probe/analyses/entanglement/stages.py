@@ -1,6 +1,6 @@
 """This analysis's own stages."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 from pkgutil import resolve_name
@@ -65,21 +65,20 @@ def drawn_sets(
 def probe(job: Job, settings: ProbeSettings) -> dict[str, Any]:
     """Measure CDRE and the other signals for every snapshot, layer and probe design that a job has stored."""
     options = settings.model_dump(exclude={"states", "deep_fraction"})
-    metrics, directions = (
-        _by_layer(
-            job, "cka", lambda states, _, shortcut: linear_cka(states, shortcut), settings.deep_fraction
-        ),
-        {},
-    )
+    metrics, directions = [], {}
     for step, name, rows in stored_sets(job.input("states")):
-        layers = [cdre(*arrays, **options) for arrays in _layers(job, step, rows)]
-        sensitivity = head_sensitivity(
-            *(rows[column].to_numpy() for column in ("logits", "concept", "attribute"))
-        )
-        found = [*layer_metrics(layers, settings.deep_fraction), (None, "head_sensitivity", sensitivity)]
+        layers, alignments = [], []
+        for states, concept, shortcut in _layers(job, step, rows):
+            layers.append(cdre(states, concept, shortcut, **options))
+            alignments.append(linear_cka(states, shortcut))
+        found = [
+            *layer_metrics(layers, settings.deep_fraction),
+            *_with_deep_mean("cka", alignments, settings.deep_fraction),
+            (None, "head_sensitivity", head_sensitivity(rows["logits"].to_numpy(), concept, shortcut)),
+        ]
         metrics += [(step, name, *row) for row in found]
         directions[f"{name}/{step}"] = np.array([layer.directions for layer in layers], dtype=np.float32)
-    write_metrics(job, sorted(metrics, key=lambda row: (*row[:2], row[3] == "cka")))
+    write_metrics(job, metrics)
     with atomic(job.path("directions.safetensors")) as partial:
         save_file(directions, partial)
     return {}
@@ -88,21 +87,18 @@ def probe(job: Job, settings: ProbeSettings) -> dict[str, Any]:
 def own_metric(job: Job, settings: MetricSettings) -> dict[str, Any]:
     """Measure a user's own function where CDRE is measured. The tables give it its name."""
     code = str(job.context.code)
-    metric = partial(measured, code, unchanged_code(code, settings.code, {}))
-    write_metrics(job, _by_layer(job, OWN_METRIC, metric, settings.deep_fraction))
+    metric, metrics = unchanged_code(code, settings.code, {}), []
+    for step, name, rows in stored_sets(job.input("states")):
+        values = [measured(code, metric, *arrays) for arrays in _layers(job, step, rows)]
+        metrics += [(step, name, *row) for row in _with_deep_mean(OWN_METRIC, values, settings.deep_fraction)]
+    write_metrics(job, metrics)
     return {}
 
 
-def _by_layer(
-    job: Job, name: str, metric: Callable[..., float], deep_fraction: float
-) -> list[tuple[Any, ...]]:
-    """Rows of metrics.parquet. The layer None is the mean of the deep layers."""
-    metrics: list[tuple[Any, ...]] = []
-    for step, kind, rows in stored_sets(job.input("states")):
-        values = [metric(*arrays) for arrays in _layers(job, step, rows)]
-        deep = float(np.mean([values[layer] for layer in deep_layers(len(values), deep_fraction)]))
-        metrics += [(step, kind, layer, name, value) for layer, value in (*enumerate(values), (None, deep))]
-    return metrics
+def _with_deep_mean(name: str, values: list[float], fraction: float) -> list[tuple[int | None, str, float]]:
+    """A row for each layer, and one with no layer for the mean of the deep ones."""
+    deep = float(np.mean([values[layer] for layer in deep_layers(len(values), fraction)]))
+    return [(layer, name, value) for layer, value in (*enumerate(values), (None, deep))]
 
 
 def _layers(job: Job, step: int, rows: pl.DataFrame) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:

@@ -41,7 +41,9 @@ def gold_and_predicted(tables: SeparabilityTables, role: str, selection: str, pa
     }
     is_challenge = ~pl.col("set").str.ends_with("_train")
     answers = in_label_order(pl.concat([everything.filter(~is_challenge)["label"], everything["prediction"]]))
-    colours |= {("predicted", label): shade for label, shade in zip(answers, _palette(ordinary=True))}
+    colours |= {
+        ("predicted", label): shade for label, shade in zip(answers, _palette(ordinary=True), strict=False)
+    }
     for (gold, predicted), points in zip(axes, models, strict=True):
         _scatter(gold, points, "from below", colours, f"{_title(points)}\ngold", backdrop=True)
         guesses = points.with_columns(
@@ -92,7 +94,9 @@ def _colours(points: pl.DataFrame) -> Colours:
         name = rows["set"][0]
         colours |= {
             (name, label): shade
-            for label, shade in zip(in_label_order(rows["label"]), _palette(name.endswith("_train")))
+            for label, shade in zip(
+                in_label_order(rows["label"]), _palette(name.endswith("_train")), strict=False
+            )
         }
     return colours
 
