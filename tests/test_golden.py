@@ -24,7 +24,7 @@ from shortcut_probe.pipeline.store import read_predictions, read_states
 from shortcut_probe.repairs.registry import METHODS
 
 GOLDEN = ROOT / "tests/golden.json"
-# Two store no numbers, and pixels vary with the fonts: tests/report checks what the figures draw.
+# Two store no numbers, and pixels vary with the fonts: tests/analyses checks what the figures draw.
 WITHOUT_NUMBERS = ("fetch_model", "check_method", "figures")
 SIGNALS = pl.col("metric").is_in(["cdre", "null_p95", "cka", "head_sensitivity"])
 HELD_OUT = pl.col("set").is_in(["repair", "validation"])  # the repair stage's numbers cover these

@@ -8,7 +8,7 @@ import matplotlib
 import pytest
 from support.studies import ROOT
 
-from shortcut_probe.report.style import grid, save_figure
+from shortcut_probe.report.style import grid, save_figure, with_legend
 from shortcut_probe.report.typesetting import Panel, write_panels
 
 AWKWARD = ["[a]", "*b", r"\input{x}", "100% & $5 #1 a_b ^ ~ <c> |d|", "-1.5 ± 0.2", "é\n\nü"]
@@ -24,6 +24,16 @@ def test_a_pdf_has_no_title_and_the_png_has(tmp_path):
 
     (pdf, png), (other_pdf, other_png) = saved("One title"), saved("Another")
     assert (pdf == other_pdf, png == other_png, b"panel" in pdf) == (True, False, True)
+
+
+def test_a_long_legend_stays_inside_its_figure():
+    figure, axes = grid("Title", 1, 1)
+    for index in range(4):
+        axes[0, 0].plot([0, 1], label=f"A long name for the line number {index}")
+    (legend,) = with_legend(figure).legends
+    figure.draw_without_rendering()
+    assert 0 <= legend.get_window_extent().x0 < legend.get_window_extent().x1 <= figure.bbox.width
+    assert len(legend.texts) == 4
 
 
 @pytest.mark.skipif(

@@ -98,6 +98,7 @@ def test_a_trainers_checkpoints_give_what_transformers_gives_in_any_order_of_lab
             100 * rows.filter(set=view).select((pl.col("label") == pl.col("prediction")).mean()).item()
         )
     assert study.runs["gap"].item() > 10
+    assert "give its base model an experiment" in (study.folder / "tables/overview.md").read_text()
     for step, folder in ((0, "base"), (9, "out/checkpoint-9")):
         states = run.states(step=step, layer=-1)
         assert states.values == pytest.approx(mean_states(folder, states.rows["text"]), abs=1e-4)

@@ -61,11 +61,15 @@ def legend_entries(figure: Figure) -> dict[str, Artist]:
 
 
 def with_legend(figure: Figure, columns: int | None = None, order: list[str] | None = None) -> Figure:
-    """One legend for all panels, below them."""
+    """One legend for all panels, below them, in as many of the columns as fit."""
     entries = legend_entries(figure)
     labels = order or list(entries)
     handles = [entries[label] for label in labels]
-    figure.legend(handles, labels, loc="outside lower center", ncols=columns or len(labels), frameon=False)
+    for count in range(columns or len(labels), 0, -1):
+        legend = figure.legend(handles, labels, loc="outside lower center", ncols=count, frameon=False)
+        if count == 1 or legend.get_window_extent().width <= figure.bbox.width:
+            break
+        legend.remove()
     return figure
 
 

@@ -55,6 +55,6 @@ def signals_figure(tables: EntanglementTables) -> Figure:
             label = f"{rows['task'][0]}, {rows['model'][0]}"
             panel.scatter(rows[signal], rows["gap"], 18, label=label, alpha=0.7, **style)
         rho = with_gap(runs, signal)
-        heading = "No rank correlation" if rho is None else f"Rank correlation {rho:+z.2f}"
+        heading = "Too few distinct runs to rank" if rho is None else f"Rank correlation {rho:+z.2f}"
         panel.set(visible=True, title=heading, xlabel=title, ylabel="Gap (points)")
     return with_legend(figure, columns=3)

@@ -3,7 +3,7 @@
 import polars as pl
 
 from shortcut_probe.analyses.eligibility import MIN_SEEDS
-from shortcut_probe.repairs.registry import method_entry
+from shortcut_probe.repairs.registry import ELSEWHERE, method_entry
 from shortcut_probe.report.typesetting import Panel
 from shortcut_probe.stats import SeedMean
 
@@ -40,6 +40,8 @@ def advice(setting: pl.DataFrame) -> str:
     others = means.filter(pl.col("method") != "baseline").sort(
         "worst_group", descending=True, maintain_order=True
     )
+    if means["method"].to_list() == [ELSEWHERE]:
+        return "To learn which method to use, give its base model an experiment with several methods."
     if len(others) == len(means) or others.is_empty():
         return "To learn which method to use, list both the baseline and others under methods."
     before = means.filter(method="baseline").row(0, named=True)
@@ -49,7 +51,8 @@ def advice(setting: pl.DataFrame) -> str:
         f"takes the worst group from {before['worst_group']:.0f}% to {best['worst_group']:.0f}%, and clean "
         f"accuracy from {before['clean']:.0f}% to {best['clean']:.0f}%."
     )
-    name = f"{method_entry(best['method']).title} ({best['method']})"
+    title = method_entry(key := best["method"]).title
+    name = title if title == key else f"{title} ({key})"
     sentences = [f"Use {name}: it {change}" if working else f"No method worked. The best, {name}, {change}"]
     if not working and before["aligned"] - before["worst_group"] < MIN_GAIN:
         sentences.append("But the baseline's groups are nearly level, so there was little to repair.")

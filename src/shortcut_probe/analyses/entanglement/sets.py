@@ -120,14 +120,16 @@ def _rank(*groups: str) -> pl.Expr:
 
 
 def _too_few(sizes: Sizes, cause: str) -> UserError:
-    *others, last = (
+    named = [
         f"sizes.{name} = {size:,}"
         for name in ("train", "pool", "probe", "validation")
         if (size := getattr(sizes, name))
-    )
+    ]
+    if len(named) == 1:
+        return UserError(f"Too few rows for {named[0]}: {cause}. Lower it.")
     return UserError(
-        f"Too few rows for {', '.join(others)} and {last}, which may not share a text: {cause}. Lower these "
-        "sizes."
+        f"Too few rows for {', '.join(named[:-1])} and {named[-1]}, which may not share a text: {cause}. "
+        "Lower these sizes."
     )
 
 
