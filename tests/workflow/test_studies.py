@@ -15,11 +15,11 @@ from shortcut_probe.cli import main
 from shortcut_probe.pipeline.config_files import load_config
 from shortcut_probe.pipeline.plan import Plan
 
-# Fails the run at the first attempt to look up a host, connect to one, or import a model library.
+# Fails the run at the first attempt to look up a host, connect to one, or import a slow library.
 NO_NETWORK = """import os, sys
 def hook(event, arguments):
     if event in ("socket.connect", "socket.getaddrinfo") or (
-        event == "import" and arguments[0] in ("torch", "transformers")
+        event == "import" and arguments[0] in ("numpy", "polars", "torch", "transformers")
     ):
         print("forbidden:", event, arguments[0], flush=True)
         os._exit(3)

@@ -7,7 +7,7 @@ from shortcut_probe.pipeline.handover import will_train
 from shortcut_probe.pipeline.job import Job
 from shortcut_probe.pipeline.manifest import read_manifest
 from shortcut_probe.pipeline.plan import Plan
-from shortcut_probe.pipeline.store import PREDICTIONS, STATES
+from shortcut_probe.pipeline.registry import PREDICTIONS, STATES
 
 
 class Freshness:

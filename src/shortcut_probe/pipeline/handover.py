@@ -8,7 +8,7 @@ from typing import Any
 from shortcut_probe.files import read_json
 from shortcut_probe.pipeline.job import Job
 from shortcut_probe.pipeline.manifest import is_done
-from shortcut_probe.pipeline.store import PREDICTIONS, STATES
+from shortcut_probe.pipeline.registry import PREDICTIONS, STATES
 
 EXTRACTED, FACTS = "extracted", "facts.json"
 CHECKPOINT, SNAPSHOTS = "checkpoint", "snapshots"

@@ -6,7 +6,7 @@ the numbers of each version.
 
 from dataclasses import dataclass
 
-ROWS, LOSSES = "rows.parquet", "losses.parquet"
+ROWS, LOSSES, STATES = "rows.parquet", "losses.parquet", "states"
 PREDICTIONS, METRICS = "predictions.parquet", "metrics.parquet"
 
 

@@ -9,8 +9,7 @@ from shortcut_probe.pipeline.choosing_runs import ALIASES, matching
 from shortcut_probe.pipeline.handover import CHECKPOINT
 from shortcut_probe.pipeline.job import Job
 from shortcut_probe.pipeline.plan import Plan
-from shortcut_probe.pipeline.registry import LOSSES, PREDICTIONS, ROWS
-from shortcut_probe.pipeline.store import STATES
+from shortcut_probe.pipeline.registry import LOSSES, PREDICTIONS, ROWS, STATES
 
 # For each kind: the roles that may have it, of which the first that a run has counts; and its file.
 KINDS = {

@@ -12,9 +12,8 @@ from safetensors import SafetensorError, safe_open
 
 from shortcut_probe.errors import UserError, first_line
 from shortcut_probe.files import atomic
-from shortcut_probe.pipeline.registry import METRICS, PREDICTIONS
+from shortcut_probe.pipeline.registry import METRICS, PREDICTIONS, STATES
 
-STATES = "states"
 HEADER_BYTES = 248  # with the 8 bytes that give its length, the data starts aligned
 
 

@@ -1,13 +1,15 @@
 """The hooks that a method has on the loop. As it stands, this class is the baseline."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
 
-from shortcut_probe.models.fast.classifier import Classifier, Layers
 from shortcut_probe.models.hardware import Hardware
 from shortcut_probe.training.run import Run
+
+if TYPE_CHECKING:  # every job that opens a user's module would otherwise import transformers
+    from shortcut_probe.models.fast.classifier import Classifier, Layers
 
 
 class Method:
@@ -18,7 +20,7 @@ class Method:
 
     # Further labels that it is given: "cues" in `run.train.attributes`, or a balanced "pool" in `run.pools`.
     needs: str | None = None
-    layers: Layers = "none"  # the pooled states that `penalty` is given: "last" or "all"
+    layers: "Layers" = "none"  # the pooled states that `penalty` is given: "last" or "all"
     hardware = Hardware(torch.device("cpu"), torch.float32)  # the loop sets it, before the first step
 
     def __init__(self, run: Run) -> None:
@@ -36,7 +38,7 @@ class Method:
         """For each optimiser step, the rows of each of its batches. The same on every call."""
         return self.run.schedule.plan(len(self.run.train.labels), self.run.seed)
 
-    def before_step(self, step: int, classifier: Classifier) -> None:
+    def before_step(self, step: int, classifier: "Classifier") -> None:
         """`step` optimiser steps have been taken."""
 
     def loss(self, logits: torch.Tensor, labels: torch.Tensor, rows: np.ndarray) -> torch.Tensor:

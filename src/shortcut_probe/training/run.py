@@ -4,11 +4,14 @@ import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from shortcut_probe.models.fast.classifier import Classifier
 from shortcut_probe.models.tokenizing import Tokens
+
+if TYPE_CHECKING:
+    from shortcut_probe.models.fast.classifier import Classifier
 
 
 @dataclass(frozen=True)
@@ -50,7 +53,7 @@ class Schedule:
 @dataclass(frozen=True)
 class Run:
     name: str
-    new_classifier: Callable[[], Classifier]  # the pretrained weights, the same on every call
+    new_classifier: Callable[[], "Classifier"]  # the pretrained weights, the same on every call
     train: Examples
     pools: Mapping[str, Examples]  # by probe design
     schedule: Schedule

@@ -1,5 +1,6 @@
 """Runs one job: `python -m shortcut_probe.pipeline.stages JOB_FILE LOG_FILE [ATTEMPT [ATTEMPTS]]`."""
 
+import gc
 import logging
 import os
 import platform
@@ -32,6 +33,16 @@ from shortcut_probe.pipeline.staging import is_staged, staged
 
 # Each library that writes has an exception of its own, but all quote the system's words.
 NO_SPACE = re.compile("no space left|disk quota exceeded|file too large", re.IGNORECASE)
+
+
+def import_stage(stage: str) -> None:
+    """Keeps the garbage collector off the libraries. Walking them takes a third of a short job."""
+    gc.disable()
+    try:
+        resolve_name(STAGES[stage].code)
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def run_job(job: Job) -> None:
@@ -134,6 +145,8 @@ def _run_logged(job: Job, log_file: Path, attempt: int) -> int:
     logger.handlers = [logging.StreamHandler(), log]
     progress.logger.handlers = [log]
     try:
+        if not is_waiting(job):
+            import_stage(job.stage)
         run_job(replace(job, context=replace(job.context, attempt=attempt)))
     except UserError as error:
         record_failure(log_file, str(error))

@@ -1,6 +1,5 @@
 """Imports a stage's code once, and forks a process for each job. It ends when its Snakemake does."""
 
-import gc
 import json
 import os
 import select
@@ -11,11 +10,10 @@ import threading
 import traceback
 from contextlib import suppress
 from pathlib import Path
-from pkgutil import resolve_name
 from typing import NoReturn
 
-from shortcut_probe.pipeline.registry import GPU_STAGES, STAGES
-from shortcut_probe.pipeline.stages.__main__ import main
+from shortcut_probe.pipeline.registry import GPU_STAGES
+from shortcut_probe.pipeline.stages.__main__ import import_stage, main
 from shortcut_probe.pipeline.warm import OWNER, is_same_user
 
 
@@ -39,8 +37,7 @@ def _start(connection: socket.socket, listener: socket.socket) -> None:
     # Importing the model libraries may start CUDA, which does not survive a fork.
     if not (stage in ("check", *GPU_STAGES) and shutil.which("nvidia-smi")):
         with suppress(Exception):  # the job will meet it again, and log it
-            resolve_name(STAGES[stage].code)
-    gc.freeze()  # a collection in the job would walk, and so copy, all that is imported
+            import_stage(stage)
     if os.fork() == 0:
         listener.close()
         for number, output in enumerate(outputs, 1):
