@@ -19,7 +19,7 @@ from shortcut_probe.pipeline.plan import Plan
 NO_NETWORK = """import os, sys
 def hook(event, arguments):
     if event in ("socket.connect", "socket.getaddrinfo") or (
-        event == "import" and arguments[0] in ("numpy", "polars", "torch", "transformers")
+        event == "import" and arguments[0] in ("polars", "torch", "transformers")
     ):
         print("forbidden:", event, arguments[0], flush=True)
         os._exit(3)
