@@ -73,8 +73,9 @@ def test_a_killed_job_ends_with_the_weights_of_an_unbroken_one(tiny_model, tmp_p
 )
 def test_a_full_disk_is_a_clear_failure_and_never_a_result(tiny_model, tmp_path, stage):
     config = small_config(tiny_model("gpt2"), results_dir=tmp_path, save_every_minutes=0, keep="all")
-    job = run_in_process(config, until=stage).jobs(stage)[0]
-    shutil.rmtree(job.folder)
+    job = run_in_process(config, until="aggregate" if stage == "figures" else stage).jobs(stage)[0]
+    if stage != "figures":  # which are slow to draw
+        shutil.rmtree(job.folder)
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
     with pytest.raises(UserError, match=r"could not be written.*Free some space"):
         try:
