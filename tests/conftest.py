@@ -1,5 +1,6 @@
 import gc
 import os
+import sys
 from functools import cache
 
 import pytest
@@ -15,6 +16,7 @@ SLOWEST = ("test_cache.py", "test_repair.py", "test_tutorial.py", "test_audit.py
 def pytest_collection_modifyitems(items):
     items.sort(key=lambda item: item.path.name not in SLOWEST)  # so that no worker is left alone with one
     gc.freeze()  # every training run ends in a collection, which would walk all the imported libraries
+    sys.dont_write_bytecode = True  # tests edit modules within a second, which bytecode would not notice
 
 
 @pytest.fixture(scope="session")

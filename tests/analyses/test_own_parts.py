@@ -30,7 +30,6 @@ CUE = {"function": "mine:is_forwarded", "edit": "mine:forward", "label": "negati
 def write(tmp_path, monkeypatch):
     """Writes modules, as the next process would find them."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(sys, "dont_write_bytecode", True)
     names = set()
 
     def forget():
