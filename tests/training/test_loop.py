@@ -1,5 +1,6 @@
 from dataclasses import replace
 from functools import partial
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -66,6 +67,17 @@ def test_no_step_makes_the_host_wait_for_a_value(tiny_model, tmp_path, architect
     with Watch():
         train(Method(small_run(tiny_model(architecture), tmp_path)), lambda step, _: reads.append(step))
     assert reads[reads.index(0) :] == [0, 1, 2, 3, 4, 5, "tolist", 6]
+
+
+def test_a_line_that_falls_due_during_a_snapshot_has_that_steps_loss(tiny_model, tmp_path, monkeypatch):
+    now, lines = [0.0], []
+    monkeypatch.setattr("shortcut_probe.progress.time", SimpleNamespace(monotonic=lambda: now[-1]))
+    log = SimpleNamespace(handlers=[None], info=lambda _, name, line: lines.append(line))
+    monkeypatch.setattr("shortcut_probe.progress.logger", log)
+    _, losses = train(Method(small_run(tiny_model("gpt2"), tmp_path)), lambda step, _: now.append(60 * step))
+    assert [line.split(", ")[:2] for line in lines] == [
+        [f"step {step} of 6", f"loss {values[0]:.3f}"] for step, values in enumerate(losses, 1)
+    ]
 
 
 def test_jtt_restarts_with_its_first_errors_upweighted(tiny_model, tmp_path):

@@ -60,7 +60,7 @@ def train(
                 update_embeddings(1 - rate * run.schedule.weight_decay)
 
                 taken, save_now = step + 1, leads and resume_point.is_due()
-                if save_now or bar.is_due or taken % STEPS_BETWEEN_READS == 0 or taken == len(steps):
+                if save_now or taken % STEPS_BETWEEN_READS == 0 or taken == len(steps):
                     monitor.flush()
                 if leads:
                     try:
@@ -70,6 +70,8 @@ def train(
                         raise
                 if save_now:
                     resume_point.save(monitor.history)
+                if bar.is_due:
+                    monitor.flush()
                 bar.update(remark=f"loss {monitor.history[-1][0]:.3f}" if monitor.history else "")
     accelerator.free_memory()
     return classifier.eval(), monitor.history
