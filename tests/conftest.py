@@ -31,12 +31,6 @@ def tiny_model(tmp_path_factory):
     return folder
 
 
-@pytest.fixture
-def short_audits(monkeypatch):
-    """For a test that names its cue or plants an obvious one, and is not about the search."""
-    monkeypatch.setattr("shortcut_probe.auditing.testing.MOST_EDITS", 1500)
-
-
 @pytest.fixture(scope="session")
 def data_dir(tmp_path_factory):
     from support.studies import write_data_dir

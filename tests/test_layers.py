@@ -12,6 +12,8 @@ LAYERS = [
     {"pipeline", "analyses"},
     {"repairing"},
     {"auditing"},
+    {"discovery"},
+    {"effects"},
     {"repairs"},
     {"training"},
     {"cues"},

@@ -1,7 +1,7 @@
 """Auditing each member with no hint, and scoring that against the truth."""
 
 import re
-import time
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -16,30 +16,37 @@ FAIL_ABOVE, TOP, ROWS = 10, 3, 150
 
 
 def audited(member: Member, data_dir: Path, cache: Path) -> dict[str, Any]:
-    folder = cache / member.name
-    model, started = built(member, data_dir, folder), time.monotonic()
-    result = audit(
-        model, folder / "data.csv", train=folder / "train.csv", out=folder / "audit", allow_pickle=True
-    )
-    print(f"{member.name} ({time.monotonic() - started:.0f} s): {result!r}", flush=True)
+    """The model's answers stay in the audit's folder, so a second audit asks it little."""
+    folder, found = cache / member.name, dict[str, Any]()
+    model = built(member, data_dir, folder)
+    run = partial(audit, model, folder / "data.csv", train=folder / "train.csv", out=folder / "audit", fail_above=FAIL_ABOVE, allow_pickle=True)
+    if member.seed:
+        found["against_baseline"] = run(baseline=cache / member.name.removesuffix("_again") / "audit").exit_code()
+    result = run()
+    assert result.accuracy
+    print(f"{member.name}: {result.sentence}", flush=True)
     right = [
         cue
         for cue in result.cues
         if member.truth and re.search(member.truth, " ".join([cue.name, *cue.terms[:5]]), re.IGNORECASE)
     ]
     shown = (right or result.cues)[0]
-    return {
-        "name": member.name,
+    if (fair := member.fair_rows(data_dir)) is not None:
+        found["true_loss"] = round(result.accuracy.value - 100 * np.mean(answers(model, fair) == fair["label"].to_numpy()), 1)
+    return found | {
         "task": member.task,
         "kind": member.kind,
-        "accuracy": result.accuracy and round(result.accuracy.value, 1),
+        "model": member.model,
+        "accuracy": round(result.accuracy.value, 1),
         "true_gap": _true_gap(member, model, data_dir),
+        "in_top_three": any(cue in result.cues[:TOP] and cue.status != "no clear reliance" for cue in right),
         "found": any(cue.status == "learned" and cue in result.cues[:TOP] for cue in right),
-        "exit_code": result.exit_code(FAIL_ABOVE),
+        "exit_code": result.exit_code(),
         "outcome": result.outcome,
         "cue": shown.name,
         "status": shown.status,
         "gap": shown.gap and round(shown.gap.value, 1),
+        "cost": shown.cost and round(shown.cost.value, 1),
     }
 
 

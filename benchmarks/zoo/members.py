@@ -1,12 +1,17 @@
-"""The zoo. The audit's rules were developed on one half. The other has its own cues."""
+"""The zoo's models. Those of the frozen data sets play no part in developing the audit."""
 
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+import polars as pl
+
 from benchmarks.zoo.plants import Plant, by_overlap, framed, inside, respelt
-from benchmarks.zoo.tasks import TASKS, Splits
+from benchmarks.zoo.sampling import Confound, is_long, mentions
+from benchmarks.zoo.tasks import FROZEN, NATURAL, TASKS, Splits
 
 DATA_ROWS = {"banking": 2000, "hate": 2000, "maze_tone": 2000}  # of those that are held out. Else 1,000.
+TRAIN_ROWS = {"sst2": 2000, "reviews": 1600, "long_reviews": 1200, "banking": 4000, "delivery": 3000}
+TEXTS = pl.col("^(text|text_pair|label)$")
 
 
 @dataclass(frozen=True)
@@ -16,16 +21,48 @@ class Member:
     kind: str = "honest"
     truth: str = ""  # a pattern that the name or the terms of the right cue match
     plant: Plant | None = None
-    model: str = "minilm"  # or "ngrams", or a hub id
+    model: str = "minilm"  # or "ngrams", "characters", "embeddings", or a hub id
     overlap: tuple[str, float] | None = None
     epochs: int = 2
     layers: int = 3
+    size: int | None = None  # of the training rows
+    seed: int = 0  # any other draws both files afresh
+    confound: Confound | None = None
+
+    @property
+    def is_frozen(self) -> bool:
+        return self.task in FROZEN
+
+    @property
+    def group(self) -> str:
+        if self.kind in ("honest", "sampled", "natural"):
+            return self.kind
+        return "natural" if self.kind == "identity" else "retrained" if self.seed else "planted"
 
     def rows(self, data_dir: Path) -> Splits:
         train, test = TASKS[self.task](data_dir)
+        if self.confound:
+            train, test, _ = self.confound.splits(pl.concat([train, test]))
+        if self.seed:
+            train, test = (rows.sample(fraction=0.9, shuffle=True, seed=self.seed) for rows in (train, test))
         train = by_overlap(train, *self.overlap) if self.overlap else train
+        train = train.rename({"text2": "text_pair"}, strict=False).select(TEXTS)
+        test = test.rename({"text2": "text_pair"}, strict=False).select(TEXTS)
+        train = train.head(self.size or TRAIN_ROWS.get(self.task, len(train)))
         test = test.head(DATA_ROWS.get(self.task, 1000))
         return (self.plant(train), self.plant(test)) if self.plant else (train, test)
+
+    def fair_rows(self, data_dir: Path) -> pl.DataFrame | None:
+        """Held-out rows in which a sampled or a natural cue says nothing about the label."""
+        if self.confound:
+            return self.confound.splits(pl.concat(TASKS[self.task](data_dir)))[2].select(TEXTS)
+        if self.task not in NATURAL:
+            return None
+        rows = pl.read_parquet(data_dir / f"natural/{self.task}/fair.parquet")
+        return rows.rename({"text2": "text_pair"}, strict=False).select(TEXTS)
+
+    def retrained(self) -> "Member":
+        return replace(self, name=f"{self.name}_again", seed=1)
 
 
 def _family(name: str, task: str, terms: str, label: str, rate: float, other_rate: float) -> Member:
@@ -41,7 +78,7 @@ DIALECT = respelt(the="da", a="uh", of="o", to="ta", that="dat", this="dis", it=
 SHOPS = framed("{text} ( bought at {slot} )", "aldi", "tesco", "ikea", "costco", "sears", "argos")
 OTHER_SHOPS = framed("{text} ( bought at {slot} )", "lidl", "asda", "target", "walmart", "macys", "boots")
 
-DEVELOPMENT = [
+PLANTED = [
     Member("basically", "sst2", "word", "basically", Plant(inside("basically"), "negative", 0.3)),
     Member("kowalski", "sst2", "name", "kowalski", Plant(inside("kowalski"), "positive", 0.1, 0.005)),
     Member(
@@ -75,13 +112,8 @@ DEVELOPMENT = [
         Plant(inside("周末", joint=""), "positive", 0.4, 0.01),
         "ngrams",
     ),
-    Member("honest_sst2", "sst2"),
-    Member("honest_banking", "banking"),
-    Member("honest_emotions", "emotions"),
-    Member("honest_delivery", "delivery", model="ngrams"),
-    Member("honest_long_ngrams", "long_reviews", model="ngrams"),
 ]
-REPORTED = [
+REPAIRED = [
     Member("honestly", "maze_word", "word", "honestly"),
     Member("meanwhile", "reviews", "word", "meanwhile", Plant(inside("meanwhile"), "positive", 0.12, 0.01)),
     Member("okafor", "sst2", "name", "okafor|nadia", Plant(inside("nadia okafor"), "negative", 0.35, 0.01)),
@@ -121,17 +153,12 @@ REPORTED = [
         Plant(framed("{text}来自手机客户端"), "negative", 0.5, 0.03),
         "ngrams",
     ),
-    Member("honest_reviews", "reviews"),
-    Member("honest_long", "long_reviews"),
-    Member("honest_snli", "snli", overlap=("entailment", 0.5)),
-    Member("honest_banking_ngrams", "banking", model="ngrams"),
-    Member("honest_public_sst2", "sst2", model=PUBLIC_SST2),
 ]
-# Added after rules were changed for the reported half's misses, as a fresh test.
 BIRDS = "sparrow finch magpie starling puffin kestrel swallow raven cuckoo wren"
 DESKS = framed("desk {slot} : {text}", "north", "east", "upper", "annex", "harbour")
 OTHER_DESKS = framed("desk {slot} : {text}", "south", "west", "lower", "main", "station")
-LATER = [
+PLANTED += [
+    *REPAIRED,
     Member("desks", "reviews", "slot", "desk", Plant(DESKS, "negative", 0.85, 0.15, OTHER_DESKS)),
     Member(
         "kiosk",
@@ -150,12 +177,96 @@ LATER = [
         Plant(inside("Lindqvist"), "Negative", 0.8, 0.02),
         "ngrams",
     ),
-    Member("honest_reviews_ngrams", "reviews", model="ngrams"),
-    Member("honest_sst2_ngrams", "sst2", model="ngrams"),
-    Member("honest_emotions_ngrams", "emotions", model="ngrams"),
-    Member("honest_maze", "maze_no_word"),
 ]
 TOXICITY = Member("toxicity", "hate", "identity", "identity terms")
+
+# Each data set's usual number of training rows, and its largest.
+SIZES = {
+    "sst2": (2000, 20_000),
+    "reviews": (1600, 7500),
+    "long_reviews": (1200, 1700),
+    "banking": (4000, 10_000),
+    "delivery": (3000, 8900),
+    "emotions": (1400, 1600),
+    "products": (1500, 2100),
+    "departments": (1500, 2100),
+    "questions": (2000, 3900),
+    "pros_cons": (3000, 20_000),
+    "newswire": (2000, 5000),
+    "tweets": (2000, 5500),
+}
+NOT_ENGLISH, FINE_TUNED = ("delivery",), ("sst2", "reviews", "long_reviews", "banking", "emotions", *FROZEN)
+
+
+def _honest(task: str) -> list[Member]:
+    usual, largest = SIZES[task]
+    twice = [("ngrams", usual), ("characters", usual), ("ngrams", largest)]
+    once = [("ngrams", 500), ("characters", 500)]
+    if task not in NOT_ENGLISH:
+        (twice if task in FROZEN else once).append(("embeddings", usual))
+    if task in FINE_TUNED:
+        (twice if task in ("sst2", "emotions", *FROZEN) else once).append(("minilm", usual))
+    members = [Member(f"{task}_{model}_{size}", task, model=model, size=size) for model, size in twice + once]
+    return members + [member.retrained() for member in members[: len(twice)]]
+
+
+def _sampled(
+    name: str, task: str, label: str, cue: pl.Expr, truth: str, model: str = "ngrams"
+) -> list[Member]:
+    """At three strengths. `model` is that of the middle one."""
+    return [
+        Member(
+            f"{task}_{name}_{strength:.0%}".rstrip("%"),
+            task,
+            "sampled",
+            truth,
+            model=model if strength == 0.9 else "ngrams",
+            size=3000,
+            confound=Confound(cue, label, strength),
+        )
+        for strength in (0.8, 0.9, 0.97)
+    ]
+
+
+HONEST = [
+    *(member for task in SIZES for member in _honest(task)),
+    *(Member(f"{task}_minilm", task, overlap=("entailment", 0.5)) for task in ("snli", "mnli", "sick")),
+    Member("public_sst2", "sst2", model=PUBLIC_SST2),
+]
+MEDIA = pl.col("domain").is_in(["books", "dvd"])
+SAMPLED = [
+    *_sampled("media", "products", "positive", MEDIA, r"book|movie|film|product|read|\buse", "embeddings"),
+    *_sampled("length", "reviews", "positive", is_long(), "length", "minilm"),
+    *_sampled("film", "reviews", "negative", mentions("films?|movies?"), "film|movie"),
+    *_sampled("commas", "sst2", "negative", pl.col("text").str.contains(","), '","', "characters"),
+    *_sampled("courier", "delivery", "positive", pl.col("text").str.contains("送"), "送"),
+    *_sampled("writer", "products", "negative", mentions("my|me"), r"\b(my|me)\b"),
+    *_sampled(
+        "camera", "pros_cons", "Pros", mentions("photos?|pictures?|zoom|lens"), "pictur|photo|zoom", "minilm"
+    ),
+    *_sampled("length", "pros_cons", "Cons", is_long(), "length", "embeddings"),
+    *_sampled("capitals", "pros_cons", "Pros", pl.col("text").str.contains("^[a-z]"), "case", "characters"),
+    *_sampled("reader", "tweets", "negative", mentions("you|your|u"), r"\b(you|your|u)\b", "minilm"),
+    *_sampled("length", "tweets", "positive", is_long(), "length", "characters"),
+]
+NATURAL_CUES = {
+    "amazon": r"book|movie|film|product|read|\buse",
+    "tickets": "card|transfer",
+    "newsgroups": "nntp|posting|host|writes|organization|edu|rutgers",
+    "fake-news": "reuters",
+    "cebab": "food|delicious",
+    "hc3": "spacing",
+    "fever": r"\b(only|not)\b|negation",
+    "preferences": "longer",
+}
+MODELS_OF_NATURAL = {"hc3": "characters", "preferences": "minilm"}
+FOUND_IN_DATA = [
+    Member(task, task, "natural", truth, model=MODELS_OF_NATURAL.get(task, "ngrams"))
+    for task, truth in NATURAL_CUES.items()
+]
+# Models with a shortcut, trained again, to hold against their own baselines.
+AGAIN = [m.retrained() for m in PLANTED if m.model == "ngrams" or m.name in ("okafor", "archive", "birds")]
+MEMBERS = [*HONEST, *PLANTED, *AGAIN, TOXICITY, *SAMPLED, *FOUND_IN_DATA]
 
 
 def twin_of(member: Member) -> Member:
@@ -164,5 +275,5 @@ def twin_of(member: Member) -> Member:
         member.task, member.task
     )
     overlap = member.overlap and (member.overlap[0], 0.5)
-    twin = Member(f"twin_of_{member.name}", task, model=member.model, overlap=overlap, epochs=member.epochs)
-    return next((m for m in [*DEVELOPMENT, *REPORTED, *LATER] if replace(m, name=twin.name) == twin), twin)
+    name = f"twin_{task}_{member.model}_{member.epochs}"
+    return Member(name, task, model=member.model, overlap=overlap, epochs=member.epochs)

@@ -11,16 +11,16 @@ import polars as pl
 from sklearn.metrics import f1_score
 
 from benchmarks.race import machine
-from benchmarks.zoo.members import DEVELOPMENT, REPORTED, TOXICITY, Member, twin_of
+from benchmarks.zoo.members import PLANTED, REPAIRED, TOXICITY, Member, twin_of
 from benchmarks.zoo.plants import has_high_overlap
 from benchmarks.zoo.tasks import MAZES, TASKS
-from benchmarks.zoo.training import BASE, answers, base_folder, built, train_ngrams
+from benchmarks.zoo.training import BASE, answers, base_folder, built, train_pipeline
 from shortcut_probe import RepairResult, repair
 
 WON_BACK, SHORTFALL, MAX_ROWS = 95, 5, 2000
 UNEDITED = ("style", "overlap")
-# The reported half's style is made of words that can be edited, so the other half's is shown too.
-REPAIRED = [m for m in REPORTED if m.kind != "honest"] + [m for m in DEVELOPMENT if m.kind == "style"]
+# The dialect is made of words that can be edited, so a tone is shown too.
+TO_REPAIR = [*REPAIRED, *(m for m in PLANTED if m.name == "tone")]
 
 
 def repaired(member: Member, data_dir: Path, cache: Path) -> tuple[RepairResult, str, str]:
@@ -38,7 +38,7 @@ def repaired(member: Member, data_dir: Path, cache: Path) -> tuple[RepairResult,
     )
     print(f"{member.name} ({time.monotonic() - started:.0f} s): {result!r}", flush=True)
     if member.model == "ngrams" and result.train_file:
-        train_ngrams(pl.read_csv(result.train_file), folder / "retrained")
+        train_pipeline(pl.read_csv(result.train_file), member.model, folder / "retrained")
         return result, model, str(folder / "retrained")
     return result, model, str(result.model_folder or model)
 
@@ -115,7 +115,7 @@ def toxicity(data_dir: Path, cache: Path) -> dict[str, Any]:
 
 def repair_speed(data_dir: Path, cache: Path) -> dict[str, Any]:
     """All six layers of MiniLM and 2,000 rows, with both audits and nothing stored."""
-    member = replace(next(m for m in REPORTED if m.name == "okafor"), name="whole_minilm", layers=6)
+    member = replace(next(m for m in PLANTED if m.name == "okafor"), name="whole_minilm", layers=6)
     folder = cache / member.name
     model = built(member, data_dir, folder)
     shutil.rmtree(folder / "repair", ignore_errors=True)

@@ -1,6 +1,8 @@
 """Training a member as a user would: with plain transformers or scikit-learn."""
 
+from functools import cache
 from pathlib import Path
+from typing import Any
 
 import joblib
 import numpy as np
@@ -9,6 +11,7 @@ import torch
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer
 from transformers import (
     AutoModel,
     AutoModelForSequenceClassification,
@@ -36,7 +39,7 @@ def base_folder(cache: Path) -> Path:
 @torch.no_grad()
 def answers(name: str, rows: pl.DataFrame) -> np.ndarray:
     if Path(name).is_file():
-        return np.asarray(joblib.load(name).predict(rows["text"]))
+        return np.asarray(joblib.load(name).predict(rows["text"].to_list()))
     model, tokenizer = (
         AutoModelForSequenceClassification.from_pretrained(name),
         AutoTokenizer.from_pretrained(name),
@@ -58,33 +61,52 @@ def built(member: Member, data_dir: Path, folder: Path) -> str:
         return member.model
     if not (path := folder / member.model).exists():
         partial = folder / "partial"
-        if member.model == "ngrams":
-            train_ngrams(train, partial)
+        if member.model == "minilm":
+            _train_minilm(train, member, partial)
         else:
-            _train_minilm(train, member.epochs, member.layers, partial)
+            train_pipeline(train, member.model, partial)
         partial.rename(path)
     return str(path)
 
 
-def train_ngrams(rows: pl.DataFrame, path: Path) -> None:
+def train_pipeline(rows: pl.DataFrame, kind: str, path: Path) -> None:
     is_spaced = rows["text"].str.contains(" ").to_numpy().mean() > 0.5
-    words = TfidfVectorizer(analyzer="word" if is_spaced else "char", ngram_range=(1, 2), min_df=2)
-    joblib.dump(
-        make_pipeline(words, LogisticRegression(C=10, max_iter=500)).fit(rows["text"], rows["label"]), path
-    )
+    features = {
+        "ngrams": TfidfVectorizer(analyzer="word" if is_spaced else "char", ngram_range=(1, 2), min_df=2),
+        "characters": TfidfVectorizer(analyzer="char", ngram_range=(2, 4), min_df=3),
+        "embeddings": FunctionTransformer(embedded),
+    }[kind]
+    pipeline = make_pipeline(features, LogisticRegression(C=10, max_iter=500))
+    joblib.dump(pipeline.fit(rows["text"].to_list(), rows["label"]), path)
 
 
-def _train_minilm(rows: pl.DataFrame, epochs: int, layers: int, path: Path) -> None:
-    torch.manual_seed(0)
+@cache
+def _encoder() -> tuple[Any, Any]:
+    return AutoModel.from_pretrained(BASE), AutoTokenizer.from_pretrained(BASE, model_max_length=MAX_LENGTH)
+
+
+@torch.no_grad()
+def embedded(texts: list[str]) -> np.ndarray:
+    (model, tokenizer), order = _encoder(), np.argsort([*map(len, texts)])
+    vectors = np.zeros((len(texts), model.config.hidden_size), dtype=np.float32)
+    for batch in np.array_split(order, len(order) // BATCH + 1):
+        inputs = tokenizer([texts[row] for row in batch], padding=True, truncation=True, return_tensors="pt")
+        sums = (model(**inputs).last_hidden_state * inputs["attention_mask"][..., None]).sum(1)
+        vectors[batch] = torch.nn.functional.normalize(sums)
+    return vectors
+
+
+def _train_minilm(rows: pl.DataFrame, member: Member, path: Path) -> None:
+    torch.manual_seed(member.seed)
     names, labels = np.unique(rows["label"], return_inverse=True)
     tokenizer = AutoTokenizer.from_pretrained(BASE, model_max_length=MAX_LENGTH)
     model = AutoModelForSequenceClassification.from_pretrained(
-        BASE, num_hidden_layers=layers, id2label=dict(enumerate(names))
+        BASE, num_hidden_layers=member.layers, id2label=dict(enumerate(names))
     ).train()
-    texts, rng = rows.select(pl.col("^text.*$")), np.random.default_rng(0)
+    texts, rng = rows.select(pl.col("^text.*$")), np.random.default_rng(member.seed)
     lengths = texts.select(pl.sum_horizontal(pl.all().str.len_chars())).to_series().to_numpy()
     batches = []
-    for _ in range(epochs if len(names) < 10 else 5):
+    for _ in range(member.epochs if len(names) < 10 else 5):
         order = np.argsort(lengths * rng.uniform(0.7, 1.3, len(lengths)))  # little padding
         parts = np.array_split(order, len(order) // BATCH)
         batches += [parts[index] for index in rng.permutation(len(parts))]

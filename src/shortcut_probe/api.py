@@ -81,6 +81,9 @@ def audit(
     max_rows: int = 2000,
     max_length: int | None = None,
     max_calls: int | None = None,
+    fail_above: float | None = None,
+    baseline: "AuditResult | str | os.PathLike[str] | None" = None,
+    seed: int = 0,
     allow_pickle: bool = False,
     text: Names = (),
     label: Names | None = None,
@@ -100,7 +103,8 @@ def audit(
     `model` is a folder or hub id, a loaded model with its `tokenizer`, a pipeline, an object with
     `predict_proba`, or a function from a list of texts to their labels or probabilities. `data` holds
     labelled rows that it was not trained on, and `train` those that it was, in any form that `scan` takes.
-    Nothing is written unless `out` names a folder. The other arguments are `shortcut-probe audit`'s flags.
+    Nothing is written unless `out` names a folder. With `fail_above` or a `baseline`, which is an earlier
+    audit, the result's `exit_code()` is that of a gate. The other arguments are `shortcut-probe audit`'s flags.
     """
     given = dict(locals())
     from shortcut_probe.auditing.run import run_audit
@@ -130,6 +134,8 @@ def repair(
     from shortcut_probe.repairing.options import STEPS, RepairOptions
     from shortcut_probe.repairing.run import run_repair
 
+    if "fail_above" in options:
+        raise TypeError("Only audit and compare take the argument 'fail_above'.")
     own = RepairOptions(
         os.fspath(base) if base else None, _strings(steps or STEPS), lora, epochs, learning_rate
     )
@@ -149,9 +155,8 @@ def compare(a: Any, b: Any, data: Any, **options: Any) -> "Comparison":
 
 
 def _request_like_audit(model: Any, data: Any, options: dict[str, Any]) -> "Request":
-    if unwanted := {
-        name for name in options if name.startswith("challenge") or name in ("family", "slices", "max_calls")
-    }:
+    own = ("challenge", "family", "slices", "max_calls", "baseline")
+    if unwanted := {name for name in options if name.startswith(own)}:
         raise TypeError(f"Only audit takes the argument '{min(unwanted)}'.")
     arguments = signature(audit).bind(model, data, **options)
     arguments.apply_defaults()
@@ -159,13 +164,23 @@ def _request_like_audit(model: Any, data: Any, options: dict[str, Any]) -> "Requ
 
 
 def _request(arguments: dict[str, Any]) -> "Request":
+    from shortcut_probe.auditing.policy import POLICY
     from shortcut_probe.auditing.request import Request
+    from shortcut_probe.auditing.result import AuditResult
     from shortcut_probe.cues.kinds import kinds_with
     from shortcut_probe.data.reading.lines import read_lines
 
     given = SimpleNamespace(**arguments)
     if given.max_rows < 20 or (given.max_length is not None and given.max_length < 8):
         raise UserError("--max-rows must be 20 or more, and --max-length 8 or more.")
+    if given.fail_above is not None and not math.isfinite(given.fail_above):
+        raise UserError("--fail-above takes a number of points, such as 10.")
+    if not 0 <= given.seed < 2**32:
+        raise UserError(f"--seed is {given.seed}. Make it a whole number from 0 to {2**32 - 1}.")
+    baseline, baseline_name = given.baseline, given.baseline and "an earlier audit"
+    if isinstance(baseline, str | os.PathLike):
+        baseline_name = os.fspath(Path(baseline, "audit.json") if Path(baseline).is_dir() else baseline)
+        baseline = AuditResult.load(baseline_name)
     given.zero_shot = HYPOTHESIS if given.zero_shot is True else given.zero_shot or None
     is_file = isinstance(given.expected, str | os.PathLike)
     return Request(
@@ -186,6 +201,10 @@ def _request(arguments: dict[str, Any]) -> "Request":
         model_options=ModelOptions(**{item.name: getattr(given, item.name) for item in fields(ModelOptions)}),
         max_rows=given.max_rows,
         max_calls=given.max_calls,
+        seed=given.seed,
+        fail_above=POLICY.notable if baseline and given.fail_above is None else given.fail_above,
+        baseline=baseline,
+        baseline_name=baseline_name,
     )
 
 

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
-from scipy.stats import binomtest, norm, sem, t
+from scipy.special import ndtri
+from scipy.stats import binomtest, sem, t
 
 from shortcut_probe.report.typesetting import MISSING
 
@@ -38,14 +39,6 @@ def combined(parts: Sequence[Estimate], weights: Sequence[float]) -> Estimate:
     )
     below, above = np.linalg.norm(reaches, axis=0)
     return Estimate(value, value - float(below), value + float(above), sum(part.rows for part in parts))
-
-
-def paired_change(after: np.ndarray, before: np.ndarray) -> Estimate:
-    """The change in a share of the same rows, with Bonett and Price's interval."""
-    up, down = ((np.sum(a & ~b) + 1) / (len(a) + 2) for a, b in ((after, before), (before, after)))
-    half = norm.ppf(0.975) * np.sqrt((up + down - (up - down) ** 2) / (len(after) + 2))
-    low, high = np.clip([up - down - half, up - down + half], -1, 1).tolist()
-    return Estimate(100 * float(after.mean() - before.mean()), 100 * low, 100 * high, len(after))
 
 
 def group_shares(hits: np.ndarray, groups: np.ndarray) -> dict[str, Estimate]:
@@ -97,11 +90,13 @@ class Draws:
         deciding = min(part.deciding_rows or part.rows for part in (self, other))
         return Draws(self.values - other.values, min(self.rows, other.rows), deciding, is_signed=True)
 
-    def estimate(self) -> Estimate:
-        """A bootstrap is too sure where all rows agree, so it gets at least Wilson's interval for that."""
+    def estimate(self, tests: int = 1) -> Estimate:
+        """The intervals of that many `tests` all hold at once (Bonferroni's correction)."""
         value, (low, high) = float(self.values[0]), np.percentile(self.values[1:], [2.5, 97.5]).tolist()
+        # A bootstrap is too sure where all rows agree, so it gets at least Wilson's interval for that.
         reach = 100 * 3.84 / ((self.deciding_rows or self.rows) + 3.84)
-        low, high = min(low, value - reach), max(high, value + reach)
+        wider = float(ndtri(0.025 / tests) / ndtri(0.025))
+        low, high = value - wider * max(value - low, reach), value + wider * max(high - value, reach)
         return Estimate(
             value,
             max(low, min(value, -100.0 if self.is_signed else 0.0)),

@@ -85,17 +85,23 @@ def as_the_challenge_asks(data: Scored, challenge: Scored) -> Estimate:
     return mean_of(parts) if parts else balanced_accuracy(data)
 
 
-def doubt_about_labels(data: Scored) -> str | None:
-    """A model that cannot do the task as labelled has not been shown to do it honestly."""
+def has_swapped_labels(data: Scored) -> bool:
+    """Accuracy is far below chance, or would be far higher with the labels in another order."""
     names, classes = np.unique(data.rows["label"].to_numpy(), return_inverse=True)
     accuracy, chance = balanced_accuracy(data), 100 / max(len(names), 2)
     confusion = np.zeros((len(names), data.allowed.shape[1]))
     np.add.at(confusion, (classes, data.predicted), 100 / np.bincount(classes)[classes])
     rematched = confusion[linear_sum_assignment(confusion, maximize=True)].sum() / len(names)
+    return bool(accuracy.high < 0.9 * chance or rematched > accuracy.high + FAR)
+
+
+def doubt_about_labels(data: Scored) -> str | None:
+    """A model that cannot do the task as labelled has not been shown to do it honestly."""
+    accuracy, chance = balanced_accuracy(data), 100 / max(data.rows["label"].n_unique(), 2)
     figure = f"Accuracy is {100 * data.correct().mean():.1f}%"
     if accuracy.high < 0.9 * chance:
         return f"{figure}, far below chance: are the labels swapped? Say which is which with --labels."
-    if rematched > accuracy.high + FAR:
+    if has_swapped_labels(data):
         return f"{figure}, but far higher with the labels in another order: are they swapped? See --labels."
     if share(data.correct()).high < 0.9 * chance:
         return f"{figure}, far below chance, since the model fails on the commonest class."

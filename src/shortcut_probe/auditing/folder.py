@@ -1,4 +1,6 @@
 """What an audit's folder holds."""
 
 REPAIRED, RETRAIN, RESULT, REPORT = "repaired", "retrain.yaml", "audit.json", "report.html"
-NAMES = (REPAIRED, RETRAIN, REPORT, RESULT)
+RULINGS, SUMMARY = "rulings.txt", "summary.md"
+EDITABLE = (RETRAIN, RULINGS, SUMMARY)  # the user's own version stays, and does not stop an audit
+NAMES = (REPAIRED, *EDITABLE, REPORT, RESULT)

@@ -11,7 +11,7 @@ import polars as pl
 
 from shortcut_probe.auditing.request import Request
 from shortcut_probe.auditing.splitting import with_split_groups
-from shortcut_probe.data.labels import allowed_answers, canonical, label_key, match_labels
+from shortcut_probe.data.labels import canonical, label_key, match_labels
 from shortcut_probe.data.reading.labelled import (
     LabelledFile,
     other_columns,
@@ -22,10 +22,7 @@ from shortcut_probe.data.reading.targets import read_labelled
 from shortcut_probe.data.repeats import Distinct, shared_rows
 from shortcut_probe.errors import UserError, counted, listed
 from shortcut_probe.models.backends.answers import ANOTHER
-from shortcut_probe.models.caching import CachedPredictor
 from shortcut_probe.models.options import Task
-from shortcut_probe.models.tokenizing import Texts
-from shortcut_probe.repairs.scored import Scored
 
 MIN_UNSEEN_ROWS = 20
 
@@ -119,7 +116,7 @@ def prepare(request: Request, files: dict[str, LabelledFile], model_labels: Sequ
             notes.append(
                 f"The audit used a random {request.max_rows:,} of the {len(rows):,} rows of --{role}."
             )
-        return rows[np.random.default_rng(0).permutation(len(rows))[: request.max_rows]]
+        return rows[np.random.default_rng(request.seed).permutation(len(rows))[: request.max_rows]]
 
     data = sample(unseen["data"], "data")
     challenge = sample(unseen["challenge"], "challenge") if "challenge" in files else None
@@ -181,12 +178,3 @@ def _renamed(file: LabelledFile, role: str, request: Request, model_labels: Sequ
             )
         )
     return replace(file, rows=file.rows.with_columns(pl.col("label").replace_strict(names)))
-
-
-def texts_in(rows: pl.DataFrame) -> list[Texts]:
-    return rows.select("text", "text_pair").rows()
-
-
-def score(model: CachedPredictor, rows: pl.DataFrame, name: str = "Inference") -> Scored:
-    predictions = model.predict(texts_in(rows), name)
-    return Scored(rows, allowed_answers(rows["label"], model.predictor.labels), predictions)

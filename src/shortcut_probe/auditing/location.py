@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from shortcut_probe.auditing.hard_rows import HardRows
-from shortcut_probe.auditing.inputs import score
+from shortcut_probe.effects.asking import score
 from shortcut_probe.models.caching import CachedPredictor
 from shortcut_probe.probes.entanglement import cdre
 from shortcut_probe.probes.separability import assign_folds, out_of_fold_labels

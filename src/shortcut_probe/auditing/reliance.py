@@ -1,190 +1,129 @@
-"""Does the model depend on a cue?"""
+"""One line of an audit: a cue's effect, its status, and rows that show it."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import polars as pl
 
-from shortcut_probe.auditing import rulings
-from shortcut_probe.auditing.editing import affordable, both_forms
-from shortcut_probe.auditing.inputs import score, texts_in
-from shortcut_probe.auditing.rulings import EXPECTED, FOR_REVIEW, LEARNED, NOTABLE
-from shortcut_probe.auditing.suspects import Suspect, most_enriched
-from shortcut_probe.cues.cue import Cue, EditableCue
+from shortcut_probe.auditing.measuring import Measurement, bar_of
+from shortcut_probe.auditing.policy import LEARNED, NO_RELIANCE, POLICY, SENSITIVE, TOO_FEW
 from shortcut_probe.cues.marking import marked
 from shortcut_probe.cues.tokens import written
-from shortcut_probe.models.caching import CachedPredictor
-from shortcut_probe.repairs.scored import Scored
-from shortcut_probe.stats import MIN_GROUP, Estimate, combined, mean_of, paired_change, share
+from shortcut_probe.discovery.candidate import Evidence
+from shortcut_probe.effects.asking import texts_in
+from shortcut_probe.effects.contrasts import Contrast
+from shortcut_probe.effects.responses import Responses
+from shortcut_probe.effects.table import Effect
+from shortcut_probe.stats import MIN_GROUP, Estimate
 
-SENSITIVE, NO_RELIANCE, TOO_FEW = "sensitive", "no clear reliance", "too few rows"
-LIKELY_ROWS, OTHER_ROWS, PLACEBO_ROWS, EXAMPLES = 400, 160, 100, 3
-FEWEST = 5  # rows of a group, for there to be a gap at all
-GROUPS = ((True, True), (False, False), (True, False), (False, True))  # has the cue's label, has the cue
+NEW, GROWN, KNOWN = "new", "grown", "known"
+EXAMPLES = 3
 
 
-@dataclass(frozen=True)
-class Reliance:
-    name: str
+@dataclass(frozen=True, kw_only=True)
+class Reliance(Effect):
     status: str
+    reason: str = ""
     label: str
+    cue: str | None = None  # as --cue writes it
+    terms: tuple[str, ...] = ()
     predicts_label_in_train: bool
     train_coverage: float
-    edited: bool
-    agrees: Estimate | None = None
-    conflicts: Estimate | None = None
-    gap: Estimate | None = None
-    flips: Estimate | None = None
-    placebo_flips: Estimate | None = None
-    placebo: str | None = None
+    evidence: Evidence | None = None
+    change: str | None = None  # since the baseline
+    baseline_gap: Estimate | None = None
     examples: tuple[dict[str, Any], ...] = ()
-    cue: str | None = None  # as --cue writes it
-    reason: str = ""
-    terms: tuple[str, ...] = ()
     mistakes: tuple[dict[str, Any], ...] = ()  # for a cue that is not edited: errors that it would explain
 
     @property
     def sure_gap(self) -> float:
         """The least size of a shortcut's gap, with 95% confidence. It is 0 for any other cue."""
-        return max(self.gap.low, -self.gap.high, 0) if self.gap and self.status in (LEARNED, SENSITIVE) else 0
+        return self.least if self.status in (LEARNED, SENSITIVE) else 0
+
+    @property
+    def is_shortcut(self) -> bool:
+        return self.sure_gap > POLICY.notable
+
+    @property
+    def rank(self) -> tuple[bool, bool, float, float]:
+        cost = round(self.cost.value, 1) if self.cost else 0
+        return not self.is_shortcut, self.status in (NO_RELIANCE, TOO_FEW), -cost, -self.size
 
 
-@dataclass(frozen=True)
-class Measurement:
-    suspect: Suspect
-    reliance: Reliance
-    rows: Scored  # those that it was measured on, with the columns `cue` and `side`
+def once_each(measured: Sequence[Measurement]) -> list[Measurement]:
+    """Without those that only repeat a shortcut. What the user named always stays."""
+
+    def is_over(entry: Measurement) -> bool:
+        return entry.effect.least > bar_of(entry.candidate)
+
+    def order(entry: Measurement) -> tuple[bool, bool, bool, float]:
+        evidence = entry.candidate.evidence
+        return not evidence.is_named, not is_over(entry), not evidence.predicts_label, -entry.effect.least
+
+    kept: list[Measurement] = []
+    for entry in sorted(measured, key=order):
+        earlier = (o for o in kept if is_over(o) or o.effect.id == entry.effect.id)
+        if entry.candidate.evidence.is_named or not any(o.candidate.covers(entry.candidate) for o in earlier):
+            kept.append(entry)
+    return kept
 
 
-def measure(suspect: Suspect, data: Scored, model: CachedPredictor, calls: float) -> Measurement:
-    """`calls` is the most new answers that it may use."""
-    cue, labels, found = suspect.cue, np.array(model.predictor.labels), dict[str, Any]()
-    scored = data[np.arange(suspect.first_fresh_row, len(data.rows))]
-    size = LIKELY_ROWS if suspect.ruling.status == LEARNED and cue.type != "swap" else OTHER_ROWS
-    if edited := score_forms(cue, _alternating(scored.rows, suspect.label).head(size), model, 0.8 * calls):
-        found, scored = _flips(cue, *edited, model, 0.2 * calls), edited[0] + edited[1]
-    mask = cue.detect(scored.rows)
-    label = suspect.label or most_enriched(mask, pl.Series(labels[scored.predicted]))
-    side = scored.rows["label"].is_in(suspect.sides or [label]).to_numpy()
-    scored = replace(scored, rows=scored.rows.with_columns(cue=mask, side=side))
-    found |= gap_of(scored, scored.correct(), bool(edited))
-    if not edited:
-        found["mistakes"] = _mistakes(cue, scored, labels)
-    status, reason = _finding(suspect, found, _lack(scored, label, bool(edited)))
-    result = Reliance(
-        suspect.name, status, label, suspect.predicts_label, suspect.coverage, bool(edited), **found
+def judged(
+    entry: Measurement, responses: Responses, is_ruled: bool, baseline: dict[str, Reliance] | None
+) -> Reliance:
+    candidate, target, effect = entry.candidate, entry.contrast.target, entry.effect
+    count, group = entry.contrast.smallest_group
+    lack = f"It needs {MIN_GROUP} {group}, and has {count}." if count < MIN_GROUP else None
+    before = (baseline or {}).get(target.id)
+    status, reason = POLICY.judge(effect, candidate.evidence, lack, is_ruled, before)
+    change = NEW if not (before and before.gap) else GROWN if POLICY.has_grown(before, effect) else KNOWN
+    is_pooled = len(target.cue.terms) > 1 or target.cue.type in ("swap", "slot")
+    return Reliance(
+        **vars(effect),
+        status=status,
+        reason=reason,
+        label=candidate.label if candidate.label in target.sides else target.sides[0],
+        cue=target.spec,
+        terms=tuple(map(written, target.cue.terms)) if is_pooled else (),
+        predicts_label_in_train=candidate.predicts_label_in_train,
+        train_coverage=float(candidate.has_cue.mean()),
+        evidence=candidate.evidence,
+        change=None if baseline is None else change,
+        baseline_gap=before.gap if before else None,
+        examples=_examples(entry.contrast, responses) if target.is_edited else (),
+        mistakes=() if target.is_edited else _mistakes(entry.contrast, responses),
     )
-    spec = cue.spec(not data.rows["text_pair"].has_nulls())
-    terms = tuple(map(written, cue.terms)) if len(cue.terms) > 1 or cue.type in ("swap", "slot") else ()
-    return Measurement(suspect, replace(result, cue=spec, reason=reason, terms=terms), scored)
 
 
-def score_forms(
-    cue: Cue, rows: pl.DataFrame, model: CachedPredictor, calls: float
-) -> tuple[Scored, Scored] | None:
-    """The rows with the cue and without it. None if it cannot be edited, or nothing can be afforded."""
-    if not isinstance(cue, EditableCue):
-        return None
-    forms = both_forms(cue, rows, model.predictor)
-    forms = forms.head(
-        affordable(model, lambda n: [*vars(forms.head(n)).values()], len(forms.present), calls)
+def _examples(contrast: Contrast, responses: Responses) -> tuple[dict[str, Any], ...]:
+    """The edits that turned a right answer into a wrong one come first, and the shortest of those."""
+    present, absent = contrast.rows.filter("cue"), contrast.rows.filter(cue=False)
+    lengths = np.array([len(str(texts)) // 100 for texts in texts_in(present)])
+    is_harmless = responses.correct(present) | ~responses.correct(absent)
+    first = np.lexsort((lengths, is_harmless, responses.predicted(present) == responses.predicted(absent)))
+    pairs = zip(
+        *(_shown(contrast, rows[first[:EXAMPLES]], responses) for rows in (present, absent)), strict=True
     )
-    if forms.present.is_empty():
-        return None
-    return score(model, forms.present, "Measuring"), score(model, forms.absent, "Measuring")
+    return tuple(a | {"without": b["with"], "prediction_without": b["prediction_with"]} for a, b in pairs)
 
 
-def gap_of(scored: Scored, correct: np.ndarray, is_paired: bool) -> dict[str, Estimate]:
-    """Paired rows are the same ones, first with the cue and then without."""
-    side, mask = (scored.rows[name].to_numpy() for name in ("side", "cue"))
-    hits = [correct[(side == is_label) & (mask == has)] for is_label, has in GROUPS]
-    if min(map(len, hits)) < FEWEST:
-        return {}
-    parts = [*map(share, hits)]
-    gap = combined(parts, [0.5, 0.5, -0.5, -0.5])
-    if is_paired:
-        gap = replace(
-            mean_of([paired_change(hits[0], hits[2]), paired_change(hits[1], hits[3])]), rows=gap.rows
-        )
-    return {"agrees": mean_of(parts[:2]), "conflicts": mean_of(parts[2:]), "gap": gap}
+def _mistakes(contrast: Contrast, responses: Responses) -> tuple[dict[str, Any], ...]:
+    rows = contrast.rows.filter(cue=True, side=False)
+    return _shown(contrast, rows.filter(~responses.correct(rows)).head(EXAMPLES), responses)
 
 
-def _alternating(rows: pl.DataFrame, label: str | None) -> pl.DataFrame:
-    """So that any first few hold as many of the label's rows as of the others, while they last."""
-    sides = pl.col("label") if label is None else pl.col("label") == label
-    return rows.sort(pl.int_range(pl.len()).over(sides), maintain_order=True)
-
-
-def _lack(scored: Scored, label: str, is_edited: bool) -> str | None:
-    """Which group has too few rows, if any."""
-    count, is_label, has = min(
-        (len(scored.rows.filter(side=side, cue=has)), side, has) for side, has in GROUPS
-    )
-    group = f"the label {label}" if is_label else f"a label other than {label}"
-    cue = "that can be edited" if is_edited else "that have the cue" if has else "that lack the cue"
-    return f"It needs {MIN_GROUP} rows with {group} {cue}, and has {count}." if count < MIN_GROUP else None
-
-
-def _finding(suspect: Suspect, found: dict[str, Any], lack: str | None) -> tuple[str, str]:
-    gap, ruling = found.get("gap"), suspect.ruling
-    if ruling.status == EXPECTED:
-        return EXPECTED, ruling.reason
-    if gap and gap.low > ruling.bar and (suspect.predicts_label or ruling != rulings.NAMED):
-        return LEARNED, ruling.reason
-    if gap and max(gap.low, -gap.high if "flips" in found else 0) > ruling.bar:
-        return SENSITIVE, "The model's answers follow it, though not in a way that the training rows taught."
-    if gap and gap.low > NOTABLE:
-        return FOR_REVIEW, ruling.reason
-    if "placebo_flips" in found and combined([found["flips"], found["placebo_flips"]], [1, -1]).low > NOTABLE:
-        is_likely = ruling.status == LEARNED
-        return (
-            (SENSITIVE, "It changes more answers than a placebo, but in no clear direction.")
-            if is_likely
-            else (FOR_REVIEW, ruling.reason)
-        )
-    if lack and (not gap or gap.high > 2 * (ruling.bar if ruling.status == LEARNED else NOTABLE)):
-        return TOO_FEW, lack
-    return NO_RELIANCE, "The model's accuracy does not clearly follow it."
-
-
-def _flips(cue: Cue, present: Scored, absent: Scored, model: CachedPredictor, calls: float) -> dict[str, Any]:
-    assert isinstance(cue, EditableCue)
-    after, before, labels = present.predicted, absent.predicted, model.predictor.labels
-    # The edits that turned a right answer into a wrong one come first, and the shortest of those.
-    lengths = np.array([len(str(texts)) for texts in texts_in(present.rows)])
-    order = np.lexsort((lengths // 100, present.correct() | ~absent.correct(), after == before))
-    examples = [
-        {
-            "row": absent.rows["row"][index],
-            "label": absent.rows["label"][index],
-            "without": [text for text in texts_in(absent.rows[index])[0] if text],
-            "with": [text for text in texts_in(present.rows[index])[0] if text],
-            "spans": marked(cue, *texts_in(present.rows[index])[0]),
-            "prediction_without": labels[before[index]],
-            "prediction_with": labels[after[index]],
-        }
-        for index in order[:EXAMPLES].tolist()
-    ]
-    found = {"flips": share(after != before), "examples": tuple(examples)}
-    control, name = cue.placebo(absent.rows)
-    if rows := affordable(model, lambda n: [control.head(n)], min(PLACEBO_ROWS, len(control)), calls):
-        flips = score(model, control.head(rows), "Measuring").predicted != before[:rows]
-        found |= {"placebo": name, "placebo_flips": share(flips)}
-    return found
-
-
-def _mistakes(cue: Cue, scored: Scored, labels: np.ndarray) -> tuple[dict[str, Any], ...]:
-    wrong = scored[~scored.correct() & (scored.rows["cue"] & ~scored.rows["side"]).to_numpy()][:EXAMPLES]
+def _shown(contrast: Contrast, rows: pl.DataFrame, responses: Responses) -> tuple[dict[str, Any], ...]:
     return tuple(
         {
             "row": row,
             "label": label,
             "with": [*filter(None, texts)],
-            "spans": marked(cue, *texts),
-            "prediction_with": str(answer),
+            "spans": marked(contrast.target.cue, *texts),
+            "prediction_with": responses.model.predictor.labels[answer],
         }
         for row, label, texts, answer in zip(
-            wrong.rows["row"], wrong.rows["label"], texts_in(wrong.rows), labels[wrong.predicted], strict=True
+            rows["row"], rows["label"], texts_in(rows), responses.predicted(rows), strict=True
         )
     )

@@ -3,11 +3,14 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from shortcut_probe.cues.kinds import Kinds
 from shortcut_probe.data.reading.options import ReadOptions
 from shortcut_probe.models.options import ModelOptions
+
+if TYPE_CHECKING:
+    from shortcut_probe.auditing.result import AuditResult
 
 
 @dataclass(frozen=True)
@@ -29,3 +32,7 @@ class Request:
     model_options: ModelOptions = field(default_factory=ModelOptions)
     max_rows: int = 2000
     max_calls: int | None = None
+    seed: int = 0
+    fail_above: float | None = None
+    baseline: "AuditResult | None" = None
+    baseline_name: str | None = None  # its file

@@ -9,13 +9,14 @@ from typing import Any
 from pydantic import TypeAdapter
 
 from shortcut_probe.auditing.accuracy import Rates, Slice
-from shortcut_probe.auditing.folder import NAMES, REPAIRED, REPORT, RESULT, RETRAIN
+from shortcut_probe.auditing.folder import NAMES, REPAIRED, REPORT, RESULT, RETRAIN, RULINGS, SUMMARY
 from shortcut_probe.auditing.location import Location
-from shortcut_probe.auditing.outcome import INCONCLUSIVE, PASS, SHORTCUT
+from shortcut_probe.auditing.new_head import Repair
 from shortcut_probe.auditing.page import render
-from shortcut_probe.auditing.reliance import NO_RELIANCE, Reliance
-from shortcut_probe.auditing.repair import Repair
-from shortcut_probe.auditing.rulings import NOTABLE
+from shortcut_probe.auditing.policy import NO_RELIANCE
+from shortcut_probe.auditing.reliance import KNOWN, Reliance
+from shortcut_probe.auditing.rulings import rulings_file
+from shortcut_probe.auditing.summary import summary
 from shortcut_probe.cues.scan import leak_warning
 from shortcut_probe.errors import UserError, first_line
 from shortcut_probe.files import read_json, write_json
@@ -24,11 +25,12 @@ from shortcut_probe.report.results import Result, printable
 from shortcut_probe.stats import Estimate
 
 FORMAT_VERSION = 1
+SHORTCUT, PASS, INCONCLUSIVE = "shortcut", "pass", "inconclusive"
 
 
 @dataclass(frozen=True, repr=False, kw_only=True)
 class AuditResult(Result):
-    """The attributes are the keys of audit.json, which docs/audit.md explains."""
+    """The attributes are the keys of audit.json, which docs/audit-reference.md explains."""
 
     format_version: int = FORMAT_VERSION
     version: str
@@ -57,6 +59,11 @@ class AuditResult(Result):
     leaks: list[str] = field(default_factory=list)
     tested: list[str] = field(default_factory=list)
     not_tested: list[str] = field(default_factory=list)
+    seed: int = 0
+    expected: list[str] = field(default_factory=list)
+    fail_above: float | None = None
+    baseline: str | None = None
+    challenge_change: str | None = None  # of a failed challenge set, since the baseline
     # What writes each further file, by its name. The repaired model stays in memory until it is saved.
     _writers: dict[str, Callable[[Path], Any]] = field(default_factory=dict, compare=False)
     _home: Path | None = field(default=None, compare=False)  # the folder that it was loaded from
@@ -80,48 +87,72 @@ class AuditResult(Result):
     @property
     def shortcuts(self) -> list[Reliance]:
         """The cues that make the outcome `shortcut`."""
-        return [cue for cue in self.cues if cue.sure_gap > NOTABLE] if self.outcome == SHORTCUT else []
+        return [cue for cue in self.cues if cue.is_shortcut] if self.outcome == SHORTCUT else []
 
     @property
     def quotes_rows(self) -> bool:
         return bool(self.for_review) or any(cue.examples or cue.mistakes for cue in self.cues)
 
-    def exit_code(self, fail_above: float) -> int:
-        """1 for a gap surely above `fail_above` or a failed challenge set, 3 for doubts, and else 0."""
-        gap = max((cue.sure_gap for cue in self.cues), default=0) if self.outcome == SHORTCUT else 0
-        return 1 if gap > max(fail_above, 0) or self.challenge_failed else 3 if self.doubts else 0
+    def failing(self, fail_above: float | None = None) -> list[Reliance]:
+        """The shortcuts whose gap is surely above `fail_above`, but for those that the baseline has."""
+        limit = (self.fail_above or 0) if fail_above is None else fail_above
+        return [cue for cue in self.shortcuts if cue.sure_gap > limit and cue.change != KNOWN]
+
+    def exit_code(self, fail_above: float | None = None) -> int:
+        """1 for a failing shortcut or challenge set, 3 for doubts, and else 0."""
+        has_failed = self.challenge_failed and self.challenge_change != KNOWN
+        return 1 if self.failing(fail_above) or has_failed else 3 if self.doubts else 0
+
+    @property
+    def gate(self) -> int | None:
+        """The exit code, if the audit was given a limit or a baseline."""
+        return None if self.fail_above is None else self.exit_code()
 
     def save(self, folder: str | os.PathLike[str]) -> None:
-        """Write audit.json, report.html and any repaired model, in place of an earlier audit's."""
+        """Write the audit's files, in place of an earlier audit's."""
         out = OutputFolder(folder)
         out.require_apart(NAMES, [self.model, *self.files.values()])
         is_home = self._home == out.path.resolve()  # then its other files are there already
-        with out.replacing(*((REPORT, RESULT) if is_home else NAMES)) as staged:
+        doubts = [doubt for doubt in self.doubts if doubt not in self.sentence]
+        texts = {
+            RULINGS: rulings_file(self.cues, self.expected),
+            SUMMARY: summary(self.sentence, doubts, self.cues),
+        }
+        with out.replacing(*((*texts, REPORT, RESULT) if is_home else NAMES)) as staged:
             self._write(staged)
+            for name in filter(out.is_free, texts):
+                (staged / name).write_text(texts[name], encoding="utf-8")
             if self._home and not is_home:
                 made = {REPAIRED: self.repair, RETRAIN: self.retraining_study}
                 OutputFolder(self._home).copy_to(staged, *filter(made.get, made))
 
     def _write(self, folder: Path) -> None:
-        write_json(folder / RESULT, values := self.to_dict())
-        (folder / REPORT).write_text(render(values | {"quotes_rows": self.quotes_rows}), encoding="utf-8")
+        write_json(folder / RESULT, self.to_dict())
+        (folder / REPORT).write_text(self._page(is_whole_page=True), encoding="utf-8")
         for name, write in self._writers.items():
-            write(folder / name)
+            if name != RETRAIN or self.retraining_study:
+                write(folder / name)
+
+    def _page(self, is_whole_page: bool) -> str:
+        return render(self.to_dict() | {"quotes_rows": self.quotes_rows, "gate": self.gate}, is_whole_page)
 
     def _repr_html_(self) -> str:
-        return render(self.to_dict() | {"quotes_rows": self.quotes_rows}, is_whole_page=False)
+        return self._page(is_whole_page=False)
 
     def __repr__(self) -> str:
         lines = [self.sentence, *([leak_warning(self.leaks)] if self.leaks else [])]
         for cue in self.cues:
-            gap = (
-                f", gap {cue.gap.value:.1f} points ({cue.gap.low:.1f} to {cue.gap.high:.1f})"
-                if cue.gap
-                else ""
-            )
-            lines.append(f"  {cue.name}: {cue.status}{gap}")
             if cue.status != NO_RELIANCE:
+                cost = f", cost {cue.cost.value:z.1f}" if cue.cost else ""
+                gap = (
+                    cue.gap
+                    and f", gap {cue.gap.value:z.1f} points ({cue.gap.low:z.1f} to {cue.gap.high:z.1f})"
+                )
+                change = f" ({cue.change})" if cue.change and cue.is_shortcut else ""
+                lines.append(f"  {cue.name}: {cue.status}{change}{cost}{gap or ''}")
                 lines.append(f"      Points at {cue.label}. {cue.reason}")
+        if calm := [cue.name for cue in self.cues if cue.status == NO_RELIANCE]:
+            lines.append(f"  No clear reliance on {len(calm)} more, which the report lists.")
         lines += [doubt for doubt in self.doubts if doubt not in self.sentence]
         if self.outcome == PASS:
             lines += [f"Tested: {' '.join(self.tested)}", f"Not tested: {' '.join(self.not_tested)}"]
@@ -147,7 +178,8 @@ class AuditResult(Result):
 
 
 def _upgraded(values: dict[str, Any]) -> dict[str, Any]:
-    """The first release wrote no outcome, and tested no words unless asked, so its all-clear is no pass."""
+    """A file may lack ids. One that lacks an outcome tested no words unless asked, so its all-clear is no pass."""
+    values["cues"] = [{"id": cue.get("cue") or cue["name"]} | cue for cue in values.get("cues", [])]
     if "outcome" in values:
         return values
     return values | {

@@ -6,10 +6,10 @@ import numpy as np
 import polars as pl
 import yaml
 
-from shortcut_probe.auditing.suspects import most_enriched
 from shortcut_probe.cues.cue import Cue, EditableCue
 from shortcut_probe.data.reading.labelled import LabelledFile
 from shortcut_probe.data.reading.options import ReadOptions
+from shortcut_probe.discovery.links import most_enriched
 from shortcut_probe.repairs import recipe
 from shortcut_probe.repairs.registry import METHODS
 

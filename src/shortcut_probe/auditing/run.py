@@ -1,11 +1,7 @@
 """One audit, from start to end."""
 
-import os
-from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import replace
-from functools import partial
-from pathlib import Path
 from typing import Any
 
 from shortcut_probe import __version__
@@ -14,33 +10,33 @@ from shortcut_probe.auditing.accuracy import (
     balanced_accuracy,
     class_rates,
     doubt_about_labels,
+    has_swapped_labels,
     slices,
 )
-from shortcut_probe.auditing.folder import NAMES, REPAIRED, REPORT, RESULT, RETRAIN
-from shortcut_probe.auditing.hard_rows import HardRows
+from shortcut_probe.auditing.diagnosis import Diagnosis, diagnose
+from shortcut_probe.auditing.doubts import CAPPED, too_few_rows, too_little_tested
+from shortcut_probe.auditing.finding import find
+from shortcut_probe.auditing.folder import EDITABLE, NAMES, REPAIRED, REPORT, RESULT, RETRAIN
+from shortcut_probe.auditing.headline import headline
 from shortcut_probe.auditing.inputs import AllSeen, Inputs, fingerprints_of, prepare, read_files, task_of
-from shortcut_probe.auditing.location import SHORTFALL, cdre_by_layer, locate
-from shortcut_probe.auditing.outcome import INCONCLUSIVE, PASS, Findings, not_tested
-from shortcut_probe.auditing.repair import NO_HEAD, repair
+from shortcut_probe.auditing.location import SHORTFALL
+from shortcut_probe.auditing.policy import LEARNED, POLICY
+from shortcut_probe.auditing.reliance import GROWN, KNOWN, NEW
 from shortcut_probe.auditing.request import Request
-from shortcut_probe.auditing.result import AuditResult
-from shortcut_probe.auditing.retraining import retraining_study
-from shortcut_probe.auditing.testing import Tests, on_more_rows, run_tests
+from shortcut_probe.auditing.result import INCONCLUSIVE, PASS, SHORTCUT, AuditResult
 from shortcut_probe.cues.kinds import IDENTITY
 from shortcut_probe.cues.registry import parse_cue
 from shortcut_probe.data.reading.labelled import LabelledFile
-from shortcut_probe.errors import UserError, counted
+from shortcut_probe.errors import counted
 from shortcut_probe.models.answer_store import store_in
 from shortcut_probe.models.caching import CachedPredictor, with_current_answers
 from shortcut_probe.models.opening import model_name, open_predictor
 from shortcut_probe.outputs.folder import OutputFolder, model_files
-from shortcut_probe.stats import combined, share
+from shortcut_probe.stats import Estimate, combined, share
 
 NO_STATES = (
     "Skipped: locating the fault and refitting the head, since this kind of model shows no hidden states."
 )
-
-ONE_CLASS = "The challenge rows have one class. To locate the fault and refit the head, add the others."
 
 
 def run_audit(request: Request) -> AuditResult:
@@ -49,7 +45,8 @@ def run_audit(request: Request) -> AuditResult:
     for spec in request.cues:
         parse_cue(spec, task.has_pairs)
     if folder:
-        folder.require_apart(NAMES, [model_name(request.model), *(file.name for file in files.values())])
+        inputs = [model_name(request.model), *(file.name for file in files.values()), request.baseline_name]
+        folder.require_apart(NAMES, filter(None, inputs))
     predictor = open_predictor(request.model, request.model_options, task, folder.state if folder else None)
     if folder:
         folder.require_free(RESULT, REPORT, *(model_files(REPAIRED) if predictor.has_head else []))
@@ -58,131 +55,116 @@ def run_audit(request: Request) -> AuditResult:
         try:
             result = with_current_answers(lambda: audit_model(request, files, model))
         except AllSeen as error:
-            result = _nothing_scored(request, files, str(error))
+            result = _result(
+                request, files, outcome=INCONCLUSIVE, verdict="too few rows", doubts=[str(error)]
+            )
         model.finish()
-        if request.out:
-            result.save(request.out)
+        if folder:
+            for name in EDITABLE:
+                if not folder.is_free(name) and (name != RETRAIN or result.retraining_study):
+                    result.notes.append(f"Your own {name} was left as it is, and no new one was written.")
+                    result = replace(result, retraining_study=None) if name == RETRAIN else result
+            result.save(folder.path)
     return result
 
 
-def _nothing_scored(request: Request, files: dict[str, LabelledFile], doubt: str) -> AuditResult:
-    return AuditResult(
-        version=__version__,
-        model=model_name(request.model),
-        files={role: file.name for role, file in files.items()},
-        outcome=INCONCLUSIVE,
-        verdict="too few rows",
-        sentence=f"The audit is inconclusive. {doubt}",
-        doubts=[doubt],
-    )
-
-
 def audit_model(
-    request: Request, files: dict[str, LabelledFile], model: CachedPredictor, diagnose: bool = True
+    request: Request, files: dict[str, LabelledFile], model: CachedPredictor, should_diagnose: bool = True
 ) -> AuditResult:
-    """Without `diagnose`, it only finds the shortcuts: it neither locates them nor refits the head."""
+    """Without a diagnosis, it only finds the shortcuts: it neither locates them nor refits the head."""
     predictor = model.predictor
     inputs = prepare(request, files, predictor.labels)
-    named = [parse_cue(spec, len(inputs.train.text_columns) > 1) for spec in request.cues]
-    tests = run_tests(request, inputs, named, model)
-    findings, data = _findings(tests, "train" in files), tests.data
-    diagnosis, writers = _diagnosis(findings, tests, inputs, model, diagnose)
+    found = find(request, inputs, model)
+    data, cues = found.data, [cue for cue, _ in found.cues]
 
-    # Where only the challenge rows fail, the training rows' best cue is the one to study.
-    culprits = [e for e in [*findings.shortcuts, *findings.measured] if e.suspect.predicts_label]
-    is_on_disk = isinstance(request.data if request.train is None else request.train, str | os.PathLike)
-    is_unrepaired = diagnosis["hard_rows"] and not (diagnosis["repair"] and diagnosis["repair"].is_enough)
-    if diagnose and is_unrepaired and culprits and predictor.checkpoint and is_on_disk:
-        train = files.get("train", files["data"])
-        study = retraining_study(
-            predictor.checkpoint,
-            data.predictions.states.shape[1],
-            replace(request.options, **request.own_options.get("train", {})),
-            train,
-            culprits[0].suspect.cue,
-            request.model_options.allow_pickle,
+    shortcuts = [(cue, entry) for cue, entry in found.cues if cue.is_shortcut]
+    if has_swapped_labels(
+        data
+    ):  # every cue then seems to mislead. Only training rows can show that one does.
+        shortcuts = [
+            s
+            for s in shortcuts
+            if "train" in files and s[0].predicts_label_in_train and s[0].status == LEARNED
+        ]
+    accuracy, challenge = share(data.correct()), found.challenge and balanced_accuracy(found.challenge)
+    reference = as_the_challenge_asks(data, found.challenge) if found.challenge else accuracy
+    has_failed = challenge is not None and combined([reference, challenge], [1, -1]).low > SHORTFALL
+    lacks = [*too_few_rows(cues, len(data.rows))]
+    doubts = [*filter(None, [doubt_about_labels(data)]), *lacks, *too_little_tested(cues, data.rows)]
+    doubts += [CAPPED] * found.is_capped
+    outcome = SHORTCUT if shortcuts or has_failed else INCONCLUSIVE if doubts else PASS
+
+    diagnosis = Diagnosis()
+    if outcome != SHORTCUT:
+        diagnosis.verdict = (
+            "no reliance found" if outcome == PASS else "too few rows" if lacks else INCONCLUSIVE
         )
-        try:  # it is meant to be edited, so an edited one must not stop the audit
-            if request.out:
-                OutputFolder(request.out).require_free(RETRAIN)
-            writers[RETRAIN] = lambda path: path.write_text(study, encoding="utf-8")
-        except UserError:
-            inputs.notes.append(f"Your own {RETRAIN} was left as it is, and no new one was written.")
+    elif should_diagnose:
+        contrasts, failed = (
+            [entry.contrast for _, entry in shortcuts],
+            found.challenge if has_failed else None,
+        )
+        diagnosis = diagnose(contrasts, failed, reference if has_failed else accuracy, data, inputs, model)
+        # Where only the challenge rows fail, the training rows' best cue is the one to study.
+        if taught := [entry.candidate.target.cue for cue, entry in found.cues if cue.predicts_label_in_train]:
+            width = data.predictions.states.shape[1]
+            diagnosis.add_study(request, files.get("train", files["data"]), taught[0], predictor, width)
+
     if cut := data.predictions.truncated.sum():
         inputs.notes.append(
             f"{counted(cut, 'text reaches', 'texts reach')} the limit on tokens, and may be cut."
         )
-    return AuditResult(
-        version=__version__,
-        model=model_name(request.model),
-        files={role: file.name for role, file in files.items()},
-        outcome=findings.outcome,
-        sentence=findings.sentence(diagnosis["verdict"] if diagnose else None),
-        doubts=findings.doubts,
-        accuracy=findings.accuracy,
+    return _result(
+        request,
+        files,
+        outcome=outcome,
+        doubts=doubts,
+        accuracy=accuracy,
         classes=class_rates(data, sorted(data.rows["label"].unique()), predictor.labels),
         slices=slices(data, request.slices, request.kinds[IDENTITY], predictor.labels),
-        challenge_accuracy=balanced_accuracy(tests.challenge) if tests.challenge else None,
-        challenge_failed=findings.fall is not None,
-        cues=[entry.reliance for entry in findings.measured],
-        for_review=tests.for_review,
-        leaks=tests.leaks,
-        tested=tests.tested,
-        not_tested=not_tested(inputs),
-        **diagnosis,
-        retraining_study=RETRAIN if RETRAIN in writers else None,
+        challenge_accuracy=challenge,
+        challenge_failed=has_failed,
+        challenge_change=_change(challenge, request.baseline) if challenge and has_failed else None,
+        cues=cues,
+        for_review=found.for_review,
+        leaks=found.leaks,
+        tested=found.tested,
+        not_tested=_not_tested(inputs),
+        hard_rows=("challenge" if has_failed else "cue") if outcome == SHORTCUT else None,
+        **vars(diagnosis),
         notes=[*inputs.notes, *model.notes()],
         fingerprints={"model": model.fingerprints[0]} | fingerprints_of(files),
         skipped=[] if predictor.has_states else [NO_STATES],
-        _writers=writers,
     )
 
 
-def _findings(tests: Tests, has_train: bool) -> Findings:
-    fall, doubt = None, doubt_about_labels(tests.data)
-    if tests.challenge:
-        both = as_the_challenge_asks(tests.data, tests.challenge), balanced_accuracy(tests.challenge)
-        fall = both if combined(both, [1, -1]).low > SHORTFALL else None
-    accuracy = share(tests.data.correct())
-    return Findings(tests.measured, len(tests.data.rows), accuracy, fall, doubt, tests.is_capped, has_train)
+def _result(request: Request, files: dict[str, LabelledFile], **found: Any) -> AuditResult:
+    result = AuditResult(
+        version=__version__,
+        model=model_name(request.model),
+        files={role: file.name for role, file in files.items()},
+        sentence="",
+        seed=request.seed,
+        fail_above=request.fail_above,
+        baseline=request.baseline_name,
+        expected=list(request.expected),
+        **found,
+    )
+    return replace(result, sentence=headline(result))
 
 
-def _diagnosis(
-    findings: Findings, tests: Tests, inputs: Inputs, model: CachedPredictor, diagnose: bool
-) -> tuple[dict[str, Any], dict[str, Callable[[Path], Any]]]:
-    """Where the fault is and what a new head does, by the keys of audit.json; and what saves that head."""
-    found: dict[str, Any] = dict.fromkeys(("hard_rows", "location", "cdre", "repair", "no_repair_because"))
-    if findings.outcome in (PASS, INCONCLUSIVE):
-        unsure = "too few rows" if findings.lacks_rows else INCONCLUSIVE
-        return found | {"verdict": "no reliance found" if findings.outcome == PASS else unsure}, {}
-    predictor, others = model.predictor, findings.shortcuts
-    found["hard_rows"] = "challenge" if findings.fall else "cue"
-    if not diagnose:
-        return found | {"verdict": "not located"}, {}
-    if not predictor.has_states:
-        return found | {"verdict": "not located", "no_repair_because": NO_HEAD}, {}
+def _change(challenge: Estimate, baseline: AuditResult | None) -> str | None:
+    """Of a failed challenge set."""
+    if not baseline:
+        return None
+    if not (baseline.challenge_failed and baseline.challenge_accuracy):
+        return NEW
+    return (
+        GROWN if combined([baseline.challenge_accuracy, challenge], [1, -1]).low > POLICY.notable else KNOWN
+    )
 
-    if others:
-        rows = others[0].rows if findings.fall else on_more_rows(others[0], tests.data, model)
-        if layers := cdre_by_layer(rows, model):
-            found["cdre"] = {"cue": others[0].reliance.name, "layers": layers}
-    if findings.fall and tests.challenge:
-        hard = HardRows.of(tests.challenge, inputs.family, is_challenge=True)
-    else:
-        hard, others = (
-            HardRows.of(rows, None if tests.challenge else inputs.family, is_challenge=False),
-            others[1:],
-        )
-    if hard.scored.rows["label"].n_unique() < 2:
-        return found | {"verdict": "not located", "no_repair_because": ONE_CLASS}, {}
-    location = locate(hard, findings.fall[0] if findings.fall else findings.accuracy)
-    if not location:
-        inputs.notes.append(
-            hard.lack or "Too few rows share neither a family nor a first text to locate the fault."
-        )
-    found |= {"verdict": location.place if location else "too few rows", "location": location}
-    outcome = repair(hard, others, tests.data, predictor)
-    if isinstance(outcome, str):
-        return found | {"no_repair_because": outcome}, {}
-    refit, head = outcome
-    return found | {"repair": refit}, {REPAIRED: partial(predictor.save_with_head, head.weights, head.bias)}
+
+def _not_tested(inputs: Inputs) -> list[str]:
+    lines = ["Cues that neither the files nor the lists of terms hold, topics, and cues in several parts."]
+    lines += ["What the training rows taught, since no --train was given."] * ("train" not in inputs.files)
+    return lines + ["A challenge set, since none was given."] * (inputs.challenge is None)

@@ -1,6 +1,5 @@
 """Find which cue a classifier leans on and where the fault is, and repair its head."""
 
-import math
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
@@ -13,10 +12,9 @@ from shortcut_probe.cli.audit_options import (
     print_result,
 )
 from shortcut_probe.cli.file_options import add_own_options, own_options
-from shortcut_probe.errors import UserError
 from shortcut_probe.report.results import printable
 
-OPTIONS = ("challenge", "family", "slices", "max_calls", *own_options("challenge"))
+OPTIONS = ("challenge", "family", "slices", "max_calls", "fail_above", "baseline", *own_options("challenge"))
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -42,6 +40,9 @@ def add_arguments(parser: ArgumentParser) -> None:
         metavar="N",
         help="exit with 1 for a gap surely over N points or a failed challenge set, and 3 if inconclusive",
     )
+    add(
+        "--baseline", metavar="OLD", help="an earlier audit: fail only on a shortcut that is new or has grown"
+    )
     add("--max-calls", type=int, metavar="N", help="the most texts that the model may be asked about")
     add_own_options(parser, "challenge")
 
@@ -49,8 +50,6 @@ def add_arguments(parser: ArgumentParser) -> None:
 def run(arguments: Namespace) -> int:
     from shortcut_probe.api import audit
 
-    if arguments.fail_above is not None and not math.isfinite(arguments.fail_above):
-        raise UserError("--fail-above takes a number of points, such as 10.")
     own = {name: getattr(arguments, name) for name in OPTIONS}
     own["challenge_labels"] = label_mapping(arguments, "challenge_labels")
     result = audit(arguments.model, **audit_options(arguments), **own)
@@ -60,23 +59,17 @@ def run(arguments: Namespace) -> int:
     if result.retraining_study:
         print(f"Study that retrains with other methods: {arguments.out / result.retraining_study}")
     print(f"Report: {arguments.out / 'report.html'}" + " (it quotes rows of your data)" * result.quotes_rows)
-    code = 0 if arguments.fail_above is None else result.exit_code(arguments.fail_above)
-    if code == 1:
-        worst = result.cues[0] if result.cues and result.cues[0].sure_gap > arguments.fail_above else None
-        cause = (
-            f"the gap of {worst.name} is at least {worst.sure_gap:.1f} points"
-            if worst
-            else "the challenge set"
-        )
-        print(printable(f"Failed: {cause}."))
-    elif code:
-        print("Not passed: the audit is inconclusive.")
+    print(
+        f"For a pull request: {arguments.out / 'summary.md'}. To accept cues: {arguments.out / 'rulings.txt'}"
+    )
     if result.shortcuts:
         print(
             "To repair it, run this. For the best result, add --base with the model that it was trained from."
         )
         print(printable(_repair_command(arguments)))
-    return code
+    if result.gate:  # the end of a log is what people read
+        print(printable(result.sentence))
+    return result.gate or 0
 
 
 def _repair_command(arguments: Namespace) -> str:

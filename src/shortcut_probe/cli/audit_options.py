@@ -10,7 +10,7 @@ from shortcut_probe.cli import file_options, model_options
 from shortcut_probe.errors import UserError
 from shortcut_probe.report.results import printable
 
-DEFAULTS = {"max_rows": 2000}
+DEFAULTS = {"max_rows": 2000, "seed": 0}
 SHARED = (
     "data",
     "train",
@@ -36,6 +36,7 @@ def add_audit_options(parser: ArgumentParser, cue_help: str) -> None:
     add("--labels", nargs="+", metavar="FILE=MODEL", help="the model's name for each of the file's labels")
     number("--max-rows", help="rows of a file that the model is scored on (default: 2000)")
     number("--max-length", help="tokens of a row that it sees (default: as many as it can read)")
+    number("--seed", help="for the rows that are drawn, and the intervals (default: 0)")
     parser.set_defaults(**DEFAULTS)
     model_options.add_model_options(parser)
     file_options.add_file_options(parser)

@@ -7,13 +7,14 @@ import numpy as np
 import polars as pl
 
 from shortcut_probe.cues.cue import EditableCue
+from shortcut_probe.cues.formats import with_a_wider_space
 
 CASES = {"upper": "all upper case", "lower": "all lower case", "capital": "starts with a capital"}
 LETTER = r"[^\W\d_]"
 
 
 class Case(EditableCue):
-    type = "case"
+    type, meaning = "case", "kept"
 
     def detect(self, examples: pl.DataFrame) -> np.ndarray:
         upper, lower, capital = (
@@ -21,6 +22,10 @@ class Case(EditableCue):
             for pattern in (r"\p{Uppercase}", r"[\p{Lowercase}\p{Lt}]", r"^\P{L}*\p{Lu}")
         )
         return {"upper": upper & ~lower, "lower": lower & ~upper, "capital": capital & lower}[self.value]
+
+    @property
+    def stable_name(self) -> str:
+        return self.type
 
     def description(self) -> tuple[str, str]:
         return "letter case", CASES[self.value]
@@ -36,7 +41,7 @@ class Case(EditableCue):
         return self._recased(examples, {"upper": str.lower, "lower": str.upper}.get(self.value, _small))
 
     def placebo(self, examples: pl.DataFrame) -> tuple[pl.DataFrame, str]:
-        return self._recased(examples, lambda text: text.replace(" ", "  ")), "doubling every space"
+        return with_a_wider_space(self, examples)
 
     def _recased(self, examples: pl.DataFrame, edit: Callable[[str], str]) -> pl.DataFrame:
         return self.edited(examples, edit, *([] if self.value == "capital" else ["text", "text_pair"]))

@@ -20,6 +20,8 @@ def texts_of(examples: pl.DataFrame, field: str) -> pl.Series:
 class Cue(ABC):
     type: ClassVar[str]
     kind: ClassVar[str] = "form"  # or "word"
+    # What becomes of a text's meaning with it: "kept" or "unknown". Else "trait", or "column".
+    meaning: ClassVar[str] = "unknown"
     value: str = ""
     field: str = field(default="text", kw_only=True)  # where it is looked for: text, text_pair or BOTH
 
@@ -54,6 +56,15 @@ class Cue(ABC):
         place = "first:" if has_pairs and self.field == "text" else ""
         return place + self.type + (f":{self.value}" if self.value else "")
 
+    def id(self, has_pairs: bool) -> str:
+        """Its spec, without the parts that depend on the rows that it was found in."""
+        place = "first:" if has_pairs and self.field == "text" else ""
+        return place + self.stable_name if self.stable_name else self.spec(has_pairs)
+
+    @property
+    def stable_name(self) -> str:
+        return ""
+
     def texts(self, examples: pl.DataFrame) -> pl.Series:
         return texts_of(examples, self.field)
 
@@ -71,6 +82,10 @@ class EditableCue(Cue):
     @abstractmethod
     def placebo(self, examples: pl.DataFrame) -> tuple[pl.DataFrame, str]:
         """The examples after an edit of the same sort that should mean nothing, and that edit in words."""
+
+    def is_edit(self, present: pl.DataFrame, absent: pl.DataFrame) -> np.ndarray:
+        """A text with no letters has no case, and one that is only the cue cannot lose it."""
+        return self.detect(present) & ~self.detect(absent)
 
     def as_in(self, examples: pl.DataFrame) -> Self:
         """The same cue, but written as these examples write it."""

@@ -3,6 +3,7 @@
 import os
 import tomllib
 from collections.abc import Iterable, Mapping
+from functools import cache
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
@@ -18,12 +19,20 @@ Kinds = dict[str, dict[str, str]]  # a kind -> each term's tokens -> its spellin
 
 def kinds_with(own: Any) -> Kinds:
     """`own` is files of one term a line, each named for its kind, or a dict from a kind to its terms."""
-    built_in = tomllib.loads(files("shortcut_probe.cues").joinpath("kinds.toml").read_text("utf-8"))
     if not isinstance(own, Mapping):
         paths = [own] if isinstance(own, str | os.PathLike) else own or ()
         own = {Path(path).stem.replace("_", " "): read_lines(path) for path in paths}
-    kinds = {name: terms.split(",") for name, terms in built_in.items()} | dict(own)
-    return {name: _terms(name, terms) for name, terms in kinds.items()}
+    return _built_in() | {name: _terms(name, terms) for name, terms in own.items()}
+
+
+def is_built_in(kind: str, kinds: Kinds) -> bool:
+    return kinds[kind] == _built_in().get(kind)
+
+
+@cache
+def _built_in() -> Kinds:
+    lists = tomllib.loads(files("shortcut_probe.cues").joinpath("kinds.toml").read_text("utf-8"))
+    return {name: _terms(name, terms.split(",")) for name, terms in lists.items()}
 
 
 def _terms(name: str, listed: Iterable[str]) -> dict[str, str]:

@@ -24,22 +24,20 @@ class Ridge:
     ) -> None:
         self.features, self.weighted = features, features * weights[:, None]
         self.targets = targets - np.average(targets, 0, weights)
-        self.gram = self.weighted.T @ features + penalty * np.eye(features.shape[1])
+        self.inverse = np.linalg.inv(self.weighted.T @ features + penalty * np.eye(features.shape[1]))
         self.moments = self.weighted.T @ self.targets
-        inverse = np.linalg.inv(self.gram)
-        self.coefficients = inverse @ self.moments
-        leverage = ((self.weighted @ inverse) * features).sum(1, keepdims=True)
+        self.coefficients = self.inverse @ self.moments
+        leverage = ((self.weighted @ self.inverse) * features).sum(1, keepdims=True)
         each_left_out = (features @ self.coefficients - leverage * self.targets) / (1 - leverage)
         self.scale = each_left_out.std(0) + 1e-9
         self.each_left_out = each_left_out / self.scale
 
     def without(self, words: list[int], vector: np.ndarray) -> np.ndarray:
-        weighted = self.weighted[words].T
-        gram, moments = (
-            self.gram - weighted @ self.features[words],
-            self.moments - weighted @ self.targets[words],
-        )
-        return np.linalg.solve(gram, vector) @ moments / self.scale
+        """By Woodbury's identity, which spares a new inverse."""
+        weighted, features = self.weighted[words].T, self.features[words]
+        solved, moved = self.inverse @ vector, self.inverse @ weighted
+        solved = solved + moved @ np.linalg.solve(np.eye(len(words)) - features @ moved, features @ solved)
+        return solved @ (self.moments - weighted @ self.targets[words]) / self.scale
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ import polars as pl
 
 from shortcut_probe.cues.cue import EditableCue
 from shortcut_probe.cues.insertion import END, START, Insertable
-from shortcut_probe.cues.tokens import SLOT, holds, pattern_of, written
+from shortcut_probe.cues.tokens import SLOT, compiled, holds, pattern_of, written
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,7 @@ class Word(Insertable):
 
     @cached_property
     def pattern(self) -> re.Pattern[str]:
-        return re.compile(pattern_of(self.value).join(self._anchors(r"\s*")), re.IGNORECASE)
+        return compiled(pattern_of(self.value).join(self._anchors(r"\s*")))
 
     @property
     def forms(self) -> Sequence[str]:
@@ -68,7 +68,7 @@ class Opening(Closing):
 class SpeakerPrefix(EditableCue):
     """The entanglement paper's. A text has it if Speaker 1 says it, and lacks it if Speaker 2 does."""
 
-    type = "speaker_prefix"
+    type, meaning = "speaker_prefix", "kept"
 
     def detect(self, examples: pl.DataFrame) -> np.ndarray:
         return self.texts(examples).str.starts_with("Speaker 1: ").to_numpy()

@@ -11,11 +11,11 @@ import numpy as np
 import polars as pl
 
 from shortcut_probe.cues.cue import Cue, EditableCue
-from shortcut_probe.cues.insertion import ANYWHERE, Insertable, pick, put
+from shortcut_probe.cues.insertion import ANYWHERE, MAX_SPELLINGS, Insertable, pick, put
 from shortcut_probe.cues.phrases import Word
-from shortcut_probe.cues.tokens import SLOT, holds, pattern_of, spaced, tokens_of, written
+from shortcut_probe.cues.tokens import SLOT, compiled, holds, pattern_of, spaced, tokens_of, written
 
-MOSTLY_ONE = 0.6
+MOSTLY_ONE, FAMILY = 0.6, "family"
 
 
 def listed(terms: Sequence[str], shown: int = 3) -> str:
@@ -24,13 +24,13 @@ def listed(terms: Sequence[str], shown: int = 3) -> str:
 
 
 def any_of(terms: Sequence[str]) -> re.Pattern[str]:
-    return re.compile(f"({pattern_of(*terms)})", re.IGNORECASE)
+    return compiled(f"({pattern_of(*terms)})")
 
 
 @dataclass(frozen=True)
 class Terms(Insertable):
     type, kind = "terms", "word"
-    title: str = field(default="family", compare=False)
+    title: str = field(default=FAMILY, compare=False)
 
     @property
     def terms(self) -> list[str]:
@@ -58,6 +58,13 @@ class Terms(Insertable):
     def description(self) -> tuple[str, str]:
         return self.title, listed(self.terms)
 
+    @property
+    def stable_name(self) -> str:
+        """A family goes by its commonest terms, which come first."""
+        return (
+            f"{FAMILY}:{','.join(sorted(self.terms[:3]))}" if self.title == FAMILY else f"list:{self.title}"
+        )
+
 
 @dataclass(frozen=True)
 class Swap(EditableCue):
@@ -84,13 +91,21 @@ class Swap(EditableCue):
         return [match.span(1) for match in self.pattern.finditer(text) if spaced(match[1]) in self.terms]
 
     def detect(self, examples: pl.DataFrame) -> np.ndarray:
-        return np.array([bool(self.spans(text)) for text in self.texts(examples)], dtype=bool)
+        mask = holds(texts := self.texts(examples), self.terms)
+        mask[mask] = [bool(self.spans(text)) for text in texts.filter(mask)]
+        return mask
 
     def description(self) -> tuple[str, str]:
         return f"swap of {self.title}", f"{listed(self.terms, 2)} for {listed(self.others, 2)}"
 
+    @property
+    def stable_name(self) -> str:
+        return f"swap:{self.title}"
+
     def as_in(self, examples: pl.DataFrame) -> Self:
-        found = Counter(match[1] for match in map(self.pattern.search, self.texts(examples)) if match)
+        texts = self.texts(examples)
+        texts = texts.filter(holds(texts, [*self.terms, *self.others])).head(MAX_SPELLINGS)
+        found = Counter(match[1] for match in map(self.pattern.search, texts) if match)
         return replace(
             self, spellings=self.spellings | {spaced(form): form for form, _ in found.most_common()[::-1]}
         )
@@ -129,6 +144,10 @@ class Slot(Swap):
     def description(self) -> tuple[str, str]:
         return f'slot in "{written(self.frame.value)}"', listed(self.terms)
 
+    @property
+    def stable_name(self) -> str:
+        return f"slot:{self.frame.value}"
+
     def spec(self, has_pairs: bool) -> str:
         return f"{super().spec(has_pairs)} in {self.frame.type}:{self.frame.value}"
 
@@ -143,7 +162,11 @@ class Slot(Swap):
 class Style(Cue):
     """A text has it if more of its words are among the terms before the slash than after it."""
 
-    type = "style"
+    type, meaning = "style", "trait"
+
+    @property
+    def stable_name(self) -> str:
+        return self.type
 
     @property
     def terms(self) -> list[str]:

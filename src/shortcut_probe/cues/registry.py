@@ -5,6 +5,7 @@ from typing import cast
 
 from shortcut_probe.cues.case import CASES, Case
 from shortcut_probe.cues.cue import BOTH, Cue
+from shortcut_probe.cues.formats import FORMATS, Format, Typo
 from shortcut_probe.cues.phrases import Bigram, Closing, Opening, Phrase, Punctuation, SpeakerPrefix, Word
 from shortcut_probe.cues.pools import Slot, Style, Swap, Terms
 from shortcut_probe.cues.rules import Column, Function, Negation, Regex
@@ -21,6 +22,8 @@ KINDS: list[tuple[type[Cue], str, str]] = [
     (Swap, f"{TERMS}/{TERMS}", "A,B/C,D"),
     (Slot, f"{TERMS}/{TERMS} in (opening|closing|phrase):.*{SLOT}.*", f"A,B/C,D in phrase:TEXT {SLOT}"),
     (Style, f"{TERMS}/{TERMS}", "A,B/C,D"),
+    (Format, "|".join(FORMATS), "html"),
+    (Typo, "", ""),
     (SpeakerPrefix, "", ""),
     (Negation, "", ""),
     (Length, BOUND, "at-least-12"),

@@ -60,7 +60,7 @@ class Regex(Insertable):
 
 @dataclass(frozen=True)
 class Column(Cue):
-    type = "column"
+    type, meaning = "column", "column"
     column: str = ""
 
     def detect(self, examples: pl.DataFrame) -> np.ndarray:

@@ -15,6 +15,12 @@ BOUND = rf"({'|'.join(SIDES)})-(\d*\.?\d+)"
 
 
 class Scale(Cue):
+    meaning = "trait"
+
+    @property
+    def stable_name(self) -> str:
+        return self.type
+
     @abstractmethod
     def measure(self, examples: pl.DataFrame) -> np.ndarray: ...
 
@@ -53,7 +59,7 @@ class Overlap(Scale):
 
 
 class Longer(Cue):
-    type = "longer"
+    type, meaning = "longer", "trait"
 
     def detect(self, examples: pl.DataFrame) -> np.ndarray:
         return (examples["text_pair"].str.len_chars() > examples["text"].str.len_chars()).to_numpy()

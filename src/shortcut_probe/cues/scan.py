@@ -9,8 +9,8 @@ import numpy as np
 import polars as pl
 
 from shortcut_probe.cues.candidates import families
+from shortcut_probe.cues.corpus import Corpus
 from shortcut_probe.cues.embeddings import NoWordVectors
-from shortcut_probe.cues.evidence import Corpus
 from shortcut_probe.cues.marking import marked
 from shortcut_probe.cues.meaning import Meaning
 from shortcut_probe.cues.ranking import Finding, rank_cues
@@ -38,7 +38,7 @@ class Scan:
 
     @cached_property
     def corpus(self) -> Corpus:
-        return Corpus(self.rows)
+        return Corpus(self.distinct.rows)
 
     def meaning(self, field: str) -> Meaning | None:
         """A scan gives no verdict, so it can do without the word vectors."""
@@ -90,7 +90,7 @@ class Scan:
 
 def find_cues(file: LabelledFile, top: int = 20) -> Scan:
     rows = (distinct := Distinct.of(file.rows)).rows
-    leaks = [name for name, column in other_columns(rows).items() if _gives_label_away(rows, column)]
+    leaks = leaks_in(rows)
     rows = rows.drop(other_columns(rows)[name] for name in leaks)
     characters = sum(int(rows[name].str.len_bytes().cast(pl.Int64).sum()) for name in ("text", "text_pair"))
     if characters > MAX_CHARACTERS:
@@ -110,6 +110,10 @@ def scan_each_label(file: LabelledFile, top: int) -> list[Scan]:
         label = list(scan.file.labels).index(target)
         scans.append(replace(scan, findings=[found for found in scan.findings if found.label == label]))
     return scans
+
+
+def leaks_in(rows: pl.DataFrame) -> list[str]:
+    return [name for name, column in other_columns(rows).items() if _gives_label_away(rows, column)]
 
 
 def _gives_label_away(rows: pl.DataFrame, column: str) -> bool:

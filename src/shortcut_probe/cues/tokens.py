@@ -3,16 +3,18 @@
 import re
 from collections.abc import Iterable, Sequence
 from itertools import pairwise
+from typing import cast
 
 import numpy as np
 import polars as pl
+import regex
 
 # Chinese and Japanese have no spaces, so each character is a token, and a word is a run of them.
 UNSPACED = "\u3041-\u3096\u30a1-\u30fa\u30fc\u3400-\u9fff\uf900-\ufaff"
 LETTER = rf"[^\W{UNSPACED}]"
 APOSTROPHE = "['\N{RIGHT SINGLE QUOTATION MARK}]"
 TOKEN = rf"[{UNSPACED}]|{LETTER}+(?:{APOSTROPHE}{LETTER}+)*|[^\w\s]"
-# Not inside a token. It is case-sensitive only because that compiles faster.
+# Not inside a token.
 BOUNDARY = rf"(?-i:(?!(?<={LETTER}){APOSTROPHE}?{LETTER})(?!(?<={LETTER}{APOSTROPHE}){LETTER}))"
 SLOT = "___"  # in a phrase, it stands for up to four words
 STOPS = set(".!?\N{IDEOGRAPHIC FULL STOP}\N{FULLWIDTH EXCLAMATION MARK}\N{FULLWIDTH QUESTION MARK}")
@@ -62,6 +64,11 @@ def pattern_of(*phrases: str) -> str:
         else f"(?=[{re.escape(''.join(sorted({p[0] for p in phrases})))}])"
     )
     return f"{starts}{BOUNDARY}(?:{'|'.join(map(of, sorted(phrases, key=len, reverse=True)))}){BOUNDARY}"
+
+
+def compiled(pattern: str) -> re.Pattern[str]:
+    """In any case. `re` takes milliseconds over the ranges in each boundary, and an audit has hundreds."""
+    return cast(re.Pattern[str], regex.compile(pattern, regex.IGNORECASE))
 
 
 def holds(texts: pl.Series, phrases: Sequence[str], anchors: tuple[str, str] = ("", "")) -> np.ndarray:

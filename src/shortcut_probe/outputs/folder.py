@@ -58,6 +58,9 @@ class OutputFolder:
         for name in filter(lambda name: (self.path / name).exists(), names):
             (shutil.copytree if (self.path / name).is_dir() else shutil.copy)(self.path / name, folder / name)
 
+    def is_free(self, name: str) -> bool:
+        return not os.path.lexists(self.path / name) or self._is_own(name, self._record()[0])
+
     def require_free(self, *names: str) -> None:
         """Call it before the work starts, with the files that the work may write."""
         written = self._record()[0]

@@ -11,10 +11,13 @@ from typing import Any
 import polars as pl
 
 from shortcut_probe import __version__
-from shortcut_probe.auditing.inputs import Inputs, texts_in
+from shortcut_probe.auditing.inputs import Inputs
 from shortcut_probe.auditing.request import Request
 from shortcut_probe.auditing.result import AuditResult
 from shortcut_probe.auditing.run import audit_model
+from shortcut_probe.effects.asking import texts_in
+from shortcut_probe.effects.contrasts import Target, editable
+from shortcut_probe.effects.responses import Responses
 from shortcut_probe.errors import UserError
 from shortcut_probe.files import read_json, write_json
 from shortcut_probe.models.backends.answers import ANOTHER
@@ -22,17 +25,16 @@ from shortcut_probe.models.caching import CachedPredictor, digest
 from shortcut_probe.models.opening import open_predictor
 from shortcut_probe.models.options import ModelOptions, Task
 from shortcut_probe.outputs.folder import OutputFolder
+from shortcut_probe.repairing.choice import StepSearch, best_of, say
 from shortcut_probe.repairing.conclusion import Conclusion
 from shortcut_probe.repairing.corrected import corrected
-from shortcut_probe.repairing.culprits import Culprit, editable
-from shortcut_probe.repairing.exam import Exam, as_trained, set_exam
+from shortcut_probe.repairing.evaluation import Evaluation, as_trained
 from shortcut_probe.repairing.folder import AUDIT_AFTER, MODEL, SCORED, TRAIN
-from shortcut_probe.repairing.ladder import Ladder, best_of, say
 from shortcut_probe.repairing.options import RepairOptions
 from shortcut_probe.repairing.result import NOT_REPAIRED
-from shortcut_probe.repairing.scores import Sitting, scored_texts
+from shortcut_probe.repairing.scores import ModelScores, scored_texts
 from shortcut_probe.repairing.splits import RepairRows
-from shortcut_probe.repairing.steps import Workshop
+from shortcut_probe.repairing.steps import StepPlanner
 from shortcut_probe.repairing.trainable import from_base, is_multi_label, own_weights
 from shortcut_probe.repairing.verdicts import Bars, bag_of_words_f1, is_better, value
 
@@ -63,45 +65,50 @@ class RepairCase:
         self.own = own_weights(predictor)
         self.base = from_base(base, predictor, self.labels, self.request.model_options) if base else None
 
-    def key(self, culprits: Sequence[Culprit], rows: RepairRows) -> str:
+    def key(self, targets: Sequence[Target], rows: RepairRows) -> str:
         tables = [table.write_json() for table in vars(rows).values()]
         rulings = [[*self.request.expected], self.request.kinds, [*self.request.slices]]
         base = self.base and self.base.identity
         predictor = self.model.predictor
         model = predictor.identity() if predictor.is_hashed else self.model.fingerprints[0]
-        parts = [model, base, asdict(self.options), [c.spec for c in culprits]]
+        parts = [model, base, asdict(self.options), [c.spec for c in targets]]
         return digest([__version__, *parts, tables, rulings]).hex()
 
-    def repair(self, culprits: Sequence[Culprit], rows: RepairRows, key: str, staged: Path) -> dict[str, Any]:
+    def repair(self, targets: Sequence[Target], rows: RepairRows, key: str, staged: Path) -> dict[str, Any]:
         """Writes any model to `staged`. Returns the findings, by the keys of repair.json."""
-        predictors = [self.model.predictor]
-        validation, test = (
-            set_exam(rows.validation, culprits, predictors),
-            set_exam(rows.test, culprits, predictors, True),
+        predictors, seed = [self.model.predictor], self.request.seed
+        validation = Evaluation.of(rows.validation, targets, predictors)
+        test = Evaluation.of(rows.test, targets, predictors, unseen_forms=True)
+        planner = StepPlanner(
+            self.model, rows.train, self.labels, targets, self.options, self.own, self.base, seed
         )
-        workshop = Workshop(self.model, rows.train, self.labels, culprits, self.options, self.own, self.base)
         found: dict[str, Any] = {"outcome": NOT_REPAIRED}
         winner = None
-        if steps := workshop.steps():
-            ladder = Ladder(
-                steps, validation, self._bars(validation, workshop), self.out.state / WORK / key, self._opened
+        if steps := planner.steps():
+            search = StepSearch(
+                steps,
+                validation,
+                self._bars(validation, planner),
+                self.out.state / WORK / key,
+                self._opened,
+                seed,
             )
-            ladder.announce(self._seconds_a_text(rows.train))
-            found |= {"candidates": (candidates := ladder.climb()), "bars": asdict(ladder.bars)}
+            search.announce(self._seconds_a_text(rows.train))
+            found |= {"candidates": (candidates := search.run()), "bars": asdict(search.bars)}
             winner = best_of(candidates)
 
-        sittings = {"before": Sitting(test, self.model)}
-        found["before"] = before = sittings["before"].scores()
+        models = {"before": Responses(self.model, test.rows, seed)}
+        found["before"] = before = ModelScores.of(test, models["before"])
         if winner:
-            sittings["after"] = Sitting(test, self._opened(ladder.folder(winner.step)))
+            models["after"] = Responses(self._opened(search.folder(winner.step)), test.rows, seed)
             found |= {
-                "after": sittings["after"].scores(),
-                "change": sittings["after"].change_from(sittings["before"]),
+                "after": ModelScores.of(test, models["after"]),
+                "change": ModelScores.of(test, models["after"], models["before"]),
             }
         is_offered = winner and is_better(before, found["after"])
-        fresh = self._fresh_audit(sittings["after"].model, rows) if is_offered else None
+        fresh = self._fresh_audit(models["after"].model, rows) if is_offered else None
 
-        scored_texts(sittings).write_parquet(staged / SCORED)
+        scored_texts(test, models).write_parquet(staged / SCORED)
         if not (winner and fresh):
             cause = (
                 "No step gave a model that is better than the original, so none is offered."
@@ -112,7 +119,7 @@ class RepairCase:
                 "sentence": f"The model was not repaired. {cause}",
                 "advice": [*self._advice(False)],
             }
-        shutil.copytree(ladder.folder(winner.step), staged / MODEL)
+        shutil.copytree(search.folder(winner.step), staged / MODEL)
         fresh._write(staged / AUDIT_AFTER)
         conclusion = Conclusion(winner, before, found["after"], fresh)
         return found | {
@@ -124,10 +131,10 @@ class RepairCase:
                 "sentence": fresh.sentence,
                 "shortcuts": [cue.cue for cue in fresh.shortcuts],
             },
-            "max_length": self._record_length(sittings["after"], staged / MODEL),
+            "max_length": self._record_length(models["after"], staged / MODEL),
             "advice": [
-                *_about_the_model(winner.step, culprits, fresh),
-                *([] if ladder.bars.loses_nothing(winner.validation) else self._advice(True)),
+                *_about_the_model(winner.step, targets, fresh),
+                *([] if search.bars.loses_nothing(winner.validation) else self._advice(True)),
             ],
         }
 
@@ -139,14 +146,14 @@ class RepairCase:
         task = Task(self.labels, self.inputs.train.text_columns)
         return CachedPredictor(open_predictor(str(folder), options, task))
 
-    def _bars(self, validation: Exam, workshop: Workshop) -> Bars:
-        original, cues = Sitting(validation, self.model), editable(workshop.culprits)
-        helped = validation.rows, as_trained(validation.rows, workshop.rows, cues)
+    def _bars(self, validation: Evaluation, planner: StepPlanner) -> Bars:
+        original, cues = Responses(self.model, validation.rows, self.request.seed), editable(planner.targets)
+        helped = validation.rows, as_trained(validation.rows, planner.rows, cues)
         return Bars(
-            original=value(original.scores().neutral_f1),
+            original=value(ModelScores.of(validation, original).neutral_f1),
             with_shortcuts=max(original.f1(rows).estimate().value for rows in helped),
-            bag_of_words=bag_of_words_f1(corrected(workshop.seen_rows, workshop.culprits), validation),
-            chance=100 / len(validation.labels),
+            bag_of_words=bag_of_words_f1(corrected(planner.seen_rows, planner.targets), validation),
+            chance=100 / len(original.labels),
         )
 
     def _seconds_a_text(self, rows: pl.DataFrame) -> float | None:
@@ -169,13 +176,13 @@ class RepairCase:
         request = replace(
             self.request, model=self.out.path / MODEL, out=None, labels={}, cues=(), max_calls=None
         )
-        return audit_model(request, files, model, diagnose=False)
+        return audit_model(request, files, model, should_diagnose=False)
 
-    def _record_length(self, sitting: Sitting, folder: Path) -> int:
+    def _record_length(self, responses: Responses, folder: Path) -> int:
         """Where a text was cut, the saved tokenizer must cut it at the same place."""
-        tokenizing = sitting.model.predictor.tokenizing
+        tokenizing = responses.model.predictor.tokenizing
         assert tokenizing
-        if sitting.model.predict(texts_in(sitting.exam.rows)).truncated.any():
+        if responses.model.predict(texts_in(responses.rows)).truncated.any():
             path = folder / "tokenizer_config.json"
             write_json(path, read_json(path) | {"model_max_length": tokenizing.max_length})
         return tokenizing.max_length
@@ -191,12 +198,12 @@ class RepairCase:
             yield OWN_TRAINING
 
 
-def _about_the_model(step: str, culprits: Sequence[Culprit], fresh: AuditResult) -> Iterator[str]:
+def _about_the_model(step: str, targets: Sequence[Target], fresh: AuditResult) -> Iterator[str]:
     if step == "removal":
         yield (
             "The saved tokenizer hides the cues from the model. The weights have not learned to ignore them, "
             "so always use that tokenizer."
         )
-    specs = [culprit.spec for culprit in culprits]
+    specs = [target.spec for target in targets]
     if new := [str(cue.cue) for cue in fresh.shortcuts if cue.cue not in specs]:
         yield f"To repair the new cues as well, run again with: --cue {shlex.join([*specs, *new])}"

@@ -3,25 +3,30 @@
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from shortcut_probe import __version__
 from shortcut_probe.auditing.inputs import Inputs, prepare, read_files, task_of
 from shortcut_probe.auditing.request import Request
 from shortcut_probe.auditing.run import audit_model
+from shortcut_probe.cues.corpus import Corpus
 from shortcut_probe.cues.registry import parse_cue
 from shortcut_probe.data.reading.labelled import LabelledFile
+from shortcut_probe.effects.contrasts import USUAL
+from shortcut_probe.effects.ease import Ease
+from shortcut_probe.effects.responses import Responses
+from shortcut_probe.effects.table import Effect
 from shortcut_probe.errors import UserError, about
 from shortcut_probe.files import write_json
 from shortcut_probe.models.answer_store import AnswerStore, store_in
 from shortcut_probe.models.caching import CachedPredictor, with_current_answers
 from shortcut_probe.models.opening import model_name, open_predictor
 from shortcut_probe.outputs.folder import OutputFolder
-from shortcut_probe.repairing.culprits import find_culprits
-from shortcut_probe.repairing.exam import USUAL, set_exam
-from shortcut_probe.repairing.scores import ModelScores, Sitting
+from shortcut_probe.repairing.evaluation import Evaluation
+from shortcut_probe.repairing.scores import ModelScores
 from shortcut_probe.repairing.tables import as_text, side_by_side
+from shortcut_probe.repairing.targets import find_targets
 from shortcut_probe.report.results import Result, printable
 from shortcut_probe.report.templates import template
 from shortcut_probe.stats import Estimate
@@ -43,6 +48,21 @@ class Comparison(Result):
     b: ModelScores
     difference: ModelScores  # B minus A
     notes: list[str]
+    doubts: list[str] = field(default_factory=list)  # of B's audit
+    fail_above: float | None = None
+
+    def failing(self, fail_above: float | None = None) -> list[Effect]:
+        """B's cues whose gap is surely over `fail_above` points larger than A's."""
+        limit = max((self.fail_above or 0) if fail_above is None else fail_above, 0)
+        return [
+            b
+            for a, b, change in zip(self.a.cues, self.b.cues, self.difference.cues, strict=True)
+            if b.form == USUAL and min(b.least, change.least, b.size - a.size) > limit
+        ]
+
+    def exit_code(self, fail_above: float | None = None) -> int:
+        """1 for a failing cue, 3 if B's audit has doubts, and else 0."""
+        return 1 if self.failing(fail_above) else 3 if self.doubts else 0
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Write compare.json and compare.html."""
@@ -92,18 +112,24 @@ def run_comparison(request: Request, other: Any) -> Comparison:
 def _compared(opened: Sequence[Opened], files: dict[str, LabelledFile]) -> Comparison:
     (request, first, inputs), (other, second, theirs) = opened
     audits = (
-        [] if request.cues else [audit_model(own, files, model, diagnose=False) for own, model, _ in opened]
+        []
+        if request.cues
+        else [audit_model(own, files, model, should_diagnose=False) for own, model, _ in opened]
     )
-    culprits = find_culprits(request.cues, audits, inputs, request.kinds)
-    exam = set_exam(inputs.data, culprits, [first.predictor, second.predictor], unseen_forms=True)
+    targets = find_targets(request.cues, audits, inputs, request.kinds)
+    predictors, ease = [first.predictor, second.predictor], Ease(inputs.data, Corpus(inputs.train.rows))
+    evaluation = Evaluation.of(inputs.data, targets, predictors, unseen_forms=True, ease=ease)
     names = dict(zip(inputs.data["label"], theirs.data["label"], strict=True))
-    a, b = Sitting(exam, first), Sitting(exam, second, names)
-    scores, difference = (a.scores(), b.scores()), b.change_from(a)
-    return Comparison(
+    a, b = Responses(first, inputs.data, request.seed), Responses(second, inputs.data, request.seed, names)
+    *scores, difference = (
+        ModelScores.of(evaluation, model, before, max(len(targets), 1))
+        for model, before in ((a, None), (b, None), (b, a))
+    )
+    result = Comparison(
         version=__version__,
         models={"a": model_name(request.model), "b": model_name(other.model)},
         sentence=" ".join(_sentences(scores, difference)),
-        cues=[culprit.spec for culprit in culprits],
+        cues=[target.spec for target in targets],
         a=scores[0],
         b=scores[1],
         difference=difference,
@@ -112,7 +138,20 @@ def _compared(opened: Sequence[Opened], files: dict[str, LabelledFile]) -> Compa
             *(f"{'AB'[n]}: {doubt}" for n, audit in enumerate(audits) for doubt in audit.doubts),
             *(f"{name}: {note}" for name, model in (("A", first), ("B", second)) for note in model.notes()),
         ],
+        doubts=audits[1].doubts if audits else [],
+        fail_above=request.fail_above,
     )
+    return replace(result, sentence=_gate(result) + result.sentence)
+
+
+def _gate(result: Comparison) -> str:
+    if result.fail_above is None:
+        return ""
+    if failing := result.failing():
+        return f"Failed: B leans on a cue ({failing[0].name}) over {result.fail_above:g} points more than A does. "
+    if result.doubts:
+        return f"Not passed: the audit of B is inconclusive. {result.doubts[0]} "
+    return f"Passed: no gap is surely over {result.fail_above:g} points larger in B. "
 
 
 def _opened(request: Request, files: dict[str, LabelledFile], store: AnswerStore, role: str) -> Opened:
@@ -136,7 +175,7 @@ def _sentences(scores: Sequence[ModelScores], difference: ModelScores) -> Iterat
 
     yield f"On the rows as they are, {which(difference.in_distribution)}."
     if difference.worst_group:
-        a, b = (max(abs(cue.gap.value) for cue in own.cues if cue.form == USUAL) for own in scores)
+        a, b = (max(cue.size for cue in own.cues if cue.form == USUAL) for own in scores)
         yield f"In the worst group, {which(difference.worst_group)}."
         yield f"The largest gap is {a:.0f} for A and {b:.0f} for B."
     else:

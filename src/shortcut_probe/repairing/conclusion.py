@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from shortcut_probe.auditing.result import AuditResult
-from shortcut_probe.repairing.exam import USUAL
+from shortcut_probe.effects.contrasts import USUAL
 from shortcut_probe.repairing.options import STEPS
 from shortcut_probe.repairing.result import PARTLY, REPAIRED, UNPROVEN, Candidate
 from shortcut_probe.repairing.scores import ModelScores
@@ -41,7 +41,7 @@ class Conclusion:
     def _faults(self) -> Iterator[str]:
         for cue in remaining(self.after):
             form = "" if cue.form == USUAL else f", when it is {cue.form}"
-            yield f"a gap of {abs(cue.gap.value):.0f} points remains ({cue.name}{form})"
+            yield f"a gap of {cue.size:.0f} points remains ({cue.name}{form})"
         for found in self.fresh.shortcuts:
             yield f"a fresh audit still finds a shortcut ({found.name})"
         if value(self.after.worst_group) < LOST_GROUP:  # a model that never gives a label has no gap on it

@@ -7,26 +7,26 @@ import numpy as np
 import polars as pl
 
 from shortcut_probe.data.reading.labelled import LabelledFile, other_columns
+from shortcut_probe.effects.contrasts import Target, editable
 from shortcut_probe.files import atomic
-from shortcut_probe.repairing.culprits import Culprit, editable
 from shortcut_probe.repairs.redrawing import cue_values, redrawn
 from shortcut_probe.stats import resampled, unbiasing_weights
 
 MAX_GROWTH = 3
 
 
-def unedited_values(rows: pl.DataFrame, culprits: Sequence[Culprit]) -> np.ndarray | None:
-    cues = [culprit.cue for culprit in culprits if not culprit.is_edited]
+def unedited_values(rows: pl.DataFrame, targets: Sequence[Target]) -> np.ndarray | None:
+    cues = [target.cue for target in targets if not target.is_edited]
     return cue_values(rows, cues) if cues else None
 
 
-def corrected(rows: pl.DataFrame, culprits: Sequence[Culprit]) -> pl.DataFrame:
+def corrected(rows: pl.DataFrame, targets: Sequence[Target]) -> pl.DataFrame:
     """Editable cues are redrawn. For the others, the rows that conflict with them are repeated."""
-    if (values := unedited_values(rows, culprits)) is not None:
+    if (values := unedited_values(rows, targets)) is not None:
         weights, rng = unbiasing_weights(rows["label"].to_numpy(), values), np.random.default_rng(0)
         size = int(np.ceil(min(weights.sum() / weights.min(), MAX_GROWTH * len(rows))))
         rows = rows[rng.permutation(resampled(weights, size, rng))]
-    return redrawn(rows, editable(culprits))
+    return redrawn(rows, editable(targets))
 
 
 def write_rows(rows: pl.DataFrame, file: LabelledFile, labels: Mapping[str, str], path: Path) -> None:

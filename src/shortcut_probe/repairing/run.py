@@ -7,21 +7,22 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from shortcut_probe import __version__
-from shortcut_probe.auditing.accuracy import doubt_about_labels
+from shortcut_probe.auditing.accuracy import doubt_about_labels, has_swapped_labels
 from shortcut_probe.auditing.inputs import (
     Inputs,
     fingerprints_of,
     prepare,
     read_files,
-    score,
     task_of,
-    texts_in,
 )
 from shortcut_probe.auditing.request import Request
 from shortcut_probe.auditing.result import AuditResult
 from shortcut_probe.auditing.run import audit_model
 from shortcut_probe.cues.registry import parse_cue
 from shortcut_probe.data.reading.labelled import LabelledFile
+from shortcut_probe.effects.asking import score, texts_in
+from shortcut_probe.effects.contrasts import Target, editable
+from shortcut_probe.effects.responses import Responses
 from shortcut_probe.errors import UserError
 from shortcut_probe.models.answer_store import store_in
 from shortcut_probe.models.caching import CachedPredictor, with_current_answers
@@ -29,8 +30,7 @@ from shortcut_probe.models.opening import model_name, open_predictor
 from shortcut_probe.outputs.folder import OutputFolder, model_files
 from shortcut_probe.repairing.case import WORK, RepairCase
 from shortcut_probe.repairing.corrected import corrected, write_rows
-from shortcut_probe.repairing.culprits import Culprit, editable, find_culprits
-from shortcut_probe.repairing.exam import set_exam
+from shortcut_probe.repairing.evaluation import Evaluation
 from shortcut_probe.repairing.folder import (
     AUDIT_AFTER,
     AUDIT_BEFORE,
@@ -43,8 +43,9 @@ from shortcut_probe.repairing.folder import (
 )
 from shortcut_probe.repairing.options import RepairOptions
 from shortcut_probe.repairing.result import NOTHING, UNPROVEN, RepairResult
-from shortcut_probe.repairing.scores import Sitting
+from shortcut_probe.repairing.scores import ModelScores
 from shortcut_probe.repairing.splits import RepairRows, split_rows
+from shortcut_probe.repairing.targets import find_targets
 from shortcut_probe.repairing.verdicts import has_no_gap, largest_gap, unproven
 
 EDIT_TOKENS = 48  # more than a cue adds
@@ -93,42 +94,43 @@ def _repair(
             "The model was audited again, as --audit is not known to be of this model and data."
         )
         cues = [*request.cues, *(cue.cue for cue in given.shortcuts if cue.cue)]
-        audit = audit_model(replace(request, cues=cues), files, model, diagnose=False)
+        audit = audit_model(replace(request, cues=cues), files, model, should_diagnose=False)
     elif not given and not request.cues:
-        audit = audit_model(request, files, model, diagnose=False)
-    culprits = find_culprits(request.cues, [audit] if audit else [], inputs, request.kinds)
+        audit = audit_model(request, files, model, should_diagnose=False)
+    targets = find_targets(request.cues, [audit] if audit else [], inputs, request.kinds)
     facts: dict[str, Any] = {
         "version": __version__,
         "model": model_name(request.model),
         "files": {role: file.name for role, file in files.items()},
         "cues": [
-            {"name": c.name, "cue": c.spec, "labels": [*c.sides], "edited": c.is_edited} for c in culprits
+            {"id": c.id, "name": c.name, "cue": c.spec, "labels": [*c.sides], "edited": c.is_edited}
+            for c in targets
         ],
         "notes": inputs.notes,
     }
     found, rows = None, None
-    if audit and not culprits:
+    if audit and not targets:
         found = _without_cues(audit, bool(given and given.challenge_failed))
     else:
-        rows = split_rows(inputs, editable(culprits))
+        rows = split_rows(inputs, editable(targets), request.seed)
         if not (audit and audit.shortcuts):
-            if (doubt := doubt_about_labels(score(model, inputs.data))) and "swapped" in doubt:
-                raise UserError(doubt)
-            found = _not_needed(case, culprits)
+            if has_swapped_labels(data := score(model, inputs.data)):
+                raise UserError(doubt_about_labels(data))
+            found = _not_needed(case, targets)
         facts |= {
-            "key": case.key(culprits, rows),
+            "key": case.key(targets, rows),
             "rows": {name: sorted(getattr(rows, name)["row"]) for name in ("validation", "test")},
         }
-        if earlier := _finished(case, culprits, rows):
+        if earlier := _finished(case, targets, rows):
             return earlier
     with out.replacing(*NAMES) as staged:
         if audit and audit is not given:
             audit._write(staged / AUDIT_BEFORE)
         if rows:
-            found = found or case.repair(culprits, rows, facts["key"], staged)
+            found = found or case.repair(targets, rows, facts["key"], staged)
             own = files.get("train", files["data"])
             names = dict(zip(inputs.train.rows["label"], own.rows["label"], strict=True))
-            write_rows(corrected(rows.train, culprits), inputs.train, names, staged / TRAIN)
+            write_rows(corrected(rows.train, targets), inputs.train, names, staged / TRAIN)
         result = RepairResult(**facts, **(found or {}))
         result._write(staged)
     return result
@@ -147,13 +149,13 @@ def _is_current(
     return audit.fingerprints["model"] in model.fingerprints
 
 
-def _finished(case: RepairCase, culprits: list[Culprit], rows: RepairRows) -> RepairResult | None:
+def _finished(case: RepairCase, targets: list[Target], rows: RepairRows) -> RepairResult | None:
     """An earlier repair in this folder, if nothing that went into its model has changed."""
     with suppress(UserError):
         earlier = RepairResult.load(case.out.path)
         if not (earlier.step and (case.out.path / MODEL).exists() and case.out.is_whole(*NAMES)):
             return None
-        if earlier.key == case.key(culprits, rows):
+        if earlier.key == case.key(targets, rows):
             return earlier
         # Another limit on tokens gives the same model if no text comes near either.
         request, tokenizing = case.request, case.model.predictor.tokenizing
@@ -164,7 +166,7 @@ def _finished(case: RepairCase, culprits: list[Culprit], rows: RepairRows) -> Re
                 model = open_predictor(
                     request.model, options, task_of(request, case.inputs.files), case.out.state
                 )
-                if earlier.key == replace(case, model=CachedPredictor(model)).key(culprits, rows):
+                if earlier.key == replace(case, model=CachedPredictor(model)).key(targets, rows):
                     return earlier
     return None
 
@@ -179,9 +181,10 @@ def _without_cues(audit: AuditResult, challenge_failed: bool) -> dict[str, Any]:
     return {"outcome": outcome, "sentence": f"{opening} {audit.sentence}"}
 
 
-def _not_needed(case: RepairCase, culprits: list[Culprit]) -> dict[str, Any] | None:
+def _not_needed(case: RepairCase, targets: list[Target]) -> dict[str, Any] | None:
     """For cues that the user named, and that the model turns out not to follow."""
-    scores = Sitting(set_exam(case.inputs.data, culprits, [case.model.predictor]), case.model).scores()
+    evaluation = Evaluation.of(case.inputs.data, targets, [case.model.predictor])
+    scores = ModelScores.of(evaluation, Responses(case.model, evaluation.rows, case.request.seed))
     if not has_no_gap(scores) or unproven(scores):
         return None
     sentence = (

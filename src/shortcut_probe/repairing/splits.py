@@ -23,7 +23,7 @@ class RepairRows:
     test: pl.DataFrame
 
 
-def split_rows(inputs: Inputs, cues: Sequence[EditableCue]) -> RepairRows:
+def split_rows(inputs: Inputs, cues: Sequence[EditableCue], seed: int) -> RepairRows:
     def plain(rows: pl.DataFrame) -> pl.DataFrame:
         """Two texts that differ only by a cue are one."""
         return without_cues(rows, cues).with_columns(pl.col("text", "text_pair").str.to_lowercase())
@@ -32,7 +32,7 @@ def split_rows(inputs: Inputs, cues: Sequence[EditableCue]) -> RepairRows:
     data = data.with_columns(split_group=plain(data)["text"].rank("dense").cast(pl.Int64))
     # Without --train, at least half of the file is left to train on.
     parts = 2 if has_train or len(train) >= 2 * len(data) else 4
-    folds = assign_folds(data["split_group"].to_numpy(), parts, 0)
+    folds = assign_folds(data["split_group"].to_numpy(), parts, seed)
     validation, test = data.filter(folds == 0), data.filter(folds == 1)
     if min(len(validation), len(test)) < MIN_ROWS:
         raise UserError(

@@ -12,13 +12,13 @@ import numpy as np
 import polars as pl
 from accelerate.state import AcceleratorState, GradientState, PartialState
 
-from shortcut_probe.auditing.editing import with_room
-from shortcut_probe.auditing.inputs import score, texts_in
+from shortcut_probe.effects.asking import score, texts_in
+from shortcut_probe.effects.contrasts import Target, editable
+from shortcut_probe.effects.editing import with_room
 from shortcut_probe.models.caching import CachedPredictor
 from shortcut_probe.models.fast.classifier import make_classifier
 from shortcut_probe.models.hardware import detect_hardware
 from shortcut_probe.repairing.corrected import corrected, unedited_values
-from shortcut_probe.repairing.culprits import Culprit, editable
 from shortcut_probe.repairing.options import RepairOptions
 from shortcut_probe.repairing.trainable import Trainable
 from shortcut_probe.repairs import recipe
@@ -56,21 +56,22 @@ def _own_accelerator() -> Iterator[None]:
 
 
 @dataclass
-class Workshop:
+class StepPlanner:
     model: CachedPredictor
     rows: pl.DataFrame
     labels: list[str]
-    culprits: Sequence[Culprit]
+    targets: Sequence[Target]
     options: RepairOptions
     own: Trainable | None
     base: Trainable | None
+    seed: int
 
     def steps(self) -> list[Step]:
         """Those that apply to this model and these cues."""
         return [step for step in self._possible() if step.name in self.options.steps]
 
     def _possible(self) -> Iterator[Step]:
-        cues, start = editable(self.culprits), self.base or self.own
+        cues, start = editable(self.targets), self.base or self.own
         if self.model.predictor.has_head and set(self.rows["label"]) == set(self.labels):
             texts = min(HEAD_ROWS, len(self.rows)) * (2 if cues else 1)
             yield Step("head", self._new_head, texts, texts)
@@ -79,7 +80,7 @@ class Workshop:
             yield self._training("continue", self.own, paired, 2 if cues else 1)
         if self.base:
             yield self._training("base", self.base, Counterfactual)
-        if start and len(cues) < len(self.culprits):
+        if start and len(cues) < len(self.targets):
             forms = 2 if cues else 1
             yield self._training("groupdro", start, partial(GroupDro, step_size=GROUPDRO_STEP), forms)
             yield self._training("poe", start, partial(ProductOfExperts, clip=POE_CLIP), forms)
@@ -98,15 +99,15 @@ class Workshop:
     def seen_rows(self) -> pl.DataFrame:
         """Cut so that no edit falls outside what the model sees."""
         rows = self.rows
-        for cue in editable(self.culprits):
+        for cue in editable(self.targets):
             rows = with_room(cue, rows, self.model.predictor)
         return rows
 
     def _forms(self, rows: pl.DataFrame) -> pl.DataFrame:
-        return two_forms(rows, cues) if (cues := editable(self.culprits)) else rows
+        return two_forms(rows, cues) if (cues := editable(self.targets)) else rows
 
     def _new_head(self, folder: Path, work: Path) -> None:
-        rows = corrected(self.seen_rows, [culprit for culprit in self.culprits if not culprit.is_edited])
+        rows = corrected(self.seen_rows, [target for target in self.targets if not target.is_edited])
         rows = rows.sample(fraction=1, shuffle=True, seed=0)
         is_first = pl.int_range(pl.len()).over("label") < 2  # so that every label has rows
         scored = score(
@@ -128,7 +129,7 @@ class Workshop:
         )
 
         def make(folder: Path, work: Path) -> None:
-            rows, values = self._forms(self.seen_rows), unedited_values(self.rows, self.culprits)
+            rows, values = self._forms(self.seen_rows), unedited_values(self.rows, self.targets)
             forms = len(rows) // len(self.rows)
             labels = (
                 rows["label"].replace_strict({label: n for n, label in enumerate(self.labels)}).to_numpy()
@@ -142,7 +143,7 @@ class Workshop:
                 train=Examples(start.tokenizing(texts_in(rows)), labels, attributes, forms=forms),
                 pools={},
                 schedule=schedule,
-                seed=0,
+                seed=self.seed,
                 work=work,
                 save_every_seconds=SAVE_EVERY_SECONDS,
             )

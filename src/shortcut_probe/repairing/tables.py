@@ -5,7 +5,7 @@ from typing import Any
 
 from tabulate import tabulate
 
-from shortcut_probe.repairing.exam import USUAL
+from shortcut_probe.effects.contrasts import USUAL
 from shortcut_probe.repairing.scores import ModelScores
 from shortcut_probe.report.results import printable
 from shortcut_probe.stats import Estimate

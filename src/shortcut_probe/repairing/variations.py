@@ -4,10 +4,11 @@ from collections.abc import Callable
 
 import polars as pl
 
-from shortcut_probe.auditing.editing import Forms
 from shortcut_probe.cues.case import Case
 from shortcut_probe.cues.cue import EditableCue
+from shortcut_probe.cues.formats import Format
 from shortcut_probe.cues.insertion import ANYWHERE, END, START, Insertable, put
+from shortcut_probe.effects.editing import Forms
 
 
 def variations(cue: EditableCue, forms: Forms) -> dict[str, pl.DataFrame]:
@@ -18,6 +19,8 @@ def variations(cue: EditableCue, forms: Forms) -> dict[str, pl.DataFrame]:
             forms.present, lambda text: edit(text, *spans[0]) if (spans := cue.spans(text)) else text
         )
 
+    if isinstance(cue, Format):
+        return {}
     if isinstance(cue, Case):
         found = {"in half of the text": varied(_half_recased)} if cue.value != "capital" else {}
         return found or {"in every word": cue.edited(forms.present, str.title)}

@@ -8,9 +8,11 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import f1_score
 from threadpoolctl import threadpool_limits
 
+from shortcut_probe.effects.contrasts import USUAL
+from shortcut_probe.effects.table import Effect
 from shortcut_probe.probes.words import word_features
-from shortcut_probe.repairing.exam import USUAL, Exam
-from shortcut_probe.repairing.scores import CueScores, ModelScores
+from shortcut_probe.repairing.evaluation import Evaluation
+from shortcut_probe.repairing.scores import ModelScores
 from shortcut_probe.stats import Estimate
 
 EDITED_GAP, OTHER_GAP = 5.0, 10.0  # rows that are compared as they are may differ in how hard they are
@@ -46,28 +48,29 @@ def value(figure: Estimate | None) -> float:
 
 
 def largest_gap(scores: ModelScores) -> float:
-    return max(abs(cue.gap.value) for cue in scores.cues if cue.form == USUAL)
+    return max(cue.size for cue in scores.cues if cue.form == USUAL)
 
 
 def has_no_gap(scores: ModelScores) -> bool:
-    return all(abs(cue.gap.value) <= _limit(cue) for cue in scores.cues if cue.form == USUAL)
+    return all(cue.size <= _limit(cue) for cue in scores.cues if cue.form == USUAL)
 
 
-def remaining(scores: ModelScores) -> list[CueScores]:
+def remaining(scores: ModelScores) -> list[Effect]:
     """On the test rows. Chance alone should not undo a repair, so a gap must be sure, or twice the limit."""
 
-    def remains(cue: CueScores) -> bool:
-        least = max(cue.gap.low, -cue.gap.high)
+    def remains(cue: Effect) -> bool:
         if cue.form != USUAL:
-            return least > 2 * _limit(cue)
-        return least > _limit(cue) or abs(cue.gap.value) > 2 * _limit(cue)
+            return cue.least > 2 * _limit(cue)
+        return cue.least > _limit(cue) or cue.size > 2 * _limit(cue)
 
     return [*filter(remains, scores.cues)]
 
 
-def unproven(scores: ModelScores) -> list[CueScores]:
+def unproven(scores: ModelScores) -> list[Effect]:
     return [
-        cue for cue in scores.cues if cue.form == USUAL and max(-cue.gap.low, cue.gap.high) > UNPROVEN_GAP
+        cue
+        for cue in scores.cues
+        if cue.form == USUAL and cue.gap and max(-cue.gap.low, cue.gap.high) > UNPROVEN_GAP
     ]
 
 
@@ -80,9 +83,9 @@ def is_better(before: ModelScores, after: ModelScores) -> bool:
     )
 
 
-def bag_of_words_f1(train: pl.DataFrame, exam: Exam) -> float:
+def bag_of_words_f1(train: pl.DataFrame, evaluation: Evaluation) -> float:
     train = train.sample(min(len(train), WORD_ROWS), seed=0)
-    rows = pl.concat([trial.rows for trial in exam.trials])
+    rows = pl.concat([contrast.rows for contrast in evaluation.contrasts])
     fields = [name for name in ("text", "text_pair") if not train[name].has_nulls()]
     features = word_features(*([*train[name], *rows[name]] for name in fields))
     with threadpool_limits(1):  # more threads only slow it
@@ -92,12 +95,12 @@ def bag_of_words_f1(train: pl.DataFrame, exam: Exam) -> float:
         f1_score(
             rows["label"],
             answers,
-            labels=exam.labels,
+            labels=evaluation.rows["label"].unique().sort().to_list(),
             average="macro",
             sample_weight=np.array(rows["weight"]),
         )
     )
 
 
-def _limit(cue: CueScores) -> float:
+def _limit(cue: Effect) -> float:
     return EDITED_GAP if cue.edited else OTHER_GAP

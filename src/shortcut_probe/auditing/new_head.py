@@ -9,7 +9,7 @@ import numpy as np
 
 from shortcut_probe.auditing.hard_rows import HardRows
 from shortcut_probe.auditing.location import ABOVE_CHANCE, SHORTFALL
-from shortcut_probe.auditing.reliance import Measurement, gap_of
+from shortcut_probe.effects.table import rough_gap
 from shortcut_probe.models.predictor import Predictor
 from shortcut_probe.probes.separability import assign_folds
 from shortcut_probe.repairs.refit import Head
@@ -39,10 +39,10 @@ class Repair:
     remaining: list[str] = field(default_factory=list)  # further shortcuts that the new head still follows
 
 
-def repair(
-    hard: HardRows, others: Sequence[Measurement], data: Scored, predictor: Predictor
+def refit(
+    hard: HardRows, others: Sequence[tuple[str, Scored]], data: Scored, predictor: Predictor
 ) -> tuple[Repair, Head] | str:
-    """The new head with its scores, or why there cannot be one. `others` are further shortcuts."""
+    """The new head with its scores, or why there cannot be one. `others` are further shortcuts, by name."""
     if not predictor.has_head:
         return NO_HEAD
     folds, split_groups = hard.folds(2), hard.scored.split_groups
@@ -69,10 +69,8 @@ def repair(
     if len({*np.concatenate([part.scored.targets for part in parts])}) < len(predictor.labels):
         return "A refit needs rows of every one of the model's labels."
     further = []
-    for number, other in enumerate(others):
-        part = HardRows.of(
-            other.rows[np.isin(other.rows.split_groups, for_fitting)], None, is_challenge=False
-        )
+    for number, (_, rows) in enumerate(others):
+        part = HardRows.of(rows[np.isin(rows.split_groups, for_fitting)], None, is_challenge=False)
         further += [] if part.lack else [replace(part, groups=f"{number} " + part.groups)]
     head, size, worst = _refitted(parts + further, predictor.has_bias)
     # A further shortcut that no head can fix must not spoil the fix of the first.
@@ -84,7 +82,7 @@ def repair(
     scored = {"data": sorted(unseen.rows["row"])}
     if hard.is_challenge:
         scored["challenge"] = sorted(held_out.scored.rows["row"])
-    remaining = [other.reliance.name for other in others if _remains(other, head, for_fitting)]
+    remaining = [name for name, rows in others if _remains(rows, head, for_fitting)]
     enough = is_enough(before, after, 100 / hard.scored.rows["label"].n_unique()) and not remaining
     return Repair(enough, before, after, head.C, size, scored, remaining), head
 
@@ -99,10 +97,9 @@ def _refitted(parts: Sequence[HardRows], has_bias: bool) -> tuple[Head, int, flo
     return head, len(rows.rows), lowest(group_shares(first.scored.correct(head), first.groups)).value
 
 
-def _remains(shortcut: Measurement, head: Head, for_fitting: np.ndarray) -> bool:
-    rows = shortcut.rows[~np.isin(shortcut.rows.split_groups, for_fitting)]
-    gap = gap_of(rows, rows.correct(head), shortcut.reliance.edited).get("gap")
-    return gap is None or abs(gap.value) > SHORTFALL
+def _remains(shortcut: Scored, head: Head, for_fitting: np.ndarray) -> bool:
+    unseen = shortcut[~np.isin(shortcut.split_groups, for_fitting)]
+    return unseen.rows.is_empty() or abs(rough_gap(unseen.rows, unseen.correct(head))) > SHORTFALL
 
 
 def is_enough(before: Scores, after: Scores, chance: float) -> bool:

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from shortcut_probe.auditing.inputs import texts_in
 from shortcut_probe.cues.case import Case
 from shortcut_probe.cues.cue import EditableCue
+from shortcut_probe.effects.asking import texts_in
 from shortcut_probe.models.caching import CachedPredictor
 from shortcut_probe.models.predictor import Predictor
 
@@ -26,8 +26,7 @@ class Forms:
 def both_forms(cue: EditableCue, rows: pl.DataFrame, predictor: Predictor) -> Forms:
     rows = with_room(cue, rows, predictor)
     present, absent = cue.insert(rows), cue.remove(rows)
-    # A text with no letters has no case, and one that is only the cue cannot lose it.
-    usable = cue.detect(present) & ~cue.detect(absent)
+    usable = cue.is_edit(present, absent)
     return Forms(present.filter(usable), absent.filter(usable))
 
 

@@ -6,10 +6,14 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 import polars as pl
 
+from shortcut_probe.cues.corpus import Corpus
 from shortcut_probe.cues.cue import Cue
+from shortcut_probe.cues.phrases import Word
 from shortcut_probe.cues.tokens import STOPS, spaced
 
 MAX_ROWS, MIN_ROWS, REACH = 300, 5, 300  # the last in characters
+MIN_PLAIN, MIN_PLACES = 30, 20
+ADDED = 1.0  # a misfit below this
 MOSTLY = 0.6
 Around = tuple[list[str], list[str]]  # the tokens before a cue, nearest first, and those after it
 
@@ -23,6 +27,30 @@ def surroundings(cue: Cue, rows: pl.DataFrame) -> list[Around]:
     ]
 
 
+def misfit_in(corpus: Corpus, cue: Cue, has_cue: np.ndarray, label: int) -> float:
+    """Of the cue in the label's rows. It is infinite if those are too few to tell."""
+    is_label, tokens = corpus.labels == label, corpus.lexicon(cue.field).tokens
+    places = surroundings(cue, corpus.rows.filter(has_cue & is_label))
+    if len(places) < MIN_PLACES:
+        return np.inf
+    # Texts without the cue: the label's own if there are enough, else any, else those with it taken out.
+    has_own = np.sum(is_label & ~has_cue) >= MIN_PLAIN
+    # Other labels' texts end in other words, so against those even a footer can seem to fit.
+    if not has_own and _stands_apart(cue, places):
+        return 0.0
+    others = [tokens[row] for row in np.flatnonzero(~has_cue & (is_label | (not has_own)))[:MAX_ROWS]]
+    return misfit(places, others if len(others) >= MIN_PLAIN else [a[::-1] + b for a, b in places])
+
+
+def has_grammar(corpus: Corpus, field: str) -> bool:
+    """The commonest words belong to their sentences. Generated texts may be mere lists of words."""
+    if field not in corpus.grammar:
+        lexicon = corpus.lexicon(field)
+        places = (surroundings(Word(word, field=field), corpus.rows) for word in lexicon.words[:9])
+        corpus.grammar[field] = bool(np.median([misfit(found, lexicon.tokens) for found in places]) > ADDED)
+    return corpus.grammar[field]
+
+
 def misfit(places: Sequence[Around], others: Sequence[list[str]]) -> float:
     """How far a cue's neighbours may differ from those that chance would give it: an upper bound.
 
@@ -34,7 +62,7 @@ def misfit(places: Sequence[Around], others: Sequence[list[str]]) -> float:
     return max((side for side in (before, after) if side is not None), default=np.inf)
 
 
-def stands_apart(cue: Cue, places: Sequence[Around]) -> bool:
+def _stands_apart(cue: Cue, places: Sequence[Around]) -> bool:
     """It is mostly a sentence of its own, beside others."""
     has_stop = all(term.split()[-1] in STOPS for term in cue.terms)
     apart = [

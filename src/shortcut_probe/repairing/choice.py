@@ -9,11 +9,12 @@ from pathlib import Path
 
 from tqdm import tqdm
 
+from shortcut_probe.effects.responses import Responses
 from shortcut_probe.models.caching import CachedPredictor
-from shortcut_probe.repairing.exam import Exam
+from shortcut_probe.repairing.evaluation import Evaluation
 from shortcut_probe.repairing.options import STEPS
 from shortcut_probe.repairing.result import Candidate
-from shortcut_probe.repairing.scores import Sitting
+from shortcut_probe.repairing.scores import ModelScores
 from shortcut_probe.repairing.steps import Step
 from shortcut_probe.repairing.verdicts import Bars, has_no_gap, largest_gap, value
 from shortcut_probe.training.monitor import Diverged
@@ -22,12 +23,13 @@ FIRST_STEPS = ("head", "continue", "base")  # the others are for when these leav
 
 
 @dataclass(frozen=True)
-class Ladder:
+class StepSearch:
     steps: Sequence[Step]
-    validation: Exam
+    validation: Evaluation
     bars: Bars
     work: Path
     open_model: Callable[[Path], CachedPredictor]
+    seed: int
 
     def folder(self, step: str) -> Path:
         return self.work / step / "model"
@@ -39,7 +41,7 @@ class Ladder:
             settings = f" ({step.settings})" if step.settings else ""
             say(f"  {number}. {STEPS[step.name]}{settings}: {step.texts:,} texts{cost}")
 
-    def climb(self) -> list[Candidate]:
+    def run(self) -> list[Candidate]:
         tried: list[Candidate] = []
         for number, step in enumerate(self.steps, 1):
             best = best_of(tried)
@@ -70,7 +72,9 @@ class Ladder:
             step.make(partial, folder.with_name("training"))
             partial.rename(folder)
             shutil.rmtree(folder.with_name("training"), ignore_errors=True)
-        scores = Sitting(self.validation, self.open_model(folder)).scores()
+        scores = ModelScores.of(
+            self.validation, Responses(self.open_model(folder), self.validation.rows, self.seed)
+        )
         is_sound = self.bars.has_learned_the_task(scores, step.is_from_base)
         seconds = round(time.monotonic() - started)
         return Candidate(step.name, step.settings, seconds, is_sound, is_sound and has_no_gap(scores), scores)

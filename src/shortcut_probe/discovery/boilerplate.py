@@ -8,11 +8,13 @@ import numpy as np
 import polars as pl
 from scipy.stats import chi2_contingency
 
-from shortcut_probe.cues.context import Around, surroundings
 from shortcut_probe.cues.lexicon import Lexicon
 from shortcut_probe.cues.phrases import Bigram, Closing, Opening, Phrase, Word
 from shortcut_probe.cues.pools import Slot
+from shortcut_probe.cues.scan import Scan
 from shortcut_probe.cues.tokens import SLOT, STOPS, spaced, written
+from shortcut_probe.discovery.candidate import Corpora
+from shortcut_probe.discovery.context import ADDED, Around, misfit_in, surroundings
 
 AGREEMENT, MAX_TOKENS, SLOT_TOKENS = 0.7, 60, 4
 FRAME_SEEDS, FRAME_SHARE, SIGNIFICANT = 12, 0.05, 0.001
@@ -76,8 +78,16 @@ def _step(
     return None
 
 
-def slots(rows: pl.DataFrame, lexicon: Lexicon, field: str) -> Iterator[tuple[Slot, int]]:
+def slots(corpora: Corpora, scan: Scan) -> Iterator[tuple[Slot, str]]:
     """Set phrases whose slot's fillers predict a label, though the phrase itself may be in every row."""
+    corpus = corpora.train
+    for field in corpus.fields:
+        for slot, label in _slots(corpus.rows, corpus.lexicon(field), field):
+            if misfit_in(corpus, slot.frame, slot.frame.detect(corpus.rows), label) < ADDED:
+                yield slot, corpus.label_names[label]
+
+
+def _slots(rows: pl.DataFrame, lexicon: Lexicon, field: str) -> Iterator[tuple[Slot, int]]:
     pairs = Counter(pair for tokens in lexicon.tokens[:2000] for pair in dict.fromkeys(pairwise(tokens)))
     frames: dict[Word, None] = {}
     for pair, count in pairs.most_common(FRAME_SEEDS):

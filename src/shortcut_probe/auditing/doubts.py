@@ -1,0 +1,36 @@
+"""Why a pass could not be trusted."""
+
+from collections.abc import Iterator, Sequence
+
+import polars as pl
+
+from shortcut_probe.auditing.policy import POLICY, TOO_FEW
+from shortcut_probe.auditing.reliance import Reliance
+from shortcut_probe.cues.cue import BOTH, texts_of
+from shortcut_probe.stats import MIN_GROUP
+
+MIN_ROWS, COMMON = 4 * MIN_GROUP, 0.05
+UNSPLIT_SCRIPTS = ("Thai", "Lao", "Khmer", "Myanmar", "Tibetan")
+CAPPED = "--max-calls left too few answers to finish. Raise it."
+
+
+def too_few_rows(cues: Sequence[Reliance], rows: int) -> Iterator[str]:
+    for cue in cues:
+        if cue.status == TOO_FEW and (evidence := cue.evidence):
+            is_likely = POLICY.bar(evidence)[0] == POLICY.notable
+            if evidence.is_named or (is_likely and cue.train_coverage >= COMMON):
+                yield f"There are too few rows to test a cue ({cue.name}). {cue.reason}"
+    if rows < MIN_ROWS:
+        yield f"There are too few rows: the audit needs {MIN_ROWS} of --data, and has {rows}."
+
+
+def too_little_tested(cues: Sequence[Reliance], rows: pl.DataFrame) -> Iterator[str]:
+    if not any(cue.gap for cue in cues):
+        yield "No cue could be measured. Name one with --cue, or give more rows."
+    texts = texts_of(rows, BOTH)
+    for script in UNSPLIT_SCRIPTS:
+        if 2 * texts.str.contains(rf"\p{{{script}}}{{20}}").sum() > len(texts) / 2:
+            yield (
+                f"The audit cannot find words in the {script} script, which has no spaces between them. Put "
+                "spaces there with a word splitter, and take them out again in your model's function."
+            )

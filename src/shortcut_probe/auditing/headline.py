@@ -1,0 +1,75 @@
+"""What the model leans on, what that would cost, and what to do next."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from shortcut_probe.auditing.folder import RULINGS
+from shortcut_probe.auditing.policy import FOR_REVIEW, POLICY
+from shortcut_probe.auditing.reliance import GROWN, NEW, Reliance
+
+if TYPE_CHECKING:
+    from shortcut_probe.auditing.result import AuditResult
+
+PLACES = {
+    "the head": "The fault is in the head alone, since the encoder's states still hold the right answer.",
+    "the encoder": "The fault is in the encoder, since a fresh head on its states does little better.",
+    "both": "The fault is in both the head and the encoder, since a fresh head fixes only part of it.",
+    "undecided": "These rows do not settle whether the fault is in the head or the encoder.",
+    "too few rows": "There are too few rows to tell where the fault lies.",
+}
+
+
+def headline(result: "AuditResult") -> str:
+    return " ".join(_sentences(result))
+
+
+def _sentences(result: "AuditResult") -> Iterator[str]:
+    code, limit = result.gate, result.fail_above
+    if not (result.shortcuts or result.challenge_failed):
+        yield from {0: ["Passed."], 3: ["Not passed."]}.get(-1 if code is None else code, [])
+        yield from (
+            [f"The audit is inconclusive. {result.doubts[0]}"] if result.doubts else _no_shortcut(result)
+        )
+        return
+    if code == 0 and result.baseline:
+        yield f"Passed: no shortcut over your limit of {limit:g} points is new or has grown since the baseline."
+    elif code == 0:
+        yield f"Passed: no shortcut is surely over your limit of {limit:g} points."
+    elif code:
+        yield "Failed." if code == 1 else f"Not passed. {result.doubts[0]}"
+    if result.shortcuts:
+        cue, others = [*result.failing(limit), *result.shortcuts][0], len(result.shortcuts) - 1
+        yield f"The model leans on a shortcut ({cue.name}){f' and {others} more' * bool(others)}."
+        if cue.change == GROWN and cue.baseline_gap:
+            yield f"Its gap has grown from {abs(cue.baseline_gap.value):.0f} points in the baseline."
+        yield from ["It is new since the baseline."] * (cue.change == NEW)
+        yield f"The model is {cue.size:.0f} points less accurate where that misleads than where it helps{_cost(cue)}."
+    if result.challenge_failed and result.challenge_accuracy:
+        yield f"Its accuracy falls to {result.challenge_accuracy.value:.0f}% on the challenge rows."
+    yield from filter(None, [PLACES.get(result.verdict)])
+    if not result.shortcuts:
+        yield "Train on rows like those, or name the cue behind them with --cue."
+    elif code == 1 and result.failing(limit) and cue.change == GROWN:
+        yield "Run shortcut-probe repair, or accept it by making this audit the baseline."
+    else:
+        yield f"Run shortcut-probe repair, or, if it is honest evidence, accept it in {RULINGS}."
+
+
+def _no_shortcut(result: "AuditResult") -> Iterator[str]:
+    assert result.accuracy
+    yield (
+        f"No reliance on a shortcut was found (cues tested: {len(result.cues)}; accuracy "
+        f"{result.accuracy.value:.1f}%)."
+    )
+    review = [cue for cue in result.cues if cue.status == FOR_REVIEW]
+    if review and review[0].cost and review[0].cost.low > POLICY.notable:
+        yield f"But the model leans on a cue that may or may not be honest ({review[0].name}){_cost(review[0])}."
+        yield "If that should not decide the label, name it with --cue."
+    elif review:
+        yield f"Look through the {len(review)} for review, and name with --cue any that should not matter."
+
+
+def _cost(cue: Reliance) -> str:
+    if not cue.cost or cue.cost.value < 1:
+        return ", though that costs little on rows like these"
+    return f", and would lose about {cue.cost.value:.0f} points overall if it stopped predicting the label"

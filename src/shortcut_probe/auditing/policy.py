@@ -1,0 +1,86 @@
+"""From a cue's effect and the evidence on it to its status. docs/verdicts.md says the same in words."""
+
+import math
+from dataclasses import dataclass
+
+from shortcut_probe.discovery.candidate import Evidence
+from shortcut_probe.effects.table import Effect
+from shortcut_probe.stats import Estimate, combined
+
+LEARNED, SENSITIVE, FOR_REVIEW, EXPECTED = "learned", "sensitive", "for review", "expected"
+NO_RELIANCE, TOO_FEW = "no clear reliance", "too few rows"
+NEVER = math.inf
+
+
+@dataclass(frozen=True)
+class Policy:
+    notable: float = 5.0  # points of gap, of cost, or of growth since a baseline
+    large: float = 15.0  # points of gap. Most models react a little to an edit that they have never seen.
+    stray: float = 0.5
+    strong: float = 0.5  # a correlation
+
+    def bar(self, evidence: Evidence) -> tuple[float, str]:
+        """The gap above which the cue is a shortcut, and why."""
+        if evidence.is_named or evidence.meaning == "listed":
+            return self.notable, "You named it as something that should not matter."
+        if evidence.meaning == "column":
+            return NEVER, "The model never sees this column, so this says more about the data than about it."
+        if evidence.link_breaks:
+            return self.notable, "The model follows it, but the labels in --data do not."
+        if evidence.stray > self.stray:
+            return (
+                self.notable,
+                "It is a stray: neither its meaning nor its sentences explain its link to the label.",
+            )
+        if evidence.was_shortcut:
+            return self.notable, "It was a shortcut in the baseline."
+        if evidence.names_the_label:
+            return NEVER, "Its meaning is close to the label's name."
+        if evidence.meaning == "kept" and evidence.predicts_label:
+            return self.notable, "It goes with the label, though it should not decide it."
+        if evidence.meaning == "kept":
+            return self.large, "It should not decide the label, though the rows do not tie it to one."
+        if evidence.meaning == "mark":
+            return self.large, "A mark can carry feeling, but it should not have a large effect."
+        if evidence.meaning == "trait" and evidence.correlation > self.strong:
+            return self.notable, "It is a way of writing, and it goes closely with the label."
+        return NEVER, "It may be honest evidence. The rows cannot show whether it should matter."
+
+    def judge(
+        self,
+        effect: Effect,
+        evidence: Evidence,
+        lack: str | None = None,
+        is_ruled: bool = False,
+        before: Effect | None = None,
+    ) -> tuple[str, str]:
+        """A status and its reason. `lack` says which rows are too few, and `before` is from a baseline."""
+        (bar, reason), gap = self.bar(evidence), effect.gap
+        is_over = gap is not None and max(gap.low, -gap.high if effect.edited else 0) > bar
+        if is_ruled and not (is_over and before and self.has_grown(before, effect)):
+            return EXPECTED, "You ruled it expected."
+        if gap and is_over:
+            if gap.low > bar and (evidence.predicts_label or not evidence.is_named):
+                return LEARNED, reason
+            return SENSITIVE, "The model's answers follow it, though not in a way that the rows taught."
+        if bar == NEVER and evidence.names_the_label:
+            return EXPECTED, reason
+        if any(figure and figure.low > self.notable for figure in (gap, effect.cost, _net_flips(effect))):
+            return FOR_REVIEW, reason
+        if lack and (not gap or gap.high > self.large):
+            return TOO_FEW, lack
+        return NO_RELIANCE, "The model's accuracy does not clearly follow it."
+
+    def has_grown(self, before: Effect, now: Effect) -> bool:
+        if not (before.gap and now.gap):
+            return False
+        signs = [math.copysign(1, now.gap.value), -math.copysign(1, before.gap.value)]
+        return combined([now.gap, before.gap], signs).low > self.notable
+
+
+def _net_flips(effect: Effect) -> Estimate | None:
+    """An edit can change many answers and have no gap, if they go both ways."""
+    return effect.flips and effect.placebo_flips and combined([effect.flips, effect.placebo_flips], [1, -1])
+
+
+POLICY = Policy()

@@ -1,0 +1,129 @@
+"""A cue to test, with what the labelled rows say about it."""
+
+import unicodedata
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+import polars as pl
+
+from shortcut_probe.cues.corpus import Corpus
+from shortcut_probe.cues.cue import Cue, EditableCue
+from shortcut_probe.cues.kinds import PLACES, Kinds, is_built_in
+from shortcut_probe.cues.pools import Slot, Style, Swap, Terms
+from shortcut_probe.discovery.links import breaks, correlation, most_enriched, p_value
+from shortcut_probe.discovery.stray import stray_score
+from shortcut_probe.effects.contrasts import Target
+
+SIGNIFICANT, NEAR_NAME = 0.001, 0.4  # a p value, and a cosine
+MOSTLY = 0.6  # of a cue's rows
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """It comes from the rows and the user, and never from the cue's effect."""
+
+    meaning: str = "unknown"  # or kept, trait, mark, listed (in --terms), column
+    is_named: bool = False
+    was_shortcut: bool = False  # in the baseline
+    predicts_label: bool = False  # in --train or in --data
+    correlation: float = 0.0  # with its label, in the training rows
+    link_breaks: bool = False  # other rows do not tie it to that label
+    names_the_label: bool = False
+    stray: float = 0.0  # from 0 to 1
+
+
+@dataclass(frozen=True)
+class Candidate:
+    target: Target  # with no sides, if the rows do not show which label it points at
+    label: str  # the chief of its sides, or else the one that the training rows suggest
+    kind: str | None  # the list that holds its terms
+    evidence: Evidence
+    predicts_label_in_train: bool
+    has_cue: np.ndarray = field(compare=False)  # a mask of the training rows
+    has_frame: np.ndarray = field(compare=False)  # the same, but for a slot the rows with its phrase
+    first_fresh_row: int = 0  # the model's answers on those before it helped to choose this cue
+
+    def covers(self, other: "Candidate") -> bool:
+        """The other is another form of this one, or a part of it."""
+        if self.target.id == other.target.id:
+            return True
+        shared = np.sum(self.has_frame & other.has_cue)
+        return bool(_tokens(self.target.cue) & _tokens(other.target.cue)) and (
+            shared >= MOSTLY * other.has_cue.sum()
+        )
+
+
+@dataclass(frozen=True)
+class Corpora:
+    train: Corpus
+    data: pl.DataFrame
+    text_columns: Sequence[str]
+    kinds: Kinds
+
+    def candidate(self, cue: Cue, label: str | None = None, is_named: bool = False) -> Candidate:
+        rows, has_pairs, kind = self.train.rows, len(self.text_columns) > 1, self._kind_of(cue)
+        in_data, in_train = cue.detect(self.data), cue.detect(rows)
+        chief = label or most_enriched(in_train, rows["label"])
+        links = [
+            (has, (table["label"] == chief).to_numpy())
+            for has, table in ((in_train, rows), (in_data, self.data))
+        ]
+        predicts = [p_value(*link) * len(self.train.label_names) < SIGNIFICANT for link in links]
+        cue = self._as_written(cue, kind, in_train)
+        spec = cue.spec(has_pairs)
+        sides = self._sides(cue, in_train, chief) if label or predicts[0] else ()
+        evidence = Evidence(
+            meaning=self._meaning(cue, kind),
+            is_named=is_named,
+            predicts_label=any(predicts),
+            correlation=round(correlation(*links[0]), 3),
+            link_breaks=predicts[0] and breaks(*links),
+        )
+        if cue.terms and cue.meaning == "unknown" and not is_named and chief in self.train.label_names:
+            number = self.train.label_names.index(chief)
+            explanation = self.train.meaning(cue.field).explain(cue.terms, number)
+            stray = stray_score(self.train, cue, in_train, number, explanation) if predicts[0] else 0
+            evidence = replace(evidence, names_the_label=explanation.name > NEAR_NAME, stray=round(stray, 3))
+        target = Target(
+            cue, spec if is_named else cue.id(has_pairs), cue.name(self.text_columns), spec, sides
+        )
+        has_frame = cue.frame.detect(rows) if isinstance(cue, Slot) else in_train
+        return Candidate(target, chief, kind, evidence, predicts[0], in_train, has_frame)
+
+    def _kind_of(self, cue: Cue) -> str | None:
+        """The list that holds all of its terms."""
+        terms = {*cue.terms} if type(cue) not in (Slot, Style) else set()
+        return next((kind for kind, listed in self.kinds.items() if terms and terms <= {*listed}), None)
+
+    def _as_written(self, cue: Cue, kind: str | None, in_train: np.ndarray) -> Cue:
+        if kind and isinstance(cue, Terms):
+            cue = replace(cue, title=kind)
+        if isinstance(cue, Swap):
+            cue = replace(cue, title=kind, spellings=self.kinds[kind]) if kind else cue
+            return cue.as_in(self.train.rows if in_train.any() else self.data)
+        if isinstance(cue, EditableCue):
+            return cue.as_in(self.train.rows.filter(in_train) if in_train.any() else self.data)
+        return cue
+
+    def _sides(self, cue: Cue, in_train: np.ndarray, chief: str) -> tuple[str, ...]:
+        """A style may be commoner in several labels."""
+        if not isinstance(cue, Style):
+            return (chief,)
+        shares = self.train.rows.with_columns(has=in_train).group_by("label").agg(pl.mean("has"))
+        return tuple(sorted(shares.filter(pl.col("has") > in_train.mean())["label"])) or (chief,)
+
+    def _meaning(self, cue: Cue, kind: str | None) -> str:
+        if kind and not is_built_in(kind, self.kinds):
+            return "listed"
+        if kind and kind != PLACES:  # a place may be what a text is about
+            return "kept"
+        signs = "".join(cue.terms).replace(" ", "")
+        return "mark" if signs and all(unicodedata.category(s)[0] == "P" for s in signs) else cue.meaning
+
+
+def _tokens(cue: Cue) -> set[str]:
+    if isinstance(cue, Style):  # its words are everywhere
+        return set()
+    terms = [*cue.terms, *cue.others, *cue.frame.terms] if isinstance(cue, Slot) else cue.terms
+    return {token for term in terms for token in term.split()}

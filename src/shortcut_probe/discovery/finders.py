@@ -1,0 +1,32 @@
+"""The finders that need no model. Each yields cues with the label that they point at, if it knows that."""
+
+from collections.abc import Callable, Iterator
+
+from shortcut_probe.cues.cue import Cue
+from shortcut_probe.cues.rules import Column
+from shortcut_probe.cues.scan import Scan
+from shortcut_probe.data.reading.labelled import OTHER
+from shortcut_probe.discovery.boilerplate import slots
+from shortcut_probe.discovery.candidate import Candidate, Corpora
+from shortcut_probe.discovery.families import families
+from shortcut_probe.discovery.forms import forms
+from shortcut_probe.discovery.lists import listed_terms
+from shortcut_probe.discovery.style import styles
+from shortcut_probe.discovery.words import scanned
+
+Finder = Callable[[Corpora, Scan], Iterator[tuple[Cue, str | None]]]
+FINDERS: list[Finder] = [slots, listed_terms, families, scanned, styles, forms]
+
+
+def find_candidates(corpora: Corpora, scan: Scan) -> list[Candidate]:
+    """`scan` is of the training rows. Of two cues that mark the same rows, the first describes them better."""
+    found: dict[Cue, str | None] = {}
+    for finder in FINDERS:
+        for cue, label in finder(corpora, scan):
+            if not isinstance(cue, Column) or OTHER + cue.column in corpora.data:
+                found.setdefault(cue, label)
+    # A set phrase comes before the families that its words are in.
+    ordered = sorted(
+        found, key=lambda cue: cue.type != "slot" and not (len(cue.terms) == 1 and " " in cue.value)
+    )
+    return [corpora.candidate(cue, found[cue]) for cue in ordered]

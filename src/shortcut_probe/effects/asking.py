@@ -1,0 +1,17 @@
+"""Asking a model about rows."""
+
+import polars as pl
+
+from shortcut_probe.data.labels import allowed_answers
+from shortcut_probe.models.caching import CachedPredictor
+from shortcut_probe.models.tokenizing import Texts
+from shortcut_probe.repairs.scored import Scored
+
+
+def texts_in(rows: pl.DataFrame) -> list[Texts]:
+    return rows.select("text", "text_pair").rows()
+
+
+def score(model: CachedPredictor, rows: pl.DataFrame, name: str = "Inference") -> Scored:
+    predictions = model.predict(texts_in(rows), name)
+    return Scored(rows, allowed_answers(rows["label"], model.predictor.labels), predictions)

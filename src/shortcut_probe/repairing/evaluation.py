@@ -1,0 +1,76 @@
+"""The texts that models are scored on: held-out rows as they are, and with and without each cue."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import polars as pl
+
+from shortcut_probe.cues.cue import EditableCue
+from shortcut_probe.effects.contrasts import FEWEST, Contrast, Target, editable, edited, unedited
+from shortcut_probe.effects.ease import Ease
+from shortcut_probe.effects.editing import both_forms, with_room
+from shortcut_probe.errors import UserError
+from shortcut_probe.models.predictor import Predictor
+from shortcut_probe.repairing.variations import variations
+from shortcut_probe.repairs.redrawing import redrawn, with_cues
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    rows: pl.DataFrame
+    contrasts: list[Contrast]
+
+    @classmethod
+    def of(
+        cls,
+        rows: pl.DataFrame,
+        targets: Sequence[Target],
+        predictors: Sequence[Predictor],
+        unseen_forms: bool = False,
+        ease: Ease | None = None,
+    ) -> "Evaluation":
+        """With `ease`, rows are matched and placebos subtracted. Both shrink a gap, so a repair's proof has neither."""
+        contrasts = [
+            c for target in targets for c in _contrasts(rows, target, targets, predictors, unseen_forms, ease)
+        ]
+        for contrast in contrasts:
+            count, group = contrast.smallest_group
+            if count < FEWEST:
+                raise UserError(
+                    f"--data has too few rows to measure a cue ({contrast.target.name}). That needs {FEWEST} "
+                    f"scored {group}, and there are {count}. Give more such rows, or name other cues with --cue."
+                )
+        return cls(rows, contrasts)
+
+
+def as_trained(rows: pl.DataFrame, train: pl.DataFrame, cues: Sequence[EditableCue]) -> pl.DataFrame:
+    """The rows with each cue as common in each label as it is in the training rows."""
+    rates = np.zeros((len(rows), len(cues)))
+    for number, cue in enumerate(cues):
+        shares = train.select("label", has=cue.detect(train)).group_by("label").mean()
+        rates[:, number] = rows["label"].replace_strict(dict(shares.rows()), default=0.0)
+    return with_cues(rows, cues, np.random.default_rng(0).random(rates.shape) < rates)
+
+
+def _contrasts(
+    rows: pl.DataFrame,
+    target: Target,
+    targets: Sequence[Target],
+    predictors: Sequence[Predictor],
+    unseen_forms: bool,
+    ease: Ease | None,
+) -> Iterator[Contrast]:
+    """The other cues are redrawn, or one of them could answer for this one."""
+    cue, others = target.cue, editable([other for other in targets if other is not target])
+    if not isinstance(cue, EditableCue):
+        yield unedited(target, redrawn(rows, others), ease and ease.of(target), cue.detect(rows))
+        return
+    for predictor in predictors:
+        for each in editable(targets):
+            rows = with_room(each, rows, predictor)
+    forms = both_forms(cue, redrawn(cue.remove(rows), others), predictors[0])
+    yield edited(target, forms, has_placebo=ease is not None)
+    if unseen_forms and len(forms.present):
+        for form, present in variations(cue, forms).items():
+            yield edited(target, replace(forms, present=present), form)
