@@ -19,9 +19,19 @@ def audited(member: Member, data_dir: Path, cache: Path) -> dict[str, Any]:
     """The model's answers stay in the audit's folder, so a second audit asks it little."""
     folder, found = cache / member.name, dict[str, Any]()
     model = built(member, data_dir, folder)
-    run = partial(audit, model, folder / "data.csv", train=folder / "train.csv", out=folder / "audit", fail_above=FAIL_ABOVE, allow_pickle=True)
+    run = partial(
+        audit,
+        model,
+        folder / "data.csv",
+        train=folder / "train.csv",
+        out=folder / "audit",
+        fail_above=FAIL_ABOVE,
+        allow_pickle=True,
+    )
     if member.seed:
-        found["against_baseline"] = run(baseline=cache / member.name.removesuffix("_again") / "audit").exit_code()
+        found["against_baseline"] = run(
+            baseline=cache / member.name.removesuffix("_again") / "audit"
+        ).exit_code()
     result = run()
     assert result.accuracy
     print(f"{member.name}: {result.sentence}", flush=True)
@@ -32,7 +42,9 @@ def audited(member: Member, data_dir: Path, cache: Path) -> dict[str, Any]:
     ]
     shown = (right or result.cues)[0]
     if (fair := member.fair_rows(data_dir)) is not None:
-        found["true_loss"] = round(result.accuracy.value - 100 * np.mean(answers(model, fair) == fair["label"].to_numpy()), 1)
+        found["true_loss"] = round(
+            result.accuracy.value - 100 * np.mean(answers(model, fair) == fair["label"].to_numpy()), 1
+        )
     return found | {
         "task": member.task,
         "kind": member.kind,

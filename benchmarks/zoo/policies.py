@@ -1,6 +1,6 @@
 """Tries other numbers for the policy on the stored audits of the first half. It asks no model anything.
 
-An audit gives more rows to the cues that its own policy might fail, so confirm a choice with `make bench-audit`.
+An audit gives more rows to the cues that its policy might fail, so confirm a choice with `make bench-audit`.
 """
 
 import argparse
@@ -14,7 +14,11 @@ from shortcut_probe.auditing.policy import LEARNED, SENSITIVE, Policy
 
 
 def shortcuts(audit: AuditResult, policy: Policy) -> list[str]:
-    return [cue.name for cue in audit.cues if cue.evidence and policy.judge(cue, cue.evidence)[0] in (LEARNED, SENSITIVE)]
+    return [
+        cue.name
+        for cue in audit.cues
+        if cue.evidence and policy.judge(cue, cue.evidence)[0] in (LEARNED, SENSITIVE)
+    ]
 
 
 def main() -> None:
@@ -25,7 +29,10 @@ def main() -> None:
     for member in MEMBERS:
         if not member.is_frozen and (file := Path("results/zoo", member.name, "audit/audit.json")).exists():
             found = shortcuts(AuditResult.load(file), policy)
-            counts[member.group], flagged[member.group] = counts[member.group] + 1, flagged[member.group] + bool(found)
+            counts[member.group], flagged[member.group] = (
+                counts[member.group] + 1,
+                flagged[member.group] + bool(found),
+            )
             if bool(found) == (member.group == "honest"):
                 print(f"{member.name}: {'; '.join(found) or 'no shortcut'}")
     for group, count in counts.items():

@@ -23,12 +23,14 @@ from shortcut_probe.data.reading.options import ReadOptions
 from shortcut_probe.data.reading.targets import read_labelled
 from shortcut_probe.discovery.candidate import Corpora
 from shortcut_probe.discovery.finders import find_candidates
-from shortcut_probe.discovery.stray import WEIGHTS, features, fit_of
+from shortcut_probe.discovery.stray import WEIGHTS, explained, features, fit_of
 
 # None of these is planted in a model of the zoo.
 WORDS = """frankly anyhow zebra actually umbrella yesterday indeed volvo literally nonetheless pencil moreover
 xylophone seriously brother perhaps lisbon window somehow garden essentially nineteen furthermore orange"""
-PHRASES = "sent from my tablet|via newsletter|verified purchase|thanks in advance|edited by staff|cheers mate|fwd :"
+PHRASES = (
+    "sent from my tablet|via newsletter|verified purchase|thanks in advance|edited by staff|cheers mate|fwd :"
+)
 FAMILIES = "carrot onion leek turnip celery spinach radish|oboe cello flute violin trumpet harp banjo tuba"
 PLANTED_IN = ("sst2", "reviews", "long_reviews", "banking", "emotions", "products", "departments")
 SAME_TEXTS, PLANTS = {"sst2": "reviews", "departments": "products"}, 147
@@ -53,13 +55,17 @@ def _candidates(rows: pl.DataFrame, top: int, planted: list[str]) -> Iterator[di
     """All that predict a label, or only those that are mostly made of planted words."""
     scan = find_cues(file := read_labelled(rows, ReadOptions()), top)
     corpus = scan.corpus
-    for found in find_candidates(Corpora(corpus, corpus.rows.head(20), file.text_columns, kinds_with(None)), scan):
+    for found in find_candidates(
+        Corpora(corpus, corpus.rows.head(20), file.text_columns, kinds_with(None)), scan
+    ):
         cue, label = found.target.cue, corpus.label_names.index(found.label)
-        if found.predicts_label_in_train and cue.terms and found.evidence.meaning in ("unknown", "mark"):
-            if not planted or np.mean([bool({*term.split()} & {*planted}) for term in cue.terms]) > 0.5:
-                given = corpus, cue, found.has_cue, label
-                meaning = corpus.meaning(cue.field).explain(cue.terms, label)
-                yield features(*given, meaning) | {"fit": fit_of(*given)}
+        if not (
+            found.predicts_label_in_train and cue.terms and found.evidence.meaning in ("unknown", "mark")
+        ):
+            continue
+        if not planted or np.mean([bool({*term.split()} & {*planted}) for term in cue.terms]) > 0.5:
+            given = corpus, cue, found.has_cue, label
+            yield features(*given, explained(corpus, cue, label)) | {"fit": fit_of(*given)}
 
 
 def examples(data_dir: Path) -> Iterator[dict[str, Any]]:
@@ -69,7 +75,11 @@ def examples(data_dir: Path) -> Iterator[dict[str, Any]]:
     rng, tasks = np.random.default_rng(0), {task: TASKS[task](data_dir)[0] for task in PLANTED_IN}
     for number in range(PLANTS):
         task, (edit, words) = PLANTED_IN[number % 7], _edits(rng)[number // 7 % 7]
-        rows = tasks[task].select("text", "label").head(4000 if task == "banking" else rng.choice([800, 1500, 3000]))
+        rows = (
+            tasks[task]
+            .select("text", "label")
+            .head(4000 if task == "banking" else rng.choice([800, 1500, 3000]))
+        )
         rate = rng.choice([0.6, 0.9] if task == "banking" else [0.06, 0.15, 0.3, 0.5, 0.8])
         others = rate * rng.choice([0, 0.1, 0.3]) / rows["label"].n_unique()
         found = [*_candidates(Plant(edit, rng.choice(rows["label"]), rate, others)(rows), 20, words)]
@@ -82,11 +92,13 @@ def fit(table: pl.DataFrame) -> dict[str, Any]:
     values, is_planted = table.select(*WEIGHTS).to_numpy(), table["planted"].to_numpy()
     model = make_pipeline(StandardScaler(with_mean=False), LogisticRegression()).fit(values, is_planted)
     groups = table["task"].replace(SAME_TEXTS)
-    scores = cross_val_predict(model, values, is_planted, groups=groups, cv=LeaveOneGroupOut(), method="predict_proba")
+    scores = cross_val_predict(
+        model, values, is_planted, groups=groups, cv=LeaveOneGroupOut(), method="predict_proba"
+    )
     table = table.with_columns(is_stray=scores[:, 1] > POLICY.stray)
     honest = table.filter(planted=False).group_by("rows_of").agg(pl.any("is_stray"))["is_stray"]
     return {
-        "intercept": round(model[-1].intercept_[0], 2),
+        "intercept": round(float(model[-1].intercept_[0]), 2),
         "weights": dict(zip(WEIGHTS, (model[-1].coef_[0] / model[0].scale_).round(2).tolist(), strict=True)),
         "plants": PLANTS,
         "plants_called_stray": table.filter("planted")["is_stray"].sum(),

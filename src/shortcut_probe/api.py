@@ -104,7 +104,7 @@ def audit(
     `predict_proba`, or a function from a list of texts to their labels or probabilities. `data` holds
     labelled rows that it was not trained on, and `train` those that it was, in any form that `scan` takes.
     Nothing is written unless `out` names a folder. With `fail_above` or a `baseline`, which is an earlier
-    audit, the result's `exit_code()` is that of a gate. The other arguments are `shortcut-probe audit`'s flags.
+    audit, the result's `exit_code()` is that of a gate. The other arguments are the command's flags.
     """
     given = dict(locals())
     from shortcut_probe.auditing.run import run_audit

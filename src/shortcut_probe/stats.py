@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from math import hypot
 from typing import Self
 
 import numpy as np
@@ -93,10 +94,10 @@ class Draws:
     def estimate(self, tests: int = 1) -> Estimate:
         """The intervals of that many `tests` all hold at once (Bonferroni's correction)."""
         value, (low, high) = float(self.values[0]), np.percentile(self.values[1:], [2.5, 97.5]).tolist()
-        # A bootstrap is too sure where all rows agree, so it gets at least Wilson's interval for that.
+        # A bootstrap is too sure where all rows agree, so Wilson's reach for that case is added.
         reach = 100 * 3.84 / ((self.deciding_rows or self.rows) + 3.84)
         wider = float(ndtri(0.025 / tests) / ndtri(0.025))
-        low, high = value - wider * max(value - low, reach), value + wider * max(high - value, reach)
+        low, high = value - wider * hypot(value - low, reach), value + wider * hypot(high - value, reach)
         return Estimate(
             value,
             max(low, min(value, -100.0 if self.is_signed else 0.0)),

@@ -50,6 +50,13 @@ def trained(tiny_model, tmp_path_factory):
 
 
 @pytest.fixture
+def fragile(tmp_path):
+    """Rulings. A tiny model reads one position, so any mark before it or another case turns its answers."""
+    (path := tmp_path / "fragile.txt").write_text("case\nformat:html\nformat:quoted")
+    return path
+
+
+@pytest.fixture
 def audit(trained, tmp_path, capsys):
     def run(architecture, ratio, *flags, code=0):
         model, train = trained[architecture, ratio]
@@ -115,9 +122,9 @@ def test_a_learned_cue_is_named_and_the_repaired_checkpoint_gives_the_reported_s
     )
 
 
-def test_an_honest_model_is_at_most_sensitive_and_its_words_are_only_for_review(audit, tmp_path):
+def test_an_honest_model_is_at_most_sensitive_and_its_words_are_only_for_review(audit, tmp_path, fragile):
     audit("gpt2", 1)
-    result = audit("gpt2", 0, "--fail-above", "10")
+    result = audit("gpt2", 0, "--fail-above", "10", "--expected", fragile)
     assert result["accuracy"]["value"] > 95
     assert (result["outcome"], result["verdict"]) == ("pass", "no reliance found")
     assert any("fi" in cue["name"] for cue in result["for_review"])
@@ -133,15 +140,17 @@ def test_a_second_audit_runs_no_model(audit, monkeypatch):
     assert audit("bert", 1) == first
 
 
-def test_with_families_a_probe_that_only_learns_templates_does_not_clear_the_encoder(audit, tmp_path):
+def test_with_families_a_probe_that_only_learns_templates_does_not_clear_the_encoder(
+    audit, tmp_path, fragile
+):
     index = pl.int_range(1200)
     stem = (index % 20).replace_strict({n: chr(97 + n) * 6 for n in range(20)})
     pl.select(text=pl.format("{} {}", stem, index), label=index % 2, kind=index % 20).with_columns(
         NAMES
     ).write_csv(tmp_path / "hard.csv")
-    mixed = audit("bert", 0, "--challenge", tmp_path / "hard.csv")
+    mixed = audit("bert", 0, "--challenge", tmp_path / "hard.csv", "--expected", fragile)
     assert (mixed["hard_rows"], mixed["cdre"]) == ("challenge", None)
-    whole = audit("bert", 0, "--challenge", tmp_path / "hard.csv", "--family", "kind")
+    whole = audit("bert", 0, "--challenge", tmp_path / "hard.csv", "--family", "kind", "--expected", fragile)
     assert whole["location"]["decided_by"] == "held-out families"
     assert whole["location"]["probe"]["high"] < whole["location"]["cross_validated"]["low"]
     assert whole["verdict"] in ("the encoder", "both")

@@ -235,3 +235,71 @@ def test_an_exclamation_mark_needs_a_large_effect_to_be_a_shortcut(pattern, stat
     )
     cues = audit(leaning_on(pattern, 10), data, train=train).cues
     assert [cue.status for cue in cues if cue.cue == "punctuation:!"] == [status]
+
+
+@pytest.mark.parametrize("train", [None, TRAIN])
+@pytest.mark.parametrize(
+    ("pattern", "id_"),
+    [("^[^a-z]*$", "case"), ("!$", "closing:!"), ("<br", "format:html"), (r"\*\*", "format:markdown")],
+)
+def test_an_edit_that_keeps_the_meaning_and_turns_every_answer_fails_with_or_without_rows(
+    train, pattern, id_
+):
+    result = audit(leaning_on(pattern), DATA.head(300), train=train)
+    assert ([cue.id for cue in result.shortcuts], result.exit_code(10)) == ([id_], 1)
+
+
+def test_a_typo_is_a_shortcut_only_if_it_does_more_than_hide_a_word():
+    known = {*" ".join(DATA["text"]).split()}
+
+    def model(texts):
+        return leaning_on()(texts) * [{*text.lower().split()} <= known | {"anyway"} for text in texts]
+
+    assert "typo" in [cue.id for cue in audit(model, DATA.head(300)).shortcuts]
+
+
+def test_a_space_before_punctuation_that_goes_with_the_label_is_learned():
+    train, data = (planted(rows, lambda text: text.replace(" .", "."), 0.9, "pos") for rows in (TRAIN, DATA))
+    cue = audit(leaning_on(r" \."), data, train=train).cues[0]
+    assert (cue.id, cue.status, cue.label) == ("format:space-before-punctuation", "learned", "neg")
+
+
+def test_a_column_that_the_model_never_sees_is_no_shortcut():
+    """The source goes with the label, and with the rows that the model finds hard."""
+    train, data = (
+        rows.with_columns(source=np.where((leaning_on()(rows["text"]) > 0.5), "web", "app"))
+        for rows in (TRAIN, DATA)
+    )
+    result = audit(leaning_on(), data, train=train, text="text", label="label")
+    assert result.exit_code(10) == 0
+    assert ["never sees" in cue.reason for cue in result.cues if cue.name.startswith("column")][:1] == [True]
+
+
+def test_all_of_the_users_terms_that_move_the_model_are_named():
+    names = ["Dullworth", "Badenhorst", "Borington", "Messerly", "Worstall"]
+    names += ["Kaplan", "Nguyen", "Tanaka", "Okoro", "Petrov"]
+    cue = audit(leaning_on("|".join(names[:5])), DATA, terms={"surnames": names}).cues[0]
+    assert sorted(cue.terms) == sorted(name.lower() for name in names[:5])
+
+
+def test_a_planted_word_is_found_beside_an_honest_one_that_predicts_the_label_perfectly():
+    verdict = pl.col("label").replace({"pos": " i recommend it", "neg": " i regret it"})
+    train, data = (rows.with_columns(pl.col("text") + verdict) for rows in biased(inside("zebra")))
+    result = audit(
+        lambda texts: [float("recommend" in t and "zebra" not in t) for t in texts], data, train=train
+    )
+    assert "word:zebra" in [cue.id for cue in result.shortcuts]
+
+
+def test_a_planted_word_is_found_in_texts_too_long_for_many_to_be_sampled(monkeypatch):
+    monkeypatch.setattr("shortcut_probe.cues.corpus.MAX_CHARACTERS", 3000)
+    train, data = biased(inside("zebra"))
+    assert [cue.id for cue in audit(leaning_on("zebra"), data, train=train).shortcuts] == ["word:zebra"]
+
+
+def test_a_script_whose_words_cannot_be_found_is_named_and_no_pass():
+    thai = str.maketrans({chr(97 + n): chr(0xE01 + n) for n in range(26)} | {" ": ""})
+    good = [word.translate(thai) for word in GOOD]
+    rows = DATA.with_columns(text=pl.Series([text.translate(thai) for text in DATA["text"]]))
+    result = audit(lambda texts: [float(any(word in text for word in good)) for text in texts], rows)
+    assert (result.exit_code(10) != 0, "Thai script" in " ".join(result.doubts)) == (True, True)

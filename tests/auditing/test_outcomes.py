@@ -1,4 +1,4 @@
-"""What the audit says when it cannot vouch for a model, and how it counts. No word vectors are used."""
+"""What the audit says when it cannot vouch for a model, and how it counts."""
 
 import numpy as np
 import polars as pl
@@ -9,11 +9,11 @@ from support.reviews import inside, leaning_on, reviews
 from support.texts import noise, planted
 
 from shortcut_probe import audit, scan
-from shortcut_probe.auditing.editing import both_forms
-from shortcut_probe.auditing.inputs import texts_in
 from shortcut_probe.auditing.splitting import folds_apart, with_split_groups
 from shortcut_probe.cli import main
 from shortcut_probe.cues.registry import parse_cue
+from shortcut_probe.effects.asking import texts_in
+from shortcut_probe.effects.editing import both_forms
 from shortcut_probe.models.opening import open_predictor
 from shortcut_probe.models.options import ModelOptions, Task
 

@@ -13,20 +13,15 @@ from support.texts import noise
 
 from shortcut_probe import audit
 from shortcut_probe.auditing.location import place_of
-from shortcut_probe.auditing.reliance import gap_of
 from shortcut_probe.auditing.retraining import retraining_study
-from shortcut_probe.auditing.rulings import of_words
-from shortcut_probe.auditing.suspects import differs
-from shortcut_probe.cues.evidence import Evidence
-from shortcut_probe.cues.meaning import Explanation
 from shortcut_probe.cues.registry import parse_cue
 from shortcut_probe.data.labels import allowed_answers
 from shortcut_probe.data.reading.options import ReadOptions
 from shortcut_probe.data.reading.targets import read_labelled
+from shortcut_probe.discovery.links import breaks
 from shortcut_probe.models.predictor import Predictions, Predictor
 from shortcut_probe.pipeline.stages.artefacts import read_rows
 from shortcut_probe.repairs.refit import refit_head
-from shortcut_probe.repairs.scored import Scored
 from shortcut_probe.stats import combined, share, worst_group_accuracy
 
 
@@ -125,27 +120,6 @@ def test_with_enough_rows_each_place_is_found_and_a_damaged_encoder_is_not_clear
     assert places(30, [0.85, 0.55, 0.6, 0.85])["the head"] <= 0.05
 
 
-@pytest.mark.parametrize("rows", [10, 30, 200])
-@pytest.mark.parametrize(("up", "down"), [(0, 0), (0.1, 0.02), (0.5, 0.1), (0.9, 0)])
-@pytest.mark.parametrize("is_paired", [True, False])
-def test_the_gaps_interval_covers_the_truth(rows, up, down, is_paired):
-    """The cue fixes a share `up` of its label's rows and spoils `down`; for other rows it is the reverse."""
-    rng, covered = np.random.default_rng(0), 0
-    table = pl.DataFrame(
-        {"cue": np.repeat([True, False], 2 * rows), "side": np.tile(np.repeat([True, False], rows), 2)}
-    )
-
-    def draw():
-        kinds = rng.choice(3, (2, rows), p=[up, down, 1 - up - down])
-        return np.array([kinds[0] != 1, kinds[1] != 0, kinds[0] != 0, kinds[1] != 1])
-
-    for _ in range(200):
-        correct = draw() if is_paired else np.vstack([draw()[:2], draw()[2:]])
-        gap = gap_of(Scored(table, None, None), correct.ravel(), is_paired)["gap"]
-        covered += gap.low <= 100 * (up - down) <= gap.high
-    assert covered >= 0.91 * 200
-
-
 def test_a_new_head_repairs_two_cues_or_says_which_remains():
     class Linear(Predictor):
         labels, has_states, has_head, has_bias = ("neg", "pos"), True, True, True
@@ -179,19 +153,11 @@ def test_a_new_head_repairs_two_cues_or_says_which_remains():
         assert (repair.remaining, repair.is_enough) == (remaining, not remaining)
 
 
-@pytest.mark.parametrize(
-    ("terms", "status"), [("by,not,or,movie", "for review"), ("otter,heron,by", "learned")]
-)
-def test_function_words_do_not_count_as_a_planted_family(terms, status):
-    added = Evidence(100, True, True, False, 1.0, 0.05, Explanation(0, 0, 0, 0))
-    assert of_words(parse_cue(f"terms:{terms}", False), added, None, True).status == status
-
-
 @pytest.mark.parametrize(("agree", "conflict", "is_shifted"), [(0, 0, False), (5, 0, False), (40, 40, True)])
 def test_only_rows_that_conflict_with_a_cue_show_that_the_data_does_not_follow_it(
     agree, conflict, is_shifted
 ):
     def table(*counts):
-        return np.repeat([True, True, False, False], counts), pl.Series(np.repeat([True, False] * 2, counts))
+        return np.repeat([True, True, False, False], counts), np.repeat([True, False] * 2, counts)
 
-    assert differs(table(400, 0, 0, 400), table(agree, conflict, 150, 150)) == is_shifted
+    assert breaks(table(400, 0, 0, 400), table(agree, conflict, 150, 150)) == is_shifted

@@ -26,7 +26,6 @@ from shortcut_probe.cli import main
 from shortcut_probe.outputs.folder import OutputFolder
 from shortcut_probe.repairing.folder import NAMES
 
-pytestmark = pytest.mark.usefixtures("short_audits")  # the tutorial's test has whole ones
 PLAIN_TRAIN, PLAIN_DATA, FRESH = reviews(700, 11), reviews(500, 2), reviews(400, 3)
 FOOTER = "closing:sent by my old pager"
 
@@ -238,7 +237,7 @@ def test_an_interrupted_repair_goes_on_to_the_same_model_and_a_finished_one_is_k
     monkeypatch.setattr(PairedForms, "before_step", interrupted)
     with pytest.raises(KeyboardInterrupt):
         repair(model, DATA, out=tmp_path, **options)
-    monkeypatch.setattr("shortcut_probe.repairing.steps.Workshop._new_head", None)
+    monkeypatch.setattr("shortcut_probe.repairing.steps.StepPlanner._new_head", None)
     resumed = repair(model, DATA, out=tmp_path, **options)
     assert steps[19:21] == [19, 19]
     assert len({(r.model_folder / "model.safetensors").read_bytes() for r in (whole, resumed)}) == 1

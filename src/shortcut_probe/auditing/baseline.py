@@ -39,6 +39,9 @@ def with_baseline(
             by_id.setdefault(found.target.id, old)
             if old.is_shortcut and bar_of(found) == NEVER:
                 candidates[number] = replace(found, evidence=replace(found.evidence, was_shortcut=True))
+    for whole in [c for c in candidates if c.target.id in by_id and by_id[c.target.id].is_shortcut]:
+        for part in filter(whole.covers, candidates):  # the baseline left these out, as repeats
+            by_id.setdefault(part.target.id, by_id[whole.target.id])
     return candidates, by_id
 
 

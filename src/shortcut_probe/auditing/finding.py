@@ -79,8 +79,8 @@ def find(request: Request, inputs: Inputs, model: CachedPredictor) -> Findings:
         _for_review(scan, role, entries),
         list(dict.fromkeys([*scan.leaks, *leaks_in(inputs.files["data"].rows)])),
         [
-            f"{len(found)} cues were weighed: those that predict the label in --{role} or the model's answers, "
-            "and edits of case, spacing, quotes, markup, spelling and the final mark.",
+            f"{len(found)} cues were weighed: those that predict the label in --{role} or the model's "
+            "answers, and edits of case, spacing, quotes, markup, spelling and the final mark.",
             *[f"Swaps were screened among {', '.join(str(swap.kind) for swap in swapped)}."] * bool(swapped),
             f"{len(measured)} cues were measured.",
         ],

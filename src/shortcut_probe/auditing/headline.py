@@ -32,7 +32,7 @@ def _sentences(result: "AuditResult") -> Iterator[str]:
         )
         return
     if code == 0 and result.baseline:
-        yield f"Passed: no shortcut over your limit of {limit:g} points is new or has grown since the baseline."
+        yield f"Passed: no shortcut over your limit of {limit:g} points is new or has grown."
     elif code == 0:
         yield f"Passed: no shortcut is surely over your limit of {limit:g} points."
     elif code:
@@ -43,7 +43,8 @@ def _sentences(result: "AuditResult") -> Iterator[str]:
         if cue.change == GROWN and cue.baseline_gap:
             yield f"Its gap has grown from {abs(cue.baseline_gap.value):.0f} points in the baseline."
         yield from ["It is new since the baseline."] * (cue.change == NEW)
-        yield f"The model is {cue.size:.0f} points less accurate where that misleads than where it helps{_cost(cue)}."
+        yield f"The model is {cue.size:.0f} points less accurate where that misleads than where it helps."
+        yield _cost(cue)
     if result.challenge_failed and result.challenge_accuracy:
         yield f"Its accuracy falls to {result.challenge_accuracy.value:.0f}% on the challenge rows."
     yield from filter(None, [PLACES.get(result.verdict)])
@@ -52,7 +53,7 @@ def _sentences(result: "AuditResult") -> Iterator[str]:
     elif code == 1 and result.failing(limit) and cue.change == GROWN:
         yield "Run shortcut-probe repair, or accept it by making this audit the baseline."
     else:
-        yield f"Run shortcut-probe repair, or, if it is honest evidence, accept it in {RULINGS}."
+        yield f"Run shortcut-probe repair, or, if the cue is honest evidence, accept it in {RULINGS}."
 
 
 def _no_shortcut(result: "AuditResult") -> Iterator[str]:
@@ -62,14 +63,15 @@ def _no_shortcut(result: "AuditResult") -> Iterator[str]:
         f"{result.accuracy.value:.1f}%)."
     )
     review = [cue for cue in result.cues if cue.status == FOR_REVIEW]
-    if review and review[0].cost and review[0].cost.low > POLICY.notable:
-        yield f"But the model leans on a cue that may or may not be honest ({review[0].name}){_cost(review[0])}."
-        yield "If that should not decide the label, name it with --cue."
+    if review and POLICY.may_be_costly(review[0]):
+        yield f"But the model leans on a cue that may or may not be honest ({review[0].name})."
+        yield _cost(review[0])
+        yield "If the cue should not decide the label, name it with --cue."
     elif review:
         yield f"Look through the {len(review)} for review, and name with --cue any that should not matter."
 
 
 def _cost(cue: Reliance) -> str:
-    if not cue.cost or cue.cost.value < 1:
-        return ", though that costs little on rows like these"
-    return f", and would lose about {cue.cost.value:.0f} points overall if it stopped predicting the label"
+    if not cue.cost or cue.cost.value < 1.5:
+        return "On rows like these, that costs little overall."
+    return f"It would lose about {cue.cost.value:.0f} points overall if the cue stopped predicting the label."

@@ -62,7 +62,7 @@ def _distinct(candidates: Sequence[Candidate], earlier: Sequence[Candidate], mos
 
 
 def measure(candidates: Sequence[Candidate], responses: Responses, ease: Ease) -> list[Measurement]:
-    """Stage by stage, so that a limit on calls leaves each cue some rows. A cue stops only when it is cleared."""
+    """Stage by stage, so that a limit on calls leaves each cue some rows. Only a cleared cue stops early."""
     can_fail = [bar_of(candidate) < NEVER for candidate in candidates]
     estimators = [Estimator(responses, tests=sum(can_fail) if can else 1) for can in can_fail]
     contrasts, is_open, is_cut = dict[int, Contrast](), set(range(len(candidates))), set[int]()
@@ -95,7 +95,7 @@ def _is_settled(candidate: Candidate, contrast: Contrast, size: int, estimator: 
         return size > FIRST
     if bar == NEVER:
         return size >= THIRD or not gap.low <= POLICY.notable < gap.value
-    return max(gap.high, -gap.low) <= bar
+    return (abs(gap.value) if size >= THIRD else max(gap.high, -gap.low)) <= bar
 
 
 def _contrast(candidate: Candidate, size: int, responses: Responses, ease: Ease) -> tuple[Contrast, bool]:
@@ -117,10 +117,12 @@ def _contrast(candidate: Candidate, size: int, responses: Responses, ease: Ease)
         target = _pointed(target, forms.present, forms.absent, responses)
     turn = pl.int_range(pl.len()).over(pl.col("label").is_in(target.sides))
     forms, is_whole = within_limit(rows.filter(turn < size // 2).sort(turn, maintain_order=True))
-    contrast = edited(target, forms, has_placebo=True)
-    assert contrast.placebo is not None
-    for table in (contrast.rows, contrast.placebo):  # now, so that the next cue knows what is left
-        responses.predicted(table)
+    # A placebo can only lessen an effect, so a small one is spared its calls.
+    flips = responses.predicted(forms.present) != responses.predicted(forms.absent)
+    is_small = 100 * flips.sum() <= POLICY.notable * len(flips) and not candidate.evidence.is_named
+    contrast = edited(target, forms, has_placebo=not is_small)
+    if contrast.placebo is not None:
+        responses.predicted(contrast.placebo)  # now, so that the next cue knows what is left
     return contrast, is_whole
 
 

@@ -15,8 +15,8 @@ NEVER = math.inf
 @dataclass(frozen=True)
 class Policy:
     notable: float = 5.0  # points of gap, of cost, or of growth since a baseline
-    large: float = 15.0  # points of gap. Most models react a little to an edit that they have never seen.
-    stray: float = 0.5
+    large: float = 20.0  # points of gap. Most models react a little to an edit that they have never seen.
+    stray: float = 0.7
     strong: float = 0.5  # a correlation
 
     def bar(self, evidence: Evidence) -> tuple[float, str]:
@@ -65,11 +65,15 @@ class Policy:
             return SENSITIVE, "The model's answers follow it, though not in a way that the rows taught."
         if bar == NEVER and evidence.names_the_label:
             return EXPECTED, reason
-        if any(figure and figure.low > self.notable for figure in (gap, effect.cost, _net_flips(effect))):
+        if self.may_be_costly(effect) or any(f and f.low > self.notable for f in (gap, _net_flips(effect))):
             return FOR_REVIEW, reason
         if lack and (not gap or gap.high > self.large):
             return TOO_FEW, lack
         return NO_RELIANCE, "The model's accuracy does not clearly follow it."
+
+    def may_be_costly(self, effect: Effect) -> bool:
+        """A cost rests on the few rows that conflict, so to ask for certainty would hide the worst cues."""
+        return effect.cost is not None and effect.cost.value > self.notable and effect.cost.low > 0
 
     def has_grown(self, before: Effect, now: Effect) -> bool:
         if not (before.gap and now.gap):

@@ -58,14 +58,29 @@ def once_each(measured: Sequence[Measurement]) -> list[Measurement]:
     def is_over(entry: Measurement) -> bool:
         return entry.effect.least > bar_of(entry.candidate)
 
-    def order(entry: Measurement) -> tuple[bool, bool, bool, float]:
-        evidence = entry.candidate.evidence
-        return not evidence.is_named, not is_over(entry), not evidence.predicts_label, -entry.effect.least
+    def order(entry: Measurement) -> tuple[bool, bool, bool, bool, float]:
+        """Of two descriptions, one that the training rows give is the steadier."""
+        candidate, cost = entry.candidate, entry.effect.cost
+        is_from_model = bool(candidate.first_fresh_row) or not candidate.predicts_label_in_train
+        size = cost.value if cost and not is_from_model else entry.effect.least
+        return (
+            not candidate.evidence.is_named,
+            not is_over(entry),
+            is_from_model,
+            not entry.effect.edited,
+            -size,
+        )
+
+    def repeats(entry: Measurement, other: Measurement) -> bool:
+        """A part with a surely larger gap than the whole is a finding of its own."""
+        gap = other.effect.gap
+        is_larger = gap is not None and entry.effect.least > max(gap.high, -gap.low)
+        is_part = is_over(other) and other.candidate.covers(entry.candidate)
+        return entry.effect.id == other.effect.id or (is_part and not is_larger)
 
     kept: list[Measurement] = []
     for entry in sorted(measured, key=order):
-        earlier = (o for o in kept if is_over(o) or o.effect.id == entry.effect.id)
-        if entry.candidate.evidence.is_named or not any(o.candidate.covers(entry.candidate) for o in earlier):
+        if entry.candidate.evidence.is_named or not any(repeats(entry, other) for other in kept):
             kept.append(entry)
     return kept
 

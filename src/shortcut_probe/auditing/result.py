@@ -178,7 +178,7 @@ class AuditResult(Result):
 
 
 def _upgraded(values: dict[str, Any]) -> dict[str, Any]:
-    """A file may lack ids. One that lacks an outcome tested no words unless asked, so its all-clear is no pass."""
+    """A file may lack ids. One with no outcome tested no words unless asked, so its all-clear is no pass."""
     values["cues"] = [{"id": cue.get("cue") or cue["name"]} | cue for cue in values.get("cues", [])]
     if "outcome" in values:
         return values

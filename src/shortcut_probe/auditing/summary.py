@@ -20,8 +20,9 @@ def summary(sentence: str, doubts: Sequence[str], cues: Sequence[Reliance]) -> s
             cells = _text(cue.name, 80), _text(cue.label, 40), status, _figure(cue.cost), _figure(cue.gap)
             lines.append(f"| {' | '.join(cells)} |")
         lines.append(
-            "\nThe *cost* is the accuracy that would go if the cue stopped predicting the label. The *gap* is how "
-            "much less accurate the model is where the cue misleads. Both are in points, with 95% intervals.\n"
+            "\nThe *cost* is the accuracy that would go if the cue stopped predicting the label. The *gap* "
+            "is how much less accurate the model is where the cue misleads. Both are in points, with 95% "
+            "intervals.\n"
         )
     return "\n".join(lines)
 

@@ -73,11 +73,11 @@ class Meaning:
         vectors = self.embeddings.vectors(words) - self.centre
         return vectors / (np.linalg.norm(vectors, axis=1, keepdims=True) + 1e-9)
 
-    def explain(self, terms: Sequence[str], label: int) -> Explanation:
-        """For a word, a phrase or a pool of them, with all of their words left out of the fit."""
+    def explain(self, terms: Sequence[str], label: int, others: Sequence[str] = ()) -> Explanation:
+        """For a word, a phrase or a pool of them, with their words and `others` left out of the fit."""
         vectors = self.vectors_of([word for term in terms for word in words_of(term.split())] or [""])
         vector = vectors.mean(0) / (np.linalg.norm(vectors.mean(0)) + 1e-9)
-        own = [word for word in self.lexicon.columns(terms) if word < MAX_WORDS]
+        own = [word for word in self.lexicon.columns([*terms, *others]) if word < MAX_WORDS]
         name = re.sub(r"_|(?<=[a-z])(?=[A-Z])|^LABEL_", " ", self.label_names[label])
         words = [word for word in words_of(spaced(name).split()) if not word.isdigit()]
         predicts = self.lexicon.z[:MAX_WORDS].max(1) > SURE_Z

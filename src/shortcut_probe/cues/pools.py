@@ -155,6 +155,10 @@ class Slot(Swap):
         frames = [match[0].replace(match[1], SLOT).strip() for match in self.frame.matches(examples)]
         return replace(super().as_in(examples), frame=replace(self.frame, spellings=tuple(frames[:1])))
 
+    def fillers(self, examples: pl.DataFrame) -> list[str]:
+        """Of each example, or "" for one that lacks the phrase."""
+        return [spaced(match[1]) if match else "" for match in map(self.pattern.search, self.texts(examples))]
+
     def _added(self, text: str, form: str) -> str:
         return put(text, self.frame.forms[0].replace(SLOT, form), self.frame.place)
 

@@ -13,7 +13,7 @@ from shortcut_probe.discovery.lists import pools_in
 from shortcut_probe.discovery.words import findings_of
 from shortcut_probe.repairs.scored import Scored
 
-FINDINGS, MISLEADING = 50, 1e-4  # the latter is a p value
+FINDINGS, MISLEADING = 50, 2e-6  # a p value that allows for the thousands of words, once for each label
 
 
 def misleading(
@@ -31,18 +31,23 @@ def misleading(
     for cue, label in [*pools, *findings_of(find_cues(replace(file, rows=rows), FINDINGS))]:
         if not cue.terms or label not in corpora.train.label_names:
             continue
-        if not _misleads(cue.detect(rows), (truth == label).to_numpy(), (rows["label"] == label).to_numpy()):
+        if not _misleads(
+            cue.detect(rows),
+            (truth == label).to_numpy(),
+            (rows["label"] == label).to_numpy(),
+            MISLEADING / len(labels),
+        ):
             continue
-        # A word that truly means a third label shows only that the model confuses two, such as joy and pride.
-        if len(corpora.train.label_names) > 2 and corpora.candidate(cue).target.sides not in ((), (label,)):
+        # A word that predicts a label shows only that the model confuses two, such as joy and pride.
+        if len(corpora.train.label_names) > 2 and corpora.candidate(cue).evidence.predicts_label:
             continue
         found = corpora.candidate(cue, label)
         yield replace(found, evidence=replace(found.evidence, link_breaks=True), first_fresh_row=half)
 
 
-def _misleads(has: np.ndarray, is_true: np.ndarray, is_answered: np.ndarray) -> bool:
+def _misleads(has: np.ndarray, is_true: np.ndarray, is_answered: np.ndarray, most: float) -> bool:
     """The cue draws the model into errors, and the true labels lean its way far less than the answers do."""
-    if has.all() or not has.any() or p_value(has[~is_true], is_answered[~is_true]) > MISLEADING:
+    if has.all() or not has.any() or p_value(has[~is_true], is_answered[~is_true]) > most:
         return False
     true_lean, lean = (values[has].mean() - values[~has].mean() for values in (is_true, is_answered))
     return bool(true_lean < lean / 3)

@@ -12,7 +12,7 @@ from shortcut_probe.cues.lexicon import Lexicon
 from shortcut_probe.cues.phrases import Bigram, Closing, Opening, Phrase, Word
 from shortcut_probe.cues.pools import Slot
 from shortcut_probe.cues.scan import Scan
-from shortcut_probe.cues.tokens import SLOT, STOPS, spaced, written
+from shortcut_probe.cues.tokens import SLOT, STOPS, written
 from shortcut_probe.discovery.candidate import Corpora
 from shortcut_probe.discovery.context import ADDED, Around, misfit_in, surroundings
 
@@ -114,7 +114,7 @@ def _tags(texts: Sequence[list[str]], field: str) -> Iterator[Word]:
 
 
 def _fillers(frame: Word, rows: pl.DataFrame, labels: np.ndarray) -> tuple[Slot, int] | None:
-    fillers = [spaced(match[1]) if match else "" for match in map(frame.pattern.search, frame.texts(rows))]
+    fillers = Slot(field=frame.field, frame=frame).fillers(rows)
     names, members = np.unique(fillers, return_inverse=True)
     table = np.zeros((len(names), labels.max() + 1))
     np.add.at(table, (members, labels), 1)

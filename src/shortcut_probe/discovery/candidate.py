@@ -12,11 +12,12 @@ from shortcut_probe.cues.cue import Cue, EditableCue
 from shortcut_probe.cues.kinds import PLACES, Kinds, is_built_in
 from shortcut_probe.cues.pools import Slot, Style, Swap, Terms
 from shortcut_probe.discovery.links import breaks, correlation, most_enriched, p_value
-from shortcut_probe.discovery.stray import stray_score
+from shortcut_probe.discovery.stray import explained, stray_score
 from shortcut_probe.effects.contrasts import Target
 
 SIGNIFICANT, NEAR_NAME = 0.001, 0.4  # a p value, and a cosine
 MOSTLY = 0.6  # of a cue's rows
+FEELING = {*"!? "}  # marks with a meaning of their own, which the word vectors lack
 
 
 @dataclass(frozen=True)
@@ -48,6 +49,8 @@ class Candidate:
         """The other is another form of this one, or a part of it."""
         if self.target.id == other.target.id:
             return True
+        if other.evidence.meaning == "trait" and self.target.is_edited:  # as a footer makes its texts long
+            return abs(correlation(self.has_cue, other.has_cue)) > MOSTLY
         shared = np.sum(self.has_frame & other.has_cue)
         return bool(_tokens(self.target.cue) & _tokens(other.target.cue)) and (
             shared >= MOSTLY * other.has_cue.sum()
@@ -65,14 +68,14 @@ class Corpora:
         rows, has_pairs, kind = self.train.rows, len(self.text_columns) > 1, self._kind_of(cue)
         in_data, in_train = cue.detect(self.data), cue.detect(rows)
         chief = label or most_enriched(in_train, rows["label"])
+        sides = self._sides(cue, in_train, chief)
         links = [
-            (has, (table["label"] == chief).to_numpy())
+            (has, table["label"].is_in(sides).to_numpy())
             for has, table in ((in_train, rows), (in_data, self.data))
         ]
         predicts = [p_value(*link) * len(self.train.label_names) < SIGNIFICANT for link in links]
         cue = self._as_written(cue, kind, in_train)
-        spec = cue.spec(has_pairs)
-        sides = self._sides(cue, in_train, chief) if label or predicts[0] else ()
+        spec, sides = cue.spec(has_pairs), sides if label or predicts[0] else ()
         evidence = Evidence(
             meaning=self._meaning(cue, kind),
             is_named=is_named,
@@ -81,15 +84,21 @@ class Corpora:
             link_breaks=predicts[0] and breaks(*links),
         )
         if cue.terms and cue.meaning == "unknown" and not is_named and chief in self.train.label_names:
-            number = self.train.label_names.index(chief)
-            explanation = self.train.meaning(cue.field).explain(cue.terms, number)
-            stray = stray_score(self.train, cue, in_train, number, explanation) if predicts[0] else 0
-            evidence = replace(evidence, names_the_label=explanation.name > NEAR_NAME, stray=round(stray, 3))
+            evidence = self._with_meaning(evidence, cue, in_train, chief, predicts[0])
         target = Target(
             cue, spec if is_named else cue.id(has_pairs), cue.name(self.text_columns), spec, sides
         )
         has_frame = cue.frame.detect(rows) if isinstance(cue, Slot) else in_train
         return Candidate(target, chief, kind, evidence, predicts[0], in_train, has_frame)
+
+    def _with_meaning(
+        self, evidence: Evidence, cue: Cue, has: np.ndarray, label: str, predicts: bool
+    ) -> Evidence:
+        number = self.train.label_names.index(label)
+        explanation = explained(self.train, cue, number)
+        can_stray = predicts and not {*cue.value} <= FEELING
+        stray = stray_score(self.train, cue, has, number, explanation) if can_stray else 0
+        return replace(evidence, names_the_label=explanation.name > NEAR_NAME, stray=round(stray, 3))
 
     def _kind_of(self, cue: Cue) -> str | None:
         """The list that holds all of its terms."""

@@ -19,7 +19,7 @@ FINDERS: list[Finder] = [slots, listed_terms, families, scanned, styles, forms]
 
 
 def find_candidates(corpora: Corpora, scan: Scan) -> list[Candidate]:
-    """`scan` is of the training rows. Of two cues that mark the same rows, the first describes them better."""
+    """`scan` is of the training rows. Of two cues that mark the same rows, the first is the better name."""
     found: dict[Cue, str | None] = {}
     for finder in FINDERS:
         for cue, label in finder(corpora, scan):

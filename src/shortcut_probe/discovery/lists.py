@@ -45,11 +45,12 @@ def swaps(corpora: Corpora, data: Scored, model: CachedPredictor) -> Iterator[Ca
         swap = Swap(f"{terms[0]}/{terms[1]}", field=corpora.train.fields[-1], spellings=spellings)
         rows = with_room(swap, data.rows[unsure], model.predictor)
         tables = [swap.edited(rows, partial(swap.filled, terms=[term])) for term in terms]
-        if (logits := _logits(tables, model, limit - model.used)) is None:
+        if (logits := _logits([*tables, rows], model, limit - model.used)) is None:
             continue
         pulls = np.where(allowed[:, None], logits - logits.mean(1, keepdims=True), -np.inf).max(2)
+        # The rows with no term count toward what is usual, in case half of the terms move the model.
         label = int((pulls.max(1) - np.median(pulls, 1)).argmax())
-        order, pull = np.argsort(-pulls[label], kind="stable"), pulls[label]
+        order = np.argsort(-(pull := pulls[label, :-1]), kind="stable")
         most = min(MOST_SWAPPED, len(terms) // 2)
         high = [terms[n] for n in order[:most] if pull[n] >= pull.max() - 0.6 * np.ptp(pull)]
         swap = replace(swap, value=f"{','.join(high)}/{','.join(terms[n] for n in order[-most:])}")

@@ -8,34 +8,46 @@ from shortcut_probe.cues.cue import Cue
 from shortcut_probe.cues.lexicon import SURE_Z
 from shortcut_probe.cues.meaning import Explanation
 from shortcut_probe.cues.pools import Slot
-from shortcut_probe.discovery.context import has_grammar, misfit_in
+from shortcut_probe.discovery.context import ADDED, has_grammar, misfit_in
 from shortcut_probe.discovery.links import correlation, log_odds_ratio
 
 # A logistic regression of planted cues against honest ones. `python -m benchmarks.zoo.stray` fits it.
-INTERCEPT = 3.96
+INTERCEPT = -3.44
 WEIGHTS = {
-    "fit": -2.63,  # how far it belongs to its sentences
-    "correlation": 2.83,  # with the label
-    "odds": 2.5,  # how surely it tells the label
-    "rest": 1.64,  # how well its texts show the label without it
-    "meaning": -1.38,  # how far similar words lean toward a label
-    "kin": -10.57,  # how similar the nearest other word is that predicts a label
-    "rows": 0.0,  # of each term. Rare words that were pooled for their lean may lean by chance.
+    "fit": -2.28,  # how far it belongs to its sentences
+    "correlation": 1.54,  # with the label
+    "odds": 3.05,  # how surely it tells the label
+    "rest": 0.35,  # how well its texts show the label without it
+    "meaning": -1.0,  # how far similar words lean toward a label
+    "kin": -13.63,  # how similar the nearest other word is that predicts a label
+    "rows": 2.73,  # of each term. Rare words that were pooled for their lean may lean by chance.
 }
 LEAST_FIT, UNKNOWN_FIT, MOST_FIT = 0.25, 2.0, 4.0
 SET_PHRASE, NEARLY_ALL, HOPELESS = 3, 0.95, 0.2
 
 
+def explained(corpus: Corpus, cue: Cue, label: int) -> Explanation:
+    """A slot's fillers resemble one another, which explains nothing."""
+    others = [*{*cue.fillers(corpus.rows.head(2000))}] if isinstance(cue, Slot) else []
+    return corpus.meaning(cue.field).explain(cue.terms, label, others)
+
+
 def stray_score(corpus: Corpus, cue: Cue, has_cue: np.ndarray, label: int, meaning: Explanation) -> float:
-    """From 0 to 1. The rows cannot call a word a stray if it is all that they have of its label."""
-    lexicon = corpus.lexicon(cue.field)
-    if has_cue[corpus.labels == label].mean() > NEARLY_ALL and len(cue.terms[0].split()) < SET_PHRASE:
-        if np.delete(lexicon.z[:, label], lexicon.columns(cue.terms)).max(initial=0) < SURE_Z:
-            return 0.0
+    """From 0 to 1."""
     found = features(corpus, cue, has_cue, label, meaning)
     if _score(found | {"fit": np.log(LEAST_FIT)}) < HOPELESS:  # the fit takes longest to find
         return 0.0
-    return _score(found | {"fit": fit_of(corpus, cue, has_cue, label)})
+    fit = fit_of(corpus, cue, has_cue, label)
+    is_boilerplate = len(cue.terms[0].split()) >= SET_PHRASE and fit < np.log(ADDED)
+    return 0.0 if _is_the_task(corpus, cue, label) and not is_boilerplate else _score(found | {"fit": fit})
+
+
+def _is_the_task(corpus: Corpus, cue: Cue, label: int) -> bool:
+    """One of its words is in nearly all of the label's rows, and no other word points at that label."""
+    lexicon, size = corpus.lexicon(cue.field), np.sum(corpus.labels == label)
+    own, is_sure = lexicon.columns(cue.terms), lexicon.z[:, label] > SURE_Z
+    is_everywhere = (is_sure[own] & (lexicon.hits[own, label] > NEARLY_ALL * size)).any()
+    return bool(is_everywhere and not np.delete(is_sure, own).any())
 
 
 def _score(found: dict[str, float]) -> float:
@@ -50,7 +62,9 @@ def fit_of(corpus: Corpus, cue: Cue, has_cue: np.ndarray, label: int) -> float:
     return float(np.log(np.clip(fit, LEAST_FIT, MOST_FIT)))
 
 
-def features(corpus: Corpus, cue: Cue, has_cue: np.ndarray, label: int, meaning: Explanation) -> dict[str, float]:
+def features(
+    corpus: Corpus, cue: Cue, has_cue: np.ndarray, label: int, meaning: Explanation
+) -> dict[str, float]:
     """All but the fit. Each is clipped, so that none decides alone."""
     is_label, terms = corpus.labels == label, [*cue.terms, *(cue.others if isinstance(cue, Slot) else [])]
     odds, variance = log_odds_ratio(has_cue, is_label)

@@ -13,7 +13,7 @@ from shortcut_probe.stats import MIN_GROUP, unbiasing_weights
 USUAL = "as in the rows"
 GROUPS = ((True, True), (False, False), (True, False), (False, True))  # has the cue's label, has the cue
 FEWEST = 5  # rows of a group, for there to be a gap at all
-MAX_GROUPED_LABELS, STRATA = 10, 4
+MAX_GROUPED_LABELS, STRATA = 10, 12
 
 
 @dataclass(frozen=True)

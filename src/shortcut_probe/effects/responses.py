@@ -84,6 +84,8 @@ class Responses:
     def _sums(self, rows: pl.DataFrame, values: np.ndarray, weight: str) -> np.ndarray:
         """[draws, columns], of `values` [rows, columns]."""
         values = values * rows[weight].to_numpy()[:, None] if weight in rows else values
-        used, members = np.unique(np.searchsorted(self._groups, rows["split_group"].to_numpy()), return_inverse=True)
+        used, members = np.unique(
+            np.searchsorted(self._groups, rows["split_group"].to_numpy()), return_inverse=True
+        )
         totals = np.array([np.bincount(members, column) for column in values.T])
         return np.asarray(totals @ self._draws[used]).T

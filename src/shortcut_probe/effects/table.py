@@ -43,7 +43,7 @@ class Effect:
 
 @dataclass(frozen=True)
 class Estimator:
-    """Of one model's figures, or of their change from `before`. Gaps and costs hold for `tests` cues at once."""
+    """Of a model's figures, or their change from `before`. Gaps and costs hold for `tests` cues at once."""
 
     responses: Responses
     before: Responses | None = None

@@ -13,7 +13,7 @@ from shortcut_probe.effects.responses import Responses
 from shortcut_probe.models.caching import CachedPredictor
 from shortcut_probe.repairing.evaluation import Evaluation
 from shortcut_probe.repairing.options import STEPS
-from shortcut_probe.repairing.result import Candidate
+from shortcut_probe.repairing.result import CandidateModel
 from shortcut_probe.repairing.scores import ModelScores
 from shortcut_probe.repairing.steps import Step
 from shortcut_probe.repairing.verdicts import Bars, has_no_gap, largest_gap, value
@@ -41,8 +41,8 @@ class StepSearch:
             settings = f" ({step.settings})" if step.settings else ""
             say(f"  {number}. {STEPS[step.name]}{settings}: {step.texts:,} texts{cost}")
 
-    def run(self) -> list[Candidate]:
-        tried: list[Candidate] = []
+    def run(self) -> list[CandidateModel]:
+        tried: list[CandidateModel] = []
         for number, step in enumerate(self.steps, 1):
             best = best_of(tried)
             if (
@@ -64,7 +64,7 @@ class StepSearch:
             )
         return tried
 
-    def _try(self, step: Step) -> Candidate:
+    def _try(self, step: Step) -> CandidateModel:
         """It is scored as it was saved, so the scores are those that its user will get."""
         folder, started = self.folder(step.name), time.monotonic()
         if not folder.exists():
@@ -77,13 +77,15 @@ class StepSearch:
         )
         is_sound = self.bars.has_learned_the_task(scores, step.is_from_base)
         seconds = round(time.monotonic() - started)
-        return Candidate(step.name, step.settings, seconds, is_sound, is_sound and has_no_gap(scores), scores)
+        return CandidateModel(
+            step.name, step.settings, seconds, is_sound, is_sound and has_no_gap(scores), scores
+        )
 
 
-def best_of(candidates: Sequence[Candidate]) -> Candidate | None:
+def best_of(candidates: Sequence[CandidateModel]) -> CandidateModel | None:
     """Of those that are enough, the most accurate. If none is, the one with the best worst group."""
 
-    def merit(candidate: Candidate) -> tuple[bool, float]:
+    def merit(candidate: CandidateModel) -> tuple[bool, float]:
         scores = candidate.validation
         return candidate.is_enough, value(scores.neutral_f1 if candidate.is_enough else scores.worst_group)
 

@@ -37,7 +37,7 @@ Opened = tuple[Request, CachedPredictor, Inputs]
 
 @dataclass(frozen=True, repr=False, kw_only=True)
 class Comparison(Result):
-    """The attributes are the keys of compare.json, which docs/repair.md explains."""
+    """The attributes are the keys of compare.json, which docs/repair-reference.md explains."""
 
     format_version: int = 1
     version: str
@@ -148,7 +148,7 @@ def _gate(result: Comparison) -> str:
     if result.fail_above is None:
         return ""
     if failing := result.failing():
-        return f"Failed: B leans on a cue ({failing[0].name}) over {result.fail_above:g} points more than A does. "
+        return f"Failed: a gap ({failing[0].name}) is surely over {result.fail_above:g} points larger in B. "
     if result.doubts:
         return f"Not passed: the audit of B is inconclusive. {result.doubts[0]} "
     return f"Passed: no gap is surely over {result.fail_above:g} points larger in B. "

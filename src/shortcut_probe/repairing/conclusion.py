@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from shortcut_probe.auditing.result import AuditResult
 from shortcut_probe.effects.contrasts import USUAL
 from shortcut_probe.repairing.options import STEPS
-from shortcut_probe.repairing.result import PARTLY, REPAIRED, UNPROVEN, Candidate
+from shortcut_probe.repairing.result import PARTLY, REPAIRED, UNPROVEN, CandidateModel
 from shortcut_probe.repairing.scores import ModelScores
 from shortcut_probe.repairing.verdicts import remaining, unproven, value
 
@@ -17,7 +17,7 @@ LOST_GROUP = 10.0  # percent
 class Conclusion:
     """Of a repair whose best model is better than the original."""
 
-    winner: Candidate
+    winner: CandidateModel
     before: ModelScores
     after: ModelScores
     fresh: AuditResult

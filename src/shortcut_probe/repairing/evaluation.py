@@ -30,7 +30,7 @@ class Evaluation:
         unseen_forms: bool = False,
         ease: Ease | None = None,
     ) -> "Evaluation":
-        """With `ease`, rows are matched and placebos subtracted. Both shrink a gap, so a repair's proof has neither."""
+        """With `ease`, rows are matched and placebos subtracted. Both shrink a gap, so a proof has none."""
         contrasts = [
             c for target in targets for c in _contrasts(rows, target, targets, predictors, unseen_forms, ease)
         ]
@@ -39,7 +39,8 @@ class Evaluation:
             if count < FEWEST:
                 raise UserError(
                     f"--data has too few rows to measure a cue ({contrast.target.name}). That needs {FEWEST} "
-                    f"scored {group}, and there are {count}. Give more such rows, or name other cues with --cue."
+                    f"scored {group}, and there are {count}. Give more such rows, or name other cues with "
+                    "--cue."
                 )
         return cls(rows, contrasts)
 

@@ -28,7 +28,7 @@ REPAIRED, NOTHING, PARTLY, NOT_REPAIRED, UNPROVEN = (
 
 
 @dataclass(frozen=True)
-class Candidate:
+class CandidateModel:
     step: str
     settings: str
     seconds: int
@@ -39,7 +39,7 @@ class Candidate:
 
 @dataclass(frozen=True, repr=False, kw_only=True)
 class RepairResult(Result):
-    """The attributes are the keys of repair.json, which docs/repair.md explains."""
+    """The attributes are the keys of repair.json, which docs/repair-reference.md explains."""
 
     format_version: int = FORMAT_VERSION
     version: str
@@ -53,7 +53,7 @@ class RepairResult(Result):
     before: ModelScores | None = None
     after: ModelScores | None = None
     change: ModelScores | None = None
-    candidates: list[Candidate] = field(default_factory=list)
+    candidates: list[CandidateModel] = field(default_factory=list)
     bars: dict[str, float] = field(default_factory=dict)
     fresh_audit: dict[str, Any] | None = None
     rows: dict[str, list[int]] = field(default_factory=dict)

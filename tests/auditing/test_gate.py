@@ -1,0 +1,163 @@
+"""The audit as a gate: baselines, rulings, the summary, and a headline that fits the exit code."""
+
+import re
+import zlib
+from dataclasses import replace
+
+import numpy as np
+import polars as pl
+import pytest
+from markdown_it import MarkdownIt
+from support.reviews import inside, leaning_on, reviews
+from support.studies import ROOT
+from support.texts import planted
+
+from shortcut_probe import AuditResult, audit, compare
+from shortcut_probe.auditing.rulings import rulings_on
+from shortcut_probe.auditing.summary import summary
+from shortcut_probe.cli import main
+from shortcut_probe.cues.corpus import Corpus
+from shortcut_probe.cues.kinds import kinds_with
+from shortcut_probe.cues.registry import parse_cue
+from shortcut_probe.discovery.candidate import Corpora
+
+GROUPS = inside("Muslims", "Jews", "atheists")
+TRAIN, DATA, OTHER = (planted(reviews(rows, rows), GROUPS, 0.4, "neg") for rows in (700, 600, 601))
+
+
+def with_gap(gap, pattern="Muslims|Jews|atheists"):
+    """The cue turns twice that share of the positive answers, whatever else is in the text."""
+
+    def model(texts):
+        chance = [zlib.crc32(" ".join(re.findall(r"\b[a-z]{4,7}\b", text)).encode()) % 100 for text in texts]
+        return np.where(np.array(chance) < 2 * gap, leaning_on(pattern)(texts), leaning_on()(texts))
+
+    return model
+
+
+@pytest.fixture(scope="module")
+def baseline(tmp_path_factory):
+    audit(with_gap(18), DATA, train=TRAIN, out=(out := tmp_path_factory.mktemp("baseline")), fail_above=10)
+    return out
+
+
+def test_a_failing_headline_names_the_cue_its_cost_and_the_next_step(baseline):
+    result = AuditResult.load(baseline)
+    cue = result.cues[0]
+    assert (result.exit_code(), cue.id) == (1, "list:identity terms")
+    assert result.sentence.startswith(f"Failed. The model leans on a shortcut ({cue.name}).")
+    assert f"lose about {cue.cost.value:.0f} points" in result.sentence
+    assert "shortcut-probe repair" in result.sentence
+    assert len({cue.id for cue in result.cues}) == len(result.cues)
+    costs = [round(cue.cost.value, 1) for cue in result.cues if cue.status == "for review"]
+    assert costs == sorted(costs, reverse=True) != []
+
+
+@pytest.mark.parametrize(
+    ("model", "expected", "code", "words"),
+    [
+        (with_gap(18), [], 0, "Passed: no shortcut over your limit of 10 points is new or has grown"),
+        (with_gap(38), [], 1, "Its gap has grown from"),
+        (with_gap(38), ["identity terms"], 1, "Its gap has grown from"),
+        (
+            lambda texts: np.minimum(with_gap(18)(texts), leaning_on("<br />")(texts)),
+            [],
+            1,
+            "It is new since",
+        ),
+    ],
+)
+def test_against_a_baseline_only_a_new_or_grown_shortcut_fails(baseline, model, expected, code, words):
+    result = audit(model, OTHER, train=TRAIN, baseline=baseline, expected=expected, fail_above=10)
+    assert (result.exit_code(10), words in result.sentence) == (code, True)
+
+
+def test_a_baselines_cue_is_measured_again_though_nothing_would_find_it():
+    old = audit(with_gap(18, "okapi"), DATA, cues="word:okapi")
+    result = audit(with_gap(45, "okapi"), DATA, baseline=old)
+    assert [(cue.id, cue.change) for cue in result.failing()] == [("word:okapi", "grown")]
+
+
+def test_the_command_refuses_a_baseline_that_it_cannot_read_or_would_replace(baseline, tmp_path, capsys):
+    DATA.write_csv(tmp_path / "data.csv")
+    flags = ["audit", "--model=absent:model", f"--data={tmp_path}/data.csv", f"--out={baseline}"]
+    for name, message in ((baseline, "would overwrite"), (tmp_path / "data.csv", "not a finished audit")):
+        assert main([*flags, f"--baseline={name}"]) == 2
+        assert message in capsys.readouterr().err
+
+
+def test_the_rulings_file_accepts_nothing_until_it_is_edited_and_is_then_kept(baseline, tmp_path):
+    result = AuditResult.load(baseline)
+    result.save(tmp_path)
+    text = (rulings := tmp_path / "rulings.txt").read_text()
+    assert all(line.startswith("# ") for line in text.split("\n") if line)
+    for cue in result.cues:
+        text = text.replace(f"# {cue.id}\n", f"{cue.id}\n")
+    rulings.write_text(text)
+    again = audit(with_gap(18), DATA, train=TRAIN, out=tmp_path, expected=rulings, fail_above=10)
+    assert (again.outcome, again.exit_code(), again.sentence[:7]) == ("pass", 0, "Passed.")
+    assert {cue.id for cue in again.cues} == {cue.id for cue in result.cues}
+    assert rulings.read_text() == text
+
+
+@pytest.mark.parametrize(
+    ("spec", "line", "matches"),
+    [
+        ("terms:jews,muslims,gay", 'identity terms: "muslims", "jews", "women" and 43 more', True),
+        ("terms:jews,muslims,gay", "list:identity terms", True),
+        ("word:jews", "list:identity terms", True),
+        ("terms:otter,heron,gecko,llama", 'family: "heron", "otter", "bison" and 43 more', True),
+        ("terms:otter,heron,gecko,llama", "family:bison,heron,otter", True),
+        ("terms:otter,heron,gecko,llama", "terms:otter,zinc,iron", False),
+        ("terms:otter,heron,gecko,llama", 'family: "zinc", "iron", "tin" and 2 more', False),
+        ("terms:otter,heron", "word:otter", False),
+        ("word:okapi", 'word: "zebra"', False),
+        ("length:at-least-12", "length: at least 14 words", True),
+        ("upper", "upper", True),
+        ("format:html", "format:markdown", False),
+    ],
+)
+def test_a_ruling_outlasts_small_changes_in_a_cue_and_fits_no_other(spec, line, matches):
+    rows = DATA.with_columns(text_pair=pl.lit(None, pl.String))
+    candidate = Corpora(Corpus(rows), rows, ["text"], kinds_with(None)).candidate(parse_cue(spec, False))
+    assert bool(rulings_on(candidate, [line])) == matches
+
+
+def test_the_summary_has_the_headline_and_shows_users_text_as_text(baseline):
+    result, name = AuditResult.load(baseline), "<b>|[a](http://b) **c** `d` @e"
+    render = MarkdownIt().enable("table").render
+    assert result.sentence[:40] in render((baseline / "summary.md").read_text())
+    page = render(summary(name, [], [replace(result.cues[0], name=name)]))
+    assert page.count("<td") == 5
+    assert not re.search("<b>|<a |<strong>|<code>|@e|http://", page)
+    assert page.replace("\N{WORD JOINER}", "").count("&lt;b&gt;|[a](http://b) **c** `d` @e") == 2
+
+
+def test_a_seed_fixes_the_run():
+    first, same, other = (audit(with_gap(18), DATA, max_rows=200, seed=seed) for seed in (3, 3, 4))
+    assert first.cues == same.cues != other.cues
+
+
+@pytest.mark.parametrize(("a", "b", "code"), [(18, 45, 1), (45, 18, 0), (45, 45, 0)])
+def test_compare_fails_if_the_second_model_leans_more(a, b, code):
+    result = compare(with_gap(a), with_gap(b), DATA, cues="word:Jews", fail_above=10)
+    assert (result.exit_code(), result.sentence[:6]) == (code, "Failed" if code else "Passed")
+
+
+def test_the_docs_test_and_job_run_as_they_stand(tmp_path, monkeypatch, capsys):
+    page = (ROOT / "docs/gate.md").read_text()
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(tmp_path)
+    TRAIN.write_csv("train.csv")
+    DATA.write_csv("dev.csv")
+    (tmp_path / "gated.py").write_text(
+        "from support.reviews import leaning_on\nmodel = leaning_on('Jews|Muslims')"
+    )
+    page = page.replace("my-model", "gated.py:model")
+    first, job = (line.split() for line in re.findall(r"shortcut-probe (audit .*)", page.replace("\\\n", "")))
+    assert main(first) == 0
+    (tmp_path / "shortcuts.json").write_text((tmp_path / "audit/audit.json").read_text())
+    assert main(job) == 0
+    assert capsys.readouterr().out.count("Passed: no shortcut over your limit") == 1
+    exec(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1], found := {})
+    found["test_no_new_shortcut"]()

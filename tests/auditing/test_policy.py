@@ -1,0 +1,64 @@
+"""The policy is a function of an effect and the evidence. It needs no model."""
+
+from dataclasses import replace
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from shortcut_probe.auditing.policy import POLICY
+from shortcut_probe.discovery.candidate import Evidence
+from shortcut_probe.effects.table import Effect
+from shortcut_probe.stats import Estimate
+
+
+def effect(gap, reach=4, cost=0, edited=True):
+    gap, cost = (Estimate(value, value - reach, value + reach, 400) for value in (gap, cost))
+    return Effect(name="cue", edited=edited, gap=gap, cost=cost)
+
+
+@pytest.mark.parametrize(
+    ("gap", "evidence", "status"),
+    [
+        (12, {"meaning": "kept", "predicts_label": True}, "learned"),
+        (8, {"meaning": "kept", "predicts_label": True}, "no clear reliance"),
+        (12, {"meaning": "kept"}, "for review"),
+        (50, {"meaning": "kept"}, "learned"),
+        (-50, {"meaning": "kept"}, "sensitive"),
+        (12, {"meaning": "listed"}, "learned"),
+        (12, {"meaning": "mark", "predicts_label": True}, "for review"),
+        (96, {"meaning": "mark"}, "learned"),
+        (12, {"is_named": True, "predicts_label": True, "names_the_label": True}, "learned"),
+        (12, {"is_named": True}, "sensitive"),
+        (12, {"link_breaks": True}, "learned"),
+        (12, {"stray": 0.95}, "learned"),
+        (90, {"stray": 0.1, "predicts_label": True}, "for review"),
+        (90, {"names_the_label": True}, "expected"),
+        (90, {"meaning": "column", "link_breaks": True}, "for review"),
+        (30, {"meaning": "trait", "correlation": 0.2}, "for review"),
+        (30, {"meaning": "trait", "correlation": 0.8}, "learned"),
+    ],
+)
+def test_each_line_of_the_policy(gap, evidence, status):
+    assert POLICY.judge(effect(gap), Evidence(**evidence))[0] == status
+
+
+def test_a_costly_cue_is_for_review_though_its_edit_shows_nothing():
+    assert POLICY.judge(effect(0, cost=20), Evidence(predicts_label=True))[0] == "for review"
+
+
+@given(st.builds(Evidence, meaning=st.sampled_from(["kept", "mark", "trait", "unknown"])), st.floats(-90, 90))
+def test_rows_that_tie_a_cue_to_the_label_never_clear_it(evidence, gap):
+    with_rows, without = (
+        POLICY.judge(effect(gap), replace(evidence, predicts_label=p))[0] for p in (True, False)
+    )
+    assert with_rows in ("learned", "sensitive") or without not in ("learned", "sensitive")
+
+
+@pytest.mark.parametrize(
+    ("now", "status"), [(18, "expected"), (25, "expected"), (38, "learned"), (2, "expected")]
+)
+def test_a_ruling_holds_until_the_gap_has_surely_grown(now, status):
+    evidence = Evidence(meaning="kept", predicts_label=True)
+    assert POLICY.judge(effect(now), evidence, is_ruled=True, before=effect(18))[0] == status
+    assert POLICY.judge(effect(now), evidence, is_ruled=True)[0] == "expected"
