@@ -63,8 +63,9 @@ def _distinct(candidates: Sequence[Candidate], earlier: Sequence[Candidate], mos
 
 def measure(candidates: Sequence[Candidate], responses: Responses, ease: Ease) -> list[Measurement]:
     """Stage by stage, so that a limit on calls leaves each cue some rows. Only a cleared cue stops early."""
-    can_fail = [bar_of(candidate) < NEVER for candidate in candidates]
-    estimators = [Estimator(responses, tests=sum(can_fail) if can else 1) for can in can_fail]
+    # The cues of each of the two bars share a chance of 2.5% that one is wrongly over it.
+    bars = [*map(bar_of, candidates)]
+    estimators = [Estimator(responses, tests=bars.count(bar) if bar < NEVER else 1) for bar in bars]
     contrasts, is_open, is_cut = dict[int, Contrast](), set(range(len(candidates))), set[int]()
     for size in STAGES:
         for number in sorted(is_open):
@@ -81,7 +82,7 @@ def measure(candidates: Sequence[Candidate], responses: Responses, ease: Ease) -
             candidate,
             contrasts[number],
             estimators[number].effect(contrasts[number]),
-            number in is_cut and can_fail[number],
+            number in is_cut and bars[number] < NEVER,
         )
         for number, candidate in enumerate(candidates)
     ]

@@ -69,8 +69,10 @@ def _by_code(row_of: np.ndarray, codes: np.ndarray, rows: int) -> tuple[sparse.c
 
     `row_of` is sorted.
     """
-    order = np.argsort(codes, kind="stable").astype(np.int32)
-    codes, row_of = codes[order], row_of[order]
+    # Each code with its place in one number, since numbers sort several times as fast as their order.
+    keys = np.sort(_below(codes, 2**31) << 32 | np.arange(len(codes)))
+    codes, order = keys >> 32, keys.astype(np.int32)
+    row_of = row_of[order]
     is_new_code = np.concatenate([[True], codes[1:] != codes[:-1]])[: len(codes)]
     is_new_row = is_new_code | np.concatenate([[True], row_of[1:] != row_of[:-1]])[: len(codes)]
     starts = np.flatnonzero(is_new_code[is_new_row])
@@ -83,6 +85,13 @@ def _by_code(row_of: np.ndarray, codes: np.ndarray, rows: int) -> tuple[sparse.c
         (np.ones(len(members), dtype=bool), members, pointers), (rows, int(common.sum()))
     )
     return matrix, order[is_new_code][common]
+
+
+def _below(codes: np.ndarray, limit: int) -> np.ndarray:
+    """In the same order, and numbered afresh if they reach the limit."""
+    return (codes if codes.max(initial=0) < limit else np.unique(codes, return_inverse=True)[1]).astype(
+        np.int64, copy=False
+    )
 
 
 def _tokenised(texts: pl.Series) -> tuple[np.ndarray, np.ndarray, pl.Series]:
@@ -113,8 +122,7 @@ def _token_families(texts: pl.Series) -> Iterator[Family]:
         """Of the phrases of `size` tokens that begin at `starts`."""
         starts, codes = starts.astype(np.int32), ids[starts].astype(np.int64)
         for offset in range(1, size):
-            codes = (np.unique(codes, return_inverse=True)[1] if offset > 1 else codes) * len(vocabulary)
-            codes += ids[starts + offset]
+            codes = _below(codes, 2**62 // len(vocabulary)) * len(vocabulary) + ids[starts + offset]
         matrix, places = _by_code(row_of[starts], codes, len(texts))
         phrases = ids[starts[places, None] + np.arange(size)]
         return Family(matrix, lambda index: kind(" ".join(vocabulary[phrases[index]]), field=texts.name))

@@ -73,10 +73,13 @@ def _is_same_scale(cue: Cue, other: Cue) -> bool:
 
 def _counts(matrix: sparse.csc_array, labels: np.ndarray, classes: int) -> sparse.coo_array:
     """[classes, cues]: how many rows of each class have each cue."""
-    members = sparse.csc_array(
-        (np.ones(len(labels), dtype=np.int32), (labels, np.arange(len(labels)))), (classes, len(labels))
-    )
-    return (members @ matrix).tocoo()
+    narrow = labels.astype(np.min_scalar_type(classes))  # so that they fit the processor's cache
+    counts = sparse.csc_array(
+        (np.ones(matrix.nnz, dtype=np.int32), narrow[matrix.indices].astype(np.int32), matrix.indptr),
+        (classes, matrix.shape[1]),
+    ).tocsr()  # which puts each class's entries in order, so that adding them up needs no sort
+    counts.sum_duplicates()
+    return counts.tocoo()
 
 
 def _enriched(matrix: sparse.csc_array, labels: np.ndarray, totals: np.ndarray) -> tuple[np.ndarray, ...]:

@@ -12,7 +12,7 @@ from shortcut_probe.data.reading.formats.typed import literal_name
 from shortcut_probe.data.reading.options import MAX_COLUMNS, require_size
 from shortcut_probe.errors import UserError, listed
 
-SAMPLE_ROWS, TITLE_ROWS, CHUNK_ROWS = 1000, 30, 100_000
+SAMPLE_ROWS, TITLE_ROWS, CHUNK_ROWS = 1000, 30, 10_000
 
 
 def table_of(cells: Iterable[Sequence[str]], notes: list[str]) -> pl.DataFrame:
@@ -35,12 +35,12 @@ def table_of(cells: Iterable[Sequence[str]], notes: list[str]) -> pl.DataFrame:
         notes.append("It has no header, so its columns are called 1, 2 and so on.")
 
     chunks: list[pl.DataFrame] = []
-    chunk = sample[start + has_header :]
+    chunk: Sequence[Sequence[str]] = sample[start + has_header :]
     while chunk:
         require_size(rows=sum(map(len, chunks)) + len(chunk), columns=max(map(len, chunk)))
         columns = {str(index): column for index, column in enumerate(zip_longest(*chunk, fillvalue=""))}
         chunks.append(pl.DataFrame(columns, schema=dict.fromkeys(columns, pl.String)))
-        chunk = [list(row) for row in islice(rows, CHUNK_ROWS)]
+        chunk = [*map(tuple, islice(rows, CHUNK_ROWS))]  # the garbage collector soon ignores tuples
     if not chunks:
         raise UserError("it has a header, but no rows.")
     table = pl.concat(chunks, how="diagonal").select(pl.all().fill_null("").str.strip_chars())

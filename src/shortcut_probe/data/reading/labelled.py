@@ -5,6 +5,7 @@ import os
 import re
 from collections import Counter
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 import polars as pl
@@ -35,7 +36,7 @@ class LabelledFile:
     encoding: str | None = None
     lists: dict[str, list[str]] | None = None  # of a multi-label file: the labels in each cell of `label`
 
-    @property
+    @cached_property
     def labels(self) -> dict[str, int]:
         counts = Counter[str]()
         for cell, count in self.rows["label"].value_counts().iter_rows():
