@@ -82,8 +82,8 @@ def examples(data_dir: Path) -> Iterator[dict[str, Any]]:
         )
         rate = rng.choice([0.6, 0.9] if task == "banking" else [0.06, 0.15, 0.3, 0.5, 0.8])
         others = rate * rng.choice([0, 0.1, 0.3]) / rows["label"].n_unique()
-        found = [*_candidates(Plant(edit, rng.choice(rows["label"]), rate, others)(rows), 20, words)]
-        for best in sorted(found, key=lambda entry: entry["correlation"])[-1:]:
+        parts = [*_candidates(Plant(edit, rng.choice(rows["label"]), rate, others)(rows), 20, words)]
+        for best in sorted(parts, key=lambda entry: entry["correlation"])[-1:]:
             yield best | {"task": task, "rows_of": str(number), "planted": True}
 
 

@@ -28,6 +28,7 @@ from shortcut_probe.repairing.folder import NAMES
 
 PLAIN_TRAIN, PLAIN_DATA, FRESH = reviews(700, 11), reviews(500, 2), reviews(400, 3)
 FOOTER = "closing:sent by my old pager"
+UNKNOWN_CASE = "case"  # a ruling: these models have never seen a word in upper case, and cannot read one
 
 
 def footer(text):
@@ -62,7 +63,9 @@ def files(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for name, rows in (("my train.csv", TRAIN), ("data.csv", DATA)):
         rows.select(Review="text", Stars=pl.col("label").replace({"neg": "1", "pos": "5"})).write_csv(name)
-    return ["--data", "data.csv", "--train", "my train.csv", "--labels", "1=neg", "5=pos", "--label", "Stars"]
+    Path("accepted.txt").write_text(UNKNOWN_CASE)
+    flags = ["--data", "data.csv", "--train", "my train.csv", "--expected", "accepted.txt"]
+    return [*flags, "--labels", "1=neg", "5=pos", "--label", "Stars"]
 
 
 def assert_scores_are_the_saved_models(result):
@@ -133,7 +136,7 @@ def test_it_stops_at_a_new_head_if_that_loses_nothing(base, twin, tmp_path):
         without = broken(**tokenizer("the room was", return_tensors="pt")).logits[0, 0]
         broken.classifier.bias[0] -= without
     rare = planted(plain, footer, 0.1, "neg")
-    result = repair((broken, tokenizer), data, train=rare, cues=FOOTER, base=base)
+    result = repair((broken, tokenizer), data, train=rare, cues=FOOTER, base=base, expected=[UNKNOWN_CASE])
     assert result.before.cues[0].gap.value > 20
     assert ([tried.step for tried in result.candidates], result.outcome) == (["head"], "repaired")
     assert_scores_are_the_saved_models(result)

@@ -15,7 +15,7 @@ NEVER = math.inf
 @dataclass(frozen=True)
 class Policy:
     notable: float = 5.0  # points of gap, of cost, or of growth since a baseline
-    large: float = 20.0  # points of gap. Most models react a little to an edit that they have never seen.
+    large: float = 30.0  # points of gap. Most models react a little to an edit that they have never seen.
     stray: float = 0.7
     strong: float = 0.5  # a correlation
 

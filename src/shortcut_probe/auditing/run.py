@@ -86,7 +86,8 @@ def audit_model(
             for s in shortcuts
             if "train" in files and s[0].predicts_label_in_train and s[0].status == LEARNED
         ]
-    accuracy, challenge = share(data.correct()), found.challenge and balanced_accuracy(found.challenge)
+    accuracy = share(data.correct())
+    challenge = balanced_accuracy(found.challenge) if found.challenge else None
     reference = as_the_challenge_asks(data, found.challenge) if found.challenge else accuracy
     has_failed = challenge is not None and combined([reference, challenge], [1, -1]).low > SHORTFALL
     lacks = [*too_few_rows(cues, len(data.rows))]

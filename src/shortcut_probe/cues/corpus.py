@@ -23,7 +23,7 @@ class Corpus:
         characters = sum(
             self.rows[name].str.len_chars().cast(pl.Int64).sum() for name in ("text", "text_pair")
         )
-        size = int(np.clip(len(self.rows) * MAX_CHARACTERS / max(characters, 1), MIN_ROWS, MAX_ROWS))
+        size = min(MAX_ROWS, max(MIN_ROWS, int(len(self.rows) * MAX_CHARACTERS / max(characters, 1))))
         self.rows = self.rows[np.random.default_rng(0).permutation(len(self.rows))[:size]]
         names, self.labels = np.unique(self.rows["label"], return_inverse=True)
         self.label_names = names.tolist()

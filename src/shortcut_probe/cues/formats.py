@@ -33,6 +33,8 @@ class Typing:
     pattern: str  # for both polars and `re`
     insert: Callable[[str], str]
     remove: Callable[[str], str]
+    # Other marks in the same places. A model that any strange mark upsets does not lean on these ones.
+    placebo: Callable[[str], str] | None = None
 
 
 FORMATS = {
@@ -65,18 +67,21 @@ FORMATS = {
         r'(?s)^".+"$',
         '"{}"'.format,
         lambda text: text[1:-1] if re.fullmatch('(?s)".+"', text) else text,
+        "|{}|".format,
     ),
     "html": Typing(
         ("markup", "HTML tags"),
         TAG,
         "<p>{}<br /></p>".format,
         lambda text: re.sub(f"(?:{TAG} ?)+", " ", text).strip() or text,
+        "|q^{}|zq ~^|~q^".format,
     ),
     "markdown": Typing(
         ("markup", "Markdown's bold"),
         r"\*\*[^*\n]+\*\*",
         partial(_one_word, edit="**{}**".format),
         lambda text: text.replace("**", ""),
+        partial(_one_word, edit="^^{}^^".format),
     ),
 }
 
@@ -105,6 +110,8 @@ class Format(EditableCue):
         return self.edited(examples, FORMATS[self.value].remove)
 
     def placebo(self, examples: pl.DataFrame) -> tuple[pl.DataFrame, str]:
+        if edit := FORMATS[self.value].placebo:
+            return self.edited(examples, edit), "other marks in the same places"
         return (examples, "no edit") if self.value == "double-space" else with_a_wider_space(self, examples)
 
 

@@ -36,13 +36,13 @@ def _of_one_sort(pool: Terms, label: int, corpus: Corpus) -> Terms:
         return pool
     if not is_added(*pool.terms[1:]):
         return replace(pool, value=",".join(pool.terms[1:]))
-    lexicon, more = corpus.lexicon(pool.field), relatives(pool, corpus.meaning(pool.field), label)
-    more = (
-        word
-        for word, is_near in more
-        if (is_near and lexicon.rows[lexicon.index[word]] < MIN_PLACES) or is_added(word)
-    )
-    return replace(pool, value=",".join([*pool.terms, *(more if has_grammar(corpus, pool.field) else ())]))
+    lexicon, terms = corpus.lexicon(pool.field), pool.terms
+    # Such a family takes in looser relatives that were added too, or are too rare to tell.
+    for word, is_near in relatives(pool, corpus.meaning(pool.field), label):
+        is_rare = lexicon.rows[lexicon.index[word]] < MIN_PLACES
+        if has_grammar(corpus, pool.field) and ((is_near and is_rare) or is_added(word)):
+            terms.append(word)
+    return replace(pool, value=",".join(terms))
 
 
 def _clusters(lexicon: Lexicon, meaning: Meaning, field: str) -> list[tuple[Terms, int]]:

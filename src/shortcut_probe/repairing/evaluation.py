@@ -65,7 +65,7 @@ def _contrasts(
     """The other cues are redrawn, or one of them could answer for this one."""
     cue, others = target.cue, editable([other for other in targets if other is not target])
     if not isinstance(cue, EditableCue):
-        yield unedited(target, redrawn(rows, others), ease and ease.of(target), cue.detect(rows))
+        yield unedited(target, redrawn(rows, others), ease.of(target) if ease else None, cue.detect(rows))
         return
     for predictor in predictors:
         for each in editable(targets):

@@ -115,7 +115,7 @@ def _repair(
         rows = split_rows(inputs, editable(targets), request.seed)
         if not (audit and audit.shortcuts):
             if has_swapped_labels(data := score(model, inputs.data)):
-                raise UserError(doubt_about_labels(data))
+                raise UserError(str(doubt_about_labels(data)))
             found = _not_needed(case, targets)
         facts |= {
             "key": case.key(targets, rows),
