@@ -1,9 +1,10 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --constraint envs/constraints.txt
+PYTEST := $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder
 TORCH := $(shell grep '^torch==' envs/constraints.txt)
 
-.PHONY: study install test test-slurm lint bench bench-gpu bench-audit bench-memory bench-probe-size measured
+.PHONY: study install test test-slow test-slurm lint bench bench-gpu bench-audit bench-memory bench-probe-size measured
 
 study: install
 	@SHORTCUT_PROBE_PROGRESS=1 TQDM_DISABLE=1 $(BIN)/snakemake --quiet all
@@ -24,8 +25,10 @@ install: .venv/installed
 	touch $@
 
 test: install
-	$(BIN)/python -m compileall -q src
-	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder
+	$(PYTEST) -m 'not slow and not slurm'
+
+test-slow: install
+	$(PYTEST) -m 'slow and not slurm'
 
 test-slurm: install
 	tests/slurm/cluster.sh $(BIN)/pytest --numprocesses 2 -m slurm tests/slurm

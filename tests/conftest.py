@@ -11,9 +11,31 @@ os.environ |= {"CUDA_VISIBLE_DEVICES": "", "OMP_NUM_THREADS": "1", "OPENBLAS_NUM
 settings.register_profile("quick", max_examples=30, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
 SLOWEST = ("test_cache.py", "test_repair.py", "test_tutorial.py", "test_audit.py")
+# These run whole workflows, trainings or repairs.
+SLOW = (
+    "workflow/",
+    "analyses/",
+    "pipeline/",
+    "released/",
+    "outputs/test_any_sequence",
+    "repairing/test_repair",
+    "auditing/test_audit",
+    "auditing/test_stored_answers",
+    "auditing/test_retraining",
+    "models/test_on_a_gpu",
+    "training/",
+    "test_tutorial",
+    "test_follow_up",
+    "test_golden",
+    "test_gpu_benchmark",
+)
 
 
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
+    for item in items:
+        if item.nodeid.removeprefix("tests/").startswith(SLOW):
+            item.add_marker(pytest.mark.slow)
     items.sort(key=lambda item: item.path.name not in SLOWEST)  # so that no worker is left alone with one
     gc.freeze()  # every training run ends in a collection, which would walk all the imported libraries
     sys.dont_write_bytecode = True  # tests edit modules within a second, which bytecode would not notice
@@ -29,6 +51,12 @@ def tiny_model(tmp_path_factory):
         return save_tiny_model(tmp_path_factory.mktemp(architecture), architecture, **options)
 
     return folder
+
+
+@pytest.fixture
+def short_audits(monkeypatch):
+    """For a test that names its cue or plants an obvious one, and is not about the search."""
+    monkeypatch.setattr("shortcut_probe.auditing.finding.MOST_EDITS", 1500)
 
 
 @pytest.fixture(scope="session")

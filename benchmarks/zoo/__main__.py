@@ -3,6 +3,7 @@
 import argparse
 import sys
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -12,8 +13,11 @@ from sklearn.metrics import roc_auc_score
 
 from benchmarks.race import machine
 from benchmarks.zoo.auditing import FAIL_ABOVE, audited
-from benchmarks.zoo.members import DEVELOPMENT, LATER, PUBLIC_SST2, REPORTED, TOXICITY
-from benchmarks.zoo.repairing import REPAIRED, repair_speed, scored, toxicity
+from benchmarks.zoo.growth import growth
+from benchmarks.zoo.members import MEMBERS, PUBLIC_SST2
+from benchmarks.zoo.rates import rates
+from benchmarks.zoo.repairing import TO_REPAIR, repair_speed, scored, toxicity
+from benchmarks.zoo.stray import examples, fit
 from benchmarks.zoo.tasks import SENTIMENT
 from shortcut_probe import audit, scan
 from shortcut_probe.files import read_json, write_json
@@ -56,36 +60,45 @@ def speed(data_dir: Path) -> dict[str, Any]:
     } | machine()
 
 
-PARTS = {
-    "development": lambda folder: [audited(member, folder, CACHE) for member in DEVELOPMENT],
-    "reported": lambda folder: [audited(member, folder, CACHE) for member in REPORTED],
-    "later": lambda folder: [audited(member, folder, CACHE) for member in LATER],
-    "toxicity": lambda folder: audited(TOXICITY, folder, CACHE),
+def half(data_dir: Path, is_frozen: bool) -> dict[str, Any]:
+    return {m.name: audited(m, data_dir, CACHE) for m in MEMBERS if m.is_frozen == is_frozen}
+
+
+PARTS: dict[str, Callable[[Path], Any]] = {
+    "first": lambda folder: half(folder, is_frozen=False),
+    "growth": lambda folder: growth(folder, CACHE),
+    "stray": lambda folder: fit(pl.DataFrame(examples(folder))),
     "words": words,
     "speed": speed,
-    "repairs": lambda folder: [scored(member, folder, CACHE) for member in REPAIRED],
+    "repairs": lambda folder: [scored(member, folder, CACHE) for member in TO_REPAIR],
     "repaired_toxicity": lambda folder: toxicity(folder, CACHE),
     "repair_speed": lambda folder: repair_speed(folder, CACHE),
 }
+# Its figures count only from their first run, so it runs only when it is named.
+FROZEN = {"frozen": lambda folder: half(folder, is_frozen=True)}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data-dir", type=Path, required=True, help="the files that docs/detection.md lists")
-    parser.add_argument("--only", nargs="*", choices=PARTS, help="measure these again, and keep the rest")
+    parser.add_argument(
+        "--only", nargs="*", choices=PARTS | FROZEN, help="measure these again, and keep the rest"
+    )
     arguments = parser.parse_args()
     results = read_json(RESULTS) if RESULTS.exists() else {}
     for part in PARTS if arguments.only is None else arguments.only:
         try:
-            results[part] = PARTS[part](arguments.data_dir)
+            results[part] = (PARTS | FROZEN)[part](arguments.data_dir)
         except FileNotFoundError as error:
             sys.exit(f"Error: {error}. Set DATA_DIR to a folder with the files that {PAGE} lists.")
         write_json(RESULTS, results)
-    results.setdefault("development", [])
     if set(results) >= set(PARTS):
         page = Environment(undefined=StrictUndefined, trim_blocks=True, keep_trailing_newline=True)
         PAGE.write_text(
-            page.from_string((Path(__file__).parent / "page.md").read_text("utf-8")).render(results), "utf-8"
+            page.from_string((Path(__file__).parent / "page.md").read_text("utf-8")).render(
+                results | {"rates": rates(results["first"]), "members": MEMBERS}
+            ),
+            "utf-8",
         )
 
 

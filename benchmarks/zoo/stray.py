@@ -1,6 +1,5 @@
 """Fits the weights of the stray score, on the first half's data sets. It needs no model."""
 
-import argparse
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -105,9 +104,3 @@ def fit(table: pl.DataFrame) -> dict[str, Any]:
         "honest_files": len(honest),
         "honest_files_with_a_stray": honest.sum(),
     }
-
-
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--data-dir", type=Path, required=True)
-    print(fit(pl.DataFrame(examples(parser.parse_args().data_dir))))

@@ -11,7 +11,7 @@ from shortcut_probe.cues.pools import Slot
 from shortcut_probe.discovery.context import ADDED, has_grammar, misfit_in
 from shortcut_probe.discovery.links import correlation, log_odds_ratio
 
-# A logistic regression of planted cues against honest ones. `python -m benchmarks.zoo.stray` fits it.
+# A logistic regression of planted cues against honest ones. benchmarks/zoo/stray.py fits it.
 INTERCEPT = -3.44
 WEIGHTS = {
     "fit": -2.28,  # how far it belongs to its sentences
