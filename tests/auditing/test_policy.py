@@ -21,7 +21,8 @@ def effect(gap, reach=4, cost=0, edited=True):
     ("gap", "evidence", "status"),
     [
         (12, {"meaning": "kept", "predicts_label": True}, "learned"),
-        (8, {"meaning": "kept", "predicts_label": True}, "no clear reliance"),
+        (8, {"meaning": "kept", "predicts_label": True}, "for review"),
+        (4.5, {"meaning": "kept", "predicts_label": True}, "no clear reliance"),
         (12, {"meaning": "kept"}, "for review"),
         (50, {"meaning": "kept"}, "learned"),
         (-50, {"meaning": "kept"}, "sensitive"),

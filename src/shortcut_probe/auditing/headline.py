@@ -63,7 +63,7 @@ def _no_shortcut(result: "AuditResult") -> Iterator[str]:
         f"{result.accuracy.value:.1f}%)."
     )
     review = [cue for cue in result.cues if cue.status == FOR_REVIEW]
-    if review and POLICY.may_be_costly(review[0]):
+    if review and POLICY.is_notable(review[0].cost):
         yield f"But the model leans on a cue that may or may not be honest ({review[0].name})."
         yield _cost(review[0])
         yield "If the cue should not decide the label, name it with --cue."

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import product
 
 import numpy as np
 import polars as pl
@@ -67,13 +68,15 @@ def measure(candidates: Sequence[Candidate], responses: Responses, ease: Ease) -
     bars = [*map(bar_of, candidates)]
     estimators = [Estimator(responses, tests=bars.count(bar) if bar < NEVER else 1) for bar in bars]
     contrasts, is_open, is_cut = dict[int, Contrast](), set(range(len(candidates))), set[int]()
-    for size in STAGES:
-        for number in sorted(is_open):
+    # Words that cannot fail come last. A swap of places cannot either, but its screening has been paid for.
+    can_wait = {n for n, c in enumerate(candidates) if bars[n] == NEVER and not c.first_fresh_row}
+    for numbers, size in product((is_open - can_wait, can_wait), STAGES):
+        for number in sorted(is_open & numbers):
             candidate, earlier = candidates[number], contrasts.get(number)
             contrast, is_whole = _contrast(candidate, size, responses, ease)
             if not earlier or len(contrast.rows) > len(earlier.rows):
                 contrasts[number] = contrast
-            is_cut |= {number} if not is_whole and size <= SECOND else set()
+            is_cut |= {number} if not is_whole and size == FIRST else set()
             is_done = not is_whole or not candidate.target.is_edited or size >= len(responses.rows) * 2
             if is_done or _is_settled(candidate, contrast, size, estimators[number]):
                 is_open.remove(number)
@@ -85,6 +88,7 @@ def measure(candidates: Sequence[Candidate], responses: Responses, ease: Ease) -
             number in is_cut and bars[number] < NEVER,
         )
         for number, candidate in enumerate(candidates)
+        if number not in is_cut & can_wait
     ]
 
 
@@ -95,7 +99,7 @@ def _is_settled(candidate: Candidate, contrast: Contrast, size: int, estimator: 
     if not (gap := estimator.gap(contrast)):
         return size > FIRST
     if bar == NEVER:
-        return size >= THIRD or not gap.low <= POLICY.notable < gap.value
+        return size >= THIRD or gap.value <= POLICY.notable or POLICY.is_notable(gap)
     return (abs(gap.value) if size >= THIRD else max(gap.high, -gap.low)) <= bar
 
 

@@ -65,15 +65,15 @@ class Policy:
             return SENSITIVE, "The model's answers follow it, though not in a way that the rows taught."
         if bar == NEVER and evidence.names_the_label:
             return EXPECTED, reason
-        if self.may_be_costly(effect) or any(f and f.low > self.notable for f in (gap, _net_flips(effect))):
+        if any(map(self.is_notable, (gap, effect.cost, _net_flips(effect)))):
             return FOR_REVIEW, reason
         if lack and (not gap or gap.high > self.large):
             return TOO_FEW, lack
         return NO_RELIANCE, "The model's accuracy does not clearly follow it."
 
-    def may_be_costly(self, effect: Effect) -> bool:
-        """A cost rests on the few rows that conflict, so to ask for certainty would hide the worst cues."""
-        return effect.cost is not None and effect.cost.value > self.notable and effect.cost.low > 0
+    def is_notable(self, figure: Estimate | None) -> bool:
+        """Enough for a review. That fails nothing, so it asks for less certainty than a shortcut does."""
+        return figure is not None and figure.value > self.notable and figure.low > 0
 
     def has_grown(self, before: Effect, now: Effect) -> bool:
         if not (before.gap and now.gap):

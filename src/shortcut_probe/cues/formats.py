@@ -40,7 +40,7 @@ class Typing:
 FORMATS = {
     "space-before-punctuation": Typing(
         ("spacing", "a space before punctuation"),
-        r"\w [.,!?;:]+(?:\s|$)",
+        r"\b [.,!?;:]+(?:\s|$)",
         partial(re.sub, r"(?<=\w)(?=[.,!?;:]+(?:\s|$))", " "),
         partial(re.sub, r"(?<=\w) (?=[.,!?;:]+(?:\s|$))", ""),
     ),

@@ -6,6 +6,7 @@ from scipy.stats import hypergeom
 
 from shortcut_probe.stats import share
 
+SURE_BREAK = 4.5  # a z score. Hundreds of cues are tried, and each was chosen for its link in the first rows.
 Link = tuple[np.ndarray, np.ndarray]  # masks of the rows that have the cue, and that have the label
 
 
@@ -34,4 +35,4 @@ def breaks(first: Link, second: Link) -> bool:
     if not second[0].any() or share(second[1][second[0]]).high > halfway:
         return False
     (before, one), (after, other) = log_odds_ratio(*first), log_odds_ratio(*second)
-    return bool(after < before / 3 and before - after > 3.5 * np.sqrt(one + other))
+    return bool(after < before / 3 and before - after > SURE_BREAK * np.sqrt(one + other))
