@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from shortcut_probe.auditing.folder import RULINGS
-from shortcut_probe.auditing.policy import FOR_REVIEW, POLICY
+from shortcut_probe.auditing.policy import FOR_REVIEW
 from shortcut_probe.auditing.reliance import GROWN, NEW, Reliance
 
 if TYPE_CHECKING:
@@ -63,9 +63,9 @@ def _no_shortcut(result: "AuditResult") -> Iterator[str]:
         f"{result.accuracy.value:.1f}%)."
     )
     review = [cue for cue in result.cues if cue.status == FOR_REVIEW]
-    if review and POLICY.is_notable(review[0].cost):
-        yield f"But the model leans on a cue that may or may not be honest ({review[0].name})."
-        yield _cost(review[0])
+    if costly := result.costly:
+        yield f"But the model leans on a cue that may or may not be honest ({costly[0].name})."
+        yield _cost(costly[0])
         yield "If the cue should not decide the label, name it with --cue."
     elif review:
         yield f"Look through the {len(review)} for review, and name with --cue any that should not matter."

@@ -13,7 +13,7 @@ from shortcut_probe.auditing.folder import NAMES, REPAIRED, REPORT, RESULT, RETR
 from shortcut_probe.auditing.location import Location
 from shortcut_probe.auditing.new_head import Repair
 from shortcut_probe.auditing.page import render
-from shortcut_probe.auditing.policy import NO_RELIANCE
+from shortcut_probe.auditing.policy import FOR_REVIEW, NO_RELIANCE, POLICY
 from shortcut_probe.auditing.reliance import KNOWN, Reliance
 from shortcut_probe.auditing.rulings import rulings_file
 from shortcut_probe.auditing.summary import summary
@@ -90,6 +90,11 @@ class AuditResult(Result):
         return [cue for cue in self.cues if cue.is_shortcut] if self.outcome == SHORTCUT else []
 
     @property
+    def costly(self) -> list[Reliance]:
+        """The cues for review that accuracy rests on."""
+        return [cue for cue in self.cues if cue.status == FOR_REVIEW and POLICY.is_notable(cue.cost)]
+
+    @property
     def quotes_rows(self) -> bool:
         return bool(self.for_review) or any(cue.examples or cue.mistakes for cue in self.cues)
 
@@ -134,7 +139,15 @@ class AuditResult(Result):
                 write(folder / name)
 
     def _page(self, is_whole_page: bool) -> str:
-        return render(self.to_dict() | {"quotes_rows": self.quotes_rows, "gate": self.gate}, is_whole_page)
+        is_clear, has_failed = (
+            self.outcome == PASS and not self.costly,
+            self.outcome == SHORTCUT and self.gate in (None, 1),
+        )
+        extra = {
+            "quotes_rows": self.quotes_rows,
+            "tone": "" if has_failed else "clear" if is_clear else "unsure",
+        }
+        return render(self.to_dict() | extra, is_whole_page)
 
     def _repr_html_(self) -> str:
         return self._page(is_whole_page=False)
