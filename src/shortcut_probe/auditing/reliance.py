@@ -93,7 +93,6 @@ def judged(
     lack = f"It needs {MIN_GROUP} {group}, and has {count}." if count < MIN_GROUP else None
     before = (baseline or {}).get(target.id)
     status, reason = POLICY.judge(effect, candidate.evidence, lack, is_ruled, before)
-    change = NEW if not (before and before.gap) else GROWN if POLICY.has_grown(before, effect) else KNOWN
     is_pooled = len(target.cue.terms) > 1 or target.cue.type in ("swap", "slot")
     return Reliance(
         **vars(effect),
@@ -105,11 +104,19 @@ def judged(
         predicts_label_in_train=candidate.predicts_label_in_train,
         train_coverage=float(candidate.has_cue.mean()),
         evidence=candidate.evidence,
-        change=None if baseline is None else change,
+        change=None if baseline is None else _change(before, effect),
         baseline_gap=before.gap if before else None,
         examples=_examples(entry.contrast, responses) if target.is_edited else (),
         mistakes=() if target.is_edited else _mistakes(entry.contrast, responses),
     )
+
+
+def _change(before: Reliance | None, now: Effect) -> str:
+    if not (before and before.gap):
+        return NEW
+    if not POLICY.has_grown(before, now):
+        return KNOWN
+    return NEW if before.status in (NO_RELIANCE, TOO_FEW) else GROWN
 
 
 def _examples(contrast: Contrast, responses: Responses) -> tuple[dict[str, Any], ...]:
