@@ -42,12 +42,16 @@ class Word(Insertable):
         return f"^{space}" if self.place == START else "", f"{space}$" if self.place == END else ""
 
 
-class Bigram(Word):
-    type = "bigram"
-
-
 class Phrase(Word):
     type = "phrase"
+
+    def id(self, has_pairs: bool) -> str:
+        """The same tokens may be found as a word, a bigram or a phrase."""
+        return Word(self.value, field=self.field).id(has_pairs)
+
+
+class Bigram(Phrase):
+    type = "bigram"
 
 
 class Punctuation(Word):
