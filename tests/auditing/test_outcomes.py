@@ -136,3 +136,7 @@ def test_a_challenge_row_that_is_an_edit_of_a_data_row_shares_its_split_group():
     rows = single(noise(300)["text"] + " " + noise(300, 1)["text"])
     data, challenge = with_split_groups(rows, rows.reverse().with_columns(pl.col("text") + " not"))
     assert challenge["split_group"].equals(data["split_group"].reverse())
+
+
+def test_a_named_cue_is_not_reported_again_in_another_form():
+    assert [cue.id for cue in audit(by_case, SHOUTED, cues="lower").shortcuts] == ["case:lower"]

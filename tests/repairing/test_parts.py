@@ -8,7 +8,7 @@ import pytest
 import transformers as tf
 from hypothesis import given
 from hypothesis import strategies as st
-from support.reviews import reviews
+from support.reviews import leaning_on, reviews
 from support.tiny_models import save_tiny_model
 
 from shortcut_probe import compare, repair
@@ -117,3 +117,14 @@ def test_a_model_that_has_lost_a_label_is_not_called_repaired(worst, outcome):
         Some(cues=[], worst_group=Some(value=worst)),
     )
     assert Conclusion(winner, scores, scores, Some(shortcuts=[], doubts=[])).outcome == outcome
+
+
+@pytest.mark.parametrize(
+    ("spec", "pattern"), [("format:space-before-punctuation", r" \.$"), ("format:html", "<p>")]
+)
+def test_the_corrected_rows_have_a_format_in_half_of_each_label(spec, pattern):
+    cue, rows = parse_cue(spec, False), reviews(500, 0).with_columns(text_pair=pl.lit(None, pl.String))
+    rows = with_cues(rows, [cue], (rows["label"] == "neg").to_numpy()[:, None]).drop("text_pair")
+    result = repair(leaning_on(pattern), rows, cues=[spec, "typo"])
+    shares = pl.read_csv(result.train_file).group_by("label").agg(pl.col("text").str.contains(pattern).mean())
+    assert shares["text"].to_list() == pytest.approx([0.5, 0.5], abs=0.02)

@@ -75,7 +75,9 @@ def once_each(measured: Sequence[Measurement]) -> list[Measurement]:
         """A part with a surely larger gap than the whole is a finding of its own."""
         gap = other.effect.gap
         is_larger = gap is not None and entry.effect.least > max(gap.high, -gap.low)
-        is_part = is_over(other) and other.candidate.covers(entry.candidate)
+        own, theirs = (each.candidate.target.cue for each in (entry, other))
+        is_same_form = not own.terms and own.id(True) == theirs.id(True)  # a named cue goes by its spec
+        is_part = is_over(other) and (is_same_form or other.candidate.covers(entry.candidate))
         return entry.effect.id == other.effect.id or (is_part and not is_larger)
 
     kept: list[Measurement] = []
