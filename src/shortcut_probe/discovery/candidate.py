@@ -50,7 +50,8 @@ class Candidate:
         if self.target.id == other.target.id:
             return True
         if other.evidence.meaning == "trait" and self.target.is_edited:  # as a footer makes its texts long
-            return abs(correlation(self.has_cue, other.has_cue)) > MOSTLY
+            is_cause = self.evidence.correlation >= other.evidence.correlation  # else it is a part of it
+            return is_cause and abs(correlation(self.has_cue, other.has_cue)) > MOSTLY
         shared = np.sum(self.has_frame & other.has_cue)
         return bool(_tokens(self.target.cue) & _tokens(other.target.cue)) and (
             shared >= MOSTLY * other.has_cue.sum()
