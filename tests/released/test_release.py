@@ -181,9 +181,10 @@ def test_an_audit_in_a_released_audits_folder_gives_its_numbers(released):
     assert set(before) <= set(after)
     for key in ("format_version", "model", "files", "accuracy", "hard_rows"):
         assert after[key] == before[key]
-    for key in ("name", "status", "label", "agrees", "conflicts", "flips"):
+    for key in ("name", "status", "label"):
         assert after["cues"][0][key] == before["cues"][0][key]
-    assert after["cues"][0]["gap"]["value"] == before["cues"][0]["gap"]["value"]
+    for key in ("gap", "agrees", "conflicts", "flips"):  # that release's intervals were not the bootstrap's
+        assert after["cues"][0][key]["value"] == before["cues"][0][key]["value"]
     assert after["repair"]["before"] == before["repair"]["before"]
     assert pl.DataFrame(after["cdre"]["layers"])["cdre"].to_list() == pytest.approx(
         [layer["cdre"] for layer in before["cdre"]["layers"]], abs=1e-3
