@@ -7,6 +7,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import polars as pl
+
 from shortcut_probe.auditing.folder import REPAIRED, RETRAIN
 from shortcut_probe.auditing.hard_rows import HardRows
 from shortcut_probe.auditing.inputs import Inputs
@@ -68,7 +70,9 @@ def diagnose(
     predictor, found = model.predictor, Diagnosis()
     if not predictor.has_states:
         return Diagnosis(no_repair_because=NO_HEAD)
-    others = [(contrast.target.name, score(model, contrast.rows)) for contrast in shortcuts]
+    # In the data's order, so that the rows which are sampled do not depend on how the cue was measured.
+    place = pl.col("row").replace_strict(data.rows["row"], range(len(data.rows)))
+    others = [(c.target.name, score(model, c.rows.sort(~pl.col("cue"), place))) for c in shortcuts]
     if others and (layers := cdre_by_layer(others[0][1], model)):
         found.cdre = {"cue": others[0][0], "layers": layers}
     if failed:
