@@ -1,6 +1,7 @@
 """Every cue that some rows of a table have, as one sparse matrix."""
 
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 import numpy as np
@@ -18,7 +19,7 @@ from shortcut_probe.data.reading.labelled import OTHER
 MIN_ROWS = 5
 MAX_CATEGORIES = 100
 PHRASE_TOKENS = 4
-CHUNK_ROWS = 50_000
+CHUNK_ROWS, THREADS = 50_000, 2
 OVERLAPS = ("at-least-1", "at-least-0.9", "at-least-0.75", "at-least-0.5", "at-most-0.25", "at-most-0")
 LENGTHS = (("at-most", 0.1), ("at-most", 0.25), ("at-most", 0.5), ("at-least", 0.9), ("at-least", 0.75))
 
@@ -70,8 +71,11 @@ def _by_code(row_of: np.ndarray, codes: np.ndarray, rows: int) -> tuple[sparse.c
     `row_of` is sorted.
     """
     # Each code with its place in one number, since numbers sort several times as fast as their order.
-    keys = np.sort(_below(codes, 2**31) << 32 | np.arange(len(codes)))
-    codes, order = keys >> 32, keys.astype(np.int32)
+    codes = _below(codes, 2**31) << 32
+    codes |= np.arange(len(codes), dtype=np.int32)
+    codes.sort()
+    order = codes.astype(np.int32)
+    codes >>= 32
     row_of = row_of[order]
     is_new_code = np.concatenate([[True], codes[1:] != codes[:-1]])[: len(codes)]
     is_new_row = is_new_code | np.concatenate([[True], row_of[1:] != row_of[:-1]])[: len(codes)]
@@ -96,20 +100,18 @@ def _below(codes: np.ndarray, limit: int) -> np.ndarray:
 
 def _tokenised(texts: pl.Series) -> tuple[np.ndarray, np.ndarray, pl.Series]:
     """The ids of all tokens, the number in each row, and the vocabulary in alphabetical order."""
-    chunks, lengths = [], []
-    for start in range(0, len(texts), CHUNK_ROWS):
+
+    def chunk(start: int) -> tuple[np.ndarray, np.ndarray, pl.Series]:
         lists = tokens_of(texts.slice(start, CHUNK_ROWS))
         tokens = lists.explode().drop_nulls()
-        local = tokens.unique().sort()
-        chunks.append(
-            (
-                tokens.cast(pl.Enum(local)).to_physical().to_numpy().astype(np.int32),
-                pl.Series(local.to_list(), dtype=pl.String),
-            )
-        )
-        lengths.append(lists.list.len().to_numpy())
-    vocabulary = pl.concat([local for _, local in chunks]).unique().sort()
-    ids = [vocabulary.search_sorted(local).to_numpy().astype(np.int32)[codes] for codes, local in chunks]
+        own = tokens.unique().sort()
+        codes = tokens.cast(pl.Enum(own)).to_physical().to_numpy().astype(np.int32)
+        return codes, lists.list.len().to_numpy(), pl.Series(own.to_list(), dtype=pl.String)
+
+    with ThreadPoolExecutor(THREADS) as pool:
+        codes, lengths, owns = zip(*pool.map(chunk, range(0, len(texts), CHUNK_ROWS)), strict=True)
+    vocabulary = pl.concat(owns).unique().sort()
+    ids = [vocabulary.search_sorted(own).to_numpy().astype(np.int32)[c] for c, own in zip(codes, owns, strict=True)]
     return np.concatenate(ids), np.concatenate(lengths).astype(np.int64), vocabulary
 
 
@@ -127,10 +129,15 @@ def _token_families(texts: pl.Series) -> Iterator[Family]:
         phrases = ids[starts[places, None] + np.arange(size)]
         return Family(matrix, lambda index: kind(" ".join(vocabulary[phrases[index]]), field=texts.name))
 
-    for size in range(PHRASE_TOKENS, 0, -1):
-        fits = lengths >= size
-        yield family(Opening, (ends - lengths)[fits], size)
-        yield family(Closing, ends[fits] - size, size)
-    yield family(Punctuation, np.flatnonzero(~is_word), 1)
-    yield family(Word, np.flatnonzero(is_word), 1)
-    yield family(Bigram, np.flatnonzero(is_word[1:] & is_word[:-1] & (row_of[1:] == row_of[:-1])), 2)
+    def small_families() -> Iterator[Family]:
+        for size in range(PHRASE_TOKENS, 0, -1):
+            fits = lengths >= size
+            yield family(Opening, (ends - lengths)[fits], size)
+            yield family(Closing, ends[fits] - size, size)
+        yield family(Punctuation, np.flatnonzero(~is_word), 1)
+
+    with ThreadPoolExecutor(1) as pool:  # the two large ones take turns, for the sake of memory
+        small = pool.submit(lambda: [*small_families()])
+        words = family(Word, np.flatnonzero(is_word), 1)
+        pairs = family(Bigram, np.flatnonzero(is_word[1:] & is_word[:-1] & (row_of[1:] == row_of[:-1])), 2)
+        yield from [*small.result(), words, pairs]

@@ -17,11 +17,11 @@ class Case(EditableCue):
     type, meaning = "case", "kept"
 
     def detect(self, examples: pl.DataFrame) -> np.ndarray:
-        upper, lower, capital = (
-            self.texts(examples).str.contains(pattern).to_numpy()
-            for pattern in (r"\p{Uppercase}", r"[\p{Lowercase}\p{Lt}]", r"^\P{L}*\p{Lu}")
+        upper, lower, capital = map(
+            pl.first().str.contains, (r"\p{Uppercase}", r"[\p{Lowercase}\p{Lt}]", r"^\P{L}*\p{Lu}")
         )
-        return {"upper": upper & ~lower, "lower": lower & ~upper, "capital": capital & lower}[self.value]
+        has = {"upper": upper & ~lower, "lower": lower & ~upper, "capital": capital & lower}[self.value]
+        return self.texts(examples).to_frame().select(has).to_series().to_numpy()
 
     @property
     def stable_name(self) -> str:

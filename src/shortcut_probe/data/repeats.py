@@ -17,8 +17,12 @@ class Distinct:
 
     @classmethod
     def of(cls, rows: pl.DataFrame) -> "Distinct":
-        kept = rows.unique([*TEXTS, "label"], keep="first", maintain_order=True)
-        disputed = kept.select(*TEXTS, "row").filter(pl.len().over(TEXTS) > 1)
+        # Few rows share even the hash of their first text, and only those are compared.
+        is_alike = rows["text"].hash().is_duplicated()
+        alike = rows.select(*TEXTS, "label", "row").with_row_index().filter(is_alike)
+        alike = alike.unique([*TEXTS, "label"], keep="first", maintain_order=True)
+        kept = rows.filter((~is_alike).scatter(alike["index"], True))
+        disputed = alike.filter(pl.len().over(TEXTS) > 1)
         return cls(
             kept,
             len(rows) - len(kept),

@@ -1,5 +1,7 @@
 """From bytes in an unknown encoding to UTF-8 with plain line ends."""
 
+import re
+
 import chardet
 
 from shortcut_probe.errors import UserError
@@ -25,4 +27,4 @@ def as_utf8(data: bytes, encoding: str | None) -> tuple[bytes, str]:
     name = "utf-8" if data.isascii() and b"\0" not in data[:100] else name.lower()
     # A mark also starts each of several files that were joined; Ctrl-Z ends one from DOS.
     data = text.replace("\ufeff", "").rstrip("\x1a\0").encode("utf-8", "replace")
-    return data.replace(b"\r\r\n", b"\n").replace(b"\r\n", b"\n").replace(b"\r", b"\n"), name
+    return re.sub(rb"\r(?:\r?\n)?", b"\n", data), name

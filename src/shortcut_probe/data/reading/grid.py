@@ -16,8 +16,9 @@ SAMPLE_ROWS, TITLE_ROWS, CHUNK_ROWS = 1000, 30, 10_000
 
 
 def table_of(cells: Iterable[Sequence[str]], notes: list[str]) -> pl.DataFrame:
-    rows = (without_padding(row) for row in cells if "".join(row).strip())
-    sample = [[cell.strip() for cell in row] for row in islice(rows, SAMPLE_ROWS)]
+    rows = iter(cells)
+    filled = (without_padding(row) for row in rows if "".join(row).strip())
+    sample = [[cell.strip() for cell in row] for row in islice(filled, SAMPLE_ROWS)]
     if not sample:
         raise UserError("it is empty.")
     require_size(columns=max(map(len, sample)))
@@ -37,13 +38,11 @@ def table_of(cells: Iterable[Sequence[str]], notes: list[str]) -> pl.DataFrame:
     chunks: list[pl.DataFrame] = []
     chunk: Sequence[Sequence[str]] = sample[start + has_header :]
     while chunk:
-        require_size(rows=sum(map(len, chunks)) + len(chunk), columns=max(map(len, chunk)))
-        columns = {str(index): column for index, column in enumerate(zip_longest(*chunk, fillvalue=""))}
-        chunks.append(pl.DataFrame(columns, schema=dict.fromkeys(columns, pl.String)))
+        chunks.append(_frame(chunk, sum(map(len, chunks))))
         chunk = [*map(tuple, islice(rows, CHUNK_ROWS))]  # the garbage collector soon ignores tuples
     if not chunks:
         raise UserError("it has a header, but no rows.")
-    table = pl.concat(chunks, how="diagonal").select(pl.all().fill_null("").str.strip_chars())
+    table = pl.concat(chunks, how="diagonal").fill_null("")
     if has_header:
         is_header = pl.all_horizontal(
             pl.nth(index) == name for index, name in enumerate(header[: min(table.width, 50)])
@@ -52,6 +51,18 @@ def table_of(cells: Iterable[Sequence[str]], notes: list[str]) -> pl.DataFrame:
             notes.append(f"Skipped {repeats:,} repeats of the header.")
             table = table.filter(~is_header)
     return table.rename(dict(zip(table.columns, _names(header, table.width), strict=True)))
+
+
+def _frame(chunk: Sequence[Sequence[str]], earlier_rows: int) -> pl.DataFrame:
+    """Without its blank rows."""
+    if max(map(len, chunk)) > MAX_COLUMNS:
+        chunk = [*map(without_padding, chunk)]
+    require_size(columns=max(map(len, chunk)))
+    columns = {str(index): column for index, column in enumerate(zip_longest(*chunk, fillvalue=""))}
+    frame = pl.DataFrame(columns or {"0": []}, schema=dict.fromkeys(columns or "0", pl.String))
+    frame = frame.select(pl.all().str.strip_chars()).filter(pl.any_horizontal(pl.all() != ""))
+    require_size(rows=earlier_rows + len(frame), columns=frame.width)
+    return frame
 
 
 def _refuse_extra_columns(sample: list[list[str]], start: int) -> None:

@@ -39,9 +39,9 @@ def read_delimited(data: bytes, notes: list[str]) -> Iterator[list[str]]:
     separator, width = find_separator(data, declared[1].decode() if declared else "\t;|,")
     first_rows = islice(_reader(data, separator, "none"), 3 if width > MAX_COLUMNS else 0)
     require_size(columns=max((len(without_padding(row)) for row in first_rows), default=0))
-    parses = [
-        _survey(data, separator, quoting, width) for quoting in (QUOTINGS if b'"' in data else ["doubled"])
-    ]
+    parses = [_survey(data, separator, "doubled", width)]
+    others = ["none", "backslash"] if parses[0].fault or parses[0].ragged else ["none"]
+    parses += [_survey(data, separator, quoting, width) for quoting in others if b'"' in data]
     best = min(parses, key=lambda parse: (bool(parse.fault), parse.ragged))
     # Two stray quotes can swallow the rows between them and still leave a tidy table. Those are real rows if
     # they have labels.
