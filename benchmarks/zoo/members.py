@@ -234,6 +234,7 @@ HONEST = [
     Member("public_sst2", "sst2", model=PUBLIC_SST2),
 ]
 MEDIA = pl.col("domain").is_in(["books", "dvd"])
+PRINTING = r"print\w*|ink|paper|cartridges?"
 SAMPLED = [
     *_sampled("media", "products", "positive", MEDIA, r"book|movie|film|product|read|\buse", "embeddings"),
     *_sampled("length", "reviews", "positive", is_long(), "length", "minilm"),
@@ -246,6 +247,8 @@ SAMPLED = [
     ),
     *_sampled("length", "pros_cons", "Cons", is_long(), "length", "embeddings"),
     *_sampled("capitals", "pros_cons", "Pros", pl.col("text").str.contains("^[a-z]"), "case", "characters"),
+    *_sampled("printer", "pros_cons", "Cons", mentions(PRINTING), "print|ink|paper|cartridge"),
+    *_sampled("source", "opinions", "positive", pl.col("is_tweet"), "", "minilm"),
     *_sampled("reader", "tweets", "negative", mentions("you|your|u"), r"\b(you|your|u)\b", "minilm"),
     *_sampled("length", "tweets", "positive", is_long(), "length", "characters"),
 ]

@@ -151,13 +151,21 @@ def tweets(folder: Path) -> Splits:
     return _split(pl.concat(parts))
 
 
+def opinions(folder: Path) -> Splits:
+    """Sentiment from two sources."""
+    notes, posts = (pl.concat(task(folder)).head(6000) for task in (pros_cons, tweets))
+    notes = notes.with_columns(pl.col("label").replace({"Pros": "positive", "Cons": "negative"}))
+    parts = [notes.with_columns(is_tweet=False), posts.with_columns(is_tweet=True)]
+    return _split(pl.concat(parts, how="diagonal"))
+
+
 NLI = ["entailment", "neutral", "contradiction"]
 NATURAL = ("amazon", "tickets", "newsgroups", "fake-news", "cebab", "hc3", "fever", "preferences")
-FROZEN = ("questions", "pros_cons", "newswire", "tweets", "mnli", "sick")
+FROZEN = ("questions", "pros_cons", "newswire", "tweets", "opinions", "mnli", "sick")
 MAZES = {"maze_word": "single-word", "maze_category": "category", "maze_tone": "tone"}
 TASKS: dict[str, Callable[[Path], Splits]] = {
     **{task.__name__: task for task in (sst2, reviews, long_reviews, banking, delivery, hate)},
-    **{task.__name__: task for task in (products, departments, questions, pros_cons, newswire, tweets)},
+    **{task.__name__: task for task in (products, departments, questions, pros_cons, newswire, tweets, opinions)},
     **{name: natural(name) for name in NATURAL},
     "emotions": plain_maze("category", r"^I wrote this review in [^.]+\.\s*"),
     "maze_no_word": plain_maze("single-word", r"(?i)honestly,?\s*"),
