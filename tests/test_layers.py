@@ -12,6 +12,7 @@ LAYERS = [
     {"pipeline", "analyses"},
     {"repairing"},
     {"auditing"},
+    {"production"},
     {"discovery"},
     {"effects"},
     {"repairs"},

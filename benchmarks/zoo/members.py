@@ -7,11 +7,18 @@ import polars as pl
 
 from benchmarks.zoo.plants import Plant, by_overlap, framed, inside, respelt
 from benchmarks.zoo.sampling import Confound, is_long, mentions
-from benchmarks.zoo.tasks import FROZEN, NATURAL, TASKS, Splits
+from benchmarks.zoo.tasks import FROZEN, NATURAL, TASKS, Splits, shuffled
 
 DATA_ROWS = {"banking": 2000, "hate": 2000, "maze_tone": 2000}  # of those that are held out. Else 1,000.
 TRAIN_ROWS = {"sst2": 2000, "reviews": 1600, "long_reviews": 1200, "banking": 4000, "delivery": 3000}
 TEXTS = pl.col("^(text|text_pair|label)$")
+MEDIA = pl.col("domain").is_in(["books", "dvd"])
+NATURAL_TRUTHS = {
+    "amazon": MEDIA,
+    "tickets": pl.col("topic").str.contains("card"),
+    "cebab": pl.col("food").str.contains("(?i)positive"),
+    "fever": pl.col("has_cue").cast(pl.Boolean),
+}
 
 
 @dataclass(frozen=True)
@@ -53,13 +60,19 @@ class Member:
         return (self.plant(train), self.plant(test)) if self.plant else (train, test)
 
     def fair_rows(self, data_dir: Path) -> pl.DataFrame | None:
-        """Held-out rows in which a sampled or a natural cue says nothing about the label."""
+        """Held-out rows in which a sampled or a natural cue says nothing about the label. `cue` marks it."""
         if self.confound:
-            return self.confound.splits(pl.concat(TASKS[self.task](data_dir)))[2].select(TEXTS)
+            return self.confound.splits(pl.concat(TASKS[self.task](data_dir)))[2].select(TEXTS, "cue")
         if self.task not in NATURAL:
             return None
         rows = pl.read_parquet(data_dir / f"natural/{self.task}/fair.parquet")
-        return rows.rename({"text2": "text_pair"}, strict=False).select(TEXTS)
+        cue = NATURAL_TRUTHS.get(self.task, pl.lit(False))
+        return shuffled(rows.rename({"text2": "text_pair"}, strict=False).select(TEXTS, cue=cue))
+
+    def spare_rows(self, data_dir: Path) -> pl.DataFrame:
+        """Those of its data set that are in neither of its files."""
+        rows = pl.concat(part.select(TEXTS) for part in TASKS[self.task](data_dir))
+        return shuffled(rows.join(pl.concat(self.rows(data_dir)), "text", "anti", maintain_order="left"))
 
     def retrained(self) -> "Member":
         return replace(self, name=f"{self.name}_again", seed=1)
@@ -233,7 +246,6 @@ HONEST = [
     *(Member(f"{task}_minilm", task, overlap=("entailment", 0.5)) for task in ("snli", "mnli", "sick")),
     Member("public_sst2", "sst2", model=PUBLIC_SST2),
 ]
-MEDIA = pl.col("domain").is_in(["books", "dvd"])
 PRINTING = r"print\w*|ink|paper|cartridges?"
 SAMPLED = [
     *_sampled("media", "products", "positive", MEDIA, r"book|movie|film|product|read|\buse", "embeddings"),
@@ -255,7 +267,7 @@ SAMPLED = [
 NATURAL_CUES = {
     "amazon": r"book|movie|film|product|read|\buse",
     "tickets": "card|transfer",
-    "newsgroups": "nntp|posting|host|writes|organization|edu|rutgers",
+    "newsgroups": "^headers",
     "fake-news": "reuters",
     "cebab": "food|delicious",
     "hc3": "spacing",

@@ -165,7 +165,10 @@ FROZEN = ("questions", "pros_cons", "newswire", "tweets", "opinions", "mnli", "s
 MAZES = {"maze_word": "single-word", "maze_category": "category", "maze_tone": "tone"}
 TASKS: dict[str, Callable[[Path], Splits]] = {
     **{task.__name__: task for task in (sst2, reviews, long_reviews, banking, delivery, hate)},
-    **{task.__name__: task for task in (products, departments, questions, pros_cons, newswire, tweets, opinions)},
+    **{
+        task.__name__: task
+        for task in (products, departments, questions, pros_cons, newswire, tweets, opinions)
+    },
     **{name: natural(name) for name in NATURAL},
     "emotions": plain_maze("category", r"^I wrote this review in [^.]+\.\s*"),
     "maze_no_word": plain_maze("single-word", r"(?i)honestly,?\s*"),

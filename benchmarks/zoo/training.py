@@ -36,19 +36,24 @@ def base_folder(cache: Path) -> Path:
     return folder
 
 
-@torch.no_grad()
 def answers(name: str, rows: pl.DataFrame) -> np.ndarray:
+    return answers_and_confidence(name, rows)[0]
+
+
+@torch.no_grad()
+def answers_and_confidence(name: str, rows: pl.DataFrame) -> tuple[np.ndarray, np.ndarray]:
     if Path(name).is_file():
-        return np.asarray(joblib.load(name).predict(rows["text"].to_list()))
+        chances = (pipeline := joblib.load(name)).predict_proba(rows["text"].to_list())
+        return pipeline.classes_[chances.argmax(1)], chances.max(1)
     model, tokenizer = (
         AutoModelForSequenceClassification.from_pretrained(name),
         AutoTokenizer.from_pretrained(name),
     )
-    texts, found = rows.select(pl.col("^text.*$")), np.zeros(len(rows), dtype=int)
+    texts, chances = rows.select(pl.col("^text.*$")), np.zeros((len(rows), model.config.num_labels))
     for batch in np.array_split(rows["text"].str.len_chars().arg_sort().to_numpy(), len(rows) // BATCH + 1):
         inputs = tokenizer(*map(list, texts[batch]), padding=True, truncation=True, return_tensors="pt")
-        found[batch] = model(**inputs).logits.argmax(1)
-    return np.array([model.config.id2label[number] for number in found])
+        chances[batch] = model(**inputs).logits.softmax(1)
+    return np.array([model.config.id2label[number] for number in chances.argmax(1)]), chances.max(1)
 
 
 def built(member: Member, data_dir: Path, folder: Path) -> str:

@@ -30,6 +30,7 @@ def scan(
     *,
     top: int = 20,
     words: str | os.PathLike[str] | None = None,
+    topics: bool = True,
     text: Names = (),
     label: Names | None = None,
     no_label: Names | None = None,
@@ -41,7 +42,8 @@ def scan(
     """Rank the cues that predict the label. This needs no model.
 
     `data` is a path, a hub id, a polars or pandas frame, or a `datasets.Dataset`. `text` and `label` name its
-    columns, where that is not plain. `words` names a CSV file for the table of every word.
+    columns, where that is not plain. `words` names a CSV file for the table of every word. `topics=False`
+    skips topics and sources, and so spares the sentence encoder's time.
     """
     given = SimpleNamespace(**locals())
     if top < 1:
@@ -53,7 +55,7 @@ def scan(
     from shortcut_probe.cues.result import ScanResult
     from shortcut_probe.cues.word_table import write_words
 
-    result = ScanResult.of(for_target(file, target) if target else file, top)
+    result = ScanResult.of(for_target(file, target) if target else file, top, topics)
     if words is not None:
         write_words(result.words(), words)
     return result
@@ -64,6 +66,8 @@ def audit(
     data: Any,
     *,
     train: Any = None,
+    unlabelled: Any = None,
+    labelled: Any = None,
     challenge: Any = None,
     cues: Names | None = (),
     out: str | os.PathLike[str] | None = None,
@@ -97,12 +101,15 @@ def audit(
     challenge_text: Names = (),
     challenge_label: Names | None = None,
     challenge_part: str | None = None,
+    unlabelled_text: Names = (),
+    unlabelled_part: str | None = None,
 ) -> "AuditResult":
     """Find the shortcuts that a classifier leans on, and whether the fault is in its head or its encoder.
 
     `model` is a folder or hub id, a loaded model with its `tokenizer`, a pipeline, an object with
     `predict_proba`, or a function from a list of texts to their labels or probabilities. `data` holds
     labelled rows that it was not trained on, and `train` those that it was, in any form that `scan` takes.
+    `unlabelled` is text from production, and `labelled` the rows of it that an audit asked you to label.
     Nothing is written unless `out` names a folder. With `fail_above` or a `baseline`, which is an earlier
     audit, the result's `exit_code()` is that of a gate. The other arguments are the command's flags.
     """
@@ -155,7 +162,7 @@ def compare(a: Any, b: Any, data: Any, **options: Any) -> "Comparison":
 
 
 def _request_like_audit(model: Any, data: Any, options: dict[str, Any]) -> "Request":
-    own = ("challenge", "family", "slices", "max_calls", "baseline")
+    own = ("challenge", "family", "slices", "max_calls", "baseline", "unlabelled", "labelled")
     if unwanted := {name for name in options if name.startswith(own)}:
         raise TypeError(f"Only audit takes the argument '{min(unwanted)}'.")
     arguments = signature(audit).bind(model, data, **options)
@@ -177,6 +184,8 @@ def _request(arguments: dict[str, Any]) -> "Request":
         raise UserError("--fail-above takes a number of points, such as 10.")
     if not 0 <= given.seed < 2**32:
         raise UserError(f"--seed is {given.seed}. Make it a whole number from 0 to {2**32 - 1}.")
+    if given.labelled is not None and given.unlabelled is None:
+        raise UserError("--labelled is a sample of --unlabelled. Give that file too.")
     baseline, baseline_name = given.baseline, given.baseline and "an earlier audit"
     if isinstance(baseline, str | os.PathLike):
         baseline_name = os.fspath(Path(baseline, "audit.json") if Path(baseline).is_dir() else baseline)
@@ -188,6 +197,8 @@ def _request(arguments: dict[str, Any]) -> "Request":
         data=given.data,
         out=None if given.out is None else Path(given.out),
         train=given.train,
+        unlabelled=given.unlabelled,
+        labelled=given.labelled,
         challenge=given.challenge,
         cues=_strings(given.cues or ()),
         family=given.family,
@@ -197,7 +208,7 @@ def _request(arguments: dict[str, Any]) -> "Request":
         labels=_mapping(given.labels),
         challenge_labels=_mapping(given.challenge_labels),
         options=_read_options(given),
-        own_options={role: _own_options(arguments, role) for role in ("train", "challenge")},
+        own_options={role: _own_options(arguments, role) for role in ("train", "challenge", "unlabelled")},
         model_options=ModelOptions(**{item.name: getattr(given, item.name) for item in fields(ModelOptions)}),
         max_rows=given.max_rows,
         max_calls=given.max_calls,
@@ -219,8 +230,8 @@ def _read_options(given: SimpleNamespace) -> ReadOptions:
 
 
 def _own_options(arguments: dict[str, Any], role: str) -> dict[str, Any]:
-    text, label, part = (arguments[f"{role}_{name}"] for name in ("text", "label", "part"))
-    own = {"text": _strings(text), "label": ",".join(_strings(label or ())), "part": part}
+    text, label, part = (arguments.get(f"{role}_{name}") for name in ("text", "label", "part"))
+    own = {"text": _strings(text or ()), "label": ",".join(_strings(label or ())), "part": part}
     return {name: value for name, value in own.items() if value}
 
 

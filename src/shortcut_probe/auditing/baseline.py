@@ -4,11 +4,13 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from shortcut_probe.auditing.measuring import bar_of
-from shortcut_probe.auditing.policy import NEVER, NO_RELIANCE, TOO_FEW
+from shortcut_probe.auditing.policy import EXPECTED, FOR_REVIEW, NEVER, NO_RELIANCE, TOO_FEW
 from shortcut_probe.auditing.reliance import Reliance
 from shortcut_probe.cues.registry import parse_cue
 from shortcut_probe.discovery.candidate import Candidate, Corpora
 from shortcut_probe.errors import UserError
+
+ASKED = (FOR_REVIEW, EXPECTED)  # such a cue may come back as another that marks the same rows
 
 
 def with_baseline(
@@ -39,6 +41,10 @@ def with_baseline(
             by_id.setdefault(found.target.id, old)
             if old.is_shortcut and bar_of(found) == NEVER:
                 candidates[number] = replace(found, evidence=replace(found.evidence, was_shortcut=True))
+    for known in [c for c in candidates if c.target.id in by_id and by_id[c.target.id].status in ASKED]:
+        for alike in (c for c in candidates if bar_of(c) == NEVER and c.is_like(known)):
+            if alike.target.id not in by_id or by_id[alike.target.id].status not in ASKED:
+                by_id[alike.target.id] = by_id[known.target.id]
     for whole in [c for c in candidates if c.target.id in by_id and by_id[c.target.id].is_shortcut]:
         for part in filter(whole.covers, candidates):  # the baseline left these out, as repeats
             by_id.setdefault(part.target.id, by_id[whole.target.id])

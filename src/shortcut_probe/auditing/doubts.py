@@ -24,6 +24,20 @@ def too_few_rows(cues: Sequence[Reliance], rows: int) -> Iterator[str]:
         yield f"There are too few rows: the audit needs {MIN_ROWS} of --data, and has {rows}."
 
 
+def questions(cues: Sequence[Reliance]) -> Iterator[str]:
+    for cue in filter(lambda cue: cue.is_question, cues):
+        assert cue.cost
+        loss = (
+            f"about {cue.cost.value:.0f}"
+            if POLICY.is_costly(cue)
+            else f"{max(cue.cost.low, 0):.0f} to {cue.cost.high:.0f}"
+        )
+        yield (
+            f"The model leans on a cue ({cue.name}), and would lose {loss} points if that stopped going with "
+            f"the label {cue.label}. Should this decide the label?"
+        )
+
+
 def too_little_tested(cues: Sequence[Reliance], rows: pl.DataFrame) -> Iterator[str]:
     if not any(cue.gap for cue in cues):
         yield "No cue could be measured. Name one with --cue, or give more rows."

@@ -3,17 +3,24 @@
 import math
 import sys
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
+
+import polars as pl
 
 from shortcut_probe.auditing.baseline import with_baseline
 from shortcut_probe.auditing.inputs import Inputs
-from shortcut_probe.auditing.measuring import STAGES, Measurement, measure, shortlist
-from shortcut_probe.auditing.reliance import Reliance, judged, once_each
+from shortcut_probe.auditing.measuring import STAGES, Measurement, measure, rough_costs, shortlist
+from shortcut_probe.auditing.reliance import Reliance, judged
+from shortcut_probe.auditing.repeats import once_each
 from shortcut_probe.auditing.request import Request
-from shortcut_probe.auditing.rulings import rulings_on
+from shortcut_probe.auditing.rulings import is_ruled, rulings_on
+from shortcut_probe.cues.cue import BOTH, texts_of
+from shortcut_probe.cues.lexicon import Lexicon
+from shortcut_probe.cues.pools import Swap
 from shortcut_probe.cues.registry import parse_cue
 from shortcut_probe.cues.scan import Scan, find_cues, leaks_in
+from shortcut_probe.data.reading.labelled import other_columns
 from shortcut_probe.discovery.answers import misleading
 from shortcut_probe.discovery.candidate import Corpora
 from shortcut_probe.discovery.finders import find_candidates
@@ -24,6 +31,7 @@ from shortcut_probe.effects.ease import Ease
 from shortcut_probe.effects.responses import Responses
 from shortcut_probe.errors import UserError
 from shortcut_probe.models.caching import CachedPredictor
+from shortcut_probe.production.run import Production, examine
 from shortcut_probe.repairs.scored import Scored
 
 LEAST_EDITS, MOST_EDITS, MAX_FOR_REVIEW = 200, 12_000, 12
@@ -34,6 +42,7 @@ class Findings:
     data: Scored
     challenge: Scored | None
     cues: list[tuple[Reliance, Measurement]]  # ranked
+    production: Production | None
     is_capped: bool  # --max-calls left too little
     for_review: list[dict[str, Any]]
     leaks: list[str]
@@ -41,7 +50,9 @@ class Findings:
 
 
 def find(request: Request, inputs: Inputs, model: CachedPredictor) -> Findings:
-    scan, role = find_cues(inputs.train, FINDINGS), "train" if "train" in inputs.files else "data"
+    lacking = [name for name in other_columns(inputs.data).values() if name not in inputs.train.rows]
+    train = replace(inputs.train, rows=inputs.train.rows.with_columns(**dict.fromkeys(lacking, pl.lit(""))))
+    scan, role = find_cues(train, FINDINGS), "train" if "train" in inputs.files else "data"
     corpora = Corpora(scan.corpus, inputs.data, inputs.files["data"].text_columns, request.kinds)
     cues = dict.fromkeys(parse_cue(spec, len(corpora.text_columns) > 1) for spec in request.cues)
     named = [corpora.candidate(cue, is_named=True) for cue in cues]
@@ -50,22 +61,30 @@ def find(request: Request, inputs: Inputs, model: CachedPredictor) -> Findings:
     _set_limit(model, inputs, request)
     data = score(model, inputs.data)
     challenge = None if inputs.challenge is None else score(model, inputs.challenge)
+    if inputs.production is not None:  # now, so that the edits get only the calls that are left
+        model.predict(texts_in(inputs.production))
     found += misleading(corpora, inputs.files["data"], data, model.predictor.labels)
     found += (swapped := list(swaps(corpora, data, model)))
 
     responses, baseline = Responses(model, inputs.data, request.seed), None
-    chosen = shortlist(named, found, responses)
+    chosen = shortlist(named, found, cost := rough_costs(responses))
     if request.baseline:
         chosen, baseline = with_baseline(chosen, request.baseline.cues, corpora, inputs.notes)
+    production = None
+    if inputs.production is not None:
+        production = examine(inputs.production, chosen, found, cost, corpora, responses, request.seed)
+        chosen = production.candidates
     measured = measure(chosen, responses, Ease(inputs.data, scan.corpus))
 
+    rulings = [(c, rulings_on(c, request.expected)) for c in [*found, *chosen] if request.expected]
+    ruled = [candidate for candidate, lines in rulings if lines]
     entries = [
-        (judged(entry, responses, bool(rulings_on(entry.candidate, request.expected)), baseline), entry)
-        for entry in once_each(measured)
+        (judged(entry, responses, _terms(entry, corpora), is_ruled(entry.candidate, ruled), baseline), entry)
+        for entry in once_each(measured, responses)
         # An edit that the texts give no place for, such as curly quotes where there are none, is no finding.
         if entry.effect.gap or entry.candidate.evidence.predicts_label or entry.candidate.evidence.is_named
     ]
-    used = {line for candidate in [*found, *chosen] for line in rulings_on(candidate, request.expected)}
+    used = {line for _, lines in rulings for line in lines}
     if unused := [line for line in request.expected if line not in used]:
         inputs.notes.append(
             f"{len(unused)} of the rulings in --expected matched no cue, such as '{unused[0][:60]}'."
@@ -75,20 +94,30 @@ def find(request: Request, inputs: Inputs, model: CachedPredictor) -> Findings:
         data,
         challenge,
         sorted(entries, key=lambda entry: entry[0].rank),
+        production,
         is_short and model.limit == request.max_calls,
         _for_review(scan, role, entries),
         list(dict.fromkeys([*scan.leaks, *leaks_in(inputs.files["data"].rows)])),
         [
-            f"{len(found)} cues were weighed: those that predict the label in --{role} or the model's "
-            "answers, and edits of case, spacing, quotes, markup, spelling and the final mark.",
+            f"{len(found)} cues were weighed: the words, topics and columns that predict the label in "
+            f"--{role} or the model's answers, and edits of case, spacing, quotes, markup, spelling, gender "
+            "and the final mark.",
             *[f"Swaps were screened among {', '.join(str(swap.kind) for swap in swapped)}."] * bool(swapped),
             f"{len(measured)} cues were measured.",
         ],
     )
 
 
+def _terms(entry: Measurement, corpora: Corpora) -> Sequence[str]:
+    cue = entry.candidate.target.cue
+    if cue.meaning == "column":
+        has = cue.detect(corpora.data)
+        return Lexicon(texts_of(corpora.data, BOTH), has.astype(int), 2).telling(has)
+    return cue.terms if len(cue.terms) > 1 or isinstance(cue, Swap) else ()
+
+
 def _set_limit(model: CachedPredictor, inputs: Inputs, request: Request) -> None:
-    tables = [inputs.data, *([] if inputs.challenge is None else [inputs.challenge])]
+    tables = [rows for rows in (inputs.data, inputs.challenge, inputs.production) if rows is not None]
     needed = len(model.unanswered([text for rows in tables for text in texts_in(rows)]))
     if request.max_calls is not None and request.max_calls < needed + LEAST_EDITS * (needed > 0):
         raise UserError(

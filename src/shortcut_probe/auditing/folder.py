@@ -1,6 +1,7 @@
 """What an audit's folder holds."""
 
 REPAIRED, RETRAIN, RESULT, REPORT = "repaired", "retrain.yaml", "audit.json", "report.html"
-RULINGS, SUMMARY = "rulings.txt", "summary.md"
-EDITABLE = (RETRAIN, RULINGS, SUMMARY)  # the user's own version stays, and does not stop an audit
+RULINGS, SUMMARY, TO_LABEL = "rulings.txt", "summary.md", "to_label.csv"
+EDITABLE = (RETRAIN, RULINGS, SUMMARY, TO_LABEL)  # the user's own version stays, and does not stop an audit
 NAMES = (REPAIRED, *EDITABLE, REPORT, RESULT)
+NO_INPUTS = tuple(name for name in NAMES if name != TO_LABEL)  # that one comes back, once it is filled in

@@ -3,9 +3,11 @@
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
+from shortcut_probe.auditing.doubts import questions
 from shortcut_probe.auditing.folder import RULINGS
 from shortcut_probe.auditing.policy import FOR_REVIEW
 from shortcut_probe.auditing.reliance import GROWN, NEW, Reliance
+from shortcut_probe.discovery.candidate import BROKEN
 
 if TYPE_CHECKING:
     from shortcut_probe.auditing.result import AuditResult
@@ -20,7 +22,21 @@ PLACES = {
 
 
 def headline(result: "AuditResult") -> str:
-    return " ".join(_sentences(result))
+    return " ".join([*_sentences(result), *_forecast(result)])
+
+
+def _forecast(result: "AuditResult") -> Iterator[str]:
+    if (figure := result.forecast) and result.accuracy:
+        yield (
+            f"On your production text, expect an accuracy of about {figure.value:.0f}% ({figure.low:.0f} to "
+            f"{figure.high:.0f}), against {result.accuracy.value:.0f}% on the labelled rows."
+        )
+
+
+def _doubt(result: "AuditResult") -> str:
+    if result.doubts[0] not in questions(result.cues):
+        return result.doubts[0]
+    return f"{result.doubts[0]} If so, accept it in {RULINGS}. If not, name its id with --cue."
 
 
 def _sentences(result: "AuditResult") -> Iterator[str]:
@@ -28,7 +44,7 @@ def _sentences(result: "AuditResult") -> Iterator[str]:
     if not (result.shortcuts or result.challenge_failed):
         yield from {0: ["Passed."], 3: ["Not passed."]}.get(-1 if code is None else code, [])
         yield from (
-            [f"The audit is inconclusive. {result.doubts[0]}"] if result.doubts else _no_shortcut(result)
+            [f"The audit is inconclusive. {_doubt(result)}"] if result.doubts else _no_shortcut(result)
         )
         return
     if code == 0 and result.baseline:
@@ -36,12 +52,14 @@ def _sentences(result: "AuditResult") -> Iterator[str]:
     elif code == 0:
         yield f"Passed: no shortcut is surely over your limit of {limit:g} points."
     elif code:
-        yield "Failed." if code == 1 else f"Not passed. {result.doubts[0]}"
+        yield "Failed." if code == 1 else f"Not passed. {_doubt(result)}"
     if result.shortcuts:
         cue, others = [*result.failing(limit), *result.shortcuts][0], len(result.shortcuts) - 1
         yield f"The model leans on a shortcut ({cue.name}){f' and {others} more' * bool(others)}."
         if cue.change == GROWN and cue.baseline_gap:
             yield f"Its gap has grown from {abs(cue.baseline_gap.value):.0f} points in the baseline."
+        if cue.evidence and cue.evidence.in_production == BROKEN:
+            yield "That goes with the label in your labelled rows, but not in production."
         yield from ["It is new since the baseline."] * (cue.change == NEW)
         yield f"The model is {cue.size:.0f} points less accurate where that misleads than where it helps."
         yield _cost(cue)

@@ -11,6 +11,7 @@ import polars as pl
 
 from shortcut_probe.auditing.request import Request
 from shortcut_probe.auditing.splitting import with_split_groups
+from shortcut_probe.auditing.to_label import read_given_back
 from shortcut_probe.data.labels import canonical, label_key, match_labels
 from shortcut_probe.data.reading.labelled import (
     LabelledFile,
@@ -19,12 +20,13 @@ from shortcut_probe.data.reading.labelled import (
 )
 from shortcut_probe.data.reading.options import ReadOptions
 from shortcut_probe.data.reading.targets import read_labelled
-from shortcut_probe.data.repeats import Distinct, shared_rows
+from shortcut_probe.data.reading.unlabelled import read_unlabelled
+from shortcut_probe.data.repeats import TEXTS, Distinct, shared_rows
 from shortcut_probe.errors import UserError, counted, listed
 from shortcut_probe.models.backends.answers import ANOTHER
 from shortcut_probe.models.options import Task
 
-MIN_UNSEEN_ROWS = 20
+MIN_UNSEEN_ROWS, MIN_UNLABELLED_ROWS = 20, 50
 
 
 class AllSeen(UserError):
@@ -33,9 +35,12 @@ class AllSeen(UserError):
 
 @dataclass(frozen=True)
 class Inputs:
-    files: dict[str, LabelledFile]  # whole, by role: data, and perhaps train and challenge
+    files: dict[
+        str, LabelledFile
+    ]  # whole, by role: data, and perhaps train, challenge, unlabelled and labelled
     data: pl.DataFrame  # the rows that the model is asked about
     challenge: pl.DataFrame | None
+    production: pl.DataFrame | None  # with `stands_for`, which is 0 but for the labelled rows
     family: str | None  # a column of `challenge`, or else of `data`
     notes: list[str]
 
@@ -50,6 +55,12 @@ def read_files(request: Request) -> dict[str, LabelledFile]:
         if getattr(request, role) is not None:
             files[role] = _read_other(request, role)
             require_same_shape(files[role], files["data"])
+    if request.unlabelled is not None:
+        files["unlabelled"] = _read_unlabelled(request, files["data"])
+    if request.labelled is not None:
+        files["labelled"] = read_given_back(
+            request.labelled, request.options, len(files["data"].text_columns)
+        )
     for file in files.values():
         if (
             request.out
@@ -60,6 +71,24 @@ def read_files(request: Request) -> dict[str, LabelledFile]:
                 f"--out {request.out} is inside {file.name}, and would be read as a class. Choose another."
             )
     return files
+
+
+def _read_unlabelled(request: Request, data: LabelledFile) -> LabelledFile:
+    try:
+        options = ReadOptions(**request.own_options.get("unlabelled", {}))
+        file = read_unlabelled(request.unlabelled, options, data.text_columns)
+        if request.options.encoding and not (file.encoding or "utf").startswith("utf"):  # it was a guess
+            options = replace(options, encoding=request.options.encoding)
+            file = read_unlabelled(request.unlabelled, options, data.text_columns)
+        require_same_shape(file, data)
+    except UserError as error:
+        raise UserError(re.sub("`(text|part)`", r"`unlabelled_\1`", str(error))) from None
+    if (count := file.rows.n_unique(["text", "text_pair"])) < MIN_UNLABELLED_ROWS:
+        raise UserError(
+            f"{file.name} has {counted(count, 'different text')}. Give --unlabelled {MIN_UNLABELLED_ROWS} or "
+            "more, and if you can several hundred."
+        )
+    return file
 
 
 def _read_other(request: Request, role: str) -> LabelledFile:
@@ -100,7 +129,10 @@ def task_of(request: Request, files: dict[str, LabelledFile]) -> Task:
 
 
 def prepare(request: Request, files: dict[str, LabelledFile], model_labels: Sequence[str]) -> Inputs:
-    files = {role: _renamed(file, role, request, model_labels) for role, file in files.items()}
+    files = {
+        role: file if role == "unlabelled" else _renamed(file, role, request, model_labels)
+        for role, file in files.items()
+    }
     distinct = {role: Distinct.of(file.rows) for role, file in files.items()}
     notes = [
         f"{file.name}: {' '.join([*file.account(), *distinct[role].notes()])}" for role, file in files.items()
@@ -120,6 +152,13 @@ def prepare(request: Request, files: dict[str, LabelledFile], model_labels: Sequ
 
     data = sample(unseen["data"], "data")
     challenge = sample(unseen["challenge"], "challenge") if "challenge" in files else None
+    production = None
+    if "unlabelled" in files:
+        parts = [sample(distinct["unlabelled"].rows, "unlabelled").with_columns(stands_for=0.0)]
+        if "labelled" in files:  # its file has none of the other columns
+            cells = parts[0].unique(TEXTS, keep="first").drop("row", "label", "stands_for")
+            parts.append(files["labelled"].rows.join(cells, TEXTS, "left", nulls_equal=True))
+        production = pl.concat(parts, how="diagonal")
     data, challenge = with_split_groups(data, challenge)
     for name in request.slices:
         if name not in other_columns(data):
@@ -135,7 +174,7 @@ def prepare(request: Request, files: dict[str, LabelledFile], model_labels: Sequ
             f"--family: {files.get('challenge', files['data']).name} has no column '{request.family}'. Its "
             f"other columns are: {others}."
         )
-    return Inputs(files, data, challenge, family, notes)
+    return Inputs(files, data, challenge, production, family, notes)
 
 
 def _unseen(rows: pl.DataFrame, role: str, train: pl.DataFrame, notes: list[str]) -> pl.DataFrame:

@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 
-from shortcut_probe.discovery.candidate import Evidence
+from shortcut_probe.discovery.candidate import BROKEN, HOLDS, Evidence
 from shortcut_probe.effects.table import Effect
 from shortcut_probe.stats import Estimate, combined
 
@@ -23,8 +23,13 @@ class Policy:
         """The gap above which the cue is a shortcut, and why."""
         if evidence.is_named or evidence.meaning == "listed":
             return self.notable, "You named it as something that should not matter."
+        if evidence.in_production == BROKEN:
+            return self.notable, "It goes with the label in your labelled rows, but not in production."
         if evidence.meaning == "column":
-            return NEVER, "The model never sees this column, so this says more about the data than about it."
+            return (
+                NEVER,
+                "The model never sees this column, but it may tell the column's values from the text.",
+            )
         if evidence.link_breaks:
             return self.notable, "The model follows it, but the labels in --data do not."
         if evidence.stray > self.stray:
@@ -44,6 +49,8 @@ class Policy:
             return self.large, "A mark can carry feeling, but it should not have a large effect."
         if evidence.meaning == "trait" and evidence.correlation > self.strong:
             return self.notable, "It is a way of writing, and it goes closely with the label."
+        if evidence.in_production == HOLDS:
+            return NEVER, "It may be honest evidence, and its link to the label holds in production."
         return NEVER, "It may be honest evidence. The rows cannot show whether it should matter."
 
     def judge(
@@ -56,7 +63,7 @@ class Policy:
     ) -> tuple[str, str]:
         """A status and its reason. `lack` says which rows are too few, and `before` is from a baseline."""
         (bar, reason), gap = self.bar(evidence), effect.gap
-        is_over = gap is not None and max(gap.low, -gap.high if effect.edited else 0) > bar
+        is_over = self.is_over(effect, bar)
         if is_ruled and not (is_over and before and self.has_grown(before, effect)):
             return EXPECTED, "You ruled it expected."
         if gap and is_over:
@@ -71,15 +78,28 @@ class Policy:
             return TOO_FEW, lack
         return NO_RELIANCE, "The model's accuracy does not clearly follow it."
 
+    def is_over(self, effect: Effect, bar: float) -> bool:
+        """Only an edit can show that a cue works against its label. Other rows may just be easier."""
+        return effect.gap is not None and max(effect.gap.low, -effect.gap.high if effect.edited else 0) > bar
+
+    def is_costly(self, effect: Effect) -> bool:
+        return effect.cost is not None and effect.cost.low > self.notable
+
+    def may_be_costly(self, effect: Effect) -> bool:
+        """It seems to cost twice as much as that, but too few rows conflict with it to be sure."""
+        return effect.cost is not None and effect.cost.value > 2 * self.notable and effect.cost.low > 0
+
     def is_notable(self, figure: Estimate | None) -> bool:
         """Enough for a review. That fails nothing, so it asks for less certainty than a shortcut does."""
         return figure is not None and figure.value > self.notable and figure.low > 0
 
     def has_grown(self, before: Effect, now: Effect) -> bool:
-        if not (before.gap and now.gap):
+        """A gap from edits and one from rows cannot be compared, but their costs can."""
+        old, new = (before.gap, now.gap) if before.edited == now.edited else (before.cost, now.cost)
+        if not (old and new):
             return False
-        signs = [math.copysign(1, now.gap.value), -math.copysign(1, before.gap.value)]
-        return combined([now.gap, before.gap], signs).low > self.notable
+        signs = [math.copysign(1, new.value), -math.copysign(1, old.value)]
+        return combined([new, old], signs).low > self.notable
 
 
 def _net_flips(effect: Effect) -> Estimate | None:

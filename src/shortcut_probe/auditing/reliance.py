@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from shortcut_probe.auditing.measuring import Measurement, bar_of
-from shortcut_probe.auditing.policy import LEARNED, NO_RELIANCE, POLICY, SENSITIVE, TOO_FEW
+from shortcut_probe.auditing.measuring import Measurement
+from shortcut_probe.auditing.policy import FOR_REVIEW, LEARNED, NO_RELIANCE, POLICY, SENSITIVE, TOO_FEW
 from shortcut_probe.cues.marking import marked
 from shortcut_probe.cues.tokens import written
-from shortcut_probe.discovery.candidate import Evidence
+from shortcut_probe.discovery.candidate import BROKEN, HOLDS, Evidence
 from shortcut_probe.effects.asking import texts_in
 from shortcut_probe.effects.contrasts import Contrast
 from shortcut_probe.effects.responses import Responses
@@ -47,74 +47,51 @@ class Reliance(Effect):
         return self.sure_gap > POLICY.notable
 
     @property
+    def is_question(self) -> bool:
+        """Whether it should decide the label matters, and no ruling, baseline or production text says."""
+        link = self.evidence and self.evidence.in_production
+        matters = POLICY.is_costly(self) or POLICY.may_be_costly(self) or link == BROKEN
+        return self.status == FOR_REVIEW and matters and self.change != KNOWN and link != HOLDS
+
+    @property
     def rank(self) -> tuple[bool, bool, float, float]:
         cost = round(self.cost.value, 1) if self.cost else 0
         return not self.is_shortcut, self.status in (NO_RELIANCE, TOO_FEW), -cost, -self.size
 
 
-def once_each(measured: Sequence[Measurement]) -> list[Measurement]:
-    """Without those that only repeat a shortcut. What the user named always stays."""
-
-    def is_over(entry: Measurement) -> bool:
-        return entry.effect.least > bar_of(entry.candidate)
-
-    def order(entry: Measurement) -> tuple[bool, bool, bool, bool, float]:
-        """Of two descriptions, one that the training rows give is the steadier."""
-        candidate, cost = entry.candidate, entry.effect.cost
-        is_from_model = bool(candidate.first_fresh_row) or not candidate.predicts_label_in_train
-        size = cost.value if cost and not is_from_model else entry.effect.least
-        return (
-            not candidate.evidence.is_named,
-            not is_over(entry),
-            is_from_model,
-            not entry.effect.edited,
-            -size,
-        )
-
-    def repeats(entry: Measurement, other: Measurement) -> bool:
-        """A part with a surely larger gap than the whole is a finding of its own."""
-        gap = other.effect.gap
-        is_larger = gap is not None and entry.effect.least > max(gap.high, -gap.low)
-        own, theirs = (each.candidate.target.cue for each in (entry, other))
-        is_same_form = not own.terms and own.id(True) == theirs.id(True)  # a named cue goes by its spec
-        is_part = is_over(other) and (is_same_form or other.candidate.covers(entry.candidate))
-        return entry.effect.id == other.effect.id or (is_part and not is_larger)
-
-    kept: list[Measurement] = []
-    for entry in sorted(measured, key=order):
-        if entry.candidate.evidence.is_named or not any(repeats(entry, other) for other in kept):
-            kept.append(entry)
-    return kept
-
-
 def judged(
-    entry: Measurement, responses: Responses, is_ruled: bool, baseline: dict[str, Reliance] | None
+    entry: Measurement,
+    responses: Responses,
+    terms: Sequence[str],
+    is_ruled: bool,
+    baseline: dict[str, Reliance] | None,
 ) -> Reliance:
     candidate, target, effect = entry.candidate, entry.contrast.target, entry.effect
     count, group = entry.contrast.smallest_group
     lack = f"It needs {MIN_GROUP} {group}, and has {count}." if count < MIN_GROUP else None
     before = (baseline or {}).get(target.id)
     status, reason = POLICY.judge(effect, candidate.evidence, lack, is_ruled, before)
-    is_pooled = len(target.cue.terms) > 1 or target.cue.type in ("swap", "slot")
     return Reliance(
         **vars(effect),
         status=status,
         reason=reason,
         label=candidate.label if candidate.label in target.sides else target.sides[0],
         cue=target.spec,
-        terms=tuple(map(written, target.cue.terms)) if is_pooled else (),
+        terms=tuple(map(written, terms)),
         predicts_label_in_train=candidate.predicts_label_in_train,
         train_coverage=float(candidate.has_cue.mean()),
         evidence=candidate.evidence,
-        change=None if baseline is None else _change(before, effect),
+        change=None if baseline is None else _change(before, effect, candidate.evidence),
         baseline_gap=before.gap if before else None,
-        examples=_examples(entry.contrast, responses) if target.is_edited else (),
+        examples=_examples(entry.contrast, responses)
+        if target.is_edited
+        else _sides(entry.contrast, responses),
         mistakes=() if target.is_edited else _mistakes(entry.contrast, responses),
     )
 
 
-def _change(before: Reliance | None, now: Effect) -> str:
-    if not (before and before.gap):
+def _change(before: Reliance | None, now: Effect, evidence: Evidence) -> str:
+    if not (before and before.gap) or (evidence.in_production == BROKEN and before.status == FOR_REVIEW):
         return NEW
     if not POLICY.has_grown(before, now):
         return KNOWN
@@ -131,6 +108,19 @@ def _examples(contrast: Contrast, responses: Responses) -> tuple[dict[str, Any],
         *(_shown(contrast, rows[first[:EXAMPLES]], responses) for rows in (present, absent)), strict=True
     )
     return tuple(a | {"without": b["with"], "prediction_without": b["prediction_with"]} for a, b in pairs)
+
+
+def _sides(contrast: Contrast, responses: Responses) -> tuple[dict[str, Any], ...]:
+    """Rows that plainly have the cue, each beside another row of its label that plainly lacks it."""
+    rows = contrast.rows.with_columns(degree=contrast.target.cue.degree(contrast.rows))
+    examples = []
+    for side, count in ((True, EXAMPLES - 1), (False, 1)):
+        own = rows.filter(side=side).sort("degree", maintain_order=True)
+        has, lacks = own.filter("cue").reverse().head(count), own.filter(cue=False).head(count)
+        for a, b in zip(_shown(contrast, has, responses), _shown(contrast, lacks, responses), strict=False):
+            other = {"row_without": b["row"], "label_without": b["label"], "without": b["with"]}
+            examples.append(a | other | {"prediction_without": b["prediction_with"]})
+    return tuple(examples)
 
 
 def _mistakes(contrast: Contrast, responses: Responses) -> tuple[dict[str, Any], ...]:

@@ -19,6 +19,8 @@ class Request:
     data: Any
     out: Path | None = None
     train: Any = None
+    unlabelled: Any = None
+    labelled: Any = None
     challenge: Any = None
     cues: Sequence[str] = ()
     family: str | None = None
@@ -28,7 +30,7 @@ class Request:
     labels: Mapping[str, str] = field(default_factory=dict)  # the file's name -> the model's
     challenge_labels: Mapping[str, str] = field(default_factory=dict)
     options: ReadOptions = field(default_factory=ReadOptions)
-    own_options: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)  # of `train` and `challenge`
+    own_options: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)  # by the file's role
     model_options: ModelOptions = field(default_factory=ModelOptions)
     max_rows: int = 2000
     max_calls: int | None = None

@@ -9,7 +9,17 @@ from typing import Any
 from pydantic import TypeAdapter
 
 from shortcut_probe.auditing.accuracy import Rates, Slice
-from shortcut_probe.auditing.folder import NAMES, REPAIRED, REPORT, RESULT, RETRAIN, RULINGS, SUMMARY
+from shortcut_probe.auditing.folder import (
+    NAMES,
+    NO_INPUTS,
+    REPAIRED,
+    REPORT,
+    RESULT,
+    RETRAIN,
+    RULINGS,
+    SUMMARY,
+    TO_LABEL,
+)
 from shortcut_probe.auditing.location import Location
 from shortcut_probe.auditing.new_head import Repair
 from shortcut_probe.auditing.page import render
@@ -17,10 +27,12 @@ from shortcut_probe.auditing.policy import FOR_REVIEW, NO_RELIANCE, POLICY
 from shortcut_probe.auditing.reliance import KNOWN, Reliance
 from shortcut_probe.auditing.rulings import rulings_file
 from shortcut_probe.auditing.summary import summary
+from shortcut_probe.auditing.to_label import to_label_file
 from shortcut_probe.cues.scan import leak_warning
 from shortcut_probe.errors import UserError, first_line
 from shortcut_probe.files import read_json, write_json
 from shortcut_probe.outputs.folder import OutputFolder
+from shortcut_probe.production.forecast import Forecast
 from shortcut_probe.report.results import Result, printable
 from shortcut_probe.stats import Estimate
 
@@ -64,6 +76,8 @@ class AuditResult(Result):
     fail_above: float | None = None
     baseline: str | None = None
     challenge_change: str | None = None  # of a failed challenge set, since the baseline
+    forecast: Forecast | None = None  # of the accuracy on --unlabelled
+    to_label: list[dict[str, Any]] = field(default_factory=list)
     # What writes each further file, by its name. The repaired model stays in memory until it is saved.
     _writers: dict[str, Callable[[Path], Any]] = field(default_factory=dict, compare=False)
     _home: Path | None = field(default=None, compare=False)  # the folder that it was loaded from
@@ -95,8 +109,19 @@ class AuditResult(Result):
         return [cue for cue in self.cues if cue.status == FOR_REVIEW and POLICY.is_notable(cue.cost)]
 
     @property
+    def questions(self) -> list[Reliance]:
+        """The costly cues that make the audit inconclusive, until each has a ruling."""
+        return [cue for cue in self.cues if cue.is_question]
+
+    @property
+    def falls_in_production(self) -> bool:
+        return bool(self.forecast and self.accuracy and self.forecast.high < self.accuracy.low)
+
+    @property
     def quotes_rows(self) -> bool:
-        return bool(self.for_review) or any(cue.examples or cue.mistakes for cue in self.cues)
+        return bool(self.for_review or self.to_label) or any(
+            cue.examples or cue.mistakes for cue in self.cues
+        )
 
     def failing(self, fail_above: float | None = None) -> list[Reliance]:
         """The shortcuts whose gap is surely above `fail_above`, but for those that the baseline has."""
@@ -116,13 +141,14 @@ class AuditResult(Result):
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Write the audit's files, in place of an earlier audit's."""
         out = OutputFolder(folder)
-        out.require_apart(NAMES, [self.model, *self.files.values()])
+        out.require_apart(NO_INPUTS, [self.model, *self.files.values()])
         is_home = self._home == out.path.resolve()  # then its other files are there already
         doubts = [doubt for doubt in self.doubts if doubt not in self.sentence]
         texts = {
             RULINGS: rulings_file(self.cues, self.expected),
             SUMMARY: summary(self.sentence, doubts, self.cues),
         }
+        texts |= {TO_LABEL: to_label_file(self.to_label)} if self.to_label else {}
         with out.replacing(*((*texts, REPORT, RESULT) if is_home else NAMES)) as staged:
             self._write(staged)
             for name in filter(out.is_free, texts):
@@ -140,7 +166,7 @@ class AuditResult(Result):
 
     def _page(self, is_whole_page: bool) -> str:
         is_clear, has_failed = (
-            self.outcome == PASS and not self.costly,
+            self.outcome == PASS and not self.costly and not self.falls_in_production,
             self.outcome == SHORTCUT and self.gate in (None, 1),
         )
         extra = {
@@ -164,6 +190,8 @@ class AuditResult(Result):
                 change = f" ({cue.change})" if cue.change and cue.is_shortcut else ""
                 lines.append(f"  {cue.name}: {cue.status}{change}{cost}{gap or ''}")
                 lines.append(f"      Points at {cue.label}. {cue.reason}")
+                if cue.is_question:
+                    lines.append(f"      Its id: {cue.id}")
         if calm := [cue.name for cue in self.cues if cue.status == NO_RELIANCE]:
             lines.append(f"  No clear reliance on {len(calm)} more, which the report lists.")
         lines += [doubt for doubt in self.doubts if doubt not in self.sentence]
@@ -171,6 +199,8 @@ class AuditResult(Result):
             lines += [f"Tested: {' '.join(self.tested)}", f"Not tested: {' '.join(self.not_tested)}"]
         elif self.accuracy:
             lines.append(f"Accuracy: {self.accuracy.value:.1f}% of {self.accuracy.rows:,} rows.")
+        if self.forecast:
+            lines.append(f"Forecast: {self.forecast.value:.1f}% of --unlabelled. {self.forecast.assumes}")
         if self.slices:
             worst = min(self.slices, key=lambda part: part.accuracy.high)
             lines.append(

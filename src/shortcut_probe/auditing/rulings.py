@@ -3,11 +3,14 @@
 import re
 from collections.abc import Sequence
 
-from shortcut_probe.auditing.policy import EXPECTED, NO_RELIANCE, TOO_FEW
+from shortcut_probe.auditing.measuring import bar_of
+from shortcut_probe.auditing.policy import EXPECTED, NEVER, NO_RELIANCE, TOO_FEW
 from shortcut_probe.auditing.reliance import Reliance
-from shortcut_probe.cues.pools import FAMILY
+from shortcut_probe.cues.pools import FAMILY, Synonyms
 from shortcut_probe.cues.registry import SHORT_FORMS
+from shortcut_probe.cues.rules import Column
 from shortcut_probe.cues.tokens import spaced
+from shortcut_probe.cues.topics import Topic
 from shortcut_probe.discovery.candidate import Candidate
 from shortcut_probe.report.results import printable
 
@@ -23,7 +26,8 @@ def rulings_on(candidate: Candidate, lines: Sequence[str]) -> set[str]:
     heading = target.name.removesuffix(f": {cue.description()[1]}")
     names = [target.id, target.name, target.spec, *([kind, f"list:{kind}"] if kind else [])]
     names += [f"word:{cue.terms[0]}"] if len(cue.terms) == 1 else []
-    is_family = cue.stable_name.startswith(FAMILY)
+    names += [f"column:{cue.column}"] if isinstance(cue, Column) else []
+    is_family = cue.stable_name.startswith((FAMILY, Topic.type, Synonyms.type))
     # What follows such a heading, as in "identity terms: ... and 43 more", changes with the rows.
     headings = [heading, target.id] if cue.stable_name and not is_family else []
     names += [*headings, *([cue.description()[0]] if cue.type == "slot" else [])]
@@ -37,13 +41,20 @@ def rulings_on(candidate: Candidate, lines: Sequence[str]) -> set[str]:
         or text.startswith(starts)
         or (has_every_term and text in cue.terms)
         or (len(cue.terms) > 1 and _lists_mostly(line, cue.type, cue.terms))
+        or (isinstance(cue, Topic) and _lists_mostly(line, cue.type, cue.others))
     }
+
+
+def is_ruled(candidate: Candidate, ruled: Sequence[Candidate]) -> bool:
+    """A cue that cannot fail is also answered by a ruling on another that marks the same rows."""
+    is_question = bar_of(candidate) == NEVER
+    return any(c.target.id == candidate.target.id or (is_question and c.is_like(candidate)) for c in ruled)
 
 
 def _lists_mostly(line: str, type_: str, terms: Sequence[str]) -> bool:
     """A pool gains and loses a few terms from one audit to the next."""
     heads = f"{FAMILY}|terms" if type_ == "terms" else type_
-    if not (found := re.match(rf"(?:first:)?(?:{heads})(?: in [^:]+)?:([^/]*)", line)):
+    if not (found := re.match(rf"(?:first:)?(?:{heads})(?: in [^:]+)?:([^/@]*)", line)):
         return False
     listed = {*map(spaced, re.findall('"([^"]+)"', found[1]) or found[1].split(","))}
     return 2 * len(listed & {*terms}) > len(listed)
@@ -54,8 +65,10 @@ def rulings_file(cues: Sequence[Reliance], given: Sequence[str]) -> str:
     parts = [HEADING + "".join(f"{printable(line)}\n" for line in given)]
     for cue in cues:
         if cue.status not in (EXPECTED, NO_RELIANCE, TOO_FEW):
+            cost = f" and a cost of {cue.cost.value:z.0f}" if cue.cost else ""
             description = (
-                f"{cue.name}, which points at {cue.label}: {cue.status}, with a gap of {cue.size:.0f}."
+                f"{cue.name}, which points at {cue.label}: {cue.status}, with a gap of {cue.size:.0f}{cost}."
             )
+            description += " Should this decide the label?" * cue.is_question
             parts.append(f"# {printable(description)}\n# {printable(cue.id)}\n")
     return "\n".join(parts)

@@ -14,9 +14,9 @@ from shortcut_probe.auditing.accuracy import (
     slices,
 )
 from shortcut_probe.auditing.diagnosis import Diagnosis, diagnose
-from shortcut_probe.auditing.doubts import CAPPED, too_few_rows, too_little_tested
+from shortcut_probe.auditing.doubts import CAPPED, questions, too_few_rows, too_little_tested
 from shortcut_probe.auditing.finding import find
-from shortcut_probe.auditing.folder import EDITABLE, NAMES, REPAIRED, REPORT, RESULT, RETRAIN
+from shortcut_probe.auditing.folder import EDITABLE, NO_INPUTS, REPAIRED, REPORT, RESULT, RETRAIN, TO_LABEL
 from shortcut_probe.auditing.headline import headline
 from shortcut_probe.auditing.inputs import AllSeen, Inputs, fingerprints_of, prepare, read_files, task_of
 from shortcut_probe.auditing.location import SHORTFALL
@@ -34,6 +34,7 @@ from shortcut_probe.models.opening import model_name, open_predictor
 from shortcut_probe.outputs.folder import OutputFolder, model_files
 from shortcut_probe.stats import Estimate, combined, share
 
+TO_LABEL_KEYS = ("row", "text", "text_pair", "stands_for")
 NO_STATES = (
     "Skipped: locating the fault and refitting the head, since this kind of model shows no hidden states."
 )
@@ -46,7 +47,7 @@ def run_audit(request: Request) -> AuditResult:
         parse_cue(spec, task.has_pairs)
     if folder:
         inputs = [model_name(request.model), *(file.name for file in files.values()), request.baseline_name]
-        folder.require_apart(NAMES, filter(None, inputs))
+        folder.require_apart(NO_INPUTS, filter(None, inputs))
     predictor = open_predictor(request.model, request.model_options, task, folder.state if folder else None)
     if folder:
         folder.require_free(RESULT, REPORT, *(model_files(REPAIRED) if predictor.has_head else []))
@@ -60,8 +61,9 @@ def run_audit(request: Request) -> AuditResult:
             )
         model.finish()
         if folder:
+            is_made = {RETRAIN: result.retraining_study, TO_LABEL: result.to_label}
             for name in EDITABLE:
-                if not folder.is_free(name) and (name != RETRAIN or result.retraining_study):
+                if not folder.is_free(name) and is_made.get(name, True):
                     result.notes.append(f"Your own {name} was left as it is, and no new one was written.")
                     result = replace(result, retraining_study=None) if name == RETRAIN else result
             result.save(folder.path)
@@ -75,7 +77,7 @@ def audit_model(
     predictor = model.predictor
     inputs = prepare(request, files, predictor.labels)
     found = find(request, inputs, model)
-    data, cues = found.data, [cue for cue, _ in found.cues]
+    data, production, cues = found.data, found.production, [cue for cue, _ in found.cues]
 
     shortcuts = [(cue, entry) for cue, entry in found.cues if cue.is_shortcut]
     if has_swapped_labels(
@@ -92,7 +94,7 @@ def audit_model(
     has_failed = challenge is not None and combined([reference, challenge], [1, -1]).low > SHORTFALL
     lacks = [*too_few_rows(cues, len(data.rows))]
     doubts = [*filter(None, [doubt_about_labels(data)]), *lacks, *too_little_tested(cues, data.rows)]
-    doubts += [CAPPED] * found.is_capped
+    doubts += [CAPPED] * found.is_capped + [*questions(cues)]
     outcome = SHORTCUT if shortcuts or has_failed else INCONCLUSIVE if doubts else PASS
 
     diagnosis = Diagnosis()
@@ -107,7 +109,8 @@ def audit_model(
         )
         diagnosis = diagnose(contrasts, failed, reference if has_failed else accuracy, data, inputs, model)
         # Where only the challenge rows fail, the training rows' best cue is the one to study.
-        if taught := [entry.candidate.target.cue for cue, entry in found.cues if cue.predicts_label_in_train]:
+        taught = [entry.candidate.target.cue for cue, entry in found.cues if cue.predicts_label_in_train]
+        if taught:
             width = data.predictions.states.shape[1]
             diagnosis.add_study(request, files.get("train", files["data"]), taught[0], predictor, width)
 
@@ -129,6 +132,10 @@ def audit_model(
         cues=cues,
         for_review=found.for_review,
         leaks=found.leaks,
+        forecast=production and production.forecast,
+        to_label=production.to_label.select(TO_LABEL_KEYS).to_dicts()
+        if production and "labelled" not in files
+        else [],
         tested=found.tested,
         not_tested=_not_tested(inputs),
         hard_rows=("challenge" if has_failed else "cue") if outcome == SHORTCUT else None,
@@ -166,6 +173,9 @@ def _change(challenge: Estimate, baseline: AuditResult | None) -> str | None:
 
 
 def _not_tested(inputs: Inputs) -> list[str]:
-    lines = ["Cues that neither the files nor the lists of terms hold, topics, and cues in several parts."]
+    lines = ["Cues that neither the files nor the lists of terms hold, and cues in several parts."]
+    lines += ["Whether the cues' links hold in production, since no --unlabelled was given."] * (
+        inputs.production is None
+    )
     lines += ["What the training rows taught, since no --train was given."] * ("train" not in inputs.files)
     return lines + ["A challenge set, since none was given."] * (inputs.challenge is None)

@@ -14,7 +14,16 @@ from shortcut_probe.cli.audit_options import (
 from shortcut_probe.cli.file_options import add_own_options, own_options
 from shortcut_probe.report.results import printable
 
-OPTIONS = ("challenge", "family", "slices", "max_calls", "fail_above", "baseline", *own_options("challenge"))
+OPTIONS: tuple[str, ...] = (
+    "challenge",
+    "family",
+    "slices",
+    "max_calls",
+    "fail_above",
+    "baseline",
+    *own_options("challenge"),
+)
+OPTIONS += ("unlabelled", "labelled", *own_options("unlabelled"))
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -22,6 +31,8 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--model", required=True, metavar="MODEL", help="a folder or hub id, an adapter, or module:function")
     add("--out", required=True, type=Path, metavar="DIR", help="for the report, a new head and the cache")
     add_audit_options(parser, cue_help="also test these")
+    add("--unlabelled", metavar="FILE", help="text from production, with no labels")
+    add("--labelled", metavar="FILE", help="an audit's to_label.csv, with its labels filled in")
     add("--challenge", metavar="FILE", help="rows made to defeat a shortcut, such as HANS")
     add("--challenge-labels", nargs="+", metavar="FILE=MODEL", help="as --labels, for the challenge file")
     add("--family", metavar="COL", help="a column of templates to hold out whole (default: subcase)")
@@ -45,6 +56,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     )
     add("--max-calls", type=int, metavar="N", help="the most texts that the model may be asked about")
     add_own_options(parser, "challenge")
+    add_own_options(parser, "unlabelled")
 
 
 def run(arguments: Namespace) -> int:
@@ -62,6 +74,10 @@ def run(arguments: Namespace) -> int:
     print(
         f"For a pull request: {arguments.out / 'summary.md'}. To accept cues: {arguments.out / 'rulings.txt'}"
     )
+    if result.to_label:
+        print(
+            f"To be surer, fill in the labels of {arguments.out / 'to_label.csv'}, and add it as --labelled."
+        )
     if result.shortcuts:
         print(
             "To repair it, run this. For the best result, add --base with the model that it was trained from."

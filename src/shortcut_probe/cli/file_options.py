@@ -32,12 +32,13 @@ def add_own_options(parser: ArgumentParser, role: str) -> None:
         f"reading --{role}", "Needed only where it differs from --data."
     ).add_argument
     add(f"--{role}-text", nargs="+", default=[], metavar="COL", help="as --text")
-    add(f"--{role}-label", metavar="COL", help="as --label")
+    if f"{role}_label" in own_options(role):
+        add(f"--{role}-label", metavar="COL", help="as --label")
     add(f"--{role}-part", metavar="PART", help="as --part")
 
 
 def own_options(role: str) -> list[str]:
-    return [f"{role}_{name}" for name in OWN]
+    return [f"{role}_{name}" for name in OWN if (role, name) != ("unlabelled", "label")]
 
 
 def file_options(arguments: Namespace) -> dict[str, Any]:
@@ -46,6 +47,12 @@ def file_options(arguments: Namespace) -> dict[str, Any]:
 
 def with_flags(message: str) -> str:
     """The reader's messages name config keys. On the command line, those are flags."""
-    for name in (*OPTIONS, "target", *own_options("train"), *own_options("challenge")):
+    for name in (
+        *OPTIONS,
+        "target",
+        *own_options("train"),
+        *own_options("challenge"),
+        *own_options("unlabelled"),
+    ):
         message = message.replace(f"`{name}`", f"--{name.replace('_', '-')}")
     return message

@@ -18,6 +18,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         "--words", metavar="FILE.csv", help="write every word in at least five rows, with its suspicion"
     )
     parser.add_argument("--target", metavar="LABEL", help="scan one label against its absence")
+    parser.add_argument("--no-topics", action="store_true", help="skip topics and sources, to save seconds")
     add_file_options(parser)
 
 
@@ -29,6 +30,7 @@ def run(arguments: Namespace) -> int:
         top=arguments.top,
         words=arguments.words,
         target=arguments.target,
+        topics=not arguments.no_topics,
         **file_options(arguments),
     )
     result = replace(

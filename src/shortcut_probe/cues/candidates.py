@@ -37,22 +37,22 @@ def families(rows: pl.DataFrame) -> Iterator[Family]:
     fields = ["text"] if rows["text_pair"].has_nulls() else ["text", "text_pair"]
     if fields[1:]:
         shares = overlaps(rows)
-        yield _listed([(cue := Overlap(bound, field=BOTH), cue.within(shares)) for bound in OVERLAPS])
-        yield _listed([(longer := Longer(field=BOTH), longer.detect(rows))])
+        yield family_of([(cue := Overlap(bound, field=BOTH), cue.within(shares)) for bound in OVERLAPS])
+        yield family_of([(longer := Longer(field=BOTH), longer.detect(rows))])
     for column in rows.columns:
         if column.startswith(OTHER) and rows[column].n_unique() <= MAX_CATEGORIES:
             yield _categories(rows[column])
     for field in fields:
         cues = [Case("upper", field=field), Case("lower", field=field), Negation(field=field)]
-        yield _listed([(cue, cue.detect(rows)) for cue in cues])
+        yield family_of([(cue, cue.detect(rows)) for cue in cues])
         yield from _token_families(rows[field])
         capital, counts = Case("capital", field=field), Length(field=field).measure(rows)
         bounds = dict.fromkeys(f"{side}-{int(np.quantile(counts, share))}" for side, share in LENGTHS)
         lengths = [Length(bound, field=field) for bound in bounds]
-        yield _listed([(capital, capital.detect(rows)), *((cue, cue.within(counts)) for cue in lengths)])
+        yield family_of([(capital, capital.detect(rows)), *((cue, cue.within(counts)) for cue in lengths)])
 
 
-def _listed(cues: Sequence[tuple[Cue, np.ndarray]]) -> Family:
+def family_of(cues: Sequence[tuple[Cue, np.ndarray]]) -> Family:
     kept = [(cue, mask) for cue, mask in cues if mask.sum() >= MIN_ROWS]
     matrix = np.array([mask for _, mask in kept], dtype=bool).reshape(len(kept), len(cues[0][1]))
     return Family(sparse.csc_array(matrix.T), [cue for cue, _ in kept].__getitem__)
@@ -111,7 +111,10 @@ def _tokenised(texts: pl.Series) -> tuple[np.ndarray, np.ndarray, pl.Series]:
     with ThreadPoolExecutor(THREADS) as pool:
         codes, lengths, owns = zip(*pool.map(chunk, range(0, len(texts), CHUNK_ROWS)), strict=True)
     vocabulary = pl.concat(owns).unique().sort()
-    ids = [vocabulary.search_sorted(own).to_numpy().astype(np.int32)[c] for c, own in zip(codes, owns, strict=True)]
+    ids = [
+        vocabulary.search_sorted(own).to_numpy().astype(np.int32)[c]
+        for c, own in zip(codes, owns, strict=True)
+    ]
     return np.concatenate(ids), np.concatenate(lengths).astype(np.int64), vocabulary
 
 

@@ -19,15 +19,20 @@ def texts_of(examples: pl.DataFrame, field: str) -> pl.Series:
 @dataclass(frozen=True)
 class Cue(ABC):
     type: ClassVar[str]
-    kind: ClassVar[str] = "form"  # or "word"
-    # What becomes of a text's meaning with it: "kept" or "unknown". Else "trait", or "column".
+    kind: ClassVar[str] = "form"  # or "word", or "topic"
+    # What becomes of a text's meaning with it: "kept" or "unknown". Else "trait", "topic" or "column".
     meaning: ClassVar[str] = "unknown"
+    most_rows: ClassVar[int | None] = None  # of the training rows, if it is slow to detect
     value: str = ""
     field: str = field(default="text", kw_only=True)  # where it is looked for: text, text_pair or BOTH
 
     @abstractmethod
     def detect(self, examples: pl.DataFrame) -> np.ndarray:
         """A mask of the examples that have the cue."""
+
+    def degree(self, examples: pl.DataFrame) -> np.ndarray:
+        """The higher, the more plainly an example has it."""
+        return self.detect(examples).astype(float)
 
     def applies(self, examples: pl.DataFrame) -> np.ndarray:
         """A mask of the examples that either have the cue or lack it. Most cues leave no third way."""

@@ -9,7 +9,7 @@ from sklearn.feature_extraction.text import CountVectorizer
 
 from shortcut_probe.cues.tokens import is_unspaced, tokens_of, words_of
 
-SURE_Z = 4.0
+SURE_Z, TELLING = 4.0, 10
 PRIOR_ROWS = 4  # of no label in particular, added to each word's own
 
 
@@ -47,6 +47,13 @@ class Lexicon:
         if characters := {*filter(is_unspaced, words)}:
             words |= dict.fromkeys(word for word in self.words if not characters.isdisjoint(word))
         return [self.index[word] for word in words if word in self.index]
+
+    def telling(self, mask: np.ndarray, count: int = TELLING) -> list[str]:
+        """The words that best tell these rows from the others."""
+        share = mask.mean()
+        excess = self.matrix.T @ mask.astype(np.float32) - share * self.rows
+        z = excess / np.sqrt(self.rows * share * (1 - share) + 1e-9)
+        return [self.words[word] for word in np.argsort(-z, kind="stable")[:count] if z[word] > SURE_Z / 2]
 
     def rest_of_text(self, mask: np.ndarray, terms: Sequence[str], label: int) -> tuple[float, float]:
         """How well the other words show the label where a cue is, against where it is not; and its error.

@@ -130,6 +130,22 @@ class Swap(EditableCue):
         return put(text, form, ANYWHERE)
 
 
+class Synonyms(Swap):
+    """One word against another that means nearly the same. Only texts with one of them are edited."""
+
+    type = "synonyms"
+
+    def description(self) -> tuple[str, str]:
+        return "word choice", f"{listed(self.terms)} for {listed(self.others)}"
+
+    @property
+    def stable_name(self) -> str:
+        return f"{self.type}:{'/'.join(sorted(self.value.split('/')))}"
+
+    def _added(self, text: str, form: str) -> str:
+        return text
+
+
 @dataclass(frozen=True)
 class Slot(Swap):
     """A swap of what fills the slot of a set phrase."""

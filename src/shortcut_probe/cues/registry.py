@@ -6,11 +6,15 @@ from typing import cast
 from shortcut_probe.cues.case import CASES, Case
 from shortcut_probe.cues.cue import BOTH, Cue
 from shortcut_probe.cues.formats import FORMATS, Format, Typo
+from shortcut_probe.cues.gender import Gender
+from shortcut_probe.cues.headers import Headers
 from shortcut_probe.cues.phrases import Bigram, Closing, Opening, Phrase, Punctuation, SpeakerPrefix, Word
-from shortcut_probe.cues.pools import Slot, Style, Swap, Terms
+from shortcut_probe.cues.pools import Slot, Style, Swap, Synonyms, Terms
 from shortcut_probe.cues.rules import Column, Function, Negation, Regex
 from shortcut_probe.cues.scales import BOUND, Length, Longer, Overlap
+from shortcut_probe.cues.sources import DAY, Since, Sources
 from shortcut_probe.cues.tokens import SLOT, spaced
+from shortcut_probe.cues.topics import WRITTEN_PLANE, Topic
 from shortcut_probe.errors import UserError, suggest
 
 TERMS = r" *[^,/ ][^,/]*(?:, *[^,/ ][^,/]*)*"
@@ -22,6 +26,10 @@ KINDS: list[tuple[type[Cue], str, str]] = [
     (Swap, f"{TERMS}/{TERMS}", "A,B/C,D"),
     (Slot, f"{TERMS}/{TERMS} in (opening|closing|phrase):.*{SLOT}.*", f"A,B/C,D in phrase:TEXT {SLOT}"),
     (Style, f"{TERMS}/{TERMS}", "A,B/C,D"),
+    (Synonyms, f"{TERMS}/{TERMS}", "A/B"),
+    (Headers, f"{TERMS}/{TERMS}", "A,B/C,D"),
+    (Gender, "female|male", "female"),
+    (Topic, f"[^@/]*[^@/, ][^@/]*(/[^@/]*)?(@{WRITTEN_PLANE})?", "A,B,C"),
     (Format, "|".join(FORMATS), "html"),
     (Typo, "", ""),
     (SpeakerPrefix, "", ""),
@@ -31,6 +39,8 @@ KINDS: list[tuple[type[Cue], str, str]] = [
     (Longer, "", ""),
     (Regex, ".+", "PATTERN"),
     (Column, ".+=.*", "NAME=VALUE"),
+    (Sources, r".+=\[.+\]", 'NAME=["A", "B"]'),
+    (Since, f".+={DAY}", "NAME=2020-01-31"),
     (Function, ".+", "MODULE:NAME"),
 ]
 SHORT_FORMS = {case: f"case:{case}" for case in CASES}
@@ -48,10 +58,12 @@ def parse_cue(spec: str, has_pairs: bool) -> Cue:
     if kind in (Overlap, Longer) and not has_pairs:
         raise UserError(f"{name} compares two texts, but the file has one. Name two `text` columns.")
     field = "text_pair" if has_pairs and not place else "text"
-    if place == "both" or kind in (Overlap, Longer, Column, Function):
+    if place == "both" or kind in (Overlap, Longer, Function):
         field = BOTH
-    if kind is Column:
-        return Column(value.partition("=")[2], value.partition("=")[0], field=field)
+    if issubclass(kind, Column):
+        return kind(value.partition("=")[2], value.partition("=")[0], field=BOTH)
+    if kind is Topic:
+        return Topic(_terms(value.partition("@")[0]), value.partition("@")[2], field=BOTH)
     if issubclass(kind, Word):
         return kind(spaced(value), spellings=(value.strip(),), field=field)
     if kind is Slot:
@@ -59,7 +71,7 @@ def parse_cue(spec: str, has_pairs: bool) -> Cue:
         return Slot(
             _terms(value), field=field, frame=cast(Word, parse_cue(f"{place}:{frame}".lstrip(":"), has_pairs))
         )
-    if kind in (Terms, Swap, Style):
+    if kind in (Terms, Swap, Style, Synonyms, Headers):
         return kind(_terms(value), field=field)
     try:
         re.compile(value if kind is Regex else "")

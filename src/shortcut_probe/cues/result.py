@@ -2,12 +2,15 @@
 
 import os
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
 import polars as pl
 
+from shortcut_probe.cues.embeddings import NoWordVectors
 from shortcut_probe.cues.scan import Scan, find_cues, leak_warning, one_field_baseline, scan_each_label
+from shortcut_probe.cues.scan_groups import scan_groups
 from shortcut_probe.cues.word_table import word_table
 from shortcut_probe.data.reading.labelled import LabelledFile
 from shortcut_probe.data.repeats import Distinct
@@ -20,7 +23,7 @@ CAUTION = (
     "whether it would still point at that label in the texts that your model will meet. A word's suspicion "
     "runs from 0 to 1, and is high where similar words do not predict the label."
 )
-NO_VECTORS = "Words have no suspicion score, since the word vectors could not be downloaded."
+NO_VECTORS = "There are no suspicion scores or topics, since the word vectors could not be downloaded."
 
 
 @dataclass(frozen=True, repr=False)
@@ -45,7 +48,7 @@ class ScanResult(Result):
     _account: list[str] = field(default_factory=list, compare=False)
 
     @classmethod
-    def of(cls, file: LabelledFile, top: int) -> "ScanResult":
+    def of(cls, file: LabelledFile, top: int, has_topics: bool) -> "ScanResult":
         scans = scan_each_label(file, top) if file.lists else [find_cues(file, top)]
         found = [(scan, finding) for scan in scans for finding in scan.findings]
         distinct, notes = Distinct.of(file.rows) if file.lists else scans[0].distinct, []
@@ -60,6 +63,14 @@ class ScanResult(Result):
                 f"It is multi-label. {which} was scanned against its absence. For one alone, name it as "
                 "`target`."
             ]
+        elif has_topics:
+            with suppress(NoWordVectors):
+                found += [(part, finding) for part in scan_groups(scans[0]) for finding in part.findings]
+            found.sort(key=lambda pair: -round(pair[1].z, 6) / len(pair[0].rows) ** 0.5)
+            if sizes := {len(scan.rows) for scan, _ in found[:top]} - {len(scans[0].rows)}:
+                notes = [
+                    f"Topics and pooled columns were counted in a sample of {min(sizes):,} rows or more."
+                ]
         has_baseline = len(file.text_columns) > 1 and not file.lists
         return cls(
             rows=len(file.rows),
@@ -133,6 +144,8 @@ def _cue_lines(result: dict[str, Any]) -> Iterator[str]:
             f"have this label, against {cue['share_without']:.0%} of the rest: {100 * cue['effect']:+.0f} "
             "points."
         )
+        if cue.get("terms"):
+            yield f"    Its words: {printable(', '.join(cue['terms']), 96)}."
         for row in cue["examples"]:
             texts = [text for text in (row["text"], row["text_pair"]) if text]
             yield f"      row {row['row']}: {' | '.join(printable(text, 96 // len(texts)) for text in texts)}"

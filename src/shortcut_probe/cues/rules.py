@@ -63,20 +63,25 @@ class Column(Cue):
     type, meaning = "column", "column"
     column: str = ""
 
-    def detect(self, examples: pl.DataFrame) -> np.ndarray:
+    @property
+    def cells(self) -> list[str]:
+        return [self.value]
+
+    def column_of(self, examples: pl.DataFrame) -> pl.Series:
         if self.column not in (others := other_columns(examples)):
             fix = suggest(self.column, others) if others else "It has no others than its texts and label."
             raise UserError(f"the cue's column '{self.column}' is not in the file. {fix}")
-        cells = examples[others[self.column]].fill_null("")
-        return cells.is_in(
-            [cell for cell in cells.unique() if label_key(cell) == label_key(self.value)]
-        ).to_numpy()
+        return examples[others[self.column]].fill_null("")
+
+    def detect(self, examples: pl.DataFrame) -> np.ndarray:
+        cells, keys = self.column_of(examples), {*map(label_key, self.cells)}
+        return cells.is_in([cell for cell in cells.unique() if label_key(cell) in keys]).to_numpy()
 
     def description(self) -> tuple[str, str]:
         return f"column {self.column}", f'"{self.value}"'
 
     def spec(self, has_pairs: bool) -> str:
-        return f"column:{self.column}={self.value}"
+        return f"{self.type}:{self.column}={self.value}"
 
 
 class Function(Cue):

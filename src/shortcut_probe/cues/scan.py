@@ -14,6 +14,7 @@ from shortcut_probe.cues.embeddings import NoWordVectors
 from shortcut_probe.cues.marking import marked
 from shortcut_probe.cues.meaning import Meaning
 from shortcut_probe.cues.ranking import Finding, rank_cues
+from shortcut_probe.cues.tokens import written
 from shortcut_probe.data.reading.labelled import LabelledFile, other_columns
 from shortcut_probe.data.reading.targets import for_target
 from shortcut_probe.data.repeats import Distinct
@@ -24,6 +25,7 @@ BASELINE_ROWS = 20_000
 EXAMPLES = 2
 MAX_TARGETS = 30
 LEAK_ERRORS = 0.02
+GROUPS = ("topic", "column")
 
 
 @dataclass(frozen=True)
@@ -59,6 +61,9 @@ class Scan:
             return None
         return round(meaning.explain(cue.terms, self.corpus.label_names.index(label)).suspicion, 3)
 
+    def _telling(self, finding: Finding) -> list[str]:
+        return finding.cue.terms or self.corpus.lexicon("text").telling(finding.cue.detect(self.corpus.rows))
+
     def describe(self, finding: Finding) -> dict[str, Any]:
         agreeing = finding.rows[self.labels[finding.rows] == finding.label]
         shown = self.rows[agreeing[np.linspace(0, len(agreeing) - 1, EXAMPLES + 2).astype(int)[1:-1]]]
@@ -81,6 +86,7 @@ class Scan:
             "z": round(finding.z, 2),
             "p": float(f"{finding.p:.3g}"),
             "suspicion": self.suspicion(finding),
+            **({"terms": [*map(written, self._telling(finding))]} if finding.cue.meaning in GROUPS else {}),
             "examples": [
                 row | {"spans": marked(finding.cue, row["text"], row["text_pair"])}
                 for row in shown.select("row", "text", "text_pair").to_dicts()

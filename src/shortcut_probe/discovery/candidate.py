@@ -3,20 +3,29 @@
 import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 import numpy as np
 import polars as pl
 
+from shortcut_probe.cues.clusters import Topics
 from shortcut_probe.cues.corpus import Corpus
 from shortcut_probe.cues.cue import Cue, EditableCue
+from shortcut_probe.cues.gender import Gender
+from shortcut_probe.cues.headers import Headers
 from shortcut_probe.cues.kinds import PLACES, Kinds, is_built_in
-from shortcut_probe.cues.pools import Slot, Style, Swap, Terms
+from shortcut_probe.cues.pools import Slot, Style, Swap, Synonyms, Terms
+from shortcut_probe.cues.scan import GROUPS
+from shortcut_probe.cues.tokens import holds
+from shortcut_probe.cues.topics import SAMPLE_ROWS, Topic
 from shortcut_probe.discovery.links import breaks, correlation, most_enriched, p_value
 from shortcut_probe.discovery.stray import explained, stray_score
 from shortcut_probe.effects.contrasts import Target
+from shortcut_probe.stats import Estimate
 
 SIGNIFICANT, NEAR_NAME = 0.001, 0.4  # a p value, and a cosine
 MOSTLY = 0.6  # of a cue's rows
+BROKEN, HOLDS, UNSETTLED = "broken", "holds", "unsettled"
 FEELING = {*"!? "}  # marks with a meaning of their own, which the word vectors lack
 
 
@@ -24,7 +33,7 @@ FEELING = {*"!? "}  # marks with a meaning of their own, which the word vectors 
 class Evidence:
     """It comes from the rows and the user, and never from the cue's effect."""
 
-    meaning: str = "unknown"  # or kept, trait, mark, listed (in --terms), column
+    meaning: str = "unknown"  # or kept, trait, mark, listed (in --terms), topic, column
     is_named: bool = False
     was_shortcut: bool = False  # in the baseline
     predicts_label: bool = False  # in --train or in --data
@@ -32,6 +41,8 @@ class Evidence:
     link_breaks: bool = False  # other rows do not tie it to that label
     names_the_label: bool = False
     stray: float = 0.0  # from 0 to 1
+    in_production: str | None = None  # its link to the label is BROKEN, HOLDS or is UNSETTLED
+    link_left: Estimate | None = None  # there, in percent of the link in the labelled rows
 
 
 @dataclass(frozen=True)
@@ -41,21 +52,31 @@ class Candidate:
     kind: str | None  # the list that holds its terms
     evidence: Evidence
     predicts_label_in_train: bool
-    has_cue: np.ndarray = field(compare=False)  # a mask of the training rows
+    has_cue: np.ndarray = field(compare=False)  # a mask of the training rows, or of the first ones
     has_frame: np.ndarray = field(compare=False)  # the same, but for a slot the rows with its phrase
     first_fresh_row: int = 0  # the model's answers on those before it helped to choose this cue
 
+    @property
+    def is_from_model(self) -> bool:
+        return self.first_fresh_row > 0
+
+    def is_like(self, other: "Candidate") -> bool:
+        """They split the rows in much the same way, whichever side each marks."""
+        rows = min(len(self.has_cue), len(other.has_cue))
+        return abs(correlation(self.has_cue[:rows], other.has_cue[:rows])) > MOSTLY
+
     def covers(self, other: "Candidate") -> bool:
         """The other is another form of this one, or a part of it."""
-        if self.target.id == other.target.id:
-            return True
+        own, theirs = self.target.cue, other.target.cue
+        if self.target.id == other.target.id or (not own.terms and own.id(True) == theirs.id(True)):
+            return True  # a named cue goes by its spec
+        if {own.meaning, theirs.meaning} & {*GROUPS}:
+            return theirs.meaning in GROUPS and self.is_like(other)
         if other.evidence.meaning == "trait" and self.target.is_edited:  # as a footer makes its texts long
             is_cause = self.evidence.correlation >= other.evidence.correlation  # else it is a part of it
-            return is_cause and abs(correlation(self.has_cue, other.has_cue)) > MOSTLY
+            return is_cause and self.is_like(other)
         shared = np.sum(self.has_frame & other.has_cue)
-        return bool(_tokens(self.target.cue) & _tokens(other.target.cue)) and (
-            shared >= MOSTLY * other.has_cue.sum()
-        )
+        return bool(_tokens(own) & _tokens(theirs)) and (shared >= MOSTLY * other.has_cue.sum())
 
 
 @dataclass(frozen=True)
@@ -65,8 +86,17 @@ class Corpora:
     text_columns: Sequence[str]
     kinds: Kinds
 
+    @cached_property
+    def topics(self) -> Topics:
+        return Topics(self.train)
+
     def candidate(self, cue: Cue, label: str | None = None, is_named: bool = False) -> Candidate:
-        rows, has_pairs, kind = self.train.rows, len(self.text_columns) > 1, self._kind_of(cue)
+        cue = self.topics.named(cue) if isinstance(cue, Topic) and not cue.plane else cue
+        rows, has_pairs, kind = (
+            self.train.rows[: cue.most_rows],
+            len(self.text_columns) > 1,
+            self._kind_of(cue),
+        )
         in_data, in_train = cue.detect(self.data), cue.detect(rows)
         chief = label or most_enriched(in_train, rows["label"])
         sides = self._sides(cue, in_train, chief)
@@ -86,10 +116,11 @@ class Corpora:
         )
         if cue.terms and cue.meaning == "unknown" and not is_named and chief in self.train.label_names:
             evidence = self._with_meaning(evidence, cue, in_train, chief, predicts[0])
-        target = Target(
-            cue, spec if is_named else cue.id(has_pairs), cue.name(self.text_columns), spec, sides
-        )
+        by_spec = is_named and not isinstance(cue, Topic)  # whose spec is too long for that
+        target = Target(cue, spec if by_spec else cue.id(has_pairs), cue.name(self.text_columns), spec, sides)
         has_frame = cue.frame.detect(rows) if isinstance(cue, Slot) else in_train
+        if isinstance(cue, Synonyms):
+            has_frame = holds(cue.texts(rows), [*cue.terms, *cue.others])
         return Candidate(target, chief, kind, evidence, predicts[0], in_train, has_frame)
 
     def _with_meaning(
@@ -103,7 +134,7 @@ class Corpora:
 
     def _kind_of(self, cue: Cue) -> str | None:
         """The list that holds all of its terms."""
-        terms = {*cue.terms} if type(cue) not in (Slot, Style) else set()
+        terms = {*cue.terms} if type(cue) not in (Slot, Style, Topic, Headers, Gender) else set()
         return next((kind for kind, listed in self.kinds.items() if terms and terms <= {*listed}), None)
 
     def _as_written(self, cue: Cue, kind: str | None, in_train: np.ndarray) -> Cue:
@@ -112,15 +143,22 @@ class Corpora:
         if isinstance(cue, Swap):
             cue = replace(cue, title=kind, spellings=self.kinds[kind]) if kind else cue
             return cue.as_in(self.train.rows if in_train.any() else self.data)
+        if isinstance(cue, Headers):
+            return cue.as_in(self.train.rows.head(SAMPLE_ROWS))
         if isinstance(cue, EditableCue):
             return cue.as_in(self.train.rows.filter(in_train) if in_train.any() else self.data)
         return cue
 
     def _sides(self, cue: Cue, in_train: np.ndarray, chief: str) -> tuple[str, ...]:
-        """A style may be commoner in several labels."""
-        if not isinstance(cue, Style):
+        """A style or a topic may be commoner in several labels."""
+        if not isinstance(cue, Style | Topic):
             return (chief,)
-        shares = self.train.rows.with_columns(has=in_train).group_by("label").agg(pl.mean("has"))
+        shares = (
+            self.train.rows.head(len(in_train))
+            .with_columns(has=in_train)
+            .group_by("label")
+            .agg(pl.mean("has"))
+        )
         return tuple(sorted(shares.filter(pl.col("has") > in_train.mean())["label"])) or (chief,)
 
     def _meaning(self, cue: Cue, kind: str | None) -> str:
@@ -135,5 +173,6 @@ class Corpora:
 def _tokens(cue: Cue) -> set[str]:
     if isinstance(cue, Style):  # its words are everywhere
         return set()
-    terms = [*cue.terms, *cue.others, *cue.frame.terms] if isinstance(cue, Slot) else cue.terms
+    terms = [*cue.terms, *(cue.others if isinstance(cue, Slot | Synonyms) else [])]
+    terms += cue.frame.terms if isinstance(cue, Slot) else []
     return {token for term in terms for token in term.split()}

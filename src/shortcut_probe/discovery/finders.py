@@ -10,12 +10,26 @@ from shortcut_probe.discovery.boilerplate import slots
 from shortcut_probe.discovery.candidate import Candidate, Corpora
 from shortcut_probe.discovery.families import families
 from shortcut_probe.discovery.forms import forms
+from shortcut_probe.discovery.groups import columns, topics
 from shortcut_probe.discovery.lists import listed_terms
+from shortcut_probe.discovery.messages import headers
 from shortcut_probe.discovery.style import styles
+from shortcut_probe.discovery.synonyms import synonyms
 from shortcut_probe.discovery.words import scanned
 
 Finder = Callable[[Corpora, Scan], Iterator[tuple[Cue, str | None]]]
-FINDERS: list[Finder] = [slots, listed_terms, families, scanned, styles, forms]
+FINDERS: list[Finder] = [
+    slots,
+    headers,
+    listed_terms,
+    synonyms,
+    families,
+    scanned,
+    styles,
+    columns,
+    topics,
+    forms,
+]
 
 
 def find_candidates(corpora: Corpora, scan: Scan) -> list[Candidate]:

@@ -25,10 +25,11 @@ class Target:
     name: str
     spec: str  # as --cue writes it
     sides: tuple[str, ...]
+    by_rows: bool = False  # even though it can be edited
 
     @property
     def is_edited(self) -> bool:
-        return isinstance(self.cue, EditableCue)
+        return isinstance(self.cue, EditableCue) and not self.by_rows
 
     def marked(self, rows: pl.DataFrame, has_cue: np.ndarray | bool | None = None) -> pl.DataFrame:
         """With the columns `cue`, and `side`: whether the row has a label that the cue points at."""

@@ -8,14 +8,13 @@ import polars as pl
 from shortcut_probe.cues.corpus import Corpus
 from shortcut_probe.cues.cue import BOTH, texts_of
 from shortcut_probe.cues.lexicon import PRIOR_ROWS, Lexicon
+from shortcut_probe.cues.topics import SAMPLE_ROWS
 from shortcut_probe.effects.contrasts import Target
-
-TRAIN_ROWS = 5000
 
 
 class Ease:
     def __init__(self, rows: pl.DataFrame, corpus: Corpus) -> None:
-        others = corpus.rows.head(TRAIN_ROWS)
+        others = corpus.rows.head(SAMPLE_ROWS)
         self._tables = rows, others.filter(~texts_of(others, BOTH).is_in(texts_of(rows, BOTH).implode()))
 
     @cached_property

@@ -85,9 +85,12 @@ class Estimator:
 
     def _cost(self, contrast: Contrast, gap: Estimate) -> Estimate:
         """From the rows as they are, since one edit understates a cue that comes with other words."""
-        rows = contrast.target.marked(self.responses.rows)
-        if Contrast(contrast.target, rows).smallest_group[0] >= FEWEST:
-            gap = self(lambda model: model.gap(rows), self.tests)
+        target, rows = contrast.target, contrast.target.marked(self.responses.rows)
+        if Contrast(target, rows).smallest_group[0] >= FEWEST:
+            by_rows = self(lambda model: model.gap(rows), self.tests)
+            # An edit that keeps the meaning cannot overstate it, and rows that conflict may be odd ones.
+            is_plain = target.is_edited and target.cue.meaning == "kept" and gap.low > by_rows.high
+            gap = gap if is_plain else by_rows
         return replace(combined([gap], [cost_per_point(rows)]), rows=len(rows))
 
 
@@ -101,11 +104,16 @@ def cost_per_point(rows: pl.DataFrame) -> float:
     return 2 * float(np.cov(rows["cue"].to_numpy(), rows["side"].to_numpy(), bias=True)[0, 1])
 
 
+def rough_cost(rows: pl.DataFrame, correct: np.ndarray) -> float:
+    return cost_per_point(rows) * rough_gap(rows, correct)
+
+
 def rough_gap(rows: pl.DataFrame, correct: np.ndarray) -> float:
     """With no interval. A group with no rows counts as half right."""
     side, cue = rows["side"].to_numpy(), rows["cue"].to_numpy()
     hits = (correct[(side == is_label) & (cue == has)] for is_label, has in GROUPS)
-    return float(np.dot([50, 50, -50, -50], [(part.sum() + 0.5) / (len(part) + 1) for part in hits]))
+    gap = np.dot([50, 50, -50, -50], [(part.sum() + 0.5) / (len(part) + 1) for part in hits])
+    return float(gap)
 
 
 def _placebo_gap(model: Responses, contrast: Contrast) -> Draws:

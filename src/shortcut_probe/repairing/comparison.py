@@ -9,6 +9,7 @@ from typing import Any
 from shortcut_probe import __version__
 from shortcut_probe.auditing.inputs import Inputs, prepare, read_files, task_of
 from shortcut_probe.auditing.request import Request
+from shortcut_probe.auditing.result import AuditResult
 from shortcut_probe.auditing.run import audit_model
 from shortcut_probe.cues.corpus import Corpus
 from shortcut_probe.cues.registry import parse_cue
@@ -111,11 +112,9 @@ def run_comparison(request: Request, other: Any) -> Comparison:
 
 def _compared(opened: Sequence[Opened], files: dict[str, LabelledFile]) -> Comparison:
     (request, first, inputs), (other, second, theirs) = opened
-    audits = (
-        []
-        if request.cues
-        else [audit_model(own, files, model, should_diagnose=False) for own, model, _ in opened]
-    )
+    audits: list[AuditResult] = []
+    for own, model, _ in [] if request.cues else opened:  # B is asked only about a costly cue that A lacks
+        audits.append(audit_model(replace(own, baseline=audits[0]) if audits else own, files, model, False))
     targets = find_targets(request.cues, audits, inputs, request.kinds)
     predictors, ease = [first.predictor, second.predictor], Ease(inputs.data, Corpus(inputs.train.rows))
     evaluation = Evaluation.of(inputs.data, targets, predictors, unseen_forms=True, ease=ease)

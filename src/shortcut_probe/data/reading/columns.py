@@ -107,9 +107,7 @@ def find_columns(
     table: pl.DataFrame, options: ReadOptions, answers: Sequence[str], notes: list[str]
 ) -> tuple[list[str], list[str]]:
     """The texts' columns and the label's. `answers` are those that a labelling tool's export offers."""
-    if len(options.text) > 2:
-        raise UserError(f"`text` names {len(options.text)} columns. Name one, or the two of a pair.")
-    texts = [named_column(table, name, "text") for name in options.text]
+    texts = text_columns(table, options.text) if options.text else []
     labels = _named_labels(table, options.label) if options.label else []
     if len({*texts, *labels}) < len(texts) + len(labels):
         raise UserError("one column is named twice. The texts and the label need a column each.")
@@ -119,6 +117,14 @@ def find_columns(
         raise UserError(f"any of {listed(answers)} could be the label. Name the `label` column.")
     labels = labels or list(answers) or _label_columns(sample.drop(texts), options, notes)
     return texts or _text_columns(sample.drop(labels)), labels
+
+
+def text_columns(table: pl.DataFrame, names: Sequence[str]) -> list[str]:
+    """Of a table with no label."""
+    if len(names) > 2:
+        raise UserError(f"`text` names {len(names)} columns. Name one, or the two of a pair.")
+    sample = table.gather_every(max(1, len(table) // SAMPLE_ROWS) | 1)
+    return [named_column(table, name, "text") for name in names] or _text_columns(sample)
 
 
 def _label_columns(sample: pl.DataFrame, options: ReadOptions, notes: list[str]) -> list[str]:

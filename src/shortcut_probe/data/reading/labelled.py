@@ -21,6 +21,7 @@ from shortcut_probe.data.reading.tools.registry import as_export
 from shortcut_probe.errors import UserError, about, counted, listed, shortened
 
 OTHER = "column:"  # before the name of each of the file's other columns
+ONE_CLASS_WILL_DO = ("challenge", "labelled")
 MAX_COMBINATIONS = 200_000  # of labels in a multi-label file
 
 
@@ -82,13 +83,13 @@ def read_any_labels(
     name = os.fspath(source) if isinstance(source, str | os.PathLike) else f"the {role} table"
     with about(name):
         file = labelled(read_table(source, options, revision), options)
-        if len(classes := file.rows["label"].unique()) < (1 if role == "challenge" else 2):
+        if len(classes := file.rows["label"].unique()) < (1 if role in ONE_CLASS_WILL_DO else 2):
             found = (
                 f"only the label '{classes[0]}'" if len(classes) else "no row with both a text and a label"
             )
             raise UserError(
                 f"it has {found} (text: {listed(file.text_columns)}; label: {file.label_column}). "
-                "It needs rows of two classes or more."
+                + ("Fill in its labels." if role == "labelled" else "It needs rows of two classes or more.")
             )
     return replace(file, name=name)
 

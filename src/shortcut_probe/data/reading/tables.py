@@ -12,6 +12,7 @@ from shortcut_probe.data.reading.decoding import as_utf8
 from shortcut_probe.data.reading.formats.delimited import read_delimited
 from shortcut_probe.data.reading.formats.fasttext import looks_like_fasttext, read_fasttext
 from shortcut_probe.data.reading.formats.folders import read_folders
+from shortcut_probe.data.reading.formats.listed import looks_like_a_list, read_list
 from shortcut_probe.data.reading.formats.markdown import markdown_rows, unfenced
 from shortcut_probe.data.reading.formats.memory import read_hub, read_memory, read_saved_data_set
 from shortcut_probe.data.reading.formats.packed import ZIP, file_bytes, unzipped
@@ -33,8 +34,10 @@ class Table:
     encoding: str | None = None
 
 
-def read_table(source: Any, options: ReadOptions, revision: str | None = None) -> Table:
-    """`source` is a file, a folder, a hub id or a table in memory."""
+def read_table(
+    source: Any, options: ReadOptions, revision: str | None = None, may_be_a_list: bool = False
+) -> Table:
+    """`source` is a file, a folder, a hub id or a table in memory. A list is one text a line."""
     source = os.fspath(source) if isinstance(source, os.PathLike) else source
     notes: list[str] = []
     encoding, part = None, options.part
@@ -47,7 +50,9 @@ def read_table(source: Any, options: ReadOptions, revision: str | None = None) -
     elif Path(source).expanduser().is_dir():
         (rows, encoding), part = read_folders(Path(source).expanduser(), options, notes), None
     else:
-        rows, encoding, part = _from_bytes(file_bytes(Path(source).expanduser()), options, notes)
+        rows, encoding, part = _from_bytes(
+            file_bytes(Path(source).expanduser()), options, notes, may_be_a_list
+        )
     rows = rows.select(
         pl.all().fill_null("").str.replace_all("\r\n?", "\n").str.strip_chars("\0").str.strip_chars()
     )
@@ -59,7 +64,7 @@ def read_table(source: Any, options: ReadOptions, revision: str | None = None) -
 
 
 def _from_bytes(
-    data: bytes, options: ReadOptions, notes: list[str]
+    data: bytes, options: ReadOptions, notes: list[str], may_be_a_list: bool
 ) -> tuple[pl.DataFrame, str | None, str | None]:
     """The rows, their encoding, and the part that is still to be chosen among them."""
     data, part = unzipped(data, options.part, notes) if data.startswith(ZIP) else (data, options.part)
@@ -79,8 +84,10 @@ def _from_bytes(
         rows = read_fasttext(data)
     elif re.match(rb"\s*<(!doctype|html|\?xml)", data, re.IGNORECASE):
         raise UserError("it is a web page or XML. Download the data itself, or save it as CSV.")
+    elif not (cells := markdown_rows(data)) and may_be_a_list and looks_like_a_list(data):
+        rows = read_list(data, notes)
     else:
-        rows = table_of(markdown_rows(data) or read_delimited(data, notes), notes)
+        rows = table_of(cells or read_delimited(data, notes), notes)
     return rows, encoding, part
 
 

@@ -7,7 +7,12 @@ from typing import Any
 import polars as pl
 
 from shortcut_probe.data.labels import YES, canonical, no_and_yes
-from shortcut_probe.data.reading.labelled import LabelledFile, other_columns, read_any_labels
+from shortcut_probe.data.reading.labelled import (
+    ONE_CLASS_WILL_DO,
+    LabelledFile,
+    other_columns,
+    read_any_labels,
+)
 from shortcut_probe.data.reading.options import ReadOptions
 from shortcut_probe.errors import UserError, listed
 
@@ -21,7 +26,7 @@ def read_labelled(
             f"{file.name}: it is multi-label, with the labels {listed(file.labels)}. Name one as `target`, "
             "to set it against its absence."
         )
-    return for_target(file, options.target, role != "challenge") if options.target else file
+    return for_target(file, options.target, role not in ONE_CLASS_WILL_DO) if options.target else file
 
 
 def for_target(file: LabelledFile, target: str, needs_both: bool = True) -> LabelledFile:

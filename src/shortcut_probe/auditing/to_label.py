@@ -1,0 +1,42 @@
+"""The file of rows to label, as it goes out and as it comes back."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import polars as pl
+
+from shortcut_probe.data.reading.labelled import LabelledFile, other_columns
+from shortcut_probe.data.reading.options import ReadOptions
+from shortcut_probe.data.reading.targets import read_labelled
+from shortcut_probe.errors import UserError
+
+WEIGHT, TEXTS = "stands_for", ("text", "text_pair")
+FORMULA = r"'*\s*[=+@-]"
+MAX_CHARACTERS = 30_000  # a spreadsheet's cell holds little more
+
+
+def to_label_file(rows: Sequence[dict[str, Any]]) -> str:
+    """With a byte order mark, for Excel. The model's answers are left out, so that they sway nobody."""
+    texts = [name for name in TEXTS if rows[0][name] is not None]
+    table = pl.DataFrame(rows).select(
+        "row",
+        pl.col(texts).str.head(MAX_CHARACTERS).str.replace(f"^({FORMULA})", "'$1"),
+        pl.lit(None, pl.String).alias("label"),
+        WEIGHT,
+    )
+    return table.write_csv(include_bom=True)
+
+
+def read_given_back(source: Any, options: ReadOptions, texts: int) -> LabelledFile:
+    own = ReadOptions(TEXTS[:texts], "label", options.no_label, target=options.target)
+    file = read_labelled(source, own, role="labelled")
+    column = other_columns(file.rows).get(WEIGHT)
+    weights = file.rows[column].str.replace(",", ".").cast(pl.Float64, strict=False) if column else None
+    if weights is None or weights.has_nulls() or not weights.is_between(1, 1e9).all():
+        raise UserError(
+            f"{file.name} needs its column {WEIGHT} as the audit wrote it, since that says how the rows were "
+            "chosen. Fill in the label column of to_label.csv, and change nothing else."
+        )
+    plain = pl.col(TEXTS).str.replace(f"^'({FORMULA})", "$1")
+    return replace(file, rows=file.rows.select("row", plain, "label", weights.alias(WEIGHT)))

@@ -1,0 +1,49 @@
+"""A file of texts with no labels."""
+
+import os
+from collections.abc import Sequence
+from typing import Any
+
+import polars as pl
+
+from shortcut_probe.data.reading.columns import is_known_name, text_columns, with_paths
+from shortcut_probe.data.reading.labelled import OTHER, LabelledFile
+from shortcut_probe.data.reading.options import ReadOptions
+from shortcut_probe.data.reading.tables import read_table
+from shortcut_probe.data.reading.tools.registry import as_export
+from shortcut_probe.errors import UserError, about
+
+
+def read_unlabelled(source: Any, options: ReadOptions, usual: Sequence[str]) -> LabelledFile:
+    """Its `label` is empty. `usual` are the text columns of the labelled rows, which it may have too."""
+    is_path = isinstance(source, str | os.PathLike)
+    name = os.fspath(source) if is_path else "the unlabelled table"
+    with about(name):
+        table = read_table(source if is_path else _as_table(source), options, may_be_a_list=True)
+        cells = with_paths(as_export(table.rows).rows if table.rows.width else table.rows, options.text)
+        if cells.columns == ["1"] and len(cells) and _is_header(cells[0, 0], [*usual, *options.text]):
+            cells = cells[1:].rename({"1": cells[0, 0]})
+        if cells.is_empty():
+            raise UserError("it has no rows.")
+        texts = text_columns(cells, options.text or (usual if {*usual} <= {*cells.columns} else ()))
+    rows = cells.select(
+        row=pl.int_range(1, len(cells) + 1),
+        text=cells[texts[0]],
+        text_pair=cells[texts[1]] if texts[1:] else pl.lit(None, pl.String),
+        label=pl.lit(None, pl.String),
+        **{OTHER + column: cells[column] for column in cells.columns if column not in texts},
+    )
+    kept = rows.filter((pl.col("text") != "") & pl.col("text_pair").ne_missing(""))
+    return LabelledFile(kept, texts, "none", 0, len(rows) - len(kept), table.notes, name, table.encoding)
+
+
+def _as_table(source: Any) -> Any:
+    """A plain sequence of texts, such as a list or a frame's column, becomes a table of one column."""
+    is_flat = isinstance(source, list | tuple | pl.Series) or getattr(source, "ndim", 2) == 1
+    if is_flat and any(isinstance(value, str) for value in source):
+        return {"text": [value if isinstance(value, str) else "" for value in source]}
+    return source
+
+
+def _is_header(cell: str, names: Sequence[str]) -> bool:
+    return cell.casefold() in map(str.casefold, names) or is_known_name(cell)

@@ -1,0 +1,1 @@
+"""What text from production shows, with few labels or none."""
