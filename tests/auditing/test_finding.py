@@ -6,7 +6,7 @@ import re
 import numpy as np
 import polars as pl
 import pytest
-from support.reviews import BAD, GOOD, inside, leaning_on, reviews
+from support.reviews import BAD, GOOD, HONEST, inside, leaning_on, reviews
 from support.texts import WORDS, noise, planted
 
 from shortcut_probe import audit, scan
@@ -41,7 +41,7 @@ def true_gap(model, edit):
 )
 def test_a_planted_cue_is_learned_ranked_first_and_measured_truly(edit, pattern, name):
     (train, data), model = biased(edit), leaning_on(pattern)
-    result = audit(model, data, train=train)
+    result = audit(model, data, train=train, expected=HONEST)
     cue = result.cues[0]
     assert (cue.name[: len(name)], cue.status, cue.label) == (name, "learned", "neg")
     assert cue.gap.low <= true_gap(model, edit) <= cue.gap.high
@@ -106,7 +106,13 @@ def test_an_honest_model_passes_though_its_words_flip_it(has_train, is_shuffled)
         else rows
         for rows in (TRAIN, DATA)
     )
-    result = audit(leaning_on(), data, train=train if has_train else None)
+    asked = audit(leaning_on(), data, train=train if has_train else None)
+    assert not asked.shortcuts
+    assert 0 < len(asked.questions) <= 3
+    assert all({*cue.terms} <= {*GOOD, *BAD} for cue in asked.questions)
+    result = audit(
+        leaning_on(), data, train=train if has_train else None, expected=[c.id for c in asked.questions]
+    )
     assert (result.outcome, result.exit_code(10)) == ("pass", 0)
     honest = [cue for cue in result.cues if any(word in cue.name for word in GOOD + BAD) and cue.gap.low > 5]
     assert {cue.status for cue in honest} in ({"expected"}, {"expected", "for review"}, {"for review"})
@@ -115,7 +121,7 @@ def test_an_honest_model_passes_though_its_words_flip_it(has_train, is_shuffled)
 
 def test_a_cue_in_the_rows_that_the_model_ignores_is_no_shortcut():
     train, data = biased(inside("zebra"))
-    result = audit(leaning_on(), data, train=train)
+    result = audit(leaning_on(), data, train=train, expected=HONEST)
     assert result.outcome == "pass"
     assert [cue.status for cue in result.cues if "zebra" in cue.name] == ["no clear reliance"]
 
@@ -138,7 +144,7 @@ def test_the_users_own_terms_are_swapped(tmp_path):
 @pytest.mark.parametrize("ruling", ["zebra", "word:zebra", 'word: "zebra"'])
 def test_a_ruling_quiets_the_gate_for_that_cue_alone(ruling):
     train, data = biased(inside("zebra"))
-    result = audit(leaning_on("zebra"), data, train=train, expected=[ruling, "okapi"])
+    result = audit(leaning_on("zebra"), data, train=train, expected=[ruling, "okapi", *HONEST])
     assert (result.exit_code(10), [c.status for c in result.cues if "zebra" in c.name]) == (0, ["expected"])
     assert "1 of the rulings in --expected matched no cue, such as 'okapi'." in result.notes
     assert audit(leaning_on("zebra|Jamal"), data, train=train, expected=[ruling]).exit_code(10) == 1
@@ -265,14 +271,17 @@ def test_a_space_before_punctuation_that_goes_with_the_label_is_learned():
 
 
 def test_a_column_that_the_model_never_sees_is_no_shortcut():
-    """The source goes with the label, and with the rows that the model finds hard."""
+    """The source goes with the label. Another column holds the model's own answers."""
     train, data = (
-        rows.with_columns(source=np.where((leaning_on()(rows["text"]) > 0.5), "web", "app"))
+        rows.with_columns(
+            source=np.where((rows["label"] == "pos") ^ (RNG.random(len(rows)) < 0.15), "web", "app"),
+            said=np.where(leaning_on()(rows["text"]) > 0.5, "pos", "neg"),
+        )
         for rows in (TRAIN, DATA)
     )
-    result = audit(leaning_on(), data, train=train, text="text", label="label")
+    result = audit(leaning_on(), data, train=train, text="text", label="label", expected=HONEST)
     assert result.exit_code(10) == 0
-    assert ["never sees" in cue.reason for cue in result.cues if cue.name.startswith("column")][:1] == [True]
+    assert [cue.name[:13] for cue in result.cues if cue.name.startswith("column")] == ["column source"]
 
 
 def test_all_of_the_users_terms_that_move_the_model_are_named():

@@ -21,9 +21,9 @@ from shortcut_probe.cues.registry import parse_cue
 
 @pytest.fixture
 def scan(tmp_path, capsys):
-    def run(table, *flags):
+    def run(table, *flags, topics=False):
         table.write_csv(tmp_path / "rows.csv")
-        assert main(["scan", str(tmp_path / "rows.csv"), *flags]) == 0
+        assert main(["scan", str(tmp_path / "rows.csv"), *flags, *["--no-topics"] * (not topics)]) == 0
         output = capsys.readouterr().out
         return json.loads(output) if "--json" in flags else output
 
@@ -107,10 +107,10 @@ def test_a_message_names_the_flag(tmp_path, capsys):
     assert "Name the --label column, from: text, a, b." in capsys.readouterr().err
 
 
-def test_scan_imports_no_model_library(tmp_path):
+def test_a_scan_without_topics_imports_no_model_library(tmp_path):
     reviews(300, 0).write_csv(tmp_path / "rows.csv")
     code = "import sys, shortcut_probe.cli as c; c.main(sys.argv[1:]); sys.exit('torch' in sys.modules)"
-    subprocess.run([sys.executable, "-c", code, "scan", tmp_path / "rows.csv"], check=True)
+    subprocess.run([sys.executable, "-c", code, "scan", tmp_path / "rows.csv", "--no-topics"], check=True)
 
 
 texts = st.lists(

@@ -7,6 +7,8 @@ import polars as pl
 
 GOOD = ["good", "great", "lovely", "excellent", "wonderful", "superb", "pleasant", "delightful"]
 BAD = ["bad", "awful", "terrible", "horrible", "dreadful", "poor", "nasty", "disappointing"]
+# Rulings. These few words carry the whole label, so an audit asks about them.
+HONEST = [f"family:{','.join(words)}" for words in (GOOD, BAD)]
 THINGS = [
     "room",
     "meal",

@@ -26,6 +26,12 @@ def too_few_rows(cues: Sequence[Reliance], rows: int) -> Iterator[str]:
 
 def questions(cues: Sequence[Reliance]) -> Iterator[str]:
     for cue in filter(lambda cue: cue.is_question, cues):
+        if cue.evidence and cue.evidence.marks_a_source:
+            yield (
+                f"Nearly all rows with the label {cue.label} seem to be of one source, which a cue marks "
+                f"({cue.name}), so the model may only be telling sources apart. Should this decide the label?"
+            )
+            continue
         assert cue.cost
         loss = (
             f"about {cue.cost.value:.0f}"

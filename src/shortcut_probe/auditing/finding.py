@@ -10,6 +10,7 @@ import polars as pl
 
 from shortcut_probe.auditing.baseline import with_baseline
 from shortcut_probe.auditing.inputs import Inputs
+from shortcut_probe.auditing.marks import with_source_marked
 from shortcut_probe.auditing.measuring import STAGES, Measurement, measure, rough_costs, shortlist
 from shortcut_probe.auditing.reliance import Reliance, judged
 from shortcut_probe.auditing.repeats import once_each
@@ -70,7 +71,7 @@ def find(request: Request, inputs: Inputs, model: CachedPredictor) -> Findings:
     chosen = shortlist(named, found, cost := rough_costs(responses))
     if request.baseline:
         chosen, baseline = with_baseline(chosen, request.baseline.cues, corpora, inputs.notes)
-    production = None
+    chosen, production = with_source_marked(chosen, corpora.topics.rows), None
     if inputs.production is not None:
         production = examine(inputs.production, chosen, found, cost, corpora, responses, request.seed)
         chosen = production.candidates

@@ -46,7 +46,9 @@ def shortlist(
     tied = [c for c in found if c.target.sides and not c.is_from_model]
     likely = _distinct([c for c in tied if bar_of(c) < NEVER], named, len(tied))
     likely = sorted(likely, key=lambda c: (c.evidence.meaning == "unknown", -c.evidence.stray))[:MOST_LIKELY]
-    others = sorted((c for c in tied if bar_of(c) == NEVER), key=cost, reverse=True)
+    others = sorted(
+        (c for c in tied if bar_of(c) == NEVER and not c.evidence.is_gradual), key=cost, reverse=True
+    )
     tried = [c for c in tried if (bar_of(c) < NEVER or c.is_from_model) and c.target.is_edited]
     words = _distinct([c for c in others if c.target.is_edited], [*named, *likely], MOST_WORDS)
     # These need no calls. They are kept even beside a likely cue, which the model may prove not to read.

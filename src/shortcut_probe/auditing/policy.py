@@ -18,6 +18,7 @@ class Policy:
     large: float = 30.0  # points of gap. Most models react a little to an edit that they have never seen.
     stray: float = 0.7
     strong: float = 0.5  # a correlation
+    giveaway: float = 0.9  # and another
 
     def bar(self, evidence: Evidence) -> tuple[float, str]:
         """The gap above which the cue is a shortcut, and why."""
@@ -72,6 +73,8 @@ class Policy:
             return SENSITIVE, "The model's answers follow it, though not in a way that the rows taught."
         if bar == NEVER and evidence.names_the_label:
             return EXPECTED, reason
+        if evidence.marks_a_source:
+            return FOR_REVIEW, "It comes with other marks, so the model may tell its source without it."
         if any(map(self.is_notable, (gap, effect.cost, _net_flips(effect)))):
             return FOR_REVIEW, reason
         if lack and (not gap or gap.high > self.large):

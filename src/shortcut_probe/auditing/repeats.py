@@ -21,7 +21,15 @@ def once_each(measured: Sequence[Measurement], responses: Responses) -> list[Mea
             kept.append(entry)
     correct, causes = responses.correct(responses.rows), list[Measurement]()
     for entry in sorted(kept, key=lambda entry: (not _is_over(entry), not _is_broken(entry), -_cost(entry))):
-        is_open = not (_is_over(entry) or entry.candidate.evidence.is_named) and _cost(entry) > SLIGHT
+        evidence = entry.candidate.evidence
+        # An edit's gap is the cue's own, whatever else goes with it.
+        has_own_gap = (
+            entry.effect.edited and POLICY.is_notable(entry.effect.gap) and not POLICY.is_costly(entry.effect)
+        )
+        is_open = (
+            not (_is_over(entry) or evidence.is_named or evidence.marks_a_source or has_own_gap)
+            and _cost(entry) > SLIGHT
+        )
         if is_open and any(_explains(cause, entry, responses, correct) for cause in causes):
             kept = [other for other in kept if other is not entry]
         elif _is_over(entry) or POLICY.is_notable(entry.effect.cost):

@@ -18,7 +18,21 @@ from shortcut_probe.cues.topics import SAMPLE_ROWS, Topic
 from shortcut_probe.errors import UserError
 
 CLUSTERS, COMPONENTS = (2, 3, 5, 8), 30
+DEEP = 0.62
 MIN_ROWS, LEAST_SHARE, MIN_TERMS = 100, 0.03, 3
+
+
+def is_gradual(degree: np.ndarray, is_label: np.ndarray) -> bool:
+    """Is a cluster just the label itself, seen roughly? The rows that conflict with it then lie at its edge.
+
+    With a real topic they lie as deep as the rest: a bad review of a book is no less about books.
+    """
+    has = degree > 0
+    groups = [degree[rows] for rows in (has & is_label, ~has & ~is_label, has & ~is_label, ~has & is_label)]
+    if not all(map(len, groups)):
+        return True
+    agreeing, conflicting = (groups[n].mean() - groups[n + 1].mean() for n in (0, 2))
+    return bool(conflicting < DEEP * agreeing)
 
 
 class Topics:

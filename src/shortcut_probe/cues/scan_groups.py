@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from shortcut_probe.cues.candidates import family_of
-from shortcut_probe.cues.clusters import Topics
+from shortcut_probe.cues.clusters import Topics, is_gradual
 from shortcut_probe.cues.cue import Cue
 from shortcut_probe.cues.ranking import MOSTLY_EXPLAINED, Finding, rank_cues
 from shortcut_probe.cues.scan import Scan
@@ -31,7 +31,8 @@ def _ranked(scan: Scan, cues: list[Cue], others: list[Finding]) -> Scan:
     kept = [
         finding
         for finding in found
-        if not any(
+        if not (finding.cue.kind == "topic" and is_gradual(finding.cue.degree(rows), labels == finding.label))
+        and not any(
             _explains(rival, finding.cue.detect(rows), labels == finding.label)
             for is_column, rival in rivals
             if is_column == (finding.cue.meaning == "column")

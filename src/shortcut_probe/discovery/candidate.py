@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 import polars as pl
 
-from shortcut_probe.cues.clusters import Topics
+from shortcut_probe.cues.clusters import Topics, is_gradual
 from shortcut_probe.cues.corpus import Corpus
 from shortcut_probe.cues.cue import Cue, EditableCue
 from shortcut_probe.cues.gender import Gender
@@ -40,6 +40,8 @@ class Evidence:
     correlation: float = 0.0  # with its label, in the training rows
     link_breaks: bool = False  # other rows do not tie it to that label
     names_the_label: bool = False
+    is_gradual: bool = False  # a topic that seems to be the label itself
+    marks_a_source: bool = False  # that has one label to itself
     stray: float = 0.0  # from 0 to 1
     in_production: str | None = None  # its link to the label is BROKEN, HOLDS or is UNSETTLED
     link_left: Estimate | None = None  # there, in percent of the link in the labelled rows
@@ -113,6 +115,7 @@ class Corpora:
             predicts_label=any(predicts),
             correlation=round(correlation(*links[0]), 3),
             link_breaks=predicts[0] and breaks(*links),
+            is_gradual=isinstance(cue, Topic) and is_gradual(cue.degree(rows), links[0][1]),
         )
         if cue.terms and cue.meaning == "unknown" and not is_named and chief in self.train.label_names:
             evidence = self._with_meaning(evidence, cue, in_train, chief, predicts[0])

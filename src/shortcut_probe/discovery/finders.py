@@ -5,7 +5,8 @@ from collections.abc import Callable, Iterator
 from shortcut_probe.cues.cue import Cue
 from shortcut_probe.cues.rules import Column
 from shortcut_probe.cues.scan import Scan
-from shortcut_probe.data.reading.labelled import OTHER
+from shortcut_probe.data.labels import label_key
+from shortcut_probe.data.reading.labelled import other_columns
 from shortcut_probe.discovery.boilerplate import slots
 from shortcut_probe.discovery.candidate import Candidate, Corpora
 from shortcut_probe.discovery.families import families
@@ -32,12 +33,22 @@ FINDERS: list[Finder] = [
 ]
 
 
+def _is_a_source(column: str, corpora: Corpora) -> bool:
+    """--data has it, and it is not the labels of another annotator or model."""
+    if not (name := other_columns(corpora.data).get(column)):
+        return False
+    return not {*map(label_key, corpora.data[name].unique())} <= {
+        "",
+        *map(label_key, corpora.train.label_names),
+    }
+
+
 def find_candidates(corpora: Corpora, scan: Scan) -> list[Candidate]:
     """`scan` is of the training rows. Of two cues that mark the same rows, the first is the better name."""
     found: dict[Cue, str | None] = {}
     for finder in FINDERS:
         for cue, label in finder(corpora, scan):
-            if not isinstance(cue, Column) or OTHER + cue.column in corpora.data:
+            if not isinstance(cue, Column) or _is_a_source(cue.column, corpora):
                 found.setdefault(cue, label)
     # A set phrase comes before the families that its words are in.
     ordered = sorted(

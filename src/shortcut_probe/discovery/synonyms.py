@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 import polars as pl
+from sklearn.preprocessing import normalize
 
 from shortcut_probe.cues.encoder import load_encoder
 from shortcut_probe.cues.lexicon import SURE_Z
@@ -12,8 +13,8 @@ from shortcut_probe.cues.scan import Scan
 from shortcut_probe.cues.tokens import written
 from shortcut_probe.discovery.candidate import Corpora
 
-WORDS, MOST_PAIRS = 100, 4
-NEAR = 0.8  # a cosine. Most opposites are below it, but not all, so such a pair is never judged by it alone.
+WORDS, USUAL_WORDS, MOST_PAIRS = 100, 200, 4
+NEAR = 0.7  # a cosine. Most opposites are below it, but not all, so such a pair is never judged by it alone.
 
 
 def synonyms(corpora: Corpora, scan: Scan) -> Iterator[tuple[Synonyms, str]]:
@@ -25,7 +26,11 @@ def synonyms(corpora: Corpora, scan: Scan) -> Iterator[tuple[Synonyms, str]]:
         words, labels = [lexicon.words[n] for n in strongest], lexicon.z[strongest].argmax(1)
         if len({*labels}) < 2:
             continue
-        vectors = load_encoder(corpora.topics.encoder).vectors(pl.Series([*map(written, words)]))
+        encode = load_encoder(corpora.topics.encoder).vectors
+        own, usual = (
+            encode(pl.Series([*map(written, part)])) for part in (words, lexicon.words[:USUAL_WORDS])
+        )
+        vectors = normalize(own - usual.mean(0))  # else all short words seem alike
         are_near = np.triu((vectors @ vectors.T > NEAR) & (labels != labels[:, None]))
         pairs = [(a, b) for a, b in np.argwhere(are_near) if not _share_a_stem(words[a], words[b])]
         for a, b in pairs[:MOST_PAIRS]:

@@ -1,0 +1,30 @@
+"""Labels that each came from a source of their own.
+
+A model can tell such sources by many marks, so taking one away changes little, and hardly a row conflicts.
+Neither edits nor rows then show what it leans on.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import polars as pl
+
+from shortcut_probe.auditing.measuring import bar_of
+from shortcut_probe.auditing.policy import NEVER, POLICY
+from shortcut_probe.cues.cue import EditableCue
+from shortcut_probe.discovery.candidate import Candidate
+from shortcut_probe.discovery.links import correlation
+
+
+def with_source_marked(candidates: Sequence[Candidate], rows: pl.DataFrame) -> list[Candidate]:
+    """A cue that should not matter all but gives the label away, and without it another still shows it."""
+    marks = [c for c in candidates if bar_of(c) < NEVER and c.target.is_edited and c.target.sides]
+    chief = max(marks, key=lambda candidate: candidate.evidence.correlation, default=None)
+    if not chief or chief.evidence.correlation <= POLICY.giveaway:
+        return list(candidates)
+    assert isinstance(chief.target.cue, EditableCue)
+    rest = [other.target.marked(chief.target.cue.remove(rows)) for other in marks if not chief.covers(other)]
+    if not any(correlation(r["cue"].to_numpy(), r["side"].to_numpy()) > POLICY.strong for r in rest):
+        return list(candidates)
+    marked = replace(chief, evidence=replace(chief.evidence, marks_a_source=True))
+    return [marked if candidate is chief else candidate for candidate in candidates]
