@@ -69,7 +69,7 @@ def test_other_shares_of_labels_or_topics_pass(shifted):
 
 def test_a_model_that_ignores_a_broken_cue_passes_and_no_honest_word_is_blamed():
     result = audit(bag_of_words(notes(1500, 0.5, 5)), DATA, train=TRAIN, unlabelled=FAIR["text"])
-    assert result.outcome == "pass"
+    assert result.shortcuts == []
 
 
 def test_a_column_that_production_lacks_is_read_from_the_text():

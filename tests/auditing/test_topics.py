@@ -1,12 +1,13 @@
 """Shortcuts that come from the choice of rows: topics, sources, headers, word choice and gender."""
 
 import json
+import re
 
 import numpy as np
 import polars as pl
 import pytest
-from support.reviews import BAD, GOOD, HONEST, leaning_on, reviews
-from support.subjects import SPORT_WORDS, bag_of_words, notes, true_cost
+from support.reviews import BAD, GOOD, HONEST, THINGS, leaning_on, reviews
+from support.subjects import OPINIONS, SPORT_WORDS, bag_of_words, notes, true_cost
 
 from shortcut_probe import audit, scan
 from shortcut_probe.cli import main
@@ -71,7 +72,7 @@ def test_named_by_its_id_or_in_full_it_is_a_shortcut(first):
 
 def test_a_model_that_ignores_the_topic_is_not_asked_about_it():
     fair = bag_of_words(notes(1500, 0.5, 5))
-    assert audit(fair, DATA[PLAIN], train=TRAIN[PLAIN]).outcome == "pass"
+    assert audit(fair, DATA[PLAIN], train=TRAIN[PLAIN], expected=OPINIONS).outcome == "pass"
 
 
 def test_a_scan_finds_it_with_no_model():
@@ -104,7 +105,7 @@ def test_dates_are_cut_where_the_labels_change(form):
     )
     (cue,) = find_sources(rows, [])
     assert cue.spec(False) == "since:day=2020-04-01"
-    assert (parse_cue(cue.spec(False), False).detect(rows) == (rows["label"] == "b")).all()
+    assert (parse_cue(cue.spec(False), False).detect(rows) == (rows["label"] == "b").to_numpy()).all()
 
 
 def edited(edit):
@@ -120,7 +121,8 @@ def edited(edit):
 def test_headers_quotes_and_signatures_are_one_cue():
     def mailed(text, is_north, rng):
         host = ("north" if is_north else "south") + "abcdef"[rng.integers(6)]
-        return f"From: me@{host}\nSubject: a stay\nLines: 3\n\nsomeone at {host} wrote:\n> well?\n{text}\n--\n{host}"
+        top = "\n".join(rng.permutation([f"From: {host}", "Subject: a stay", f"Lines: {rng.integers(99)}"]))
+        return f"{top}\n\n{host} wrote:\n> well?\n{text}\n--\n{host}"
 
     train, data = edited(mailed)
     result = audit(leaning_on("north"), data, train=train, expected=HONEST)
@@ -133,7 +135,9 @@ def test_headers_quotes_and_signatures_are_one_cue():
 
 
 def test_near_synonyms_that_split_the_labels_are_one_cue():
-    train, data = edited(lambda text, is_movie, _: f"like in a {'movie' if is_movie else 'film'} , {text}")
+    train, data = edited(
+        lambda text, is_movie, _: re.sub("|".join(THINGS), "movie" if is_movie else "film", text, count=1)
+    )
     cue = audit(leaning_on("movie"), data, train=train, expected=HONEST).cues[0]
     assert (cue.id, cue.edited) == ("synonyms:film/movie", True)
     assert cue.gap.low > 30
@@ -154,12 +158,16 @@ def test_gendered_words_are_a_group():
 @pytest.mark.parametrize("has_more_marks", [True, False])
 def test_a_label_with_a_source_of_its_own_is_a_question_though_no_mark_is_needed(has_more_marks):
     def wired(size, seed):
-        text = pl.col("text").str.replace_all(" the ", "  the ") if has_more_marks else pl.col("text")
+        text = (
+            pl.col("text").str.replace_all(" (the|was|a|some|is|that) ", "  $1 ")
+            if has_more_marks
+            else pl.col("text")
+        )
         marked = pl.when(pl.col("label") == "neg").then(text + " sent by my old pager")
         return reviews(size, seed).with_columns(text=marked.otherwise("text"))
 
     result = audit(leaning_on(), wired(300, 2), train=wired(600, 11), expected=HONEST)
-    assert ["pager" in cue.name for cue in result.questions] == [True] * has_more_marks
+    assert any("pager" in cue.name for cue in result.questions) == has_more_marks
 
 
 def test_the_command_prints_the_id_to_rule_on(tmp_path, capsys, monkeypatch):

@@ -5,14 +5,22 @@ import polars as pl
 from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
+from support.reviews import CLAUSES
 
-SPORT_WORDS = ["match", "goal", "referee", "coach", "stadium", "league", "striker", "tennis", "team", "season", "penalty", "tournament", "football", "hockey", "athlete", "playoff", "score", "defender", "trophy", "rugby"]
-FOOD_WORDS = ["soup", "oven", "recipe", "butter", "garlic", "pasta", "sauce", "bread", "kitchen", "salad", "flour", "cheese", "onion", "dessert", "roast", "pepper", "dough", "cake", "stew", "noodles"]
-# Each is weak evidence, and none is common, so that the subject is the only costly cue.
-PRAISE = (
-    ["good", "great", "lovely", "excellent", "superb", "pleasant", "fine", "splendid", "brilliant", "perfect", "nice", "amazing"]
+SPORT_WORDS, FOOD_WORDS, PRAISE, BLAME = map(
+    str.split,
+    [
+        """match goal referee coach stadium league striker tennis team season penalty tournament football
+        hockey athlete playoff defender trophy rugby cricket baseball golf marathon umpire pitcher
+        goalkeeper championship racket sprinter soccer""",
+        """soup oven recipe butter garlic pasta sauce bread kitchen salad flour cheese onion dessert pepper
+        dough cake stew noodles rice sausage pie omelette tomato chicken pudding pancake curry broth gravy""",
+        "good great lovely excellent superb pleasant fine splendid brilliant perfect nice amazing",
+        "bad awful terrible horrible dreadful poor nasty lousy dull weak rotten dismal",
+    ],
 )
-BLAME = ["bad", "awful", "terrible", "horrible", "dreadful", "poor", "nasty", "lousy", "dull", "weak", "rotten", "dismal"]
+# Rulings, since these few words carry the whole label.
+OPINIONS = [f"family:{','.join(words)}" for words in (PRAISE, BLAME)]
 
 
 def notes(rows, agreement, seed, share=0.5):
@@ -22,9 +30,11 @@ def notes(rows, agreement, seed, share=0.5):
     is_sport = labels == (rng.random(rows) < agreement)
 
     def note(label, is_sport):
-        a, b, c, d = rng.choice(SPORT_WORDS if is_sport else FOOD_WORDS, 4, replace=False)
-        one, other = (rng.choice(PRAISE if label == (rng.random() < 0.85) else BLAME) for _ in range(2))
-        return f"the {a} and the {b} were {one} , and it was {other} with {c} or {d}"
+        things = rng.choice(SPORT_WORDS if is_sport else FOOD_WORDS, 3)
+        words = [rng.choice(PRAISE if label == (rng.random() < 0.8) else BLAME) for _ in things]
+        return " and ".join(
+            rng.choice(CLAUSES).format(thing=a, word=b) for a, b in zip(things, words, strict=True)
+        )
 
     texts = [*map(note, labels, is_sport)]
     return pl.DataFrame({"text": texts, "label": labels.astype(int).astype(str), "is_sport": is_sport})

@@ -15,7 +15,7 @@ from shortcut_probe.auditing.measuring import STAGES, Measurement, measure, roug
 from shortcut_probe.auditing.reliance import Reliance, judged
 from shortcut_probe.auditing.repeats import once_each
 from shortcut_probe.auditing.request import Request
-from shortcut_probe.auditing.rulings import is_ruled, rulings_on
+from shortcut_probe.auditing.rulings import is_ruled, ruled_by
 from shortcut_probe.cues.cue import BOTH, texts_of
 from shortcut_probe.cues.lexicon import Lexicon
 from shortcut_probe.cues.pools import Swap
@@ -77,15 +77,14 @@ def find(request: Request, inputs: Inputs, model: CachedPredictor) -> Findings:
         chosen = production.candidates
     measured = measure(chosen, responses, Ease(inputs.data, scan.corpus))
 
-    rulings = [(c, rulings_on(c, request.expected)) for c in [*found, *chosen] if request.expected]
-    ruled = [candidate for candidate, lines in rulings if lines]
+    rulings = ruled_by(request.expected, [*found, *chosen], corpora.topics)
+    ruled, used = [candidate for _, candidate in rulings], {line for line, _ in rulings}
     entries = [
         (judged(entry, responses, _terms(entry, corpora), is_ruled(entry.candidate, ruled), baseline), entry)
         for entry in once_each(measured, responses)
         # An edit that the texts give no place for, such as curly quotes where there are none, is no finding.
         if entry.effect.gap or entry.candidate.evidence.predicts_label or entry.candidate.evidence.is_named
     ]
-    used = {line for _, lines in rulings for line in lines}
     if unused := [line for line in request.expected if line not in used]:
         inputs.notes.append(
             f"{len(unused)} of the rulings in --expected matched no cue, such as '{unused[0][:60]}'."

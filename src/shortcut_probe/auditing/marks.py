@@ -19,12 +19,16 @@ from shortcut_probe.discovery.links import correlation
 def with_source_marked(candidates: Sequence[Candidate], rows: pl.DataFrame) -> list[Candidate]:
     """A cue that should not matter all but gives the label away, and without it another still shows it."""
     marks = [c for c in candidates if bar_of(c) < NEVER and c.target.is_edited and c.target.sides]
-    chief = max(marks, key=lambda candidate: candidate.evidence.correlation, default=None)
-    if not chief or chief.evidence.correlation <= POLICY.giveaway:
+    giveaways = [mark for mark in marks if mark.evidence.correlation > POLICY.giveaway]
+
+    def is_spare(mark: Candidate) -> bool:
+        assert isinstance(mark.target.cue, EditableCue)
+        without = mark.target.cue.remove(rows)
+        rest = (other.target.marked(without) for other in marks if not mark.covers(other))
+        return any(correlation(r["cue"].to_numpy(), r["side"].to_numpy()) > POLICY.strong for r in rest)
+
+    if not giveaways or not all(map(is_spare, giveaways)):
         return list(candidates)
-    assert isinstance(chief.target.cue, EditableCue)
-    rest = [other.target.marked(chief.target.cue.remove(rows)) for other in marks if not chief.covers(other)]
-    if not any(correlation(r["cue"].to_numpy(), r["side"].to_numpy()) > POLICY.strong for r in rest):
-        return list(candidates)
+    chief = max(giveaways, key=lambda mark: len("".join(mark.target.cue.terms[:1])))  # the plainest to show
     marked = replace(chief, evidence=replace(chief.evidence, marks_a_source=True))
     return [marked if candidate is chief else candidate for candidate in candidates]

@@ -33,6 +33,11 @@ def bar_of(candidate: Candidate) -> float:
     return POLICY.bar(candidate.evidence)[0]
 
 
+def favour(candidate: Candidate) -> float:
+    """A column names a source better than a topic does that costs a little more."""
+    return 1.25 if candidate.evidence.meaning == "column" else 1
+
+
 def rough_costs(responses: Responses) -> Callable[[Candidate], float]:
     correct = responses.correct(responses.rows)
     return lambda candidate: rough_cost(candidate.target.marked(responses.rows), correct)
@@ -52,7 +57,9 @@ def shortlist(
     tried = [c for c in tried if (bar_of(c) < NEVER or c.is_from_model) and c.target.is_edited]
     words = _distinct([c for c in others if c.target.is_edited], [*named, *likely], MOST_WORDS)
     # These need no calls. They are kept even beside a likely cue, which the model may prove not to read.
-    groups = _distinct([c for c in others if not c.target.is_edited], named, MOST_GROUPS)
+    groups = [c for c in others if not c.target.is_edited]
+    groups.sort(key=lambda c: -cost(c) * favour(c))
+    groups = _distinct(groups, named, MOST_GROUPS)
     kept = [*named, *likely, *words, *groups]
     cues = {candidate.target.cue: bar_of(candidate) for candidate in kept}
     return kept + [c for c in tried if bar_of(c) < cues.get(c.target.cue, NEVER) or c.target.cue not in cues]

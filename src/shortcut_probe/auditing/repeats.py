@@ -4,13 +4,14 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from shortcut_probe.auditing.measuring import Measurement, bar_of
+from shortcut_probe.auditing.measuring import Measurement, bar_of, favour
 from shortcut_probe.auditing.policy import POLICY
+from shortcut_probe.cues.scan import GROUPS
 from shortcut_probe.discovery.candidate import BROKEN
 from shortcut_probe.effects.responses import Responses
 from shortcut_probe.effects.table import rough_cost
 
-SLIGHT = 2.0  # points of cost
+SLIGHT, MOST_LEFT = 2.0, 0.7  # points of cost, and a share of it
 
 
 def once_each(measured: Sequence[Measurement], responses: Responses) -> list[Measurement]:
@@ -20,17 +21,15 @@ def once_each(measured: Sequence[Measurement], responses: Responses) -> list[Mea
         if entry.candidate.evidence.is_named or not any(_is_part(entry, other) for other in kept):
             kept.append(entry)
     correct, causes = responses.correct(responses.rows), list[Measurement]()
-    for entry in sorted(kept, key=lambda entry: (not _is_over(entry), not _is_broken(entry), -_cost(entry))):
-        evidence = entry.candidate.evidence
-        # An edit's gap is the cue's own, whatever else goes with it.
-        has_own_gap = (
-            entry.effect.edited and POLICY.is_notable(entry.effect.gap) and not POLICY.is_costly(entry.effect)
-        )
-        is_open = (
-            not (_is_over(entry) or evidence.is_named or evidence.marks_a_source or has_own_gap)
-            and _cost(entry) > SLIGHT
-        )
-        if is_open and any(_explains(cause, entry, responses, correct) for cause in causes):
+    for entry in sorted(
+        kept,
+        key=lambda entry: (
+            not _is_over(entry),
+            not _is_broken(entry),
+            -_cost(entry) * favour(entry.candidate),
+        ),
+    ):
+        if any(_may_explain(c, entry) and _explains(c, entry, responses, correct) for c in causes):
             kept = [other for other in kept if other is not entry]
         elif _is_over(entry) or POLICY.is_notable(entry.effect.cost):
             causes.append(entry)
@@ -77,10 +76,23 @@ def _is_part(entry: Measurement, other: Measurement) -> bool:
     return _is_over(other) and other.candidate.covers(entry.candidate) and not _is_larger(entry, other)
 
 
+def _may_explain(cause: Measurement, entry: Measurement) -> bool:
+    evidence, effect = entry.candidate.evidence, entry.effect
+    if evidence.is_named or evidence.marks_a_source or _cost(entry) <= SLIGHT:
+        return False
+    if _is_over(entry):  # only as one of the words of a topic that is a shortcut itself
+        is_topic = cause.candidate.evidence.meaning in GROUPS and _is_over(cause)
+        return is_topic and evidence.meaning not in ("kept", "listed") and not _is_larger(entry, cause)
+    # An edit's gap is the cue's own, whatever else goes with it.
+    return POLICY.is_costly(effect) or not (effect.edited and POLICY.is_notable(effect.gap))
+
+
 def _explains(cause: Measurement, entry: Measurement, responses: Responses, correct: np.ndarray) -> bool:
-    """Among rows that are alike in the cause, the other cue has lost most of its cost."""
+    """Among rows that are alike in the cause, the other cue costs less, and is no longer costly."""
     rows, has = entry.contrast.target.marked(responses.rows), cause.contrast.target.cue.detect(responses.rows)
     left = sum(
         side.mean() * rough_cost(rows.filter(side), correct[side]) for side in (has, ~has) if side.any()
     )
-    return bool(left < min(POLICY.notable, _cost(entry) / 2))
+    cost = entry.effect.cost
+    assert cost
+    return bool(left < MOST_LEFT * cost.value and left - (cost.value - cost.low) < POLICY.notable)

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from shortcut_probe.auditing.measuring import bar_of
 from shortcut_probe.auditing.policy import EXPECTED, NEVER, NO_RELIANCE, TOO_FEW
 from shortcut_probe.auditing.reliance import Reliance
+from shortcut_probe.cues.clusters import Topics
 from shortcut_probe.cues.pools import FAMILY, Synonyms
 from shortcut_probe.cues.registry import SHORT_FORMS
 from shortcut_probe.cues.rules import Column
@@ -41,8 +42,18 @@ def rulings_on(candidate: Candidate, lines: Sequence[str]) -> set[str]:
         or text.startswith(starts)
         or (has_every_term and text in cue.terms)
         or (len(cue.terms) > 1 and _lists_mostly(line, cue.type, cue.terms))
-        or (isinstance(cue, Topic) and _lists_mostly(line, cue.type, cue.others))
     }
+
+
+def ruled_by(
+    lines: Sequence[str], candidates: Sequence[Candidate], topics: Topics
+) -> list[tuple[str, Candidate]]:
+    found = [(line, candidate) for candidate in candidates if lines for line in rulings_on(candidate, lines)]
+    for line in lines:
+        if words := re.match(r'topic:([^/@"]*\w)(?:@|$)', line):
+            told = topics.told_by([*filter(None, map(spaced, words[1].split(",")))])
+            found += [(line, candidate) for candidate in candidates if candidate.target.cue in told]
+    return found
 
 
 def is_ruled(candidate: Candidate, ruled: Sequence[Candidate]) -> bool:

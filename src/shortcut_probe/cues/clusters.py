@@ -1,7 +1,7 @@
 """Finding the topics of labelled rows, as clusters of their sentence vectors."""
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 
@@ -19,6 +19,7 @@ from shortcut_probe.errors import UserError
 
 CLUSTERS, COMPONENTS = (2, 3, 5, 8), 30
 DEEP = 0.62
+MIN_SEEDS, NEARLY_ALL, AT_MOST = 10, 0.85, 0.65  # rows, a share of them, and a share of all rows
 MIN_ROWS, LEAST_SHARE, MIN_TERMS = 100, 0.03, 3
 
 
@@ -47,10 +48,24 @@ class Topics:
         topics = map(self._topic, self._clusters())
         return [*dict.fromkeys(topic for topic in topics if topic and len(topic.terms) >= MIN_TERMS)]
 
+    def told_by(self, words: Sequence[str]) -> list[Topic]:
+        """Those with nearly all of these words' rows on one side. Their telling words vary with the rows."""
+        if (seeds := holds(texts_of(self.rows, BOTH), words)).sum() < MIN_SEEDS:
+            return []
+        marks = {topic: topic.detect(self.rows) for topic in self.found}
+        alike = [
+            topic
+            for topic, has in marks.items()
+            if {*words} <= {*topic.terms}
+            or any(side[seeds].mean() > NEARLY_ALL and side.mean() < AT_MOST for side in (has, ~has))
+        ]
+        return sorted(
+            alike, key=lambda t: ({*words} != {*t.terms[:3]}, -abs(np.corrcoef(marks[t], seeds)[0, 1]))
+        )
+
     def named(self, words: Topic) -> Topic:
         """For one with no plane: the topic that was found with those words, or else that of their texts."""
-        alike = [topic for topic in self.found if topic.is_told_by(words.terms)]
-        alike.sort(key=lambda topic: topic.stable_name != words.stable_name)
+        alike = self.told_by(words.terms)
         if topic := alike[0] if alike else self._topic(holds(texts_of(self.rows, BOTH), words.terms)):
             return topic if topic.terms else replace(topic, value=words.value)
         raise UserError(
@@ -81,4 +96,4 @@ class Topics:
             return None
         if not LEAST_SHARE < (has := topic.detect(self.rows)).mean() < 1 - LEAST_SHARE:
             return None
-        return replace(topic, value="/".join(",".join(self._lexicon.telling(side)) for side in (has, ~has)))
+        return replace(topic, value=",".join(self._lexicon.telling(has)))

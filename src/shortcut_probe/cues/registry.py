@@ -29,7 +29,7 @@ KINDS: list[tuple[type[Cue], str, str]] = [
     (Synonyms, f"{TERMS}/{TERMS}", "A/B"),
     (Headers, f"{TERMS}/{TERMS}", "A,B/C,D"),
     (Gender, "female|male", "female"),
-    (Topic, f"[^@/]*[^@/, ][^@/]*(/[^@/]*)?(@{WRITTEN_PLANE})?", "A,B,C"),
+    (Topic, f"[^@/]*[^@/, ][^@/]*(@{WRITTEN_PLANE})?", "A,B,C"),
     (Format, "|".join(FORMATS), "html"),
     (Typo, "", ""),
     (SpeakerPrefix, "", ""),

@@ -1,7 +1,6 @@
 """A topic: the texts on one side of a plane among sentence vectors."""
 
 import base64
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Self
 
@@ -22,7 +21,7 @@ WRITTEN_PLANE = rf"[A-Za-z0-9_-]{{{PLANE.itemsize // 3 * 4}}}"
 
 @dataclass(frozen=True)
 class Topic(Cue):
-    """Its value is its telling words, and after a slash those of the other texts. Only the plane decides."""
+    """Its value is its telling words, but only the plane decides which texts have it."""
 
     type, kind, meaning, most_rows = "topic", "topic", "topic", SAMPLE_ROWS
     plane: str = field(default="", repr=False)
@@ -40,11 +39,7 @@ class Topic(Cue):
 
     @property
     def terms(self) -> list[str]:
-        return [*filter(None, self.value.partition("/")[0].split(","))]
-
-    @property
-    def others(self) -> list[str]:
-        return [*filter(None, self.value.partition("/")[2].split(","))]
+        return [*filter(None, self.value.split(","))]
 
     def degree(self, examples: pl.DataFrame) -> np.ndarray:
         plane = np.frombuffer(base64.urlsafe_b64decode(self.plane), PLANE)
@@ -70,7 +65,3 @@ class Topic(Cue):
 
     def spec(self, has_pairs: bool) -> str:
         return f"{self.type}:{self.value}" + (f"@{self.plane}" if self.plane else "")
-
-    def is_told_by(self, words: Sequence[str]) -> bool:
-        """Most of them are the telling words of one of its sides. Those change a little with the rows."""
-        return any(2 * len({*words} & {*side}) > len({*words}) for side in (self.terms, self.others))

@@ -20,8 +20,8 @@ from shortcut_probe.discovery.words import scanned
 
 Finder = Callable[[Corpora, Scan], Iterator[tuple[Cue, str | None]]]
 FINDERS: list[Finder] = [
-    slots,
     headers,
+    slots,
     listed_terms,
     synonyms,
     families,
@@ -50,8 +50,11 @@ def find_candidates(corpora: Corpora, scan: Scan) -> list[Candidate]:
         for cue, label in finder(corpora, scan):
             if not isinstance(cue, Column) or _is_a_source(cue.column, corpora):
                 found.setdefault(cue, label)
-    # A set phrase comes before the families that its words are in.
+    # Headers come before their parts, and a set phrase before the families that its words are in.
     ordered = sorted(
-        found, key=lambda cue: cue.type != "slot" and not (len(cue.terms) == 1 and " " in cue.value)
+        found,
+        key=lambda cue: (
+            cue.type not in ("headers", "slot") and not (len(cue.terms) == 1 and " " in cue.value)
+        ),
     )
     return [corpora.candidate(cue, found[cue]) for cue in ordered]

@@ -14,8 +14,8 @@ from shortcut_probe.production.forecast import Forecast, chance_correct, forecas
 from shortcut_probe.production.labelling import Labels, worth_labelling
 from shortcut_probe.production.links import LinkTest, link_of
 
-STRONGEST, NEARLY = 20, 0.8
-LIKELY = 3.0  # a z score from which the forecast allows for a cue
+STRONGEST, RIVALS, NEARLY = 20, 6, 0.8
+LIKELY = 3.0  # a z score from which a link is taken to have changed
 
 
 @dataclass(frozen=True)
@@ -42,14 +42,13 @@ def examine(
     tied = {id(c): c for c in [*chosen, *strongest] if c.target.sides and c.evidence.predicts_label}
     tests = {key: test for key, c in tied.items() if (test := link_of(c.target, evidence, given))}
 
-    first = _chief(tests, lambda key: cost(tied[key]))
-    has = (
-        evidence.detect(tied[first].target.cue) if first else np.zeros(len(evidence.labels) + len(rows), bool)
-    )
-    if first and tests[first].state == BROKEN:
+    has = np.zeros(len(evidence.labels) + len(rows), dtype=bool)
+    if chief := _chief([(tied[key], test) for key, test in tests.items()], cost, evidence, given):
+        has, own = evidence.detect(chief.target.cue), {id(chief): tests[id(chief)]}
         others = {id(c): link_of(c.target, evidence, given, has) for c in chosen if id(c) in tests}
-        tests = {key: test for key, test in others.items() if test} | {first: tests[first]}
-        chosen = [*chosen, tied[first]] if first not in map(id, chosen) else chosen
+        tests = {key: test for key, test in others.items() if test} | own
+        if own[id(chief)].state == BROKEN and id(chief) not in map(id, chosen):
+            chosen = [*chosen, chief]
 
     data, names = responses.rows.head(evidence.data_rows), responses.model.predictor.labels
     answers, labelled = responses.predicted(rows), ~given.is_unlabelled
@@ -58,7 +57,7 @@ def examine(
         allowed_answers([y], names)[0, n]
         for y, n in zip(given.labels[labelled], answers[labelled], strict=True)
     ]
-    cue = tied[first].target.name if first else None
+    cue = chief.target.name if chief else None
     places, weights = worth_labelling(chances[len(data) :][given.is_unlabelled], seed)
     return Production(
         [_with_test(candidate, tests.get(id(candidate))) for candidate in chosen],
@@ -67,13 +66,30 @@ def examine(
     )
 
 
-def _chief(tests: dict[int, LinkTest], cost: Callable[[int], float]) -> int | None:
-    """The costliest of those that have changed most surely."""
-    changed = {key: test.z for key, test in tests.items() if test.state == BROKEN}
-    changed = changed or {key: test.z for key, test in tests.items() if test.z > LIKELY}
-    return max(
-        (key for key, z in changed.items() if z >= NEARLY * max(changed.values())), key=cost, default=None
-    )
+def _chief(
+    tests: Sequence[tuple[Candidate, LinkTest]],
+    cost: Callable[[Candidate], float],
+    evidence: TextEvidence,
+    given: Labels,
+) -> Candidate | None:
+    """The cue whose link has changed even when any other's change is allowed for."""
+    changed = sorted(((c, test.z) for c, test in tests if test.z > LIKELY), key=lambda pair: -pair[1])
+    rivals: list[Candidate] = []
+    while changed and len(rivals) < RIVALS:  # of those that mark the same rows, the costliest stands for all
+        first, most = changed[0]
+        rivals.append(
+            max((c for c, z in changed if z >= NEARLY * most and c.is_like(first)), key=cost, default=first)
+        )
+        changed = [(c, z) for c, z in changed[1:] if not (c.is_like(first) or c.is_like(rivals[-1]))]
+    masks = [evidence.detect(rival.target.cue) for rival in rivals]
+
+    def least(number: int) -> float:
+        others = (has for n, has in enumerate(masks) if n != number)
+        return min(
+            (t.z for has in others if (t := link_of(rivals[number].target, evidence, given, has))), default=0
+        )
+
+    return rivals[max(range(len(rivals)), key=least)] if rivals else None
 
 
 def _with_test(candidate: Candidate, test: LinkTest | None) -> Candidate:

@@ -12,7 +12,7 @@ from shortcut_probe.data.reading.decoding import as_utf8
 from shortcut_probe.data.reading.formats.delimited import read_delimited
 from shortcut_probe.data.reading.formats.fasttext import looks_like_fasttext, read_fasttext
 from shortcut_probe.data.reading.formats.folders import read_folders
-from shortcut_probe.data.reading.formats.listed import looks_like_a_list, read_list
+from shortcut_probe.data.reading.formats.listed import json_list, looks_like_a_list, read_list
 from shortcut_probe.data.reading.formats.markdown import markdown_rows, unfenced
 from shortcut_probe.data.reading.formats.memory import read_hub, read_memory, read_saved_data_set
 from shortcut_probe.data.reading.formats.packed import ZIP, file_bytes, unzipped
@@ -78,7 +78,9 @@ def _from_bytes(
     data = unfenced(data)
     if not data.strip():
         raise UserError("it is empty.")
-    if looks_like_json(data):
+    if may_be_a_list and (texts := json_list(data)) is not None:
+        rows = texts
+    elif looks_like_json(data):
         rows, part = read_json_table(data.decode(), part, notes)
     elif looks_like_fasttext(data):
         rows = read_fasttext(data)

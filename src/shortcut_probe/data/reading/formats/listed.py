@@ -2,6 +2,7 @@
 
 import csv
 import io
+import json
 import re
 from collections import Counter
 from contextlib import suppress
@@ -13,6 +14,13 @@ from shortcut_probe.data.reading.columns import is_known_name
 from shortcut_probe.data.reading.options import MAX_BYTES, require_size
 
 SAMPLE_ROWS, NEARLY_ALL = 300, 0.95
+
+
+def json_list(data: bytes) -> pl.DataFrame | None:
+    with suppress(ValueError, TypeError):
+        if re.match(rb'\s*\[\s*"', data):
+            return pl.DataFrame({"text": json.loads(data)}, {"text": pl.String})
+    return None
 
 
 def looks_like_a_list(data: bytes) -> bool:
