@@ -11,7 +11,7 @@ os.environ |= {"CUDA_VISIBLE_DEVICES": "", "OMP_NUM_THREADS": "1", "OPENBLAS_NUM
 settings.register_profile("quick", max_examples=30, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
 SLOWEST = ("test_cache.py", "test_repair.py", "test_tutorial.py", "test_audit.py")
-# These run whole workflows, trainings or repairs.
+# These run whole workflows, trainings or repairs, or many whole audits.
 SLOW = (
     "workflow/",
     "analyses/",
@@ -20,6 +20,9 @@ SLOW = (
     "outputs/test_any_sequence",
     "repairing/test_repair",
     "auditing/test_audit",
+    "auditing/test_finding",
+    "auditing/test_topics",
+    "auditing/test_production",
     "auditing/test_stored_answers",
     "auditing/test_retraining",
     "models/test_on_a_gpu",
@@ -57,6 +60,7 @@ def tiny_model(tmp_path_factory):
 def short_audits(monkeypatch):
     """For a test that names its cue or plants an obvious one, and is not about the search."""
     monkeypatch.setattr("shortcut_probe.auditing.finding.MOST_EDITS", 1500)
+    monkeypatch.setattr("shortcut_probe.cues.clusters.MIN_ROWS", 10**9)
 
 
 @pytest.fixture(scope="session")

@@ -139,6 +139,7 @@ def _contrast(candidate: Candidate, size: int, responses: Responses, ease: Ease)
     target, rows, model = candidate.target, responses.rows[candidate.first_fresh_row :], responses.model
     if not isinstance(cue := target.cue, EditableCue):
         return _by_rows(candidate, target, responses, ease), True
+    rows = rows.filter(cue.can_edit(rows))
 
     def within_limit(chosen: pl.DataFrame) -> tuple[Forms, bool]:
         forms = both_forms(cue, chosen, model.predictor)

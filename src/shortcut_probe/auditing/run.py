@@ -93,8 +93,8 @@ def audit_model(
     reference = as_the_challenge_asks(data, found.challenge) if found.challenge else accuracy
     has_failed = challenge is not None and combined([reference, challenge], [1, -1]).low > SHORTFALL
     lacks = [*too_few_rows(cues, len(data.rows))]
-    doubts = [*filter(None, [doubt_about_labels(data)]), *lacks, *too_little_tested(cues, data.rows)]
-    doubts += [CAPPED] * found.is_capped + [*questions(cues)]
+    doubts = [*filter(None, [doubt_about_labels(data)]), *questions(cues), *lacks]
+    doubts += [*too_little_tested(cues, data.rows), *[CAPPED] * found.is_capped]
     outcome = SHORTCUT if shortcuts or has_failed else INCONCLUSIVE if doubts else PASS
 
     diagnosis = Diagnosis()

@@ -88,6 +88,10 @@ class EditableCue(Cue):
     def placebo(self, examples: pl.DataFrame) -> tuple[pl.DataFrame, str]:
         """The examples after an edit of the same sort that should mean nothing, and that edit in words."""
 
+    def can_edit(self, examples: pl.DataFrame) -> np.ndarray:
+        """A mask of those that are worth trying. Most cues can be put into any text."""
+        return np.ones(len(examples), dtype=bool)
+
     def is_edit(self, present: pl.DataFrame, absent: pl.DataFrame) -> np.ndarray:
         """A text with no letters has no case, and one that is only the cue cannot lose it."""
         return self.detect(present) & ~self.detect(absent)

@@ -47,6 +47,9 @@ class Gender(EditableCue):
     def spans(self, text: str) -> list[tuple[int, int]]:
         return [match.span() for match in re.finditer(PATTERNS[self.value], text)]
 
+    def can_edit(self, examples: pl.DataFrame) -> np.ndarray:
+        return self.texts(examples).str.contains("|".join(PATTERNS.values())).to_numpy()
+
     def insert(self, examples: pl.DataFrame) -> pl.DataFrame:
         return self.edited(examples, lambda text: _made(self.value, text), "text", "text_pair")
 

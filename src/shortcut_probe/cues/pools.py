@@ -142,6 +142,9 @@ class Synonyms(Swap):
     def stable_name(self) -> str:
         return f"{self.type}:{'/'.join(sorted(self.value.split('/')))}"
 
+    def can_edit(self, examples: pl.DataFrame) -> np.ndarray:
+        return holds(self.texts(examples), [*self.terms, *self.others])
+
     def _added(self, text: str, form: str) -> str:
         return text
 

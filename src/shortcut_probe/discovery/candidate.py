@@ -16,7 +16,6 @@ from shortcut_probe.cues.headers import Headers
 from shortcut_probe.cues.kinds import PLACES, Kinds, is_built_in
 from shortcut_probe.cues.pools import Slot, Style, Swap, Synonyms, Terms
 from shortcut_probe.cues.scan import GROUPS
-from shortcut_probe.cues.tokens import holds
 from shortcut_probe.cues.topics import SAMPLE_ROWS, Topic
 from shortcut_probe.discovery.links import breaks, correlation, most_enriched, p_value
 from shortcut_probe.discovery.stray import explained, stray_score
@@ -123,7 +122,7 @@ class Corpora:
         target = Target(cue, spec if by_spec else cue.id(has_pairs), cue.name(self.text_columns), spec, sides)
         has_frame = cue.frame.detect(rows) if isinstance(cue, Slot) else in_train
         if isinstance(cue, Synonyms):
-            has_frame = holds(cue.texts(rows), [*cue.terms, *cue.others])
+            has_frame = cue.can_edit(rows)
         return Candidate(target, chief, kind, evidence, predicts[0], in_train, has_frame)
 
     def _with_meaning(
