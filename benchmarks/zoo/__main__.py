@@ -1,8 +1,7 @@
-"""Builds, audits and repairs the zoo, and writes results/measured/detection.json and docs/detection.md."""
+"""Builds, audits and repairs the zoo. It writes results/measured/detection.json and two pages of docs."""
 
 import argparse
 import sys
-import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -11,15 +10,14 @@ import polars as pl
 from jinja2 import Environment, StrictUndefined
 from sklearn.metrics import roc_auc_score
 
-from benchmarks.race import machine
-from benchmarks.zoo.auditing import FAIL_ABOVE, audited
+from benchmarks.zoo.auditing import audited
 from benchmarks.zoo.growth import growth
-from benchmarks.zoo.members import MEMBERS, PUBLIC_SST2
+from benchmarks.zoo.members import MEMBERS
+from benchmarks.zoo.public import cheap_audit, distilbert, toxic_bert
 from benchmarks.zoo.rates import rates
 from benchmarks.zoo.repairing import TO_REPAIR, repair_speed, scored, toxicity
 from benchmarks.zoo.stray import examples, fit
-from benchmarks.zoo.tasks import SENTIMENT
-from shortcut_probe import audit, scan
+from shortcut_probe import scan
 from shortcut_probe.files import read_json, write_json
 
 RESULTS, PAGE, CACHE = Path("results/measured/detection.json"), Path("docs/detection.md"), Path("results/zoo")
@@ -39,27 +37,6 @@ def words(data_dir: Path) -> dict[str, Any]:
     }
 
 
-def speed(data_dir: Path) -> dict[str, Any]:
-    """With no stored answers, and all of SST-2's training rows."""
-    sentences = [pl.read_parquet(data_dir / f"sst2/{name}.parquet") for name in ("validation", "test")]
-    train, data = (
-        rows.select("sentence", SENTIMENT)
-        for rows in (
-            pl.read_parquet(data_dir / "sst2/train.parquet"),
-            pl.concat(sentences, how="diagonal_relaxed"),
-        )
-    )
-    started = time.monotonic()
-    result = audit(PUBLIC_SST2, data, train=train)
-    print(result)
-    seconds = round(time.monotonic() - started)
-    return {
-        "seconds": seconds,
-        "rows": result.accuracy and result.accuracy.rows,
-        "exit_code": result.exit_code(FAIL_ABOVE),
-    } | machine()
-
-
 def half(data_dir: Path, is_frozen: bool) -> dict[str, Any]:
     return {m.name: audited(m, data_dir, CACHE) for m in MEMBERS if m.is_frozen == is_frozen}
 
@@ -69,7 +46,9 @@ PARTS: dict[str, Callable[[Path], Any]] = {
     "growth": lambda folder: growth(folder, CACHE),
     "stray": lambda folder: fit(pl.DataFrame(examples(folder))),
     "words": words,
-    "speed": speed,
+    "speed": distilbert,
+    "toxic_bert": toxic_bert,
+    "cheap_audit": lambda folder: cheap_audit(folder, CACHE),
     "repairs": lambda folder: [scored(member, folder, CACHE) for member in TO_REPAIR],
     "repaired_toxicity": lambda folder: toxicity(folder, CACHE),
     "repair_speed": lambda folder: repair_speed(folder, CACHE),
@@ -94,12 +73,13 @@ def main() -> None:
         write_json(RESULTS, results)
     if set(results) >= set(PARTS):
         page = Environment(undefined=StrictUndefined, trim_blocks=True, keep_trailing_newline=True)
-        PAGE.write_text(
-            page.from_string((Path(__file__).parent / "page.md").read_text("utf-8")).render(
-                results | {"rates": rates(results["first"]), "members": MEMBERS}
-            ),
-            "utf-8",
-        )
+        values = results | {
+            "members": MEMBERS,
+            "rates": {name: rates(results.get(name, {})) for name in ("first", "frozen")},
+        }
+        for source, path in (("page.md", PAGE), ("cases.md", PAGE.with_name("cases.md"))):
+            text = page.from_string((Path(__file__).parent / source).read_text("utf-8")).render(values)
+            path.write_text(text.rstrip() + "\n", "utf-8")
 
 
 if __name__ == "__main__":

@@ -12,7 +12,7 @@ from benchmarks.zoo.members import Member
 from benchmarks.zoo.production import in_production, production_rows
 from benchmarks.zoo.tasks import TASKS
 from benchmarks.zoo.training import answers, built
-from shortcut_probe import audit
+from shortcut_probe import AuditResult, audit
 from shortcut_probe.cues.registry import parse_cue
 
 FAIL_ABOVE, TOP, ROWS, SAME_ROWS = 10, 3, 150, 0.5
@@ -49,6 +49,7 @@ def audited(member: Member, data_dir: Path, cache: Path) -> dict[str, Any]:
         found["true_loss"] = round(
             result.accuracy.value - 100 * np.mean(answers(model, fair) == fair["label"].to_numpy()), 1
         )
+    found |= said(result) if member.group == "natural" else {}
     return found | {
         "task": member.task,
         "kind": member.kind,
@@ -57,6 +58,7 @@ def audited(member: Member, data_dir: Path, cache: Path) -> dict[str, Any]:
         "true_gap": _true_gap(member, model, data_dir),
         "in_top_three": any(cue in result.cues[:TOP] and cue.status in LISTED for cue in right),
         "questions": len(result.questions),
+        "other_doubts": len(result.doubts) - len(result.questions),
         "found": any(cue.status == "learned" and cue in result.cues[:TOP] for cue in right),
         "exit_code": result.exit_code(),
         "outcome": result.outcome,
@@ -64,6 +66,20 @@ def audited(member: Member, data_dir: Path, cache: Path) -> dict[str, Any]:
         "status": shown.status,
         "gap": shown.gap and round(shown.gap.value, 1),
         "cost": shown.cost and round(shown.cost.value, 1),
+    }
+
+
+def said(result: AuditResult) -> dict[str, Any]:
+    return {
+        "sentence": result.sentence,
+        "listed": [
+            {"name": cue.name, "status": cue.status}
+            | {
+                name: figure and round(figure.value)
+                for name, figure in (("gap", cue.gap), ("cost", cue.cost))
+            }
+            for cue in result.cues[:TOP]
+        ],
     }
 
 
