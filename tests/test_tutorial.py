@@ -1,4 +1,4 @@
-"""The tutorial's code, exactly as it stands in the docs."""
+"""The tutorial's code, exactly as it stands in the docs. Its first part needs the internet."""
 
 import os
 import re
@@ -10,7 +10,7 @@ from support.studies import ROOT
 
 
 def test_the_tutorial_ends_with_a_repaired_model(tmp_path, monkeypatch, capsys):
-    page = (ROOT / "docs/tutorial.md").read_text()
+    page = (ROOT / "docs/tutorial.md").read_text().partition("## Part 2")[2]
     shell, python = (
         "".join(re.findall(rf"```{kind}\n(.*?)```", page, re.DOTALL)) for kind in ("sh", "python")
     )

@@ -58,7 +58,7 @@ def _shares(chances: np.ndarray, sides: np.ndarray, prior: np.ndarray, rows: int
 
 
 def forecast(
-    chances: np.ndarray, correct: np.ndarray, given: Labels, given_correct: np.ndarray, cue: str | None
+    chances: np.ndarray, correct: np.ndarray, given: Labels, given_correct: np.ndarray, by_cue: bool
 ) -> Forecast:
     """`correct` is of --data's rows, whose errors correct the `chances` (prediction-powered inference)."""
     on_data, on_new = np.split(chances, [len(correct)])
@@ -69,7 +69,7 @@ def forecast(
     assumes = (
         "It assumes that each label is written as it is in --data, and that only the labels' shares differ"
     )
-    assumes += f", with a cue ({cue}) and without it." if cue else "."
+    assumes += ", on each side of the cue that has changed most." if by_cue else "."
     if count := int(np.sum(is_given := ~given.is_unlabelled)):
         error, spread = weighted_mean(given_correct - on_new[is_given], given.weights[is_given])
         observed = unlabelled.mean() + error, spread

@@ -57,11 +57,10 @@ def examine(
         allowed_answers([y], names)[0, n]
         for y, n in zip(given.labels[labelled], answers[labelled], strict=True)
     ]
-    cue = chief.target.name if chief else None
     places, weights = worth_labelling(chances[len(data) :][given.is_unlabelled], seed)
     return Production(
         [_with_test(candidate, tests.get(id(candidate))) for candidate in chosen],
-        forecast(chances, responses.correct(data), given, np.array(are_right), cue),
+        forecast(chances, responses.correct(data), given, np.array(are_right), bool(chief)),
         rows.filter(given.is_unlabelled)[places].with_columns(stands_for=weights),
     )
 
