@@ -274,7 +274,9 @@ def test_a_column_that_the_model_never_sees_is_no_shortcut():
     """The source goes with the label. Another column holds the model's own answers."""
     train, data = (
         rows.with_columns(
-            source=np.where((rows["label"] == "pos") ^ (RNG.random(len(rows)) < 0.15), "web", "app"),
+            source=np.where(
+                (rows["label"] == "pos").to_numpy() ^ (RNG.random(len(rows)) < 0.15), "web", "app"
+            ),
             said=np.where(leaning_on()(rows["text"]) > 0.5, "pos", "neg"),
         )
         for rows in (TRAIN, DATA)

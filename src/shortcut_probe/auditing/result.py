@@ -115,7 +115,9 @@ class AuditResult(Result):
 
     @property
     def falls_in_production(self) -> bool:
-        return bool(self.forecast and self.accuracy and self.forecast.high < self.accuracy.low)
+        return bool(
+            self.forecast and self.accuracy and self.forecast.value < self.accuracy.low - POLICY.notable
+        )
 
     @property
     def quotes_rows(self) -> bool:

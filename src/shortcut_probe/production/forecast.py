@@ -12,8 +12,9 @@ from shortcut_probe.production.labelling import Labels, merged, weighted_mean
 from shortcut_probe.stats import Estimate
 
 PRIOR_ROWS, STEPS = 5, 60
-# What the assumption itself may be off by, at 95%: a share of the change that it forecasts, and a least.
-OFF_BY, LEAST_OFF = 0.5, 0.02
+# What the assumption itself may be off by, at 95%: as much as the change that it forecasts, if that is
+# this large; relatively more for a smaller change; and a least.
+WHOLLY_OFF, LEAST_OFF = 0.15, 0.02
 
 
 @dataclass(frozen=True)
@@ -65,7 +66,7 @@ def forecast(
     unlabelled, errors = on_new[given.is_unlabelled], correct - on_data
     value = unlabelled.mean() + errors.mean()
     variance = errors.var() / len(errors) + np.mean(unlabelled * (1 - unlabelled)) / len(unlabelled)
-    variance += (np.hypot(OFF_BY * (value - correct.mean()), LEAST_OFF) / 1.96) ** 2
+    variance += (WHOLLY_OFF * abs(value - correct.mean()) + LEAST_OFF**2) / 1.96**2
     assumes = (
         "It assumes that each label is written as it is in --data, and that only the labels' shares differ"
     )
