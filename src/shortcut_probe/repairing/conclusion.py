@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from shortcut_probe.auditing.doubts import questions
 from shortcut_probe.auditing.result import AuditResult
 from shortcut_probe.effects.contrasts import USUAL
 from shortcut_probe.repairing.options import STEPS
@@ -36,7 +37,8 @@ class Conclusion:
             return f"No step was enough: {next(self._faults())}. The model is only partly repaired: {gain}."
         if self.outcome == UNPROVEN:
             return f"The repair is not proved. {next(self._doubts())} Even so, {gain}."
-        return f"The model is repaired: {gain}."
+        asked = [f"A fresh audit has a question. {question}" for question in questions(self.fresh.cues)]
+        return " ".join([f"The model is repaired: {gain}.", *asked[:1]])
 
     def _faults(self) -> Iterator[str]:
         for cue in remaining(self.after):
@@ -54,5 +56,7 @@ class Conclusion:
     def _doubts(self) -> Iterator[str]:
         for cue in unproven(self.after):
             yield f"--data has too few rows to rule out a large gap ({cue.name})."
+        # Without its shortcut, a model leans more on honest evidence. So a question is no fault.
         for doubt in self.fresh.doubts:
-            yield f"A fresh audit is inconclusive. {doubt}"
+            if doubt not in questions(self.fresh.cues):
+                yield f"A fresh audit is inconclusive. {doubt}"
