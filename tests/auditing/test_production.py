@@ -79,6 +79,20 @@ def test_a_column_that_production_lacks_is_read_from_the_text():
     assert [(cue.name[:11], cue.status) for cue in result.shortcuts] == [("column desk", "learned")]
 
 
+def test_pairs_with_no_training_rows_get_a_forecast_and_rows_to_label(tmp_path):
+    data, new = (rows.head(200).with_columns(text_pair=pl.lit("how was it ?")) for rows in (DATA, FAIR))
+    options = {"unlabelled": new.select("text", "text_pair"), "out": tmp_path}
+    first = audit(lambda pairs: MODEL.predict([pair[0] for pair in pairs]), data, **options)
+    second = audit(
+        lambda pairs: MODEL.predict([pair[0] for pair in pairs]),
+        data,
+        labelled=filled(tmp_path, new),
+        **options,
+    )
+    assert second.forecast.labelled_rows == len(first.to_label)
+    assert second.forecast.low < accuracy(MODEL, new) < second.forecast.high
+
+
 def test_a_labelled_row_is_scored_as_if_it_were_left_out():
     rng = np.random.default_rng(0)
     points, targets, groups = rng.normal(size=(30, 5)), rng.normal(size=(30, 1)), np.eye(2)[np.arange(30) % 2]

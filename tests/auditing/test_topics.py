@@ -12,6 +12,7 @@ from support.subjects import OPINIONS, SPORT_WORDS, bag_of_words, notes, true_co
 from shortcut_probe import audit, scan
 from shortcut_probe.cli import main
 from shortcut_probe.cues.clusters import is_gradual
+from shortcut_probe.cues.headers import Message
 from shortcut_probe.cues.registry import parse_cue
 from shortcut_probe.cues.sources import find_sources
 from shortcut_probe.errors import UserError
@@ -132,6 +133,13 @@ def test_headers_quotes_and_signatures_are_one_cue():
     assert all(
         body in example[key][0] and "Subject: a stay" in example[key][0] for key in ("with", "without")
     )
+
+
+@pytest.mark.parametrize(
+    "text", ["User: hi\nAgent: hello\n\nThanks", "Prices\n| a | b |\n| 1 | 2 |\nthat is all"]
+)
+def test_a_dialogue_or_a_table_is_all_body(text):
+    assert Message.of(text).surroundings == ""
 
 
 def test_near_synonyms_that_split_the_labels_are_one_cue():

@@ -11,9 +11,11 @@ from shortcut_probe.cues.cue import EditableCue
 from shortcut_probe.cues.insertion import MAX_SPELLINGS, pick
 from shortcut_probe.cues.pools import Style, listed
 
-HEADERS = re.compile(r"(?:[A-Z][\w-]{1,30}:[ \t].*\n(?:[ \t]+\S.*\n)*){2,}(?=\s*\n)")
+FIELD = r"[A-Z][\w-]{1,30}:[ \t].*\n(?:[ \t]+\S.*\n)*"
+# One of mail's own fields must be among them, since a dialogue or a prompt has such lines too.
+HEADERS = re.compile(rf"(?=(?:{FIELD})*?(?:From|To|Sent|Date|Message-I[Dd]):)(?:{FIELD}){{2,}}(?=\s*\n)")
 SUBJECT = re.compile(r"(?mi)^(?:subject|title):.*\n")
-QUOTED = re.compile(r"(?m)^(?:[ \t]*(?:[>|]|:[ >]).*|In article .*|.*(?:writes|wrote):[ \t]*)$\n?")
+QUOTED = re.compile(r"(?m)^(?:[ \t]*(?:>|\|(?!.*\|$)|:[ >]).*|In article .*|.*(?:writes|wrote):[ \t]*)$\n?")
 SIGNATURE = re.compile(r"\n[ \t]*(?:-{2,}|[_=*~]{3,})[ \t]*(?:\n.*){1,12}\Z")
 
 

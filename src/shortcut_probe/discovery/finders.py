@@ -1,11 +1,13 @@
 """The finders that need no model. Each yields cues with the label that they point at, if it knows that."""
 
+import re
 from collections.abc import Callable, Iterator
 
 from shortcut_probe.cues.cue import Cue
 from shortcut_probe.cues.rules import Column
 from shortcut_probe.cues.scan import Scan
 from shortcut_probe.data.labels import label_key
+from shortcut_probe.data.reading.columns import PREDICTED
 from shortcut_probe.data.reading.labelled import other_columns
 from shortcut_probe.discovery.boilerplate import slots
 from shortcut_probe.discovery.candidate import Candidate, Corpora
@@ -37,7 +39,10 @@ def _is_a_source(column: str, corpora: Corpora) -> bool:
     """--data has it, and it is not the labels of another annotator or model."""
     if not (name := other_columns(corpora.data).get(column)):
         return False
-    return not {*map(label_key, corpora.data[name].unique())} <= {
+    cells = {*map(label_key, corpora.data[name].unique())}
+    if cells <= {"", "0", "1"} and not re.search(PREDICTED, column.lower()):  # any flag is written so
+        return True
+    return not cells <= {
         "",
         *map(label_key, corpora.train.label_names),
     }
