@@ -53,13 +53,13 @@ def rates(results: dict[str, dict[str, Any]]) -> dict[str, str]:
 
 def _errors(results: list[dict[str, Any]]) -> str:
     if not results:
-        return "none"
+        return "not run"
     errors = [(f["forecast"][0] - f["truth"], f["by_confidence"] - f["truth"]) for f in results]
     return "{:.1f} against {:.1f}".format(*np.abs(errors).mean(0))
 
 
 def _rate(hits: Iterable[bool]) -> str:
     if not len(values := np.array([*hits])):
-        return "none"
+        return "not run"
     figure = share(values)
     return f"{values.sum()} of {len(values)} ({figure.low:.0f} to {figure.high:.0f}%)"

@@ -135,6 +135,21 @@ def test_without_training_rows_it_tries_case_swaps_and_what_the_model_reacts_to(
     assert (result.cues[0].name[: len(name)], result.exit_code(10)) == (name, 1)
 
 
+def test_a_weekday_may_be_what_a_text_is_about():
+    result = audit(leaning_on("Monday"), DATA.head(300))
+    assert [cue.status for cue in result.cues if cue.id == "swap:weekdays"] == ["for review"]
+
+
+def test_a_small_gap_of_one_letter_case_does_not_hide_a_large_one_of_another():
+    train, data = biased(str.capitalize, 0.6)
+
+    def model(texts):
+        return np.minimum(leaning_on("^[^a-z]*$")(texts), leaning_on("^[A-Z].*(room|meal)")(texts))
+
+    (cue,) = audit(model, data, train=train).shortcuts
+    assert (cue.cue, cue.gap.low > 30) == ("case:upper", True)
+
+
 def test_the_users_own_terms_are_swapped(tmp_path):
     (tmp_path / "brands.txt").write_bytes("# ours\r\nAcme\r\nGlobex\r\n\r\nInitech\r\n".encode("utf-16"))
     cue = audit(leaning_on("Globex"), DATA, terms=tmp_path / "brands.txt").cues[0]

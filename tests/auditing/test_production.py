@@ -37,7 +37,7 @@ def test_a_broken_link_fails_the_gate_and_labels_narrow_the_forecast(tmp_path):
     result, truth = run(FAIR, out=tmp_path), accuracy(MODEL, FAIR)
     (cue,) = result.shortcuts
     assert (cue.id[:6], cue.status, cue.evidence.in_production) == ("topic:", "learned", "broken")
-    assert result.exit_code() == 1
+    assert result.exit_code() == result.exit_code(100) == 1
     assert result.forecast.low < truth < result.forecast.high < result.accuracy.low
     assert AuditResult.load(tmp_path).forecast == result.forecast
     assert 40 <= len(result.to_label) <= 60

@@ -7,7 +7,6 @@ from shortcut_probe.auditing.doubts import questions
 from shortcut_probe.auditing.folder import RULINGS
 from shortcut_probe.auditing.policy import FOR_REVIEW
 from shortcut_probe.auditing.reliance import GROWN, NEW, Reliance
-from shortcut_probe.discovery.candidate import BROKEN
 
 if TYPE_CHECKING:
     from shortcut_probe.auditing.result import AuditResult
@@ -58,7 +57,7 @@ def _sentences(result: "AuditResult") -> Iterator[str]:
         yield f"The model leans on a shortcut ({cue.name}){f' and {others} more' * bool(others)}."
         if cue.change == GROWN and cue.baseline_gap:
             yield f"Its gap has grown from {abs(cue.baseline_gap.value):.0f} points in the baseline."
-        if cue.evidence and cue.evidence.in_production == BROKEN:
+        if cue.breaks_in_production:
             yield "That goes with the label in your labelled rows, but not in production."
         yield from ["It is new since the baseline."] * (cue.change == NEW)
         yield f"The model is {cue.size:.0f} points less accurate where that misleads than where it helps."

@@ -47,6 +47,10 @@ class Reliance(Effect):
         return self.sure_gap > POLICY.notable
 
     @property
+    def breaks_in_production(self) -> bool:
+        return self.evidence is not None and self.evidence.in_production == BROKEN
+
+    @property
     def is_question(self) -> bool:
         """Whether it should decide the label matters, and no ruling, baseline or production text says."""
         link = self.evidence and self.evidence.in_production

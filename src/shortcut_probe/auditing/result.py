@@ -126,9 +126,16 @@ class AuditResult(Result):
         )
 
     def failing(self, fail_above: float | None = None) -> list[Reliance]:
-        """The shortcuts whose gap is surely above `fail_above`, but for those that the baseline has."""
+        """The shortcuts whose gap is surely above `fail_above`, or whose link has broken in production.
+
+        Those that the baseline has do not fail.
+        """
         limit = (self.fail_above or 0) if fail_above is None else fail_above
-        return [cue for cue in self.shortcuts if cue.sure_gap > limit and cue.change != KNOWN]
+        return [
+            cue
+            for cue in self.shortcuts
+            if (cue.sure_gap > limit or cue.breaks_in_production) and cue.change != KNOWN
+        ]
 
     def exit_code(self, fail_above: float | None = None) -> int:
         """1 for a failing shortcut or challenge set, 3 for doubts, and else 0."""

@@ -12,7 +12,8 @@ from shortcut_probe.cues.tokens import spaced
 from shortcut_probe.data.reading.lines import read_lines
 from shortcut_probe.errors import UserError
 
-IDENTITY, PLACES = "identity terms", "places"
+IDENTITY = "identity terms"
+OF_PEOPLE = (IDENTITY, "names")
 MAX_TERMS = 1000
 Kinds = dict[str, dict[str, str]]  # a kind -> each term's tokens -> its spelling
 

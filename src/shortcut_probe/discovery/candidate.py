@@ -13,7 +13,7 @@ from shortcut_probe.cues.corpus import Corpus
 from shortcut_probe.cues.cue import Cue, EditableCue
 from shortcut_probe.cues.gender import Gender
 from shortcut_probe.cues.headers import Headers
-from shortcut_probe.cues.kinds import PLACES, Kinds, is_built_in
+from shortcut_probe.cues.kinds import OF_PEOPLE, Kinds, is_built_in
 from shortcut_probe.cues.pools import Slot, Style, Swap, Synonyms, Terms
 from shortcut_probe.cues.scan import GROUPS
 from shortcut_probe.cues.topics import SAMPLE_ROWS, Topic
@@ -166,7 +166,7 @@ class Corpora:
     def _meaning(self, cue: Cue, kind: str | None) -> str:
         if kind and not is_built_in(kind, self.kinds):
             return "listed"
-        if kind and kind != PLACES:  # a place may be what a text is about
+        if kind in OF_PEOPLE:  # a place or a day may be what a text is about
             return "kept"
         signs = "".join(cue.terms).replace(" ", "")
         return "mark" if signs and all(unicodedata.category(s)[0] == "P" for s in signs) else cue.meaning
