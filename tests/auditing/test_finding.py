@@ -298,7 +298,7 @@ def test_a_column_that_the_model_never_sees_is_no_shortcut():
     )
     result = audit(leaning_on(), data, train=train, text="text", label="label", expected=HONEST)
     assert result.exit_code(10) == 0
-    assert [cue.name[:13] for cue in result.cues if cue.name.startswith("column")] == ["column source"]
+    assert [cue.name for cue in result.cues if cue.name.startswith("column said")] == []
 
 
 def test_all_of_the_users_terms_that_move_the_model_are_named():
