@@ -122,6 +122,7 @@ TEXTS = ["Fine, thanks.", 'He said "no", twice, loudly', "=1+1", "plain é", "'-
         lambda path: path.write_text("\r\n".join(TEXTS), "utf-16"),
         lambda path: path.write_text("text\n" + "\n".join(TEXTS), "utf-8-sig"),
         lambda path: pl.DataFrame({"Body": TEXTS}).write_csv(path),
+        lambda path: path.write_text("March report\n" + pl.DataFrame({"Body": TEXTS}).write_csv(), "utf-8"),
         lambda path: pl.DataFrame({"id": range(5), "Body": TEXTS}).write_csv(path, separator=";"),
         lambda path: pl.DataFrame({"text": TEXTS, "label": [None] * 5}).write_csv(path),
         lambda path: pl.DataFrame({"text": TEXTS}).write_ndjson(path),

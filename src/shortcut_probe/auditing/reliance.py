@@ -54,7 +54,11 @@ class Reliance(Effect):
     def is_question(self) -> bool:
         """Whether it should decide the label matters, and no ruling, baseline or production text says."""
         link = self.evidence and self.evidence.in_production
-        matters = POLICY.is_costly(self) or POLICY.may_be_costly(self) or (link == BROKEN and POLICY.is_notable(self.cost))
+        matters = (
+            POLICY.is_costly(self)
+            or POLICY.may_be_costly(self)
+            or (link == BROKEN and POLICY.is_notable(self.cost))
+        )
         matters |= bool(self.evidence and self.evidence.marks_a_source)
         return self.status == FOR_REVIEW and matters and self.change != KNOWN and link != HOLDS
 

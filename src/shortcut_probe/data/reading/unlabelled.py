@@ -13,6 +13,8 @@ from shortcut_probe.data.reading.tables import read_table
 from shortcut_probe.data.reading.tools.registry import as_export
 from shortcut_probe.errors import UserError, about
 
+TITLE_LINES = 4
+
 
 def read_unlabelled(source: Any, options: ReadOptions, usual: Sequence[str]) -> LabelledFile:
     """Its `label` is empty. `usual` are the text columns of the labelled rows, which it may have too."""
@@ -21,8 +23,7 @@ def read_unlabelled(source: Any, options: ReadOptions, usual: Sequence[str]) -> 
     with about(name):
         table = read_table(source if is_path else _as_table(source), options, may_be_a_list=True)
         cells = with_paths(as_export(table.rows).rows if table.rows.width else table.rows, options.text)
-        if cells.columns == ["1"] and len(cells) and _is_header(cells[0, 0], [*usual, *options.text]):
-            cells = cells[1:].rename({"1": cells[0, 0]})
+        cells = _below_header(cells, [*usual, *options.text])
         if cells.is_empty():
             raise UserError("it has no rows.")
         texts = text_columns(cells, options.text or (usual if {*usual} <= {*cells.columns} else ()))
@@ -45,5 +46,11 @@ def _as_table(source: Any) -> Any:
     return source
 
 
-def _is_header(cell: str, names: Sequence[str]) -> bool:
-    return cell.casefold() in map(str.casefold, names) or is_known_name(cell)
+def _below_header(cells: pl.DataFrame, names: Sequence[str]) -> pl.DataFrame:
+    """In a single column, only its name shows a header. Lines above that are titles."""
+    if [column.name for column in cells if (column != "").any()] != ["1"]:
+        return cells
+    for place, cell in enumerate(cells["1"].head(TITLE_LINES + 1)):
+        if cell.casefold() in map(str.casefold, names) or (not place and is_known_name(cell)):
+            return cells[place + 1 :].select(pl.col("1").alias(cell))
+    return cells
