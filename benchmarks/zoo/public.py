@@ -59,6 +59,6 @@ def cheap_audit(data_dir: Path, cache: Path) -> dict[str, Any]:
 
 
 def _audit(folder: Path) -> int | None:
-    files = {role: folder / f"{role}.csv" for role in ("data", "train", "unlabelled")}
+    files: dict[str, Any] = {role: folder / f"{role}.csv" for role in ("data", "train", "unlabelled")}
     audit(str(folder / "model"), allow_pickle=True, **files)
     return peak_kilobytes()

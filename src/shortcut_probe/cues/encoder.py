@@ -31,7 +31,10 @@ class SentenceEncoder:
         self._tokenizer.enable_truncation(MAX_TOKENS)
         has_bars = logging.is_progress_bar_enabled()  # which users would take for their own model's
         logging.disable_progress_bar()
-        model: torch.nn.Module = BertModel.from_pretrained(folder, dtype=self._hardware.dtype)
+        # On a GPU, transformers would else fetch kernels from the hub.
+        model: torch.nn.Module = BertModel.from_pretrained(
+            folder, dtype=self._hardware.dtype, use_kernels=False
+        )
         if has_bars:
             logging.enable_progress_bar()
         self._model, self._known = model.to(self._hardware.device), dict[str, np.ndarray]()
