@@ -35,9 +35,7 @@ class AllSeen(UserError):
 
 @dataclass(frozen=True)
 class Inputs:
-    files: dict[
-        str, LabelledFile
-    ]  # whole, by role: data, and perhaps train, challenge, unlabelled and labelled
+    files: dict[str, LabelledFile]  # whole, by role: data, and any others that were given
     data: pl.DataFrame  # the rows that the model is asked about
     challenge: pl.DataFrame | None
     production: pl.DataFrame | None  # with `stands_for`, which is 0 but for the labelled rows
@@ -83,7 +81,7 @@ def _read_unlabelled(request: Request, data: LabelledFile) -> LabelledFile:
         require_same_shape(file, data)
     except UserError as error:
         raise UserError(re.sub("`(text|part)`", r"`unlabelled_\1`", str(error))) from None
-    if (count := file.rows.n_unique(["text", "text_pair"])) < MIN_UNLABELLED_ROWS:
+    if (count := file.rows.n_unique(TEXTS)) < MIN_UNLABELLED_ROWS:
         raise UserError(
             f"{file.name} has {counted(count, 'different text')}. Give --unlabelled {MIN_UNLABELLED_ROWS} or "
             "more, and if you can several hundred."
@@ -156,7 +154,7 @@ def prepare(request: Request, files: dict[str, LabelledFile], model_labels: Sequ
     if "unlabelled" in files:
         parts = [sample(distinct["unlabelled"].rows, "unlabelled").with_columns(stands_for=0.0)]
         if "labelled" in files:  # its file has none of the other columns
-            cells = parts[0].unique(TEXTS, keep="first").drop("row", "label", "stands_for")
+            cells = parts[0].drop("row", "label", "stands_for")
             parts.append(files["labelled"].rows.join(cells, TEXTS, "left", nulls_equal=True))
         production = pl.concat(parts, how="diagonal")
     data, challenge = with_split_groups(data, challenge)

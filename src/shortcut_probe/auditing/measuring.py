@@ -10,7 +10,7 @@ import polars as pl
 from shortcut_probe.auditing.policy import NEVER, POLICY
 from shortcut_probe.cues.cue import EditableCue
 from shortcut_probe.data.labels import allowed_answers
-from shortcut_probe.discovery.candidate import BROKEN, Candidate
+from shortcut_probe.discovery.candidate import Candidate
 from shortcut_probe.effects.contrasts import Contrast, Target, edited, unedited
 from shortcut_probe.effects.ease import Ease
 from shortcut_probe.effects.editing import Forms, affordable, both_forms
@@ -51,15 +51,12 @@ def shortlist(
     tied = [c for c in found if c.target.sides and not c.is_from_model]
     likely = _distinct([c for c in tied if bar_of(c) < NEVER], named, len(tied))
     likely = sorted(likely, key=lambda c: (c.evidence.meaning == "unknown", -c.evidence.stray))[:MOST_LIKELY]
-    others = sorted(
-        (c for c in tied if bar_of(c) == NEVER and not c.evidence.is_gradual), key=cost, reverse=True
-    )
+    others = [c for c in tied if bar_of(c) == NEVER and not c.evidence.is_gradual]
+    others.sort(key=lambda c: -cost(c) * favour(c))
     tried = [c for c in tried if (bar_of(c) < NEVER or c.is_from_model) and c.target.is_edited]
     words = _distinct([c for c in others if c.target.is_edited], [*named, *likely], MOST_WORDS)
     # These need no calls. They are kept even beside a likely cue, which the model may prove not to read.
-    groups = [c for c in others if not c.target.is_edited]
-    groups.sort(key=lambda c: -cost(c) * favour(c))
-    groups = _distinct(groups, named, MOST_GROUPS)
+    groups = _distinct([c for c in others if not c.target.is_edited], named, MOST_GROUPS)
     kept = [*named, *likely, *words, *groups]
     cues = {candidate.target.cue: bar_of(candidate) for candidate in kept}
     return kept + [c for c in tried if bar_of(c) < cues.get(c.target.cue, NEVER) or c.target.cue not in cues]
@@ -79,7 +76,7 @@ def _distinct(candidates: Sequence[Candidate], earlier: Sequence[Candidate], mos
 def measure(candidates: Sequence[Candidate], responses: Responses, ease: Ease) -> list[Measurement]:
     """Stage by stage, so that a limit on calls leaves each cue some rows. Only a cleared cue stops early."""
     # The cues of one bar share a chance of 2.5% that one is wrongly over it. Production picked its own.
-    families = [(bar_of(c), c.evidence.in_production == BROKEN) for c in candidates]
+    families = [(bar_of(c), c.evidence.is_broken) for c in candidates]
     estimators = [Estimator(responses, tests=families.count(f) if f[0] < NEVER else 1) for f in families]
     contrasts, is_open, is_cut = dict[int, Contrast](), set(range(len(candidates))), set[int]()
     # Words that cannot fail come last. A swap of places cannot either, but its screening has been paid for.
@@ -113,7 +110,7 @@ def _understates(candidate: Candidate, contrast: Contrast, estimator: Estimator,
     edit, rows = estimator.gap(contrast), estimator.gap(by_rows)
     if not rows or (edit and (rows.value < 2 * edit.value or edit.low > POLICY.large)):
         return False
-    return evidence.in_production == BROKEN or POLICY.is_notable(estimator.effect(by_rows).cost)
+    return evidence.is_broken or POLICY.is_notable(estimator.effect(by_rows).cost)
 
 
 def _by_rows(candidate: Candidate, target: Target, responses: Responses, ease: Ease) -> Contrast:

@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 
-from shortcut_probe.discovery.candidate import BROKEN, HOLDS, Evidence
+from shortcut_probe.discovery.candidate import HOLDS, Evidence
 from shortcut_probe.effects.table import Effect
 from shortcut_probe.stats import Estimate, combined
 
@@ -24,7 +24,7 @@ class Policy:
         """The gap above which the cue is a shortcut, and why."""
         if evidence.is_named or evidence.meaning == "listed":
             return self.notable, "You named it as something that should not matter."
-        if evidence.in_production == BROKEN:
+        if evidence.is_broken:
             return self.notable, "It goes with the label in your labelled rows, but not in production."
         if evidence.meaning == "column":
             return (

@@ -11,7 +11,7 @@ from shortcut_probe.auditing.measuring import Measurement
 from shortcut_probe.auditing.policy import FOR_REVIEW, LEARNED, NO_RELIANCE, POLICY, SENSITIVE, TOO_FEW
 from shortcut_probe.cues.marking import marked
 from shortcut_probe.cues.tokens import written
-from shortcut_probe.discovery.candidate import BROKEN, HOLDS, Evidence
+from shortcut_probe.discovery.candidate import HOLDS, Evidence
 from shortcut_probe.effects.asking import texts_in
 from shortcut_probe.effects.contrasts import Contrast
 from shortcut_probe.effects.responses import Responses
@@ -48,7 +48,7 @@ class Reliance(Effect):
 
     @property
     def breaks_in_production(self) -> bool:
-        return self.evidence is not None and self.evidence.in_production == BROKEN
+        return self.evidence is not None and self.evidence.is_broken
 
     @property
     def is_question(self) -> bool:
@@ -57,7 +57,7 @@ class Reliance(Effect):
         matters = (
             POLICY.is_costly(self)
             or POLICY.may_be_costly(self)
-            or (link == BROKEN and POLICY.is_notable(self.cost))
+            or (self.breaks_in_production and POLICY.is_notable(self.cost))
         )
         matters |= bool(self.evidence and self.evidence.marks_a_source)
         return self.status == FOR_REVIEW and matters and self.change != KNOWN and link != HOLDS
@@ -100,7 +100,7 @@ def judged(
 
 
 def _change(before: Reliance | None, now: Effect, evidence: Evidence) -> str:
-    if not (before and before.gap) or (evidence.in_production == BROKEN and before.status == FOR_REVIEW):
+    if not (before and before.gap) or (evidence.is_broken and before.status == FOR_REVIEW):
         return NEW
     if not POLICY.has_grown(before, now):
         return KNOWN

@@ -7,7 +7,6 @@ import numpy as np
 from shortcut_probe.auditing.measuring import Measurement, bar_of, favour
 from shortcut_probe.auditing.policy import POLICY
 from shortcut_probe.cues.scan import GROUPS
-from shortcut_probe.discovery.candidate import BROKEN
 from shortcut_probe.effects.responses import Responses
 from shortcut_probe.effects.table import rough_cost
 
@@ -25,7 +24,7 @@ def once_each(measured: Sequence[Measurement], responses: Responses) -> list[Mea
         kept,
         key=lambda entry: (
             not _is_over(entry),
-            not _is_broken(entry),
+            not entry.candidate.evidence.is_broken,
             -_cost(entry) * favour(entry.candidate),
         ),
     ):
@@ -38,10 +37,6 @@ def once_each(measured: Sequence[Measurement], responses: Responses) -> list[Mea
 
 def _is_over(entry: Measurement) -> bool:
     return POLICY.is_over(entry.effect, bar_of(entry.candidate))
-
-
-def _is_broken(entry: Measurement) -> bool:
-    return entry.candidate.evidence.in_production == BROKEN
 
 
 def _cost(entry: Measurement) -> float:

@@ -9,9 +9,10 @@ import polars as pl
 from shortcut_probe.data.reading.labelled import LabelledFile, other_columns
 from shortcut_probe.data.reading.options import ReadOptions
 from shortcut_probe.data.reading.targets import read_labelled
+from shortcut_probe.data.repeats import TEXTS
 from shortcut_probe.errors import UserError
 
-WEIGHT, TEXTS = "stands_for", ("text", "text_pair")
+WEIGHT = "stands_for"
 FORMULA = r"'*\s*[=+@-]"
 MAX_CHARACTERS = 30_000  # a spreadsheet's cell holds little more
 

@@ -32,7 +32,7 @@ def rank_cues(families: Sequence[Family], labels: np.ndarray, top: int) -> list[
     """labels: [rows] of 0 to classes - 1."""
     totals = np.bincount(labels)
     parts = [_enriched(family.matrix, labels, totals) for family in families]
-    family_by_cue = np.repeat(np.arange(len(parts)), [len(part[0]) for part in parts])
+    family_of = np.repeat(np.arange(len(parts)), [len(part[0]) for part in parts])
     column, label, hits, size, z = (np.concatenate(values) for values in zip(*parts, strict=True))
     p = _tail(hits, size, totals[label], len(labels))
     cutoff = _benjamini_hochberg(p, tests=len(totals) * sum(family.matrix.shape[1] for family in families))
@@ -40,17 +40,16 @@ def rank_cues(families: Sequence[Family], labels: np.ndarray, top: int) -> list[
     if not len(chosen):
         return []
     matrix = sparse.hstack(
-        [family.matrix[:, column[chosen][family_by_cue[chosen] == n]] for n, family in enumerate(families)],
-        "csc",
+        [family.matrix[:, column[chosen][family_of[chosen] == n]] for n, family in enumerate(families)], "csc"
     )
     by_row, open_ = matrix.tocsr(), np.ones(len(chosen), dtype=bool)
     are_columns = [family.matrix.shape[1] > 0 and isinstance(family.cue(0), Column) for family in families]
-    is_column = np.array(are_columns)[family_by_cue[chosen]]
+    is_column = np.array(are_columns)[family_of[chosen]]
     findings: list[Finding] = []
     while open_.any() and len(findings) < top:
         place = int(np.argmax(np.where(open_, z[chosen].round(6), -np.inf)))
         best, rows = chosen[place], matrix.indices[matrix.indptr[place] : matrix.indptr[place + 1]]
-        cue = families[family_by_cue[best]].cue(int(column[best]))
+        cue = families[family_of[best]].cue(int(column[best]))
         if any(_is_same_scale(cue, found.cue) for found in findings):
             open_[place] = False
             continue

@@ -45,6 +45,10 @@ class Evidence:
     in_production: str | None = None  # its link to the label is BROKEN, HOLDS or is UNSETTLED
     link_left: Estimate | None = None  # there, in percent of the link in the labelled rows
 
+    @property
+    def is_broken(self) -> bool:
+        return self.in_production == BROKEN
+
 
 @dataclass(frozen=True)
 class Candidate:

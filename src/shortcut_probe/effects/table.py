@@ -112,8 +112,7 @@ def rough_gap(rows: pl.DataFrame, correct: np.ndarray) -> float:
     """With no interval. A group with no rows counts as half right."""
     side, cue = rows["side"].to_numpy(), rows["cue"].to_numpy()
     hits = (correct[(side == is_label) & (cue == has)] for is_label, has in GROUPS)
-    gap = np.dot([50, 50, -50, -50], [(part.sum() + 0.5) / (len(part) + 1) for part in hits])
-    return float(gap)
+    return float(np.dot([50, 50, -50, -50], [(part.sum() + 0.5) / (len(part) + 1) for part in hits]))
 
 
 def _placebo_gap(model: Responses, contrast: Contrast) -> Draws:

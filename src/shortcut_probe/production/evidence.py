@@ -1,7 +1,10 @@
 """What the rest of a text says about its label, with a cue held apart."""
 
+from functools import cached_property
+
 import numpy as np
 import polars as pl
+from scipy.linalg import inv
 from sklearn.feature_extraction.text import TfidfVectorizer
 
 from shortcut_probe.cues.cue import BOTH, Cue, texts_of
@@ -40,12 +43,16 @@ class TextEvidence:
         members = (groups[: len(targets), None] == np.unique(groups)).astype(np.float32)
         return _fitted(self._kernel, self._inverse, targets.astype(np.float32), members)[0]
 
+    @cached_property
+    def _data_inverse(self) -> np.ndarray:
+        return _inverse(self._kernel[: self.data_rows, : self.data_rows])
+
     def detect(self, cue: Cue) -> np.ndarray:
         """Where some rows lack a cue's column, it is read from the text in all, so that they are alike."""
         if not isinstance(cue, Column) or all(_has(rows, cue.column) for rows in self._tables):
             return np.concatenate([cue.detect(rows) for rows in self._tables])
         has, kernel = cue.detect(self._tables[0])[:, None], self._kernel[:, : self.data_rows]
-        scores, mean = _fitted(kernel, _inverse(kernel[: len(has)]), has, np.ones_like(has, np.float32))
+        scores, mean = _fitted(kernel, self._data_inverse, has, np.ones_like(has, np.float32))
         return np.asarray(scores + mean).ravel() > 0.5
 
 
@@ -54,8 +61,6 @@ def _has(rows: pl.DataFrame, column: str) -> bool:
 
 
 def _inverse(kernel: np.ndarray) -> np.ndarray:
-    from scipy.linalg import inv
-
     return np.asarray(inv(kernel + PENALTY * np.eye(len(kernel), dtype=np.float32), overwrite_a=True))
 
 

@@ -45,7 +45,11 @@ def examine(
     has = np.zeros(len(evidence.labels) + len(rows), dtype=bool)
     if chief := _chief([(tied[key], test) for key, test in tests.items()], cost, evidence, given):
         has, own = evidence.detect(chief.target.cue), {id(chief): tests[id(chief)]}
-        others = {id(c): link_of(c.target, evidence, given, has) for c in chosen if id(c) in tests}
+        others = {
+            id(c): link_of(c.target, evidence, given, has)
+            for c in chosen
+            if id(c) in tests and c is not chief
+        }
         tests = {key: test for key, test in others.items() if test} | own
         if own[id(chief)].state == BROKEN and id(chief) not in map(id, chosen):
             chosen = [*chosen, chief]
