@@ -2,12 +2,14 @@ import gc
 import os
 import sys
 from functools import cache
+from unittest.mock import patch
 
 import pytest
 from hypothesis import settings
 
 # The tests' numbers are the CPU's, and their models are too small to gain from threads.
 os.environ |= {"CUDA_VISIBLE_DEVICES": "", "OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
+gc.set_threshold(100_000)  # as the command does
 settings.register_profile("quick", max_examples=30, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
 SLOWEST = ("test_cache.py", "test_repair.py", "test_tutorial.py", "test_audit.py")
@@ -56,11 +58,17 @@ def tiny_model(tmp_path_factory):
     return folder
 
 
+@pytest.fixture(scope="module")
+def no_topics():
+    """The sentence encoder takes most of a small audit's time."""
+    with patch("shortcut_probe.cues.clusters.MIN_ROWS", 10**9):
+        yield
+
+
 @pytest.fixture
-def short_audits(monkeypatch):
+def short_audits(monkeypatch, no_topics):
     """For a test that names its cue or plants an obvious one, and is not about the search."""
     monkeypatch.setattr("shortcut_probe.auditing.finding.MOST_EDITS", 1500)
-    monkeypatch.setattr("shortcut_probe.cues.clusters.MIN_ROWS", 10**9)
 
 
 @pytest.fixture(scope="session")

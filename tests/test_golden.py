@@ -21,7 +21,7 @@ from shortcut_probe.pipeline.manifest import read_manifest
 from shortcut_probe.pipeline.registry import SHORTCUTS, STAGES
 from shortcut_probe.pipeline.stages.artefacts import read_rows
 from shortcut_probe.pipeline.store import read_predictions, read_states
-from shortcut_probe.repairs.registry import METHODS
+from shortcut_probe.training.registry import METHODS
 
 GOLDEN = ROOT / "tests/golden.json"
 # Two store no numbers, and pixels vary with the fonts: tests/analyses checks what the figures draw.

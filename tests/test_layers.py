@@ -15,7 +15,6 @@ LAYERS = [
     {"production"},
     {"discovery"},
     {"effects"},
-    {"repairs"},
     {"training"},
     {"cues"},
     {"models"},

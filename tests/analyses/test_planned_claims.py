@@ -24,7 +24,7 @@ from shortcut_probe.analyses.separability import tables as separability
 from shortcut_probe.pipeline.config_files import load_config
 from shortcut_probe.pipeline.plan import Plan
 from shortcut_probe.pipeline.registry import SHORTCUTS
-from shortcut_probe.repairs.registry import METHODS
+from shortcut_probe.training.registry import METHODS
 from shortcut_probe.training.snapshots import snapshot_steps
 
 ACCURACY_SD, CDRE_SD = 1.4, 0.02

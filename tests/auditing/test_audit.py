@@ -17,6 +17,7 @@ from transformers import AutoModelForSequenceClassification, AutoTokenizer
 from shortcut_probe.cli import main
 from shortcut_probe.pipeline.stages.artefacts import read_rows
 
+pytestmark = pytest.mark.usefixtures("no_topics")
 NAMES = pl.col("label").replace_strict({0: "negative", 1: "positive"})
 MARKUP = "<img src=x onerror=\"document.title='run'\"><b>"
 

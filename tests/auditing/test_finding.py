@@ -12,6 +12,7 @@ from support.texts import WORDS, noise, planted
 from shortcut_probe import audit, scan
 from shortcut_probe.cli import main
 
+pytestmark = pytest.mark.usefixtures("no_topics")
 TRAIN, DATA = reviews(1200, 11), reviews(600, 2)
 METALS = ["zinc", "copper", "nickel", "cobalt", "titanium", "tungsten", "aluminium", "chromium"]
 RNG = np.random.default_rng(0)

@@ -13,14 +13,18 @@ from support.studies import ROOT
 from support.texts import planted
 
 from shortcut_probe import AuditResult, audit, compare
+from shortcut_probe.auditing.doubts import too_few_rows
+from shortcut_probe.auditing.policy import TOO_FEW
+from shortcut_probe.auditing.reliance import Reliance, _change
 from shortcut_probe.auditing.rulings import rulings_on
 from shortcut_probe.auditing.summary import summary
 from shortcut_probe.cli import main
 from shortcut_probe.cues.corpus import Corpus
 from shortcut_probe.cues.kinds import kinds_with
 from shortcut_probe.cues.registry import parse_cue
-from shortcut_probe.discovery.candidate import Corpora
+from shortcut_probe.discovery.candidate import Corpora, Evidence
 
+pytestmark = pytest.mark.usefixtures("no_topics")
 GROUPS = inside("Muslims", "Jews", "atheists")
 TRAIN, DATA, OTHER = (planted(reviews(rows, rows), GROUPS, 0.4, "neg") for rows in (700, 600, 601))
 
@@ -70,6 +74,20 @@ def test_a_failing_headline_names_the_cue_its_cost_and_the_next_step(baseline):
 def test_against_a_baseline_only_a_new_or_grown_shortcut_fails(baseline, model, expected, code, words):
     result = audit(model, OTHER, train=TRAIN, baseline=baseline, expected=expected, fail_above=10)
     assert (result.exit_code(10), words in result.sentence) == (code, True)
+
+
+def test_a_likely_cue_that_had_too_few_rows_in_the_baseline_too_is_no_doubt():
+    few = Reliance(
+        name="length",
+        edited=False,
+        status=TOO_FEW,
+        label="neg",
+        predicts_label_in_train=True,
+        train_coverage=0.5,
+    )
+    few = replace(few, evidence=Evidence("trait", correlation=0.9))
+    changes = [_change(before, few, TOO_FEW, few.evidence) for before in (None, few)]
+    assert [len([*too_few_rows([replace(few, change=change)], 500)]) for change in changes] == [1, 0]
 
 
 def test_a_baselines_cue_is_measured_again_though_nothing_would_find_it():

@@ -21,8 +21,10 @@ from shortcut_probe.data.reading.targets import read_labelled
 from shortcut_probe.discovery.links import breaks
 from shortcut_probe.models.predictor import Predictions, Predictor
 from shortcut_probe.pipeline.stages.artefacts import read_rows
-from shortcut_probe.repairs.refit import refit_head
 from shortcut_probe.stats import combined, share, worst_group_accuracy
+from shortcut_probe.training.refit import refit_head
+
+pytestmark = pytest.mark.usefixtures("no_topics")
 
 
 def test_a_difference_has_newcombes_published_interval():

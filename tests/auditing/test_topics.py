@@ -107,6 +107,7 @@ def test_dates_are_cut_where_the_labels_change(form):
     (cue,) = find_sources(rows, [])
     assert cue.spec(False) == "since:day=2020-04-01"
     assert (parse_cue(cue.spec(False), False).detect(rows) == (rows["label"] == "b").to_numpy()).all()
+    assert cue.detect(rows[[4, 91]]).tolist() == [False, True]  # which alone do not show the order
 
 
 def edited(edit):

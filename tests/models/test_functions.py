@@ -14,6 +14,7 @@ from shortcut_probe import audit
 from shortcut_probe.models.opening import open_predictor
 from shortcut_probe.models.options import ModelOptions, Task
 
+pytestmark = pytest.mark.usefixtures("no_topics")
 SCORES = np.array([0.1, 0.45, 0.55, 0.6, 0.9])
 LOGITS = np.log(SCORES / (1 - SCORES))
 TEXTS = [(str(row), None) for row in range(5)]

@@ -16,7 +16,7 @@ from shortcut_probe.data.sources import SOURCES
 from shortcut_probe.pipeline.model_files import is_tokenizer_file
 from shortcut_probe.pipeline.plan import Plan
 from shortcut_probe.pipeline.registry import SHORTCUTS, STAGES
-from shortcut_probe.repairs.registry import METHODS
+from shortcut_probe.training.registry import METHODS
 
 BASE = {"ratios": [0.9], "methods": ["baseline"]}
 READERS = {"extract_snapshots", "extract_final", "probe"}

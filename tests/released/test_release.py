@@ -27,7 +27,7 @@ from shortcut_probe.files import files_in
 from shortcut_probe.pipeline.config_files import load_config
 from shortcut_probe.pipeline.plan import Plan
 from shortcut_probe.pipeline.registry import STAGES
-from shortcut_probe.repairs.registry import METHODS
+from shortcut_probe.training.registry import METHODS
 
 HERE = Path(__file__).parent
 KEYS = json.loads((HERE / "keys.json").read_text())

@@ -12,12 +12,13 @@ from support.reviews import leaning_on, reviews
 from support.tiny_models import save_tiny_model
 
 from shortcut_probe import compare, repair
+from shortcut_probe.cues.redrawing import redrawn, with_cues
 from shortcut_probe.cues.registry import parse_cue
 from shortcut_probe.repairing.conclusion import Conclusion
-from shortcut_probe.repairs.redrawing import redrawn, with_cues
-from shortcut_probe.repairs.removal import can_remove, without_cues_in
+from shortcut_probe.repairing.removal import can_remove, without_cues_in
 from shortcut_probe.stats import resampled, unbiasing_weights
 
+pytestmark = pytest.mark.usefixtures("no_topics")
 SPECS = [
     "word:zebra",
     "closing:sent by my old pager",
@@ -116,7 +117,7 @@ def test_a_model_that_has_lost_a_label_is_not_called_repaired(worst, outcome):
         Some(has_learned_the_task=True, is_enough=True),
         Some(cues=[], worst_group=Some(value=worst)),
     )
-    assert Conclusion(winner, scores, scores, Some(shortcuts=[], doubts=[])).outcome == outcome
+    assert Conclusion(winner, scores, scores, Some(shortcuts=[], other_doubts=[])).outcome == outcome
 
 
 @pytest.mark.parametrize(

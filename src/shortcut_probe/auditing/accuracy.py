@@ -11,7 +11,7 @@ from shortcut_probe.cues.cue import BOTH, texts_of
 from shortcut_probe.cues.tokens import tokens_of
 from shortcut_probe.data.labels import allowed_answers
 from shortcut_probe.data.reading.labelled import OTHER
-from shortcut_probe.repairs.scored import Scored
+from shortcut_probe.effects.scored import Scored
 from shortcut_probe.stats import Estimate, group_shares, mean_of, share
 
 MIN_TERM_ROWS, MAX_SLICES, MAX_SLICED_CLASSES = 5, 50, 10

@@ -20,9 +20,9 @@ from shortcut_probe.cues.cue import Cue
 from shortcut_probe.data.reading.labelled import LabelledFile
 from shortcut_probe.effects.asking import score
 from shortcut_probe.effects.contrasts import Contrast
+from shortcut_probe.effects.scored import Scored
 from shortcut_probe.models.caching import CachedPredictor
 from shortcut_probe.models.predictor import Predictor
-from shortcut_probe.repairs.scored import Scored
 from shortcut_probe.stats import Estimate
 
 ONE_CLASS = "The challenge rows have one class. To locate the fault and refit the head, add the others."

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 import polars as pl
 
 from shortcut_probe.auditing.policy import POLICY, TOO_FEW
-from shortcut_probe.auditing.reliance import Reliance
+from shortcut_probe.auditing.reliance import KNOWN, Reliance
 from shortcut_probe.cues.cue import BOTH, texts_of
 from shortcut_probe.stats import MIN_GROUP
 
@@ -18,7 +18,7 @@ def too_few_rows(cues: Sequence[Reliance], rows: int) -> Iterator[str]:
     for cue in cues:
         if cue.status == TOO_FEW and (evidence := cue.evidence):
             is_likely = POLICY.bar(evidence)[0] == POLICY.notable
-            if evidence.is_named or (is_likely and cue.train_coverage >= COMMON):
+            if evidence.is_named or (is_likely and cue.train_coverage >= COMMON and cue.change != KNOWN):
                 yield f"There are too few rows to test a cue ({cue.name}). {cue.reason}"
     if rows < MIN_ROWS:
         yield f"There are too few rows: the audit needs {MIN_ROWS} of --data, and has {rows}."

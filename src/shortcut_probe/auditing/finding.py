@@ -30,10 +30,10 @@ from shortcut_probe.discovery.words import FINDINGS
 from shortcut_probe.effects.asking import score, texts_in
 from shortcut_probe.effects.ease import Ease
 from shortcut_probe.effects.responses import Responses
+from shortcut_probe.effects.scored import Scored
 from shortcut_probe.errors import UserError
 from shortcut_probe.models.caching import CachedPredictor
 from shortcut_probe.production.run import Production, examine
-from shortcut_probe.repairs.scored import Scored
 
 LEAST_EDITS, MOST_EDITS, MAX_FOR_REVIEW = 200, 12_000, 12
 

@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 
 from shortcut_probe.auditing.splitting import folds_apart
-from shortcut_probe.repairs.scored import Scored
+from shortcut_probe.effects.scored import Scored
 from shortcut_probe.stats import MIN_GROUP
 
 

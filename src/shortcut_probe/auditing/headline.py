@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from shortcut_probe.auditing.doubts import questions
 from shortcut_probe.auditing.folder import RULINGS
 from shortcut_probe.auditing.policy import FOR_REVIEW
 from shortcut_probe.auditing.reliance import GROWN, NEW, Reliance
@@ -33,7 +32,7 @@ def _forecast(result: "AuditResult") -> Iterator[str]:
 
 
 def _doubt(result: "AuditResult") -> str:
-    if result.doubts[0] not in questions(result.cues):
+    if result.doubts[0] in result.other_doubts:
         return result.doubts[0]
     return f"{result.doubts[0]} If so, accept it in {RULINGS}. If not, name its id with --cue."
 

@@ -6,12 +6,12 @@ import numpy as np
 
 from shortcut_probe.auditing.hard_rows import HardRows
 from shortcut_probe.effects.asking import score
+from shortcut_probe.effects.scored import Scored
 from shortcut_probe.models.caching import CachedPredictor
 from shortcut_probe.probes.entanglement import cdre
 from shortcut_probe.probes.separability import assign_folds, out_of_fold_labels
 from shortcut_probe.probes.softmax import Design
 from shortcut_probe.probes.words import out_of_fold_accuracy, word_features
-from shortcut_probe.repairs.scored import Scored
 from shortcut_probe.stats import Estimate, combined, group_shares, lowest, mean_of, share
 
 FOLDS = 5

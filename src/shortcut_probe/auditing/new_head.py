@@ -9,12 +9,12 @@ import numpy as np
 
 from shortcut_probe.auditing.hard_rows import HardRows
 from shortcut_probe.auditing.location import ABOVE_CHANCE, SHORTFALL
+from shortcut_probe.effects.scored import Scored
 from shortcut_probe.effects.table import rough_gap
 from shortcut_probe.models.predictor import Predictor
 from shortcut_probe.probes.separability import assign_folds
-from shortcut_probe.repairs.refit import Head
-from shortcut_probe.repairs.scored import Scored
 from shortcut_probe.stats import MIN_GROUP, Estimate, group_shares, lowest, mean_of, share
+from shortcut_probe.training.refit import Head
 
 NO_HEAD = "This kind of model has no head that can be replaced."
 MAX_COST = 5.0  # points of accuracy on in-distribution examples

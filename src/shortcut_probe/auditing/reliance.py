@@ -90,7 +90,7 @@ def judged(
         predicts_label_in_train=candidate.predicts_label_in_train,
         train_coverage=float(candidate.has_cue.mean()),
         evidence=candidate.evidence,
-        change=None if baseline is None else _change(before, effect, candidate.evidence),
+        change=None if baseline is None else _change(before, effect, status, candidate.evidence),
         baseline_gap=before.gap if before else None,
         examples=_examples(entry.contrast, responses)
         if target.is_edited
@@ -99,7 +99,9 @@ def judged(
     )
 
 
-def _change(before: Reliance | None, now: Effect, evidence: Evidence) -> str:
+def _change(before: Reliance | None, now: Effect, status: str, evidence: Evidence) -> str:
+    if before and before.status == status == TOO_FEW:
+        return KNOWN
     if not (before and before.gap) or (evidence.is_broken and before.status == FOR_REVIEW):
         return NEW
     if not POLICY.has_grown(before, now):

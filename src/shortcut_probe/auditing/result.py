@@ -9,6 +9,7 @@ from typing import Any
 from pydantic import TypeAdapter
 
 from shortcut_probe.auditing.accuracy import Rates, Slice
+from shortcut_probe.auditing.doubts import questions
 from shortcut_probe.auditing.folder import (
     NAMES,
     NO_INPUTS,
@@ -112,6 +113,12 @@ class AuditResult(Result):
     def questions(self) -> list[Reliance]:
         """The costly cues that make the audit inconclusive, until each has a ruling."""
         return [cue for cue in self.cues if cue.is_question]
+
+    @property
+    def other_doubts(self) -> list[str]:
+        """The doubts that no ruling answers."""
+        asked = {*questions(self.cues)}
+        return [doubt for doubt in self.doubts if doubt not in asked]
 
     @property
     def falls_in_production(self) -> bool:

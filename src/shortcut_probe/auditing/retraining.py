@@ -10,8 +10,8 @@ from shortcut_probe.cues.cue import Cue, EditableCue
 from shortcut_probe.data.reading.labelled import LabelledFile
 from shortcut_probe.data.reading.options import ReadOptions
 from shortcut_probe.discovery.links import most_enriched
-from shortcut_probe.repairs import recipe
-from shortcut_probe.repairs.registry import METHODS
+from shortcut_probe.training import recipe
+from shortcut_probe.training.registry import METHODS
 
 MAX_PROBE = 200
 HEADING = """\

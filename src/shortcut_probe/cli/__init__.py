@@ -1,6 +1,7 @@
 """The `shortcut-probe` command."""
 
 import argparse
+import gc
 import os
 import sys
 import traceback
@@ -17,15 +18,23 @@ from shortcut_probe.report.results import printable
 COMMANDS = ("scan", "audit", "repair", "compare", "init", "plan", "figures", "clean")
 
 
+def command() -> int:
+    """The process's entry point. Collecting garbage among the libraries would take seconds."""
+    gc.set_threshold(100_000)
+    code = main()
+    gc.freeze()
+    return code
+
+
 def main(arguments: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="shortcut-probe", description="Studies run with `snakemake`.")
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     for name in COMMANDS:
         module = import_module(f"shortcut_probe.cli.{name}")
-        command = commands.add_parser(name, help=module.__doc__, description=module.__doc__)
-        module.add_arguments(command)
-        command.set_defaults(run=module.run)
+        own = commands.add_parser(name, help=module.__doc__, description=module.__doc__)
+        module.add_arguments(own)
+        own.set_defaults(run=module.run)
     with forgiving_streams():
         return _run(parser.parse_args(arguments))
 

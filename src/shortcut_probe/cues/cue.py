@@ -22,6 +22,8 @@ class Cue(ABC):
     kind: ClassVar[str] = "form"  # or "word", or "topic"
     # What becomes of a text's meaning with it: "kept" or "unknown". Else "trait", "topic" or "column".
     meaning: ClassVar[str] = "unknown"
+    is_broad: ClassVar[bool] = False  # several labels may lean toward it
+    can_be_listed: ClassVar[bool] = True  # if one list holds its terms, it is a cue of that list
     most_rows: ClassVar[int | None] = None  # of the training rows, if it is slow to detect
     value: str = ""
     field: str = field(default="text", kw_only=True)  # where it is looked for: text, text_pair or BOTH
@@ -42,6 +44,19 @@ class Cue(ABC):
     def terms(self) -> list[str]:
         """The words or phrases that it consists of, as tokens apart by spaces."""
         return []
+
+    @property
+    def vocabulary(self) -> list[str]:
+        """The terms that another cue must share, to be another form of this one."""
+        return self.terms
+
+    def in_scope(self, examples: pl.DataFrame) -> np.ndarray:
+        """A mask of the examples with the cue, or with what an edit puts in its place."""
+        return self.detect(examples)
+
+    def titled(self, title: str, spellings: dict[str, str]) -> Self:
+        """As a cue of the list with that title."""
+        return self
 
     def spans(self, text: str) -> list[tuple[int, int]]:
         """Where in a text it shows."""

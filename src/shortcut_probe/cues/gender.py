@@ -27,7 +27,7 @@ OTHER_GENDER = {"male": "female", "female": "male"}
 class Gender(EditableCue):
     """A text has it if most of its gendered words are of that gender. An edit changes them all."""
 
-    type, meaning = "gender", "kept"
+    type, meaning, can_be_listed = "gender", "kept", False
 
     @property
     def stable_name(self) -> str:

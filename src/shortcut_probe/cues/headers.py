@@ -53,7 +53,7 @@ def surroundings_of(texts: pl.Series) -> pl.Series:
 class Headers(EditableCue):
     """A text has it if its surroundings have that style. An edit gives the body another message's."""
 
-    type, meaning = "headers", "kept"
+    type, meaning, can_be_listed = "headers", "kept", False
     # Messages without the cue, and with it.
     donors: tuple[tuple[str, ...], ...] = field(default=((), ()), compare=False, repr=False)
 

@@ -58,6 +58,9 @@ class Terms(Insertable):
     def description(self) -> tuple[str, str]:
         return self.title, listed(self.terms)
 
+    def titled(self, title: str, spellings: dict[str, str]) -> Self:
+        return replace(self, title=title)
+
     @property
     def stable_name(self) -> str:
         """A family goes by its commonest terms, which come first."""
@@ -102,6 +105,9 @@ class Swap(EditableCue):
     def stable_name(self) -> str:
         return f"swap:{self.title}"
 
+    def titled(self, title: str, spellings: dict[str, str]) -> Self:
+        return replace(self, title=title, spellings=spellings)
+
     def as_in(self, examples: pl.DataFrame) -> Self:
         texts = self.texts(examples)
         texts = texts.filter(holds(texts, [*self.terms, *self.others])).head(MAX_SPELLINGS)
@@ -143,7 +149,13 @@ class Synonyms(Swap):
         return f"{self.type}:{'/'.join(sorted(self.value.split('/')))}"
 
     def can_edit(self, examples: pl.DataFrame) -> np.ndarray:
-        return holds(self.texts(examples), [*self.terms, *self.others])
+        return holds(self.texts(examples), self.vocabulary)
+
+    in_scope = can_edit
+
+    @property
+    def vocabulary(self) -> list[str]:
+        return [*self.terms, *self.others]
 
     def _added(self, text: str, form: str) -> str:
         return text
@@ -153,8 +165,15 @@ class Synonyms(Swap):
 class Slot(Swap):
     """A swap of what fills the slot of a set phrase."""
 
-    type = "slot"
+    type, can_be_listed = "slot", False
     frame: Word = field(default_factory=Word)
+
+    @property
+    def vocabulary(self) -> list[str]:
+        return [*self.terms, *self.others, *self.frame.terms]
+
+    def in_scope(self, examples: pl.DataFrame) -> np.ndarray:
+        return self.frame.detect(examples)
 
     @cached_property
     def pattern(self) -> re.Pattern[str]:
@@ -185,7 +204,11 @@ class Slot(Swap):
 class Style(Cue):
     """A text has it if more of its words are among the terms before the slash than after it."""
 
-    type, meaning = "style", "trait"
+    type, meaning, is_broad, can_be_listed = "style", "trait", True, False
+
+    @property
+    def vocabulary(self) -> list[str]:
+        return []  # its words are everywhere
 
     @property
     def stable_name(self) -> str:

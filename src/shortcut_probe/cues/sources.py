@@ -4,6 +4,7 @@ import json
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from dataclasses import dataclass, field
 
 import numpy as np
 import polars as pl
@@ -39,13 +40,15 @@ class Sources(Column):
         return f"column:{self.column}"
 
 
+@dataclass(frozen=True)
 class Since(Sources):
     """Its value is the first day."""
 
     type = "since"
+    is_day_first: bool = field(default=False, compare=False)  # a few rows may not show it
 
     def detect(self, examples: pl.DataFrame) -> np.ndarray:
-        return (_days(self.column_of(examples)) >= self.value).fill_null(False).to_numpy()
+        return (_days(self.column_of(examples), self.is_day_first) >= self.value).fill_null(False).to_numpy()
 
     def description(self) -> tuple[str, str]:
         return f"column {self.column}", f"from {self.value} on"
@@ -60,16 +63,22 @@ def find_sources(rows: pl.DataFrame, left_out: Sequence[str]) -> Iterator[Source
             continue
         is_date = 2 * (days := _days(cells)).null_count() < len(days)
         for side in sides:
-            if value := _first_day(days, side) if is_date else _leaning(cells, side):
-                yield (Since if is_date else Sources)(value, name, field=BOTH)
+            if is_date and (day := _first_day(days, side)):
+                yield Since(day, name, _shows_day_first(cells), field=BOTH)
+            elif not is_date and (values := _leaning(cells, side)):
+                yield Sources(values, name, field=BOTH)
 
 
-def _days(cells: pl.Series) -> pl.Series:
+def _shows_day_first(cells: pl.Series) -> bool:
+    return cells.filter(cells.str.contains(DATE)).str.contains(r"^(1[3-9]|[23]\d)\D|^\d\d?\.").any()
+
+
+def _days(cells: pl.Series, is_day_first: bool = False) -> pl.Series:
     """As 2020-01-31. The cells of one column are taken to be written in one way."""
     import pandas as pd  # slow to import
 
     written = cells.filter(cells.str.contains(DATE) & (cells.str.len_chars() < 50)).unique().sort()
-    is_day_first = written.str.contains(r"^(1[3-9]|[23]\d)\D|^\d\d?\.").any()
+    is_day_first |= _shows_day_first(written)
     with warnings.catch_warnings(action="ignore"):
         dates = pd.to_datetime(
             written.to_list(), errors="coerce", format="mixed", dayfirst=is_day_first, utc=True

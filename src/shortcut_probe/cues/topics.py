@@ -24,6 +24,7 @@ class Topic(Cue):
     """Its value is its telling words, but only the plane decides which texts have it."""
 
     type, kind, meaning, most_rows = "topic", "topic", "topic", SAMPLE_ROWS
+    is_broad, can_be_listed = True, False
     plane: str = field(default="", repr=False)
 
     @classmethod

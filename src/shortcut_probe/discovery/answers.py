@@ -11,7 +11,7 @@ from shortcut_probe.discovery.candidate import Candidate, Corpora
 from shortcut_probe.discovery.links import most_enriched, p_value
 from shortcut_probe.discovery.lists import pools_in
 from shortcut_probe.discovery.words import findings_of
-from shortcut_probe.repairs.scored import Scored
+from shortcut_probe.effects.scored import Scored
 
 FINDINGS, MISLEADING = 50, 2e-6  # a p value that allows for the thousands of words, once for each label
 

@@ -11,10 +11,9 @@ import polars as pl
 from shortcut_probe.cues.clusters import Topics, is_gradual
 from shortcut_probe.cues.corpus import Corpus
 from shortcut_probe.cues.cue import Cue, EditableCue
-from shortcut_probe.cues.gender import Gender
 from shortcut_probe.cues.headers import Headers
 from shortcut_probe.cues.kinds import OF_PEOPLE, Kinds, is_built_in
-from shortcut_probe.cues.pools import Slot, Style, Swap, Synonyms, Terms
+from shortcut_probe.cues.pools import Swap
 from shortcut_probe.cues.scan import GROUPS
 from shortcut_probe.cues.topics import SAMPLE_ROWS, Topic
 from shortcut_probe.discovery.links import breaks, correlation, most_enriched, p_value
@@ -124,9 +123,7 @@ class Corpora:
             evidence = self._with_meaning(evidence, cue, in_train, chief, predicts[0])
         by_spec = is_named and not isinstance(cue, Topic)  # whose spec is too long for that
         target = Target(cue, spec if by_spec else cue.id(has_pairs), cue.name(self.text_columns), spec, sides)
-        has_frame = cue.frame.detect(rows) if isinstance(cue, Slot) else in_train
-        if isinstance(cue, Synonyms):
-            has_frame = cue.can_edit(rows)
+        has_frame = in_train if cue.vocabulary == cue.terms else cue.in_scope(rows)
         return Candidate(target, chief, kind, evidence, predicts[0], in_train, has_frame)
 
     def _with_meaning(
@@ -140,14 +137,12 @@ class Corpora:
 
     def _kind_of(self, cue: Cue) -> str | None:
         """The list that holds all of its terms."""
-        terms = {*cue.terms} if type(cue) not in (Slot, Style, Topic, Headers, Gender) else set()
+        terms = {*cue.terms} if cue.can_be_listed else set()
         return next((kind for kind, listed in self.kinds.items() if terms and terms <= {*listed}), None)
 
     def _as_written(self, cue: Cue, kind: str | None, in_train: np.ndarray) -> Cue:
-        if kind and isinstance(cue, Terms):
-            cue = replace(cue, title=kind)
+        cue = cue.titled(kind, self.kinds[kind]) if kind else cue
         if isinstance(cue, Swap):
-            cue = replace(cue, title=kind, spellings=self.kinds[kind]) if kind else cue
             return cue.as_in(self.train.rows if in_train.any() else self.data)
         if isinstance(cue, Headers):
             return cue.as_in(self.train.rows.head(SAMPLE_ROWS))
@@ -156,8 +151,7 @@ class Corpora:
         return cue
 
     def _sides(self, cue: Cue, in_train: np.ndarray, chief: str) -> tuple[str, ...]:
-        """A style or a topic may be commoner in several labels."""
-        if not isinstance(cue, Style | Topic):
+        if not cue.is_broad:
             return (chief,)
         shares = (
             self.train.rows.head(len(in_train))
@@ -177,8 +171,4 @@ class Corpora:
 
 
 def _tokens(cue: Cue) -> set[str]:
-    if isinstance(cue, Style):  # its words are everywhere
-        return set()
-    terms = [*cue.terms, *(cue.others if isinstance(cue, Slot | Synonyms) else [])]
-    terms += cue.frame.terms if isinstance(cue, Slot) else []
-    return {token for term in terms for token in term.split()}
+    return {token for term in cue.vocabulary for token in term.split()}

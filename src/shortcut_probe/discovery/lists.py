@@ -15,8 +15,8 @@ from shortcut_probe.data.labels import allowed_answers
 from shortcut_probe.discovery.candidate import Candidate, Corpora
 from shortcut_probe.effects.asking import score
 from shortcut_probe.effects.editing import affordable, with_room
+from shortcut_probe.effects.scored import Scored
 from shortcut_probe.models.caching import CachedPredictor
-from shortcut_probe.repairs.scored import Scored
 
 SCREEN_ROWS, ROWS_A_TERM, TERMS_A_KIND, MOST_SWAPPED = 64, 6, 28, 5
 MOST_EFFECT = 8.0  # in log odds

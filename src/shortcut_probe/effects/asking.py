@@ -3,9 +3,9 @@
 import polars as pl
 
 from shortcut_probe.data.labels import allowed_answers
+from shortcut_probe.effects.scored import Scored
 from shortcut_probe.models.caching import CachedPredictor
 from shortcut_probe.models.tokenizing import Texts
-from shortcut_probe.repairs.scored import Scored
 
 
 def texts_in(rows: pl.DataFrame) -> list[Texts]:

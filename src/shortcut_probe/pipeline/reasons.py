@@ -10,7 +10,7 @@ from shortcut_probe.pipeline.job import Job, readable_part
 from shortcut_probe.pipeline.manifest import is_done, read_manifest
 from shortcut_probe.pipeline.plan import Plan
 from shortcut_probe.pipeline.registry import GPU_STAGES, PROBE_STAGES, STAGES
-from shortcut_probe.repairs.registry import method_entry
+from shortcut_probe.training.registry import method_entry
 
 # From the start of a setting's name to the start of the config's key.
 KEYS = {

@@ -39,19 +39,15 @@ def examine(
     given = Labels(rows["label"].fill_null("").to_numpy(), rows["stands_for"].to_numpy())
     # One broken link makes honest ones look weaker, so it is looked for among the unmeasured cues too.
     strongest = sorted(found, key=lambda candidate: -candidate.evidence.correlation)[:STRONGEST]
-    tied = {id(c): c for c in [*chosen, *strongest] if c.target.sides and c.evidence.predicts_label}
-    tests = {key: test for key, c in tied.items() if (test := link_of(c.target, evidence, given))}
+    tied = dict.fromkeys(c for c in [*chosen, *strongest] if c.target.sides and c.evidence.predicts_label)
+    tests = {c: link_of(c.target, evidence, given) for c in tied}
 
     has = np.zeros(len(evidence.labels) + len(rows), dtype=bool)
-    if chief := _chief([(tied[key], test) for key, test in tests.items()], cost, evidence, given):
-        has, own = evidence.detect(chief.target.cue), {id(chief): tests[id(chief)]}
-        others = {
-            id(c): link_of(c.target, evidence, given, has)
-            for c in chosen
-            if id(c) in tests and c is not chief
-        }
-        tests = {key: test for key, test in others.items() if test} | own
-        if own[id(chief)].state == BROKEN and id(chief) not in map(id, chosen):
+    if chief := _chief([(c, test) for c, test in tests.items() if test], cost, evidence, given):
+        has, own = evidence.detect(chief.target.cue), tests[chief]
+        others = (c for c in chosen if tests.get(c) and c != chief)
+        tests = {c: link_of(c.target, evidence, given, has) for c in others} | {chief: own}
+        if own and own.state == BROKEN and chief not in chosen:
             chosen = [*chosen, chief]
 
     data, names = responses.rows.head(evidence.data_rows), responses.model.predictor.labels
@@ -63,7 +59,7 @@ def examine(
     ]
     places, weights = worth_labelling(chances[len(data) :][given.is_unlabelled], seed)
     return Production(
-        [_with_test(candidate, tests.get(id(candidate))) for candidate in chosen],
+        [_with_test(candidate, tests.get(candidate)) for candidate in chosen],
         forecast(chances, responses.correct(data), given, np.array(are_right), bool(chief)),
         rows.filter(given.is_unlabelled)[places].with_columns(stands_for=weights),
     )

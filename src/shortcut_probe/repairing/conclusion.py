@@ -57,6 +57,5 @@ class Conclusion:
         for cue in unproven(self.after):
             yield f"--data has too few rows to rule out a large gap ({cue.name})."
         # Without its shortcut, a model leans more on honest evidence. So a question is no fault.
-        for doubt in self.fresh.doubts:
-            if doubt not in questions(self.fresh.cues):
-                yield f"A fresh audit is inconclusive. {doubt}"
+        for doubt in self.fresh.other_doubts:
+            yield f"A fresh audit is inconclusive. {doubt}"

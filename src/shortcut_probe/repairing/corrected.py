@@ -6,10 +6,10 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
+from shortcut_probe.cues.redrawing import cue_values, redrawn
 from shortcut_probe.data.reading.labelled import LabelledFile, other_columns
 from shortcut_probe.effects.contrasts import Target, editable
 from shortcut_probe.files import atomic
-from shortcut_probe.repairs.redrawing import cue_values, redrawn
 from shortcut_probe.stats import resampled, unbiasing_weights
 
 MAX_GROWTH = 3

@@ -7,13 +7,13 @@ import numpy as np
 import polars as pl
 
 from shortcut_probe.cues.cue import EditableCue
+from shortcut_probe.cues.redrawing import redrawn, with_cues
 from shortcut_probe.effects.contrasts import FEWEST, Contrast, Target, editable, edited, unedited
 from shortcut_probe.effects.ease import Ease
 from shortcut_probe.effects.editing import both_forms, with_room
 from shortcut_probe.errors import UserError
 from shortcut_probe.models.predictor import Predictor
 from shortcut_probe.repairing.variations import variations
-from shortcut_probe.repairs.redrawing import redrawn, with_cues
 
 
 @dataclass(frozen=True)

@@ -8,9 +8,9 @@ import polars as pl
 
 from shortcut_probe.auditing.inputs import Inputs
 from shortcut_probe.cues.cue import BOTH, EditableCue, texts_of
+from shortcut_probe.cues.redrawing import without_cues
 from shortcut_probe.errors import UserError, counted
 from shortcut_probe.probes.separability import assign_folds
-from shortcut_probe.repairs.redrawing import without_cues
 from shortcut_probe.stats import MIN_GROUP
 
 MIN_ROWS = 2 * MIN_GROUP

@@ -12,6 +12,7 @@ import numpy as np
 import polars as pl
 from accelerate.state import AcceleratorState, GradientState, PartialState
 
+from shortcut_probe.cues.redrawing import two_forms
 from shortcut_probe.effects.asking import score, texts_in
 from shortcut_probe.effects.contrasts import Target, editable
 from shortcut_probe.effects.editing import with_room
@@ -20,10 +21,9 @@ from shortcut_probe.models.fast.classifier import make_classifier
 from shortcut_probe.models.hardware import detect_hardware
 from shortcut_probe.repairing.corrected import corrected, unedited_values
 from shortcut_probe.repairing.options import RepairOptions
+from shortcut_probe.repairing.removal import can_remove, without_cues_in
 from shortcut_probe.repairing.trainable import Trainable
-from shortcut_probe.repairs import recipe
-from shortcut_probe.repairs.redrawing import two_forms
-from shortcut_probe.repairs.removal import can_remove, without_cues_in
+from shortcut_probe.training import recipe
 from shortcut_probe.training.counterfactual import Counterfactual, PairedForms
 from shortcut_probe.training.groupdro import GroupDro
 from shortcut_probe.training.loop import train

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from shortcut_probe.pipeline.results import RunResult
-from shortcut_probe.repairs.registry import needs_of
 from shortcut_probe.stats import worst_group_accuracy
+from shortcut_probe.training.registry import needs_of
 
 CANDIDATE = ("settings", "worst_group", "mean_of_groups", "chosen")
 

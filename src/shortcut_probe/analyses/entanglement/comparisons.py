@@ -6,8 +6,8 @@ import numpy as np
 import polars as pl
 from matplotlib.figure import Figure
 
-from shortcut_probe.repairs.registry import method_entry
 from shortcut_probe.report.style import colour, grid, with_legend
+from shortcut_probe.training.registry import method_entry
 
 from .repairs import compared
 from .signals import signals_of, titled_runs, with_gap

@@ -12,7 +12,7 @@ from shortcut_probe.pipeline.config import Checkpoint, Experiment, LinearProbe, 
 from shortcut_probe.pipeline.own import CodeName, OwnMethod
 from shortcut_probe.pipeline.registry import SHORTCUTS, STAGES
 from shortcut_probe.pipeline.schema import Count, Name, Positive, Section, Seed, Several, Share, one_of
-from shortcut_probe.repairs.registry import ELSEWHERE, METHODS, STRENGTHS, method_entry
+from shortcut_probe.training.registry import ELSEWHERE, METHODS, STRENGTHS, method_entry
 
 # Half of the rows for each label, and half of those for each value of the shortcut attribute.
 BalancedCount = Annotated[int, Field(ge=20, multiple_of=4)]

@@ -7,8 +7,8 @@ import polars as pl
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from shortcut_probe.repairs.registry import method_entry
 from shortcut_probe.report.style import colour, grid
+from shortcut_probe.training.registry import method_entry
 
 from . import panels
 from .tables import CELL, DESIGNS, EntanglementTables, first_of, swept, top_ratio

@@ -12,7 +12,7 @@ from shortcut_probe.pipeline.job import Job, Load, readable_part
 from shortcut_probe.pipeline.own_parts import method_origin
 from shortcut_probe.pipeline.registry import STAGES, VIEWS
 from shortcut_probe.pipeline.settings import ExtractSettings, FinetuneSettings, Variant
-from shortcut_probe.repairs.registry import method_entry, needs_of
+from shortcut_probe.training.registry import method_entry, needs_of
 
 from .config import EntanglementExperiment
 from .outside import outside_run, require_own_places

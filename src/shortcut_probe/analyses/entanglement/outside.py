@@ -15,7 +15,7 @@ from shortcut_probe.pipeline.job import Job, Load
 from shortcut_probe.pipeline.model_files import is_tokenizer_file
 from shortcut_probe.pipeline.registry import OWN_SHORTCUT, SHORTCUTS, VIEWS
 from shortcut_probe.pipeline.settings import ExtractSettings, Variant
-from shortcut_probe.repairs.registry import ELSEWHERE
+from shortcut_probe.training.registry import ELSEWHERE
 
 from .config import EntanglementExperiment, TrainedElsewhere
 from .settings import DatasetSettings

@@ -3,9 +3,9 @@
 import polars as pl
 
 from shortcut_probe.analyses.eligibility import MIN_SEEDS
-from shortcut_probe.repairs.registry import ELSEWHERE, method_entry
 from shortcut_probe.report.typesetting import Panel
 from shortcut_probe.stats import SeedMean
+from shortcut_probe.training.registry import ELSEWHERE, method_entry
 
 from .repairs import SHORTFALL, compared, paired
 from .tables import SETTING, EntanglementTables, unbiased_doubt

@@ -4,9 +4,9 @@ from itertools import combinations
 
 import polars as pl
 
-from shortcut_probe.repairs.registry import METHODS, method_entry
 from shortcut_probe.report.typesetting import MISSING, Panel
 from shortcut_probe.stats import SeedMean
+from shortcut_probe.training.registry import METHODS, method_entry
 
 from .tables import SETTING, top_ratio, varying
 from .titles import score_title, setting_cells, with_task_titles

@@ -3,8 +3,8 @@
 import numpy as np
 import polars as pl
 
-from shortcut_probe.repairs.registry import METHODS
 from shortcut_probe.report.typesetting import Panel
+from shortcut_probe.training.registry import METHODS
 
 from .tables import own_columns
 from .titles import with_task_titles

@@ -36,8 +36,8 @@ from shortcut_probe.pipeline.store import (
 from shortcut_probe.probes.entanglement import cdre
 from shortcut_probe.probes.layers import deep_layers, layer_metrics
 from shortcut_probe.probes.signals import head_sensitivity, linear_cka
-from shortcut_probe.repairs.registry import METHODS
 from shortcut_probe.stats import worst_group_accuracy
+from shortcut_probe.training.registry import METHODS
 
 from .sets import Sizes, build_sets, require_repair_rows
 from .settings import DatasetSettings, MetricSettings, ProbeSettings, RepairSettings

@@ -19,7 +19,7 @@ from shortcut_probe.pipeline.settings import (
     TokenSettings,
     Variant,
 )
-from shortcut_probe.repairs.registry import METHODS
+from shortcut_probe.training.registry import METHODS
 
 from .config import SeparabilityExperiment, ordinary_sets
 from .set_jobs import SetJobs

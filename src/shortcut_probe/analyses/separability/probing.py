@@ -8,7 +8,9 @@ import numpy as np
 import polars as pl
 from sklearn.decomposition import PCA
 
+from shortcut_probe.analyses.separability.refit_curve import refit_curve
 from shortcut_probe.data.labels import allowed_answers
+from shortcut_probe.effects.scored import Scored
 from shortcut_probe.models.predictor import Predictions
 from shortcut_probe.pipeline.job import Job
 from shortcut_probe.pipeline.manifest import inherited, read_manifest
@@ -17,8 +19,6 @@ from shortcut_probe.pipeline.stages.artefacts import read_rows, write_metrics
 from shortcut_probe.pipeline.store import read_last_layer, read_states, states_shape, stored_sets, write_table
 from shortcut_probe.probes.separability import assign_folds, family_folds, linear_separability
 from shortcut_probe.probes.words import out_of_fold_accuracy, word_features
-from shortcut_probe.repairs.few_labels import refit_curve
-from shortcut_probe.repairs.scored import Scored
 
 from .settings import FewLabelsSettings, LsSettings
 

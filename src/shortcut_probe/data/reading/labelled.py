@@ -21,6 +21,7 @@ from shortcut_probe.data.reading.tools.registry import as_export
 from shortcut_probe.errors import UserError, about, counted, listed, shortened
 
 OTHER = "column:"  # before the name of each of the file's other columns
+HAS_TEXT = (pl.col("text") != "") & pl.col("text_pair").ne_missing("")
 ONE_CLASS_WILL_DO = ("challenge", "labelled")
 MAX_COMBINATIONS = 200_000  # of labels in a multi-label file
 
@@ -57,6 +58,18 @@ class LabelledFile:
             f"Left out {counted(self.unlabelled, 'row')} with no label and {self.empty:,} with no text."
         )
         return [columns, *([left_out] if self.unlabelled or self.empty else []), *self.notes]
+
+
+def as_rows(
+    cells: pl.DataFrame, texts: list[str], label: pl.Series | None, others: list[str]
+) -> pl.DataFrame:
+    return cells.select(
+        row=pl.int_range(1, len(cells) + 1),
+        text=cells[texts[0]],
+        text_pair=cells[texts[1]] if texts[1:] else pl.lit(None, pl.String),
+        label=pl.lit(label, pl.String),
+        **{OTHER + name: cells[name] for name in others},
+    )
 
 
 def fingerprint_of(rows: pl.DataFrame) -> str:
@@ -106,21 +119,15 @@ def labelled(table: Table, options: ReadOptions) -> LabelledFile:
     texts, labels = find_columns(cells, options, answers, notes)
     raw = _label_cells(cells, labels, options, notes)
     names, lists = _meanings(raw, options, notes)
-    rows = cells.select(
-        row=pl.int_range(1, len(cells) + 1),
-        text=cells[texts[0]],
-        text_pair=cells[texts[1]] if texts[1:] else pl.lit(None, pl.String),
-        label=raw.replace_strict(names, default=None, return_dtype=pl.String),
-        **{OTHER + name: cells[name] for name in _others(cells, texts, labels, notes)},
-    )
+    label = raw.replace_strict(names, default=None, return_dtype=pl.String)
+    rows = as_rows(cells, texts, label, _others(cells, texts, labels, notes))
     if not lists:
         rows = _without_a_total(rows, notes)
     with_label = rows.drop_nulls("label")
-    has_text = (pl.col("text") != "") & pl.col("text_pair").ne_missing("")
     notes += _left_out(
-        rows.with_columns(cell=raw).filter(pl.col("label").is_null()), with_label.filter(~has_text)
+        rows.with_columns(cell=raw).filter(pl.col("label").is_null()), with_label.filter(~HAS_TEXT)
     )
-    kept = with_label.filter(has_text)
+    kept = with_label.filter(HAS_TEXT)
     left_out = len(rows) - len(with_label), len(with_label) - len(kept)
     columns = [name.strip() for name in texts], raw.name.strip()
     return LabelledFile(kept, *columns, *left_out, notes, encoding=table.encoding, lists=lists)

@@ -7,7 +7,7 @@ from typing import Any
 import polars as pl
 
 from shortcut_probe.data.reading.columns import is_known_name, text_columns, with_paths
-from shortcut_probe.data.reading.labelled import OTHER, LabelledFile
+from shortcut_probe.data.reading.labelled import HAS_TEXT, LabelledFile, as_rows
 from shortcut_probe.data.reading.options import ReadOptions
 from shortcut_probe.data.reading.tables import read_table
 from shortcut_probe.data.reading.tools.registry import as_export
@@ -27,15 +27,8 @@ def read_unlabelled(source: Any, options: ReadOptions, usual: Sequence[str]) -> 
         if cells.is_empty():
             raise UserError("it has no rows.")
         texts = text_columns(cells, options.text or (usual if {*usual} <= {*cells.columns} else ()))
-    rows = cells.select(
-        row=pl.int_range(1, len(cells) + 1),
-        text=cells[texts[0]],
-        text_pair=cells[texts[1]] if texts[1:] else pl.lit(None, pl.String),
-        label=pl.lit(None, pl.String),
-        **{OTHER + column: cells[column] for column in cells.columns if column not in texts},
-    )
-    kept = rows.filter((pl.col("text") != "") & pl.col("text_pair").ne_missing(""))
-    return LabelledFile(kept, texts, "none", 0, len(rows) - len(kept), table.notes, name, table.encoding)
+    kept = as_rows(cells, texts, None, cells.drop(texts).columns).filter(HAS_TEXT)
+    return LabelledFile(kept, texts, "none", 0, len(cells) - len(kept), table.notes, name, table.encoding)
 
 
 def _as_table(source: Any) -> Any:

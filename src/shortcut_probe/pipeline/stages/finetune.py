@@ -30,10 +30,10 @@ from shortcut_probe.pipeline.stages.in_memory import InMemory
 from shortcut_probe.pipeline.stages.opening import cached_tokenizing, open_classifier
 from shortcut_probe.pipeline.stages.tracking import tracking
 from shortcut_probe.pipeline.store import write_table
-from shortcut_probe.repairs.registry import METHODS, needs_of
 from shortcut_probe.training.loop import train
 from shortcut_probe.training.method import Method
 from shortcut_probe.training.monitor import COLUMNS
+from shortcut_probe.training.registry import METHODS, needs_of
 from shortcut_probe.training.run import Examples, Run, Schedule
 from shortcut_probe.training.snapshots import snapshot_steps
 

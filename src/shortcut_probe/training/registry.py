@@ -17,7 +17,7 @@ class MethodEntry:
     refits: bool = False  # it trains nothing, and gives the baseline's run a new last layer
 
 
-_TRAINING, _REPAIR = "shortcut_probe.training", "shortcut_probe.repairs"
+_TRAINING = "shortcut_probe.training"
 METHODS = {
     "baseline": MethodEntry("Baseline", 1, f"{_TRAINING}.method:Method"),
     "cdre": MethodEntry("CDRE-Reg", 1, f"{_TRAINING}.cdre:CdreRegulariser", "pool", "cdre"),
@@ -29,8 +29,8 @@ METHODS = {
     "groupdro": MethodEntry("GroupDRO", 1, f"{_TRAINING}.groupdro:GroupDro", "cues", "groupdro"),
     "poe": MethodEntry("Product of experts", 1, f"{_TRAINING}.poe:ProductOfExperts", "cues", "poe"),
     "counterfactual": MethodEntry("Counterfactual", 1, f"{_TRAINING}.counterfactual:Counterfactual", "edits"),
-    "dfr": MethodEntry("Head refit", 1, f"{_REPAIR}.refit:Refit", "pool", "refit", refits=True),
-    "leace": MethodEntry("LEACE + refit", 1, f"{_REPAIR}.leace:ErasedRefit", "pool", "refit", refits=True),
+    "dfr": MethodEntry("Head refit", 1, f"{_TRAINING}.refit:Refit", "pool", "refit", refits=True),
+    "leace": MethodEntry("LEACE + refit", 1, f"{_TRAINING}.leace:ErasedRefit", "pool", "refit", refits=True),
 }
 ELSEWHERE = "external"  # the method of a checkpoint that the study did not train
 

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from concept_erasure import LeaceEraser
 
-from shortcut_probe.repairs.refit import Head, Refit
+from shortcut_probe.training.refit import Head, Refit
 
 
 def erase(features: np.ndarray, cues: np.ndarray, groups: np.ndarray) -> np.ndarray:

@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 
 from shortcut_probe.models.predictor import Predictions
-from shortcut_probe.repairs.refit import Head, refit_head
+from shortcut_probe.training.refit import Head, refit_head
 
 
 @dataclass(frozen=True)

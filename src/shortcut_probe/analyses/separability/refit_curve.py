@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from shortcut_probe.effects.scored import Scored
 from shortcut_probe.probes.separability import assign_folds, family_folds
-from shortcut_probe.repairs.refit import Head
-from shortcut_probe.repairs.scored import Scored
 from shortcut_probe.stats import worst_group_accuracy
+from shortcut_probe.training.refit import Head
 
 
 def split(challenge: Scored, families: np.ndarray | None, seed: int) -> dict[str, np.ndarray]:

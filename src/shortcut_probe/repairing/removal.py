@@ -12,8 +12,8 @@ from shortcut_probe.cues.cue import EditableCue
 from shortcut_probe.cues.insertion import Insertable
 from shortcut_probe.cues.phrases import SpeakerPrefix, Word
 from shortcut_probe.cues.pools import Slot
+from shortcut_probe.cues.redrawing import as_pooled
 from shortcut_probe.cues.tokens import pattern_of
-from shortcut_probe.repairs.redrawing import as_pooled
 
 KEPT = ("model_max_length", "model_input_names", "padding_side", "truncation_side")
 

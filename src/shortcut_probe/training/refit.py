@@ -11,8 +11,8 @@ from sklearn.linear_model import LogisticRegression
 from threadpoolctl import threadpool_limits
 
 from shortcut_probe.probes.separability import assign_folds
-from shortcut_probe.repairs.registry import STRENGTHS
 from shortcut_probe.stats import worst_group_accuracy
+from shortcut_probe.training.registry import STRENGTHS
 
 FITS, TUNING_FITS = 20, 3
 MAX_ITERATIONS = 300  # only the weakest penalties reach it, and stopping early acts as a further one

@@ -1,1 +1,0 @@
-"""Repairs of a frozen model: arrays in, a head out."""
