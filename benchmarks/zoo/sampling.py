@@ -27,11 +27,11 @@ class Confound:
         """Training rows, held-out rows with the same bias, and fair rows."""
         rows = shuffled(rows.with_columns(cue=self.cue, side=pl.col("label") == self.label))
         first, second = int(TRAIN_SHARE * len(rows)), int((TRAIN_SHARE + DATA_SHARE) * len(rows))
-        fair = _drawn(rows[second:], 0.5).head(FAIR_ROWS)
-        return _drawn(rows[:first], self.strength), _drawn(rows[first:second], self.strength), fair
+        fair = drawn(rows[second:], 0.5).head(FAIR_ROWS)
+        return drawn(rows[:first], self.strength), drawn(rows[first:second], self.strength), fair
 
 
-def _drawn(rows: pl.DataFrame, strength: float) -> pl.DataFrame:
+def drawn(rows: pl.DataFrame, strength: float) -> pl.DataFrame:
     """As many rows as the scarcest group allows, half of them on each side."""
     share = pl.when(pl.col("cue") == pl.col("side")).then(strength).otherwise(1 - strength)
     size = (pl.len().over("cue", "side") / share).min()
