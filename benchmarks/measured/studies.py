@@ -87,7 +87,7 @@ def _notes(folder: Path) -> list[str]:
     return (folder / "notes.txt").read_text(encoding="utf-8").splitlines()
 
 
-NAMES = ("capitalization", "prefix", "overlap", "regulariser", "data-size")
+NAMES = ("capitalization", "prefix", "overlap", "overlap-groups", "regulariser", "data-size")
 # The tables list the experiments in this order. jtt adds seeds to the one before it.
 STUDIES = [
     MeasuredStudy(ROOT / f"workflow/studies/{name}.yaml")

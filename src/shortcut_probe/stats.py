@@ -71,6 +71,13 @@ def unbiasing_weights(labels: np.ndarray, cues: np.ndarray) -> np.ndarray:
     return weights * counts.sum(1)[rows] / np.bincount(rows, weights)[rows]
 
 
+def cue_log_odds(labels: np.ndarray, cues: np.ndarray) -> np.ndarray:
+    """[rows, labels]: log P(label | cue) - log P(label). Each value of the cue gets one row at the prior."""
+    values, truth = np.unique(cues, return_inverse=True)[1], np.eye(labels.max() + 1)[labels]
+    counts, prior = np.eye(values.max() + 1)[values].T @ truth, truth.mean(0).clip(1e-9)
+    return np.asarray(np.log((counts + prior) / (counts.sum(1, keepdims=True) + 1) / prior))[values]
+
+
 def resampled(weights: np.ndarray, size: int, rng: np.random.Generator) -> np.ndarray:
     """Row numbers. Each is drawn within one of the number of times that its weight calls for."""
     return np.searchsorted(weights.cumsum() / weights.sum(), (np.arange(size) + rng.random()) / size).clip(

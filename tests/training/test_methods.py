@@ -13,6 +13,7 @@ from shortcut_probe.probes.entanglement import Cdre
 from shortcut_probe.training.adaptive_cdre import AdaptiveCdre
 from shortcut_probe.training.cdre import CdreRegulariser
 from shortcut_probe.training.groupdro import GroupDro
+from shortcut_probe.training.logit_adjustment import LogitAdjustment
 from shortcut_probe.training.loop import train
 from shortcut_probe.training.method import Method
 from shortcut_probe.training.poe import ProductOfExperts, cue_expert
@@ -84,6 +85,23 @@ def test_the_product_is_trained_and_the_model_alone_predicts(tiny_model, tmp_pat
         return -(product / product.sum(1, keepdim=True)).log()[range(len(rows)), rows % 2].mean()
 
     assert_same_model(train(method)[0], plain_loop(tiny_model("bert"), run, loss), run)
+
+
+def test_logit_adjustment_adds_the_cues_counted_odds_in_training_alone(tiny_model, tmp_path):
+    run = small_run(tiny_model("bert"), tmp_path)
+    labels = run.train.labels
+    cues = np.where(np.arange(len(labels)) % 5, labels, 0)
+    run = replace(run, train=replace(run.train, attributes=cues))
+    prior = np.bincount(labels) / len(labels)
+    chances = np.array(
+        [(np.bincount(labels[cues == c], minlength=2) + prior) / (sum(cues == c) + 1) for c in cues]
+    )
+
+    def loss(logits, rows):
+        product = logits.softmax(1) * torch.tensor(chances[rows] / prior).float() ** 2
+        return -(product / product.sum(1, keepdim=True)).log()[range(len(rows)), labels[rows]].mean()
+
+    assert_same_model(train(LogitAdjustment(run, 2))[0], plain_loop(tiny_model("bert"), run, loss), run)
 
 
 def test_the_control_is_the_baseline_on_both_sets_of_rows(tiny_model, tmp_path):

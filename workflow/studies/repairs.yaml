@@ -19,5 +19,6 @@ experiments:
   sst2-mitigation:
     <<: *sst2
     ratios: [0.99]
-    methods: &methods [baseline, cdre, jtt, adaptive_cdre, pooled, groupdro, poe, counterfactual, dfr, leace]
+    methods: &methods
+      [baseline, cdre, jtt, adaptive_cdre, pooled, groupdro, poe, logit_adjustment, counterfactual, dfr, leace]
   mnli-mitigation: { <<: *mnli, ratios: [0.99], methods: *methods }

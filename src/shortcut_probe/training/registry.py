@@ -28,6 +28,9 @@ METHODS = {
     "pooled": MethodEntry("Pool added", 1, f"{_TRAINING}.pooled:PoolAdded", "pool"),
     "groupdro": MethodEntry("GroupDRO", 1, f"{_TRAINING}.groupdro:GroupDro", "cues", "groupdro"),
     "poe": MethodEntry("Product of experts", 1, f"{_TRAINING}.poe:ProductOfExperts", "cues", "poe"),
+    "logit_adjustment": MethodEntry(
+        "Logit adjustment", 1, f"{_TRAINING}.logit_adjustment:LogitAdjustment", "cues", "logit_adjustment"
+    ),
     "counterfactual": MethodEntry("Counterfactual", 1, f"{_TRAINING}.counterfactual:Counterfactual", "edits"),
     "dfr": MethodEntry("Head refit", 1, f"{_TRAINING}.refit:Refit", "pool", "refit", refits=True),
     "leace": MethodEntry("LEACE + refit", 1, f"{_TRAINING}.leace:ErasedRefit", "pool", "refit", refits=True),

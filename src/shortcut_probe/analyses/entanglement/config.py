@@ -92,6 +92,10 @@ class PoeKeys(Section):
     clip: Several[Annotated[float, Field(gt=0, lt=0.5)]] = [0.01]
 
 
+class LogitAdjustmentKeys(Section):
+    strength: Several[Positive] = [1.0]
+
+
 class RefitKeys(Section):
     C: Several[Positive] = list(STRENGTHS)
 
@@ -129,6 +133,7 @@ class EntanglementExperiment(Experiment):
     jtt: JttKeys = JttKeys()
     groupdro: GroupDroKeys = GroupDroKeys()
     poe: PoeKeys = PoeKeys()
+    logit_adjustment: LogitAdjustmentKeys = LogitAdjustmentKeys()
     refit: RefitKeys = RefitKeys()
     capitalization: CapitalizationKeys = CapitalizationKeys()
     speaker_prefix: RemovalKeys = RemovalKeys()
