@@ -67,7 +67,7 @@ def built(member: Member, data_dir: Path, folder: Path) -> str:
     if not (path := folder / member.model).exists():
         partial = folder / "partial"
         if member.model == "minilm":
-            _train_minilm(train, member, partial)
+            train_minilm(train, member, partial)
         else:
             train_pipeline(train, member.model, partial)
         partial.rename(path)
@@ -101,7 +101,7 @@ def embedded(texts: list[str]) -> np.ndarray:
     return vectors
 
 
-def _train_minilm(rows: pl.DataFrame, member: Member, path: Path) -> None:
+def train_minilm(rows: pl.DataFrame, member: Member, path: Path) -> None:
     torch.manual_seed(member.seed)
     names, labels = np.unique(rows["label"], return_inverse=True)
     tokenizer = AutoTokenizer.from_pretrained(BASE, model_max_length=MAX_LENGTH)

@@ -135,19 +135,18 @@ def repair(
 
     It repairs the shortcuts of `audit` and the named `cues`. With neither, it runs an audit first. `base` is
     the pretrained model that `model` was fine-tuned from. The `options` are those of `audit`, such as
-    `train`, `cues` and `out`. Without `out`, the files are in a temporary folder while the result lives.
+    `train`, `unlabelled`, `cues` and `out`. Without `out`, the files are in a temporary folder while the
+    result lives.
     """
     from shortcut_probe.auditing.result import AuditResult
-    from shortcut_probe.repairing.options import STEPS, RepairOptions
+    from shortcut_probe.repairing.options import RepairOptions
     from shortcut_probe.repairing.run import run_repair
 
     if "fail_above" in options:
         raise TypeError("Only audit and compare take the argument 'fail_above'.")
-    own = RepairOptions(
-        os.fspath(base) if base else None, _strings(steps or STEPS), lora, epochs, learning_rate
-    )
+    own = RepairOptions(os.fspath(base) if base else None, _strings(steps or ()), lora, epochs, learning_rate)
     found = AuditResult.load(audit) if isinstance(audit, str | os.PathLike) else audit
-    return run_repair(_request_like_audit(model, data, options), own, found)
+    return run_repair(_request_like_audit(model, data, options, ()), own, found)
 
 
 def compare(a: Any, b: Any, data: Any, **options: Any) -> "Comparison":
@@ -158,11 +157,11 @@ def compare(a: Any, b: Any, data: Any, **options: Any) -> "Comparison":
     """
     from shortcut_probe.repairing.comparison import run_comparison
 
-    return run_comparison(_request_like_audit(a, data, options), b)
+    return run_comparison(_request_like_audit(a, data, options, ("unlabelled", "labelled")), b)
 
 
-def _request_like_audit(model: Any, data: Any, options: dict[str, Any]) -> "Request":
-    own = ("challenge", "family", "slices", "max_calls", "baseline", "unlabelled", "labelled")
+def _request_like_audit(model: Any, data: Any, options: dict[str, Any], refused: Sequence[str]) -> "Request":
+    own = ("challenge", "family", "slices", "max_calls", "baseline", *refused)
     if unwanted := {name for name in options if name.startswith(own)}:
         raise TypeError(f"Only audit takes the argument '{min(unwanted)}'.")
     arguments = signature(audit).bind(model, data, **options)

@@ -11,7 +11,7 @@ import polars as pl
 
 from shortcut_probe.auditing.request import Request
 from shortcut_probe.auditing.splitting import with_split_groups
-from shortcut_probe.auditing.to_label import read_given_back
+from shortcut_probe.auditing.to_label import is_a_sample, read_given_back
 from shortcut_probe.data.labels import canonical, label_key, match_labels
 from shortcut_probe.data.reading.labelled import (
     LabelledFile,
@@ -153,7 +153,7 @@ def prepare(request: Request, files: dict[str, LabelledFile], model_labels: Sequ
     production = None
     if "unlabelled" in files:
         parts = [sample(distinct["unlabelled"].rows, "unlabelled").with_columns(stands_for=0.0)]
-        if "labelled" in files:  # its file has none of the other columns
+        if "labelled" in files and is_a_sample(files["labelled"]):  # its file has none of the other columns
             cells = parts[0].drop("row", "label", "stands_for")
             parts.append(files["labelled"].rows.join(cells, TEXTS, "left", nulls_equal=True))
         production = pl.concat(parts, how="diagonal")

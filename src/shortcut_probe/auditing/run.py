@@ -24,6 +24,7 @@ from shortcut_probe.auditing.policy import LEARNED, POLICY
 from shortcut_probe.auditing.reliance import GROWN, KNOWN, NEW
 from shortcut_probe.auditing.request import Request
 from shortcut_probe.auditing.result import INCONCLUSIVE, PASS, SHORTCUT, AuditResult
+from shortcut_probe.auditing.to_label import require_sample
 from shortcut_probe.cues.kinds import IDENTITY
 from shortcut_probe.cues.registry import parse_cue
 from shortcut_probe.data.reading.labelled import LabelledFile
@@ -43,6 +44,8 @@ NO_STATES = (
 def run_audit(request: Request) -> AuditResult:
     files, folder = read_files(request), OutputFolder(request.out) if request.out else None
     task = task_of(request, files)
+    if "labelled" in files:
+        require_sample(files["labelled"])
     for spec in request.cues:
         parse_cue(spec, task.has_pairs)
     if folder:
@@ -109,7 +112,7 @@ def audit_model(
         )
         diagnosis = diagnose(contrasts, failed, reference if has_failed else accuracy, data, inputs, model)
         # Where only the challenge rows fail, the training rows' best cue is the one to study.
-        taught = [entry.candidate.target.cue for cue, entry in found.cues if cue.predicts_label_in_train]
+        taught = [e.candidate.target.cue for cue, e in shortcuts or found.cues if cue.predicts_label_in_train]
         if taught:
             width = data.predictions.states.shape[1]
             diagnosis.add_study(request, files.get("train", files["data"]), taught[0], predictor, width)

@@ -24,7 +24,7 @@ def to_label_file(rows: Sequence[dict[str, Any]]) -> str:
         "row",
         pl.col(texts).str.head(MAX_CHARACTERS).str.replace(f"^({FORMULA})", "'$1"),
         pl.lit(None, pl.String).alias("label"),
-        WEIGHT,
+        pl.col(f"^{WEIGHT}$"),
     )
     return table.write_csv(include_bom=True)
 
@@ -32,12 +32,21 @@ def to_label_file(rows: Sequence[dict[str, Any]]) -> str:
 def read_given_back(source: Any, options: ReadOptions, texts: int) -> LabelledFile:
     own = ReadOptions(TEXTS[:texts], "label", options.no_label, target=options.target)
     file = read_labelled(source, own, role="labelled")
-    column = other_columns(file.rows).get(WEIGHT)
-    weights = file.rows[column].str.replace(",", ".").cast(pl.Float64, strict=False) if column else None
-    if weights is None or weights.has_nulls() or not weights.is_between(1, 1e9).all():
+    rows = file.rows.select("row", pl.col(TEXTS).str.replace(f"^'({FORMULA})", "$1"), "label")
+    if column := other_columns(file.rows).get(WEIGHT):
+        weights = file.rows[column].str.replace(",", ".").cast(pl.Float64, strict=False)
+        rows = rows.with_columns(weights.alias(WEIGHT))
+    return replace(file, rows=rows)
+
+
+def is_a_sample(file: LabelledFile) -> bool:
+    """Only then do its labels say how accurate the model is. Any labelled rows will do to train on."""
+    return WEIGHT in file.rows and file.rows[WEIGHT].fill_null(0).is_between(1, 1e9).all()
+
+
+def require_sample(file: LabelledFile) -> None:
+    if not is_a_sample(file):
         raise UserError(
             f"{file.name} needs its column {WEIGHT} as the audit wrote it, since that says how the rows were "
             "chosen. Fill in the label column of to_label.csv, and change nothing else."
         )
-    plain = pl.col(TEXTS).str.replace(f"^'({FORMULA})", "$1")
-    return replace(file, rows=file.rows.select("row", plain, "label", weights.alias(WEIGHT)))

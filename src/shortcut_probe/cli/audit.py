@@ -4,7 +4,9 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from shortcut_probe.cli.audit_options import (
+    PRODUCTION,
     add_audit_options,
+    add_production_options,
     as_flags,
     audit_options,
     flag_with,
@@ -22,8 +24,8 @@ OPTIONS: tuple[str, ...] = (
     "fail_above",
     "baseline",
     *own_options("challenge"),
+    *PRODUCTION,
 )
-OPTIONS += ("unlabelled", "labelled", *own_options("unlabelled"))
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -31,8 +33,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--model", required=True, metavar="MODEL", help="a folder or hub id, an adapter, or module:function")
     add("--out", required=True, type=Path, metavar="DIR", help="for the report, a new head and the cache")
     add_audit_options(parser, cue_help="also test these")
-    add("--unlabelled", metavar="FILE", help="text from production, with no labels")
-    add("--labelled", metavar="FILE", help="an audit's to_label.csv, with its labels filled in")
+    add_production_options(parser)
     add("--challenge", metavar="FILE", help="rows made to defeat a shortcut, such as HANS")
     add("--challenge-labels", nargs="+", metavar="FILE=MODEL", help="as --labels, for the challenge file")
     add("--family", metavar="COL", help="a column of templates to hold out whole (default: subcase)")
@@ -56,7 +57,6 @@ def add_arguments(parser: ArgumentParser) -> None:
     )
     add("--max-calls", type=int, metavar="N", help="the most texts that the model may be asked about")
     add_own_options(parser, "challenge")
-    add_own_options(parser, "unlabelled")
 
 
 def run(arguments: Namespace) -> int:
@@ -79,9 +79,8 @@ def run(arguments: Namespace) -> int:
             f"To be surer, fill in the labels of {arguments.out / 'to_label.csv'}, and add it as --labelled."
         )
     if result.shortcuts:
-        print(
-            "To repair it, run this. For the best result, add --base with the model that it was trained from."
-        )
+        base = " For the best result, add --base with the model that it was trained from."
+        print("To repair it, run this." + base * (not result.skipped))
         print(printable(_repair_command(arguments)))
     if result.gate:  # the end of a log is what people read
         print(printable(result.sentence))

@@ -23,6 +23,13 @@ SHARED = (
     *file_options.OPTIONS,
     *file_options.own_options("train"),
 )
+PRODUCTION = ("unlabelled", "labelled", *file_options.own_options("unlabelled"))
+
+
+def add_production_options(parser: ArgumentParser) -> None:
+    parser.add_argument("--unlabelled", metavar="FILE", help="text from production, with no labels")
+    parser.add_argument("--labelled", metavar="FILE", help="the rows that you were asked to label, filled in")
+    file_options.add_own_options(parser, "unlabelled")
 
 
 def add_audit_options(parser: ArgumentParser, cue_help: str) -> None:
@@ -50,7 +57,7 @@ def audit_options(arguments: Namespace) -> dict[str, Any]:
 
 def as_flags(arguments: Namespace) -> Iterator[str]:
     """The shared flags that were given, quoted for a shell."""
-    for name in SHARED:
+    for name in (*SHARED, *PRODUCTION):
         value, flag = getattr(arguments, name), f"--{name.replace('_', '-')}"
         if value is True or (value == [] and name == "no_label"):
             yield flag

@@ -3,10 +3,16 @@
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from shortcut_probe.cli.audit_options import add_audit_options, audit_options, print_result
+from shortcut_probe.cli.audit_options import (
+    PRODUCTION,
+    add_audit_options,
+    add_production_options,
+    audit_options,
+    print_result,
+)
 from shortcut_probe.repairing.options import STEPS
 
-OPTIONS = ("audit", "base", "steps", "lora", "epochs", "learning_rate")
+OPTIONS = ("audit", "base", "steps", "lora", "epochs", "learning_rate", *PRODUCTION)
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -16,6 +22,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--base", metavar="ID_OR_DIR", help="the pretrained model that it was fine-tuned from")
     add("--audit", metavar="DIR", help="a finished audit whose shortcuts to repair (default: run one)")
     add_audit_options(parser, cue_help="repair these, and those of --audit if it is given")
+    add_production_options(parser)
     add = parser.add_argument_group(
         "training", "The defaults follow from the model and the rows."
     ).add_argument
@@ -31,7 +38,12 @@ def run(arguments: Namespace) -> int:
     own = {name: getattr(arguments, name) for name in OPTIONS}
     result = repair(arguments.model, **audit_options(arguments), **own)
     print_result(result)
-    for title, path in (("Model", result.model_folder), ("Corrected training rows", result.train_file)):
+    files = {
+        "Model": result.model_folder or result.model_file,
+        "Corrected training rows": result.train_file,
+        "Rows to label": result.to_label_file,
+    }
+    for title, path in files.items():
         if path:
             print(f"{title}: {path}")
     print(f"Report: {arguments.out / 'repair.html'}")

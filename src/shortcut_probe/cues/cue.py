@@ -32,6 +32,13 @@ class Cue(ABC):
     def detect(self, examples: pl.DataFrame) -> np.ndarray:
         """A mask of the examples that have the cue."""
 
+    def known(self, examples: pl.DataFrame) -> np.ndarray:
+        """A mask of the examples that hold what `detect` needs."""
+        return np.ones(len(examples), dtype=bool)
+
+    def can_detect(self, examples: pl.DataFrame) -> bool:
+        return bool(self.known(examples).any())
+
     def degree(self, examples: pl.DataFrame) -> np.ndarray:
         """The higher, the more plainly an example has it."""
         return self.detect(examples).astype(float)

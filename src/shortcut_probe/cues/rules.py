@@ -73,6 +73,12 @@ class Column(Cue):
             raise UserError(f"the cue's column '{self.column}' is not in the file. {fix}")
         return examples[others[self.column]].fill_null("")
 
+    def known(self, examples: pl.DataFrame) -> np.ndarray:
+        """Rows from a file without the column have nulls in it, or nothing at all."""
+        if self.column not in (others := other_columns(examples)) or self.column_of(examples).eq("").all():
+            return np.zeros(len(examples), dtype=bool)
+        return examples[others[self.column]].is_not_null().to_numpy()
+
     def detect(self, examples: pl.DataFrame) -> np.ndarray:
         cells, keys = self.column_of(examples), {*map(label_key, self.cells)}
         return cells.is_in([cell for cell in cells.unique() if label_key(cell) in keys]).to_numpy()

@@ -26,6 +26,7 @@ class Target:
     spec: str  # as --cue writes it
     sides: tuple[str, ...]
     by_rows: bool = False  # even though it can be edited
+    may_be_a_subject: bool = False  # it is made of words with a meaning, which others may share
 
     @property
     def is_edited(self) -> bool:
@@ -35,6 +36,10 @@ class Target:
         """With the columns `cue`, and `side`: whether the row has a label that the cue points at."""
         cue = self.cue.detect(rows) if has_cue is None else has_cue
         return rows.with_columns(cue=cue, side=pl.col("label").is_in(self.sides))
+
+    def fewest_in(self, rows: pl.DataFrame) -> int:
+        """The size of the smallest of its four groups."""
+        return Contrast(self, self.marked(rows)).smallest_group[0]
 
 
 def editable(targets: Sequence[Target]) -> list[EditableCue]:
@@ -48,6 +53,12 @@ class Contrast:
     form: str = USUAL
     placebo: pl.DataFrame | None = None  # as `rows`, but with a placebo in place of the cue
     placebo_name: str | None = None
+    fewest: int = FEWEST
+
+    @property
+    def groups(self) -> dict[str, pl.DataFrame]:
+        parts = self.rows.sort("group", maintain_order=True).partition_by("group", as_dict=True)
+        return {name: part for (name,), part in parts.items() if len(part) >= self.fewest}
 
     @property
     def smallest_group(self) -> tuple[int, str]:

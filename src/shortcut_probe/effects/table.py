@@ -61,11 +61,13 @@ class Estimator:
             gap = model.gap(contrast.rows)
             return gap if contrast.placebo is None else gap - _placebo_gap(model, contrast)
 
-        return self(net, self.tests) if contrast.smallest_group[0] >= FEWEST else None
+        return self(net, self.tests) if contrast.smallest_group[0] >= contrast.fewest else None
 
     def effect(self, contrast: Contrast) -> Effect:
         target, rows, placebo = contrast.target, contrast.rows, contrast.placebo
-        found: dict[str, Any] = {"groups": {name: self.accuracy(part) for name, part in groups(rows).items()}}
+        found: dict[str, Any] = {
+            "groups": {name: self.accuracy(part) for name, part in contrast.groups.items()}
+        }
         if target.is_edited and len(rows):
             found["flips"] = self(lambda model: model.flips(rows))
         if gap := self.gap(contrast):
@@ -92,11 +94,6 @@ class Estimator:
             is_plain = target.is_edited and target.cue.meaning == "kept" and gap.low > by_rows.high
             gap = gap if is_plain else by_rows
         return replace(combined([gap], [cost_per_point(rows)]), rows=len(rows))
-
-
-def groups(rows: pl.DataFrame) -> dict[str, pl.DataFrame]:
-    parts = rows.sort("group", maintain_order=True).partition_by("group", as_dict=True)
-    return {name: part for (name,), part in parts.items() if len(part) >= FEWEST}
 
 
 def cost_per_point(rows: pl.DataFrame) -> float:

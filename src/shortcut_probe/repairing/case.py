@@ -15,6 +15,9 @@ from shortcut_probe.auditing.inputs import Inputs
 from shortcut_probe.auditing.request import Request
 from shortcut_probe.auditing.result import AuditResult
 from shortcut_probe.auditing.run import audit_model
+from shortcut_probe.cues.registry import parse_cue
+from shortcut_probe.discovery.candidate import MOSTLY
+from shortcut_probe.discovery.links import correlation
 from shortcut_probe.effects.asking import texts_in
 from shortcut_probe.effects.contrasts import Target, editable
 from shortcut_probe.effects.responses import Responses
@@ -27,19 +30,23 @@ from shortcut_probe.models.options import ModelOptions, Task
 from shortcut_probe.outputs.folder import OutputFolder
 from shortcut_probe.repairing.choice import StepSearch, best_of, say
 from shortcut_probe.repairing.conclusion import Conclusion
-from shortcut_probe.repairing.corrected import corrected
+from shortcut_probe.repairing.corrected import HOW_TO_USE, corrected
 from shortcut_probe.repairing.evaluation import Evaluation, as_trained
-from shortcut_probe.repairing.folder import AUDIT_AFTER, MODEL, SCORED, TRAIN
+from shortcut_probe.repairing.folder import AUDIT_AFTER, MODEL, PIPELINE, SCORED, TRAIN, WEIGHTED
 from shortcut_probe.repairing.options import RepairOptions
-from shortcut_probe.repairing.result import NOT_REPAIRED
+from shortcut_probe.repairing.pipelines import Refittable
+from shortcut_probe.repairing.result import NOT_REPAIRED, REPAIRED, UNPROVEN
 from shortcut_probe.repairing.scores import ModelScores, scored_texts
 from shortcut_probe.repairing.splits import RepairRows
-from shortcut_probe.repairing.steps import StepPlanner
+from shortcut_probe.repairing.steps import PipelinePlanner, Planner
 from shortcut_probe.repairing.trainable import from_base, is_multi_label, own_weights
 from shortcut_probe.repairing.verdicts import Bars, bag_of_words_f1, is_better, value
 
 WORK, TIMED_ROWS = "work", 100
-OWN_TRAINING = f"Train with your own code on {TRAIN}, and check the result with `shortcut-probe compare`."
+OWN_TRAINING = (
+    f"Train with your own code, and check the result with `shortcut-probe compare`. {TRAIN} is ready to "
+    f"train on. {WEIGHTED} has each row once, with a group and a weight, which these lines use:"
+)
 
 
 @dataclass
@@ -64,6 +71,7 @@ class RepairCase:
             )
         self.own = own_weights(predictor)
         self.base = from_base(base, predictor, self.labels, self.request.model_options) if base else None
+        self.pipeline = None if base else Refittable.of(predictor, self.inputs.notes)
 
     def key(self, targets: Sequence[Target], rows: RepairRows) -> str:
         tables = [table.write_json() for table in vars(rows).values()]
@@ -79,22 +87,16 @@ class RepairCase:
         predictors, seed = [self.model.predictor], self.request.seed
         validation = Evaluation.of(rows.validation, targets, predictors)
         test = Evaluation.of(rows.test, targets, predictors, unseen_forms=True)
-        planner = StepPlanner(
-            self.model, rows.train, self.labels, targets, self.options, self.own, self.base, seed
-        )
+        if not (validation.contrasts and test.contrasts):
+            sentence = "Nothing was repaired: too few rows of --data conflict with the cue to judge a repair."
+            return {"outcome": UNPROVEN, "sentence": sentence}
+        planner, winner = self._planner(targets, rows), None
         found: dict[str, Any] = {"outcome": NOT_REPAIRED}
-        winner = None
-        if steps := planner.steps():
-            search = StepSearch(
-                steps,
-                validation,
-                self._bars(validation, planner),
-                self.out.state / WORK / key,
-                self._opened,
-                seed,
-            )
+        if steps := planner.steps(self.options.steps):
+            bars, work = self._bars(validation, planner), self.out.state / WORK / key
+            search = StepSearch(steps, validation, bars, work, self._opened, self.model, seed)
             search.announce(self._seconds_a_text(rows.train))
-            found |= {"candidates": (candidates := search.run()), "bars": asdict(search.bars)}
+            found |= {"candidates": (candidates := search.run()), "bars": asdict(bars)}
             winner = best_of(candidates)
 
         models = {"before": Responses(self.model, test.rows, seed)}
@@ -105,48 +107,72 @@ class RepairCase:
                 "after": ModelScores.of(test, models["after"]),
                 "change": ModelScores.of(test, models["after"], models["before"]),
             }
-        is_offered = winner and is_better(before, found["after"])
-        fresh = self._fresh_audit(models["after"].model, rows) if is_offered else None
-
         scored_texts(test, models).write_parquet(staged / SCORED)
-        if not (winner and fresh):
+        if not (winner and is_better(before, found["after"])):
             cause = (
                 "No step gave a model that is better than the original, so none is offered."
                 if steps
                 else "None of the steps can train this kind of model."
             )
-            return found | {
-                "sentence": f"The model was not repaired. {cause}",
-                "advice": [*self._advice(False)],
-            }
-        shutil.copytree(search.folder(winner.step), staged / MODEL)
+            sentence = f"The model was not repaired. {cause}"
+            return found | {"sentence": sentence, "advice": [*self._advice(False)], "code": HOW_TO_USE}
+
+        fresh = self._fresh_audit(models["after"].model, rows)
         fresh._write(staged / AUDIT_AFTER)
-        conclusion = Conclusion(winner, before, found["after"], fresh)
+        if self.saved_as == PIPELINE:
+            shutil.copy(search.folder(winner.step) / PIPELINE, staged)
+        else:
+            shutil.copytree(search.folder(winner.step), staged / MODEL)
+            found["max_length"] = self._record_length(models["after"], staged / MODEL)
+        measured = [contrast.target.name for contrast in test.contrasts]
+        unmeasured = [target.name for target in targets if target.name not in measured]
+        conclusion = Conclusion(
+            winner, before, found["after"], fresh, unmeasured, rows.test["row"].lt(0).any()
+        )
+        may_gain = not (validation.unedited and conclusion.outcome == REPAIRED) and not bars.loses_nothing(
+            winner.validation
+        )
         return found | {
             "outcome": conclusion.outcome,
             "sentence": conclusion.sentence,
             "step": winner.step,
+            "saved_as": self.saved_as,
             "fresh_audit": {
                 "outcome": fresh.outcome,
                 "sentence": fresh.sentence,
                 "shortcuts": [cue.cue for cue in fresh.shortcuts],
             },
-            "max_length": self._record_length(models["after"], staged / MODEL),
             "advice": [
-                *_about_the_model(winner.step, targets, fresh),
-                *([] if search.bars.loses_nothing(winner.validation) else self._advice(True)),
+                *conclusion.price,
+                *_about_the_model(winner.step, targets, fresh, rows),
+                *(self._advice(True) if may_gain else []),
             ],
         }
 
+    @property
+    def saved_as(self) -> str:
+        return PIPELINE if self.pipeline else MODEL
+
+    def _planner(self, targets: Sequence[Target], rows: RepairRows) -> Planner:
+        shared = self.model, rows, self.labels, targets
+        if self.pipeline:
+            return PipelinePlanner(*shared, self.pipeline)
+        if not (self.model.predictor.has_head or self.base):
+            return Planner(*shared)
+        from shortcut_probe.repairing.network_steps import NetworkPlanner  # slow to import
+
+        return NetworkPlanner(*shared, self.options, self.own, self.base, self.request.seed)
+
     def _opened(self, folder: Path) -> CachedPredictor:
-        own = self.request.model_options
+        own, task = self.request.model_options, Task(self.labels, self.inputs.train.text_columns)
+        if self.pipeline:  # we have just pickled it ourselves
+            return CachedPredictor(open_predictor(folder / PIPELINE, ModelOptions(allow_pickle=True), task))
         options = ModelOptions(
             max_length=own.max_length, target=own.target if self.model.predictor.has_head else None
         )
-        task = Task(self.labels, self.inputs.train.text_columns)
         return CachedPredictor(open_predictor(str(folder), options, task))
 
-    def _bars(self, validation: Evaluation, planner: StepPlanner) -> Bars:
+    def _bars(self, validation: Evaluation, planner: Planner) -> Bars:
         original, cues = Responses(self.model, validation.rows, self.request.seed), editable(planner.targets)
         helped = validation.rows, as_trained(validation.rows, planner.rows, cues)
         return Bars(
@@ -172,9 +198,9 @@ class RepairCase:
         files = {
             "data": replace(self.inputs.files["data"], rows=held_out),
             "train": replace(self.inputs.train, rows=rows.train.drop("split_group")),
-        }
+        } | {role: file for role, file in self.inputs.files.items() if role == "unlabelled"}
         request = replace(
-            self.request, model=self.out.path / MODEL, out=None, labels={}, cues=(), max_calls=None
+            self.request, model=self.out.path / self.saved_as, out=None, labels={}, cues=(), max_calls=None
         )
         return audit_model(request, files, model, should_diagnose=False)
 
@@ -188,7 +214,7 @@ class RepairCase:
         return tokenizing.max_length
 
     def _advice(self, has_model: bool) -> Iterator[str]:
-        if not self.base and not is_multi_label(self.model.predictor):
+        if not (self.base or self.pipeline or is_multi_label(self.model.predictor)):
             start = (
                 "the model that yours was fine-tuned from" if self.own else "a pretrained transformers model"
             )
@@ -198,12 +224,22 @@ class RepairCase:
             yield OWN_TRAINING
 
 
-def _about_the_model(step: str, targets: Sequence[Target], fresh: AuditResult) -> Iterator[str]:
+def _about_the_model(
+    step: str, targets: Sequence[Target], fresh: AuditResult, rows: RepairRows
+) -> Iterator[str]:
     if step == "removal":
         yield (
             "The saved tokenizer hides the cues from the model. The weights have not learned to ignore them, "
             "so always use that tokenizer."
         )
-    specs = [target.spec for target in targets]
-    if new := [str(cue.cue) for cue in fresh.shortcuts if cue.cue not in specs]:
+    known = {name for target in targets for name in (target.id, target.spec)}
+    marks = [target.cue.detect(rows.test) for target in targets if not target.is_edited]
+
+    def is_new(spec: str) -> bool:
+        """A topic is found a little differently each time."""
+        has = parse_cue(spec, not rows.test["text_pair"].has_nulls()).detect(rows.test)
+        return spec not in known and all(abs(correlation(has, own)) <= MOSTLY for own in marks)
+
+    if new := [str(cue.cue) for cue in fresh.shortcuts if cue.id not in known and is_new(str(cue.cue))]:
+        specs = dict.fromkeys(target.spec for target in targets)
         yield f"To repair the new cues as well, run again with: --cue {shlex.join([*specs, *new])}"

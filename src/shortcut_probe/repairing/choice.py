@@ -15,8 +15,9 @@ from shortcut_probe.repairing.evaluation import Evaluation
 from shortcut_probe.repairing.options import STEPS
 from shortcut_probe.repairing.result import CandidateModel
 from shortcut_probe.repairing.scores import ModelScores
-from shortcut_probe.repairing.steps import Step
+from shortcut_probe.repairing.steps import Step, StepFailed
 from shortcut_probe.repairing.verdicts import Bars, has_no_gap, largest_gap, value
+from shortcut_probe.report.results import printable
 from shortcut_probe.training.monitor import Diverged
 
 FIRST_STEPS = ("head", "continue", "base")  # the others are for when these leave a gap
@@ -29,13 +30,17 @@ class StepSearch:
     bars: Bars
     work: Path
     open_model: Callable[[Path], CachedPredictor]
+    original: CachedPredictor
     seed: int
 
     def folder(self, step: str) -> Path:
         return self.work / step / "model"
 
     def announce(self, seconds_a_text: float | None) -> None:
-        say("The steps, from cheap to dear. The repair stops once one is enough.")
+        say(
+            "The steps, from cheap to dear."
+            + " The repair stops once one is enough." * (not self.validation.unedited)
+        )
         for number, step in enumerate(self.steps, 1):
             cost = f", roughly {tqdm.format_interval(step.work * seconds_a_text)}" if seconds_a_text else ""
             settings = f" ({step.settings})" if step.settings else ""
@@ -45,17 +50,22 @@ class StepSearch:
         tried: list[CandidateModel] = []
         for number, step in enumerate(self.steps, 1):
             best = best_of(tried)
+            # Few real rows conflict with a cue, so a small gap on them is too unsure to stop at.
             if (
                 best
+                and not self.validation.unedited
                 and best.is_enough
                 and (self.bars.loses_nothing(best.validation) or step.name not in FIRST_STEPS)
             ):
                 break
             say(f"Step {number}: {STEPS[step.name]}.")
             try:
-                tried.append(candidate := self._try(step))
+                tried.append(candidate := self._try(step, best))
             except Diverged:
                 say("  Training diverged. A lower --learning-rate may help.")
+                continue
+            except StepFailed as error:
+                say(f"  {printable(str(error))}")
                 continue
             scores = candidate.validation
             say(
@@ -64,12 +74,16 @@ class StepSearch:
             )
         return tried
 
-    def _try(self, step: Step) -> CandidateModel:
+    def _try(self, step: Step, best: CandidateModel | None) -> CandidateModel:
         """It is scored as it was saved, so the scores are those that its user will get."""
         folder, started = self.folder(step.name), time.monotonic()
         if not folder.exists():
             shutil.rmtree(partial := folder.with_name("partial"), ignore_errors=True)
-            step.make(partial, folder.with_name("training"))
+            step.make(
+                partial,
+                folder.with_name("training"),
+                lambda: self.open_model(self.folder(best.step)) if best else self.original,
+            )
             partial.rename(folder)
             shutil.rmtree(folder.with_name("training"), ignore_errors=True)
         scores = ModelScores.of(
@@ -83,10 +97,13 @@ class StepSearch:
 
 
 def best_of(candidates: Sequence[CandidateModel]) -> CandidateModel | None:
-    """Of those that are enough, the most accurate. If none is, the one with the best worst group."""
+    """For edits: of those that are enough, the most accurate. If none is, that with the best worst group."""
 
     def merit(candidate: CandidateModel) -> tuple[bool, float]:
         scores = candidate.validation
+        if not all(cue.edited for cue in scores.cues):
+            # Accuracy where a cue misleads, or where it helps if that is lower. One group's is too noisy.
+            return candidate.has_learned_the_task, value(scores.neutral_f1) - largest_gap(scores) / 2
         return candidate.is_enough, value(scores.neutral_f1 if candidate.is_enough else scores.worst_group)
 
     return max(candidates, key=merit, default=None)

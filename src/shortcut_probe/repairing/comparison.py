@@ -115,7 +115,7 @@ def _compared(opened: Sequence[Opened], files: dict[str, LabelledFile]) -> Compa
     audits: list[AuditResult] = []
     for own, model, _ in [] if request.cues else opened:  # B is asked only about a costly cue that A lacks
         audits.append(audit_model(replace(own, baseline=audits[0]) if audits else own, files, model, False))
-    targets = find_targets(request.cues, audits, inputs, request.kinds)
+    targets = find_targets(request, audits, inputs)
     predictors, ease = [first.predictor, second.predictor], Ease(inputs.data, Corpus(inputs.train.rows))
     evaluation = Evaluation.of(inputs.data, targets, predictors, unseen_forms=True, ease=ease)
     names = dict(zip(inputs.data["label"], theirs.data["label"], strict=True))

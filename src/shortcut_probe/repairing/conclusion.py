@@ -1,15 +1,15 @@
 """What a repair amounts to, in words that promise no more than was shown."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from shortcut_probe.auditing.doubts import questions
 from shortcut_probe.auditing.result import AuditResult
-from shortcut_probe.effects.contrasts import USUAL
+from shortcut_probe.effects.contrasts import FEWEST, USUAL
 from shortcut_probe.repairing.options import STEPS
 from shortcut_probe.repairing.result import PARTLY, REPAIRED, UNPROVEN, CandidateModel
 from shortcut_probe.repairing.scores import ModelScores
-from shortcut_probe.repairing.verdicts import remaining, unproven, value
+from shortcut_probe.repairing.verdicts import has_no_gap, remaining, unproven, value
 
 LOST_GROUP = 10.0  # percent
 
@@ -22,6 +22,8 @@ class Conclusion:
     before: ModelScores
     after: ModelScores
     fresh: AuditResult
+    unmeasured: Sequence[str] = ()  # cues that no test row conflicts with
+    has_picked_rows: bool = False  # among the test rows
 
     @property
     def outcome(self) -> str:
@@ -29,9 +31,13 @@ class Conclusion:
 
     @property
     def sentence(self) -> str:
+        worst = self.after.worst_group
+        assert worst
         gain = (
             f"{STEPS[self.winner.step]} took the worst group from {value(self.before.worst_group):.0f}% to "
-            f"{value(self.after.worst_group):.0f}%"
+            f"{worst.value:.0f}% ({worst.low:.0f} to {worst.high:.0f})"
+            + ", counting rows that we edited"
+            * ("worst_group" in self.after.from_edits)
         )
         if self.outcome == PARTLY:
             return f"No step was enough: {next(self._faults())}. The model is only partly repaired: {gain}."
@@ -40,22 +46,39 @@ class Conclusion:
         asked = [f"A fresh audit has a question. {question}" for question in questions(self.fresh.cues)]
         return " ".join([f"The model is repaired: {gain}.", *asked[:1]])
 
+    @property
+    def price(self) -> list[str]:
+        """What was given up, if anything was."""
+        before, after = (scores.in_distribution.value for scores in (self.before, self.after))
+        if round(after) >= round(before):
+            return []
+        return [
+            f"Accuracy on --data falls from {before:.0f}% to {after:.0f}%. That is expected where --data "
+            "shares the training rows' bias, since the shortcut gave right answers there. Where the cues say "
+            f"nothing, it goes from {value(self.before.neutral):.0f}% to {value(self.after.neutral):.0f}%."
+        ]
+
     def _faults(self) -> Iterator[str]:
         for cue in remaining(self.after):
             form = "" if cue.form == USUAL else f", when it is {cue.form}"
             yield f"a gap of {cue.size:.0f} points remains ({cue.name}{form})"
         for found in self.fresh.shortcuts:
             yield f"a fresh audit still finds a shortcut ({found.name})"
-        if value(self.after.worst_group) < LOST_GROUP:  # a model that never gives a label has no gap on it
+        worst = self.after.worst_group
+        if (
+            worst and worst.value < LOST_GROUP and worst.rows >= FEWEST
+        ):  # never giving a label leaves no gap on it
             yield "one group of rows is still nearly always wrong"
         if not self.winner.has_learned_the_task:
             yield "without its shortcuts, the best model does the task poorly"
-        if not self.winner.is_enough:
+        if not has_no_gap(self.winner.validation, edits_only=True):
             yield "a gap remained on the validation rows"
 
     def _doubts(self) -> Iterator[str]:
-        for cue in unproven(self.after):
-            yield f"--data has too few rows to rule out a large gap ({cue.name})."
+        for name in [*self.unmeasured, *(cue.name for cue in unproven(self.after))]:
+            yield f"--data has too few rows to rule out a large gap ({name})."
+        if self.has_picked_rows:
+            yield "Some test rows are from --labelled. They were picked by their words, and may be easy."
         # Without its shortcut, a model leans more on honest evidence. So a question is no fault.
         for doubt in self.fresh.other_doubts:
             yield f"A fresh audit is inconclusive. {doubt}"

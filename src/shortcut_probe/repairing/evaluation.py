@@ -8,7 +8,7 @@ import polars as pl
 
 from shortcut_probe.cues.cue import EditableCue
 from shortcut_probe.cues.redrawing import redrawn, with_cues
-from shortcut_probe.effects.contrasts import FEWEST, Contrast, Target, editable, edited, unedited
+from shortcut_probe.effects.contrasts import FEWEST, USUAL, Contrast, Target, editable, edited, unedited
 from shortcut_probe.effects.ease import Ease
 from shortcut_probe.effects.editing import both_forms, with_room
 from shortcut_probe.errors import UserError
@@ -34,15 +34,31 @@ class Evaluation:
         contrasts = [
             c for target in targets for c in _contrasts(rows, target, targets, predictors, unseen_forms, ease)
         ]
+        if not ease:  # a proof may rest on very few rows, since its intervals then forbid a claim
+            contrasts = [
+                c if c.target.is_edited else replace(c, fewest=min(FEWEST, c.smallest_group[0]))
+                for c in contrasts
+                if c.target.is_edited or c.smallest_group[0]
+            ]
         for contrast in contrasts:
             count, group = contrast.smallest_group
-            if count < FEWEST:
+            if count < contrast.fewest:
                 raise UserError(
                     f"--data has too few rows to measure a cue ({contrast.target.name}). That needs {FEWEST} "
                     f"scored {group}, and there are {count}. Give more such rows, or name other cues with "
                     "--cue."
                 )
         return cls(rows, contrasts)
+
+    @property
+    def unedited(self) -> list[Contrast]:
+        return [contrast for contrast in self.contrasts if not contrast.target.is_edited]
+
+    @property
+    def neutral(self) -> pl.DataFrame:
+        """Rows whose `weight` makes the cues say nothing. Real ones are preferred."""
+        contrasts = self.unedited or [contrast for contrast in self.contrasts if contrast.form == USUAL]
+        return pl.concat([contrast.rows for contrast in contrasts], how="diagonal")
 
 
 def as_trained(rows: pl.DataFrame, train: pl.DataFrame, cues: Sequence[EditableCue]) -> pl.DataFrame:
@@ -62,10 +78,15 @@ def _contrasts(
     unseen_forms: bool,
     ease: Ease | None,
 ) -> Iterator[Contrast]:
-    """The other cues are redrawn, or one of them could answer for this one."""
+    """The other cues are redrawn, or one of them could answer for this one. A proof keeps its real rows."""
     cue, others = target.cue, editable([other for other in targets if other is not target])
     if not isinstance(cue, EditableCue):
-        yield unedited(target, redrawn(rows, others), ease.of(target) if ease else None, cue.detect(rows))
+        yield unedited(
+            target,
+            redrawn(rows, others) if ease else rows,
+            ease.of(target) if ease else None,
+            cue.detect(rows),
+        )
         return
     for predictor in predictors:
         for each in editable(targets):

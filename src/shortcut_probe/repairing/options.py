@@ -10,6 +10,10 @@ STEPS = {
     "head": "a new head",
     "continue": "continued training",
     "base": "training from the base",
+    "refit": "fitting it again on corrected rows",
+    "adjust": "adjusting for the cue in training",
+    "subsample": "training on a balanced subsample",
+    "production": "training on production's text as well",
     "groupdro": "GroupDRO",
     "poe": "a product of experts",
     "removal": "removing the cue in the tokenizer",
@@ -19,7 +23,7 @@ STEPS = {
 @dataclass(frozen=True)
 class RepairOptions:
     base: str | None = None
-    steps: Sequence[str] = tuple(STEPS)
+    steps: Sequence[str] = ()  # or else the default ones
     lora: int = 0
     epochs: int | None = None
     learning_rate: float | None = None

@@ -10,7 +10,19 @@ from pydantic import TypeAdapter
 from shortcut_probe.errors import UserError, first_line
 from shortcut_probe.files import read_json, write_json
 from shortcut_probe.outputs.folder import OutputFolder
-from shortcut_probe.repairing.folder import AUDIT_AFTER, MODEL, NAMES, REPORT, RESULT, SCORED, TRAIN
+from shortcut_probe.repairing.folder import (
+    AUDIT_AFTER,
+    MODEL,
+    NAMES,
+    NO_INPUTS,
+    PIPELINE,
+    REPORT,
+    RESULT,
+    SCORED,
+    TO_LABEL,
+    TRAIN,
+    WEIGHTED,
+)
 from shortcut_probe.repairing.options import STEPS
 from shortcut_probe.repairing.scores import ModelScores
 from shortcut_probe.repairing.tables import as_text, side_by_side
@@ -58,6 +70,10 @@ class RepairResult(Result):
     fresh_audit: dict[str, Any] | None = None
     rows: dict[str, list[int]] = field(default_factory=dict)
     max_length: int | None = None
+    saved_as: str = MODEL  # or PIPELINE
+    to_collect: list[dict[str, Any]] = field(default_factory=list)
+    to_label: list[int] = field(default_factory=list)  # rows of --unlabelled
+    code: str = ""  # that uses the weighted rows
     advice: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     _home: Path = field(default=Path(), compare=False)
@@ -78,8 +94,18 @@ class RepairResult(Result):
 
     @property
     def model_folder(self) -> Path | None:
-        """For `from_pretrained`. None if no model is offered."""
-        return self._home / MODEL if self.step else None
+        """For `from_pretrained`. None if no transformers model is offered."""
+        return self._home / MODEL if self.step and self.saved_as == MODEL else None
+
+    @property
+    def model_file(self) -> Path | None:
+        """For `joblib.load`. None if no scikit-learn model is offered."""
+        return self._home / PIPELINE if self.step and self.saved_as == PIPELINE else None
+
+    @property
+    def to_label_file(self) -> Path | None:
+        """The unlabelled rows that are likeliest to conflict with a cue. None if none are needed."""
+        return self._home / TO_LABEL if self.to_label else None
 
     @property
     def train_file(self) -> Path | None:
@@ -93,12 +119,17 @@ class RepairResult(Result):
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Write the model, train.csv, repair.json and repair.html, in place of an earlier repair's."""
         out = OutputFolder(folder)
-        out.require_apart(NAMES, [self.model, *self.files.values()])
+        out.require_apart(NO_INPUTS, [self.model, *self.files.values()])
         is_home = self._home.resolve() == out.path.resolve()  # then its other files are there already
         with out.replacing(*((REPORT, RESULT) if is_home else NAMES)) as staged:
             self._write(staged)
             if not is_home:
-                made = {MODEL: self.step, AUDIT_AFTER: self.step, TRAIN: self.cues, SCORED: self.before}
+                made: dict[str, Any] = {self.saved_as: self.step, AUDIT_AFTER: self.step, SCORED: self.before}
+                made |= {
+                    TRAIN: self.cues,
+                    WEIGHTED: self.cues,
+                    TO_LABEL: self.to_label and out.is_free(TO_LABEL),
+                }
                 OutputFolder(self._home).copy_to(staged, *filter(made.get, made))
 
     def _write(self, folder: Path) -> None:
@@ -122,4 +153,6 @@ class RepairResult(Result):
             lines += ["", *as_text(self._table(), [heading, "Before", "After", "Change"]), ""]
         if self.fresh_audit:
             lines.append(f"A fresh audit: {self.fresh_audit['sentence']}")
-        return "\n".join(map(printable, [*lines, *self.advice]))
+        return "\n".join(
+            map(printable, [*lines, *self.advice, *(f"  {line}" for line in self.code.splitlines())])
+        )

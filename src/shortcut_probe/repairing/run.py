@@ -3,11 +3,13 @@
 import shutil
 from contextlib import suppress
 from dataclasses import replace
+from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
 from shortcut_probe import __version__
 from shortcut_probe.auditing.accuracy import doubt_about_labels, has_swapped_labels
+from shortcut_probe.auditing.doubts import not_ruled_out
 from shortcut_probe.auditing.inputs import (
     Inputs,
     fingerprints_of,
@@ -18,10 +20,11 @@ from shortcut_probe.auditing.inputs import (
 from shortcut_probe.auditing.request import Request
 from shortcut_probe.auditing.result import AuditResult
 from shortcut_probe.auditing.run import audit_model
+from shortcut_probe.auditing.to_label import to_label_file
 from shortcut_probe.cues.registry import parse_cue
 from shortcut_probe.data.reading.labelled import LabelledFile
 from shortcut_probe.effects.asking import score, texts_in
-from shortcut_probe.effects.contrasts import Target, editable
+from shortcut_probe.effects.contrasts import Target
 from shortcut_probe.effects.responses import Responses
 from shortcut_probe.errors import UserError
 from shortcut_probe.models.answer_store import store_in
@@ -29,24 +32,30 @@ from shortcut_probe.models.caching import CachedPredictor, with_current_answers
 from shortcut_probe.models.opening import model_name, open_predictor
 from shortcut_probe.outputs.folder import OutputFolder, model_files
 from shortcut_probe.repairing.case import WORK, RepairCase
-from shortcut_probe.repairing.corrected import corrected, write_rows
+from shortcut_probe.repairing.collecting import likeliest, shortages
+from shortcut_probe.repairing.corrected import write_rows
 from shortcut_probe.repairing.evaluation import Evaluation
 from shortcut_probe.repairing.folder import (
     AUDIT_AFTER,
     AUDIT_BEFORE,
     MODEL,
     NAMES,
+    NO_INPUTS,
+    PIPELINE,
     REPORT,
     RESULT,
     SCORED,
+    TO_LABEL,
     TRAIN,
+    WEIGHTED,
 )
+from shortcut_probe.repairing.grouping import with_groups
 from shortcut_probe.repairing.options import RepairOptions
-from shortcut_probe.repairing.result import NOTHING, UNPROVEN, RepairResult
+from shortcut_probe.repairing.result import NOTHING, REPAIRED, UNPROVEN, RepairResult
 from shortcut_probe.repairing.scores import ModelScores
 from shortcut_probe.repairing.splits import RepairRows, split_rows
 from shortcut_probe.repairing.targets import find_targets
-from shortcut_probe.repairing.verdicts import has_no_gap, largest_gap, unproven
+from shortcut_probe.repairing.verdicts import UNPROVEN_GAP, has_no_gap, largest_gap, unproven
 
 EDIT_TOKENS = 48  # more than a cue adds
 
@@ -62,13 +71,13 @@ def run_repair(request: Request, options: RepairOptions, audit: AuditResult | No
         *filter(None, [options.base]),
         *(file.name for file in files.values()),
     ]
-    out.require_apart(NAMES, names)
+    out.require_apart(NO_INPUTS, names)
     predictor = open_predictor(request.model, request.model_options, task_of(request, files), out.state)
     audits = [
         f"{folder}/{name}" for folder in (AUDIT_BEFORE, AUDIT_AFTER) for name in ("audit.json", "report.html")
     ]
-    saved = model_files(MODEL) if predictor.has_head or options.base else []
-    out.require_free(RESULT, REPORT, TRAIN, SCORED, *audits, *saved)
+    saved = model_files(MODEL) if predictor.has_head or options.base else [PIPELINE]
+    out.require_free(RESULT, REPORT, TRAIN, WEIGHTED, SCORED, *audits, *saved)
     with out.locked():
         others = [out.path / AUDIT_BEFORE, *([audit._home] if audit and audit._home else [])]
         is_lasting = request.out or others[1:]
@@ -97,7 +106,7 @@ def _repair(
         audit = audit_model(replace(request, cues=cues), files, model, should_diagnose=False)
     elif not given and not request.cues:
         audit = audit_model(request, files, model, should_diagnose=False)
-    targets = find_targets(request.cues, [audit] if audit else [], inputs, request.kinds)
+    targets = find_targets(request, [audit] if audit else [], inputs)
     facts: dict[str, Any] = {
         "version": __version__,
         "model": model_name(request.model),
@@ -112,17 +121,18 @@ def _repair(
     if audit and not targets:
         found = _without_cues(audit, bool(given and given.challenge_failed))
     else:
-        rows = split_rows(inputs, editable(targets), request.seed)
-        if not (audit and audit.shortcuts):
-            if has_swapped_labels(data := score(model, inputs.data)):
-                raise UserError(str(doubt_about_labels(data)))
-            found = _not_needed(case, targets)
+        rows = split_rows(inputs, targets, request.seed)
         facts |= {
             "key": case.key(targets, rows),
             "rows": {name: sorted(getattr(rows, name)["row"]) for name in ("validation", "test")},
         }
         if earlier := _finished(case, targets, rows):
             return earlier
+        targets = with_groups(targets, rows, inputs.notes)
+        if not (audit and audit.shortcuts):
+            if has_swapped_labels(data := score(model, inputs.data)):
+                raise UserError(str(doubt_about_labels(data)))
+            found = _not_needed(case, targets)
     with out.replacing(*NAMES) as staged:
         if audit and audit is not given:
             audit._write(staged / AUDIT_BEFORE)
@@ -130,7 +140,10 @@ def _repair(
             found = found or case.repair(targets, rows, facts["key"], staged)
             own = files.get("train", files["data"])
             names = dict(zip(inputs.train.rows["label"], own.rows["label"], strict=True))
-            write_rows(corrected(rows.train, targets), inputs.train, names, staged / TRAIN)
+            write_rows(rows.train, targets, inputs.train, names, staged)
+            if found["outcome"] not in (REPAIRED, NOTHING):
+                asked = _to_collect(targets, rows, staged if out.is_free(TO_LABEL) else None)
+                found |= asked | {"advice": [*asked["advice"], *found.get("advice", [])]}
         result = RepairResult(**facts, **(found or {}))
         result._write(staged)
     return result
@@ -153,14 +166,18 @@ def _finished(case: RepairCase, targets: list[Target], rows: RepairRows) -> Repa
     """An earlier repair in this folder, if nothing that went into its model has changed."""
     with suppress(UserError):
         earlier = RepairResult.load(case.out.path)
-        if not (earlier.step and (case.out.path / MODEL).exists() and case.out.is_whole(*NAMES)):
+        if not (
+            earlier.step and (case.out.path / earlier.saved_as).exists() and case.out.is_whole(*NO_INPUTS)
+        ):
             return None
         if earlier.key == case.key(targets, rows):
             return earlier
         # Another limit on tokens gives the same model if no text comes near either.
         request, tokenizing = case.request, case.model.predictor.tokenizing
         if tokenizing and earlier.max_length and earlier.max_length < tokenizing.max_length:
-            longest = max(tokenizing.counts(texts_in(table)).max() for table in vars(rows).values())
+            longest = max(
+                tokenizing.counts(texts_in(table)).max() for table in vars(rows).values() if len(table)
+            )
             if longest + EDIT_TOKENS < earlier.max_length:
                 options = replace(request.model_options, max_length=earlier.max_length)
                 model = open_predictor(
@@ -171,19 +188,47 @@ def _finished(case: RepairCase, targets: list[Target], rows: RepairRows) -> Repa
     return None
 
 
+def _to_collect(targets: list[Target], rows: RepairRows, folder: Path | None) -> dict[str, Any]:
+    """`folder` is None if the user has filled in the list that is there."""
+    lacking = [*shortages(targets, rows)]
+    listed, advice = likeliest(lacking if folder else [], rows), [shortage.sentence for shortage in lacking]
+    if folder and len(listed):
+        (folder / TO_LABEL).write_text(to_label_file(listed.to_dicts()), encoding="utf-8")
+        advice.append(
+            f"{TO_LABEL} has the {len(listed)} rows of --unlabelled that are likeliest to be such. Fill in "
+            "their labels, and run again with it as --labelled. They are then trained on."
+        )
+    elif lacking and not len(rows.production):
+        advice.append(
+            "With --unlabelled, a repair lists the texts from production that are likeliest to be such."
+        )
+    return {"to_collect": [s.facts for s in lacking], "to_label": listed["row"].to_list(), "advice": advice}
+
+
 def _without_cues(audit: AuditResult, challenge_failed: bool) -> dict[str, Any]:
     if challenge_failed:
         sentence = "The model failed the audit's challenge set, but no cue was found. Name one with --cue."
         return {"outcome": UNPROVEN, "sentence": sentence}
-    outcome, opening = (
-        (UNPROVEN, "Nothing was repaired.") if audit.doubts else (NOTHING, "There is nothing to repair.")
-    )
-    return {"outcome": outcome, "sentence": f"{opening} {audit.sentence}"}
+    if audit.shortcuts and not audit.doubts:
+        return {
+            "outcome": NOTHING,
+            "sentence": "There is nothing to repair: you have accepted every shortcut.",
+        }
+    if audit.doubts:
+        return {"outcome": UNPROVEN, "sentence": f"Nothing was repaired. {audit.sentence}"}
+    if unsure := not_ruled_out(audit.cues, UNPROVEN_GAP):
+        sentence = (
+            f"Nothing was repaired, but --data has too few rows to rule out a large gap ({unsure[0].name})."
+        )
+        return {"outcome": UNPROVEN, "sentence": sentence}
+    return {"outcome": NOTHING, "sentence": f"There is nothing to repair. {audit.sentence}"}
 
 
 def _not_needed(case: RepairCase, targets: list[Target]) -> dict[str, Any] | None:
     """For cues that the user named, and that the model turns out not to follow."""
     evaluation = Evaluation.of(case.inputs.data, targets, [case.model.predictor])
+    if len(evaluation.contrasts) < len(targets):
+        return None
     scores = ModelScores.of(evaluation, Responses(case.model, evaluation.rows, case.request.seed))
     if not has_no_gap(scores) or unproven(scores):
         return None

@@ -1,16 +1,16 @@
 """A model's scores on an evaluation, or their change from one model to another."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 import polars as pl
 
-from shortcut_probe.effects.contrasts import USUAL, Contrast
+from shortcut_probe.effects.contrasts import USUAL, Contrast, unedited
 from shortcut_probe.effects.responses import Responses
-from shortcut_probe.effects.table import Effect, Estimator, groups
+from shortcut_probe.effects.table import Effect, Estimator
 from shortcut_probe.repairing.evaluation import Evaluation
-from shortcut_probe.stats import Draws, Estimate
+from shortcut_probe.stats import MIN_GROUP, Draws, Estimate
 
 
 @dataclass(frozen=True)
@@ -24,6 +24,7 @@ class ModelScores:
     worst_group: Estimate | None
     unseen_worst_group: Estimate | None  # under forms of the cues that nothing was fitted or chosen on
     cues: list[Effect]
+    from_edits: list[str] = field(default_factory=list)  # the figures above that rest on rows that we edited
 
     @classmethod
     def of(
@@ -31,30 +32,46 @@ class ModelScores:
     ) -> "ModelScores":
         estimate, rows = Estimator(responses, before, tests), evaluation.rows
         usual = [contrast for contrast in evaluation.contrasts if contrast.form == USUAL]
-        unseen = [contrast for contrast in evaluation.contrasts if contrast.form != USUAL]
-        neutral = pl.concat([contrast.rows for contrast in usual], how="diagonal") if usual else rows
+        unseen = [part for c in evaluation.contrasts if c.form != USUAL for part in c.groups.values()]
+        real = evaluation.unedited
+        neutral = evaluation.neutral if usual else rows
+        grouped = {contrast.target.spec for contrast in real}
+        parts = [(part, False) for contrast in real for part in contrast.groups.values()]
+        parts += [part for c in usual if c.target.spec not in grouped for part in _real_if_enough(c, rows)]
+        marked = {"neutral": usual and not real, "worst_group": any(is_edited for _, is_edited in parts)}
         return cls(
             in_distribution=estimate.accuracy(rows),
             in_distribution_f1=estimate(lambda model: model.f1(rows)),
             neutral=estimate.accuracy(neutral, "weight") if usual else None,
             neutral_f1=estimate(lambda model: model.f1(neutral, "weight")) if usual else None,
-            worst_group=estimate(lambda model: _worst(model, usual)) if usual else None,
+            worst_group=estimate(lambda model: _worst(model, [part for part, _ in parts])) if usual else None,
             unseen_worst_group=estimate(lambda model: _worst(model, unseen)) if unseen else None,
             cues=[*map(estimate.effect, evaluation.contrasts)],
+            from_edits=[*filter(marked.get, marked)],
         )
 
 
-def _worst(model: Responses, contrasts: Sequence[Contrast]) -> Draws:
-    parts = [model.accuracy(rows) for contrast in contrasts for rows in groups(contrast.rows).values()]
+def _real_if_enough(contrast: Contrast, rows: pl.DataFrame) -> Iterator[tuple[pl.DataFrame, bool]]:
+    """Each group's rows, and whether they are edits."""
+    real = unedited(contrast.target, rows, None, contrast.target.cue.detect(rows)).groups
+    for name, edits in contrast.groups.items():
+        yield (real[name], False) if len(real.get(name, ())) >= MIN_GROUP else (edits, True)
+
+
+def _worst(model: Responses, groups: Sequence[pl.DataFrame]) -> Draws:
+    parts = [*map(model.accuracy, groups)]
     return Draws(np.min([part.values for part in parts], 0), min(parts, key=lambda part: part.values[0]).rows)
 
 
 def scored_texts(evaluation: Evaluation, models: Mapping[str, Responses]) -> pl.DataFrame:
     """Every text with each model's answer, so that anyone can check the scores."""
-    tables = [evaluation.rows.with_columns(cue_name=pl.lit(None, pl.String), form=pl.lit("unchanged"))]
+    tables = [
+        evaluation.rows.with_columns(cue_name=pl.lit(None, pl.String), form=pl.lit("unchanged"), edited=False)
+    ]
     tables += [
-        c.rows.with_columns(cue_name=pl.lit(c.target.name), form=pl.lit(c.form)) for c in evaluation.contrasts
+        c.rows.with_columns(cue_name=pl.lit(c.target.name), form=pl.lit(c.form), edited=c.target.is_edited)
+        for c in evaluation.contrasts
     ]
     rows = pl.concat(tables, how="diagonal")
     answers = {name: np.array(r.model.predictor.labels)[r.predicted(rows)] for name, r in models.items()}
-    return rows.select(pl.col("^(row|text|text_pair|label|cue_name|form|group|weight)$"), **answers)
+    return rows.select(pl.col("^(row|text|text_pair|label|cue_name|form|edited|group|weight)$"), **answers)

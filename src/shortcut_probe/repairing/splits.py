@@ -7,10 +7,12 @@ import numpy as np
 import polars as pl
 
 from shortcut_probe.auditing.inputs import Inputs
-from shortcut_probe.cues.cue import BOTH, EditableCue, texts_of
-from shortcut_probe.cues.redrawing import without_cues
+from shortcut_probe.cues.cue import BOTH, texts_of
+from shortcut_probe.cues.redrawing import cue_values, without_cues
+from shortcut_probe.data.repeats import TEXTS
+from shortcut_probe.effects.contrasts import FEWEST, Target, editable
 from shortcut_probe.errors import UserError, counted
-from shortcut_probe.probes.separability import assign_folds
+from shortcut_probe.probes.separability import family_folds
 from shortcut_probe.stats import MIN_GROUP
 
 MIN_ROWS = 2 * MIN_GROUP
@@ -21,18 +23,27 @@ class RepairRows:
     train: pl.DataFrame
     validation: pl.DataFrame
     test: pl.DataFrame
+    production: pl.DataFrame  # with no labels, and perhaps no rows
 
 
-def split_rows(inputs: Inputs, cues: Sequence[EditableCue], seed: int) -> RepairRows:
+def split_rows(inputs: Inputs, targets: Sequence[Target], seed: int) -> RepairRows:
+    cues = editable(targets)
+
     def plain(rows: pl.DataFrame) -> pl.DataFrame:
         """Two texts that differ only by a cue are one."""
         return without_cues(rows, cues).with_columns(pl.col("text", "text_pair").str.to_lowercase())
 
     data, train, has_train = inputs.data, inputs.train.rows, "train" in inputs.files
+    labelled = _labelled(inputs)
+    # They teach more than they prove, so they are held out only if no model could be judged without them.
+    if any(not t.is_edited and t.fewest_in(data) < FEWEST for t in targets):
+        data = pl.concat([data, labelled[::2]], how="diagonal_relaxed").select(data.columns)
     data = data.with_columns(split_group=plain(data)["text"].rank("dense").cast(pl.Int64))
     # Without --train, at least half of the file is left to train on.
     parts = 2 if has_train or len(train) >= 2 * len(data) else 4
-    folds = assign_folds(data["split_group"].to_numpy(), parts, seed)
+    # Rows that conflict are few, so each part gets its share of them.
+    strata = cue_values(data, [t.cue for t in targets]) * len(data) + data["label"].rank("dense").to_numpy()
+    folds = family_folds(data["split_group"].to_numpy(), strata, parts, seed)
     validation, test = data.filter(folds == 0), data.filter(folds == 1)
     if min(len(validation), len(test)) < MIN_ROWS:
         raise UserError(
@@ -53,7 +64,25 @@ def split_rows(inputs: Inputs, cues: Sequence[EditableCue], seed: int) -> Repair
             )
         shared = counted(int(is_held.sum()), "row of --train is", "rows of --train are")
         inputs.notes.append(f"{shared} also in --data. Such rows were not trained on.")
-    train = train.filter(~is_held)
-    return RepairRows(
-        train.with_columns(split_group=np.asarray(train["text"].rank("dense"), np.int64)), validation, test
-    )
+
+    def unseen(rows: pl.DataFrame) -> pl.DataFrame:
+        return rows.filter(~texts_of(plain(rows), BOTH).is_in(texts_of(held, BOTH).implode()))
+
+    train, production = train.filter(~is_held), data.clear()
+    if inputs.production is not None:
+        production = unseen(inputs.production.filter(stands_for=0).drop("stands_for"))
+    if len(labelled := unseen(labelled)):
+        train = pl.concat([train, labelled], how="diagonal_relaxed").select(train.columns)
+        inputs.notes.append(f"{counted(len(labelled), 'row')} of --labelled went into the training rows.")
+    production = production.join(train, TEXTS, "anti", nulls_equal=True, maintain_order="left")
+    train = train.with_columns(split_group=np.asarray(train["text"].rank("dense"), np.int64))
+    return RepairRows(train, validation, test, production.with_columns(label=pl.lit(None, pl.String)))
+
+
+def _labelled(inputs: Inputs) -> pl.DataFrame:
+    """With any other columns of --unlabelled. Their numbers are negative, to tell them from --data's."""
+    if "labelled" not in inputs.files:
+        return inputs.data.clear()
+    rows = inputs.files["labelled"].rows.select(-pl.col("row").cast(pl.Int64), *TEXTS, "label")
+    cells = inputs.files["unlabelled"].rows.drop("row", "label").unique(TEXTS, keep="first")
+    return rows.join(cells, TEXTS, "left", nulls_equal=True, maintain_order="left")

@@ -1,160 +1,130 @@
-"""The ways to make a candidate, from cheap to dear."""
+"""What every way of making a candidate shares, and the ways for a scikit-learn model."""
 
-import math
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
-from unittest.mock import patch
+from typing import Any
 
+import joblib
 import numpy as np
 import polars as pl
-from accelerate.state import AcceleratorState, GradientState, PartialState
 
-from shortcut_probe.cues.redrawing import two_forms
-from shortcut_probe.effects.asking import score, texts_in
+from shortcut_probe.cues.redrawing import cue_values, redrawn
+from shortcut_probe.effects.asking import texts_in
 from shortcut_probe.effects.contrasts import Target, editable
 from shortcut_probe.effects.editing import with_room
+from shortcut_probe.errors import UserError, first_line
 from shortcut_probe.models.caching import CachedPredictor
-from shortcut_probe.models.fast.classifier import make_classifier
-from shortcut_probe.models.hardware import detect_hardware
-from shortcut_probe.repairing.corrected import corrected, unedited_values
-from shortcut_probe.repairing.options import RepairOptions
-from shortcut_probe.repairing.removal import can_remove, without_cues_in
-from shortcut_probe.repairing.trainable import Trainable
-from shortcut_probe.training import recipe
-from shortcut_probe.training.counterfactual import Counterfactual, PairedForms
-from shortcut_probe.training.groupdro import GroupDro
-from shortcut_probe.training.loop import train
-from shortcut_probe.training.method import Method
-from shortcut_probe.training.poe import ProductOfExperts
-from shortcut_probe.training.run import Examples, Run, Schedule
+from shortcut_probe.repairing.corrected import corrected, subsampled, weights_of
+from shortcut_probe.repairing.folder import PIPELINE
+from shortcut_probe.repairing.grouping import covariates, group_cues
+from shortcut_probe.repairing.pipelines import Refittable
+from shortcut_probe.repairing.pseudo_labels import MAX_ROWS, pseudo_labels
+from shortcut_probe.repairing.splits import RepairRows
 
-HEAD_ROWS, SAVE_EVERY_SECONDS = 1500, 60
-PULL, GROUPDRO_STEP, POE_CLIP, WARMUP, WEIGHT_DECAY = 1.0, 0.01, 0.01, 0.1, 0.01
-TRAINING_COST = 3  # passes of inference that one of training is worth
+# Its arguments: a folder for the model, one to resume from, and a way to open the best model so far.
+Make = Callable[[Path, Path, Callable[[], CachedPredictor]], None]
 
 
 @dataclass(frozen=True)
 class Step:
     name: str  # a key of STEPS
-    make: Callable[[Path, Path], None]  # given a folder for the model, and one to resume from
+    make: Make
     texts: int  # that it runs the model on
     work: float  # the same, in passes of inference through the user's model
     is_from_base: bool = False
     settings: str = ""
-
-
-@contextmanager
-def _own_accelerator() -> Iterator[None]:
-    """accelerate has one state for the process, which the user's Trainer may have set, and may still need."""
-    with ExitStack() as stack:
-        for kind in (PartialState, AcceleratorState, GradientState):
-            stack.enter_context(patch.dict(kind._shared_state, clear=True))
-        yield
+    is_default: bool = True
 
 
 @dataclass
-class StepPlanner:
+class Planner:
+    """As it stands, it is that of a model which we cannot train."""
+
     model: CachedPredictor
-    rows: pl.DataFrame
+    parts: RepairRows
     labels: list[str]
     targets: Sequence[Target]
-    options: RepairOptions
-    own: Trainable | None
-    base: Trainable | None
-    seed: int
 
-    def steps(self) -> list[Step]:
+    def __post_init__(self) -> None:
+        self.rows, self.cues, self.groups = self.parts.train, editable(self.targets), group_cues(self.targets)
+        self.production = self.parts.production.head(MAX_ROWS if self.groups else 0)
+
+    def steps(self, named: Sequence[str] | None) -> list[Step]:
         """Those that apply to this model and these cues."""
-        return [step for step in self._possible() if step.name in self.options.steps]
+        return [step for step in self._possible() if (step.name in named if named else step.is_default)]
 
     def _possible(self) -> Iterator[Step]:
-        cues, start = editable(self.targets), self.base or self.own
-        if self.model.predictor.has_head and set(self.rows["label"]) == set(self.labels):
-            texts = min(HEAD_ROWS, len(self.rows)) * (2 if cues else 1)
-            yield Step("head", self._new_head, texts, texts)
-        paired = partial(PairedForms, weight=PULL) if cues else Counterfactual
-        if self.own:
-            yield self._training("continue", self.own, paired, 2 if cues else 1)
-        if self.base:
-            yield self._training("base", self.base, Counterfactual)
-        if start and len(cues) < len(self.targets):
-            forms = 2 if cues else 1
-            yield self._training("groupdro", start, partial(GroupDro, step_size=GROUPDRO_STEP), forms)
-            yield self._training("poe", start, partial(ProductOfExperts, clip=POE_CLIP), forms)
-        if (
-            start
-            and cues
-            and all(map(can_remove, cues))
-            and hasattr(start.tokenizing.tokenizer, "backend_tokenizer")
-        ):
-            tokenizing = replace(
-                start.tokenizing, tokenizer=without_cues_in(start.tokenizing.tokenizer, cues)
-            )
-            yield self._training("removal", replace(start, tokenizing=tokenizing), Counterfactual)
+        yield from ()
 
     @cached_property
     def seen_rows(self) -> pl.DataFrame:
         """Cut so that no edit falls outside what the model sees."""
         rows = self.rows
-        for cue in editable(self.targets):
+        for cue in self.cues:
             rows = with_room(cue, rows, self.model.predictor)
         return rows
 
-    def _forms(self, rows: pl.DataFrame) -> pl.DataFrame:
-        return two_forms(rows, cues) if (cues := editable(self.targets)) else rows
+    def _pseudo_labelled(self, teacher: CachedPredictor) -> pl.DataFrame:
+        groups = cue_values(self.production, self.groups)
+        return self.production.with_columns(pseudo_labels(self._scores(teacher), groups, self.labels))
 
-    def _new_head(self, folder: Path, work: Path) -> None:
-        rows = corrected(self.seen_rows, [target for target in self.targets if not target.is_edited])
-        rows = rows.sample(fraction=1, shuffle=True, seed=0)
-        is_first = pl.int_range(pl.len()).over("label") < 2  # so that every label has rows
-        scored = score(
-            self.model, self._forms(rows.filter(is_first | (pl.int_range(pl.len()) < HEAD_ROWS))), "States"
-        )
-        head = scored.refit(np.zeros(len(scored.rows)), scored.split_groups, self.model.predictor.has_bias)
-        self.model.predictor.save_with_head(head.weights, head.bias, folder)
+    def _scores(self, teacher: CachedPredictor) -> np.ndarray:
+        logits = teacher.predict(texts_in(self.production), "Labelling production's text").logits
+        return logits[:, [teacher.predictor.labels.index(label) for label in self.labels]]
 
-    def _training(
-        self, name: str, start: Trainable, method: Callable[[Run], Method], forms_an_epoch: int = 1
-    ) -> Step:
-        options = self.options
-        epochs = options.epochs or math.ceil(
-            recipe.epochs_for(len(self.rows), len(self.labels)) / forms_an_epoch
-        )
-        rate = options.learning_rate or recipe.learning_rate_for(start.width, bool(options.lora))
-        schedule = Schedule(
-            epochs, recipe.BATCH_SIZE, 1, rate, "linear", WEIGHT_DECAY, 1.0, options.lora, WARMUP
-        )
 
-        def make(folder: Path, work: Path) -> None:
-            rows, values = self._forms(self.seen_rows), unedited_values(self.rows, self.targets)
-            forms = len(rows) // len(self.rows)
-            labels = (
-                rows["label"].replace_strict({label: n for n, label in enumerate(self.labels)}).to_numpy()
-            )
-            attributes = None if values is None else np.tile(values, forms)
-            run = Run(
-                name="Training",
-                new_classifier=lambda: make_classifier(
-                    start.new_model(), detect_hardware(), start.tokenizing.max_length
-                ),
-                train=Examples(start.tokenizing(texts_in(rows)), labels, attributes, forms=forms),
-                pools={},
-                schedule=schedule,
-                seed=self.seed,
-                work=work,
-                save_every_seconds=SAVE_EVERY_SECONDS,
-            )
-            with _own_accelerator():
-                start.save(train(method(run))[0].model, folder)
+@dataclass
+class PipelinePlanner(Planner):
+    pipeline: Refittable
 
-        texts = epochs * len(self.rows) * forms_an_epoch
-        work = TRAINING_COST * texts * start.weights / (self.own or start).weights
-        settings = f"{epochs} epochs at a rate of {rate:g}" + (
-            f", with LoRA of rank {options.lora}" if options.lora else ""
-        )
-        return Step(
-            name, make, texts, work, bool(self.base and start.new_model is self.base.new_model), settings
-        )
+    def _possible(self) -> Iterator[Step]:
+        can_adjust = bool(self.groups) and self.pipeline.is_linear
+        if can_adjust:
+            yield self._step("adjust", self._adjusted)
+        yield self._step("refit", self._balanced, is_default=not can_adjust)
+        if self.groups:
+            yield self._step("subsample", self._subsampled, is_default=not can_adjust)
+        if len(self.production):
+            yield self._step("production", self._adjusted if can_adjust else self._balanced)
+
+    def _step(self, name: str, fit: Callable[[pl.DataFrame], Any], is_default: bool = True) -> Step:
+        added = self.production if name == "production" else self.production.clear()
+
+        def make(folder: Path, work: Path, best: Callable[[], CachedPredictor]) -> None:
+            rows = self._pseudo_labelled(best()) if len(added) else added
+            try:
+                model = fit(rows)
+            except Exception as error:  # it runs the user's own classes
+                raise StepFailed(f"Fitting failed ({type(error).__name__}: {first_line(error)}).") from error
+            folder.mkdir(parents=True)
+            joblib.dump(model, folder / PIPELINE)
+
+        texts = len(self.rows) + len(added)
+        return Step(name, make, texts, texts, is_from_base=True, is_default=is_default)
+
+    def _joined(self, rows: pl.DataFrame, added: pl.DataFrame) -> pl.DataFrame:
+        return redrawn(pl.concat([rows, added], how="diagonal_relaxed"), self.cues)
+
+    def _adjusted(self, added: pl.DataFrame) -> Any:
+        values = np.pad(covariates(self.rows, self.groups), ((0, len(added)), (0, 0)))
+        return self.pipeline.adjusted(self._joined(self.rows, added), values)
+
+    def _balanced(self, added: pl.DataFrame) -> Any:
+        if self.groups and self.pipeline.takes_weights:
+            weights = np.r_[weights_of(self.rows, self.targets), np.ones(len(added))]
+            return self.pipeline.fitted(self._joined(self.rows, added), weights)
+        rows = corrected(self.rows, [target for target in self.targets if not target.is_edited])
+        return self.pipeline.fitted(self._joined(rows, added))
+
+    def _subsampled(self, added: pl.DataFrame) -> Any:
+        return self.pipeline.fitted(self._joined(self.rows[subsampled(self.rows, self.targets)], added))
+
+    def _scores(self, teacher: CachedPredictor) -> np.ndarray:
+        margins = self.pipeline.scores(vars(teacher.predictor)["model"], self.production, self.labels)
+        return super()._scores(teacher) if margins is None else margins
+
+
+class StepFailed(UserError):
+    """The other steps may still work."""

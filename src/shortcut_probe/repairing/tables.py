@@ -15,8 +15,9 @@ TITLES = {
     "in_distribution_f1": "Macro F1, rows as they are",
     "neutral": "Accuracy, cues saying nothing",
     "worst_group": "Worst group",
-    "unseen_worst_group": "Worst group, other forms of the cues",
+    "unseen_worst_group": "Worst group (our edits), other forms of the cues",
 }
+EDITS = " (our edits)"
 
 
 def side_by_side(
@@ -25,10 +26,12 @@ def side_by_side(
     """Each row is a title and three estimates. Without a second model, it is a title and one."""
     columns = [scores for scores in (first, second, change) if scores]
     rows = [
-        [title, *(getattr(s, key) for s in columns)] for key, title in TITLES.items() if getattr(first, key)
+        [title + EDITS * (key in first.from_edits), *(getattr(s, key) for s in columns)]
+        for key, title in TITLES.items()
+        if getattr(first, key)
     ]
     return rows + [
-        [f"Gap, {cue.name}", *(scores.cues[number].gap for scores in columns)]
+        [f"Gap{EDITS * cue.edited}, {cue.name}", *(scores.cues[number].gap for scores in columns)]
         for number, cue in enumerate(first.cues)
         if cue.form == USUAL
     ]

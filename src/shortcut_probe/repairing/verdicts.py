@@ -51,8 +51,9 @@ def largest_gap(scores: ModelScores) -> float:
     return max(cue.size for cue in scores.cues if cue.form == USUAL)
 
 
-def has_no_gap(scores: ModelScores) -> bool:
-    return all(cue.size <= _limit(cue) for cue in scores.cues if cue.form == USUAL)
+def has_no_gap(scores: ModelScores, edits_only: bool = False) -> bool:
+    cues = (cue for cue in scores.cues if cue.form == USUAL and (cue.edited or not edits_only))
+    return all(cue.size <= _limit(cue) for cue in cues)
 
 
 def remaining(scores: ModelScores) -> list[Effect]:
@@ -61,7 +62,7 @@ def remaining(scores: ModelScores) -> list[Effect]:
     def remains(cue: Effect) -> bool:
         if cue.form != USUAL:
             return cue.least > 2 * _limit(cue)
-        return cue.least > _limit(cue) or cue.size > 2 * _limit(cue)
+        return cue.least > _limit(cue) or (cue.size > 2 * _limit(cue) and (cue.edited or cue.least > 0))
 
     return [*filter(remains, scores.cues)]
 
@@ -85,7 +86,7 @@ def is_better(before: ModelScores, after: ModelScores) -> bool:
 
 def bag_of_words_f1(train: pl.DataFrame, evaluation: Evaluation) -> float:
     train = train.sample(min(len(train), WORD_ROWS), seed=0)
-    rows = pl.concat([contrast.rows for contrast in evaluation.contrasts])
+    rows = evaluation.neutral
     fields = [name for name in ("text", "text_pair") if not train[name].has_nulls()]
     features = word_features(*([*train[name], *rows[name]] for name in fields))
     with threadpool_limits(1):  # more threads only slow it

@@ -34,6 +34,7 @@ class FunctionPredictor(Predictor):
         """`file` holds its code or its pickle. An object from memory has none."""
         self.model, self.name, self.task, self.file = model, name, task, file
         self.function = getattr(model, "predict_proba", None) or (model if callable(model) else model.predict)
+        self.owner = getattr(model, "__self__", model)  # of a method
         named = (getattr(model, key, None) for key in ("classes_", "labels"))
         classes = next(
             (list(map(str, names)) for names in named if isinstance(names, Sequence | np.ndarray)), None
@@ -49,9 +50,9 @@ class FunctionPredictor(Predictor):
     def identity(self) -> Any:
         """Another pickle or fit is surely another model. An edited function may only have been mended."""
         fit = self.source if self.file and self.file.suffix != ".py" else None
-        if not fit and hasattr(owner := getattr(self.model, "__self__", self.model), "get_params"):
+        if not fit and hasattr(self.owner, "get_params"):
             with suppress(Exception):  # not everything can be pickled
-                fit = joblib.hash(owner)
+                fit = joblib.hash(self.owner)
         return [self.name, self.labels, fit]
 
     def is_answer(self, answer: Predictions) -> bool:
@@ -102,7 +103,7 @@ class FunctionPredictor(Predictor):
 
     def _ask(self, texts: Sequence[Texts]) -> tuple[np.ndarray, list[str]]:
         """The logits, and the answers that are no label."""
-        given = self._input(texts)
+        given = self.as_input(texts)
         try:
             answers = _by_text(self.function(given), len(texts))
         except Exception as error:
@@ -124,11 +125,10 @@ class FunctionPredictor(Predictor):
             if scores and self.labels[best] == ANOTHER
         ]
 
-    def _input(self, texts: Sequence[Texts]) -> Any:
+    def as_input(self, texts: Sequence[Texts]) -> Any:
         """A scikit-learn model that was fitted on a frame wants one."""
         rows = [text if pair is None else (text, pair) for text, pair in texts]
-        owner = getattr(self.model, "__self__", self.model)
-        if not (names := list(getattr(owner, "feature_names_in_", []))):
+        if not (names := list(getattr(self.owner, "feature_names_in_", []))):
             return rows
         import pandas as pd
 
