@@ -12,7 +12,7 @@ from scipy.stats import binomtest, sem, t
 from shortcut_probe.report.typesetting import MISSING
 
 MIN_GROUP = 30  # rows, for a group's accuracy to count
-MAX_WEIGHT = 20
+MAX_WEIGHT, RAKES = 20, 10
 
 
 @dataclass(frozen=True)
@@ -60,15 +60,19 @@ def worst_group_accuracy(correct: np.ndarray, groups: np.ndarray) -> tuple[float
     return min(accuracies), float(np.mean(accuracies))
 
 
-def unbiasing_weights(labels: np.ndarray, cues: np.ndarray) -> np.ndarray:
-    """Weights under which the cue is independent of the label, and each label keeps its share of the rows."""
-    rows, columns = (np.unique(values, return_inverse=True)[1] for values in (labels, cues))
-    counts = np.zeros((rows.max(initial=0) + 1, columns.max(initial=0) + 1))
-    np.add.at(counts, (rows, columns), 1)
-    weights = (counts.sum(1)[rows] * counts.sum(0)[columns] / len(rows) / counts[rows, columns]).clip(
-        max=MAX_WEIGHT
-    )
-    return weights * counts.sum(1)[rows] / np.bincount(rows, weights)[rows]
+def unbiasing_weights(labels: np.ndarray, *cues: np.ndarray) -> np.ndarray:
+    """Weights under which each cue is independent of the label, and each label keeps its share of the rows.
+
+    Several cues are raked in turn, since their combinations would have too few rows.
+    """
+    rows, *others = (np.unique(values, return_inverse=True)[1] for values in (labels, *cues))
+    sizes, weights = np.bincount(rows)[rows], np.ones(len(rows))
+    for columns in others * (RAKES if others[1:] else 1):
+        cells = columns * (rows.max(initial=0) + 1) + rows
+        wanted = sizes * np.bincount(columns)[columns] / len(rows)
+        weights = (weights * wanted / np.bincount(cells, weights)[cells]).clip(max=MAX_WEIGHT)
+        weights = weights * sizes / np.bincount(rows, weights)[rows]
+    return weights
 
 
 def cue_log_odds(labels: np.ndarray, cues: np.ndarray) -> np.ndarray:

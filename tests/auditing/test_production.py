@@ -14,8 +14,8 @@ from shortcut_probe.auditing.to_label import read_given_back, to_label_file
 from shortcut_probe.data.reading.options import ReadOptions
 from shortcut_probe.data.reading.unlabelled import read_unlabelled
 from shortcut_probe.errors import UserError
-from shortcut_probe.production.evidence import _fitted, _inverse
 from shortcut_probe.production.labelling import weighted_mean, worth_labelling
+from shortcut_probe.production.ridge import Ridge, penalised_inverse
 
 TRAIN, DATA = (notes(500, 0.9, seed).drop("is_sport") for seed in (0, 1))
 MODEL, FAIR = bag_of_words(TRAIN), notes(500, 0.5, 2)
@@ -97,10 +97,10 @@ def test_a_labelled_row_is_scored_as_if_it_were_left_out():
     rng = np.random.default_rng(0)
     points, targets, groups = rng.normal(size=(30, 5)), rng.normal(size=(30, 1)), np.eye(2)[np.arange(30) % 2]
     kernel = points @ points.T
-    scores, means = _fitted(kernel, _inverse(kernel), targets, groups)
+    ridge = Ridge.fit(penalised_inverse(kernel), targets, groups.argmax(1))
     free = kernel + 1e6 * groups @ groups.T  # so large that the groups' means have no penalty
     plain = KernelRidge(kernel="precomputed").fit(free[1:, 1:], targets[1:]).predict(free[:1, 1:])
-    assert (scores + groups @ means)[0] == pytest.approx(plain[0], abs=1e-4)
+    assert (ridge.left_out + groups @ ridge.means)[0] == pytest.approx(plain[0], abs=1e-4)
 
 
 def test_the_chosen_rows_give_an_unbiased_mean_with_an_honest_interval_whatever_was_guessed():

@@ -58,6 +58,16 @@ def test_resampling_makes_a_cue_independent_of_the_label_and_keeps_the_labels_sh
     assert np.bincount(labels[rows]) / 100 == pytest.approx(np.bincount(labels), abs=2)
 
 
+@given(st.integers(0, 99))
+def test_raked_weights_make_each_of_two_cues_independent_of_the_label(seed):
+    rng = np.random.default_rng(seed)
+    labels = rng.random(2000) < 0.4
+    cues = labels == (rng.random((2, 2000)) < [[0.8], [0.7]])
+    weights = unbiasing_weights(labels, *cues)
+    for side in (labels, ~labels):
+        assert np.average(cues[:, side], 1, weights[side]) == pytest.approx(cues.mean(1), abs=0.01)
+
+
 @pytest.mark.parametrize(
     "spec", [*SPECS, "speaker_prefix", "opening:[ ref ___ ]", "word:周末", "regex:#\\d+"]
 )
@@ -113,10 +123,8 @@ def test_users_text_stays_text_in_the_page_and_the_spreadsheet():
 
 @pytest.mark.parametrize(("worst", "outcome"), [(0, "partly repaired"), (70, "repaired")])
 def test_a_model_that_has_lost_a_label_is_not_called_repaired(worst, outcome):
-    winner, scores = (
-        Some(has_learned_the_task=True, is_enough=True),
-        Some(cues=[], worst_group=Some(value=worst)),
-    )
+    scores = Some(cues=[], worst_group=Some(value=worst, rows=50))
+    winner = Some(has_learned_the_task=True, validation=scores)
     assert Conclusion(winner, scores, scores, Some(shortcuts=[], other_doubts=[])).outcome == outcome
 
 

@@ -165,25 +165,31 @@ def test_if_nothing_helps_it_says_so_first_and_leaves_no_model(model, base, file
     assert (tmp_path / "out/train.csv").exists()
 
 
-def test_a_cue_that_cannot_be_edited_is_balanced_by_resampling(base, tmp_path):
-    rows, data = (
-        planted(table, footer, 0.1, "pos").with_columns(site=pl.col("text").str.contains("pager").cast(str))
-        for table in biased(footer, 0.9)
+def test_each_step_for_a_cue_that_cannot_be_edited_lifts_the_worst_group(model, twin):
+    fair = [planted(FRESH, footer, 0.5, "neg")]
+    rows, data, production = (
+        planted(table, footer, share, "pos").with_columns(site=pl.col("text").str.contains("pager").cast(str))
+        for table, share in zip([*biased(footer, 0.9), *fair], (0.1, 0.1, 0.5), strict=True)
     )
-    model = train(base, rows, tmp_path / "model", epochs=1)
+    steps, production = (
+        ["base", "adjust", "production", "subsample", "groupdro", "poe"],
+        production.drop("label"),
+    )
     result = repair(
-        model, data, train=rows, cues="column:site=true", base=base, steps=["base", "groupdro", "poe"]
+        model, data, train=rows, unlabelled=production, cues="column:site=true", base=twin, steps=steps
     )
-    assert result.after.worst_group.value > result.before.worst_group.value + 30
+    lifted = [tried.step for tried in result.candidates if tried.validation.worst_group.value > 60]
+    assert (lifted, result.before.worst_group.value < 30) == (steps, True)
+    assert worst_group(result.model_folder, reviews(400, 4), footer) > 70
+    assert_scores_are_the_saved_models(result)
     shares = pl.read_csv(result.train_file).group_by("label").agg(pl.col("site").mean())["site"]
     assert shares[0] == pytest.approx(shares[1], abs=0.02)
 
 
-@pytest.mark.parametrize("step", ["groupdro", "poe"])
-def test_the_rivals_of_resampling_run(base, model, step):
+def test_a_style_is_adjusted_for_by_default(base, model):
     rows, data = (planted(table, footer, 0.1, "pos") for table in biased(footer, 0.9))
-    cue = "style:pager/zebra"
-    result = repair(model, data, train=rows, cues=cue, base=base, steps=step)
+    result = repair(model, data, train=rows, cues="style:pager/zebra", base=base)
+    assert result.step == "adjust"
     assert result.after.worst_group.value > result.before.worst_group.value + 30
 
 
@@ -191,10 +197,11 @@ def test_a_model_that_we_cannot_train_gets_rows_that_cure_it(tmp_path):
     def fitted(rows):
         return make_pipeline(CountVectorizer(), LogisticRegression()).fit(rows["text"], rows["label"])
 
-    result = repair(fitted(TRAIN), DATA, train=TRAIN)
+    model = fitted(TRAIN)
+    result = repair(lambda texts: model.predict(texts), DATA, train=TRAIN)
     assert (result.exit_code, result.model_folder) == (1, None)
     assert "train.csv" in repr(result)
-    both = compare(fitted(TRAIN), fitted(pl.read_csv(result.train_file)), DATA, train=TRAIN)
+    both = compare(model, fitted(pl.read_csv(result.train_file)), DATA, train=TRAIN)
     assert (both.cues, both.a.cues[0].gap.low > 80, abs(both.b.cues[0].gap.value) < 3) == (
         [FOOTER],
         True,
@@ -237,11 +244,11 @@ def test_an_interrupted_repair_goes_on_to_the_same_model_and_a_finished_one_is_k
             raise KeyboardInterrupt
         before_step(self, step, classifier)
 
-    monkeypatch.setattr("shortcut_probe.repairing.steps.SAVE_EVERY_SECONDS", 0)
+    monkeypatch.setattr("shortcut_probe.repairing.network_steps.SAVE_EVERY_SECONDS", 0)
     monkeypatch.setattr(PairedForms, "before_step", interrupted)
     with pytest.raises(KeyboardInterrupt):
         repair(model, DATA, out=tmp_path, **options)
-    monkeypatch.setattr("shortcut_probe.repairing.steps.StepPlanner._new_head", None)
+    monkeypatch.setattr("shortcut_probe.repairing.network_steps.NetworkPlanner._new_head", None)
     resumed = repair(model, DATA, out=tmp_path, **options)
     assert steps[19:21] == [19, 19]
     assert len({(r.model_folder / "model.safetensors").read_bytes() for r in (whole, resumed)}) == 1
@@ -294,7 +301,7 @@ def test_a_cue_that_the_model_ignores_needs_no_repair():
 def test_bad_input_is_refused_before_any_training(
     model, files, tmp_path, capsys, monkeypatch, flags, message
 ):
-    monkeypatch.setattr("shortcut_probe.repairing.steps.train", None)
+    monkeypatch.setattr("shortcut_probe.repairing.network_steps.train", None)
     shutil.copy("my train.csv", "train.csv")
     (tmp_path / "taken/model").mkdir(parents=True)
     (tmp_path / "taken/model/config.json").write_text("mine")

@@ -1,7 +1,7 @@
 """Rows with a cue against rows without it: the same ones edited, or others that are as hard."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import polars as pl
@@ -93,11 +93,27 @@ def unedited(target: Target, rows: pl.DataFrame, ease: np.ndarray | None, has_cu
     return Contrast(target, rows.with_columns(match=(both - own + 0.5) / (both + 1)).drop("ease", "stratum"))
 
 
+def weighted_jointly(contrasts: list[Contrast]) -> list[Contrast]:
+    """Those of unedited rows get weights under which none of their cues can answer for another."""
+    real = [contrast for contrast in contrasts if not contrast.target.is_edited]
+    if len(real) < 2:
+        return contrasts
+    labels = pl.DataFrame({str(n): _labels(c.rows, c.target) for n, c in enumerate(real)}).to_struct()
+    weights = unbiasing_weights(labels.rank("dense").to_numpy(), *(c.rows["cue"].to_numpy() for c in real))
+    columns = {"weight": weights} | ({} if "match" in real[0].rows else {"match": weights})
+    return [c if c.target.is_edited else replace(c, rows=c.rows.with_columns(**columns)) for c in contrasts]
+
+
 def _grouped(rows: pl.DataFrame, target: Target) -> pl.DataFrame:
-    """With many labels or rare ones, those that the cue does not point at form one group."""
-    counts, label = rows.unique("row")["label"].value_counts()["count"], pl.col("label")
-    if len(counts) > MAX_GROUPED_LABELS or counts.lt(MIN_GROUP).any():
-        label = pl.when("side").then(pl.lit(" or ".join(target.sides))).otherwise(pl.lit("other labels"))
+    labels = _labels(rows, target)
     cue = pl.when("cue").then(pl.lit(", with the cue")).otherwise(pl.lit(", without the cue"))
-    weights = unbiasing_weights(rows.select(label).to_series().to_numpy(), rows["cue"].to_numpy())
-    return rows.with_columns(group=label + cue, weight=weights)
+    weights = unbiasing_weights(labels.to_numpy(), rows["cue"].to_numpy())
+    return rows.with_columns(group=pl.lit(labels) + cue, weight=weights)
+
+
+def _labels(rows: pl.DataFrame, target: Target) -> pl.Series:
+    """With many labels or rare ones, those that the cue does not point at count as one."""
+    counts = rows.unique("row")["label"].value_counts()["count"]
+    if len(counts) > MAX_GROUPED_LABELS or counts.lt(MIN_GROUP).any():
+        return rows["side"].replace_strict({True: " or ".join(target.sides), False: "other labels"})
+    return rows["label"]

@@ -66,7 +66,7 @@ class Estimator:
     def effect(self, contrast: Contrast) -> Effect:
         target, rows, placebo = contrast.target, contrast.rows, contrast.placebo
         found: dict[str, Any] = {
-            "groups": {name: self.accuracy(part) for name, part in contrast.groups.items()}
+            "groups": {name: self.accuracy(part, "weight") for name, part in contrast.groups.items()}
         }
         if target.is_edited and len(rows):
             found["flips"] = self(lambda model: model.flips(rows))

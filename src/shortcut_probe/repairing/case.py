@@ -110,7 +110,7 @@ class RepairCase:
         scored_texts(test, models).write_parquet(staged / SCORED)
         if not (winner and is_better(before, found["after"])):
             cause = (
-                "No step gave a model that is better than the original, so none is offered."
+                "No step's model beat the original on the test rows, so none is offered."
                 if steps
                 else "None of the steps can train this kind of model."
             )

@@ -65,9 +65,8 @@ class Conclusion:
         for found in self.fresh.shortcuts:
             yield f"a fresh audit still finds a shortcut ({found.name})"
         worst = self.after.worst_group
-        if (
-            worst and worst.value < LOST_GROUP and worst.rows >= FEWEST
-        ):  # never giving a label leaves no gap on it
+        # Never giving a label leaves no gap on it.
+        if worst and worst.value < LOST_GROUP and worst.rows >= FEWEST:
             yield "one group of rows is still nearly always wrong"
         if not self.winner.has_learned_the_task:
             yield "without its shortcuts, the best model does the task poorly"

@@ -2,13 +2,23 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 import polars as pl
 
 from shortcut_probe.cues.cue import EditableCue
 from shortcut_probe.cues.redrawing import redrawn, with_cues
-from shortcut_probe.effects.contrasts import FEWEST, USUAL, Contrast, Target, editable, edited, unedited
+from shortcut_probe.effects.contrasts import (
+    FEWEST,
+    USUAL,
+    Contrast,
+    Target,
+    editable,
+    edited,
+    unedited,
+    weighted_jointly,
+)
 from shortcut_probe.effects.ease import Ease
 from shortcut_probe.effects.editing import both_forms, with_room
 from shortcut_probe.errors import UserError
@@ -48,17 +58,24 @@ class Evaluation:
                     f"scored {group}, and there are {count}. Give more such rows, or name other cues with "
                     "--cue."
                 )
-        return cls(rows, contrasts)
+        return cls(rows, weighted_jointly(contrasts))
 
     @property
     def unedited(self) -> list[Contrast]:
         return [contrast for contrast in self.contrasts if not contrast.target.is_edited]
 
     @property
+    def only_edited(self) -> list[Contrast]:
+        """In their usual form, for the cues that do not also sort the real rows into groups."""
+        grouped = {contrast.target.spec for contrast in self.unedited}
+        return [c for c in self.contrasts if c.form == USUAL and c.target.spec not in grouped]
+
+    @cached_property
     def neutral(self) -> pl.DataFrame:
         """Rows whose `weight` makes the cues say nothing. Real ones are preferred."""
-        contrasts = self.unedited or [contrast for contrast in self.contrasts if contrast.form == USUAL]
-        return pl.concat([contrast.rows for contrast in contrasts], how="diagonal")
+        if not self.unedited:
+            return pl.concat([contrast.rows for contrast in self.only_edited], how="diagonal")
+        return redrawn(self.unedited[0].rows, editable([contrast.target for contrast in self.only_edited]))
 
 
 def as_trained(rows: pl.DataFrame, train: pl.DataFrame, cues: Sequence[EditableCue]) -> pl.DataFrame:

@@ -13,6 +13,7 @@ import polars as pl
 from accelerate.state import AcceleratorState, GradientState, PartialState
 
 from shortcut_probe.cues.redrawing import two_forms
+from shortcut_probe.data.repeats import TEXTS
 from shortcut_probe.effects.asking import score, texts_in
 from shortcut_probe.models.caching import CachedPredictor
 from shortcut_probe.models.fast.classifier import make_classifier
@@ -20,7 +21,7 @@ from shortcut_probe.models.hardware import detect_hardware
 from shortcut_probe.repairing.corrected import corrected, groups_of, subsampled
 from shortcut_probe.repairing.options import RepairOptions
 from shortcut_probe.repairing.removal import can_remove, without_cues_in
-from shortcut_probe.repairing.steps import Planner, Step
+from shortcut_probe.repairing.steps import Planner, Step, StepFailed
 from shortcut_probe.repairing.trainable import Trainable
 from shortcut_probe.training import recipe
 from shortcut_probe.training.counterfactual import Counterfactual, PairedForms
@@ -34,6 +35,7 @@ from shortcut_probe.training.run import Examples, Run, Schedule
 HEAD_ROWS, SAVE_EVERY_SECONDS = 1500, 60
 PULL, GROUPDRO_STEP, POE_CLIP, WARMUP, WEIGHT_DECAY = 1.0, 0.01, 0.01, 0.1, 0.01
 TRAINING_COST = 3  # passes of inference that one of training is worth
+IS_FIRST = pl.int_range(pl.len()).over("label") < 2  # so that every label has rows
 
 
 class _AdjustedForms(LogitAdjustment):
@@ -77,8 +79,8 @@ class NetworkPlanner(Planner):
             yield replace(self._training("base", self.base, Counterfactual), is_default=not can_adjust)
         if start and self.groups:
             yield self._training("adjust", start, _AdjustedForms)
-            if len(self.production):
-                yield self._training("production", start, _AdjustedForms)
+            if texts := len(self.production) * (2 if cues else 1):
+                yield Step("production", self._production_head, texts, texts, bool(self.base))
             rivals: dict[str, Callable[[Run], Method]] = {
                 "subsample": Counterfactual,
                 "groupdro": partial(GroupDro, step_size=GROUPDRO_STEP),
@@ -99,38 +101,42 @@ class NetworkPlanner(Planner):
             step = self._training("removal", replace(start, tokenizing=tokenizing), Counterfactual)
             yield replace(step, is_default=not can_adjust)
 
-    def _forms(self, rows: pl.DataFrame) -> pl.DataFrame:
-        return two_forms(rows, self.cues) if self.cues else rows
-
     def _new_head(self, folder: Path, *_: object) -> None:
         rows = corrected(self.seen_rows, [target for target in self.targets if not target.is_edited])
         rows = rows.sample(fraction=1, shuffle=True, seed=0)
-        is_first = pl.int_range(pl.len()).over("label") < 2  # so that every label has rows
-        scored = score(
-            self.model, self._forms(rows.filter(is_first | (pl.int_range(pl.len()) < HEAD_ROWS))), "States"
+        self._save_head(self.model, rows.filter(IS_FIRST | (pl.int_range(pl.len()) < HEAD_ROWS)), folder)
+
+    def _production_head(self, folder: Path, work: Path, best: Callable[[], CachedPredictor]) -> None:
+        """Training every layer on these rows gains about as much, and takes ten times as long."""
+        if not (teacher := best()).predictor.has_head:
+            raise StepFailed("This needs a transformers model from an earlier step.")
+        rows = [self.seen_rows.filter(IS_FIRST), self._pseudo_labelled(teacher)]
+        rows = [part.select(*TEXTS, "label", "row") for part in rows]
+        self._save_head(
+            teacher, pl.concat(rows, how="vertical_relaxed").with_row_index("split_group"), folder
         )
-        head = scored.refit(np.zeros(len(scored.rows)), scored.split_groups, self.model.predictor.has_bias)
-        self.model.predictor.save_with_head(head.weights, head.bias, folder)
+
+    def _save_head(self, model: CachedPredictor, rows: pl.DataFrame, folder: Path) -> None:
+        scored = score(model, two_forms(rows, self.cues) if self.cues else rows, "States")
+        head = scored.refit(np.zeros(len(scored.rows)), scored.split_groups, model.predictor.has_bias)
+        model.predictor.save_with_head(head.weights, head.bias, folder)
 
     def _training(
         self, name: str, start: Trainable, method: Callable[[Run], Method], forms_an_epoch: int = 1
     ) -> Step:
-        options, added = self.options, len(self.production) * (name == "production")
+        options = self.options
         kept = subsampled(self.rows, self.targets) if name == "subsample" else np.arange(len(self.rows))
         epochs = options.epochs or math.ceil(
-            recipe.epochs_for(len(kept) + added, len(self.labels)) / forms_an_epoch
+            recipe.epochs_for(len(kept), len(self.labels), method is _AdjustedForms) / forms_an_epoch
         )
         rate = options.learning_rate or recipe.learning_rate_for(start.width, bool(options.lora))
         schedule = Schedule(
             epochs, recipe.BATCH_SIZE, 1, rate, "linear", WEIGHT_DECAY, 1.0, options.lora, WARMUP
         )
 
-        def make(folder: Path, work: Path, best: Callable[[], CachedPredictor]) -> None:
+        def make(folder: Path, work: Path, _: object) -> None:
             rows, values = self.seen_rows[kept], groups_of(self.rows, self.targets)[kept]
-            if added:  # as a group of their own, since the cues say nothing about their labels
-                rows = pl.concat([rows, self._pseudo_labelled(best())], how="diagonal_relaxed")
-                values = np.r_[values, np.full(added, -1)]
-            rows = self._forms(rows)
+            rows = two_forms(rows, self.cues) if self.cues else rows
             forms = len(rows) // len(values)
             labels = (
                 rows["label"].replace_strict({label: n for n, label in enumerate(self.labels)}).to_numpy()
@@ -151,7 +157,7 @@ class NetworkPlanner(Planner):
             with _own_accelerator():
                 start.save(train(method(run))[0].model, folder)
 
-        texts = epochs * (len(kept) + added) * forms_an_epoch
+        texts = epochs * len(kept) * forms_an_epoch
         work = TRAINING_COST * texts * start.weights / (self.own or start).weights
         settings = f"{epochs} epochs at a rate of {rate:g}" + (
             f", with LoRA of rank {options.lora}" if options.lora else ""

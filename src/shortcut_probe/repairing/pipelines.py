@@ -19,6 +19,7 @@ from shortcut_probe.models.backends.function import FunctionPredictor
 from shortcut_probe.models.predictor import Predictor
 
 COVARIATE_SCALE = 3  # times a row's norm, so that the model's penalty hardly holds their weights back
+ROUNDS = 20
 
 
 @dataclass(frozen=True)
@@ -61,18 +62,26 @@ class Refittable:
         return self._fresh().fit(*self._given(rows), **extra)
 
     def adjusted(self, rows: pl.DataFrame, covariates: np.ndarray) -> Any:
-        """The last step is fitted with the covariates as further features, and then loses their weights."""
+        """The last step is fitted with the covariates as further features, and then loses their weights.
+
+        Any further `rows` are production's, where the cues say nothing.
+        """
         *first, (name, last) = self._fresh().steps
         inputs, labels = self._given(rows)
         features = (steps := Pipeline(first)).fit_transform(inputs, labels)
         features = features if sparse.issparse(features) else np.asarray(features)
-        extra = covariates * COVARIATE_SCALE * np.sqrt(row_norms(features.astype(float), squared=True).mean())
+        scale = COVARIATE_SCALE * np.sqrt(row_norms(features.astype(float), squared=True).mean())
+        extra = np.pad(scale * covariates, ((0, len(rows) - len(covariates)), (0, 0)))
         last.fit(
             sparse.hstack([features, extra], "csr") if sparse.issparse(features) else np.c_[features, extra],
             labels,
         )
         last.n_features_in_ = width = features.shape[1]
         last.coef_ = last.coef_[..., :width].copy()
+        # The covariates leave the intercept to the few rows that conflict. The original knows it better.
+        answers = self.model.predict(self._given(rows.head(len(covariates)))[0])
+        shares = np.mean(np.asarray(answers)[:, None] == last.classes_, 0)
+        last.intercept_ = last.intercept_ + _offsets(last.decision_function(features)[: len(answers)], shares)
         return Pipeline([*steps.steps, (name, last)])
 
     def scores(self, model: Any, rows: pl.DataFrame, names: Sequence[str]) -> np.ndarray | None:
@@ -96,3 +105,14 @@ class Refittable:
         classes = np.asarray(self.model.classes_)
         places = rows["label"].replace_strict({str(label): place for place, label in enumerate(classes)})
         return self.predictor.as_input(texts_in(rows)), classes[places.to_numpy()]
+
+
+def _offsets(scores: np.ndarray, shares: np.ndarray) -> np.ndarray:
+    """What to add to a decision function, for each label to be the answer in its share of the rows."""
+    if scores.ndim == 1:
+        return -np.quantile(scores, shares[:1])
+    offsets = np.zeros(len(shares))
+    for label in [*np.flatnonzero(shares)] * ROUNDS:
+        margins = scores[:, label] - np.delete(scores + offsets, label, 1).max(1)
+        offsets[label] = -np.quantile(margins, 1 - shares[label])
+    return offsets

@@ -35,10 +35,9 @@ class ModelScores:
         unseen = [part for c in evaluation.contrasts if c.form != USUAL for part in c.groups.values()]
         real = evaluation.unedited
         neutral = evaluation.neutral if usual else rows
-        grouped = {contrast.target.spec for contrast in real}
         parts = [(part, False) for contrast in real for part in contrast.groups.values()]
-        parts += [part for c in usual if c.target.spec not in grouped for part in _real_if_enough(c, rows)]
-        marked = {"neutral": usual and not real, "worst_group": any(is_edited for _, is_edited in parts)}
+        parts += [part for c in evaluation.only_edited for part in _real_if_enough(c, rows)]
+        marked = {"neutral": evaluation.only_edited, "worst_group": any(is_edited for _, is_edited in parts)}
         return cls(
             in_distribution=estimate.accuracy(rows),
             in_distribution_f1=estimate(lambda model: model.f1(rows)),
@@ -59,7 +58,7 @@ def _real_if_enough(contrast: Contrast, rows: pl.DataFrame) -> Iterator[tuple[pl
 
 
 def _worst(model: Responses, groups: Sequence[pl.DataFrame]) -> Draws:
-    parts = [*map(model.accuracy, groups)]
+    parts = [model.accuracy(group, "weight") for group in groups]
     return Draws(np.min([part.values for part in parts], 0), min(parts, key=lambda part: part.values[0]).rows)
 
 
@@ -72,6 +71,8 @@ def scored_texts(evaluation: Evaluation, models: Mapping[str, Responses]) -> pl.
         c.rows.with_columns(cue_name=pl.lit(c.target.name), form=pl.lit(c.form), edited=c.target.is_edited)
         for c in evaluation.contrasts
     ]
+    if evaluation.unedited and evaluation.only_edited:
+        tables.append(evaluation.neutral.drop("group").with_columns(form=pl.lit("neutral"), edited=True))
     rows = pl.concat(tables, how="diagonal")
     answers = {name: np.array(r.model.predictor.labels)[r.predicted(rows)] for name, r in models.items()}
     return rows.select(pl.col("^(row|text|text_pair|label|cue_name|form|edited|group|weight)$"), **answers)

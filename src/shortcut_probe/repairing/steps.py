@@ -108,8 +108,7 @@ class PipelinePlanner(Planner):
         return redrawn(pl.concat([rows, added], how="diagonal_relaxed"), self.cues)
 
     def _adjusted(self, added: pl.DataFrame) -> Any:
-        values = np.pad(covariates(self.rows, self.groups), ((0, len(added)), (0, 0)))
-        return self.pipeline.adjusted(self._joined(self.rows, added), values)
+        return self.pipeline.adjusted(self._joined(self.rows, added), covariates(self.rows, self.groups))
 
     def _balanced(self, added: pl.DataFrame) -> Any:
         if self.groups and self.pipeline.takes_weights:

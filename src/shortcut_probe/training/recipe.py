@@ -13,6 +13,7 @@ def learning_rate_for(width: int, has_lora: bool = False) -> float:
     return float(f"{min(max(6 * rate, 2e-4) if has_lora else rate, 3e-3):.1e}")
 
 
-def epochs_for(rows: int, classes: int) -> int:
-    needed = math.ceil(max(MIN_STEPS, STEPS_A_CLASS * classes) * BATCH_SIZE / rows)
+def epochs_for(rows: int, classes: int, is_adjusted: bool = False) -> int:
+    """Adjusted logits stop working once the few rows that conflict have been learned by heart."""
+    needed = math.ceil(max(MIN_STEPS / (1 + is_adjusted), STEPS_A_CLASS * classes) * BATCH_SIZE / rows)
     return min(max(needed, 3 if rows < SMALL_SET else 2), MAX_EPOCHS)
