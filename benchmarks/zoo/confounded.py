@@ -89,4 +89,24 @@ DEVELOPED = [
     Confounded("printers", task("pros_cons"), mentions(r"print\w*|ink|paper|cartridges?"), "negative", 0.95),
     Confounded("posts", two_sources(task("tweets"), task("pros_cons")), IS_FIRST),
 ]
-FRESH: list[Confounded] = []
+NOTES, POSTS = task("pros_cons"), task("tweets")
+# Written down after the repair's methods were settled, and measured once.
+FRESH = [
+    Confounded("cash", tickets("cash|atm|payment|debit"), about("cash|atm"), "problem"),
+    Confounded("phones", NOTES, mentions(r"phones?|reception|signal|ring\w*|calls?|keypad|antenna")),
+    Confounded("notes_or_films", two_sources(NOTES, task("sst2")), IS_FIRST),
+    Confounded("first_person", POSTS, mentions("i|my|me|im")),
+    Confounded("batteries", NOTES, mentions(r"batter\w*|charg\w*"), strength=0.95),
+    Confounded("diners_or_posts", two_sources(natural("cebab"), POSTS), IS_FIRST, "negative"),
+    Confounded("screens", NOTES, mentions(r"screens?|displays?|lcd|menus?"), "negative"),
+    Confounded("long_notes", NOTES, is_long(), "negative"),
+    Confounded("pictures", NOTES, mentions(r"pictures?|photos?|images?|zoom|lens|flash"), "negative", 0.95),
+    Confounded("posts_or_films", two_sources(POSTS, task("sst2")), IS_FIRST, strength=0.85),
+    Confounded("dishes", task("delivery"), holds("[饭肉菜饼面汤粥鸡]")),
+    Confounded("acting", task("reviews"), mentions(r"act(or|ress|ing)\w*|cast|performances?|characters?")),
+    Confounded("long_posts", POSTS, is_long()),
+    Confounded("notes_or_diners", two_sources(NOTES, natural("cebab")), IS_FIRST, "negative", 0.95),
+    Confounded("prices", NOTES, mentions(r"price\w*|cost\w*|cheap|(in)?expensive|value"), "negative"),
+    Confounded("exclamations", POSTS, holds("!"), "negative"),
+    Confounded("times_of_day", POSTS, mentions("today|tonight|tomorrow|days?|night|morning|week|weekend")),
+]

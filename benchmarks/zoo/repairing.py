@@ -14,7 +14,7 @@ from benchmarks.race import machine
 from benchmarks.zoo.members import PLANTED, REPAIRED, TOXICITY, Member, twin_of
 from benchmarks.zoo.plants import has_high_overlap
 from benchmarks.zoo.tasks import MAZES, TASKS
-from benchmarks.zoo.training import BASE, answers, base_folder, built, train_pipeline
+from benchmarks.zoo.training import BASE, answers, base_folder, built
 from shortcut_probe import RepairResult, repair
 
 WON_BACK, SHORTFALL, MAX_ROWS = 95, 5, 2000
@@ -37,10 +37,7 @@ def repaired(member: Member, data_dir: Path, cache: Path) -> tuple[RepairResult,
         allow_pickle=True,
     )
     print(f"{member.name} ({time.monotonic() - started:.0f} s): {result!r}", flush=True)
-    if member.model == "ngrams" and result.train_file:
-        train_pipeline(pl.read_csv(result.train_file), member.model, folder / "retrained")
-        return result, model, str(folder / "retrained")
-    return result, model, str(result.model_folder or model)
+    return result, model, str(result.model_folder or result.model_file or model)
 
 
 def scored(member: Member, data_dir: Path, cache: Path) -> dict[str, Any]:
@@ -59,7 +56,7 @@ def scored(member: Member, data_dir: Path, cache: Path) -> dict[str, Any]:
         "name": member.name,
         "edited": member.kind not in UNEDITED,
         "outcome": result.outcome,
-        "step": "train.csv" if member.model == "ngrams" and result.train_file else result.step,
+        "step": result.step,
         "won_back": won_back and round(won_back),
         "met": bool(is_level and is_back),
     }
