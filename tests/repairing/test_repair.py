@@ -189,7 +189,7 @@ def test_each_step_for_a_cue_that_cannot_be_edited_lifts_the_worst_group(model, 
 def test_a_style_is_adjusted_for_by_default(base, model):
     rows, data = (planted(table, footer, 0.1, "pos") for table in biased(footer, 0.9))
     result = repair(model, data, train=rows, cues="style:pager/zebra", base=base)
-    assert result.step == "adjust"
+    assert [tried.step for tried in result.candidates] == ["head", "adjust"]
     assert result.after.worst_group.value > result.before.worst_group.value + 30
 
 

@@ -69,7 +69,7 @@ class NetworkPlanner(Planner):
         can_adjust = bool(start and self.groups)
         if self.model.predictor.has_head and set(self.rows["label"]) == set(self.labels):
             texts = min(HEAD_ROWS, len(self.rows)) * (2 if cues else 1)
-            yield Step("head", self._new_head, texts, texts, is_default=not can_adjust)
+            yield Step("head", self._new_head, texts, texts)
         paired = partial(PairedForms, weight=PULL) if cues else Counterfactual
         if self.own:
             yield replace(
