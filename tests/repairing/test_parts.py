@@ -121,11 +121,14 @@ def test_users_text_stays_text_in_the_page_and_the_spreadsheet():
     assert saved["note"].eq(" @a").all()
 
 
-@pytest.mark.parametrize(("worst", "outcome"), [(0, "partly repaired"), (70, "repaired")])
-def test_a_model_that_has_lost_a_label_is_not_called_repaired(worst, outcome):
-    scores = Some(cues=[], worst_group=Some(value=worst, rows=50))
+@pytest.mark.parametrize(
+    ("worst", "f1", "outcome"), [(0, 80, "partly repaired"), (70, 75, "inconclusive"), (70, 80, "repaired")]
+)
+def test_a_model_that_has_lost_a_label_or_accuracy_is_not_called_repaired(worst, f1, outcome):
+    before = Some(neutral_f1=Some(value=80))
+    scores = Some(cues=[], worst_group=Some(value=worst, rows=50), neutral_f1=Some(value=f1))
     winner = Some(has_learned_the_task=True, validation=scores)
-    assert Conclusion(winner, scores, scores, Some(shortcuts=[], other_doubts=[])).outcome == outcome
+    assert Conclusion(winner, before, scores, Some(shortcuts=[], other_doubts=[])).outcome == outcome
 
 
 @pytest.mark.parametrize(

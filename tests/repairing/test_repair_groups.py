@@ -198,12 +198,12 @@ def test_a_shortcut_that_the_user_has_accepted_is_left_alone():
 
 def test_a_detector_corrects_most_mistakes_of_a_rough_one():
     is_wrong = np.random.default_rng(0).random(500) < 0.08
-    rows = TRAIN.head(500).with_columns(text_pair=pl.lit(None, pl.String))
+    rows = TRAIN.head(500).with_row_index("row", 1).with_columns(text_pair=pl.lit(None, pl.String))
     rows = rows.with_columns((rows["is_sport"] != pl.Series(is_wrong)).cast(str).alias("column:rough"))
-    sharp = (
-        Detector(parse_cue("column:rough=true", False), rows, encoder_for(SPORT_WORDS)).chances(rows) > 0.5
-    )
-    assert np.sum(sharp != rows["is_sport"].to_numpy()) < is_wrong.sum() / 2
+    detector = Detector(parse_cue("column:rough=true", False), rows, encoder_for(SPORT_WORDS))
+    assert np.sum((detector.chances(rows) > 0.5) != rows["is_sport"].to_numpy()) < is_wrong.sum() / 2
+    from_production = (rows.with_columns(row=-1, label=pl.lit(label)) for label in "01")
+    assert np.array_equal(*map(detector.chances, from_production))
 
 
 @pytest.mark.parametrize("seed", range(5))

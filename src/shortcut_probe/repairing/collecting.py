@@ -23,10 +23,14 @@ class Shortage:
     has_cue: bool  # and so the other label
     in_train: int
     in_data: int
+    labels: Sequence[str]  # all of the task's
 
     @property
     def facts(self) -> dict[str, str | int | bool]:
-        label = ("a label other than " if self.has_cue else "the label ") + " or ".join(self.target.sides)
+        wanted = [label for label in self.labels if (label in self.target.sides) != self.has_cue]
+        label = f"the label {' or '.join(wanted)}"
+        if self.has_cue and len(wanted) > 1:
+            label = f"a label other than {' or '.join(self.target.sides)}"
         return {
             "id": self.target.id,
             "rows": f"{label} that {'have' if self.has_cue else 'lack'} the cue ({self.target.name})",
@@ -51,7 +55,7 @@ def shortages(targets: Sequence[Target], rows: RepairRows) -> Iterator[Shortage]
                 len(t.filter(cue=has_cue, side=not has_cue)) for t in (train, validation, test)
             )
             if first < TO_TRAIN or sum(held_out) < TO_PROVE:
-                yield Shortage(target, has_cue, first, sum(held_out))
+                yield Shortage(target, has_cue, first, sum(held_out), sorted({*train["label"]}))
 
 
 def likeliest(lacking: Sequence[Shortage], rows: RepairRows) -> pl.DataFrame:

@@ -9,7 +9,7 @@ from shortcut_probe.effects.contrasts import FEWEST, USUAL
 from shortcut_probe.repairing.options import STEPS
 from shortcut_probe.repairing.result import PARTLY, REPAIRED, UNPROVEN, CandidateModel
 from shortcut_probe.repairing.scores import ModelScores
-from shortcut_probe.repairing.verdicts import has_no_gap, remaining, unproven, value
+from shortcut_probe.repairing.verdicts import has_no_gap, may_be_worse, remaining, unproven, value
 
 LOST_GROUP = 10.0  # percent
 
@@ -76,6 +76,8 @@ class Conclusion:
     def _doubts(self) -> Iterator[str]:
         for name in [*self.unmeasured, *(cue.name for cue in unproven(self.after))]:
             yield f"--data has too few rows to rule out a large gap ({name})."
+        if may_be_worse(self.before, self.after):
+            yield "Where the cues say nothing, the new model may be the less accurate one."
         if self.has_picked_rows:
             yield "Some test rows are from --labelled. They were picked by their words, and may be easy."
         # Without its shortcut, a model leans more on honest evidence. So a question is no fault.

@@ -21,7 +21,8 @@ import numpy as np, pandas as pd
 rows = pd.read_csv("{WEIGHTED}", keep_default_na=False)
 # Any model: weight each row's loss.
 weights = rows["weight"].to_numpy()
-# Better, for a network: add these to the logits in training only, with the labels in sorted order.
+# Better, for a network: add these to the logits, in training only.
+# Their columns are the labels, in sorted order.
 counts = pd.crosstab(rows["group"], rows["label"]) + 0.5
 offsets = np.log(counts / counts.sum()).loc[rows["group"]].to_numpy()
 # loss = cross_entropy(logits + offsets[batch], labels[batch])"""

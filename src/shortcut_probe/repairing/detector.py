@@ -43,7 +43,9 @@ class Detector:
 
 
 def _labels_of(rows: pl.DataFrame) -> np.ndarray:
-    return rows["label"].cast(pl.String).fill_null("").to_numpy().astype(str)
+    """Rows of --labelled have negative numbers. They are production's, so their labels are no guide."""
+    label = pl.when(pl.col("row") > 0).then(pl.col("label").cast(pl.String))
+    return rows.select(label.fill_null("")).to_series().to_numpy().astype(str)
 
 
 @dataclass(frozen=True, kw_only=True)

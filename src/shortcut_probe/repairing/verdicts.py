@@ -75,13 +75,18 @@ def unproven(scores: ModelScores) -> list[Effect]:
     ]
 
 
-def is_better(before: ModelScores, after: ModelScores) -> bool:
-    """A smaller gap is worth nothing if it comes from answering worse."""
+def is_better(before: ModelScores, after: ModelScores, change: ModelScores) -> bool:
+    """A smaller gap is worth nothing if it surely comes from answering worse."""
+    assert change.neutral_f1
     return (
         largest_gap(after) < largest_gap(before)
         and value(after.worst_group) >= value(before.worst_group)
-        and value(after.neutral_f1) >= value(before.neutral_f1) - NO_WORSE
+        and (change.neutral_f1.high >= 0 or not may_be_worse(before, after))
     )
+
+
+def may_be_worse(before: ModelScores, after: ModelScores) -> bool:
+    return value(after.neutral_f1) < value(before.neutral_f1) - NO_WORSE
 
 
 def bag_of_words_f1(train: pl.DataFrame, evaluation: Evaluation) -> float:
