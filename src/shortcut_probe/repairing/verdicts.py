@@ -76,12 +76,13 @@ def unproven(scores: ModelScores) -> list[Effect]:
 
 
 def is_better(before: ModelScores, after: ModelScores, change: ModelScores) -> bool:
-    """A smaller gap is worth nothing if it surely comes from answering worse."""
+    """A smaller gap is worth nothing if it comes from answering worse. Few real rows may not tell."""
     assert change.neutral_f1
+    is_unsure = change.neutral_f1.high >= 0 and not all(cue.edited for cue in after.cues)
     return (
         largest_gap(after) < largest_gap(before)
         and value(after.worst_group) >= value(before.worst_group)
-        and (change.neutral_f1.high >= 0 or not may_be_worse(before, after))
+        and (is_unsure or not may_be_worse(before, after))
     )
 
 
