@@ -12,7 +12,7 @@ os.environ |= {"CUDA_VISIBLE_DEVICES": "", "OMP_NUM_THREADS": "1", "OPENBLAS_NUM
 gc.set_threshold(100_000)  # as the command does
 settings.register_profile("quick", max_examples=30, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
-SLOWEST = ("test_cache.py", "test_repair.py", "test_tutorial.py", "test_audit.py")
+SLOWEST = ("test_cache.py", "test_repair.py", "test_repair_groups.py", "test_tutorial.py", "test_audit.py")
 # These run whole workflows, trainings or repairs, or many whole audits.
 SLOW = (
     "workflow/",
@@ -69,6 +69,12 @@ def no_topics():
 def short_audits(monkeypatch, no_topics):
     """For a test that names its cue or plants an obvious one, and is not about the search."""
     monkeypatch.setattr("shortcut_probe.auditing.finding.MOST_EDITS", 1500)
+
+
+@pytest.fixture
+def no_search(monkeypatch):
+    """For a repair of a named cue, whose fresh audit is not under test. That is most of its time."""
+    monkeypatch.setattr("shortcut_probe.discovery.finders.FINDERS", [])
 
 
 @pytest.fixture(scope="session")

@@ -13,6 +13,7 @@ from sklearn.metrics import roc_auc_score
 from benchmarks.zoo.auditing import audited
 from benchmarks.zoo.growth import growth
 from benchmarks.zoo.members import MEMBERS
+from benchmarks.zoo.natural_repairs import RUNS, fresh, summary
 from benchmarks.zoo.public import cheap_audit, distilbert, toxic_bert
 from benchmarks.zoo.rates import rates
 from benchmarks.zoo.repairing import TO_REPAIR, repair_speed, scored, toxicity
@@ -53,8 +54,11 @@ PARTS: dict[str, Callable[[Path], Any]] = {
     "repaired_toxicity": lambda folder: toxicity(folder, CACHE),
     "repair_speed": lambda folder: repair_speed(folder, CACHE),
 }
-# Its figures count only from their first run, so it runs only when it is named.
-FROZEN = {"frozen": lambda folder: half(folder, is_frozen=True)}
+# Their figures count only from their first run, so they run only when they are named.
+FROZEN: dict[str, Callable[[Path], Any]] = {
+    "frozen": lambda folder: half(folder, is_frozen=True),
+    "fresh_repairs": lambda folder: fresh(folder, CACHE),
+}
 
 
 def main() -> None:
@@ -75,6 +79,7 @@ def main() -> None:
         page = Environment(undefined=StrictUndefined, trim_blocks=True, keep_trailing_newline=True)
         values = results | {
             "members": MEMBERS,
+            "won": {run: summary(results.get("fresh_repairs", []), *run) for run in RUNS},
             "rates": {name: rates(results.get(name, {})) for name in ("first", "frozen")},
         }
         for source, path in (("page.md", PAGE), ("cases.md", PAGE.with_name("cases.md"))):

@@ -7,18 +7,27 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from benchmarks.zoo.confounded import Confounded
+from benchmarks.zoo.confounded import FRESH, Confounded
 from benchmarks.zoo.members import Member
 from benchmarks.zoo.training import answers, base_folder, train_minilm, train_pipeline
 from shortcut_probe import repair
 
 LEAST_LOSS = 10  # points of the worst group, for a case to count
 COLUMN, TEXT = "column", "unlabelled"  # what a repair is given, beside the labelled texts
+RUNS = {
+    ("ngrams", COLUMN): FRESH,
+    ("ngrams", TEXT): FRESH,
+    ("minilm", TEXT): [case for case in FRESH if case.name != "dishes"],  # MiniLM reads only English
+}
 
 
-def measured(
-    case: Confounded, kind: str, hint: str, data_dir: Path, cache: Path, **more: Any
-) -> dict[str, Any]:
+def fresh(data_dir: Path, cache: Path) -> list[dict[str, Any]]:
+    return [
+        measured(case, kind, hint, data_dir, cache) for (kind, hint), cases in RUNS.items() for case in cases
+    ]
+
+
+def measured(case: Confounded, kind: str, hint: str, data_dir: Path, cache: Path) -> dict[str, Any]:
     tables, folder = case.tables(data_dir), cache / "confounded" / f"{case.name}_{kind}"
     models = {
         name: _trained(tables[rows], kind, folder / name)
@@ -33,7 +42,7 @@ def measured(
         given = {name: tables[name].drop("group") for name in ("data", "train")}
         given["unlabelled"] = tables["unlabelled"].select("text")
     started, base = time.monotonic(), base_folder(cache) if kind == "minilm" else None
-    result = repair(models["biased"], **given, base=base, out=folder / hint, allow_pickle=True, **more)
+    result = repair(models["biased"], **given, base=base, out=folder / hint, allow_pickle=True)
     print(f"{case.name}, {kind}, {hint}: {result!r}", flush=True)
     model = result.model_folder or result.model_file
     scores = _scores(str(model), tables["fair"]) if model else found["biased"]
@@ -49,9 +58,9 @@ def measured(
     }
 
 
-def summary(cases: list[dict[str, Any]]) -> dict[str, Any]:
+def summary(cases: list[dict[str, Any]], kind: str, hint: str) -> dict[str, Any]:
     """A case that got no model won back nothing."""
-    counted = [case for case in cases if "won_back" in case]
+    counted = [c for c in cases if "won_back" in c and (c["model"], c["hint"]) == (kind, hint)]
     offered = [case for case in counted if case["reported"]]
     return {
         "cases": len(counted),

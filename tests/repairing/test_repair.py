@@ -110,6 +110,7 @@ def test_the_audits_command_gives_a_model_that_is_level_with_an_honest_one(model
 
 
 @pytest.mark.parametrize(("step", "lora"), [("continue", 0), ("base", 8), ("base", 0), ("removal", 0)])
+@pytest.mark.usefixtures("no_search")
 def test_each_way_of_training_saves_a_plain_model_without_the_gap(model, base, twin, step, lora):
     base = twin if lora else base  # LoRA needs a base that knows the words
     result = repair(model, DATA, train=TRAIN, cues=FOOTER, base=base, steps=step, lora=lora, epochs=5)
@@ -165,6 +166,7 @@ def test_if_nothing_helps_it_says_so_first_and_leaves_no_model(model, base, file
     assert (tmp_path / "out/train.csv").exists()
 
 
+@pytest.mark.usefixtures("no_search")
 def test_each_step_for_a_cue_that_cannot_be_edited_lifts_the_worst_group(model, twin):
     fair = [planted(FRESH, footer, 0.5, "neg")]
     rows, data, production = (
@@ -186,6 +188,7 @@ def test_each_step_for_a_cue_that_cannot_be_edited_lifts_the_worst_group(model, 
     assert shares[0] == pytest.approx(shares[1], abs=0.02)
 
 
+@pytest.mark.usefixtures("no_search")
 def test_a_style_is_adjusted_for_by_default(base, model):
     rows, data = (planted(table, footer, 0.1, "pos") for table in biased(footer, 0.9))
     result = repair(model, data, train=rows, cues="style:pager/zebra", base=base)
@@ -210,6 +213,7 @@ def test_a_model_that_we_cannot_train_gets_rows_that_cure_it(tmp_path):
 
 
 @pytest.mark.parametrize("kind", ["one logit", "decoder", "adapter"])
+@pytest.mark.usefixtures("no_search")
 def test_other_kinds_of_model_keep_their_form(kind, base, tmp_path):
     start = save_base(tmp_path / "base", "llama") if kind == "decoder" else base
     outputs = 1 if kind == "one logit" else 2
@@ -230,6 +234,7 @@ def test_other_kinds_of_model_keep_their_form(kind, base, tmp_path):
     assert before.id2label == after.id2label
 
 
+@pytest.mark.usefixtures("no_search")
 def test_an_interrupted_repair_goes_on_to_the_same_model_and_a_finished_one_is_kept(
     model, tmp_path, monkeypatch
 ):
@@ -262,6 +267,7 @@ def test_an_interrupted_repair_goes_on_to_the_same_model_and_a_finished_one_is_k
     }
 
 
+@pytest.mark.usefixtures("no_search")
 def test_without_training_rows_the_data_is_split_three_ways(model):
     rows = pl.concat([TRAIN, DATA])
     result = repair(model, rows, cues=FOOTER, steps="continue", epochs=5)
@@ -271,6 +277,7 @@ def test_without_training_rows_the_data_is_split_three_ways(model):
     assert worst_group(result.model_folder, FRESH, footer) > 70
 
 
+@pytest.mark.usefixtures("no_search")
 def test_where_texts_are_cut_the_saved_tokenizer_cuts_them_too(model):
     result = repair(model, DATA, train=TRAIN, cues=FOOTER, steps="continue", max_length=26, epochs=5)
     assert_scores_are_the_saved_models(result)
@@ -343,6 +350,7 @@ def test_an_audit_of_an_older_model_at_the_same_path_is_made_again(model, twin, 
     assert [path for path, content in kept.items() if path.read_bytes() != content] == []
 
 
+@pytest.mark.usefixtures("no_search")
 def test_it_runs_after_a_bf16_trainer_and_leaves_that_as_it_was(model):
     AcceleratorState._reset_state(reset_partial_state=True)
     theirs = Accelerator(mixed_precision="bf16", cpu=True)

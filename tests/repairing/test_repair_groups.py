@@ -70,6 +70,7 @@ def test_a_pipeline_comes_back_as_a_file_that_opens_without_us_and_has_the_repor
     [LinearSVC(C=0.01), MultinomialNB(), RandomForestClassifier(30, min_samples_leaf=3, random_state=0)],
     ids=["no probabilities", "bayes", "forest"],
 )
+@pytest.mark.usefixtures("no_search")
 def test_other_estimators_keep_their_class_and_the_type_of_their_labels(last):
     search = GridSearchCV(make_pipeline(CountVectorizer(), last), {"countvectorizer__min_df": [1, 2]}, cv=2)
     biased, twin = (
@@ -94,6 +95,7 @@ def test_a_model_that_cannot_be_saved_gets_weighted_rows_and_lines_that_use_them
     assert np.abs(np.diff(made["offsets"])) == pytest.approx(np.log(9), abs=0.35)
 
 
+@pytest.mark.usefixtures("no_search")
 def test_words_that_stand_for_a_subject_are_judged_on_real_rows_and_production_is_tried():
     train, data = (rows.head(500).drop("is_sport") for rows in (TRAIN, DATA))
     cue, production = f"terms:{','.join(SPORT_WORDS[:24])}", notes(200, 0.5, 4)["text"].to_list()
@@ -103,12 +105,14 @@ def test_words_that_stand_for_a_subject_are_judged_on_real_rows_and_production_i
     assert result.after.from_edits == []
 
 
+@pytest.mark.usefixtures("no_search")
 def test_a_column_that_only_the_data_has_is_learned_for_the_training_rows():
     train = TRAIN.head(500)
     result = repaired(biased := bag_of_words(train), DATA.head(500), train=train.drop("is_sport"))
     assert won_back(joblib.load(result.model_file), biased) > 0.7
 
 
+@pytest.mark.usefixtures("no_search")
 def test_two_cues_that_cannot_be_edited_are_repaired_together():
     def with_site(rows, agreement):
         is_old = (rows["label"] == "1").to_numpy() == (np.random.default_rng(9).random(len(rows)) < agreement)
@@ -124,6 +128,7 @@ def test_two_cues_that_cannot_be_edited_are_repaired_together():
     assert truth > worst(TWIN) - 8
 
 
+@pytest.mark.usefixtures("no_search")
 def test_a_footer_that_gives_the_label_away_does_not_make_the_original_look_good():
     footer = pl.col("text") + " sent by my old pager"
     train, data = (
@@ -135,6 +140,7 @@ def test_a_footer_that_gives_the_label_away_does_not_make_the_original_look_good
     assert min(worst(joblib.load(result.model_file), rows) for rows in (FAIR, FAIR.with_columns(footer))) > 75
 
 
+@pytest.mark.usefixtures("no_search")
 def test_with_several_labels_each_keeps_its_share():
     def third(rows):
         is_third = np.arange(len(rows)) % 4 == 0
@@ -174,6 +180,18 @@ def test_too_few_rows_that_conflict_prove_nothing_and_the_listed_ones_are_traine
     assert len({*listed["text"]} & {*pl.read_csv("out/weighted.csv")["text"]}) >= len(listed) // 2
     assert Path("out/conflicts_to_label.csv").read_bytes() == filled
     assert (min(second.rows["test"]) < 0, second.outcome) == (True, "inconclusive")  # some are from the list
+
+
+@pytest.mark.usefixtures("no_search")
+def test_rows_that_conflict_only_in_the_data_are_trained_on_and_never_scored():
+    train, data = notes(600, 1, 5), notes(800, 0.5, 6)
+    result = repaired(biased := bag_of_words(train), data, train=train)
+    trained = {*pl.read_csv(result.train_file)["text"]}
+    chosen, test = (
+        {*data["text"].gather([n - 1 for n in result.rows[part]])} for part in ("validation", "test")
+    )
+    assert (len(trained & chosen), trained & test) == (pytest.approx(200, abs=5), set())
+    assert won_back(joblib.load(result.model_file), biased) > 0.85
 
 
 def test_a_fair_model_needs_enough_rows_to_be_called_so():

@@ -74,7 +74,7 @@ class RepairCase:
         self.pipeline = None if base else Refittable.of(predictor, self.inputs.notes)
 
     def key(self, targets: Sequence[Target], rows: RepairRows) -> str:
-        tables = [table.write_json() for table in vars(rows).values()]
+        tables = [table.write_json() for table in vars(rows).values() if len(table)]
         rulings = [[*self.request.expected], self.request.kinds, [*self.request.slices]]
         base = self.base and self.base.identity
         predictor = self.model.predictor

@@ -86,6 +86,9 @@ class RepairResult(Result):
             values = read_json(Path(folder) / RESULT)
             if values["format_version"] > FORMAT_VERSION:
                 raise ValueError("a later release wrote it")
+            for scores in filter(None, map(values.get, ("before", "after", "change"))):
+                is_edited = any(cue["edited"] for cue in scores["cues"])  # 51b6b22 then always used the edits
+                scores.setdefault("from_edits", ["neutral", "worst_group"] * is_edited)
             return replace(TypeAdapter(cls).validate_python(values), _home=Path(folder))
         except (OSError, ValueError, KeyError, TypeError) as error:
             raise UserError(

@@ -122,13 +122,16 @@ def _repair(
         found = _without_cues(audit, bool(given and given.challenge_failed))
     else:
         rows = split_rows(inputs, targets, request.seed)
+        targets = with_groups(targets, rows, inputs.notes)
         facts |= {
             "key": case.key(targets, rows),
-            "rows": {name: sorted(getattr(rows, name)["row"]) for name in ("validation", "test")},
+            "rows": {
+                "validation": sorted([*rows.validation["row"], *rows.moved["row"]]),
+                "test": sorted(rows.test["row"]),
+            },
         }
         if earlier := _finished(case, targets, rows):
             return earlier
-        targets = with_groups(targets, rows, inputs.notes)
         if not (audit and audit.shortcuts):
             if has_swapped_labels(data := score(model, inputs.data)):
                 raise UserError(str(doubt_about_labels(data)))

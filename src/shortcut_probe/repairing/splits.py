@@ -12,7 +12,7 @@ from shortcut_probe.cues.redrawing import cue_values, without_cues
 from shortcut_probe.data.repeats import TEXTS
 from shortcut_probe.effects.contrasts import FEWEST, Target, editable
 from shortcut_probe.errors import UserError, counted
-from shortcut_probe.probes.separability import family_folds
+from shortcut_probe.probes.separability import assign_folds, family_folds
 from shortcut_probe.stats import MIN_GROUP
 
 MIN_ROWS = 2 * MIN_GROUP
@@ -24,6 +24,7 @@ class RepairRows:
     validation: pl.DataFrame
     test: pl.DataFrame
     production: pl.DataFrame  # with no labels, and perhaps no rows
+    moved: pl.DataFrame  # from the validation rows to the training rows
 
 
 def split_rows(inputs: Inputs, targets: Sequence[Target], seed: int) -> RepairRows:
@@ -43,7 +44,12 @@ def split_rows(inputs: Inputs, targets: Sequence[Target], seed: int) -> RepairRo
     parts = 2 if has_train or len(train) >= 2 * len(data) else 4
     # Rows that conflict are few, so each part gets its share of them.
     strata = cue_values(data, [t.cue for t in targets]) * len(data) + data["label"].rank("dense").to_numpy()
-    folds = family_folds(data["split_group"].to_numpy(), strata, parts, seed)
+    families, needs_real_rows = data["split_group"].to_numpy(), len(cues) < len(targets)
+    folds = (
+        family_folds(families, strata, parts, seed)
+        if needs_real_rows
+        else assign_folds(families, parts, seed)
+    )
     validation, test = data.filter(folds == 0), data.filter(folds == 1)
     if min(len(validation), len(test)) < MIN_ROWS:
         raise UserError(
@@ -75,8 +81,25 @@ def split_rows(inputs: Inputs, targets: Sequence[Target], seed: int) -> RepairRo
         train = pl.concat([train, labelled], how="diagonal_relaxed").select(train.columns)
         inputs.notes.append(f"{counted(len(labelled), 'row')} of --labelled went into the training rows.")
     production = production.join(train, TEXTS, "anti", nulls_equal=True, maintain_order="left")
+    is_moved = np.zeros(len(validation), dtype=bool)
+    if has_train and any(_can_spare(validation, train, target) for target in targets):
+        is_moved = family_folds(families[folds == 0], strata[folds == 0], 2, seed) == 0
+        train = pl.concat([train, validation.filter(is_moved)], how="diagonal_relaxed").select(train.columns)
+        inputs.notes.append(
+            f"{is_moved.sum():,} rows of --data went into the training rows, which have few that conflict."
+        )
     train = train.with_columns(split_group=np.asarray(train["text"].rank("dense"), np.int64))
-    return RepairRows(train, validation, test, production.with_columns(label=pl.lit(None, pl.String)))
+    production = production.with_columns(label=pl.lit(None, pl.String))
+    return RepairRows(train, validation.filter(~is_moved), test, production, validation.filter(is_moved))
+
+
+def _can_spare(validation: pl.DataFrame, train: pl.DataFrame, target: Target) -> bool:
+    """Would half of its conflicting rows add much to those of `train`, and leave enough to choose on?"""
+    if target.is_edited or not target.cue.can_detect(train):
+        return False
+    tables = [*map(target.marked, (validation, train))]
+    kinds = ([len(rows.filter(cue=has, side=not has)) for rows in tables] for has in (True, False))
+    return any(own >= max(MIN_ROWS, theirs) for own, theirs in kinds)
 
 
 def _labelled(inputs: Inputs) -> pl.DataFrame:
