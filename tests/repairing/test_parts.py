@@ -106,6 +106,19 @@ def test_paired_intervals_cover_the_true_difference():
     assert np.mean(widths) == pytest.approx(2 * 196 * np.sqrt((0.08 - 0.04**2) / 200), rel=0.15)
 
 
+def test_a_few_rows_that_are_all_right_do_not_rule_out_a_bad_worst_group():
+    sizes = {("p", "a"): 200, ("q", "b"): 200, ("q", "a"): 200, ("p", "b"): 6}
+    cells = [(label, site, n) for (label, site), size in sizes.items() for n in range(size)]
+    rows = pl.DataFrame([{"text": f"{a} {b} {n} .", "label": a, "site": b} for a, b, n in cells])
+
+    def model(texts):
+        return ["p" if text.endswith("9 .") else text[0] for text in texts]
+
+    worst = compare(model, model, rows, cues="column:site=a", text="text").a.worst_group
+    assert worst.value == pytest.approx(90)
+    assert worst.low < 100 * 0.025 ** (1 / 6) + 10  # near the exact limit for 6 of 6
+
+
 def test_users_text_stays_text_in_the_page_and_the_spreadsheet():
     rows = reviews(400, 0).with_columns(
         text="=1+1 " + pl.col("text") + pl.when(label="neg").then(pl.lit(" <b>x")).otherwise(pl.lit("")),

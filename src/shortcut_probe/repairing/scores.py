@@ -1,7 +1,7 @@
 """A model's scores on an evaluation, or their change from one model to another."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import polars as pl
@@ -43,8 +43,8 @@ class ModelScores:
             in_distribution_f1=estimate(lambda model: model.f1(rows)),
             neutral=estimate.accuracy(neutral, "weight") if usual else None,
             neutral_f1=estimate(lambda model: model.f1(neutral, "weight")) if usual else None,
-            worst_group=estimate(lambda model: _worst(model, [part for part, _ in parts])) if usual else None,
-            unseen_worst_group=estimate(lambda model: _worst(model, unseen)) if unseen else None,
+            worst_group=_worst_group(estimate, [part for part, _ in parts]) if usual else None,
+            unseen_worst_group=_worst_group(estimate, unseen) if unseen else None,
             cues=[*map(estimate.effect, evaluation.contrasts)],
             from_edits=[*filter(marked.get, marked)],
         )
@@ -55,6 +55,13 @@ def _real_if_enough(contrast: Contrast, rows: pl.DataFrame) -> Iterator[tuple[pl
     real = unedited(contrast.target, rows, None, contrast.target.cue.detect(rows)).groups
     for name, edits in contrast.groups.items():
         yield (real[name], False) if len(real.get(name, ())) >= MIN_GROUP else (edits, True)
+
+
+def _worst_group(estimate: Estimator, groups: Sequence[pl.DataFrame]) -> Estimate:
+    """A small group may really be the worst, even if it got every row right."""
+    worst = estimate(lambda model: _worst(model, groups))
+    lows = [] if estimate.before else [estimate.accuracy(group, "weight").low for group in groups]
+    return replace(worst, low=min([worst.low, *lows]))
 
 
 def _worst(model: Responses, groups: Sequence[pl.DataFrame]) -> Draws:
