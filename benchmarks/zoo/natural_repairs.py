@@ -1,6 +1,5 @@
 """Repairing shortcuts that were made by sampling, and scoring the result with none of the product's code."""
 
-import time
 from pathlib import Path
 from typing import Any
 
@@ -41,7 +40,7 @@ def measured(case: Confounded, kind: str, hint: str, data_dir: Path, cache: Path
     if hint == TEXT:
         given = {name: tables[name].drop("group") for name in ("data", "train")}
         given["unlabelled"] = tables["unlabelled"].select("text")
-    started, base = time.monotonic(), base_folder(cache) if kind == "minilm" else None
+    base = base_folder(cache) if kind == "minilm" else None
     result = repair(models["biased"], **given, base=base, out=folder / hint, allow_pickle=True)
     print(f"{case.name}, {kind}, {hint}: {result!r}", flush=True)
     model = result.model_folder or result.model_file
@@ -54,7 +53,6 @@ def measured(case: Confounded, kind: str, hint: str, data_dir: Path, cache: Path
         "step": result.step,
         "reported": reported
         and [round(figure, 1) for figure in (reported.value, reported.low, reported.high)],
-        "seconds": round(time.monotonic() - started),
     }
 
 
