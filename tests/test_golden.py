@@ -109,9 +109,11 @@ MEASURES = {
     "extract_final": logits,
     "probe": lambda job: sample(pl.read_parquet(job.path("metrics.parquet")).filter(SIGNALS)["value"]),
     "own_metric": lambda job: sample(pl.read_parquet(job.path("metrics.parquet"))["value"]),
-    # Without a method that is newer than the recorded numbers, and has its own entry.
+    # Without the methods that are newer than the recorded numbers, and have their own entries.
     "aggregate": lambda job: sample(
-        read_tables(job.path("")).runs.remove(method="counterfactual").select("gap", "cdre_applied")
+        read_tables(job.path(""))
+        .runs.remove(pl.col("method").is_in(["counterfactual", "logit_adjustment"]))
+        .select("gap", "cdre_applied")
     ),
 }
 
