@@ -15,7 +15,7 @@ from shortcut_probe.data.reading.options import ReadOptions
 from shortcut_probe.data.reading.unlabelled import read_unlabelled
 from shortcut_probe.errors import UserError
 from shortcut_probe.production.labelling import weighted_mean, worth_labelling
-from shortcut_probe.production.ridge import Ridge, penalised_inverse
+from shortcut_probe.production.ridge import GroupedRidge, penalised_inverse
 
 TRAIN, DATA = (notes(500, 0.9, seed).drop("is_sport") for seed in (0, 1))
 MODEL, FAIR = bag_of_words(TRAIN), notes(500, 0.5, 2)
@@ -97,7 +97,7 @@ def test_a_labelled_row_is_scored_as_if_it_were_left_out():
     rng = np.random.default_rng(0)
     points, targets, groups = rng.normal(size=(30, 5)), rng.normal(size=(30, 1)), np.eye(2)[np.arange(30) % 2]
     kernel = points @ points.T
-    ridge = Ridge.fit(penalised_inverse(kernel), targets, groups.argmax(1))
+    ridge = GroupedRidge.fit(penalised_inverse(kernel), targets, groups.argmax(1))
     free = kernel + 1e6 * groups @ groups.T  # so large that the groups' means have no penalty
     plain = KernelRidge(kernel="precomputed").fit(free[1:, 1:], targets[1:]).predict(free[:1, 1:])
     assert (ridge.left_out + groups @ ridge.means)[0] == pytest.approx(plain[0], abs=1e-4)

@@ -34,7 +34,7 @@ sys.addaudithook(hook)
         ("sst2", 4),
         ("entanglement-cpu", 48),
         ("entanglement", 456),
-        ("repairs", 162),
+        ("repairs", 180),
         ("separability-cpu", 12),
         ("separability-base", 45),
         ("separability", 67),

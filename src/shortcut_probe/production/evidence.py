@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 
 from shortcut_probe.cues.cue import BOTH, Cue, texts_of
-from shortcut_probe.production.ridge import Ridge, TextKernel, penalised_inverse
+from shortcut_probe.production.ridge import GroupedRidge, TextKernel, penalised_inverse
 
 MAX_DATA_ROWS = 2000  # the work grows with the cube of the labelled rows
 
@@ -27,7 +27,7 @@ class TextEvidence:
 
     def scores(self, targets: np.ndarray, groups: np.ndarray) -> np.ndarray:
         """[rows, targets], for `targets` [labelled rows, targets]. Each group's own mean is not in them."""
-        return Ridge.fit(self._inverse, targets, groups[: len(targets)]).scores(self._kernel)
+        return GroupedRidge.fit(self._inverse, targets, groups[: len(targets)]).scores(self._kernel)
 
     @cached_property
     def _data_inverse(self) -> np.ndarray:
@@ -37,5 +37,7 @@ class TextEvidence:
         """Where some rows lack a cue's column, it is read from the text in all, so that they are alike."""
         if all(map(cue.can_detect, self._tables)):
             return np.concatenate([cue.detect(rows) for rows in self._tables])
-        ridge = Ridge.fit(self._data_inverse, cue.detect(self._tables[0])[:, None], np.zeros(self.data_rows))
+        ridge = GroupedRidge.fit(
+            self._data_inverse, cue.detect(self._tables[0])[:, None], np.zeros(self.data_rows)
+        )
         return np.asarray(ridge.scores(self._kernel[:, : self.data_rows]) + ridge.means).ravel() > 0.5

@@ -49,7 +49,7 @@ def penalised_inverse(kernel: np.ndarray) -> np.ndarray:
 
 
 @dataclass(frozen=True)
-class Ridge:
+class GroupedRidge:
     """Each group has a mean of its own, with no penalty. The scores do not hold it."""
 
     left_out: np.ndarray  # [rows, targets]: each row's score, had it not been fitted on
@@ -57,7 +57,7 @@ class Ridge:
     means: np.ndarray  # [groups, targets]
 
     @classmethod
-    def fit(cls, inverse: np.ndarray, targets: np.ndarray, groups: np.ndarray) -> "Ridge":
+    def fit(cls, inverse: np.ndarray, targets: np.ndarray, groups: np.ndarray) -> "GroupedRidge":
         members, targets = (
             (groups[:, None] == np.unique(groups)).astype(np.float32),
             targets.astype(np.float32),

@@ -9,7 +9,7 @@ import polars as pl
 from shortcut_probe.cues.cue import BOTH, texts_of
 from shortcut_probe.cues.topics import SAMPLE_ROWS
 from shortcut_probe.effects.contrasts import Target
-from shortcut_probe.production.ridge import Ridge, TextKernel, penalised_inverse
+from shortcut_probe.production.ridge import GroupedRidge, TextKernel, penalised_inverse
 from shortcut_probe.repairing.grouping import group_cues
 from shortcut_probe.repairing.splits import RepairRows
 from shortcut_probe.stats import MIN_GROUP
@@ -68,7 +68,7 @@ def likeliest(lacking: Sequence[Shortage], rows: RepairRows) -> pl.DataFrame:
     inverse, chosen = penalised_inverse(kernel(texts)), list[np.ndarray]()
     for shortage in lacking:
         marked = shortage.target.marked(known)
-        ridge = Ridge.fit(inverse, marked.select("side").to_numpy(), marked["cue"].to_numpy())
+        ridge = GroupedRidge.fit(inverse, marked.select("side").to_numpy(), marked["cue"].to_numpy())
         scores = kernel.times(texts_of(new, BOTH), ridge.weights[:, 0])
         order = np.argsort(scores if shortage.has_cue else -scores, kind="stable")
         chosen.append(order[shortage.target.cue.detect(new)[order] == shortage.has_cue][:LISTED])

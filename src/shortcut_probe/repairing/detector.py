@@ -8,7 +8,7 @@ import polars as pl
 from sklearn.linear_model import LogisticRegression
 
 from shortcut_probe.cues.cue import Cue
-from shortcut_probe.production.ridge import Ridge, TextKernel, penalised_inverse
+from shortcut_probe.production.ridge import GroupedRidge, TextKernel, penalised_inverse
 
 ROUNDS, WEAK_PENALTY = 2, 100.0
 
@@ -22,7 +22,7 @@ class Detector:
         inverse, chances = penalised_inverse(self._kernel(texts)), cue.detect(rows).astype(float)
         seeds = chances > 0.5
         for _ in range(ROUNDS):
-            ridge = Ridge.fit(inverse, chances[:, None], labels)
+            ridge = GroupedRidge.fit(inverse, chances[:, None], labels)
             self._scale = ridge.left_out.std() + 1e-9
             inputs = self._inputs(ridge.left_out[:, 0], labels)
             self._calibration = LogisticRegression(C=WEAK_PENALTY, max_iter=500).fit(inputs, seeds)
