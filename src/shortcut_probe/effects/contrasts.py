@@ -37,6 +37,11 @@ class Target:
         cue = self.cue.detect(rows) if has_cue is None else has_cue
         return rows.with_columns(cue=cue, side=pl.col("label").is_in(self.sides))
 
+    def conflicts_in(self, rows: pl.DataFrame) -> dict[bool, int]:
+        """How many rows go against the cue, by whether they have it."""
+        rows = self.marked(rows)
+        return {has: len(rows.filter(cue=has, side=not has)) for has in (True, False)}
+
     def fewest_in(self, rows: pl.DataFrame) -> int:
         """The size of the smallest of its four groups."""
         return Contrast(self, self.marked(rows)).smallest_group[0]

@@ -49,13 +49,11 @@ class Shortage:
 
 def shortages(targets: Sequence[Target], rows: RepairRows) -> Iterator[Shortage]:
     for target in (target for target in targets if not target.is_edited):
-        train, validation, test = map(target.marked, (rows.train, rows.validation, rows.test))
-        for has_cue in (True, False):
-            first, *held_out = (
-                len(t.filter(cue=has_cue, side=not has_cue)) for t in (train, validation, test)
-            )
-            if first < TO_TRAIN or sum(held_out) < TO_PROVE:
-                yield Shortage(target, has_cue, first, sum(held_out), sorted({*train["label"]}))
+        train, validation, test = map(target.conflicts_in, (rows.train, rows.validation, rows.test))
+        for has_cue, in_train in train.items():
+            in_data = validation[has_cue] + test[has_cue]
+            if in_train < TO_TRAIN or in_data < TO_PROVE:
+                yield Shortage(target, has_cue, in_train, in_data, sorted({*rows.train["label"]}))
 
 
 def likeliest(lacking: Sequence[Shortage], rows: RepairRows) -> pl.DataFrame:

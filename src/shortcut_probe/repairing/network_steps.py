@@ -18,7 +18,7 @@ from shortcut_probe.effects.asking import score, texts_in
 from shortcut_probe.models.caching import CachedPredictor
 from shortcut_probe.models.fast.classifier import make_classifier
 from shortcut_probe.models.hardware import detect_hardware
-from shortcut_probe.repairing.corrected import corrected, groups_of, subsampled
+from shortcut_probe.repairing.corrected import groups_of, subsampled
 from shortcut_probe.repairing.options import RepairOptions
 from shortcut_probe.repairing.removal import can_remove, without_cues_in
 from shortcut_probe.repairing.steps import Planner, Step, StepFailed
@@ -102,8 +102,7 @@ class NetworkPlanner(Planner):
             yield replace(step, is_default=not can_adjust)
 
     def _new_head(self, folder: Path, *_: object) -> None:
-        rows = corrected(self.seen_rows, [target for target in self.targets if not target.is_edited])
-        rows = rows.sample(fraction=1, shuffle=True, seed=0)
+        rows = self._resampled(self.seen_rows).sample(fraction=1, shuffle=True, seed=0)
         self._save_head(self.model, rows.filter(IS_FIRST | (pl.int_range(pl.len()) < HEAD_ROWS)), folder)
 
     def _production_head(self, folder: Path, work: Path, best: Callable[[], CachedPredictor]) -> None:

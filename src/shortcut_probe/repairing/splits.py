@@ -97,9 +97,8 @@ def _can_spare(validation: pl.DataFrame, train: pl.DataFrame, target: Target) ->
     """Would half of its conflicting rows add much to those of `train`, and leave enough to choose on?"""
     if target.is_edited or not target.cue.can_detect(train):
         return False
-    tables = [*map(target.marked, (validation, train))]
-    kinds = ([len(rows.filter(cue=has, side=not has)) for rows in tables] for has in (True, False))
-    return any(own >= max(MIN_ROWS, theirs) for own, theirs in kinds)
+    own, theirs = map(target.conflicts_in, (validation, train))
+    return any(own[has] >= max(MIN_ROWS, theirs[has]) for has in own)
 
 
 def _labelled(inputs: Inputs) -> pl.DataFrame:

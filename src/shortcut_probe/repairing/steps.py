@@ -51,7 +51,7 @@ class Planner:
         self.rows, self.cues, self.groups = self.parts.train, editable(self.targets), group_cues(self.targets)
         self.production = self.parts.production.head(MAX_ROWS if self.groups else 0)
 
-    def steps(self, named: Sequence[str] | None) -> list[Step]:
+    def steps(self, named: Sequence[str]) -> list[Step]:
         """Those that apply to this model and these cues."""
         return [step for step in self._possible() if (step.name in named if named else step.is_default)]
 
@@ -65,6 +65,10 @@ class Planner:
         for cue in self.cues:
             rows = with_room(cue, rows, self.model.predictor)
         return rows
+
+    def _resampled(self, rows: pl.DataFrame) -> pl.DataFrame:
+        """So that the groups say nothing about the label. No text is edited."""
+        return corrected(rows, [target for target in self.targets if not target.is_edited])
 
     def _pseudo_labelled(self, teacher: CachedPredictor) -> pl.DataFrame:
         groups = cue_values(self.production, self.groups)
@@ -114,8 +118,7 @@ class PipelinePlanner(Planner):
         if self.groups and self.pipeline.takes_weights:
             weights = np.r_[weights_of(self.rows, self.targets), np.ones(len(added))]
             return self.pipeline.fitted(self._joined(self.rows, added), weights)
-        rows = corrected(self.rows, [target for target in self.targets if not target.is_edited])
-        return self.pipeline.fitted(self._joined(rows, added))
+        return self.pipeline.fitted(self._joined(self._resampled(self.rows), added))
 
     def _subsampled(self, added: pl.DataFrame) -> Any:
         return self.pipeline.fitted(self._joined(self.rows[subsampled(self.rows, self.targets)], added))
