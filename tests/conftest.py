@@ -9,6 +9,8 @@ from hypothesis import settings
 
 # The tests' numbers are the CPU's, and their models are too small to gain from threads.
 os.environ |= {"CUDA_VISIBLE_DEVICES": "", "OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
+# Snakemake gives a job threads anyway. Beside other tests, threads that spin while they wait slow it sixfold.
+os.environ |= {"OMP_WAIT_POLICY": "PASSIVE", "POLARS_MAX_THREADS": "1", "RAYON_NUM_THREADS": "1"}
 gc.set_threshold(100_000)  # as the command does
 settings.register_profile("quick", max_examples=30, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")

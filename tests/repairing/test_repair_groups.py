@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import joblib
@@ -23,7 +24,9 @@ from shortcut_probe.cli import main
 from shortcut_probe.cues.embeddings import encoder_for
 from shortcut_probe.cues.registry import parse_cue
 from shortcut_probe.repairing.detector import Detector
+from shortcut_probe.repairing.no_repair import without_targets
 from shortcut_probe.repairing.pseudo_labels import pseudo_labels
+from shortcut_probe.stats import Estimate
 
 pytestmark = pytest.mark.usefixtures("short_audits")
 TRAIN, DATA, FAIR = notes(1000, 0.9, 0), notes(1200, 0.9, 1), notes(4000, 0.5, 2)
@@ -212,6 +215,15 @@ def test_a_shortcut_that_the_user_has_accepted_is_left_alone():
     found = audit(MODEL, DATA, train=TRAIN, cues=COLUMN, expected=OPINIONS)
     result = repaired(cues=(), audit=found, expected=[*OPINIONS, *(cue.id for cue in found.shortcuts)])
     assert (len(found.shortcuts), result.outcome, result.model_file) == (1, "nothing to repair", None)
+
+
+@pytest.mark.parametrize(("most", "outcome"), [(4, "nothing to repair"), (9, "inconclusive")])
+def test_after_a_pass_a_cue_for_review_must_be_known_to_cost_little(most, outcome):
+    passed = audit(TWIN, DATA.head(600), train=TRAIN.head(600), expected=OPINIONS)
+    cue = replace(passed.cues[0], id="word:my", status="for review", cost=Estimate(3, 1, most, 600))
+    assert passed.outcome == "pass"
+    assert without_targets(replace(passed, cues=[cue]), False, [])["outcome"] == outcome
+    assert without_targets(replace(passed, cues=[cue]), False, ["word:my"])["outcome"] == "nothing to repair"
 
 
 def test_a_detector_corrects_most_mistakes_of_a_rough_one():

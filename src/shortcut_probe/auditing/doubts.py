@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 import polars as pl
 
-from shortcut_probe.auditing.policy import EXPECTED, POLICY, TOO_FEW
+from shortcut_probe.auditing.policy import POLICY, TOO_FEW
 from shortcut_probe.auditing.reliance import KNOWN, Reliance
 from shortcut_probe.cues.cue import BOTH, texts_of
 from shortcut_probe.stats import MIN_GROUP
@@ -17,18 +17,14 @@ CAPPED = "--max-calls left too few answers to finish. Raise it."
 def too_few_rows(cues: Sequence[Reliance], rows: int) -> Iterator[str]:
     for cue in cues:
         is_named = cue.evidence and cue.evidence.is_named
-        if cue.status == TOO_FEW and (is_named or (_would_matter(cue) and cue.change != KNOWN)):
+        if cue.status == TOO_FEW and (is_named or (would_matter(cue) and cue.change != KNOWN)):
             yield f"There are too few rows to test a cue ({cue.name}). {cue.reason}"
     if rows < MIN_ROWS:
         yield f"There are too few rows: the audit needs {MIN_ROWS} of --data, and has {rows}."
 
 
-def not_ruled_out(cues: Sequence[Reliance], gap: float) -> list[Reliance]:
-    """Those that would be shortcuts, and whose interval reaches a gap of that size."""
-    return [c for c in cues if c.status != EXPECTED and _would_matter(c) and c.gap and c.gap.high > gap]
-
-
-def _would_matter(cue: Reliance) -> bool:
+def would_matter(cue: Reliance) -> bool:
+    """It is common, and a small gap would make it a shortcut."""
     is_likely = cue.evidence is not None and POLICY.bar(cue.evidence)[0] == POLICY.notable
     return is_likely and cue.train_coverage >= COMMON
 

@@ -2,14 +2,18 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 import polars as pl
 
+from shortcut_probe.auditing.to_label import to_label_file
 from shortcut_probe.cues.cue import BOTH, texts_of
 from shortcut_probe.cues.topics import SAMPLE_ROWS
 from shortcut_probe.effects.contrasts import Target
 from shortcut_probe.production.ridge import GroupedRidge, TextKernel, penalised_inverse
+from shortcut_probe.repairing.folder import TO_LABEL
 from shortcut_probe.repairing.grouping import group_cues
 from shortcut_probe.repairing.splits import RepairRows
 from shortcut_probe.stats import MIN_GROUP
@@ -72,3 +76,20 @@ def likeliest(lacking: Sequence[Shortage], rows: RepairRows) -> pl.DataFrame:
         chosen.append(order[shortage.target.cue.detect(new)[order] == shortage.has_cue][:LISTED])
     # In a random order, so that a row's place does not hint at its label.
     return new[np.random.default_rng(0).permutation(np.unique(np.concatenate(chosen)))]
+
+
+def to_collect(targets: list[Target], rows: RepairRows, folder: Path | None) -> dict[str, Any]:
+    """`folder` is None if the user has filled in the list that is there."""
+    lacking = [*shortages(targets, rows)]
+    listed, advice = likeliest(lacking if folder else [], rows), [shortage.sentence for shortage in lacking]
+    if folder and len(listed):
+        (folder / TO_LABEL).write_text(to_label_file(listed.to_dicts()), encoding="utf-8")
+        advice.append(
+            f"{TO_LABEL} has the {len(listed)} rows of --unlabelled that are likeliest to be such. Fill in "
+            "their labels, and run again with it as --labelled. They are then trained on."
+        )
+    elif lacking and not len(rows.production):
+        advice.append(
+            "With --unlabelled, a repair lists the texts from production that are likeliest to be such."
+        )
+    return {"to_collect": [s.facts for s in lacking], "to_label": listed["row"].to_list(), "advice": advice}

@@ -3,13 +3,11 @@
 import shutil
 from contextlib import suppress
 from dataclasses import replace
-from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
 from shortcut_probe import __version__
 from shortcut_probe.auditing.accuracy import doubt_about_labels, has_swapped_labels
-from shortcut_probe.auditing.doubts import not_ruled_out
 from shortcut_probe.auditing.inputs import (
     Inputs,
     fingerprints_of,
@@ -20,21 +18,18 @@ from shortcut_probe.auditing.inputs import (
 from shortcut_probe.auditing.request import Request
 from shortcut_probe.auditing.result import AuditResult
 from shortcut_probe.auditing.run import audit_model
-from shortcut_probe.auditing.to_label import to_label_file
 from shortcut_probe.cues.registry import parse_cue
 from shortcut_probe.data.reading.labelled import LabelledFile
 from shortcut_probe.effects.asking import score, texts_in
 from shortcut_probe.effects.contrasts import Target
-from shortcut_probe.effects.responses import Responses
 from shortcut_probe.errors import UserError
 from shortcut_probe.models.answer_store import store_in
 from shortcut_probe.models.caching import CachedPredictor, with_current_answers
 from shortcut_probe.models.opening import model_name, open_predictor
 from shortcut_probe.outputs.folder import OutputFolder, model_files
 from shortcut_probe.repairing.case import WORK, RepairCase
-from shortcut_probe.repairing.collecting import likeliest, shortages
+from shortcut_probe.repairing.collecting import to_collect
 from shortcut_probe.repairing.corrected import write_rows
-from shortcut_probe.repairing.evaluation import Evaluation
 from shortcut_probe.repairing.folder import (
     AUDIT_AFTER,
     AUDIT_BEFORE,
@@ -50,12 +45,11 @@ from shortcut_probe.repairing.folder import (
     WEIGHTED,
 )
 from shortcut_probe.repairing.grouping import with_groups
+from shortcut_probe.repairing.no_repair import not_needed, without_targets
 from shortcut_probe.repairing.options import RepairOptions
-from shortcut_probe.repairing.result import NOTHING, REPAIRED, UNPROVEN, RepairResult
-from shortcut_probe.repairing.scores import ModelScores
+from shortcut_probe.repairing.result import NOTHING, REPAIRED, RepairResult
 from shortcut_probe.repairing.splits import RepairRows, split_rows
 from shortcut_probe.repairing.targets import find_targets
-from shortcut_probe.repairing.verdicts import UNPROVEN_GAP, has_no_gap, largest_gap, unproven
 
 EDIT_TOKENS = 48  # more than a cue adds
 
@@ -119,7 +113,7 @@ def _repair(
     }
     found, rows = None, None
     if audit and not targets:
-        found = _without_cues(audit, bool(given and given.challenge_failed))
+        found = without_targets(audit, bool(given and given.challenge_failed), request.expected)
     else:
         rows = split_rows(inputs, targets, request.seed)
         targets = with_groups(targets, rows, inputs.notes)
@@ -135,7 +129,7 @@ def _repair(
         if not (audit and audit.shortcuts):
             if has_swapped_labels(data := score(model, inputs.data)):
                 raise UserError(str(doubt_about_labels(data)))
-            found = _not_needed(case, targets)
+            found = not_needed(case, targets)
     with out.replacing(*NAMES) as staged:
         if audit and audit is not given:
             audit._write(staged / AUDIT_BEFORE)
@@ -145,7 +139,7 @@ def _repair(
             names = dict(zip(inputs.train.rows["label"], own.rows["label"], strict=True))
             write_rows(rows.train, targets, inputs.train, names, staged)
             if found["outcome"] not in (REPAIRED, NOTHING):
-                asked = _to_collect(targets, rows, staged if out.is_free(TO_LABEL) else None)
+                asked = to_collect(targets, rows, staged if out.is_free(TO_LABEL) else None)
                 found |= asked | {"advice": [*asked["advice"], *found.get("advice", [])]}
         result = RepairResult(**facts, **(found or {}))
         result._write(staged)
@@ -189,55 +183,3 @@ def _finished(case: RepairCase, targets: list[Target], rows: RepairRows) -> Repa
                 if earlier.key == replace(case, model=CachedPredictor(model)).key(targets, rows):
                     return earlier
     return None
-
-
-def _to_collect(targets: list[Target], rows: RepairRows, folder: Path | None) -> dict[str, Any]:
-    """`folder` is None if the user has filled in the list that is there."""
-    lacking = [*shortages(targets, rows)]
-    listed, advice = likeliest(lacking if folder else [], rows), [shortage.sentence for shortage in lacking]
-    if folder and len(listed):
-        (folder / TO_LABEL).write_text(to_label_file(listed.to_dicts()), encoding="utf-8")
-        advice.append(
-            f"{TO_LABEL} has the {len(listed)} rows of --unlabelled that are likeliest to be such. Fill in "
-            "their labels, and run again with it as --labelled. They are then trained on."
-        )
-    elif lacking and not len(rows.production):
-        advice.append(
-            "With --unlabelled, a repair lists the texts from production that are likeliest to be such."
-        )
-    return {"to_collect": [s.facts for s in lacking], "to_label": listed["row"].to_list(), "advice": advice}
-
-
-def _without_cues(audit: AuditResult, challenge_failed: bool) -> dict[str, Any]:
-    if challenge_failed:
-        sentence = "The model failed the audit's challenge set, but no cue was found. Name one with --cue."
-        return {"outcome": UNPROVEN, "sentence": sentence}
-    if audit.shortcuts and not audit.doubts:
-        return {
-            "outcome": NOTHING,
-            "sentence": "There is nothing to repair: you have accepted every shortcut.",
-        }
-    if audit.doubts:
-        return {"outcome": UNPROVEN, "sentence": f"Nothing was repaired. {audit.sentence}"}
-    if unsure := not_ruled_out(audit.cues, UNPROVEN_GAP):
-        sentence = (
-            f"Nothing was repaired, but --data has too few rows to rule out a large gap ({unsure[0].name})."
-        )
-        return {"outcome": UNPROVEN, "sentence": sentence}
-    return {"outcome": NOTHING, "sentence": f"There is nothing to repair. {audit.sentence}"}
-
-
-def _not_needed(case: RepairCase, targets: list[Target]) -> dict[str, Any] | None:
-    """For cues that the user named, and that the model turns out not to follow."""
-    evaluation = Evaluation.of(case.inputs.data, targets, [case.model.predictor])
-    if len(evaluation.contrasts) < len(targets):
-        return None
-    scores = ModelScores.of(evaluation, Responses(case.model, evaluation.rows, case.request.seed))
-    if not has_no_gap(scores) or unproven(scores):
-        return None
-    sentence = (
-        f"There is nothing to repair: the model does not follow the cues that you named (largest gap "
-        f"{largest_gap(scores):.1f} points; accuracy {scores.in_distribution.value:.1f}%). No others "
-        "were tested."
-    )
-    return {"outcome": NOTHING, "sentence": sentence}

@@ -1,0 +1,61 @@
+"""When no model is trained. "Nothing to repair" is said only if the rows show it."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from shortcut_probe.auditing.doubts import would_matter
+from shortcut_probe.auditing.policy import EXPECTED, FOR_REVIEW, POLICY
+from shortcut_probe.auditing.result import AuditResult
+from shortcut_probe.discovery.candidate import HOLDS
+from shortcut_probe.effects.contrasts import Target
+from shortcut_probe.effects.responses import Responses
+from shortcut_probe.repairing.case import RepairCase
+from shortcut_probe.repairing.evaluation import Evaluation
+from shortcut_probe.repairing.result import NOTHING, UNPROVEN
+from shortcut_probe.repairing.scores import ModelScores
+from shortcut_probe.repairing.verdicts import UNPROVEN_GAP, has_no_gap, largest_gap, unproven
+
+
+def without_targets(audit: AuditResult, challenge_failed: bool, rulings: Sequence[str]) -> dict[str, Any]:
+    """For an audit that found no shortcut, or only some that the user has accepted."""
+    if challenge_failed:
+        sentence = "The model failed the audit's challenge set, but no cue was found. Name one with --cue."
+        return {"outcome": UNPROVEN, "sentence": sentence}
+    if audit.doubts:
+        return {"outcome": UNPROVEN, "sentence": f"Nothing was repaired. {audit.sentence}"}
+    if doubt := next(_not_ruled_out(audit, rulings), None):
+        return {"outcome": UNPROVEN, "sentence": f"Nothing was repaired, but {doubt}"}
+    reason = "You have accepted every shortcut." if audit.shortcuts else audit.sentence
+    return {"outcome": NOTHING, "sentence": f"There is nothing to repair. {reason}"}
+
+
+def _not_ruled_out(audit: AuditResult, rulings: Sequence[str]) -> Iterator[str]:
+    """A gate passes unless harm is shown. To say that there is none, it must be ruled out."""
+    for cue in audit.cues:
+        if cue.is_shortcut or cue.status == EXPECTED or cue.id in rulings:
+            continue
+        if would_matter(cue) and cue.gap and cue.gap.high > UNPROVEN_GAP:
+            yield f"--data has too few rows to rule out a large gap ({cue.name})."
+        holds = cue.evidence and cue.evidence.in_production == HOLDS
+        if cue.status == FOR_REVIEW and cue.cost and cue.cost.high > POLICY.notable and not holds:
+            yield (
+                f"the model leans on a cue ({cue.name}), and could lose up to {cue.cost.high:.0f} points if "
+                f"that stopped going with the label {cue.label}. Should this decide the label? If so, add "
+                f"its id to --expected: {cue.id}"
+            )
+
+
+def not_needed(case: RepairCase, targets: list[Target]) -> dict[str, Any] | None:
+    """For cues that the user named, and that the model turns out not to follow."""
+    evaluation = Evaluation.of(case.inputs.data, targets, [case.model.predictor])
+    if len(evaluation.contrasts) < len(targets):
+        return None
+    scores = ModelScores.of(evaluation, Responses(case.model, evaluation.rows, case.request.seed))
+    if not has_no_gap(scores) or unproven(scores):
+        return None
+    sentence = (
+        f"There is nothing to repair: the model does not follow the cues that you named (largest gap "
+        f"{largest_gap(scores):.1f} points; accuracy {scores.in_distribution.value:.1f}%). No others "
+        "were tested."
+    )
+    return {"outcome": NOTHING, "sentence": sentence}
