@@ -9,7 +9,7 @@ from shortcut_probe.models.tokenizing import Texts
 
 
 def texts_in(rows: pl.DataFrame) -> list[Texts]:
-    return rows.select("text", "text_pair").rows()
+    return list(zip(rows["text"].to_list(), rows["text_pair"].to_list(), strict=True))
 
 
 def score(model: CachedPredictor, rows: pl.DataFrame, name: str = "Inference") -> Scored:

@@ -66,9 +66,10 @@ class Answers:
             if not answer or any(map(math.isnan, answer.values())):
                 return None
             # The scores of a multi-label model are independent, so the largest says nothing of the target.
-            own = {column: name for name, column in match_labels(map(str, answer), self.columns).items()}
-            if self._target and list(own) == [self._target]:
-                return answer[own[self._target]]
+            if self._target:
+                own = {column: name for name, column in match_labels(map(str, answer), self.columns).items()}
+                if list(own) == [self._target]:
+                    return answer[own[self._target]]
         is_blank = isinstance(answer, str) and not answer.strip()
         return None if is_blank or (isinstance(answer, float) and math.isnan(answer)) else answer
 
