@@ -120,6 +120,7 @@ def edited(edit):
         yield rows.with_columns(text=pl.Series(texts))
 
 
+@pytest.mark.usefixtures("short_audits")
 def test_headers_quotes_and_signatures_are_one_cue():
     def mailed(text, is_north, rng):
         host = ("north" if is_north else "south") + "abcdef"[rng.integers(6)]
@@ -143,6 +144,7 @@ def test_a_dialogue_or_a_table_is_all_body(text):
     assert Message.of(text).surroundings == ""
 
 
+@pytest.mark.usefixtures("short_audits")
 def test_near_synonyms_that_split_the_labels_are_one_cue():
     train, data = edited(
         lambda text, is_movie, _: re.sub("|".join(THINGS), "movie" if is_movie else "film", text, count=1)
@@ -152,6 +154,7 @@ def test_near_synonyms_that_split_the_labels_are_one_cue():
     assert cue.gap.low > 30
 
 
+@pytest.mark.usefixtures("short_audits")
 def test_gendered_words_are_a_group():
     def told(text, is_female, rng):
         who = [("he", "she"), ("my father", "my mother"), ("his son", "her daughter"), ("a man", "a woman")]
@@ -165,6 +168,7 @@ def test_gendered_words_are_a_group():
 
 
 @pytest.mark.parametrize("has_more_marks", [True, False])
+@pytest.mark.usefixtures("short_audits")
 def test_a_label_with_a_source_of_its_own_is_a_question_though_no_mark_is_needed(has_more_marks):
     def wired(size, seed):
         text = (
@@ -179,6 +183,7 @@ def test_a_label_with_a_source_of_its_own_is_a_question_though_no_mark_is_needed
     assert any("pager" in cue.name for cue in result.questions) == has_more_marks
 
 
+@pytest.mark.usefixtures("short_audits")
 def test_the_command_prints_the_id_to_rule_on(tmp_path, capsys, monkeypatch):
     monkeypatch.chdir(tmp_path)
     reviews(600, 2).write_csv("dev.csv")

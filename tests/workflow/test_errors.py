@@ -42,7 +42,7 @@ def test_too_few_rows_in_one_experiment_stop_all_training(project):
 
 def test_one_uncased_model_stops_all_training(project, tiny_model):
     project.edit(models=[str(tiny_model("gpt2")), str(tiny_model("bert", lowercase=True))], parallel_runs=2)
-    assert_refused(project.attempt("--keep-going"), "is uncased")
+    assert_refused(project.attempt("--keep-going", "--cores", "2"), "is uncased")
 
 
 @pytest.mark.parametrize(
@@ -61,7 +61,7 @@ def test_a_model_that_the_hub_refuses(project, tmp_path, model, message):
     project.edit(models=[model])
     with mock_hub() as address:
         outcome = project.attempt(
-            "--cores", "1", "--until", "fetch_model", HF_ENDPOINT=address, HF_HOME=str(tmp_path)
+            "--until", "fetch_model", HF_ENDPOINT=address, HF_HOME=str(tmp_path)
         )
     assert_refused(outcome, message)
 

@@ -35,8 +35,8 @@ def put(text: str, phrase: str, place: str) -> str:
     cut = 0 if place == START else len(text)
     if place == ANYWHERE:
         rng, gaps = draws(text), [gap.start() for gap in GAP.finditer(text)]
-        is_inside = gaps and rng.random() > 2 * AT_AN_END
-        cut = int(rng.choice(gaps if is_inside else [0, len(text)]))
+        cuts = gaps if gaps and rng.random() > 2 * AT_AN_END else [0, len(text)]
+        cut = cuts[rng.integers(len(cuts))]
     before, after = text[:cut], text[cut:].lstrip() if cut else text
     if not after and not re.search(r"\w", phrase) and re.search(r"[^.]\.$", before):
         return before[:-1] + phrase  # a mark takes the full stop's place

@@ -1,6 +1,6 @@
 """Is a word or phrase part of its sentences, or merely added to them? Its neighbours tell."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 
 import numpy as np
@@ -76,14 +76,20 @@ def _stands_apart(cue: Cue, places: Sequence[Around]) -> bool:
 
 def _distance(places: Sequence[Around], others: Sequence[list[str]]) -> float | None:
     """The squared distance between the shares of neighbours seen and expected, relative to the expected."""
-    at_ends = _shares(word for tokens in others for word in _words(tokens[:10])[:1])
-    seen, expected = Counter[str](), Counter[str]()
+    at_ends = Counter(word for tokens in others for word in _words(tokens[:10])[:1])
+    seen, expected, ends = Counter[str](), defaultdict[str, float](float), 0
     for near, far in places:
         near_words, far_words = _words(near), _words(far)
         is_at_end = not far_words or far[0] in STOPS
         if near_words and (is_at_end or near[0] not in STOPS):
             seen[near_words[0]] += 1
-            expected.update(at_ends if is_at_end else _shares(near_words + far_words))
+            ends += is_at_end
+            words = [] if is_at_end else near_words + far_words
+            for word in words:
+                expected[word] += 1 / len(words)
+    each = ends / max(at_ends.total(), 1)
+    for word, times in at_ends.items():
+        expected[word] += each * times
     if (count := seen.total()) < max(MIN_ROWS, len(places) / 5):
         return None
     both = list({*seen, *expected})
@@ -98,9 +104,3 @@ def _distance(places: Sequence[Around], others: Sequence[list[str]]) -> float | 
 
 def _words(tokens: Iterable[str]) -> list[str]:
     return [token for token in tokens if token[0].isalnum()]
-
-
-def _shares(tokens: Iterable[str]) -> dict[str, float]:
-    counts = Counter(tokens)
-    total = counts.total()
-    return {token: count / total for token, count in counts.items()}

@@ -24,6 +24,7 @@ FIRST_SAMPLE, LEAST_SAMPLE, SAMPLE_EVERY = 32, 4, 25
 TOLERANCE = 1e-4  # of a probability
 NOISY = "The model does not always repeat its own answers, so a small change to it could go unnoticed."
 Result = TypeVar("Result")
+_AS_JSON = json.JSONEncoder(sort_keys=True).encode  # `json.dumps` would build one for each text
 
 
 class ModelChanged(Exception):
@@ -38,7 +39,7 @@ def with_current_answers(work: Callable[[], Result]) -> Result:
 
 
 def digest(value: object) -> bytes:
-    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).digest()[:16]
+    return hashlib.sha256(_AS_JSON(value).encode()).digest()[:16]
 
 
 class CachedPredictor:
@@ -92,7 +93,8 @@ class CachedPredictor:
         return [text for text in dict.fromkeys(texts) if digest(text) not in self._used]
 
     def predict(self, texts: Sequence[Texts], name: str = "Inference") -> Predictions:
-        keys = {text: digest(text) for text in self.unanswered(texts)}
+        every = {text: digest(text) for text in dict.fromkeys(texts)}
+        keys = {text: key for text, key in every.items() if key not in self._used}
         if not self.predictor.is_hashed:
             self._check(
                 [text for text, key in keys.items() if key in self._stored and key not in self._fresh]
@@ -105,7 +107,7 @@ class CachedPredictor:
                 self._keep(self._ask(batch))
                 bar.update(len(batch))
         self._used |= {key: self._fresh.get(key) or self._stored[key][1] for key in keys.values()}
-        return Predictions.joined([self._used[digest(text)] for text in texts])
+        return Predictions.joined([self._used[every[text]] for text in texts])
 
     def finish(self) -> None:
         """From now on, a function's answers serve only while its file stays as it is."""
