@@ -62,7 +62,7 @@ def tiny_model(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def no_topics():
-    """The sentence encoder takes most of a small audit's time."""
+    """The sentence encoder takes most of a small audit's time. It lasts to the end of the module."""
     with patch("shortcut_probe.cues.clusters.MIN_ROWS", 10**9):
         yield
 

@@ -124,7 +124,7 @@ def test_a_learned_cue_is_named_and_the_repaired_checkpoint_gives_the_reported_s
 
 
 def test_an_honest_model_is_at_most_sensitive_and_its_words_are_only_for_review(audit, tmp_path, fragile):
-    audit("gpt2", 1)
+    assert audit("bert", 1)["repair"]
     result = audit("gpt2", 0, "--fail-above", "10", "--expected", fragile)
     assert result["accuracy"]["value"] > 95
     assert (result["outcome"], result["verdict"]) == ("pass", "no reliance found")
@@ -163,11 +163,8 @@ def test_few_rows_give_no_verdict_and_a_study_that_runs(audit, tmp_path):
     assert "a random 80 of the 300 rows" in " ".join(result["notes"])
     assert (result["cues"][0]["status"], result["repair"]) == ("learned", None)
     config = yaml.safe_load((tmp_path / "out" / result["retraining_study"]).read_text())
-    assert (
-        len(run_in_process(config | {"results_dir": tmp_path / "retrained"}).jobs("finetune"))
-        == len(config["methods"])
-        > 1
-    )
+    config |= {"results_dir": tmp_path / "retrained", "training": config["training"] | {"epochs": 1}}
+    assert len(run_in_process(config).jobs("finetune")) == len(config["methods"]) > 1
     assert audit("gpt2", 1, "--max-rows", "30")["verdict"] == "too few rows"
 
 

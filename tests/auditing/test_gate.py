@@ -129,6 +129,8 @@ def test_the_rulings_file_accepts_nothing_until_it_is_edited_and_is_then_kept(ba
         ("terms:otter,heron,gecko,llama", "terms:otter,zinc,iron", False),
         ("terms:otter,heron,gecko,llama", 'family: "zinc", "iron", "tin" and 2 more', False),
         ("terms:otter,heron", "word:otter", False),
+        ("word:zebra", "word:zebra", True),
+        ("word:zebra", 'word: "zebra"', True),
         ("word:okapi", 'word: "zebra"', False),
         ("length:at-least-12", "length: at least 14 words", True),
         ("upper", "upper", True),
@@ -151,6 +153,7 @@ def test_the_summary_has_the_headline_and_shows_users_text_as_text(baseline):
     assert page.replace("\N{WORD JOINER}", "").count("&lt;b&gt;|[a](http://b) **c** `d` @e") == 2
 
 
+@pytest.mark.usefixtures("short_audits")
 def test_a_seed_fixes_the_run():
     first, same, other = (audit(with_gap(18), DATA, max_rows=200, seed=seed) for seed in (3, 3, 4))
     assert first.cues == same.cues != other.cues
@@ -162,6 +165,7 @@ def test_compare_fails_if_the_second_model_leans_more(a, b, code):
     assert (result.exit_code(), result.sentence[:6]) == (code, "Failed" if code else "Passed")
 
 
+@pytest.mark.usefixtures("short_audits")
 def test_the_docs_test_and_job_run_as_they_stand(tmp_path, monkeypatch, capsys):
     page = (ROOT / "docs/gate.md").read_text()
     monkeypatch.chdir(tmp_path)

@@ -17,7 +17,7 @@ from shortcut_probe.effects.editing import both_forms
 from shortcut_probe.models.opening import open_predictor
 from shortcut_probe.models.options import ModelOptions, Task
 
-pytestmark = pytest.mark.usefixtures("no_topics")
+pytestmark = pytest.mark.usefixtures("short_audits")
 DATA = reviews(600, 2)
 SHOUTED = planted(noise(400), str.upper, 0.9)
 

@@ -17,7 +17,7 @@ from support.texts import noise, planted
 import shortcut_probe
 from shortcut_probe.cli import main
 
-pytestmark = pytest.mark.usefixtures("no_topics")
+pytestmark = pytest.mark.usefixtures("short_audits")
 TRAIN, DATA = (planted(noise(400, seed), str.upper, 1) for seed in (1, 2))
 
 

@@ -24,7 +24,7 @@ from shortcut_probe.pipeline.stages.artefacts import read_rows
 from shortcut_probe.stats import combined, share, worst_group_accuracy
 from shortcut_probe.training.refit import refit_head
 
-pytestmark = pytest.mark.usefixtures("no_topics")
+pytestmark = pytest.mark.usefixtures("short_audits")
 
 
 def test_a_difference_has_newcombes_published_interval():

@@ -14,7 +14,7 @@ from shortcut_probe import audit, compare, repair
 from shortcut_probe.cues import embeddings
 from shortcut_probe.models.caching import digest
 
-pytestmark = pytest.mark.usefixtures("no_topics")
+pytestmark = pytest.mark.usefixtures("short_audits")
 TRAIN, DATA = (
     planted(reviews(rows, seed), inside("zebra"), 0.3, "neg") for rows, seed in ((400, 11), (200, 2))
 )

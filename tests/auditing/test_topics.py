@@ -144,7 +144,7 @@ def test_a_dialogue_or_a_table_is_all_body(text):
     assert Message.of(text).surroundings == ""
 
 
-@pytest.mark.usefixtures("short_audits")
+@pytest.mark.usefixtures("no_topics")
 def test_near_synonyms_that_split_the_labels_are_one_cue():
     train, data = edited(
         lambda text, is_movie, _: re.sub("|".join(THINGS), "movie" if is_movie else "film", text, count=1)

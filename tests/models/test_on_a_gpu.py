@@ -65,7 +65,7 @@ def test_a_study_trains_and_extracts(lookups, tiny_model, tmp_path, architecture
 
 
 @pytest.mark.parametrize("given", ["folder", "live"])
-def test_an_audit_and_a_repair_run(request, tmp_path, given, short_audits):
+def test_an_audit_and_a_repair_run(request, tmp_path, given, short_audits, no_search):
     training, data = (
         planted(reviews(*size), "{} sent by my old pager".format, 1.0, "neg")
         for size in ((700, 11), (500, 2))
@@ -80,7 +80,7 @@ def test_an_audit_and_a_repair_run(request, tmp_path, given, short_audits):
         {"train": training, "cues": "closing:sent by my old pager"},
     )
     assert shortcut_probe.audit(model, data, **options).outcome == "shortcut"
-    assert shortcut_probe.repair(model, data, steps="continue", **options).step == "continue"
+    assert shortcut_probe.repair(model, data, steps="continue", epochs=3, **options).step == "continue"
     assert lookups == []
 
 

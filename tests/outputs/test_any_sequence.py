@@ -8,6 +8,7 @@ from tempfile import mkdtemp
 from unittest.mock import patch
 
 import polars as pl
+import pytest
 from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, rule
@@ -17,6 +18,7 @@ from support.texts import planted
 from shortcut_probe import audit, compare, repair
 from shortcut_probe.errors import UserError
 
+pytestmark = pytest.mark.usefixtures("short_audits")
 TRAIN, DATA = (
     planted(reviews(rows, seed), inside("zebra"), 0.3, "neg") for rows, seed in ((300, 11), (180, 2))
 )

@@ -175,10 +175,17 @@ def test_each_step_for_a_cue_that_cannot_be_edited_lifts_the_worst_group(model, 
     )
     steps, production = (
         ["base", "adjust", "production", "subsample", "groupdro", "poe"],
-        production.drop("label"),
+        production.drop("label").head(150),
     )
     result = repair(
-        model, data, train=rows, unlabelled=production, cues="column:site=true", base=twin, steps=steps
+        model,
+        data,
+        train=rows,
+        unlabelled=production,
+        cues="column:site=true",
+        base=twin,
+        steps=steps,
+        epochs=3,
     )
     lifted = [tried.step for tried in result.candidates if tried.validation.worst_group.value > 60]
     assert (lifted, result.before.worst_group.value < 30) == (steps, True)
@@ -335,7 +342,7 @@ def test_compare_matches_labels_by_name_and_agrees_with_plain_transformers(
 
 
 def test_an_audit_of_an_older_model_at_the_same_path_is_made_again(model, twin, files, tmp_path):
-    flags = ["--model", "mine", *files]
+    flags = ["--model", "mine", *files, "--max-rows", "250"]
     shutil.copytree(twin, "mine")
     assert main(["audit", *flags, "--out", "."]) == 0
     assert main(["repair", *flags, "--audit", ".", "--out", "repaired"]) == 0

@@ -217,13 +217,15 @@ def test_a_shortcut_that_the_user_has_accepted_is_left_alone():
     assert (len(found.shortcuts), result.outcome, result.model_file) == (1, "nothing to repair", None)
 
 
-@pytest.mark.parametrize(("most", "outcome"), [(4, "nothing to repair"), (9, "inconclusive")])
-def test_after_a_pass_a_cue_for_review_must_be_known_to_cost_little(most, outcome):
+def test_after_a_pass_a_cue_for_review_must_be_known_to_cost_little():
     passed = audit(TWIN, DATA.head(600), train=TRAIN.head(600), expected=OPINIONS)
-    cue = replace(passed.cues[0], id="word:my", status="for review", cost=Estimate(3, 1, most, 600))
     assert passed.outcome == "pass"
-    assert without_targets(replace(passed, cues=[cue]), False, [])["outcome"] == outcome
-    assert without_targets(replace(passed, cues=[cue]), False, ["word:my"])["outcome"] == "nothing to repair"
+
+    def outcome(most, *rulings):
+        cue = replace(passed.cues[0], id="word:my", status="for review", cost=Estimate(3, 1, most, 600))
+        return without_targets(replace(passed, cues=[cue]), False, rulings)["outcome"]
+
+    assert (outcome(4), outcome(9, "word:my"), outcome(9)) == ("nothing to repair",) * 2 + ("inconclusive",)
 
 
 def test_a_detector_corrects_most_mistakes_of_a_rough_one():

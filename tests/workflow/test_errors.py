@@ -60,9 +60,7 @@ def test_one_uncased_model_stops_all_training(project, tiny_model):
 def test_a_model_that_the_hub_refuses(project, tmp_path, model, message):
     project.edit(models=[model])
     with mock_hub() as address:
-        outcome = project.attempt(
-            "--until", "fetch_model", HF_ENDPOINT=address, HF_HOME=str(tmp_path)
-        )
+        outcome = project.attempt("--until", "fetch_model", HF_ENDPOINT=address, HF_HOME=str(tmp_path))
     assert_refused(outcome, message)
 
 
