@@ -26,6 +26,7 @@ SLOW = (
     "auditing/test_audit",
     "auditing/test_finding",
     "auditing/test_topics",
+    "auditing/test_writing",
     "auditing/test_production",
     "auditing/test_stored_answers",
     "auditing/test_retraining",
@@ -62,7 +63,7 @@ def tiny_model(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def no_topics():
-    """The sentence encoder takes most of a small audit's time. It lasts to the end of the module."""
+    """The sentence encoder takes most of a small audit's time."""
     with patch("shortcut_probe.cues.clusters.MIN_ROWS", 10**9):
         yield
 

@@ -9,6 +9,7 @@ import polars as pl
 import pytest
 import torch
 import transformers as tf
+from huggingface_hub import close_session
 from support.classifiers import plain_logits, tiny_classifier
 from support.reviews import reviews
 from support.studies import run_in_process, small_config
@@ -33,6 +34,7 @@ def lookups(monkeypatch):
     hosts = []
     for repository in REVISIONS:  # an audit has downloaded these before
         load_embeddings(repository)
+    close_session()  # an open connection would need no lookup
 
     def unreachable(host, *arguments, **options):
         hosts.append(host)
