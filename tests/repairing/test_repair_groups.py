@@ -23,9 +23,11 @@ from shortcut_probe import RepairResult, audit, repair
 from shortcut_probe.cli import main
 from shortcut_probe.cues.embeddings import encoder_for
 from shortcut_probe.cues.registry import parse_cue
+from shortcut_probe.discovery.candidate import Evidence
 from shortcut_probe.repairing.detector import Detector
 from shortcut_probe.repairing.no_repair import without_targets
 from shortcut_probe.repairing.pseudo_labels import pseudo_labels
+from shortcut_probe.repairing.result import NOTHING
 from shortcut_probe.stats import Estimate
 
 pytestmark = pytest.mark.usefixtures("short_audits")
@@ -217,15 +219,17 @@ def test_a_shortcut_that_the_user_has_accepted_is_left_alone():
     assert (len(found.shortcuts), result.outcome, result.model_file) == (1, "nothing to repair", None)
 
 
-def test_after_a_pass_a_cue_for_review_must_be_known_to_cost_little():
+def test_after_a_pass_a_link_that_may_have_broken_must_be_known_to_cost_little():
     passed = audit(TWIN, DATA.head(600), train=TRAIN.head(600), expected=OPINIONS)
     assert passed.outcome == "pass"
 
-    def outcome(most, *rulings):
+    def outcome(most, left, *rulings):
         cue = replace(passed.cues[0], id="word:my", status="for review", cost=Estimate(3, 1, most, 600))
+        cue = replace(cue, evidence=Evidence(link_left=left and Estimate(left, left - 70, left + 70, 300)))
         return without_targets(replace(passed, cues=[cue]), False, rulings)["outcome"]
 
-    assert (outcome(4), outcome(9, "word:my"), outcome(9)) == ("nothing to repair",) * 2 + ("inconclusive",)
+    assert outcome(9, 15) == "inconclusive"
+    assert {outcome(4, 15), outcome(9, 80), outcome(9, None), outcome(9, 15, "word:my")} == {NOTHING}
 
 
 def test_a_detector_corrects_most_mistakes_of_a_rough_one():

@@ -6,9 +6,9 @@ from typing import Any
 from shortcut_probe.auditing.doubts import would_matter
 from shortcut_probe.auditing.policy import EXPECTED, FOR_REVIEW, POLICY
 from shortcut_probe.auditing.result import AuditResult
-from shortcut_probe.discovery.candidate import HOLDS
 from shortcut_probe.effects.contrasts import Target
 from shortcut_probe.effects.responses import Responses
+from shortcut_probe.production.links import HALF
 from shortcut_probe.repairing.case import RepairCase
 from shortcut_probe.repairing.evaluation import Evaluation
 from shortcut_probe.repairing.result import NOTHING, UNPROVEN
@@ -36,12 +36,13 @@ def _not_ruled_out(audit: AuditResult, rulings: Sequence[str]) -> Iterator[str]:
             continue
         if would_matter(cue) and cue.gap and cue.gap.high > UNPROVEN_GAP:
             yield f"--data has too few rows to rule out a large gap ({cue.name})."
-        holds = cue.evidence and cue.evidence.in_production == HOLDS
-        if cue.status == FOR_REVIEW and cue.cost and cue.cost.high > POLICY.notable and not holds:
+        left = cue.evidence and cue.evidence.link_left
+        may_be_broken = cue.status == FOR_REVIEW and left and left.value < 100 * HALF
+        if may_be_broken and cue.cost and cue.cost.high > POLICY.notable:
             yield (
-                f"the model leans on a cue ({cue.name}), and could lose up to {cue.cost.high:.0f} points if "
-                f"that stopped going with the label {cue.label}. Should this decide the label? If so, add "
-                f"its id to --expected: {cue.id}"
+                f"the model leans on a cue ({cue.name}) whose link to the label {cue.label} may have broken "
+                f"in production. That could cost up to {cue.cost.high:.0f} points. Give more text as "
+                f"--unlabelled; or, if the cue should decide the label, add its id to --expected: {cue.id}"
             )
 
 
