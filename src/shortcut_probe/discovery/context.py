@@ -81,10 +81,13 @@ def _distance(places: Sequence[Around], others: Sequence[list[str]]) -> float | 
     for near, far in places:
         near_words, far_words = _words(near), _words(far)
         is_at_end = not far_words or far[0] in STOPS
-        if near_words and (is_at_end or near[0] not in STOPS):
-            seen[near_words[0]] += 1
-            ends += is_at_end
-            words = [] if is_at_end else near_words + far_words
+        if not near_words or (near[0] in STOPS and not is_at_end):
+            continue
+        seen[near_words[0]] += 1
+        if is_at_end:
+            ends += 1
+        else:
+            words = near_words + far_words
             for word in words:
                 expected[word] += 1 / len(words)
     each = ends / max(at_ends.total(), 1)
