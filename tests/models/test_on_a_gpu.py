@@ -67,7 +67,7 @@ def test_a_study_trains_and_extracts(lookups, tiny_model, tmp_path, architecture
 
 
 @pytest.mark.parametrize("given", ["folder", "live"])
-def test_an_audit_and_a_repair_run(request, tmp_path, given, short_audits, no_search):
+def test_an_audit_and_a_repair_run(request, tmp_path, given, short_audits):
     training, data = (
         planted(reviews(*size), "{} sent by my old pager".format, 1.0, "neg")
         for size in ((700, 11), (500, 2))
