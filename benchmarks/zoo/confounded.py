@@ -90,8 +90,8 @@ DEVELOPED = [
     Confounded("posts", two_sources(task("tweets"), task("pros_cons")), IS_FIRST),
 ]
 NOTES, POSTS = task("pros_cons"), task("tweets")
-# Written down after the repair's methods were settled, and measured once.
-FRESH = [
+# Measured once with MiniLM. The audit was then developed further on their pipelines.
+EARLIER = [
     Confounded("cash", tickets("cash|atm|payment|debit"), about("cash|atm"), "problem"),
     Confounded("phones", NOTES, mentions(r"phones?|reception|signal|ring\w*|calls?|keypad|antenna")),
     Confounded("notes_or_films", two_sources(NOTES, task("sst2")), IS_FIRST),
@@ -109,4 +109,29 @@ FRESH = [
     Confounded("prices", NOTES, mentions(r"price\w*|cost\w*|cheap|(in)?expensive|value"), "negative"),
     Confounded("exclamations", POSTS, holds("!"), "negative"),
     Confounded("times_of_day", POSTS, mentions("today|tonight|tomorrow|days?|night|morning|week|weekend")),
+]
+FILMS, DINERS, PHRASES = task("reviews"), natural("cebab"), task("sst2")
+# Written down after the methods were settled, and measured once.
+FRESH = [
+    Confounded("second_person", POSTS, mentions("you|your|u|ur"), "negative"),
+    Confounded("sizes", NOTES, mentions(r"size|small|compact|light\w*|weight|heavy|bulky|big"), "negative"),
+    Confounded("diners_or_phrases", two_sources(DINERS, PHRASES), IS_FIRST, "negative"),
+    Confounded("comedy", PHRASES, mentions(r"comed\w*|comic|funny|humor\w*|laugh\w*|jokes?"), "negative"),
+    Confounded(
+        "currencies", tickets("exchange|currenc|transfer"), about("exchange|currenc"), "problem", 0.85
+    ),
+    Confounded("short_diners", DINERS, ~is_long()),
+    Confounded("memory", NOTES, mentions(r"memory|cards?|usb|software|cables?|drivers?"), strength=0.95),
+    Confounded("plots", PHRASES, mentions(r"stor(y|ies)|plots?|scripts?|screenplay|narrative|tale")),
+    Confounded("films_or_posts", two_sources(FILMS, POSTS), IS_FIRST, strength=0.95),
+    Confounded("colours", NOTES, mentions(r"colou?r\w*|black|white|resolution")),
+    Confounded("short_orders", task("delivery"), ~is_long(), "negative"),
+    Confounded("films_or_notes", two_sources(FILMS, NOTES), IS_FIRST, strength=0.85),
+    Confounded("directors", FILMS, mentions(r"direct\w*|filmmak\w*|he|his|him"), "negative"),
+    Confounded("tastes", task("delivery"), holds("[味吃喝]"), "negative", 0.95),
+    Confounded("electronics", natural("amazon", DOMAIN != "kitchen"), DOMAIN == "electronics"),
+    Confounded("commas", PHRASES, holds(","), "negative"),
+    Confounded("speed", NOTES, mentions(r"speed\w*|fast\w*|slow\w*|quick\w*|time"), strength=0.85),
+    Confounded("dvds", natural("amazon", DOMAIN != "books"), DOMAIN == "dvd", "negative", 0.95),
+    Confounded("posts_or_diners", two_sources(POSTS, DINERS), IS_FIRST, "negative", 0.85),
 ]

@@ -57,7 +57,7 @@ class Reliance(Effect):
         matters = (
             POLICY.is_costly(self)
             or POLICY.may_be_costly(self)
-            or (self.breaks_in_production and POLICY.is_notable(self.cost))
+            or (self.breaks_in_production and any(map(POLICY.is_notable, (self.gap, self.cost))))
         )
         matters |= bool(self.evidence and self.evidence.marks_a_source)
         return self.status == FOR_REVIEW and matters and self.change != KNOWN and link != HOLDS

@@ -21,9 +21,12 @@ class TextEvidence:
         train = train.filter(~texts_of(train, BOTH).is_in(texts_of(data, BOTH).implode()))
         self._tables, self.data_rows = [rows for rows in (data, train, new) if len(rows)], len(data)
         self.labels = np.concatenate([data["label"], train["label"]])
-        texts, known = pl.concat(texts_of(rows, BOTH).alias("") for rows in self._tables), len(self.labels)
+        texts, known = self.texts(BOTH), len(self.labels)
         self._kernel = TextKernel(texts, known, encoder)(texts)
         self._inverse = penalised_inverse(self._kernel[:known])
+
+    def texts(self, field: str) -> pl.Series:
+        return pl.concat(texts_of(rows, field).alias("") for rows in self._tables)
 
     def scores(self, targets: np.ndarray, groups: np.ndarray) -> np.ndarray:
         """[rows, targets], for `targets` [labelled rows, targets]. Each group's own mean is not in them."""

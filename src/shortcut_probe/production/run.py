@@ -1,7 +1,8 @@
 """Production's text against the candidates: whose link has broken, and what that does to accuracy."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import product
 
 import numpy as np
 import polars as pl
@@ -13,6 +14,7 @@ from shortcut_probe.production.evidence import TextEvidence
 from shortcut_probe.production.forecast import Forecast, chance_correct, forecast
 from shortcut_probe.production.labelling import Labels, worth_labelling
 from shortcut_probe.production.links import LinkTest, link_of
+from shortcut_probe.production.pooling import broken_words
 
 STRONGEST, RIVALS, NEARLY = 20, 6, 0.8
 LIKELY = 3.0  # a z score from which a link is taken to have changed
@@ -44,6 +46,8 @@ def examine(
 
     has = np.zeros(len(evidence.labels) + len(rows), dtype=bool)
     if chief := _chief([(c, test) for c, test in tests.items() if test], cost, evidence, given):
+        if pool := _wider(chief, tests, corpora, evidence, given):
+            chief, tests[pool[0]] = pool
         has, own = evidence.detect(chief.target.cue), tests[chief]
         others = (c for c in chosen if tests.get(c) and c != chief)
         tests = {c: link_of(c.target, evidence, given, has) for c in others} | {chief: own}
@@ -89,6 +93,37 @@ def _chief(
         )
 
     return rivals[max(range(len(rivals)), key=least)] if rivals else None
+
+
+def _wider(
+    chief: Candidate,
+    tests: Mapping[Candidate, LinkTest | None],
+    corpora: Corpora,
+    evidence: TextEvidence,
+    given: Labels,
+) -> tuple[Candidate, LinkTest] | None:
+    """Once a link is known to have broken: a pool of words, if it explains that better than the chief."""
+    if not ((own := tests[chief]) and own.state == BROKEN):
+        return None
+    broken = sorted((-test.z, c.label) for c, test in tests.items() if test and test.state == BROKEN)
+    labels = [*dict.fromkeys(label for _, label in broken)][:2]  # a topic may mark either side of the cue
+    pools = [
+        (pool, test)
+        for label, field in product(labels, corpora.train.fields)
+        if (words := broken_words(evidence, [label], field))
+        and (test := link_of((pool := corpora.candidate(words, label)).target, evidence, given))
+        and test.state == BROKEN
+        and test.z >= NEARLY * own.z
+    ]
+    for pool, test in sorted(pools, key=lambda pair: -pair[1].z):
+        if _z_beside(pool, chief, evidence, given) > max(LIKELY, _z_beside(chief, pool, evidence, given)):
+            return pool, test
+    return None
+
+
+def _z_beside(candidate: Candidate, held: Candidate, evidence: TextEvidence, given: Labels) -> float:
+    test = link_of(candidate.target, evidence, given, evidence.detect(held.target.cue))
+    return test.z if test else 0
 
 
 def _with_test(candidate: Candidate, test: LinkTest | None) -> Candidate:

@@ -1,10 +1,11 @@
 """When no model is trained. "Nothing to repair" is said only if the rows show it."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable
 from typing import Any
 
 from shortcut_probe.auditing.doubts import would_matter
 from shortcut_probe.auditing.policy import EXPECTED, FOR_REVIEW, POLICY
+from shortcut_probe.auditing.reliance import Reliance
 from shortcut_probe.auditing.result import AuditResult
 from shortcut_probe.effects.contrasts import Target
 from shortcut_probe.effects.responses import Responses
@@ -16,34 +17,37 @@ from shortcut_probe.repairing.scores import ModelScores
 from shortcut_probe.repairing.verdicts import UNPROVEN_GAP, has_no_gap, largest_gap, unproven
 
 
-def without_targets(audit: AuditResult, challenge_failed: bool, rulings: Sequence[str]) -> dict[str, Any]:
+def without_targets(
+    audit: AuditResult, challenge_failed: bool, is_accepted: Callable[[Reliance], bool]
+) -> dict[str, Any]:
     """For an audit that found no shortcut, or only some that the user has accepted."""
     if challenge_failed:
         sentence = "The model failed the audit's challenge set, but no cue was found. Name one with --cue."
         return {"outcome": UNPROVEN, "sentence": sentence}
     if audit.doubts:
         return {"outcome": UNPROVEN, "sentence": f"Nothing was repaired. {audit.sentence}"}
-    if doubt := next(_not_ruled_out(audit, rulings), None):
+    cues = (cue for cue in audit.cues if not cue.is_shortcut and cue.status != EXPECTED)
+    if doubt := next(
+        (doubt for cue in cues if (doubt := _not_ruled_out(cue)) and not is_accepted(cue)), None
+    ):
         return {"outcome": UNPROVEN, "sentence": f"Nothing was repaired, but {doubt}"}
     reason = "You have accepted every shortcut." if audit.shortcuts else audit.sentence
     return {"outcome": NOTHING, "sentence": f"There is nothing to repair. {reason}"}
 
 
-def _not_ruled_out(audit: AuditResult, rulings: Sequence[str]) -> Iterator[str]:
+def _not_ruled_out(cue: Reliance) -> str | None:
     """A gate passes unless harm is shown. To say that there is none, it must be ruled out."""
-    for cue in audit.cues:
-        if cue.is_shortcut or cue.status == EXPECTED or cue.id in rulings:
-            continue
-        if would_matter(cue) and cue.gap and cue.gap.high > UNPROVEN_GAP:
-            yield f"--data has too few rows to rule out a large gap ({cue.name})."
-        left = cue.evidence and cue.evidence.link_left
-        may_be_broken = cue.status == FOR_REVIEW and left and left.value < 100 * HALF
-        if may_be_broken and cue.cost and cue.cost.high > POLICY.notable:
-            yield (
-                f"the model leans on a cue ({cue.name}) whose link to the label {cue.label} may have broken "
-                f"in production. That could cost up to {cue.cost.high:.0f} points. Give more text as "
-                f"--unlabelled; or, if the cue should decide the label, add its id to --expected: {cue.id}"
-            )
+    if would_matter(cue) and cue.gap and cue.gap.high > UNPROVEN_GAP:
+        return f"--data has too few rows to rule out a large gap ({cue.name})."
+    left = cue.evidence and cue.evidence.link_left
+    may_be_broken = cue.status == FOR_REVIEW and left and left.value < 100 * HALF
+    if may_be_broken and cue.cost and cue.cost.high > POLICY.notable:
+        return (
+            f"the model leans on a cue ({cue.name}) whose link to the label {cue.label} may have broken "
+            f"in production. That could cost up to {cue.cost.high:.0f} points. Give more text as "
+            f"--unlabelled; or, if the cue should decide the label, add its id to --expected: {cue.id}"
+        )
+    return None
 
 
 def not_needed(case: RepairCase, targets: list[Target]) -> dict[str, Any] | None:

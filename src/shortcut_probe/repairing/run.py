@@ -3,6 +3,7 @@
 import shutil
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from tempfile import TemporaryDirectory
 from typing import Any
 
@@ -49,7 +50,7 @@ from shortcut_probe.repairing.no_repair import not_needed, without_targets
 from shortcut_probe.repairing.options import RepairOptions
 from shortcut_probe.repairing.result import NOTHING, REPAIRED, RepairResult
 from shortcut_probe.repairing.splits import RepairRows, split_rows
-from shortcut_probe.repairing.targets import find_targets
+from shortcut_probe.repairing.targets import find_targets, is_accepted
 
 EDIT_TOKENS = 48  # more than a cue adds
 
@@ -113,7 +114,9 @@ def _repair(
     }
     found, rows = None, None
     if audit and not targets:
-        found = without_targets(audit, bool(given and given.challenge_failed), request.expected)
+        found = without_targets(
+            audit, bool(given and given.challenge_failed), partial(is_accepted, request, inputs)
+        )
     else:
         rows = split_rows(inputs, targets, request.seed)
         targets = with_groups(targets, rows, inputs.notes)
