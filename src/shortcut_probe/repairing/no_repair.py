@@ -26,11 +26,10 @@ def without_targets(
         return {"outcome": UNPROVEN, "sentence": sentence}
     if audit.doubts:
         return {"outcome": UNPROVEN, "sentence": f"Nothing was repaired. {audit.sentence}"}
-    cues = (cue for cue in audit.cues if not cue.is_shortcut and cue.status != EXPECTED)
-    if doubt := next(
-        (doubt for cue in cues if (doubt := _not_ruled_out(cue)) and not is_accepted(cue)), None
-    ):
-        return {"outcome": UNPROVEN, "sentence": f"Nothing was repaired, but {doubt}"}
+    for cue in audit.cues:
+        is_open = not cue.is_shortcut and cue.status != EXPECTED
+        if is_open and (doubt := _not_ruled_out(cue)) and not is_accepted(cue):
+            return {"outcome": UNPROVEN, "sentence": f"Nothing was repaired, but {doubt}"}
     reason = "You have accepted every shortcut." if audit.shortcuts else audit.sentence
     return {"outcome": NOTHING, "sentence": f"There is nothing to repair. {reason}"}
 
