@@ -28,6 +28,7 @@ SLOW = (
     "auditing/test_topics",
     "auditing/test_writing",
     "auditing/test_production",
+    "auditing/test_pooling",
     "auditing/test_stored_answers",
     "auditing/test_retraining",
     "models/test_on_a_gpu",
@@ -66,6 +67,21 @@ def no_topics():
     """The sentence encoder takes most of a small audit's time."""
     with patch("shortcut_probe.cues.clusters.MIN_ROWS", 10**9):
         yield
+
+
+@pytest.fixture(scope="module")
+def shallow_encoder():
+    """One of its six layers, for a test that is not about finding topics."""
+    from shortcut_probe.cues.encoder import SentenceEncoder, load_encoder
+
+    def shallow(self, repository, load=SentenceEncoder.__init__):
+        load(self, repository)
+        del self._model.encoder.layer[1:]
+
+    load_encoder.cache_clear()
+    with patch.object(SentenceEncoder, "__init__", shallow):
+        yield
+    load_encoder.cache_clear()
 
 
 @pytest.fixture

@@ -26,7 +26,7 @@ from shortcut_probe.cli import main
 from shortcut_probe.outputs.folder import OutputFolder
 from shortcut_probe.repairing.folder import NAMES
 
-pytestmark = pytest.mark.usefixtures("short_audits")  # the tutorial's test has whole ones
+pytestmark = pytest.mark.usefixtures("short_audits", "shallow_encoder")  # the tutorial's test has whole ones
 PLAIN_TRAIN, PLAIN_DATA, FRESH = reviews(700, 11), reviews(500, 2), reviews(400, 3)
 FOOTER = "closing:sent by my old pager"
 UNKNOWN_CASE = "case"  # a ruling: these models have never seen a word in upper case, and cannot read one

@@ -19,7 +19,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.svm import LinearSVC
 from support.subjects import OPINIONS, SPORT_WORDS, bag_of_words, notes
 
-from shortcut_probe import RepairResult, audit, repair
+from shortcut_probe import AuditResult, RepairResult, audit, repair
 from shortcut_probe.cli import main
 from shortcut_probe.cues.embeddings import encoder_for
 from shortcut_probe.cues.registry import parse_cue
@@ -30,7 +30,7 @@ from shortcut_probe.repairing.pseudo_labels import pseudo_labels
 from shortcut_probe.repairing.result import NOTHING
 from shortcut_probe.stats import Estimate
 
-pytestmark = pytest.mark.usefixtures("short_audits")
+pytestmark = pytest.mark.usefixtures("short_audits", "shallow_encoder")
 TRAIN, DATA, FAIR = notes(1000, 0.9, 0), notes(1200, 0.9, 1), notes(4000, 0.5, 2)
 MODEL, TWIN = bag_of_words(TRAIN), bag_of_words(notes(1000, 0.5, 3))
 COLUMN = "column:is_sport=true"
@@ -213,23 +213,43 @@ def test_a_cue_for_review_is_not_trained_out_unless_it_is_named():
     assert won_back(joblib.load(named.model_file)) > 0.85
 
 
-def test_a_shortcut_that_the_user_has_accepted_is_left_alone():
-    found = audit(MODEL, DATA, train=TRAIN, cues=COLUMN, expected=OPINIONS)
-    result = repaired(cues=(), audit=found, expected=[*OPINIONS, *(cue.id for cue in found.shortcuts)])
-    assert (len(found.shortcuts), result.outcome, result.model_file) == (1, "nothing to repair", None)
+@pytest.fixture(scope="module")
+def named(no_topics, tmp_path_factory):
+    out = tmp_path_factory.mktemp("audit")  # without stored answers, a repair would audit again
+    audit(MODEL, DATA, train=TRAIN, cues=COLUMN, expected=OPINIONS, out=out)
+    return AuditResult.load(out)
+
+
+def test_a_shortcut_that_the_user_has_accepted_is_left_alone(named):
+    result = repaired(cues=(), audit=named, expected=[*OPINIONS, *(cue.id for cue in named.shortcuts)])
+    assert (len(named.shortcuts), result.outcome, result.model_file) == (1, "nothing to repair", None)
 
 
 def test_after_a_pass_a_link_that_may_have_broken_must_be_known_to_cost_little():
     passed = audit(TWIN, DATA.head(600), train=TRAIN.head(600), expected=OPINIONS)
     assert passed.outcome == "pass"
 
-    def outcome(most, left, *rulings):
-        cue = replace(passed.cues[0], id="word:my", status="for review", cost=Estimate(3, 1, most, 600))
-        cue = replace(cue, evidence=Evidence(link_left=left and Estimate(left, left - 70, left + 70, 300)))
-        return without_targets(replace(passed, cues=[cue]), False, rulings)["outcome"]
+    def with_cue(most, left):
+        cue = replace(passed.cues[0], id="word:soup", cue="word:soup", status="for review")
+        link = Evidence(link_left=left and Estimate(left, left - 70, left + 70, 300))
+        return replace(passed, cues=[replace(cue, cost=Estimate(3, 1, most, 600), evidence=link)])
+
+    def outcome(most, left):
+        return without_targets(with_cue(most, left), False, lambda cue: False)["outcome"]
 
     assert outcome(9, 15) == "inconclusive"
-    assert {outcome(4, 15), outcome(9, 80), outcome(9, None), outcome(9, 15, "word:my")} == {NOTHING}
+    assert {outcome(4, 15), outcome(9, 80), outcome(9, None)} == {NOTHING}
+
+
+@pytest.mark.parametrize(
+    ("ruling", "outcome"), [("word:soup", NOTHING), ("soup", NOTHING), ("word:pie", "inconclusive")]
+)
+def test_with_every_shortcut_accepted_another_cue_in_doubt_needs_its_own_ruling(named, ruling, outcome):
+    (shortcut,) = named.shortcuts
+    doubtful = replace(shortcut, id="word:soup", cue="word:soup", status="for review", gap=None)
+    doubtful = replace(doubtful, evidence=Evidence(link_left=Estimate(15, -55, 85, 300)))
+    found = replace(named, cues=[shortcut, doubtful])
+    assert repaired(cues=(), audit=found, expected=[shortcut.id, ruling]).outcome == outcome
 
 
 def test_a_detector_corrects_most_mistakes_of_a_rough_one():

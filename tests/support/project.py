@@ -61,8 +61,8 @@ class Project:
         self.configure(config)
 
     def start(self, *arguments, output=subprocess.PIPE, **environment):
-        """On one core by default, since each number of threads costs another import of torch."""
-        cores = [] if {"--cores", "--profile"} & {*arguments} else ["--cores", "1"]
+        """Jobs get one core by default, since each number of threads costs another import of torch."""
+        cores = [] if {"--cores", "--profile", "--dry-run"} & {*arguments} else ["--cores", "1"]
         return subprocess.Popen(
             [sys.executable, "-m", "snakemake", *cores, *arguments],
             cwd=self.folder,
