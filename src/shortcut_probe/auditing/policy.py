@@ -33,7 +33,7 @@ class Policy:
             )
         if evidence.link_breaks:
             return self.notable, "The model follows it, but the labels in --data do not."
-        if evidence.stray > self.stray:
+        if evidence.stray > self.stray and evidence.in_production != HOLDS:
             return (
                 self.notable,
                 "It is a stray: neither its meaning nor its sentences explain its link to the label.",
@@ -50,6 +50,8 @@ class Policy:
             return self.large, "A mark can carry feeling, but it should not have a large effect."
         if evidence.meaning == "trait" and evidence.correlation > self.strong:
             return self.notable, "It is a way of writing, and it goes closely with the label."
+        if evidence.stray > self.stray:
+            return self.large, "It looks like a stray, though its link to the label holds in production."
         if evidence.in_production == HOLDS:
             return NEVER, "It may be honest evidence, and its link to the label holds in production."
         return NEVER, "It may be honest evidence. The rows cannot show whether it should matter."
