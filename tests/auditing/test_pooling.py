@@ -8,6 +8,7 @@ import pytest
 from support.subjects import FOOD_WORDS, SPORT_WORDS, bag_of_words, notes
 
 from shortcut_probe import audit
+from shortcut_probe.auditing.doubts import questions
 from shortcut_probe.stats import Estimate
 
 WORDS = ["kettle", "harbour", "violin", "ladder"]
@@ -36,3 +37,10 @@ def test_a_broken_link_that_the_model_may_follow_is_a_question_though_it_costs_l
     cue = replace(broken[0], status="for review", gap=Estimate(14, 4, 25, 800), cost=Estimate(3, 1, 6, 800))
     assert cue.is_question
     assert not replace(cue, evidence=replace(cue.evidence, in_production="unsettled")).is_question
+
+
+@pytest.mark.parametrize(("low", "asks"), [(8, 1), (2, 0)])
+def test_a_stray_whose_link_holds_is_asked_about_if_it_would_else_have_failed(broken, low, asks):
+    evidence = replace(broken[0].evidence, stray=0.9, in_production="holds")
+    cue = replace(broken[0], status="for review", gap=Estimate(12, low, 16, 800), evidence=evidence)
+    assert ["in production too" in question for question in questions([cue])] == [True] * asks

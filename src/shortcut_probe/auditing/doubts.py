@@ -37,6 +37,12 @@ def questions(cues: Sequence[Reliance]) -> Iterator[str]:
                 f"({cue.name}), so the model may only be telling sources apart. Should this decide the label?"
             )
             continue
+        if cue.is_stray_that_holds:
+            yield (
+                f"The model follows a cue ({cue.name}) that nothing in its texts explains, but that goes "
+                f"with the label {cue.label} in production too. Should this decide the label?"
+            )
+            continue
         assert cue.cost
         loss = (
             f"about {cue.cost.value:.0f}"

@@ -60,7 +60,15 @@ class Reliance(Effect):
             or (self.breaks_in_production and any(map(POLICY.is_notable, (self.gap, self.cost))))
         )
         matters |= bool(self.evidence and self.evidence.marks_a_source)
-        return self.status == FOR_REVIEW and matters and self.change != KNOWN and link != HOLDS
+        is_open = (matters and link != HOLDS) or self.is_stray_that_holds
+        return self.status == FOR_REVIEW and is_open and self.change != KNOWN
+
+    @property
+    def is_stray_that_holds(self) -> bool:
+        """But for production's text, it would be a shortcut."""
+        evidence = self.evidence or Evidence()
+        is_stray = evidence.stray > POLICY.stray and evidence.in_production == HOLDS
+        return is_stray and POLICY.is_over(self, POLICY.notable)
 
     @property
     def rank(self) -> tuple[bool, bool, float, float]:
