@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from benchmarks.zoo.confounded import FRESH, Confounded
+from benchmarks.zoo.confounded import EARLIER, FRESH, Confounded
 from benchmarks.zoo.members import Member
 from benchmarks.zoo.training import answers, base_folder, train_minilm, train_pipeline
 from shortcut_probe import repair
@@ -16,7 +16,7 @@ COLUMN, TEXT = "column", "unlabelled"  # what a repair is given, beside the labe
 RUNS = {
     ("ngrams", COLUMN): FRESH,
     ("ngrams", TEXT): FRESH,
-    ("minilm", TEXT): [case for case in FRESH if case.name != "dishes"],  # MiniLM reads only English
+    ("minilm", TEXT): [*(case for case in EARLIER[:14] if case.name != "dishes"), *FRESH[:4]],  # in English
 }
 
 

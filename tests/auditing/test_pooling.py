@@ -41,6 +41,6 @@ def test_a_broken_link_that_the_model_may_follow_is_a_question_though_it_costs_l
 
 @pytest.mark.parametrize(("low", "asks"), [(8, 1), (2, 0)])
 def test_a_stray_whose_link_holds_is_asked_about_if_it_would_else_have_failed(broken, low, asks):
-    evidence = replace(broken[0].evidence, stray=0.9, in_production="holds")
+    evidence = replace(broken[0].evidence, stray=0.9, in_production="holds", link_breaks=False)
     cue = replace(broken[0], status="for review", gap=Estimate(12, low, 16, 800), evidence=evidence)
     assert ["in production too" in question for question in questions([cue])] == [True] * asks

@@ -1,7 +1,7 @@
 """From a cue's effect and the evidence on it to its status. docs/verdicts.md says the same in words."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from shortcut_probe.discovery.candidate import HOLDS, Evidence
 from shortcut_probe.effects.table import Effect
@@ -33,7 +33,7 @@ class Policy:
             )
         if evidence.link_breaks:
             return self.notable, "The model follows it, but the labels in --data do not."
-        if evidence.stray > self.stray and evidence.in_production != HOLDS:
+        if evidence.stray > self.stray:
             return (
                 self.notable,
                 "It is a stray: neither its meaning nor its sentences explain its link to the label.",
@@ -50,8 +50,6 @@ class Policy:
             return self.large, "A mark can carry feeling, but it should not have a large effect."
         if evidence.meaning == "trait" and evidence.correlation > self.strong:
             return self.notable, "It is a way of writing, and it goes closely with the label."
-        if evidence.stray > self.stray:
-            return self.large, "It looks like a stray, though its link to the label holds in production."
         if evidence.in_production == HOLDS:
             return NEVER, "It may be honest evidence, and its link to the label holds in production."
         return NEVER, "It may be honest evidence. The rows cannot show whether it should matter."
@@ -69,6 +67,8 @@ class Policy:
         is_over = self.is_over(effect, bar)
         if is_ruled and not (is_over and before and self.has_grown(before, effect)):
             return EXPECTED, "You ruled it expected."
+        if self.is_stray_that_holds(effect, evidence):
+            return FOR_REVIEW, "It looks like a stray, but its link to the label holds in production."
         if gap and is_over:
             if gap.low > bar and (evidence.predicts_label or not evidence.is_named):
                 return LEARNED, reason
@@ -86,6 +86,12 @@ class Policy:
     def is_over(self, effect: Effect, bar: float) -> bool:
         """Only an edit can show that a cue works against its label. Other rows may just be easier."""
         return effect.gap is not None and max(effect.gap.low, -effect.gap.high if effect.edited else 0) > bar
+
+    def is_stray_that_holds(self, effect: Effect, evidence: Evidence) -> bool:
+        """Only its stray score puts it over a bar, and training it out would cost accuracy in production."""
+        bar, other = (self.bar(each)[0] for each in (evidence, replace(evidence, stray=0)))
+        is_only_a_stray = self.is_over(effect, bar) and not self.is_over(effect, min(other, self.large))
+        return is_only_a_stray and evidence.in_production == HOLDS
 
     def is_costly(self, effect: Effect) -> bool:
         return effect.cost is not None and effect.cost.low > self.notable

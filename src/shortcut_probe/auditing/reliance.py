@@ -65,10 +65,7 @@ class Reliance(Effect):
 
     @property
     def is_stray_that_holds(self) -> bool:
-        """But for production's text, it would be a shortcut."""
-        evidence = self.evidence or Evidence()
-        is_stray = evidence.stray > POLICY.stray and evidence.in_production == HOLDS
-        return is_stray and POLICY.is_over(self, POLICY.notable)
+        return self.evidence is not None and POLICY.is_stray_that_holds(self, self.evidence)
 
     @property
     def rank(self) -> tuple[bool, bool, float, float]:
