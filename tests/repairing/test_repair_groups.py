@@ -111,6 +111,17 @@ def test_words_that_stand_for_a_subject_are_judged_on_real_rows_and_production_i
 
 
 @pytest.mark.usefixtures("no_search")
+def test_writing_several_cues_into_the_rows_leaves_each_label_its_share_of_real_rows():
+    train, data = (rows.head(500).drop("is_sport") for rows in (TRAIN, DATA))
+    cues = [f"terms:{','.join(SPORT_WORDS[start : start + 8])}" for start in (0, 8, 16)]
+    result = repaired(biased := bag_of_words(train), data, train=train, cues=cues, steps="adjust")
+    before, after = (
+        np.sum(m.predict(train["text"]) == "1") for m in (biased, joblib.load(result.model_file))
+    )
+    assert after == pytest.approx(before, abs=5)
+
+
+@pytest.mark.usefixtures("no_search")
 def test_a_column_that_only_the_data_has_is_learned_for_the_training_rows():
     train = TRAIN.head(500)
     result = repaired(biased := bag_of_words(train), DATA.head(500), train=train.drop("is_sport"))
@@ -175,7 +186,8 @@ def test_too_few_rows_that_conflict_prove_nothing_and_the_listed_ones_are_traine
     counts = [len(train.filter(is_sport=is_sport, label=str(1 - is_sport))) for is_sport in (True, False)]
     assert [lack["for_train"] for lack in first.to_collect] == [100 - count for count in counts]
 
-    listed = pl.read_csv(first.to_label_file).drop("label").join(production.unique("text"), "text")
+    listed = pl.read_csv(first.to_label_file).drop("label")
+    listed = listed.join(production.unique("text", keep="first"), "text", maintain_order="left")
     assert (listed["is_sport"] != (listed["label"] == "1")).mean() > 0.7  # half of production's are
     listed.select("row", "text", "label").write_csv(first.to_label_file)
     filled = first.to_label_file.read_bytes()

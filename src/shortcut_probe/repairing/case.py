@@ -108,7 +108,7 @@ class RepairCase:
                 "change": ModelScores.of(test, models["after"], models["before"]),
             }
         scored_texts(test, models).write_parquet(staged / SCORED)
-        if not (winner and is_better(before, found["after"], found["change"])):
+        if not (winner and is_better(before, found["after"], found["change"], winner.has_learned_the_task)):
             cause = (
                 "No step's model beat the original on the test rows, so none is offered."
                 if steps

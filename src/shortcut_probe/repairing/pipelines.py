@@ -61,7 +61,7 @@ class Refittable:
         extra = {} if weights is None else {f"{prefix}sample_weight": weights}
         return self._fresh().fit(*self._given(rows), **extra)
 
-    def adjusted(self, rows: pl.DataFrame, covariates: np.ndarray) -> Any:
+    def adjusted(self, rows: pl.DataFrame, covariates: np.ndarray, unedited: pl.DataFrame) -> Any:
         """The last step is fitted with the covariates as further features, and then loses their weights.
 
         Any further `rows` are production's, where the cues say nothing.
@@ -78,11 +78,12 @@ class Refittable:
         )
         last.n_features_in_ = width = features.shape[1]
         last.coef_ = last.coef_[..., :width].copy()
-        # The covariates leave the intercept to the few rows that conflict. The original knows it better.
-        answers = self.model.predict(self._given(rows.head(len(covariates)))[0])
-        shares = np.mean(np.asarray(answers)[:, None] == last.classes_, 0)
-        last.intercept_ = last.intercept_ + _offsets(last.decision_function(features)[: len(answers)], shares)
-        return Pipeline([*steps.steps, (name, last)])
+        # The covariates leave the intercept to the few rows that conflict. The original knows it better,
+        # but only on `unedited` rows: a cue that we write into a text sways it.
+        model, texts = Pipeline([*steps.steps, (name, last)]), self._given(unedited)[0]
+        shares = np.mean(np.asarray(self.model.predict(texts))[:, None] == last.classes_, 0)
+        last.intercept_ = last.intercept_ + _offsets(model.decision_function(texts), shares)
+        return model
 
     def scores(self, model: Any, rows: pl.DataFrame, names: Sequence[str]) -> np.ndarray | None:
         """[rows, names], for a model that has a margin but no probabilities."""

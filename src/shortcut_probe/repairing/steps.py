@@ -112,7 +112,8 @@ class PipelinePlanner(Planner):
         return redrawn(pl.concat([rows, added], how="diagonal_relaxed"), self.cues)
 
     def _adjusted(self, added: pl.DataFrame) -> Any:
-        return self.pipeline.adjusted(self._joined(self.rows, added), covariates(self.rows, self.groups))
+        rows = self._joined(self.rows, added)
+        return self.pipeline.adjusted(rows, covariates(self.rows, self.groups), self.rows)
 
     def _balanced(self, added: pl.DataFrame) -> Any:
         if self.groups and self.pipeline.takes_weights:

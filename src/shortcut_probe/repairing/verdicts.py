@@ -75,10 +75,13 @@ def unproven(scores: ModelScores) -> list[Effect]:
     ]
 
 
-def is_better(before: ModelScores, after: ModelScores, change: ModelScores) -> bool:
-    """A smaller gap is worth nothing if it comes from answering worse. Few real rows may not tell."""
+def is_better(before: ModelScores, after: ModelScores, change: ModelScores, is_sound: bool) -> bool:
+    """A smaller gap is worth nothing if it comes from answering worse.
+
+    Few real rows may not tell, but a loss is not chance if the model was unsound on the validation rows too.
+    """
     assert change.neutral_f1
-    is_unsure = change.neutral_f1.high >= 0 and not all(cue.edited for cue in after.cues)
+    is_unsure = is_sound and change.neutral_f1.high >= 0 and not all(cue.edited for cue in after.cues)
     return (
         largest_gap(after) < largest_gap(before)
         and value(after.worst_group) >= value(before.worst_group)
