@@ -187,7 +187,7 @@ def test_too_few_rows_that_conflict_prove_nothing_and_the_listed_ones_are_traine
     assert [lack["for_train"] for lack in first.to_collect] == [100 - count for count in counts]
 
     listed = pl.read_csv(first.to_label_file).drop("label")
-    listed = listed.join(production.unique("text", keep="first"), "text", maintain_order="left")
+    listed = listed.join(production.unique("text", keep="first"), "text").sort("row")  # a join has no order
     assert (listed["is_sport"] != (listed["label"] == "1")).mean() > 0.7  # half of production's are
     listed.select("row", "text", "label").write_csv(first.to_label_file)
     filled = first.to_label_file.read_bytes()

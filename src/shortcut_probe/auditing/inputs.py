@@ -155,7 +155,8 @@ def prepare(request: Request, files: dict[str, LabelledFile], model_labels: Sequ
         parts = [sample(distinct["unlabelled"].rows, "unlabelled").with_columns(stands_for=0.0)]
         if "labelled" in files and is_a_sample(files["labelled"]):  # its file has none of the other columns
             cells = parts[0].drop("row", "label", "stands_for")
-            parts.append(files["labelled"].rows.join(cells, TEXTS, "left", nulls_equal=True))
+            labelled = files["labelled"].rows
+            parts.append(labelled.join(cells, TEXTS, "left", nulls_equal=True, maintain_order="left"))
         production = pl.concat(parts, how="diagonal")
     data, challenge = with_split_groups(data, challenge)
     for name in request.slices:

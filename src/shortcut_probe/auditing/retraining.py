@@ -64,7 +64,8 @@ def _sizes(
 ) -> dict[str, int]:
     """Well within what the rarest group allows. A cue that is written into the rows has no rare group."""
     if is_edited:
-        rows = train.rows.unique(pl.concat_str("text", "text_pair", ignore_nulls=True).str.to_lowercase())
+        texts = pl.concat_str("text", "text_pair", ignore_nulls=True).str.to_lowercase()
+        rows = train.rows.unique(texts, keep="first")
         distinct, rarer = (
             len(rows),
             min(len(rows.filter(label=label)), len(rows.filter(pl.col("label") != label))),
