@@ -1,13 +1,16 @@
 """Shortcuts in how rows are written: headers, word choice, gender and the marks of a source."""
 
+import html
 import re
+import shlex
+from pathlib import Path
 
 import numpy as np
 import polars as pl
 import pytest
 from support.reviews import BAD, GOOD, HONEST, THINGS, leaning_on, reviews
 
-from shortcut_probe import audit
+from shortcut_probe import AuditResult, RepairResult, audit
 from shortcut_probe.cli import main
 from shortcut_probe.cues.headers import Message
 from shortcut_probe.cues.registry import parse_cue
@@ -88,13 +91,21 @@ def test_a_label_with_a_source_of_its_own_is_a_question_though_no_mark_is_needed
 
 
 @pytest.mark.usefixtures("short_audits")
-def test_the_command_prints_the_id_to_rule_on(tmp_path, capsys, monkeypatch):
+def test_the_command_prints_an_id_to_rule_on_and_a_flag_that_names_the_cue(tmp_path, capsys, monkeypatch):
     monkeypatch.chdir(tmp_path)
     reviews(600, 2).write_csv("dev.csv")
     (tmp_path / "counting.py").write_text("from support.reviews import leaning_on\nmodel = leaning_on()\n")
-    assert (
-        main(["audit", "--model", "counting:model", "--data", "dev.csv", "--out", "a", "--fail-above", "10"])
-        == 3
-    )
-    ids = [line.split("Its id: ")[1] for line in capsys.readouterr().out.splitlines() if "Its id: " in line]
+    files = ["--model", "counting:model", "--data", "dev.csv"]
+    assert main(["audit", *files, "--out", "a", "--fail-above", "10"]) == 3
+    ids = re.findall("Its id: (.*)", said := capsys.readouterr().out)
     assert ids and all({*name.removeprefix("family:").split(",")} <= {*GOOD, *BAD} for name in ids)
+
+    found, flag = AuditResult.load("a"), re.findall("add (--cue .*) to the command", said)[0]
+    family = found.questions[0]
+    assert family.id.startswith("family:") and flag in html.unescape(Path("a/report.html").read_text())
+    for cue in found.cues:
+        assert parse_cue(shlex.split(cue.flag)[1], False).spec(False) == cue.cue
+    assert main(["audit", *files, "--out", "b", "--fail-above", "10", *shlex.split(flag)]) == 1
+    assert [{*cue.terms} for cue in AuditResult.load("b").shortcuts] == [{*family.terms}]
+    main(["repair", *files, "--audit", "a", "--cue", family.id, "--out", "c"])
+    assert [cue["cue"] for cue in RepairResult.load("c").cues] == [family.cue]

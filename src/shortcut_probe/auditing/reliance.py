@@ -1,5 +1,6 @@
 """One line of an audit: a cue's effect, its status, and rows that show it."""
 
+import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -11,6 +12,7 @@ from shortcut_probe.auditing.measuring import Measurement
 from shortcut_probe.auditing.policy import FOR_REVIEW, LEARNED, NO_RELIANCE, POLICY, SENSITIVE, TOO_FEW
 from shortcut_probe.cues.marking import marked
 from shortcut_probe.cues.tokens import written
+from shortcut_probe.cues.topics import Topic
 from shortcut_probe.discovery.candidate import HOLDS, Evidence
 from shortcut_probe.effects.asking import texts_in
 from shortcut_probe.effects.contrasts import Contrast
@@ -36,6 +38,12 @@ class Reliance(Effect):
     baseline_gap: Estimate | None = None
     examples: tuple[dict[str, Any], ...] = ()
     mistakes: tuple[dict[str, Any], ...] = ()  # for a cue that is not edited: errors that it would explain
+
+    @property
+    def flag(self) -> str:
+        """What to type to name it. Most ids do not define their cue, but a topic's does, and is short."""
+        is_topic = self.id.startswith(f"{Topic.type}:")
+        return shlex.join(["--cue", self.cue if self.cue and not is_topic else self.id])
 
     @property
     def sure_gap(self) -> float:

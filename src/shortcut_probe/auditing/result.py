@@ -187,6 +187,7 @@ class AuditResult(Result):
         )
         extra = {
             "quotes_rows": self.quotes_rows,
+            "flags": [cue.flag for cue in self.cues],
             "tone": "" if has_failed else "clear" if is_clear else "unsure",
         }
         return render(self.to_dict() | extra, is_whole_page)
@@ -207,7 +208,7 @@ class AuditResult(Result):
                 lines.append(f"  {cue.name}: {cue.status}{change}{cost}{gap or ''}")
                 lines.append(f"      Points at {cue.label}. {cue.reason}")
                 if cue.is_question:
-                    lines.append(f"      Its id: {cue.id}")
+                    lines += [f"      Its id: {cue.id}", f"      To name it: {cue.flag}"]
         if calm := [cue.name for cue in self.cues if cue.status == NO_RELIANCE]:
             lines.append(f"  No clear reliance on {len(calm)} more, which the report lists.")
         lines += [doubt for doubt in self.doubts if doubt not in self.sentence]

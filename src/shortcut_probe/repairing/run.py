@@ -57,6 +57,8 @@ EDIT_TOKENS = 48  # more than a cue adds
 
 def run_repair(request: Request, options: RepairOptions, audit: AuditResult | None) -> RepairResult:
     files = read_files(request)
+    specs = {cue.id: cue.cue for cue in audit.cues if cue.cue} if audit else {}
+    request = replace(request, cues=[specs.get(name, name) for name in request.cues])
     for spec in request.cues:
         parse_cue(spec, len(files["data"].text_columns) > 1)
     temporary = None if request.out else TemporaryDirectory(prefix="shortcut-probe-")

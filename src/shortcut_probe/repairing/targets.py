@@ -19,9 +19,8 @@ def find_targets(request: Request, audits: Sequence[AuditResult], inputs: Inputs
     """A cue for review is one only if the user names it. A shortcut that they have accepted is none."""
     corpora = _corpora(request, inputs)
     found = {str(cue.cue): cue for audit in audits for cue in audit.shortcuts}
-    by_id = {cue.id: cue for audit in audits for cue in audit.cues if cue.cue}
-    named = [str(by_id[spec].cue) if spec in by_id else spec for spec in request.cues]
-    found |= {str(by_id[spec].cue): by_id[spec] for spec in request.cues if spec in by_id}
+    named = request.cues
+    found |= {str(cue.cue): cue for audit in audits for cue in audit.cues if cue.cue in named}
     targets: dict[Cue, Target] = {}
     for spec in [*found, *named]:
         cue, known = parse_cue(spec, len(corpora.text_columns) > 1), found.get(spec)
