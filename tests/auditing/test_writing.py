@@ -100,7 +100,7 @@ def test_the_command_prints_an_id_to_rule_on_and_a_flag_that_names_the_cue(tmp_p
     ids = re.findall("Its id: (.*)", said := capsys.readouterr().out)
     assert ids and all({*name.removeprefix("family:").split(",")} <= {*GOOD, *BAD} for name in ids)
 
-    found, flag = AuditResult.load("a"), re.findall("add (--cue .*) to the command", said)[0]
+    found, flag = AuditResult.load("a"), re.findall("To name it: (.*)", said)[0]
     family = found.questions[0]
     assert family.id.startswith("family:") and flag in html.unescape(Path("a/report.html").read_text())
     for cue in found.cues:

@@ -34,11 +34,7 @@ def _forecast(result: "AuditResult") -> Iterator[str]:
 def _doubt(result: "AuditResult") -> str:
     if result.doubts[0] in result.other_doubts:
         return result.doubts[0]
-    return f"{result.doubts[0]} If so, accept it in {RULINGS}. If not, {_naming(result.questions[0])}"
-
-
-def _naming(cue: Reliance) -> str:
-    return f"add {cue.flag} to the command."
+    return f"{result.doubts[0]} If so, accept it in {RULINGS}. If not, name it with --cue."
 
 
 def _sentences(result: "AuditResult") -> Iterator[str]:
@@ -86,7 +82,7 @@ def _no_shortcut(result: "AuditResult") -> Iterator[str]:
     if costly := result.costly:
         yield f"But the model leans on a cue that may or may not be honest ({costly[0].name})."
         yield _cost(costly[0])
-        yield f"If the cue should not decide the label, {_naming(costly[0])}"
+        yield "If the cue should not decide the label, name it with --cue."
     elif review:
         yield f"Look through the {len(review)} for review, and name with --cue any that should not matter."
 

@@ -207,7 +207,7 @@ class AuditResult(Result):
                 change = f" ({cue.change})" if cue.change and cue.is_shortcut else ""
                 lines.append(f"  {cue.name}: {cue.status}{change}{cost}{gap or ''}")
                 lines.append(f"      Points at {cue.label}. {cue.reason}")
-                if cue.is_question:
+                if cue.is_question or cue in self.costly:
                     lines += [f"      Its id: {cue.id}", f"      To name it: {cue.flag}"]
         if calm := [cue.name for cue in self.cues if cue.status == NO_RELIANCE]:
             lines.append(f"  No clear reliance on {len(calm)} more, which the report lists.")
