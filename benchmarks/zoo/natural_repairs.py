@@ -13,10 +13,12 @@ from shortcut_probe import repair
 
 LEAST_LOSS = 10  # points of the worst group, for a case to count
 COLUMN, TEXT = "column", "unlabelled"  # what a repair is given, beside the labelled texts
+CHINESE = ("dishes", "short_orders", "tastes")  # which MiniLM cannot read
 RUNS = {
     ("ngrams", COLUMN): FRESH,
     ("ngrams", TEXT): FRESH,
-    ("minilm", TEXT): [*(case for case in EARLIER[:14] if case.name != "dishes"), *FRESH[:4]],  # in English
+    ("minilm", COLUMN): [case for case in FRESH if case.name not in CHINESE],
+    ("minilm", TEXT): [case for case in [*EARLIER[:14], *FRESH] if case.name not in CHINESE],
 }
 
 
