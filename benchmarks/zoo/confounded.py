@@ -90,7 +90,7 @@ DEVELOPED = [
     Confounded("posts", two_sources(task("tweets"), task("pros_cons")), IS_FIRST),
 ]
 NOTES, POSTS = task("pros_cons"), task("tweets")
-# Measured once with MiniLM. The audit was then developed further on their pipelines.
+# Held out for MiniLM only, since the audit was developed further on their pipelines.
 EARLIER = [
     Confounded("cash", tickets("cash|atm|payment|debit"), about("cash|atm"), "problem"),
     Confounded("phones", NOTES, mentions(r"phones?|reception|signal|ring\w*|calls?|keypad|antenna")),

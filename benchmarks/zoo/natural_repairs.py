@@ -14,11 +14,12 @@ from shortcut_probe import repair
 LEAST_LOSS = 10  # points of the worst group, for a case to count
 COLUMN, TEXT = "column", "unlabelled"  # what a repair is given, beside the labelled texts
 CHINESE = ("dishes", "short_orders", "tastes")  # which MiniLM cannot read
+ENGLISH = [case for case in [*EARLIER[:14], *FRESH] if case.name not in CHINESE]
 RUNS = {
     ("ngrams", COLUMN): FRESH,
     ("ngrams", TEXT): FRESH,
-    ("minilm", COLUMN): [case for case in FRESH if case.name not in CHINESE],
-    ("minilm", TEXT): [case for case in [*EARLIER[:14], *FRESH] if case.name not in CHINESE],
+    ("minilm", COLUMN): ENGLISH,
+    ("minilm", TEXT): ENGLISH,
 }
 
 
