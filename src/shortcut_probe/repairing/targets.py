@@ -19,13 +19,12 @@ def find_targets(request: Request, audits: Sequence[AuditResult], inputs: Inputs
     """A cue for review is one only if the user names it. A shortcut that they have accepted is none."""
     corpora = _corpora(request, inputs)
     found = {str(cue.cue): cue for audit in audits for cue in audit.shortcuts}
-    named = request.cues
-    found |= {str(cue.cue): cue for audit in audits for cue in audit.cues if cue.cue in named}
+    found |= {str(cue.cue): cue for audit in audits for cue in audit.cues if cue.cue in request.cues}
     targets: dict[Cue, Target] = {}
-    for spec in [*found, *named]:
+    for spec in [*found, *request.cues]:
         cue, known = parse_cue(spec, len(corpora.text_columns) > 1), found.get(spec)
         candidate = _candidate(cue, known, corpora)
-        if spec not in named and ruled_by(request.expected, [candidate], corpora.topics):
+        if spec not in request.cues and ruled_by(request.expected, [candidate], corpora.topics):
             inputs.notes.append(f"--expected accepts a shortcut of the audit ({candidate.target.name}).")
             continue
         target = replace(candidate.target, spec=spec, sides=candidate.target.sides or (candidate.label,))
