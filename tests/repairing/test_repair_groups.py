@@ -118,7 +118,7 @@ def test_writing_several_cues_into_the_rows_leaves_each_label_its_share_of_real_
     before, after = (
         np.sum(m.predict(train["text"]) == "1") for m in (biased, joblib.load(result.model_file))
     )
-    assert after == pytest.approx(before, abs=5)
+    assert after == pytest.approx(before, abs=1)  # a quantile may fall on either side of one row
 
 
 @pytest.mark.usefixtures("no_search")
