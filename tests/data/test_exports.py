@@ -461,6 +461,24 @@ def test_preferences_are_read_as_pairs(saved):
     assert result.cues[0]["effect"] == 1
 
 
+@pytest.mark.parametrize("as_chats", [False, True])
+def test_preferences_say_that_the_prompt_and_the_order_go_untested(read, as_chats):
+    def answer(text):
+        turns = [{"role": "user", "content": "How was it?"}, {"role": "assistant", "content": text}]
+        return turns if as_chats else text
+
+    rows = [
+        {"prompt": f"How was day {n}?", "chosen": answer(f"{text}!"), "rejected": answer(text), "site": n % 2}
+        for n, text in enumerate(TEXTS)
+    ]
+    file = read(lines(rows))
+    assert {*file.rows["text"], *file.rows["text_pair"]} == {*TEXTS, *(f"{text}!" for text in TEXTS)}
+    assert "A prompt in another column or in an earlier turn is not part of either" in file.notes[0]
+    assert "in one order only, and without any prompt" in file.doubts[0]
+    assert read(lines(rows), target="a").doubts == file.doubts
+    assert read(lines(rows), text=["prompt"], label="site").doubts == []
+
+
 def test_texts_of_emoji_are_scanned_and_repaired_and_a_header_is_no_formula(saved, tmp_path):
     faces = [
         "".join(chr(0x1F400 + int(digit)) for digit in f"{n:03}") + "\N{FIRE}" * (n % 2) for n in range(400)

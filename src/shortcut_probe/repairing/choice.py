@@ -4,7 +4,7 @@ import shutil
 import sys
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from tqdm import tqdm
@@ -32,6 +32,7 @@ class StepSearch:
     open_model: Callable[[Path], CachedPredictor]
     original: CachedPredictor
     seed: int
+    failures: list[str] = field(default_factory=list)  # for each step that gave no model, a sentence on why
 
     def folder(self, step: str) -> Path:
         return self.work / step / "model"
@@ -62,10 +63,10 @@ class StepSearch:
             try:
                 tried.append(candidate := self._try(step, best))
             except Diverged:
-                say("  Training diverged. A lower --learning-rate may help.")
+                self._record_failure(step, "training diverged, and a lower --learning-rate may help")
                 continue
             except StepFailed as error:
-                say(f"  {printable(str(error))}")
+                self._record_failure(step, str(error))
                 continue
             scores = candidate.validation
             say(
@@ -73,6 +74,11 @@ class StepSearch:
                 f"{value(scores.neutral):.1f}%, worst group {value(scores.worst_group):.1f}%."
             )
         return tried
+
+    def _record_failure(self, step: Step, cause: str) -> None:
+        sentence = f"The step '{step.name}' gave no model: {cause.rstrip('.')}."
+        self.failures.append(sentence)
+        say(f"  {printable(sentence)}")
 
     def _try(self, step: Step, best: CandidateModel | None) -> CandidateModel:
         """It is scored as it was saved, so the scores are those that its user will get."""

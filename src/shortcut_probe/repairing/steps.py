@@ -101,7 +101,7 @@ class PipelinePlanner(Planner):
             try:
                 model = fit(rows)
             except Exception as error:  # it runs the user's own classes
-                raise StepFailed(f"Fitting failed ({type(error).__name__}: {first_line(error)}).") from error
+                raise StepFailed(f"fitting failed ({type(error).__name__}: {first_line(error)}).") from error
             folder.mkdir(parents=True)
             joblib.dump(model, folder / PIPELINE)
 
@@ -130,4 +130,4 @@ class PipelinePlanner(Planner):
 
 
 class StepFailed(UserError):
-    """The other steps may still work."""
+    """One step gave no model, though the others may. The message is the cause, as the end of a sentence."""

@@ -17,6 +17,7 @@ from shortcut_probe.data.reading.multilabel import as_lists, label_lists
 from shortcut_probe.data.reading.options import MAX_CLASSES, ReadOptions
 from shortcut_probe.data.reading.scores import as_number, refuse_scores, thresholded
 from shortcut_probe.data.reading.tables import Table, read_table
+from shortcut_probe.data.reading.tools import Export
 from shortcut_probe.data.reading.tools.registry import as_export
 from shortcut_probe.errors import UserError, about, counted, listed, shortened
 
@@ -37,6 +38,7 @@ class LabelledFile:
     name: str = ""  # for messages
     encoding: str | None = None
     lists: dict[str, list[str]] | None = None  # of a multi-label file: the labels in each cell of `label`
+    doubts: list[str] = field(default_factory=list)  # why an audit on these rows could not clear a model
 
     @cached_property
     def labels(self) -> dict[str, int]:
@@ -110,13 +112,15 @@ def read_any_labels(
 def labelled(table: Table, options: ReadOptions) -> LabelledFile:
     if table.rows.is_empty():
         raise UserError("it has no rows.")
-    cells, answers, notes = _cells(table, options)
+    export = _export(table, options)
+    cells = export.rows
+    notes = [*table.notes, *export.notes]
     if options.target and not options.label:
         alike = (
             name for name in cells.columns if canonical(name.rpartition(".")[2]) == canonical(options.target)
         )
         options = replace(options, label=next(alike, None))
-    texts, labels = find_columns(cells, options, answers, notes)
+    texts, labels = find_columns(cells, options, export.answers, notes)
     raw = _label_cells(cells, labels, options, notes)
     names, lists = _meanings(raw, options, notes)
     label = raw.replace_strict(names, default=None, return_dtype=pl.String)
@@ -130,10 +134,11 @@ def labelled(table: Table, options: ReadOptions) -> LabelledFile:
     kept = with_label.filter(HAS_TEXT)
     left_out = len(rows) - len(with_label), len(with_label) - len(kept)
     columns = [name.strip() for name in texts], raw.name.strip()
-    return LabelledFile(kept, *columns, *left_out, notes, encoding=table.encoding, lists=lists)
+    doubts = export.doubts if labels == export.answers else []
+    return LabelledFile(kept, *columns, *left_out, notes, encoding=table.encoding, lists=lists, doubts=doubts)
 
 
-def _cells(table: Table, options: ReadOptions) -> tuple[pl.DataFrame, list[str], list[str]]:
+def _export(table: Table, options: ReadOptions) -> Export:
     """A column that the user names stays as it is, even if a tool's export has no use for it."""
     export, named = as_export(table.rows), [*options.text, *filter(None, [options.label])]
     given = with_paths(table.rows, named)
@@ -142,7 +147,7 @@ def _cells(table: Table, options: ReadOptions) -> tuple[pl.DataFrame, list[str],
         for name in dict.fromkeys(named)
         if name in given.columns and name not in export.rows.columns
     ]
-    return export.rows.with_columns(extra), export.answers, [*table.notes, *export.notes]
+    return replace(export, rows=export.rows.with_columns(extra))
 
 
 def _label_cells(table: pl.DataFrame, labels: list[str], options: ReadOptions, notes: list[str]) -> pl.Series:

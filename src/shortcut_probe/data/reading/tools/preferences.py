@@ -6,6 +6,12 @@ import polars as pl
 from shortcut_probe.data.reading.tools import Export, objects_in
 from shortcut_probe.data.reading.tools.chat import last_exchange
 
+DOUBT = (
+    "The rows are preferences, and the audit cannot clear a judge of them: it shows the model each pair of "
+    "answers in one order only, and without any prompt that is kept apart from them. Give your judge each "
+    "pair with its prompt in both orders, and check that it picks the same answer."
+)
+
 
 def read_export(table: pl.DataFrame) -> Export | None:
     if not {"chosen", "rejected"} <= set(table.columns) or {"label", "text"} & set(table.columns):
@@ -20,9 +26,10 @@ def read_export(table: pl.DataFrame) -> Export | None:
     is_longer = (chosen.str.len_chars() > rejected.str.len_chars()).to_numpy()
     note = (
         "It holds preferences. Each row's answers are text_a and text_b, in a random order, and its label is "
-        f"the chosen one. The longer answer is chosen in {is_longer.mean():.1%} of the rows."
+        "the chosen one. A prompt in another column or in an earlier turn is not part of either. The longer "
+        f"answer is chosen in {is_longer.mean():.1%} of the rows."
     )
-    return Export(rows, ["label"], [note])
+    return Export(rows, ["label"], [note], [DOUBT])
 
 
 def _reply(cell: str) -> str:
