@@ -124,6 +124,30 @@ def test_no_claim_goes_untested():
     assert {claim.statement for claim in shipped} == {claim.statement for claim in tested}
 
 
+@pytest.mark.parametrize("true_under", ["crossed", "applied"])
+@pytest.mark.parametrize(
+    "rule",
+    [
+        first.cdre_tracks_gap,
+        first.cdre_beats_probe_accuracy,
+        first.cdre_rises_first,
+        first.only_capitalization_entangles,
+    ],
+)
+def test_a_claim_on_cdre_cannot_hold_by_the_applied_probes_alone(rule, true_under):
+    def values(cell):
+        column = f"cdre_{true_under}"
+        return ENTANGLEMENT[rule](cell, 0) | {column: ENTANGLEMENT[rule](cell, 1)[column]}
+
+    claim = rule(entanglement_tables(values))
+    if true_under == "crossed":
+        assert (claim.verdict, claim.obstacle) == (Verdict.HOLDS, "")
+    else:
+        assert claim.verdict == Verdict.UNKNOWN
+        assert "the same CDRE for random labels" in claim.obstacle
+        assert claim.evidence.rows[-1]["Verdict"] == f"not enough evidence: {claim.obstacle}"
+
+
 def test_a_cdre_that_was_high_before_training_is_not_entanglement():
     tables = entanglement_tables(lambda cell: both(0.4 * is_caps(cell)))
     assert first.only_capitalization_entangles(tables).verdict == Verdict.FAILS
@@ -133,7 +157,10 @@ def test_a_prefix_that_entangles_too_breaks_the_contrast():
     claim = first.only_capitalization_entangles(
         entanglement_tables(lambda cell: both(0.003 * cell["progress"]))
     )
-    assert (claim.verdict, claim.tally) == (Verdict.FAILS, "holds: 2; does not hold: 2")
+    assert (claim.verdict, claim.tally) == (
+        Verdict.FAILS,
+        "holds: 1; not enough evidence: 1; does not hold: 2",
+    )
 
 
 def test_the_regulariser_is_not_judged_where_cdre_is_low():

@@ -36,7 +36,7 @@ class CellVerdict:
     cell: str
     estimate: SeedMean
     verdict: Verdict | None  # None: it does not count
-    reason: str | None = None  # why not
+    reason: str | None = None  # why it does not count, or why it cannot hold
     needs: str | None = None  # what would decide a cell that counts, but is open
 
     def unless(self, doubt: str | None) -> "CellVerdict":
@@ -77,6 +77,14 @@ class Claim:
         if any(finding.verdict for finding in self.findings):
             return ""
         return "; ".join(dict.fromkeys(str(finding.reason) for finding in self.findings))
+
+    @property
+    def obstacle(self) -> str:
+        """Say why an open claim's cells could not hold, although they count."""
+        if self.verdict != Verdict.UNKNOWN:
+            return ""
+        reasons = [finding.reason for finding in self.findings if finding.verdict and finding.reason]
+        return "; ".join(dict.fromkeys(reasons))
 
     @property
     def evidence(self) -> Panel:

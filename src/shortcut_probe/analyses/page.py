@@ -28,9 +28,9 @@ def write_text(
 ) -> None:
     """`legends` stand under the sections with their titles."""
     shown = {title: [_table(panel) for panel in panels if panel.rows] for title, panels in sections.items()}
+    fields = ("statement", "rule", "verdict", "scale", "tally", "reason", "obstacle")
     verdicts = [
-        {name: getattr(claim, name) for name in ("statement", "rule", "verdict", "scale", "tally", "reason")}
-        | {"evidence": _table(claim.evidence)}
+        {name: getattr(claim, name) for name in fields} | {"evidence": _table(claim.evidence)}
         for claim in claims
     ]
     text: dict[str, Any] = {

@@ -10,6 +10,7 @@ from shortcut_probe.analyses.claims import (
     CellVerdict,
     Claim,
     Side,
+    Verdict,
     above,
     all_of,
     any_of,
@@ -23,7 +24,7 @@ from shortcut_probe.stats import SeedMean
 
 from . import method_claims
 from .cells import cell_title, finished, most_biased
-from .signals import MIN_RUNS, with_gap
+from .signals import MIN_RUNS, UNCONTROLLED, with_gap
 from .tables import CELL, DESIGNS, SETTING, EntanglementTables, unbiased_doubt
 from .titles import with_task_titles
 
@@ -31,7 +32,10 @@ RISE = 0.05  # of CDRE; the paper's contrast is 0.23 or more against 0.01
 CORRELATION = 0.3
 WIDE_GAP = 10  # points
 MIN_TRACKED = 200  # rows: the gap's standard error is then at most half of WIDE_GAP
-EITHER = "The claim holds if it does under either probe design."
+BY_DESIGN = (
+    "The claim holds if it does under the crossed probes. It does not hold if it fails under each design "
+    "that could test it."
+)
 IS_CONTROL = pl.col("shortcut") == "speaker_prefix"  # the paper expects no entanglement there
 Measure = Callable[[pl.DataFrame], SeedMean]
 
@@ -141,7 +145,8 @@ def _warning(steps: pl.DataFrame, design: str) -> CellVerdict:
     found = judged(cell_title(steps, design), estimate, holds, fails, needs)
     rows = steps["clean_rows"].to_numpy().min()
     too_few = f"the gap is tracked on {rows} rows, and needs {MIN_TRACKED}" if rows < MIN_TRACKED else None
-    return found.unless(unbiased_doubt(steps) or (None if found.verdict else lacks) or too_few)
+    found = found.unless(unbiased_doubt(steps) or (None if found.verdict else lacks) or too_few)
+    return _under_design(found, design)
 
 
 def only_capitalization_entangles(tables: EntanglementTables) -> Claim:
@@ -159,7 +164,7 @@ def only_capitalization_entangles(tables: EntanglementTables) -> Claim:
     rule = (
         "for a model that has both shortcuts on as many rows, at the highest ratio, final deep CDRE, minus "
         f"the higher of its null and its value at step 0, is above {RISE} for capitalization and below it "
-        f"for the prefix. {EITHER}"
+        f"for the prefix. {BY_DESIGN}"
     )
     statement = "Capitalization entangles, and the speaker prefix does not."
     return Claim(statement, rule, any_of(verdicts), findings, scale_of(runs), digits=2)
@@ -178,7 +183,7 @@ def _either(statement: str, rule: str, by_design: list[list[CellVerdict]], runs:
     """A design in which there is nothing to test has no say."""
     verdict = any_of(every(findings) for findings in by_design if any(found.verdict for found in findings))
     findings = [found for findings in by_design for found in findings]
-    return Claim(statement, f"{rule} {EITHER}", verdict, findings, scale_of(runs), digits=2)
+    return Claim(statement, f"{rule} {BY_DESIGN}", verdict, findings, scale_of(runs), digits=2)
 
 
 def _each(
@@ -186,9 +191,18 @@ def _each(
 ) -> list[CellVerdict]:
     """A verdict for each task and model."""
     return [
-        side(cell_title(rows, design), measure(rows), bound).unless(unbiased_doubt(rows))
+        _under_design(
+            side(cell_title(rows, design), measure(rows), bound).unless(unbiased_doubt(rows)), design
+        )
         for rows in with_task_titles(runs).partition_by(SETTING)
     ]
+
+
+def _under_design(found: CellVerdict, design: str) -> CellVerdict:
+    """Leave a cell of the applied design open unless it fails. No number of seeds can make it hold."""
+    if design == "applied" and found.verdict in (Verdict.HOLDS, Verdict.UNKNOWN):
+        return replace(found, verdict=Verdict.UNKNOWN, reason=UNCONTROLLED, needs=None)
+    return found
 
 
 def _start(dynamics: pl.DataFrame) -> pl.DataFrame:

@@ -17,6 +17,7 @@ SIGNALS = {
     "head_sensitivity": "Head sensitivity",
 }
 MIN_RUNS = 4
+UNCONTROLLED = "the applied probes can give the same CDRE for random labels, and no control rules that out"
 
 
 def signals_of(runs: pl.DataFrame) -> dict[str, str]:
@@ -69,6 +70,6 @@ def signal_panel(runs: pl.DataFrame) -> Panel:
     caption = (
         "Spearman's rank correlation of each signal, at the end of training, with the gap. A dash means "
         f"fewer than {MIN_RUNS} runs, or a value that never varies. Runs share seeds and rows, so they are "
-        "not independent."
+        f"not independent. Note that {UNCONTROLLED}."
     )
     return Panel(caption, rows)
