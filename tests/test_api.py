@@ -1,4 +1,5 @@
 import numpy as np
+import peft
 import pytest
 import torch
 import transformers
@@ -118,3 +119,44 @@ def test_the_callback_follows_any_model_to_an_early_stop_and_leaves_the_tokenize
     transformers.Trainer(model, arguments, train_dataset=rows, callbacks=[callback, StopAtSix()]).train()
     assert [entry["step"] for entry in callback.history] == [0, 4, 6]
     assert tokenizer.backend_tokenizer.to_str() == before
+
+
+ROWS = [{"input_ids": [2, 5 + row, 3], "attention_mask": [1] * 3, "labels": row % 2} for row in range(8)]
+TARGETS = (np.arange(23) % 2, np.arange(23) // 2 % 2)
+
+
+@pytest.mark.parametrize("kind", [peft.PromptTuningConfig, peft.PromptEncoderConfig])
+def test_the_callback_leaves_out_the_virtual_tokens_of_a_tuned_prompt(kind, tmp_path):
+    model, tokenizer = tiny_classifier("bert")
+    model = peft.get_peft_model(model, kind(task_type="SEQ_CLS", num_virtual_tokens=5))
+    arguments = transformers.TrainingArguments(tmp_path, max_steps=1, use_cpu=True, save_strategy="no")
+    callback = shortcut_probe.CdreCallback(TEXTS, *TARGETS, tokenizer=tokenizer)
+    transformers.Trainer(model, arguments, train_dataset=ROWS, callbacks=[callback]).train()
+
+    states = []
+    for text in TEXTS:
+        output = model.eval()(**tokenizer(text, return_tensors="pt"), output_hidden_states=True)
+        states.append(output.hidden_states[-1][0, 5:].mean(0))
+    assert callback.history[-1]["cdre"] == pytest.approx(
+        shortcut_probe.cdre(states, *TARGETS).value, abs=2e-3
+    )
+
+
+@pytest.mark.parametrize("forwards", [False, True])
+def test_a_resumed_run_logs_each_step_once(forwards, tmp_path):
+    def new_trainer():
+        model, tokenizer = tiny_classifier("bert")
+        arguments = transformers.TrainingArguments(tmp_path, max_steps=4, use_cpu=True, save_steps=2)
+        trainer = transformers.Trainer(model, arguments, train_dataset=ROWS)
+        log = trainer.log if forwards else None
+        callback = shortcut_probe.CdreCallback(TEXTS, *TARGETS, every=2, tokenizer=tokenizer, log=log)
+        trainer.add_callback(callback)
+        return trainer, callback
+
+    first, first_callback = new_trainer()
+    first.train()
+    unbroken = list(first_callback.history)
+    for trainer, callback in ((first, first_callback), new_trainer()):
+        trainer.train(resume_from_checkpoint=str(tmp_path / "checkpoint-2"))
+        assert [entry["step"] for entry in trainer.state.log_history if "cdre" in entry] == [0, 2, 4]
+        assert callback.history == [pytest.approx(entry, abs=1e-3) for entry in unbroken]

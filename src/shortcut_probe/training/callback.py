@@ -41,10 +41,21 @@ class CdreCallback(TrainerCallback):
         self._targets = binary_targets(concept, shortcut, len(self._texts))
         self._every, self._tokenizer, self._log = every, tokenizer, log
         self._max_length, self._batch_size = max_length, batch_size
+        self._last_step: int | None = None  # None until training begins
         self.history: list[dict[str, float]] = []
 
     def on_train_begin(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
-        self._measure(state, control, **kwargs)
+        """A resumed run measures nothing here. Its history goes on from where its checkpoint was saved."""
+        if state.global_step == 0:
+            self._measure(state, control, **kwargs)
+            return
+        logged = [
+            {name: value for name, value in entry.items() if name == "step" or name.startswith("cdre")}
+            for entry in state.log_history
+            if "cdre" in entry
+        ]
+        self.history[:] = [entry for entry in self.history or logged if entry["step"] <= state.global_step]
+        self._last_step = state.global_step
 
     def on_step_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
         if state.global_step % self._every == 0 or state.global_step == state.max_steps:
@@ -66,7 +77,7 @@ class CdreCallback(TrainerCallback):
     on_evaluate = on_save
 
     def _measure_last(self, state: Any, control: Any, **kwargs: Any) -> None:
-        if self.history and self.history[-1]["step"] != state.global_step:
+        if self._last_step not in (None, state.global_step):
             self._measure(state, control, **kwargs)
 
     def _measure(self, state: Any, control: Any, model: Any, processing_class: Any = None, **_: Any) -> None:
@@ -78,6 +89,7 @@ class CdreCallback(TrainerCallback):
         layers = [cdre(layer, *self._targets) for layer in self._pooled(model, tokenizer)]
         deep = {name: value for layer, name, value in layer_metrics(layers, 1 / 3) if layer is None}
         entry = {name if name == "cdre" else f"cdre_{name}": value for name, value in deep.items()}
+        self._last_step = state.global_step
         self.history.append({"step": state.global_step} | entry)
         if self._log:
             due = control.should_log  # Trainer.log clears it, which would lose this step's loss
@@ -102,9 +114,21 @@ class CdreCallback(TrainerCallback):
             batch = encode(self._texts[start : start + self._batch_size], return_tensors="pt").to(device)
             mask = batch["attention_mask"][..., None]
             with without_dropout(model):
-                layers = _hidden_states(model, batch)
+                layers = [_of_text(layer, mask.shape[1], model) for layer in _hidden_states(model, batch)]
             parts.append(torch.stack([(layer.float() * mask).sum(1) / mask.sum(1) for layer in layers]).cpu())
         return torch.cat(parts, dim=1).numpy()
+
+
+def _of_text(layer: torch.Tensor, tokens: int, model: Any) -> torch.Tensor:
+    """Return the states of the text's own tokens. Prompt tuning puts virtual tokens in front of them."""
+    if layer.shape[1] == tokens:
+        return layer
+    if layer.shape[1] > tokens and any(hasattr(module, "prompt_encoder") for module in model.modules()):
+        return layer[:, -tokens:]
+    raise ValueError(
+        f"CdreCallback gave {type(model).__name__} {tokens} tokens, but got states for {layer.shape[1]}, and "
+        "cannot tell which are the text's. Return `hidden_states` for the text's own tokens."
+    )
 
 
 def _hidden_states(model: Any, batch: Any) -> Sequence[torch.Tensor]:
