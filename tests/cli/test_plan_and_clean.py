@@ -127,6 +127,34 @@ def test_plan_counts_on_a_profiles_jobs_and_time_limit(config, say, monkeypatch)
     assert "GPU memory: about 27.4GB" in on_cluster
 
 
+@pytest.mark.parametrize(
+    ("file", "flag"),
+    [("site/profile.yaml", "site"), ("site/config.v8+.yaml", "site"), ("site/big.yaml", "site/big.yaml")],
+)
+def test_plan_finds_a_profile_as_snakemake_does(config, say, file, flag):
+    Path("site").mkdir()
+    Path(file).write_text("{jobs: 7, resources: [max_minutes=3], config: {source: synthetic}}")
+    said = say("plan", "--profile", flag)
+    assert "with 7 at a time" in said
+    assert "one job: 3 minutes" in said
+
+
+def test_plan_merges_config_files_and_takes_a_profiles_config(config, say):
+    Path("more.yaml").write_text("ratios: [0.1, 0.5, 0.9]")
+    Path("site.yaml").write_text("{configfile: [config.yaml, more.yaml], config: ['seeds=[1,2]']}")
+    assert re.search(r"finetune +0 +3 ", say("plan", "--configfile", "config.yaml", "more.yaml"))
+    assert re.search(r"finetune +0 +6 ", say("plan", "--profile", "site.yaml"))
+
+
+def test_the_workflow_as_a_module_says_to_include_it(config, tmp_path):
+    module = "import shortcut_probe\nmodule probing:\n    snakefile: shortcut_probe.SNAKEFILE\n"
+    Path("Snakefile").write_text(module + "use rule * from probing as probing_*\n")
+    outcome = Project(tmp_path).attempt("--dry-run")
+    assert outcome.code == 1
+    assert "Write `include: shortcut_probe.SNAKEFILE`" in outcome.output
+    assert "Traceback" not in outcome.output
+
+
 def test_clean_keeps_a_checkpoint_that_a_study_names_and_the_users_own_folders(config, say):
     run = run_in_process(config, until="finetune").jobs("finetune")[0]
     own = [Path("results/cache/work/my notes"), Path(f"{run.folder}-best")]

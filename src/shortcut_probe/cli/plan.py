@@ -5,19 +5,20 @@ from pathlib import Path
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument(
-        "--configfile", type=Path, default=Path("config.yaml"), metavar="FILE", help="the study"
-    )
-    parser.add_argument("--config", nargs="+", default=[], metavar="KEY=VALUE", help="as for snakemake")
-    parser.add_argument("--profile", type=Path, metavar="DIR", help="count on this profile's limits: slurm")
+    parser.add_argument("--configfile", nargs="+", metavar="FILE", help="the study (default: config.yaml)")
+    parser.add_argument("--config", nargs="+", metavar="KEY=VALUE", help="as for snakemake")
+    parser.add_argument("--profile", help="as for snakemake: count on this profile's limits")
 
 
 def run(arguments: Namespace) -> int:
-    from shortcut_probe.pipeline.config_files import load_config
+    from shortcut_probe.pipeline.config_files import merged_config
     from shortcut_probe.pipeline.forecast import forecast
     from shortcut_probe.pipeline.plan import Plan
-    from shortcut_probe.pipeline.profile import Limits
+    from shortcut_probe.pipeline.profile import Limits, snakemake_flags
 
-    limits = Limits.of_profile(arguments.profile) if arguments.profile else Limits.model_validate({})
-    print(forecast(Plan(load_config(arguments.configfile, arguments.config)), limits))
+    flags = snakemake_flags(["--profile", arguments.profile] if arguments.profile else [])
+    # As in Snakemake, a flag on the command line replaces the profile's.
+    files = [Path(file) for file in arguments.configfile or flags.configfile or ["config.yaml"]]
+    config = merged_config(files, arguments.config or flags.config or [])
+    print(forecast(Plan(config), Limits.of_flags(flags)))
     return 0

@@ -8,7 +8,7 @@ from typing import Any
 
 import yaml
 
-from shortcut_probe.errors import UserError, about, first_line
+from shortcut_probe.errors import UserError, about, first_line, listed
 
 MAX_BYTES, MAX_DEPTH, MAX_VALUES = 200_000, 30, 100_000
 TOO_DEEP = f"it nests more than {MAX_DEPTH} levels deep. No key needs more than six."
@@ -16,25 +16,29 @@ TOO_LARGE = f"it holds more than {MAX_VALUES:,} values once its aliases are writ
 
 
 def load_config(path: Path, overrides: Sequence[str] = ()) -> dict[str, Any]:
-    if not path.is_file():
-        raise UserError(
-            f"{path} is missing. Run this in a project's folder, or name a study with --configfile."
-        )
-    check_config_file(path)
+    return merged_config([path], overrides)
+
+
+def merged_config(paths: Sequence[Path], overrides: Sequence[str]) -> dict[str, Any]:
+    """Have Snakemake merge the files in their order, and then the `key=value` overrides."""
+    for path in paths:
+        if not path.is_file():
+            raise UserError(
+                f"{path} is missing. Run this in a project's folder, or name a study with --configfile."
+            )
+        check_config_file(path)
     from snakemake.cli import parse_config
-    from snakemake.common.configfile import load_configfile
-    from snakemake.utils import update_config
+    from snakemake.settings.types import ConfigSettings
     from snakemake_interface_common.exceptions import WorkflowError
 
     try:
-        config: dict[str, Any] = load_configfile(path)
-    except (WorkflowError, ValueError, OSError) as error:
-        raise UserError(f"{path} cannot be read as YAML: {first_line(error)}.") from None
-    try:
-        update_config(config, parse_config(list(overrides)))
+        values = parse_config(list(overrides))
     except (WorkflowError, ValueError, RecursionError) as error:
         raise UserError(f"--config: {first_line(error)}.") from None
-    return config
+    try:
+        return dict(ConfigSettings(config=values, configfiles=paths).overwrite_config)
+    except (WorkflowError, ValueError, OSError, RecursionError) as error:
+        raise UserError(f"{listed(paths)} cannot be read as YAML: {first_line(error)}.") from None
 
 
 def check_config_file(path: Path) -> None:

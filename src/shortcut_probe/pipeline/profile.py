@@ -1,12 +1,12 @@
 """The limits that a Snakemake profile sets."""
 
-from pathlib import Path
+from argparse import Namespace
+from collections.abc import Sequence
 from typing import Self
 
 from pydantic import AliasPath, BaseModel, Field, PositiveInt, ValidationError
 
-from shortcut_probe.errors import UserError
-from shortcut_probe.pipeline.config_files import load_config
+from shortcut_probe.errors import UserError, first_line
 from shortcut_probe.pipeline.job import Job
 from shortcut_probe.pipeline.registry import GPU_STAGES, PROBE_STAGES
 
@@ -32,11 +32,24 @@ class Limits(BaseModel):
         return jobs if job.context.processes == 1 and self.capped(minutes, jobs) == minutes else 1
 
     @classmethod
-    def of_profile(cls, folder: Path) -> Self:
-        path = folder / "config.yaml"
+    def of_flags(cls, flags: Namespace) -> Self:
+        """Take the limits from what `snakemake_flags` returns."""
+        resources = {"max_minutes": flags.resources.get("max_minutes").value or None}
+        limits = {"jobs": flags.jobs, "resources": resources, "group-components": flags.group_components}
         try:
-            return cls.model_validate(load_config(path, []))
+            return cls.model_validate(limits)
         except ValidationError:
-            raise UserError(
-                f"{path}: `jobs`, `max_minutes` and `group-components` must be whole numbers."
-            ) from None
+            raise UserError("The profile's `jobs` and `max_minutes` must be whole numbers above 0.") from None
+
+
+def snakemake_flags(arguments: Sequence[str]) -> Namespace:
+    """Have Snakemake parse a command line, which finds the profiles and fills in their values."""
+    from snakemake.cli import parse_args
+    from snakemake.exceptions import CliException
+    from snakemake_interface_common.exceptions import WorkflowError
+
+    try:
+        flags: Namespace = parse_args(list(arguments))[1]
+    except (WorkflowError, ValueError, CliException) as error:
+        raise UserError(f"Snakemake cannot use the profile ({first_line(error)}). Correct it.") from None
+    return flags

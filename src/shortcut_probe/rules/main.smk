@@ -10,6 +10,12 @@ from shortcut_probe.pipeline.wiring import Wiring
 
 min_version("9.27")
 
+if not workflow.modifier.is_main_snakefile():
+    sys.exit(
+        "Error: shortcut-probe cannot be used as a `module`, because Snakemake skips a module's `onstart`, "
+        "which prepares the jobs. Write `include: shortcut_probe.SNAKEFILE` in your main Snakefile instead."
+    )
+
 try:
     # --configfile merges into the config that is loaded here, so the default study would leak into others.
     if not workflow.overwrite_configfiles:
