@@ -159,6 +159,17 @@ def test_a_new_name_trains_nothing_and_a_file_that_a_setting_names_counts(config
     assert keys(renamed, "finetune") != [job.key for job in plan.jobs("finetune")]
 
 
+@pytest.mark.parametrize("statement", ["self.gamma = gamma", "losses = super().loss(logits, labels, rows)"])
+def test_a_method_may_read_only_a_file_that_a_setting_names(config, write, statement):
+    Path("weights.txt").write_text("1")
+    reading = MINE.replace(statement, f"{statement}; self.gamma = float(np.loadtxt('weights.txt'))")
+    write(mine=reading)
+    with pytest.raises(UserError, match=r"mine:Focal reads .*weights.txt while it runs"):
+        run_in_process(config, "check_method")
+    config["own_methods"]["focal"]["gamma"] = "weights.txt"
+    assert is_done(*run_in_process(config, "check_method").jobs("check_method"))
+
+
 def test_an_experiment_overrides_one_setting_and_numbers_may_be_text(config):
     config["experiments"] = {"a": None, "b": {"own_methods": {"focal": {"gamma": ["1e-3", "3"]}}}}
     options = [job.settings["method"]["options"] for job in Plan(config).jobs("finetune")]

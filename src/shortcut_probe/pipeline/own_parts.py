@@ -2,9 +2,8 @@
 
 import inspect
 import json
-import os
 from collections.abc import Mapping
-from pathlib import Path
+from functools import partial
 from typing import Any
 
 from shortcut_probe.errors import UserError, about, first_line, shortened
@@ -12,6 +11,7 @@ from shortcut_probe.fingerprints import Fingerprints
 from shortcut_probe.own_code import blaming, own_object
 from shortcut_probe.pipeline.identities import Identities, content_hash
 from shortcut_probe.pipeline.origins import Origin
+from shortcut_probe.pipeline.own_files import FileGuard, named_files
 
 NEEDS = (None, "cues", "pool")
 TRIAL_FEATURES = 768
@@ -38,13 +38,20 @@ def metric_hashes(metrics: Mapping[str, str], rows: int, identities: Identities)
 
 
 def unchanged_code(code: str, planned: str | None, options: Mapping[str, Any]) -> Any:
+    """Return what to call in place of the user's method class or metric, if it still has its planned key."""
     if _content(code, options) != planned:
         raise UserError(
             f"{code} has changed since this study started, so its results would be stored under the old "
             "key. Run snakemake again. If you changed nothing, it uses a global value that differs on each "
             "import, such as a random generator with no seed: make that inside it."
         )
-    return own_object(code)
+    return _guarded(code, options)
+
+
+def _guarded(code: str, options: Mapping[str, Any]) -> Any:
+    found = own_object(code)
+    guard = FileGuard(code, options)
+    return partial(guard.method if isinstance(found, type) else guard.call, found)
 
 
 def measured(code: str, metric: Any, *arrays: Any) -> float:
@@ -61,9 +68,9 @@ def _content(code: str, options: Mapping[str, Any]) -> str:
     """A setting that names a file counts by what is in it."""
     from shortcut_probe.pipeline.code_hash import code_hash  # brings numpy in
 
-    files = [Path(value) for value in options.values() if isinstance(value, str) and os.path.isfile(value)]  # noqa: PTH113
     with blaming(f"{code} cannot be hashed"):
-        return content_hash([code_hash(own_object(code)), *map(Fingerprints(None).of, files)])
+        hashed = code_hash(own_object(code), code.partition(":")[0])
+        return content_hash([hashed, *map(Fingerprints(None).of, named_files(options))])
 
 
 def _method(code: str, options: Mapping[str, Any]) -> dict[str, Any]:
@@ -96,4 +103,4 @@ def _try_metric(code: str, rows: int) -> str:
     import numpy as np
 
     states = np.random.default_rng(0).standard_normal((rows, TRIAL_FEATURES), dtype=np.float32)
-    return str(measured(code, own_object(code), states, np.arange(rows) % 2, np.arange(rows) // 2 % 2))
+    return str(measured(code, _guarded(code, {}), states, np.arange(rows) % 2, np.arange(rows) // 2 % 2))
