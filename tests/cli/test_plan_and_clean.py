@@ -139,6 +139,17 @@ def test_plan_finds_a_profile_as_snakemake_does(config, say, file, flag):
     assert "one job: 3 minutes" in said
 
 
+@pytest.mark.parametrize(
+    ("flag", "cause"), [("absent", "no profile.yaml"), ("broken.yaml", '"broken.yaml", line 1')]
+)
+def test_plan_says_what_is_wrong_with_a_profile(config, say, flag, cause):
+    Path("broken.yaml").write_text("jobs: [1")
+    said = say("plan", "--profile", flag, code=2)
+    assert said.startswith("Error: Snakemake cannot use the profile: ")
+    assert cause in said
+    assert "usage" not in said
+
+
 def test_plan_merges_config_files_and_takes_a_profiles_config(config, say):
     Path("more.yaml").write_text("ratios: [0.1, 0.5, 0.9]")
     Path("site.yaml").write_text("{configfile: [config.yaml, more.yaml], config: ['seeds=[1,2]']}")

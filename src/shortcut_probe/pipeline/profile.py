@@ -1,7 +1,10 @@
 """The limits that a Snakemake profile sets."""
 
+import re
 from argparse import Namespace
 from collections.abc import Sequence
+from contextlib import redirect_stderr
+from io import StringIO
 from typing import Self
 
 from pydantic import AliasPath, BaseModel, Field, PositiveInt, ValidationError
@@ -48,8 +51,13 @@ def snakemake_flags(arguments: Sequence[str]) -> Namespace:
     from snakemake.exceptions import CliException
     from snakemake_interface_common.exceptions import WorkflowError
 
+    said = StringIO()
     try:
-        flags: Namespace = parse_args(list(arguments))[1]
+        with redirect_stderr(said):
+            flags: Namespace = parse_args(list(arguments))[1]
+    except SystemExit:  # it has printed the cause, after a hundred lines of usage
+        cause = re.split("[Ee]rror: ", said.getvalue(), maxsplit=1)[-1].strip()
+        raise UserError(f"Snakemake cannot use the profile: {cause}") from None
     except (WorkflowError, ValueError, CliException) as error:
         raise UserError(f"Snakemake cannot use the profile ({first_line(error)}). Correct it.") from None
     return flags
