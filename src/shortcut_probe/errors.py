@@ -1,10 +1,13 @@
 """The one exception that reaches users as a message instead of a traceback."""
 
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from difflib import get_close_matches
 
 MAX_CHARACTERS, MAX_LINES = 1400, 12  # of a message: less than a screen
+# Each library that writes has an exception of its own, but all quote the system's words, or SQLite's.
+NO_SPACE = re.compile("no space left|disk quota exceeded|file too large|disk is full", re.IGNORECASE)
 
 
 class UserError(ValueError):
@@ -48,6 +51,14 @@ def suggest(word: str, choices: Iterable[str]) -> str:
     nearest = get_close_matches(word.lower(), [name.lower() for name in names], n=1)
     guess = next((f"Did you mean '{name}'? " for name in names if [name.lower()] == nearest), "")
     return f"{guess}Choose from: {listed(names, 40)}."
+
+
+def lack_of_space(error: BaseException | None) -> str | None:
+    """Return the words that report a full disk, in this error or in one that led to it."""
+    if error is None:
+        return None
+    found = NO_SPACE.search(str(error))
+    return found[0].lower() if found else lack_of_space(error.__context__)
 
 
 def first_line(error: BaseException) -> str:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from huggingface_hub import HfApi, errors, is_offline_mode, snapshot_download, try_to_load_from_cache
 
-from shortcut_probe.errors import UserError, first_line
+from shortcut_probe.errors import UserError, first_line, lack_of_space
 
 LOG_IN = "run `hf auth login` (or set HF_TOKEN)"
 
@@ -57,7 +57,11 @@ def _explained(kind: str, repository: str, revision: str, offline_fix: str) -> I
         cause = error.__cause__ if isinstance(error.__cause__, errors.HfHubHTTPError) else error
         subject = f"The {kind} {repository}"
         page = f"https://huggingface.co/{'' if kind == 'model' else 'datasets/'}{repository}"
-        if isinstance(cause, errors.GatedRepoError):
+        if full := lack_of_space(error):
+            message = (
+                f"{subject} could not be saved ({full}). Free some space, or set HF_HOME to another disk."
+            )
+        elif isinstance(cause, errors.GatedRepoError):
             message = f"{subject} is gated. Accept its licence at {page}, then {LOG_IN}."
         elif isinstance(cause, errors.RevisionNotFoundError):
             message = f"{subject} has no revision '{revision}'. Use a branch, tag or commit from {page}."

@@ -11,7 +11,7 @@ from importlib import import_module
 from shortcut_probe import __version__
 from shortcut_probe.cli.file_options import with_flags
 from shortcut_probe.cli.streams import forgiving_streams
-from shortcut_probe.errors import UserError, first_line
+from shortcut_probe.errors import UserError, first_line, lack_of_space
 from shortcut_probe.report.results import printable
 
 # Each imports its heavy parts only when it runs.
@@ -53,9 +53,19 @@ def _run(parsed: argparse.Namespace) -> int:
     except BaseException as error:  # Python would exit with 1, which means that a shortcut was found
         if os.environ.get("SHORTCUT_PROBE_TRACEBACK"):
             traceback.print_exc()
-        print(
-            f"Error: {type(error).__name__}: {printable(first_line(error), 500)}. This was not foreseen. For "
-            "the traceback, set SHORTCUT_PROBE_TRACEBACK=1.",
-            file=sys.stderr,
-        )
+        print(f"Error: {_explanation(error, parsed)}", file=sys.stderr)
         return 2
+
+
+def _explanation(error: BaseException, parsed: argparse.Namespace) -> str:
+    """Return the message for an error that is not a `UserError`."""
+    if cause := lack_of_space(error):
+        place = getattr(error, "filename", None) or getattr(parsed, "out", None) or "The output"
+        return (
+            f"{place} could not be written ({cause}). Free some space, and run the same command again: it "
+            "goes on from what was saved."
+        )
+    return (
+        f"{type(error).__name__}: {printable(first_line(error), 500)}. This was not foreseen. For the "
+        "traceback, set SHORTCUT_PROBE_TRACEBACK=1."
+    )
