@@ -13,7 +13,7 @@ from shortcut_probe.data.reading.labelled import read_any_labels
 from shortcut_probe.data.reading.options import ReadOptions
 from shortcut_probe.data.reading.targets import for_target
 from shortcut_probe.errors import UserError
-from shortcut_probe.models.options import HYPOTHESIS, ModelOptions
+from shortcut_probe.models.options import CHAT_FORMS, HYPOTHESIS, OFF, ON, ModelOptions
 
 if TYPE_CHECKING:
     from shortcut_probe.auditing.request import Request
@@ -79,6 +79,7 @@ def audit(
     slices: Names = (),
     tokenizer: Any = None,
     pair_template: str | None = None,
+    chat_template: str | bool | None = None,
     prompt: str | None = None,
     zero_shot: str | bool | None = None,
     target: str | None = None,
@@ -107,7 +108,7 @@ def audit(
     """Find the shortcuts that a classifier leans on, and whether the fault is in its head or its encoder.
 
     `model` is a folder or hub id, a loaded model with its `tokenizer`, a pipeline, an object with
-    `predict_proba`, or a function from a list of texts to their labels or probabilities. `data` holds
+    `predict`, or a function from a list of texts to their labels or probabilities. `data` holds
     labelled rows that it was not trained on, and `train` those that it was, in any form that `scan` takes.
     `unlabelled` is text from production, and `labelled` the rows of it that an audit asked you to label.
     Nothing is written unless `out` names a folder. With `fail_above` or a `baseline`, which is an earlier
@@ -190,6 +191,12 @@ def _request(arguments: dict[str, Any]) -> "Request":
         baseline_name = os.fspath(Path(baseline, "audit.json") if Path(baseline).is_dir() else baseline)
         baseline = AuditResult.load(baseline_name)
     given.zero_shot = HYPOTHESIS if given.zero_shot is True else given.zero_shot or None
+    if isinstance(given.chat_template, bool):
+        given.chat_template = ON if given.chat_template else OFF
+    if given.chat_template not in (None, *CHAT_FORMS):
+        raise UserError(
+            f"--chat-template takes one of {', '.join(CHAT_FORMS)}. The template itself is the tokenizer's."
+        )
     is_file = isinstance(given.expected, str | os.PathLike)
     return Request(
         model=given.model,

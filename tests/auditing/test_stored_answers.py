@@ -1,18 +1,23 @@
 """A stored answer is used only if it is this model's."""
 
+import sqlite3
 from collections import Counter
+from contextlib import closing
 from functools import cache
 
 import numpy as np
 import polars as pl
 import pytest
-from safetensors.numpy import save_file
+from safetensors.numpy import save, save_file
 from support.reviews import inside, leaning_on, reviews
 from support.texts import planted
 
 from shortcut_probe import audit, compare, repair
 from shortcut_probe.cues import embeddings
-from shortcut_probe.models.caching import digest
+from shortcut_probe.models.answer_store import AnswerStore
+from shortcut_probe.models.caching import CachedPredictor, digest
+from shortcut_probe.models.opening import open_predictor
+from shortcut_probe.models.options import ModelOptions, Task
 
 pytestmark = pytest.mark.usefixtures("short_audits")
 TRAIN, DATA = (
@@ -36,6 +41,10 @@ def audited(model, out=None):
     return audit(model, DATA, train=TRAIN, out=out).to_dict() | {"fingerprints": None}
 
 
+def opened(model):
+    return open_predictor(model, ModelOptions(), Task(["neg", "pos"], ["text"]))
+
+
 @cache
 def fresh(model):
     return audited(Service(model))
@@ -45,6 +54,55 @@ def test_a_second_audit_asks_about_a_sample_and_gives_the_same(tmp_path):
     first, second = Service(BIASED), Service(BIASED)
     assert audited(first, tmp_path) == audited(second, tmp_path)
     assert 32 <= second.asked.total() < first.asked.total() / 5
+
+
+@pytest.mark.parametrize("command", ["audit", "repair", "compare"])
+def test_after_a_finished_run_every_row_is_asked_about_again(tmp_path, command):
+    production = reviews(60, 5).select("text")
+    options = {"train": TRAIN, "out": tmp_path, "cues": "word:zebra"}
+
+    def asked():
+        service = Service(BIASED)
+        if command == "audit":
+            audit(service, DATA, unlabelled=production, **options)
+        elif command == "repair":
+            repair(service, DATA, **options)
+        else:
+            compare(HONEST, service, DATA, **options)
+        return service.asked.keys()
+
+    first, second = asked(), asked()
+    rows = first & {*DATA["text"], *production["text"]}
+    assert len(rows) > 150
+    assert rows <= second < first
+
+
+def test_a_change_on_one_row_is_noticed_and_drops_the_stored_edits(tmp_path):
+    text = DATA.join(TRAIN, "text", "anti")["text"][7]
+
+    def changed(texts):
+        return np.where(np.array(texts) == text, 1 - BIASED(texts), BIASED(texts))
+
+    before = audited(first := Service(BIASED), tmp_path)
+    after = audited(second := Service(changed), tmp_path)
+    assert abs(after["accuracy"]["value"] - before["accuracy"]["value"]) == pytest.approx(
+        100 / before["accuracy"]["rows"]
+    )
+    assert second.asked.total() > 0.9 * first.asked.total()
+
+
+def test_a_run_that_is_interrupted_after_a_finished_one_resumes(tmp_path):
+    texts = [(text, None) for text in DATA["text"].unique()]
+
+    def run(count):
+        service = Service(BIASED)
+        model = CachedPredictor(opened(service), AnswerStore(tmp_path))
+        model.predict(texts[:count])
+        return model, service.asked.total()
+
+    run(len(texts))[0].finish()
+    assert run(150)[1] == 150
+    assert run(len(texts))[1] == len(texts) - 150 + 32
 
 
 def test_a_model_that_differs_only_on_edits_is_noticed(tmp_path):
@@ -109,7 +167,8 @@ def test_a_repair_takes_an_audits_answers_and_checks_its_model_and_data(tmp_path
 
 
 def test_answers_in_safetensors_files_are_taken_in(tmp_path):
-    texts = DATA["text"].unique().to_list()
+    audited(earlier := Service(HONEST))
+    texts = list(earlier.asked)
     is_positive = HONEST(texts) > 0.5
     logits = np.log(np.stack([~is_positive, is_positive, 0 * is_positive], 1) + 1e-6).astype(np.float32)
     arrays = dict.fromkeys(("states", "head_features"), np.zeros((len(texts), 0), np.float32))
@@ -121,6 +180,17 @@ def test_answers_in_safetensors_files_are_taken_in(tmp_path):
     )
     audited(service := Service(HONEST), tmp_path)
     assert len(service.asked.keys() & set(texts)) < len(texts) / 2
+
+
+@pytest.mark.parametrize("damage", [b"garbage", "garbage", save({"logits": np.zeros(2)})])
+@pytest.mark.parametrize("reader", ["audit", "repair"])
+def test_a_damaged_answer_names_the_file_to_delete(tmp_path, damage, reader):
+    CachedPredictor(opened(HONEST), AnswerStore(tmp_path / "audit")).predict([("good", None)])
+    with closing(sqlite3.connect(tmp_path / "audit/answers.sqlite")) as database, database:
+        database.execute("UPDATE batches SET answers = ?", [damage])
+    others = [tmp_path / "audit"] if reader == "repair" else []
+    with pytest.raises(ValueError, match=r"audit/answers.sqlite are damaged.*Delete that file"):
+        CachedPredictor(opened(HONEST), AnswerStore(tmp_path / reader, others))
 
 
 def test_rows_that_were_trained_on_are_never_scored():

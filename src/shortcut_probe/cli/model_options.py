@@ -3,9 +3,9 @@
 from argparse import ArgumentParser, Namespace
 from typing import Any
 
-from shortcut_probe.models.options import HYPOTHESIS
+from shortcut_probe.models.options import CHAT_FORMS, HYPOTHESIS, ON
 
-OPTIONS = ("tokenizer", "pair_template", "prompt", "zero_shot", "target", "allow_pickle")
+OPTIONS = ("tokenizer", "pair_template", "chat_template", "prompt", "zero_shot", "target", "allow_pickle")
 
 
 def add_model_options(parser: ArgumentParser) -> None:
@@ -16,6 +16,14 @@ def add_model_options(parser: ArgumentParser) -> None:
         type=_line_breaks,
         metavar="TEXT",
         help="joins a pair, such as '{text}\\n{text_pair}'",
+    )
+    add(
+        "--chat-template",
+        nargs="?",
+        const=ON,
+        choices=CHAT_FORMS,
+        help="whether a classifier was trained in its tokenizer's chat template; `generation` adds the "
+        "generation prompt (default: each is tried on some rows)",
     )
     add(
         "--prompt",

@@ -4,7 +4,7 @@ import hashlib
 import json
 import math
 import uuid
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
 from typing import TypeVar
@@ -54,10 +54,12 @@ class CachedPredictor:
         self._fresh: Answered = {}
         self._used: Answered = {}
         self._runs: dict[str, Answered] = {}
+        self._unfinished: set[str] = set()
         if self.store:
-            if not predictor.is_hashed:
+            if not predictor.is_hashed and not predictor.has_both_outputs:
                 self.store.take_in_files(self._key, len(predictor.labels))
             self._runs = self.store.runs(self._key, predictor.source)
+            self._unfinished = self.store.unfinished_runs(self._key)
         self._stored = {
             key: (run, answer)
             for run, answered in self._runs.items()
@@ -87,7 +89,7 @@ class CachedPredictor:
         return min(self.limit - self.used, self.max_calls - self._calls)
 
     def notes(self) -> list[str]:
-        return [*self.predictor.notes(), *([NOISY] if self._other else [])]
+        return [*self.predictor.opening_notes, *self.predictor.notes(), *([NOISY] if self._other else [])]
 
     def unanswered(self, texts: Sequence[Texts]) -> list[Texts]:
         return [text for text in dict.fromkeys(texts) if digest(text) not in self._used]
@@ -95,29 +97,47 @@ class CachedPredictor:
     def predict(self, texts: Sequence[Texts], name: str = "Inference") -> Predictions:
         every = {text: digest(text) for text in dict.fromkeys(texts)}
         keys = {text: key for text, key in every.items() if key not in self._used}
-        if not self.predictor.is_hashed:
-            self._check(
-                [text for text, key in keys.items() if key in self._stored and key not in self._fresh]
-            )
-        new = [text for text, key in keys.items() if key not in self._fresh and key not in self._stored]
-        # By length, since a model runs texts of one length together.
-        new, size = sorted(new, key=lambda text: len(str(text))), self.predictor.batch_size
-        with progress_bar(name, len(new), "text", hidden=len(new) < 64) as bar:
-            for batch in (new[start : start + size] for start in range(0, len(new), size)):
-                self._keep(self._ask(batch))
-                bar.update(len(batch))
+        if not self.predictor.is_hashed:  # in every request, since a model may differ only on one cue's edits
+            sample = self._sample([text for text, key in keys.items() if self._can_reuse(text, key)])
+            self._check(sample, self._ask(sample))
+        # It goes round again if a check drops the stored answers.
+        while new := [text for text, key in keys.items() if not self._is_known(text, key)]:
+            new.sort(key=lambda text: len(str(text)))  # a model runs texts of one length together
+            with progress_bar(name, len(new), "text", hidden=len(new) < 64) as bar:
+                for batch in self._batches(new):
+                    answered = self._ask(batch)
+                    if self._same + self._other < FIRST_SAMPLE:  # beyond that, the model is known to be noisy
+                        self._check(batch, answered)
+                    self._keep(answered)
+                    bar.update(len(batch))
         self._used |= {key: self._fresh.get(key) or self._stored[key][1] for key in keys.values()}
         return Predictions.joined([self._used[every[text]] for text in texts])
 
     def finish(self) -> None:
-        """From now on, a function's answers serve only while its file stays as it is."""
+        """From now on, a function's answers serve only for edits, and while its file stays as it is."""
         if self.store:
             self.store.finish(self._key, self.predictor.source)
 
+    def _is_known(self, text: Texts, key: bytes) -> bool:
+        return key in self._fresh or self._can_reuse(text, key)
+
+    def _can_reuse(self, text: Texts, key: bytes) -> bool:
+        """Return whether a stored answer may stand in for a new one.
+
+        A function can change unseen. So once a run has finished, its answers serve only for edited texts.
+        """
+        if key in self._fresh or key not in self._stored:
+            return False
+        run, _ = self._stored[key]
+        return self.predictor.is_hashed or run in self._unfinished or self.predictor.is_edit(text)
+
+    def _batches(self, texts: Sequence[Texts]) -> Iterator[Sequence[Texts]]:
+        size = self.predictor.batch_size
+        return (texts[start : start + size] for start in range(0, len(texts), size))
+
     def _ask(self, texts: Sequence[Texts]) -> Answered:
         answered: Answered = {}
-        size = self.predictor.batch_size
-        for batch in (texts[start : start + size] for start in range(0, len(texts), size)):
+        for batch in self._batches(texts):
             answers = self.predictor.predict(batch)
             self._calls += len(batch)
             if not np.isfinite(answers.logits.max(1)).all():
@@ -134,15 +154,17 @@ class CachedPredictor:
             real = {key: answer for key, answer in answered.items() if self.predictor.is_answer(answer)}
             self.store.add(self._key, self._run, real)
 
-    def _check(self, texts: list[Texts]) -> None:
-        """Every request is sampled, since a retrained model may differ only on one cue's edits."""
-        sample = self._sample(texts)
-        first = self._ask(sample)
-        sample = [text for text in sample if text not in self.predictor.failed]
+    def _check(self, texts: Sequence[Texts], first: Answered) -> None:
+        """Drop all the stored answers if the new ones for these texts, `first`, are another model's."""
+        if not self._stored:
+            return
+        sample = [
+            text for text in texts if digest(text) in self._stored and text not in self.predictor.failed
+        ]
         stored = {key: self._stored[key][1] for key in map(digest, sample)}
         unlike = [text for text in sample if _distance(first[digest(text)], stored[digest(text)]) > TOLERANCE]
         # A model with noise is as likely to go back to the stored answer as to repeat the new one.
-        for key, second in self._ask(unlike).items():
+        for key, second in self._ask(unlike[:FIRST_SAMPLE]).items():
             is_same = _distance(second, first[key]) < _distance(second, stored[key])
             self._same, self._other = self._same + is_same, self._other + (not is_same)
         by_chance = binom.sf(self._same - 1, self._same + self._other, 0.5)

@@ -6,9 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from shortcut_probe.errors import UserError
-from shortcut_probe.models.backends.function import FunctionPredictor, named_object, unpickled
+from shortcut_probe.models.backends.function import FunctionPredictor
 from shortcut_probe.models.options import ModelOptions, Task
 from shortcut_probe.models.predictor import Predictor
+from shortcut_probe.models.python_files import mlflow_pickle, named_object, unpickled
 
 FUNCTION = r"(?:.+\.py|[\w.]+):[\w.]+"
 
@@ -25,6 +26,7 @@ def open_predictor(model: Any, options: ModelOptions, task: Task, memo: Path | N
     name, path = model_name(model), None
     if isinstance(model, str | os.PathLike):
         path = Path(name).expanduser()
+        path = mlflow_pickle(path) or path
         if path.is_file():
             model = unpickled(path, options.allow_pickle)
         elif re.fullmatch(FUNCTION, name) and not path.exists():
@@ -38,10 +40,12 @@ def open_predictor(model: Any, options: ModelOptions, task: Task, memo: Path | N
     if not (callable(model) or hasattr(model, "predict_proba") or hasattr(model, "predict")):
         raise UserError(
             f"The model is a {type(model).__name__}. Give a folder or hub id, a transformers model or "
-            "pipeline, a function, or an object with predict_proba."
+            "pipeline, a function, or an object with a predict method."
         )
     if given := [
-        key for key in ("tokenizer", "prompt", "zero_shot", "pair_template") if getattr(options, key)
+        key
+        for key in ("tokenizer", "prompt", "zero_shot", "pair_template", "chat_template")
+        if getattr(options, key)
     ]:
         raise UserError(f"--{given[0].replace('_', '-')} is only for transformers models. Leave it out.")
     return FunctionPredictor(model, name, task, path)

@@ -39,11 +39,13 @@ class Predictor(ABC):
     labels: list[str]
     batch_size = 256  # texts in one call of `predict`, after which the answers are stored
     is_hashed = True  # whether `identity` covers all that decides the answers. If not, they are spot-checked.
+    has_both_outputs = False  # whether its answers and its probabilities come from different methods
     source: str | None = None  # the hash of a function's file
     failed: Collection[Texts] = ()  # the texts that got no answer
     has_states = has_head = has_bias = False
     tokenizing: Tokenizing | None = None  # if it is known how much of a text the model sees
     checkpoint: str | None = None  # the folder or hub id, if it is a classifier that a study can train
+    opening_notes: Sequence[str] = ()  # what was decided for the user when the model was opened
 
     @abstractmethod
     def predict(self, texts: Sequence[Texts]) -> Predictions: ...
@@ -55,6 +57,10 @@ class Predictor(ABC):
     def is_answer(self, answer: Predictions) -> bool:
         """False for one that names no label. It may be a failure, so it is never stored."""
         return True
+
+    def is_edit(self, text: Texts) -> bool:
+        """Return whether the text is known to be in none of the user's files."""
+        return False
 
     def notes(self) -> list[str]:
         """What the user should know about how the answers were read."""

@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache as memoised
@@ -20,10 +19,11 @@ from shortcut_probe.models.backends.classifier import ClassifierPredictor
 from shortcut_probe.models.backends.one_label import one_label_if_needed
 from shortcut_probe.models.backends.prompted import PromptedPredictor, load_language_model
 from shortcut_probe.models.backends.zero_shot import ZeroShotPredictor
-from shortcut_probe.models.checkpoints import model_folder, refuse_pickles
+from shortcut_probe.models.chat_choice import in_best_form
+from shortcut_probe.models.checkpoints import model_folder, refuse_pickles, require_checkpoint
 from shortcut_probe.models.hardware import detect_hardware, keep_freed_memory
 from shortcut_probe.models.loading import load_finetuned, load_own_tokenizer
-from shortcut_probe.models.options import HYPOTHESIS, ModelOptions, Task, require_fields
+from shortcut_probe.models.options import GENERATION, HYPOTHESIS, OFF, ModelOptions, Task, require_fields
 from shortcut_probe.models.predictor import Predictor
 from shortcut_probe.models.tokenizing import Tokenizing
 
@@ -42,8 +42,12 @@ def open_pretrained(source: Any, options: ModelOptions, task: Task, memo: Path |
         hypothesis = HYPOTHESIS if source.task == "zero-shot-classification" else None
         options = replace(options, tokenizer=source.tokenizer, zero_shot=options.zero_shot or hypothesis)
         source = source.model
+    if options.chat_template and (options.prompt or options.zero_shot):
+        raise UserError("--chat-template is for a classifier, not for --prompt or --zero-shot. Leave it out.")
 
     folders = [model_folder(source)] if isinstance(source, str) else []
+    if folders:
+        require_checkpoint(folders[0])
     if folders and is_adapter(folders[0]):
         folders.append(base_folder(folders[0]))
     model = _loaded(folders, options) if folders else source
@@ -55,12 +59,27 @@ def open_pretrained(source: Any, options: ModelOptions, task: Task, memo: Path |
     )
     if options.prompt:
         return PromptedPredictor(model, tokenizer, options, task, limit, fingerprint)
-    template = options.pair_template or _recorded_template(model, folders)
-    predictor = _classifier(model, Tokenizing(tokenizer, options.within(limit), template), fingerprint)
+    if without_peft(model).can_generate():
+        raise UserError("The model is a language model. Give it a --prompt that holds {text}.")
+    recorded = _recorded_template(model, folders)
+    bare = Tokenizing(tokenizer, options.within(limit), options.pair_template or recorded)
     if options.zero_shot:
-        return ZeroShotPredictor(predictor, options.zero_shot, task)
-    predictor.checkpoint = source if len(folders) == 1 and not model.config.is_encoder_decoder else None
-    return one_label_if_needed(predictor, options.target, task)
+        return ZeroShotPredictor(ClassifierPredictor(model, bare, fingerprint), options.zero_shot, task)
+
+    def predictor_in(form: str) -> Predictor:
+        if form == OFF:
+            predictor = ClassifierPredictor(model, bare, fingerprint)
+            if len(folders) == 1 and not model.config.is_encoder_decoder:
+                predictor.checkpoint = source  # a study trains on bare texts
+        else:
+            predictor = ClassifierPredictor(model, bare.in_chat(form == GENERATION), fingerprint)
+        return one_label_if_needed(predictor, options.target, task)
+
+    form = options.chat_template or getattr(model.config, "chat_form", None)
+    # A study's checkpoint, which records its pair template, was trained on bare texts.
+    if not form and tokenizer.chat_template and not recorded:
+        return in_best_form(predictor_in, task)
+    return predictor_in(form or OFF)
 
 
 def _loaded(folders: list[Path], options: ModelOptions) -> Any:
@@ -72,12 +91,6 @@ def _loaded(folders: list[Path], options: ModelOptions) -> Any:
     else:
         model = (load_language_model if options.prompt else load_finetuned)(folders[0])
     return model.to(detect_hardware().device)
-
-
-def _classifier(model: Any, tokenize: Tokenizing, fingerprint: Callable[[], Any]) -> ClassifierPredictor:
-    if without_peft(model).can_generate():
-        raise UserError("The model is a language model. Give it a --prompt that holds {text}.")
-    return ClassifierPredictor(model, tokenize, fingerprint)
 
 
 def _tokenizer(given: Any, folders: list[Path], model: Any) -> Any:

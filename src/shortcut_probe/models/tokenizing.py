@@ -1,10 +1,14 @@
 """Text to token ids, without padding."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+
+from shortcut_probe.errors import UserError
+from shortcut_probe.models.chat import Chat
+from shortcut_probe.models.options import GENERATION, OFF, ON
 
 Texts = tuple[str, str | None]
 CHUNK_ROWS = 2048  # a tokenizer's result takes 10 KB a row
@@ -29,12 +33,41 @@ class Tokenizing:
     max_length: int
     pair_template: str | None = None  # without one, the tokenizer joins a pair in its own way
     truncation: str = "longest_first"
+    chat: Chat | None = None  # if the model gets its texts inside the tokenizer's chat template
+
+    def in_chat(self, opens_reply: bool) -> "Tokenizing":
+        """Return a copy that puts each row inside the tokenizer's chat template."""
+        if not self.tokenizer.chat_template:
+            raise UserError(
+                "The model takes its texts in a chat template, but this tokenizer has none. Use the "
+                "one that it was trained with."
+            )
+        tokenizing = replace(self, chat=Chat.of(self.tokenizer, opens_reply))
+        if tokenizing.counts([("", None)])[0] + 4 > self.max_length:
+            raise UserError(
+                f"The chat template leaves no room for a text among {self.max_length} tokens. Raise "
+                "--max-length."
+            )
+        return tokenizing
+
+    def record_in(self, config: Any) -> None:
+        """Write the form of the texts into a model's config, so that the saved model is opened with it."""
+        if self.pair_template:
+            config.pair_template = self.pair_template
+        if self.chat:
+            config.chat_form = GENERATION if self.chat.opens_reply else ON
+        else:
+            config.chat_form = OFF
 
     def encode(self, rows: Sequence[Texts]) -> Mapping[str, list[list[int]]]:
         first, second = [text for text, _ in rows], [pair for _, pair in rows if pair is not None]
-        if second and self.pair_template:
-            first, second = self._join(first, second), []
-        return self.tokenizer(first, second or None, truncation=self.truncation, max_length=self.max_length)
+        if self.chat or (second and self.pair_template):
+            first, second = self._join(rows), []
+        return self._tokenize(first, second or None, truncation=self.truncation, max_length=self.max_length)
+
+    def _tokenize(self, *texts: list[str] | None, **options: Any) -> Any:
+        """A chat template writes the special tokens itself."""
+        return self.tokenizer(*texts, add_special_tokens=self.chat is None, **options)
 
     def __call__(self, rows: Sequence[Texts]) -> list[Tokens]:
         return [tokens for chunk in _chunks(rows) for tokens in self._tokens(chunk)]
@@ -50,7 +83,9 @@ class Tokenizing:
     def counts(self, rows: Sequence[Texts]) -> np.ndarray:
         """Of tokens, before any are cut."""
         texts = (["\n\n".join(filter(None, row)) for row in chunk] for chunk in _chunks(rows))
-        encoded = (self.tokenizer(whole, verbose=False)["input_ids"] for whole in texts)
+        if self.chat:
+            texts = ([self._render(*row) for row in chunk] for chunk in _chunks(rows))
+        encoded = (self._tokenize(whole, verbose=False)["input_ids"] for whole in texts)
         return np.array([len(ids) for chunk in encoded for ids in chunk])
 
     def shortened(self, rows: Sequence[Texts], room: int) -> list[Texts]:
@@ -70,20 +105,28 @@ class Tokenizing:
             return text[-characters:].partition(" ")[2] or text[-characters:]
         return text[:characters].rpartition(" ")[0] or text[:characters]
 
-    def _join(self, first: list[str], second: list[str]) -> list[str]:
-        joined = [
-            str(self.pair_template).format(text=a, text_pair=b) for a, b in zip(first, second, strict=True)
-        ]
-        for row, ids in enumerate(self.tokenizer(joined, verbose=False)["input_ids"]):
+    def _render(self, text: str, text_pair: str | None = None) -> str:
+        """Return the row as one string, inside its templates."""
+        texts = [text] if text_pair is None else [text, text_pair]
+        if text_pair is not None and self.pair_template:
+            texts = [self.pair_template.format(text=text, text_pair=text_pair)]
+        return self.chat.render(texts) if self.chat else texts[0]
+
+    def _join(self, rows: Sequence[Texts]) -> list[str]:
+        joined = [self._render(*row) for row in rows]
+        for row, ids in enumerate(self._tokenize(joined, verbose=False)["input_ids"]):
             if len(ids) > self.max_length:
-                joined[row] = self._shorten([first[row], second[row]], len(ids) - self.max_length)
+                texts = [text for text in rows[row] if text is not None]
+                joined[row] = self._shorten(texts, len(ids) - self.max_length)
         return joined
 
     def _shorten(self, texts: list[str], excess: int) -> str:
         """Cut from the longer text, as encoders do. Cutting the joined text would drop the second one."""
         pieces = self.tokenizer(texts, add_special_tokens=False, verbose=False)["input_ids"]
+        end = 0 if self.chat and self.tokenizer.truncation_side == "left" else -1
         for _ in range(excess):
             if longer := max(pieces, key=len):
-                longer.pop()
-        text, text_pair = (self.tokenizer.decode(ids, clean_up_tokenization_spaces=False) for ids in pieces)
-        return str(self.pair_template).format(text=text, text_pair=text_pair)
+                longer.pop(end)
+        return self._render(
+            *(self.tokenizer.decode(ids, clean_up_tokenization_spaces=False) for ids in pieces)
+        )

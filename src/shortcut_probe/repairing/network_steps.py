@@ -94,6 +94,7 @@ class NetworkPlanner(Planner):
             and cues
             and all(map(can_remove, cues))
             and hasattr(start.tokenizing.tokenizer, "backend_tokenizer")
+            and not start.tokenizing.chat  # a normaliser would see the template's words around each text
         ):
             tokenizing = replace(
                 start.tokenizing, tokenizer=without_cues_in(start.tokenizing.tokenizer, cues)
@@ -146,7 +147,7 @@ class NetworkPlanner(Planner):
                 new_classifier=lambda: make_classifier(
                     start.new_model(), detect_hardware(), start.tokenizing.max_length
                 ),
-                train=Examples(start.tokenizing(texts_in(rows)), labels, attributes, forms=forms),
+                train=Examples(start.tokens(texts_in(rows)), labels, attributes, forms=forms),
                 pools={},
                 schedule=schedule,
                 seed=self.seed,

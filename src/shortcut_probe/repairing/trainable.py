@@ -6,17 +6,24 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 
 from shortcut_probe.errors import about
-from shortcut_probe.models.architecture import is_decoder, last_linear, max_positions, output_labels
+from shortcut_probe.models.architecture import (
+    is_decoder,
+    last_linear,
+    max_positions,
+    output_labels,
+    without_peft,
+)
 from shortcut_probe.models.backends.classifier import ClassifierPredictor
 from shortcut_probe.models.backends.one_label import OneLabelPredictor
 from shortcut_probe.models.checkpoints import model_folder, refuse_pickles
 from shortcut_probe.models.loading import load_pretrained, load_tokenizer
 from shortcut_probe.models.options import ModelOptions
 from shortcut_probe.models.predictor import Predictor
-from shortcut_probe.models.tokenizing import Tokenizing
+from shortcut_probe.models.tokenizing import Texts, Tokenizing, Tokens
 
 PAIR_TEMPLATE = "{text}\n{text_pair}"
 
@@ -28,14 +35,25 @@ class Trainable:
     width: int
     weights: int  # those that each token passes through
     one_logit: dict[str, Any] | None  # the config of an original that has one logit
+    skipped_id: int | None  # the pad id of a decoder, which classifies by its last other token
     identity: Any = None  # of a base's files
+
+    def tokens(self, texts: Sequence[Texts]) -> list[Tokens]:
+        """Return each text's tokens, up to the one that the saved model will classify it by.
+
+        A chat template often ends with the token that a decoder pads with. Our loop reads the very last.
+        """
+        examples = self.tokenizing(texts)
+        for row, example in enumerate(examples):
+            end = np.flatnonzero(example.ids != self.skipped_id).max(initial=0) + 1
+            examples[row] = Tokens(example.ids[:end], None if example.types is None else example.types[:end])
+        return examples
 
     def save(self, model: Any, folder: Path) -> None:
         if self.one_logit:
             _set_outputs(model, lambda rows: rows[1:] - rows[:1], self.one_logit["id2label"].values())
             model.config.problem_type = self.one_logit["problem_type"]
-        if self.tokenizing.pair_template:
-            model.config.pair_template = self.tokenizing.pair_template
+        self.tokenizing.record_in(model.config)
         model.save_pretrained(folder)
         self.tokenizing.tokenizer.save_pretrained(folder)
 
@@ -52,20 +70,26 @@ def own_weights(predictor: Predictor) -> Trainable | None:
     if inner.model.config.is_encoder_decoder:
         return None
     tokenizer = inner.tokenize.tokenizer
+    ids = (
+        inner.model.config.pad_token_id,
+        tokenizer.pad_token_id,
+        tokenizer.unk_token_id,
+        tokenizer.eos_token_id,
+    )
+    pad_id = next((number for number in ids if number is not None), 0)
 
     def new_model() -> Any:
         model = deepcopy(inner.model)
         model = model.merge_and_unload() if hasattr(model, "merge_and_unload") else model
         vars(model).pop("peft_config", None)
         model.use_kernels = False  # if the user loaded it, training would fetch them from the hub
-        if model.config.pad_token_id is None:  # any that no text holds will do
-            ids = tokenizer.pad_token_id, tokenizer.unk_token_id, tokenizer.eos_token_id, 0
-            model.config.pad_token_id = next(number for number in ids if number is not None)
+        model.config.pad_token_id = pad_id
         if len(inner.labels) == 1:
             _set_outputs(model, lambda row: torch.cat([-row, row]) / 2, predictor.labels)
         return model.float().requires_grad_(True)
 
-    return Trainable(new_model, inner.tokenize, *_size(inner.model), _one_logit(predictor))
+    skipped_id = pad_id if is_decoder(without_peft(inner.model)) else None
+    return Trainable(new_model, inner.tokenize, *_size(inner.model), _one_logit(predictor), skipped_id)
 
 
 def from_base(name: str, predictor: Predictor, labels: Sequence[str], options: ModelOptions) -> Trainable:
@@ -82,11 +106,16 @@ def from_base(name: str, predictor: Predictor, labels: Sequence[str], options: M
     template = (
         own.pair_template if own else options.pair_template or (PAIR_TEMPLATE if is_decoder(model) else None)
     )
+    tokenizing = Tokenizing(tokenizer, length, template)
+    if own and own.chat:
+        with about(f"--base {name}"):
+            tokenizing = tokenizing.in_chat(own.chat.opens_reply)
     return Trainable(
         lambda: load_pretrained(folder, labels, tokenizer.pad_token_id, seed=0),
-        Tokenizing(tokenizer, length, template),
+        tokenizing,
         *_size(model),
         _one_logit(predictor),
+        tokenizer.pad_token_id if is_decoder(model) else None,
         [(path.name, path.stat().st_size, path.stat().st_mtime_ns) for path in sorted(folder.iterdir())],
     )
 

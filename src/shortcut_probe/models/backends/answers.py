@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from scipy.special import expit
 
-from shortcut_probe.data.labels import label_order, match_labels, no_and_yes
+from shortcut_probe.data.labels import canonical, label_order, match_labels, no_and_yes
 from shortcut_probe.errors import UserError, shortened
 from shortcut_probe.models.options import Task
 
@@ -22,8 +22,11 @@ Scores = Mapping[Any, float]
 
 
 class Answers:
-    def __init__(self, task: Task, classes: Sequence[str] | None) -> None:
-        """`classes` are the model's own labels, in the order of its columns, if it names them."""
+    def __init__(self, task: Task, classes: Sequence[str] | None, are_decisions: bool = False) -> None:
+        """`classes` are the model's own labels, in the order of its columns, if it names them.
+
+        `are_decisions` says that the answers are those of a `predict` that goes with a `predict_proba`.
+        """
         self._target, self._order = task.target, classes
         self.is_named = classes is not None and not (task.target and match_labels([task.target], classes))
         own = classes if self.is_named else None
@@ -31,6 +34,7 @@ class Answers:
         self.labels = self.columns if self.is_named else [*self.columns, ANOTHER]
         self.assumed_order = False
         self.are_logits: bool | None = None  # of single scores. One answer cannot tell, so a batch does.
+        self._meanings = self._meanings_of_decisions(task) if are_decisions else {}
         self._column = cache(self._find_column)
 
     def read(self, answers: Sequence[Any]) -> list[Scores | None]:
@@ -53,6 +57,15 @@ class Answers:
         logits = np.full(len(self.labels), min(values.min() - 1, np.log(LEAST)))
         np.maximum.at(logits, [self._column(str(name)) for name in scores], values)
         return logits
+
+    def _meanings_of_decisions(self, task: Task) -> dict[str, str]:
+        """Return the label that each answer means, where `predict` does not give the label's own name."""
+        meanings = {name: name for name in self._order or self.columns}
+        if task.target and not self.is_named:  # any other class is the target's absence
+            meanings = {name: task.labels[bool(match_labels([name], [task.target]))] for name in meanings}
+        if not any(canonical(name).lstrip("-").isdecimal() for name in meanings):
+            meanings |= {str(position): label for position, label in enumerate(meanings.values())}
+        return meanings
 
     def _plain(self, answer: Any) -> Any:
         """A label, one score, or a dict of scores."""
@@ -123,7 +136,7 @@ class Answers:
         return {answer: 1.0}
 
     def _find_column(self, name: str) -> int:
-        match = match_labels([{"True": "1", "False": "0"}.get(name, name)], self.columns)
+        match = match_labels([{"True": "1", "False": "0"}.get(name, name)], self.columns, self._meanings)
         match = match_labels([name], self.columns) or match
         if not match and self.is_named:
             raise UserError(f"it answered '{name[:40]}', which is not among its labels.")

@@ -31,7 +31,15 @@ class ClassifierPredictor(Predictor):
         self._find_head()
 
     def identity(self) -> Any:
-        return [self.fingerprint(), self.tokenize.max_length, self.tokenize.pair_template, self.all_layers]
+        identity = [
+            self.fingerprint(),
+            self.tokenize.max_length,
+            self.tokenize.pair_template,
+            self.all_layers,
+        ]
+        if self.tokenize.chat:
+            identity.append(["chat", self.tokenize.chat.opens_reply])
+        return identity
 
     def with_all_layers(self) -> Predictor:
         return replace(self, all_layers=True)
@@ -54,8 +62,7 @@ class ClassifierPredictor(Predictor):
         if self.has_bias:
             layer.bias.data[rows] = layer.bias.new_tensor(bias)
         model = model.merge_and_unload() if hasattr(model, "merge_and_unload") else model
-        if self.tokenize.pair_template:
-            model.config.pair_template = self.tokenize.pair_template
+        self.tokenize.record_in(model.config)
         model.save_pretrained(folder)
         self.tokenize.tokenizer.save_pretrained(folder)
 

@@ -1,14 +1,9 @@
-"""A Python function from texts to labels or probabilities, or an object with `predict_proba`."""
+"""A Python function from texts to labels or probabilities, or an object with `predict` or `predict_proba`."""
 
-import runpy
-import sys
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from operator import attrgetter
 from pathlib import Path
-from pkgutil import resolve_name
-from types import SimpleNamespace
 from typing import Any
 
 import joblib
@@ -17,12 +12,19 @@ import numpy as np
 from shortcut_probe.errors import UserError, about, first_line, listed, shortened
 from shortcut_probe.fingerprints import Fingerprints
 from shortcut_probe.models.backends.answers import ANOTHER, WRAPPER, Answers
+from shortcut_probe.models.backends.estimators import (
+    Container,
+    both_outputs,
+    container_for,
+    has_both_outputs,
+)
 from shortcut_probe.models.options import Task
 from shortcut_probe.models.predictor import Predictions, Predictor
 from shortcut_probe.models.tokenizing import Texts
 
 MOST_UNKNOWN = 0.25  # of the first answers; more suggest that the labels are named differently
 MOST_FAILURES = 5
+LEAST_LEAD = 0.001  # of the answer's logit over any other
 GO_ON = "Its answers so far are kept: run the same command again to go on."
 
 
@@ -32,6 +34,8 @@ class FunctionPredictor(Predictor):
 
     def __init__(self, model: Any, name: str, task: Task, file: Path | None) -> None:
         """`file` holds its code or its pickle. An object from memory has none."""
+        if getattr(model, "__name__", None) == "predict_proba" and hasattr(model, "__self__"):
+            model = model.__self__  # its `predict` has the answers
         self.model, self.name, self.task, self.file = model, name, task, file
         self.function = getattr(model, "predict_proba", None) or (model if callable(model) else model.predict)
         self.owner = getattr(model, "__self__", model)  # of a method
@@ -39,7 +43,11 @@ class FunctionPredictor(Predictor):
         classes = next(
             (list(map(str, names)) for names in named if isinstance(names, Sequence | np.ndarray)), None
         )
-        self.answers = Answers(task, classes)
+        self.has_both_outputs = has_both_outputs(model)
+        self.answers = Answers(task, classes, are_decisions=self.has_both_outputs)
+        self._probabilities = Answers(task, classes)
+        # Only scikit-learn's models are tried on other inputs. A function is promised a list.
+        self._container: Container | None = None if hasattr(self.owner, "get_params") else list
         self.labels = self.answers.labels
         self._answered: Texts | None = None  # a text that got a label
         self.batch_size = 512 if hasattr(model, "get_params") else self.batch_size  # scikit-learn's are local
@@ -53,14 +61,20 @@ class FunctionPredictor(Predictor):
         if not fit and hasattr(self.owner, "get_params"):
             with suppress(Exception):  # not everything can be pickled
                 fit = joblib.hash(self.owner)
-        return [self.name, self.labels, fit]
+        identity = [self.name, self.labels, fit]
+        if self.has_both_outputs:  # answers that came from its probabilities alone are not its own
+            identity.append("predict")
+        return identity
 
     def is_answer(self, answer: Predictions) -> bool:
         return self.labels[answer.logits.argmax()] != ANOTHER
 
+    def is_edit(self, text: Texts) -> bool:
+        return bool(self.task.tables) and text not in self.task.texts
+
     def notes(self) -> list[str]:
         notes, columns = [], self.answers.columns
-        if self.answers.assumed_order:
+        if self.answers.assumed_order or self._probabilities.assumed_order:
             notes.append(
                 f"The function's probabilities were read in the order {', '.join(columns)}. If that is "
                 "wrong, return a dict from each label to its probability."
@@ -103,43 +117,57 @@ class FunctionPredictor(Predictor):
 
     def _ask(self, texts: Sequence[Texts]) -> tuple[np.ndarray, list[str]]:
         """The logits, and the answers that are no label."""
-        given = self.as_input(texts)
-        try:
-            answers = _by_text(self.function(given), len(texts))
-        except Exception as error:
-            advice = GO_ON if self._answered else f"It is given a list of texts, or of pairs. {WRAPPER}"
-            raise UserError(
-                f"The model {self.name} failed ({type(error).__name__}: {first_line(error)}). {advice}"
-            ) from error
+        answers, probabilities = self._call(texts)
         with about(f"The model {self.name}"):
-            if len(answers) != len(texts):
-                raise UserError(f"it must give one answer for each of the {len(texts)} texts. {WRAPPER}")
             read = self.answers.read(answers)
             for text, answer, scores in zip(texts, answers, read, strict=True):
                 if scores is None:
                     self._count_failure(text, answer)
             logits = np.array([self.answers.logits(scores or {ANOTHER: 1}) for scores in read])
+            if probabilities is not None:
+                logits = self._refined(logits, probabilities)
         return logits, [
             str(max(scores, key=scores.__getitem__))[:40]
             for scores, best in zip(read, logits.argmax(1), strict=True)
             if scores and self.labels[best] == ANOTHER
         ]
 
-    def as_input(self, texts: Sequence[Texts]) -> Any:
-        """A scikit-learn model that was fitted on a frame wants one."""
-        rows = [text if pair is None else (text, pair) for text, pair in texts]
-        if not (names := list(getattr(self.owner, "feature_names_in_", []))):
-            return rows
-        import pandas as pd
-
-        columns = list(self.task.columns) if {*self.task.columns} <= {*names} else names
-        if len(columns) != len(self.task.columns):
+    def _call(self, texts: Sequence[Texts]) -> tuple[list[Any], list[Any] | None]:
+        """Return the model's answer for each text, and its probabilities if it gives those separately."""
+        given = self.as_input(texts)
+        try:
+            outputs = both_outputs(self.model, given) if self.has_both_outputs else [self.function(given)]
+            by_text = [_by_text(output, len(texts)) for output in outputs]
+        except Exception as error:
+            advice = GO_ON if self._answered else f"It is given a list of texts, or of pairs. {WRAPPER}"
             raise UserError(
-                f"The model {self.name} takes the columns {listed(names)}, but the texts are in "
-                f"{listed(self.task.columns)}. Wrap it in a function that builds its frame from a list of "
-                "texts."
+                f"The model {self.name} failed ({type(error).__name__}: {first_line(error)}). {advice}"
+            ) from error
+        if any(len(output) != len(texts) for output in by_text):
+            raise UserError(
+                f"The model {self.name}: it must give one answer for each of the {len(texts)} texts. "
+                f"{WRAPPER}"
             )
-        return pd.DataFrame(rows, columns=columns)
+        return by_text[0], by_text[1] if self.has_both_outputs else None
+
+    def _refined(self, logits: np.ndarray, probabilities: Sequence[Any]) -> np.ndarray:
+        """Return the logits of the probabilities, with each text's answer raised to the top if it is not."""
+        refined = logits.copy()
+        for row, scores in enumerate(self._probabilities.read(probabilities)):
+            if scores is not None:
+                answer = logits[row].argmax()
+                refined[row] = self._probabilities.logits(scores)
+                runner_up = np.delete(refined[row], answer).max()
+                refined[row, answer] = max(refined[row, answer], runner_up + LEAST_LEAD)
+        return refined
+
+    def as_input(self, texts: Sequence[Texts]) -> Any:
+        """Return the texts as the model takes them. A scikit-learn model may want a frame or a Series."""
+        rows = [text if pair is None else (text, pair) for text, pair in texts]
+        if self._container is None:
+            with about(f"The model {self.name}"):
+                self._container = container_for(self.owner, self.function, rows[0], self.task.columns)
+        return self._container(rows)
 
     def _count_failure(self, text: Texts, answer: Any) -> None:
         self.failed.add(text)
@@ -161,38 +189,3 @@ def _by_text(returned: Any, count: int) -> list[Any]:
     if is_pair and all(isinstance(part, list | np.ndarray) and len(part) == count for part in returned):
         return list(returned[0])  # fastText's labels, and then their scores
     return [] if isinstance(returned, str) else list(returned)
-
-
-def named_object(name: str) -> tuple[Any, Path | None]:
-    """module:function or file.py:function, and the file. The module may lie in the current folder."""
-    module, _, attribute = name.rpartition(":")
-    folder = str(Path(module).expanduser().parent.resolve() if module.endswith(".py") else Path.cwd())
-    if folder not in sys.path:
-        sys.path.insert(0, folder)
-    try:
-        if module.endswith(".py"):
-            file = Path(module).expanduser()
-            return attrgetter(attribute)(SimpleNamespace(**runpy.run_path(str(file)))), file
-        found, file_name = resolve_name(name), getattr(sys.modules[module], "__file__", None)
-        return found, Path(file_name) if file_name else None
-    except Exception as error:
-        raise UserError(
-            f"The model {name} cannot be imported ({type(error).__name__}: {first_line(error)}). Write it "
-            "as module:function or file.py:function."
-        ) from error
-
-
-def unpickled(path: Path, is_allowed: bool) -> Any:
-    if path.suffix in (".py", ".safetensors", ".json"):
-        raise UserError(f"{path} is a file. Name a checkpoint's folder, or a function as file.py:function.")
-    if not is_allowed:
-        raise UserError(
-            f"{path} would be unpickled, which can run code. If you trust it, add --allow-pickle."
-        )
-    try:
-        return joblib.load(path)
-    except Exception as error:
-        raise UserError(
-            f"{path} is not a pickle that loads here ({first_line(error)}). Save it with joblib.dump. For "
-            "another kind of model, such as fastText's, load it in a Python file and name file.py:model."
-        ) from error

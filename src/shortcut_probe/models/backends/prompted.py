@@ -13,6 +13,7 @@ from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForSeq2SeqLM
 
 from shortcut_probe.errors import UserError, first_line
 from shortcut_probe.models.architecture import without_peft
+from shortcut_probe.models.chat import MARKER, Chat
 from shortcut_probe.models.loading import load_weights, require_weights
 from shortcut_probe.models.options import ModelOptions, Task
 from shortcut_probe.models.plain import inferring, unpadded_batches
@@ -34,6 +35,14 @@ def load_language_model(folder: Path) -> Any:
         ) from error
     require_weights(folder, set(report["missing_keys"]))
     return model
+
+
+def _refuse_open_reasoning(chat: Chat) -> None:
+    if opened := re.search(OPEN_REASONING, chat.render([MARKER])):
+        raise UserError(
+            f"The model's chat template opens a reasoning block ({opened[0].strip()}), in which a label "
+            "is no answer. Wrap the model in a function that lets it finish, and returns its label."
+        )
 
 
 class PromptedPredictor(Predictor):
@@ -59,6 +68,9 @@ class PromptedPredictor(Predictor):
             tokenizer.chat_template or model.config.is_encoder_decoder or self.prompt.endswith("\n")
         )
         self.prompt = self.prompt.rstrip(" ") if continues else self.prompt
+        self.chat = Chat.of(tokenizer, opens_reply=True) if tokenizer.chat_template else None
+        if self.chat:
+            _refuse_open_reasoning(self.chat)
         self.answers = [self._ids(" " * continues + label) for label in self.labels]
         for a, first in zip(self.labels, self.answers, strict=True):
             for b, second in zip(self.labels, self.answers, strict=True):
@@ -77,7 +89,8 @@ class PromptedPredictor(Predictor):
 
     def identity(self) -> Any:
         thinks = ["no thinking"] if "thinking" in str(self.tokenizer.chat_template) else []
-        return [self.fingerprint(), self.prompt, self.answers, self.max_length, *thinks]
+        parts = ["typed parts"] if self.chat and self.chat.has_parts else []
+        return [self.fingerprint(), self.prompt, self.answers, self.max_length, *thinks, *parts]
 
     def predict(self, texts: Sequence[Texts]) -> Predictions:
         shortened = [tuple(text and self._shortened(text) for text in row) for row in texts]
@@ -116,18 +129,9 @@ class PromptedPredictor(Predictor):
 
     def _prompt_ids(self, text: str | None, text_pair: str | None) -> list[int]:
         prompt = self.prompt.format(text=text, text_pair=text_pair)
-        if not self.tokenizer.chat_template:
-            return list(self.tokenizer(prompt, verbose=False)["input_ids"])
-        chat = [{"role": "user", "content": prompt}]
-        turns = self.tokenizer.apply_chat_template(
-            chat, add_generation_prompt=True, tokenize=False, enable_thinking=False
-        )
-        if opened := re.search(OPEN_REASONING, turns.rpartition(prompt.strip())[2]):
-            raise UserError(
-                f"The model's chat template opens a reasoning block ({opened[0].strip()}), in which a label "
-                "is no answer. Wrap the model in a function that lets it finish, and returns its label."
-            )
-        return self._ids(turns)
+        if self.chat:
+            return self._ids(self.chat.render([prompt]))
+        return list(self.tokenizer(prompt, verbose=False)["input_ids"])
 
     def _shortened(self, text: str) -> str:
         """The text is cut, never the prompt around it."""
