@@ -5,6 +5,7 @@ from contextlib import suppress
 
 import numpy as np
 import polars as pl
+from scipy.special import log_expit
 from scipy.stats import binom
 
 from shortcut_probe.data.labels import match_labels
@@ -23,15 +24,17 @@ def in_best_form(predictor_in: Callable[[str], Predictor], task: Task) -> Predic
     """
     predictors = {OFF: predictor_in(OFF)}
     rows = _trial_rows(task, predictors[OFF].labels)
-    correct = {}
+    margins = {}
     if rows is not None:
-        correct[OFF] = _correct(predictors[OFF], rows)
+        margins[OFF] = _margins(predictors[OFF], rows)
         for form in (ON, GENERATION):
             with suppress(UserError):  # nothing was trained in a template that cannot take these rows
                 predictors[form] = predictor_in(form)
-                correct[form] = _correct(predictors[form], rows)
+                margins[form] = _margins(predictors[form], rows)
+    correct = {form: values > 0 for form, values in margins.items()}
     better = [form for form in correct if _is_surely_better(correct[form], correct[OFF])]
-    chosen = max(better, key=lambda form: correct[form].sum(), default=OFF)
+    # Two forms may both get every training row right, but the loss was only lowered in one.
+    chosen = max(better, key=lambda form: log_expit(margins[form]).mean(), default=OFF)
 
     note = f"The tokenizer has a chat template, and the model was run with --chat-template {chosen}."
     if rows is not None:
@@ -57,9 +60,11 @@ def _trial_rows(task: Task, labels: Sequence[str]) -> pl.DataFrame | None:
     return rows.sort(pl.int_range(pl.len()).over("label"), maintain_order=True).head(TRIAL_ROWS)
 
 
-def _correct(predictor: Predictor, rows: pl.DataFrame) -> np.ndarray:
-    predicted = predictor.predict(rows.select("text", "text_pair").rows()).logits.argmax(1)
-    return np.asarray(np.array(predictor.labels)[predicted] == rows["label"].to_numpy())
+def _margins(predictor: Predictor, rows: pl.DataFrame) -> np.ndarray:
+    """Return how far each row's label is ahead of the best other label, in logits."""
+    logits = predictor.predict(rows.select("text", "text_pair").rows()).logits
+    is_label = rows["label"].to_numpy()[:, None] == np.array(predictor.labels)
+    return np.asarray(np.where(is_label, logits, -np.inf).max(1) - np.where(is_label, -np.inf, logits).max(1))
 
 
 def _is_surely_better(correct: np.ndarray, other: np.ndarray) -> bool:
