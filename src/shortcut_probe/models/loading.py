@@ -50,6 +50,7 @@ def load_pretrained(folder: Path, labels: Sequence[str], pad_id: int, seed: int)
         pad_token_id=pad_id,
         problem_type="single_label_classification",
     )
+    vars(model.config).pop("chat_form", None)  # it described the training of the old head
     refuse_encoder_decoder(model, folder)
     backbone = f"{model.base_model_prefix}."
     require_weights(folder, _of_backbone(model, absent))

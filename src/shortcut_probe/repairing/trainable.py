@@ -70,12 +70,8 @@ def own_weights(predictor: Predictor) -> Trainable | None:
     if inner.model.config.is_encoder_decoder:
         return None
     tokenizer = inner.tokenize.tokenizer
-    ids = (
-        inner.model.config.pad_token_id,
-        tokenizer.pad_token_id,
-        tokenizer.unk_token_id,
-        tokenizer.eos_token_id,
-    )
+    own_id = getattr(inner.model.config.get_text_config(), "pad_token_id", None)
+    ids = own_id, tokenizer.pad_token_id, tokenizer.unk_token_id, tokenizer.eos_token_id
     pad_id = next((number for number in ids if number is not None), 0)
 
     def new_model() -> Any:
