@@ -186,7 +186,8 @@ def _request(arguments: dict[str, Any]) -> "Request":
         raise UserError(f"--seed is {given.seed}. Make it a whole number from 0 to {2**32 - 1}.")
     if given.labelled is not None and given.unlabelled is None:
         raise UserError("--labelled is a sample of --unlabelled. Give that file too.")
-    baseline, baseline_name = given.baseline, given.baseline and "an earlier audit"
+    baseline = given.baseline
+    baseline_name = baseline and str(baseline._file or "an earlier audit")
     if isinstance(baseline, str | os.PathLike):
         baseline_name = os.fspath(Path(baseline, "audit.json") if Path(baseline).is_dir() else baseline)
         baseline = AuditResult.load(baseline_name)

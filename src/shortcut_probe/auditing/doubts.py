@@ -7,11 +7,46 @@ import polars as pl
 from shortcut_probe.auditing.policy import POLICY, TOO_FEW
 from shortcut_probe.auditing.reliance import KNOWN, Reliance
 from shortcut_probe.cues.cue import BOTH, texts_of
-from shortcut_probe.stats import MIN_GROUP
+from shortcut_probe.production.forecast import Forecast
+from shortcut_probe.stats import MIN_GROUP, Estimate
 
 MIN_ROWS, COMMON = 4 * MIN_GROUP, 0.05
 UNSPLIT_SCRIPTS = ("Thai", "Lao", "Khmer", "Myanmar", "Tibetan")
 CAPPED = "--max-calls left too few answers to finish. Raise it."
+MOST_UNKNOWN = 20  # percent of production
+ASK_FOR_LABELS = "Fill in the labels of the audit's to_label.csv, and add that file as --labelled."
+
+
+def unknown_in_production(forecast: Forecast | None, auc: float | None) -> str | None:
+    """Say why the accuracy in production is not known, if it is not. `auc` is None with no production."""
+    if auc is None:
+        return None
+    if forecast is None:
+        return (
+            "There is no forecast, since production is another kind of text than --data: a bag of words "
+            f"tells them apart (AUC {auc:.2f}). {ASK_FOR_LABELS}"
+        )
+    if forecast.unknown <= MOST_UNKNOWN:
+        return None
+    if forecast.labelled_rows:
+        return (
+            f"Your labels leave out {forecast.unknown:.0f}% of production, so its accuracy is not known. "
+            "Label every row of to_label.csv, and keep the --max-rows of the audit that wrote it."
+        )
+    return (
+        f"The accuracy on {forecast.unknown:.0f}% of production cannot be guessed, since that is copies of a "
+        f"few texts, or of a class that the labelled rows lack. {ASK_FOR_LABELS}"
+    )
+
+
+def may_fall(fall: Estimate | None, limit: float) -> Iterator[str]:
+    """Doubt a fall in production that the user's labels show, and that seems to be over the limit."""
+    if fall and 0 < fall.low <= limit < fall.value:
+        yield (
+            f"Your labels show that accuracy falls in production, by about {fall.value:.0f} points "
+            f"({fall.low:.0f} to {fall.high:.0f}), which may be over the limit of {limit:g}. Train on "
+            "labelled text from production, or accept the fall by making this audit the baseline."
+        )
 
 
 def too_few_rows(cues: Sequence[Reliance], rows: int) -> Iterator[str]:

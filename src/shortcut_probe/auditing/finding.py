@@ -33,6 +33,7 @@ from shortcut_probe.effects.responses import Responses
 from shortcut_probe.effects.scored import Scored
 from shortcut_probe.errors import UserError
 from shortcut_probe.models.caching import CachedPredictor
+from shortcut_probe.production.labelling import Labels
 from shortcut_probe.production.run import Production, examine
 
 LEAST_EDITS, MOST_EDITS, MAX_FOR_REVIEW = 200, 12_000, 12
@@ -73,7 +74,8 @@ def find(request: Request, inputs: Inputs, model: CachedPredictor) -> Findings:
         chosen, baseline = with_baseline(chosen, request.baseline.cues, corpora, inputs.notes)
     chosen, production = with_source_marked(chosen, corpora.topics.rows), None
     if inputs.production is not None:
-        production = examine(inputs.production, chosen, found, cost, corpora, responses, request.seed)
+        given = inputs.labels or Labels.of(inputs.production)
+        production = examine(inputs.production, given, chosen, found, cost, corpora, responses, request.seed)
         chosen = production.candidates
     measured = measure(chosen, responses, Ease(inputs.data, scan.corpus))
 

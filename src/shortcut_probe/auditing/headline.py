@@ -3,13 +3,15 @@
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
+from shortcut_probe.auditing.doubts import unknown_in_production
 from shortcut_probe.auditing.folder import RULINGS
-from shortcut_probe.auditing.policy import FOR_REVIEW
-from shortcut_probe.auditing.reliance import GROWN, NEW, Reliance
+from shortcut_probe.auditing.policy import FOR_REVIEW, POLICY
+from shortcut_probe.auditing.reliance import GROWN, KNOWN, NEW, Reliance
 
 if TYPE_CHECKING:
     from shortcut_probe.auditing.result import AuditResult
 
+GATE = {None: "", 0: "Passed.", 1: "Failed.", 3: "Not passed."}  # by the exit code
 PLACES = {
     "the head": "The fault is in the head alone, since the encoder's states still hold the right answer.",
     "the encoder": "The fault is in the encoder, since a fresh head on its states does little better.",
@@ -20,7 +22,11 @@ PLACES = {
 
 
 def headline(result: "AuditResult") -> str:
-    return " ".join([*_sentences(result), *_forecast(result)])
+    sentences = [*_sentences(result), *_forecast(result)]
+    unknown = unknown_in_production(result.forecast, result.production_auc)
+    if unknown and not any(unknown in sentence for sentence in sentences):
+        sentences.append(unknown)
+    return " ".join(sentences)
 
 
 def _forecast(result: "AuditResult") -> Iterator[str]:
@@ -29,6 +35,29 @@ def _forecast(result: "AuditResult") -> Iterator[str]:
             f"On your production text, expect an accuracy of about {figure.value:.0f}% ({figure.low:.0f} to "
             f"{figure.high:.0f}), against {result.accuracy.value:.0f}% on the labelled rows."
         )
+
+
+def _fall(result: "AuditResult") -> str:
+    assert result.fall
+    return (
+        f"Accuracy falls by about {result.fall.value:.0f} points in production ({result.fall.low:.0f} to "
+        f"{result.fall.high:.0f})."
+    )
+
+
+def _without_a_shortcut(result: "AuditResult") -> Iterator[str]:
+    yield from filter(None, [GATE[result.gate]])
+    if result.fails_in_production():
+        yield _fall(result)
+        yield "No shortcut was shown to be the cause. Label more of production's text, and train on it."
+    elif result.doubts:
+        yield f"The audit is inconclusive. {_doubt(result)}"
+    elif result.fall and result.fall.low > POLICY.notable:
+        yield _fall(result)
+        is_known = result.fall_change == KNOWN
+        yield "The baseline had that fall too." if is_known else "That is not surely over your limit."
+    else:
+        yield from _no_shortcut(result)
 
 
 def _doubt(result: "AuditResult") -> str:
@@ -40,10 +69,7 @@ def _doubt(result: "AuditResult") -> str:
 def _sentences(result: "AuditResult") -> Iterator[str]:
     code, limit = result.gate, result.fail_above
     if not (result.shortcuts or result.challenge_failed):
-        yield from {0: ["Passed."], 3: ["Not passed."]}.get(-1 if code is None else code, [])
-        yield from (
-            [f"The audit is inconclusive. {_doubt(result)}"] if result.doubts else _no_shortcut(result)
-        )
+        yield from _without_a_shortcut(result)
         return
     if code == 0 and result.baseline:
         yield f"Passed: no shortcut over your limit of {limit:g} points is new or has grown."
@@ -51,6 +77,8 @@ def _sentences(result: "AuditResult") -> Iterator[str]:
         yield f"Passed: no shortcut is surely over your limit of {limit:g} points."
     elif code:
         yield "Failed." if code == 1 else f"Not passed. {_doubt(result)}"
+    if result.fails_in_production():
+        yield _fall(result)
     if result.shortcuts:
         cue, others = [*result.failing(limit), *result.shortcuts][0], len(result.shortcuts) - 1
         yield f"The model leans on a shortcut ({cue.name}){f' and {others} more' * bool(others)}."

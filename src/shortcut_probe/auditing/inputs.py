@@ -1,8 +1,9 @@
 """The user's files, with the model's names for their labels."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import combinations
 from pathlib import Path
 
@@ -11,10 +12,11 @@ import polars as pl
 
 from shortcut_probe.auditing.request import Request
 from shortcut_probe.auditing.splitting import with_split_groups
-from shortcut_probe.auditing.to_label import is_a_sample, read_given_back
+from shortcut_probe.auditing.to_label import WEIGHT, matched_to, read_given_back, sample_of
 from shortcut_probe.data.labels import canonical, label_key, match_labels
 from shortcut_probe.data.reading.labelled import (
     LabelledFile,
+    fingerprint_of,
     other_columns,
     require_same_shape,
 )
@@ -25,6 +27,7 @@ from shortcut_probe.data.repeats import TEXTS, Distinct, shared_rows
 from shortcut_probe.errors import UserError, counted, listed
 from shortcut_probe.models.backends.answers import ANOTHER
 from shortcut_probe.models.options import Task
+from shortcut_probe.production.labelling import Labels
 
 MIN_UNSEEN_ROWS, MIN_UNLABELLED_ROWS = 20, 50
 
@@ -38,7 +41,7 @@ class Inputs:
     files: dict[str, LabelledFile]  # whole, by role: data, and any others that were given
     data: pl.DataFrame  # the rows that the model is asked about
     challenge: pl.DataFrame | None
-    production: pl.DataFrame | None  # with `stands_for`, which is 0 but for the labelled rows
+    production: pl.DataFrame | None  # each text once, with `repeats`, and `stands_for` if it is labelled
     family: str | None  # a column of `challenge`, or else of `data`
     notes: list[str]
 
@@ -46,8 +49,18 @@ class Inputs:
     def train(self) -> LabelledFile:
         return self.files.get("train", self.files["data"])
 
+    @property
+    def labels(self) -> Labels | None:
+        """Return the user's labels for the rows of `production`, if they gave a random sample."""
+        if self.production is None or not self.production[WEIGHT].sum():
+            return None
+        return Labels.of(self.production, self.files["labelled"].unlabelled)
 
-def read_files(request: Request) -> dict[str, LabelledFile]:
+
+def read_files(request: Request, model_labels: Sequence[str] = ()) -> dict[str, LabelledFile]:
+    """Read the user's files, by their roles. A value that names one of the model's labels is a class."""
+    classes = [*model_labels, *request.labels, *request.challenge_labels]
+    request = replace(request, options=replace(request.options, classes=classes))
     files = {"data": read_labelled(request.data, request.options)}
     for role in ("train", "challenge"):
         if getattr(request, role) is not None:
@@ -56,9 +69,9 @@ def read_files(request: Request) -> dict[str, LabelledFile]:
     if request.unlabelled is not None:
         files["unlabelled"] = _read_unlabelled(request, files["data"])
     if request.labelled is not None:
-        files["labelled"] = read_given_back(
-            request.labelled, request.options, len(files["data"].text_columns)
-        )
+        read = partial(read_given_back, request.labelled, texts=len(files["data"].text_columns))
+        labelled = _in_its_encoding(read, replace(request.options, encoding=None), request)
+        files["labelled"] = matched_to(labelled, files["unlabelled"])
     for file in files.values():
         if (
             request.out
@@ -71,13 +84,32 @@ def read_files(request: Request) -> dict[str, LabelledFile]:
     return files
 
 
+def with_every_class(
+    request: Request, files: dict[str, LabelledFile], model_labels: Sequence[str]
+) -> dict[str, LabelledFile]:
+    """Read the files again if a class of the model, such as `none` or `-1`, may have passed for no label."""
+    wanted = {*map(label_key, model_labels)} - {label_key(ANOTHER)}
+    for file in files.values():
+        if file.unlabelled and wanted - {*map(label_key, file.labels)}:
+            return read_files(request, model_labels)
+    return files
+
+
+def _in_its_encoding(
+    read: Callable[[ReadOptions], LabelledFile], options: ReadOptions, request: Request
+) -> LabelledFile:
+    """Read a file that may be Unicode even though --encoding names another encoding for --data."""
+    file = read(options)
+    if request.options.encoding and not (file.encoding or "utf").startswith("utf"):
+        return read(replace(options, encoding=request.options.encoding))
+    return file
+
+
 def _read_unlabelled(request: Request, data: LabelledFile) -> LabelledFile:
     try:
         options = ReadOptions(**request.own_options.get("unlabelled", {}))
-        file = read_unlabelled(request.unlabelled, options, data.text_columns)
-        if request.options.encoding and not (file.encoding or "utf").startswith("utf"):  # it was a guess
-            options = replace(options, encoding=request.options.encoding)
-            file = read_unlabelled(request.unlabelled, options, data.text_columns)
+        read = partial(read_unlabelled, request.unlabelled, usual=data.text_columns)
+        file = _in_its_encoding(read, options, request)
         require_same_shape(file, data)
     except UserError as error:
         raise UserError(re.sub("`(text|part)`", r"`unlabelled_\1`", str(error))) from None
@@ -114,8 +146,9 @@ def _read_other(request: Request, role: str) -> LabelledFile:
 
 def task_of(request: Request, files: dict[str, LabelledFile]) -> Task:
     columns = files["data"].text_columns
+    tables = {role: file.rows for role, file in files.items()}
     if target := request.model_options.target:
-        return Task([f"not {target}", target], columns, target)
+        return Task([f"not {target}", target], columns, target, tables)
     renamed = {canonical(name): theirs for name, theirs in request.labels.items()}
     names = [
         renamed.get(canonical(name), name)
@@ -123,7 +156,8 @@ def task_of(request: Request, files: dict[str, LabelledFile]) -> Task:
         if role in files
         for name in files[role].labels
     ]
-    return Task(list({label_key(name): name for name in [*names, *renamed.values()]}.values()), columns)
+    labels = list({label_key(name): name for name in [*names, *renamed.values()]}.values())
+    return Task(labels, columns, tables=tables, renamed=request.labels)
 
 
 def prepare(request: Request, files: dict[str, LabelledFile], model_labels: Sequence[str]) -> Inputs:
@@ -131,10 +165,11 @@ def prepare(request: Request, files: dict[str, LabelledFile], model_labels: Sequ
         role: file if role == "unlabelled" else _renamed(file, role, request, model_labels)
         for role, file in files.items()
     }
-    distinct = {role: Distinct.of(file.rows) for role, file in files.items()}
-    notes = [
-        f"{file.name}: {' '.join([*file.account(), *distinct[role].notes()])}" for role, file in files.items()
-    ]
+    distinct = {role: Distinct.of(file.rows) for role, file in files.items() if role != "unlabelled"}
+    notes = []
+    for role, file in files.items():
+        repeats = distinct[role].notes() if role in distinct else []
+        notes.append(f"{file.name}: {' '.join([*file.account(), *repeats])}")
     unseen = {role: distinct[role].rows for role in ("data", "challenge") if role in files}
     if "train" in files:
         unseen = {role: _unseen(rows, role, files["train"].rows, notes) for role, rows in unseen.items()}
@@ -150,14 +185,7 @@ def prepare(request: Request, files: dict[str, LabelledFile], model_labels: Sequ
 
     data = sample(unseen["data"], "data")
     challenge = sample(unseen["challenge"], "challenge") if "challenge" in files else None
-    production = None
-    if "unlabelled" in files:
-        parts = [sample(distinct["unlabelled"].rows, "unlabelled").with_columns(stands_for=0.0)]
-        if "labelled" in files and is_a_sample(files["labelled"]):  # its file has none of the other columns
-            cells = parts[0].drop("row", "label", "stands_for")
-            labelled = files["labelled"].rows
-            parts.append(labelled.join(cells, TEXTS, "left", nulls_equal=True, maintain_order="left"))
-        production = pl.concat(parts, how="diagonal")
+    production = _production(request, files, notes) if "unlabelled" in files else None
     data, challenge = with_split_groups(data, challenge)
     for name in request.slices:
         if name not in other_columns(data):
@@ -176,6 +204,36 @@ def prepare(request: Request, files: dict[str, LabelledFile], model_labels: Sequ
     return Inputs(files, data, challenge, production, family, notes)
 
 
+def _production(request: Request, files: dict[str, LabelledFile], notes: list[str]) -> pl.DataFrame:
+    """Return up to --max-rows distinct texts of production, with `repeats`, `label` and `stands_for`.
+
+    A frequent text is likelier to be kept (priority sampling), and `repeats` is its weight among those that
+    are. The texts of the user's labelled sample are always kept.
+    """
+    file = files["unlabelled"]
+    rows = file.rows.with_columns(repeats=pl.len().over(TEXTS).cast(pl.Float64))
+    rows = rows.unique(TEXTS, keep="first", maintain_order=True)
+    if copies := len(file.rows) - len(rows):
+        repeat = counted(copies, "row repeats", "rows repeat")
+        notes.append(f"In {file.name}, {repeat} an earlier text. Each text counts as often as it occurs.")
+    rows = rows[np.random.default_rng(request.seed).permutation(len(rows))]
+    rows = rows.with_columns(pl.lit(0.0).alias(WEIGHT))
+    if "labelled" in files:
+        sample = sample_of(files["labelled"]).unique(TEXTS, keep="first").select(*TEXTS, "label", WEIGHT)
+        rows = rows.drop("label", WEIGHT).join(sample, TEXTS, "left", nulls_equal=True, maintain_order="left")
+        rows = rows.select(*file.rows.columns, "repeats", pl.col(WEIGHT).fill_null(0.0))
+    if len(rows) <= request.max_rows:
+        return rows
+
+    notes.append(f"The audit used a random {request.max_rows:,} of the {len(rows):,} texts of --unlabelled.")
+    turns = np.arange(1, len(rows) + 1) / len(rows) / rows["repeats"].to_numpy()
+    chance_of_a_single_text = np.sort(turns)[request.max_rows]
+    rows = rows.with_columns((pl.col("repeats") * chance_of_a_single_text).clip(1))
+    is_labelled = rows[WEIGHT].to_numpy() > 0
+    kept = np.lexsort((turns, ~is_labelled))[: max(request.max_rows, int(is_labelled.sum()))]
+    return rows[np.sort(kept)]
+
+
 def _unseen(rows: pl.DataFrame, role: str, train: pl.DataFrame, notes: list[str]) -> pl.DataFrame:
     if not (seen := shared_rows(rows, train)):
         return rows
@@ -191,7 +249,11 @@ def _unseen(rows: pl.DataFrame, role: str, train: pl.DataFrame, notes: list[str]
 
 
 def fingerprints_of(files: dict[str, LabelledFile]) -> dict[str, str]:
-    return {role: files[role].fingerprint for role in ("data", "train") if role in files}
+    """Return a hash of each file that an audit rests on. Of --labelled, that is only the random sample."""
+    found = {role: file.fingerprint for role, file in files.items() if role not in ("challenge", "labelled")}
+    if "labelled" in files and len(sample := sample_of(files["labelled"])):
+        found["labelled"] = fingerprint_of(sample.drop("row"))
+    return found
 
 
 def _renamed(file: LabelledFile, role: str, request: Request, model_labels: Sequence[str]) -> LabelledFile:

@@ -64,7 +64,7 @@ class Policy:
     ) -> tuple[str, str]:
         """A status and its reason. `lack` says which rows are too few, and `before` is from a baseline."""
         (bar, reason), gap = self.bar(evidence), effect.gap
-        is_over = self.is_over(effect, bar)
+        is_over = self.is_over(effect, bar, evidence.is_named)
         if is_ruled and not (is_over and before and self.has_grown(before, effect)):
             return EXPECTED, "You ruled it expected."
         if self.is_stray_that_holds(effect, evidence):
@@ -79,13 +79,21 @@ class Policy:
             return FOR_REVIEW, "It comes with other marks, so the model may tell its source without it."
         if any(map(self.is_notable, (gap, effect.cost, _net_flips(effect)))):
             return FOR_REVIEW, reason
+        if gap and gap.high < -self.notable and not effect.edited:
+            return FOR_REVIEW, "The model is more accurate where it points away from the label."
         if lack and (not gap or gap.high > self.large):
             return TOO_FEW, lack
         return NO_RELIANCE, "The model's accuracy does not clearly follow it."
 
-    def is_over(self, effect: Effect, bar: float) -> bool:
-        """Only an edit can show that a cue works against its label. Other rows may just be easier."""
-        return effect.gap is not None and max(effect.gap.low, -effect.gap.high if effect.edited else 0) > bar
+    def is_over(self, effect: Effect, bar: float, is_named: bool = False) -> bool:
+        """Return whether the gap is surely over the bar.
+
+        A gap that works against the cue's label counts if an edit shows it, or if the user named the cue.
+        For any other cue, the rows on one side may just be easier.
+        """
+        if effect.gap is None:
+            return False
+        return (effect.least if effect.edited or is_named else effect.gap.low) > bar
 
     def is_stray_that_holds(self, effect: Effect, evidence: Evidence) -> bool:
         """Only its stray score puts it over a bar, and training it out would cost accuracy in production."""
@@ -103,6 +111,10 @@ class Policy:
     def is_notable(self, figure: Estimate | None) -> bool:
         """Enough for a review. That fails nothing, so it asks for less certainty than a shortcut does."""
         return figure is not None and figure.value > self.notable and figure.low > 0
+
+    def had_the_fall(self, before: Estimate | None, now: Estimate) -> bool:
+        """Return whether accuracy surely fell in the baseline's production too, and by about as much."""
+        return before is not None and before.low > 0 and now.low <= before.value + self.notable
 
     def has_grown(self, before: Effect, now: Effect) -> bool:
         """A gap from edits and one from rows cannot be compared, but their costs can."""

@@ -9,7 +9,16 @@ import numpy as np
 import polars as pl
 
 from shortcut_probe.auditing.measuring import Measurement
-from shortcut_probe.auditing.policy import FOR_REVIEW, LEARNED, NO_RELIANCE, POLICY, SENSITIVE, TOO_FEW
+from shortcut_probe.auditing.policy import (
+    EXPECTED,
+    FOR_REVIEW,
+    LEARNED,
+    NEVER,
+    NO_RELIANCE,
+    POLICY,
+    SENSITIVE,
+    TOO_FEW,
+)
 from shortcut_probe.cues.marking import marked
 from shortcut_probe.cues.tokens import written
 from shortcut_probe.cues.topics import Topic
@@ -53,6 +62,13 @@ class Reliance(Effect):
     @property
     def is_shortcut(self) -> bool:
         return self.sure_gap > POLICY.notable
+
+    @property
+    def is_accepted(self) -> bool:
+        """Whether a ruling made it expected. Its nearness to the label's name does not count."""
+        if self.evidence and self.evidence.names_the_label and POLICY.bar(self.evidence)[0] == NEVER:
+            return False
+        return self.status == EXPECTED
 
     @property
     def breaks_in_production(self) -> bool:
@@ -116,6 +132,8 @@ def _change(before: Reliance | None, now: Effect, status: str, evidence: Evidenc
     if before and before.status == status == TOO_FEW:
         return KNOWN
     if not (before and before.gap) or (evidence.is_broken and before.status == FOR_REVIEW):
+        return NEW
+    if status in (LEARNED, SENSITIVE) and not (before.is_shortcut or before.is_accepted):
         return NEW
     if not POLICY.has_grown(before, now):
         return KNOWN

@@ -1,5 +1,6 @@
 """What an audit found, and its files."""
 
+import json
 import os
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
@@ -11,6 +12,7 @@ from pydantic import TypeAdapter
 from shortcut_probe.auditing.accuracy import Rates, Slice
 from shortcut_probe.auditing.doubts import questions
 from shortcut_probe.auditing.folder import (
+    BASELINE,
     NAMES,
     NO_INPUTS,
     REPAIRED,
@@ -27,7 +29,7 @@ from shortcut_probe.auditing.page import render
 from shortcut_probe.auditing.policy import FOR_REVIEW, NO_RELIANCE, POLICY
 from shortcut_probe.auditing.reliance import KNOWN, Reliance
 from shortcut_probe.auditing.rulings import rulings_file
-from shortcut_probe.auditing.summary import summary
+from shortcut_probe.auditing.summary import is_a_summary, summary
 from shortcut_probe.auditing.to_label import to_label_file
 from shortcut_probe.cues.scan import leak_warning
 from shortcut_probe.errors import UserError, first_line
@@ -35,10 +37,13 @@ from shortcut_probe.files import read_json, write_json
 from shortcut_probe.outputs.folder import OutputFolder
 from shortcut_probe.production.forecast import Forecast
 from shortcut_probe.report.results import Result, printable
-from shortcut_probe.stats import Estimate
+from shortcut_probe.stats import Estimate, combined
 
 FORMAT_VERSION = 1
 SHORTCUT, PASS, INCONCLUSIVE = "shortcut", "pass", "inconclusive"
+# The keys of audit.json, and of each of its cues, that may quote the user's rows.
+QUOTING_KEYS = ("for_review", "to_label", "slices", "notes", "location", "repair")
+QUOTING_CUE_KEYS = ("examples", "mistakes")
 
 
 @dataclass(frozen=True, repr=False, kw_only=True)
@@ -63,7 +68,7 @@ class AuditResult(Result):
     no_repair_because: str | None = None
     retraining_study: str | None = None
     notes: list[str] = field(default_factory=list)
-    fingerprints: dict[str, str] = field(default_factory=dict)  # of the model, `data` and `train`
+    fingerprints: dict[str, str] = field(default_factory=dict)  # of the model and the files
     skipped: list[str] = field(default_factory=list)
     doubts: list[str] = field(default_factory=list)
     challenge_failed: bool = False
@@ -78,10 +83,13 @@ class AuditResult(Result):
     baseline: str | None = None
     challenge_change: str | None = None  # of a failed challenge set, since the baseline
     forecast: Forecast | None = None  # of the accuracy on --unlabelled
+    production_auc: float | None = None  # how well that text can be told from --data
+    fall_change: str | None = None  # of the fall in production, since the baseline
     to_label: list[dict[str, Any]] = field(default_factory=list)
     # What writes each further file, by its name. The repaired model stays in memory until it is saved.
     _writers: dict[str, Callable[[Path], Any]] = field(default_factory=dict, compare=False)
     _home: Path | None = field(default=None, compare=False)  # the folder that it was loaded from
+    _file: Path | None = field(default=None, compare=False)  # and the file
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> "AuditResult":
@@ -93,7 +101,8 @@ class AuditResult(Result):
                 raise ValueError("a later release wrote it")
             if values.get("unfinished"):
                 raise ValueError("it was interrupted")
-            return replace(TypeAdapter(cls).validate_python(_upgraded(values)), _home=file.parent.resolve())
+            result = TypeAdapter(cls).validate_python(_upgraded(values))
+            return replace(result, _home=file.parent.resolve(), _file=file.resolve())
         except (OSError, ValueError, KeyError, TypeError) as error:
             raise UserError(
                 f"{file} is not a finished audit ({first_line(error)}). Run the audit again."
@@ -127,6 +136,11 @@ class AuditResult(Result):
         )
 
     @property
+    def fall(self) -> Estimate | None:
+        """The points by which accuracy is lower in production than on the labelled rows."""
+        return fall_between(self.accuracy, self.forecast)
+
+    @property
     def quotes_rows(self) -> bool:
         return bool(self.for_review or self.to_label) or any(
             cue.examples or cue.mistakes for cue in self.cues
@@ -144,10 +158,18 @@ class AuditResult(Result):
             if (cue.sure_gap > limit or cue.breaks_in_production) and cue.change != KNOWN
         ]
 
+    def fails_in_production(self, fail_above: float | None = None) -> bool:
+        """Whether accuracy surely falls there by over `fail_above` points, and did not in the baseline."""
+        limit = self.fail_above if fail_above is None else fail_above
+        limit = POLICY.notable if limit is None else limit
+        return self.fall is not None and self.fall.low > limit and self.fall_change != KNOWN
+
     def exit_code(self, fail_above: float | None = None) -> int:
-        """1 for a failing shortcut or challenge set, 3 for doubts, and else 0."""
-        has_failed = self.challenge_failed and self.challenge_change != KNOWN
-        return 1 if self.failing(fail_above) or has_failed else 3 if self.doubts else 0
+        """1 for a failing shortcut, challenge set or fall in production, 3 for doubts, and else 0."""
+        fails_challenge = self.challenge_failed and self.challenge_change != KNOWN
+        if self.failing(fail_above) or fails_challenge or self.fails_in_production(fail_above):
+            return 1
+        return 3 if self.doubts else 0
 
     @property
     def gate(self) -> int | None:
@@ -157,21 +179,34 @@ class AuditResult(Result):
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Write the audit's files, in place of an earlier audit's."""
         out = OutputFolder(folder)
-        out.require_apart(NO_INPUTS, [self.model, *self.files.values()])
+        out.require_apart(NO_INPUTS, [self.model, *self.files.values(), *filter(None, [self.baseline])])
         is_home = self._home == out.path.resolve()  # then its other files are there already
         doubts = [doubt for doubt in self.doubts if doubt not in self.sentence]
         texts = {
             RULINGS: rulings_file(self.cues, self.expected),
             SUMMARY: summary(self.sentence, doubts, self.cues),
+            BASELINE: json.dumps(self._without_rows(), indent=1) + "\n",
         }
         texts |= {TO_LABEL: to_label_file(self.to_label)} if self.to_label else {}
         with out.replacing(*((*texts, REPORT, RESULT) if is_home else NAMES)) as staged:
             self._write(staged)
+            # An earlier summary may say "Passed", so it never stays, even if the user has changed it.
+            if not out.is_free(SUMMARY) and is_a_summary(out.path / SUMMARY):
+                out.set_aside(SUMMARY)
             for name in filter(out.is_free, texts):
                 (staged / name).write_text(texts[name], encoding="utf-8")
             if self._home and not is_home:
                 made = {REPAIRED: self.repair, RETRAIN: self.retraining_study}
                 OutputFolder(self._home).copy_to(staged, *filter(made.get, made))
+
+    def _without_rows(self) -> dict[str, Any]:
+        """Return as much of audit.json as a baseline needs, which is safe to commit."""
+        values = {key: value for key, value in self.to_dict().items() if key not in QUOTING_KEYS}
+        values["cues"] = [
+            {key: value for key, value in cue.items() if key not in QUOTING_CUE_KEYS}
+            for cue in values["cues"]
+        ]
+        return values
 
     def _write(self, folder: Path) -> None:
         write_json(folder / RESULT, self.to_dict())
@@ -181,10 +216,8 @@ class AuditResult(Result):
                 write(folder / name)
 
     def _page(self, is_whole_page: bool) -> str:
-        is_clear, has_failed = (
-            self.outcome == PASS and not self.costly and not self.falls_in_production,
-            self.outcome == SHORTCUT and self.gate in (None, 1),
-        )
+        is_clear = self.outcome == PASS and not self.costly and not self.falls_in_production
+        has_failed = (self.outcome == SHORTCUT or self.fails_in_production()) and self.gate in (None, 1)
         extra = {
             "quotes_rows": self.quotes_rows,
             "flags": [cue.flag for cue in self.cues],
@@ -235,6 +268,10 @@ class AuditResult(Result):
         elif self.no_repair_because and not self.skipped:
             lines.append(f"No repair was made. {self.no_repair_because}")
         return "\n".join(map(printable, [*lines, *self.skipped]))
+
+
+def fall_between(accuracy: Estimate | None, forecast: Forecast | None) -> Estimate | None:
+    return combined([accuracy, forecast], [1, -1]) if accuracy and forecast else None
 
 
 def _upgraded(values: dict[str, Any]) -> dict[str, Any]:

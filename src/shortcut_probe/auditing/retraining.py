@@ -1,5 +1,6 @@
 """The study that retrains a model whose head alone cannot be repaired."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -7,6 +8,7 @@ import polars as pl
 import yaml
 
 from shortcut_probe.cues.cue import Cue, EditableCue
+from shortcut_probe.data.reading.classes import class_names, markers_of
 from shortcut_probe.data.reading.labelled import LabelledFile
 from shortcut_probe.data.reading.options import ReadOptions
 from shortcut_probe.discovery.links import most_enriched
@@ -36,7 +38,10 @@ def retraining_study(
     ratio = round(float(agrees.mean()), 2)
     sizes = _sizes(train, label, agrees, ratio, is_edited)
 
-    source = {key: value for key, value in vars(options).items() if value is not None}
+    source = {key: value for key, value in vars(options).items() if value is not None and key != "classes"}
+    # A study knows no model's classes, so it must be told that a class such as `none` is one.
+    if class_names(train.labels, options, []).keys() != train.labels.keys():
+        source["no_label"] = sorted(markers_of(replace(options, classes=[*train.labels])) - {""})
     source |= {"train": _absolute(train.name), "text": train.text_columns, "label": train.label_column}
     config = {
         "name": "retrain",

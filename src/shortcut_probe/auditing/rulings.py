@@ -32,6 +32,7 @@ def rulings_on(candidate: Candidate, lines: Sequence[str]) -> set[str]:
     # What follows such a heading, as in "identity terms: ... and 43 more", changes with the rows.
     headings = [heading, target.id] if cue.stable_name and not is_family else []
     names += [*headings, *([cue.description()[0]] if cue.type == "slot" else [])]
+    names += [printable(target.id)]  # as rulings.txt writes it
     plain = {line: spaced(SHORT_FORMS.get(line, line)) for line in lines}
     has_every_term = {*cue.terms} <= {*plain.values()}
     known, starts = {*map(spaced, names)}, tuple(f"{spaced(name)} :" for name in headings)
@@ -46,6 +47,22 @@ def rulings_on(candidate: Candidate, lines: Sequence[str]) -> set[str]:
 
 
 def ruled_by(
+    lines: Sequence[str], candidates: Sequence[Candidate], topics: Topics
+) -> list[tuple[str, Candidate]]:
+    """Return each line with each cue that it accepts.
+
+    A line may end in a comment. An id can hold a # too, so the line is first tried whole.
+    """
+    found = _matches(lines, candidates, topics)
+    matched = {line for line, _ in found}
+    meant = {line: line if line in matched else re.sub(r"\s+#.*", "", line) for line in lines}
+    if [*meant] == [*meant.values()]:
+        return found
+    found = _matches([*meant.values()], candidates, topics)
+    return [(line, candidate) for line in meant for text, candidate in found if text == meant[line]]
+
+
+def _matches(
     lines: Sequence[str], candidates: Sequence[Candidate], topics: Topics
 ) -> list[tuple[str, Candidate]]:
     found = [(line, candidate) for candidate in candidates if lines for line in rulings_on(candidate, lines)]

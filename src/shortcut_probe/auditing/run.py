@@ -14,16 +14,32 @@ from shortcut_probe.auditing.accuracy import (
     slices,
 )
 from shortcut_probe.auditing.diagnosis import Diagnosis, diagnose
-from shortcut_probe.auditing.doubts import CAPPED, questions, too_few_rows, too_little_tested
+from shortcut_probe.auditing.doubts import (
+    CAPPED,
+    may_fall,
+    questions,
+    too_few_rows,
+    too_little_tested,
+    unknown_in_production,
+)
 from shortcut_probe.auditing.finding import find
 from shortcut_probe.auditing.folder import EDITABLE, NO_INPUTS, REPAIRED, REPORT, RESULT, RETRAIN, TO_LABEL
 from shortcut_probe.auditing.headline import headline
-from shortcut_probe.auditing.inputs import AllSeen, Inputs, fingerprints_of, prepare, read_files, task_of
+from shortcut_probe.auditing.inputs import (
+    AllSeen,
+    Inputs,
+    fingerprints_of,
+    prepare,
+    read_files,
+    task_of,
+    with_every_class,
+)
 from shortcut_probe.auditing.location import SHORTFALL
 from shortcut_probe.auditing.policy import LEARNED, POLICY
 from shortcut_probe.auditing.reliance import GROWN, KNOWN, NEW
 from shortcut_probe.auditing.request import Request
-from shortcut_probe.auditing.result import INCONCLUSIVE, PASS, SHORTCUT, AuditResult
+from shortcut_probe.auditing.result import INCONCLUSIVE, PASS, SHORTCUT, AuditResult, fall_between
+from shortcut_probe.auditing.summary import is_a_summary
 from shortcut_probe.auditing.to_label import require_sample
 from shortcut_probe.cues.kinds import IDENTITY
 from shortcut_probe.cues.registry import parse_cue
@@ -52,6 +68,7 @@ def run_audit(request: Request) -> AuditResult:
         inputs = [model_name(request.model), *(file.name for file in files.values()), request.baseline_name]
         folder.require_apart(NO_INPUTS, filter(None, inputs))
     predictor = open_predictor(request.model, request.model_options, task, folder.state if folder else None)
+    files = with_every_class(request, files, predictor.labels)
     if folder:
         folder.require_free(RESULT, REPORT, *(model_files(REPAIRED) if predictor.has_head else []))
     with folder.locked() if folder else nullcontext():
@@ -66,7 +83,8 @@ def run_audit(request: Request) -> AuditResult:
         if folder:
             is_made = {RETRAIN: result.retraining_study, TO_LABEL: result.to_label}
             for name in EDITABLE:
-                if not folder.is_free(name) and is_made.get(name, True):
+                is_left = not folder.is_free(name) and not is_a_summary(folder.path / name)
+                if is_left and is_made.get(name, True):
                     result.notes.append(f"Your own {name} was left as it is, and no new one was written.")
                     result = replace(result, retraining_study=None) if name == RETRAIN else result
             result.save(folder.path)
@@ -96,9 +114,23 @@ def audit_model(
     reference = as_the_challenge_asks(data, found.challenge) if found.challenge else accuracy
     has_failed = challenge is not None and combined([reference, challenge], [1, -1]).low > SHORTFALL
     lacks = [*too_few_rows(cues, len(data.rows))]
-    doubts = [*filter(None, [doubt_about_labels(data)]), *questions(cues), *lacks]
-    doubts += [*too_little_tested(cues, data.rows), *[CAPPED] * found.is_capped]
-    outcome = SHORTCUT if shortcuts or has_failed else INCONCLUSIVE if doubts else PASS
+    forecast = production.forecast if production else None
+    auc = production.auc if production else None
+    fall = fall_between(accuracy, forecast)
+    fall_change = _fall_change(fall, request.baseline)
+    limit = POLICY.notable if request.fail_above is None else request.fail_above
+
+    doubts = [*filter(None, [doubt_about_labels(data), unknown_in_production(forecast, auc)])]
+    if inputs.labels and fall_change != KNOWN:
+        doubts += may_fall(fall, limit)
+    doubts += [*files["data"].doubts, *questions(cues), *lacks, *too_little_tested(cues, data.rows)]
+    if found.is_capped:
+        doubts.append(CAPPED)
+    outcome = PASS
+    if shortcuts or has_failed:
+        outcome = SHORTCUT
+    elif doubts or (fall and fall.low > min(limit, POLICY.notable)):
+        outcome = INCONCLUSIVE
 
     diagnosis = Diagnosis()
     if outcome != SHORTCUT:
@@ -135,10 +167,10 @@ def audit_model(
         cues=cues,
         for_review=found.for_review,
         leaks=found.leaks,
-        forecast=production and production.forecast,
-        to_label=production.to_label.select(TO_LABEL_KEYS).to_dicts()
-        if production and "labelled" not in files
-        else [],
+        forecast=forecast,
+        production_auc=auc,
+        fall_change=fall_change,
+        to_label=production.to_label.select(TO_LABEL_KEYS).to_dicts() if production else [],
         tested=found.tested,
         not_tested=_not_tested(inputs),
         hard_rows=("challenge" if has_failed else "cue") if outcome == SHORTCUT else None,
@@ -173,6 +205,12 @@ def _change(challenge: Estimate, baseline: AuditResult | None) -> str | None:
     return (
         GROWN if combined([baseline.challenge_accuracy, challenge], [1, -1]).low > POLICY.notable else KNOWN
     )
+
+
+def _fall_change(fall: Estimate | None, baseline: AuditResult | None) -> str | None:
+    if not (fall and baseline):
+        return None
+    return KNOWN if POLICY.had_the_fall(baseline.fall, fall) else NEW
 
 
 def _not_tested(inputs: Inputs) -> list[str]:

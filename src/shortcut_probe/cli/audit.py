@@ -75,9 +75,8 @@ def run(arguments: Namespace) -> int:
         f"For a pull request: {arguments.out / 'summary.md'}. To accept cues: {arguments.out / 'rulings.txt'}"
     )
     if result.to_label:
-        print(
-            f"To be surer, fill in the labels of {arguments.out / 'to_label.csv'}, and add it as --labelled."
-        )
+        aim = "To be surer" if result.forecast else "For a forecast"
+        print(f"{aim}, fill in the labels of {arguments.out / 'to_label.csv'}, and add it as --labelled.")
     if result.shortcuts:
         base = " For the best result, add --base with the model that it was trained from."
         print("To repair it, run this." + base * (not result.skipped))

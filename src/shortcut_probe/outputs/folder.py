@@ -14,6 +14,7 @@ from shortcut_probe.fingerprints import Fingerprints
 from shortcut_probe.outputs.unrecorded import unrecorded_results
 
 STATE = ".shortcut-probe"
+EARLIER = "earlier"
 FORMAT_VERSION = 1
 MODEL_FILES = ("config.json", "model.safetensors", "tokenizer.json", "tokenizer_config.json")
 
@@ -57,6 +58,13 @@ class OutputFolder:
         """Whatever has these names here, even if the user has changed it."""
         for name in filter(lambda name: (self.path / name).exists(), names):
             (shutil.copytree if (self.path / name).is_dir() else shutil.copy)(self.path / name, folder / name)
+
+    def set_aside(self, name: str) -> None:
+        """Move a file to the folder of earlier results, under a name that its content makes unique."""
+        path = self.path / name
+        with self._writing():
+            (self.state / EARLIER).mkdir(exist_ok=True)
+            path.rename(self.state / EARLIER / f"{path.stem}-{self._hashes.of(path)[:12]}{path.suffix}")
 
     def is_free(self, name: str) -> bool:
         return not os.path.lexists(self.path / name) or self._is_own(name, self._record()[0])
@@ -116,7 +124,7 @@ class OutputFolder:
         self._save(written | {name: [*written.get(name, []), *new[name]] for name in new}, unrecorded)
         for name in sorted(old, key=lambda name: name != names[-1]):
             if name in unrecorded:
-                os.renames(self.path / name, self.state / "earlier" / name)
+                os.renames(self.path / name, self.state / EARLIER / name)
             else:
                 (self.path / name).unlink()
             for parent in Path(name).parents[:-1]:

@@ -14,10 +14,14 @@ MAX_DATA_ROWS = 2000  # the work grows with the cube of the labelled rows
 class TextEvidence:
     """Its rows are --data's, training rows, and then production's. It scores each labelled row without that
     row, as it scores an unlabelled one.
+
+    `applies` is false if production is another kind of text, about whose labels the scores say little.
     """
 
-    def __init__(self, data: pl.DataFrame, train: pl.DataFrame, new: pl.DataFrame, encoder: str) -> None:
-        data = data.head(MAX_DATA_ROWS)
+    def __init__(
+        self, data: pl.DataFrame, train: pl.DataFrame, new: pl.DataFrame, encoder: str, applies: bool = True
+    ) -> None:
+        self.applies = applies
         train = train.filter(~texts_of(train, BOTH).is_in(texts_of(data, BOTH).implode()))
         self._tables, self.data_rows = [rows for rows in (data, train, new) if len(rows)], len(data)
         self.labels = np.concatenate([data["label"], train["label"]])

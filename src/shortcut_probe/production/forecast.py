@@ -1,5 +1,6 @@
 """The accuracy to expect on production's text."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -7,20 +8,28 @@ from scipy.optimize import minimize_scalar
 from scipy.special import log_softmax, softmax
 
 from shortcut_probe.data.labels import allowed_answers
+from shortcut_probe.errors import counted, listed
 from shortcut_probe.production.evidence import TextEvidence
-from shortcut_probe.production.labelling import Labels, merged, weighted_mean
+from shortcut_probe.production.labelling import Labels
 from shortcut_probe.stats import Estimate
 
 PRIOR_ROWS, STEPS = 5, 60
 # What the assumption itself may be off by, at 95%: as much as the change that it forecasts, if that is
 # this large; relatively more for a smaller change; and a least.
 WHOLLY_OFF, LEAST_OFF = 0.15, 0.02
+FREQUENT = 0.02  # of production's rows
+FEW_COPIES = 5
+ASSUMPTION = (
+    "It assumes that each label is written as it is in --data, and that only the shares of labels and of "
+    "cues differ."
+)
 
 
 @dataclass(frozen=True)
 class Forecast(Estimate):
     assumes: str
     labelled_rows: int = 0
+    unknown: float = 0.0  # the percent of production that the interval allows to be all right or all wrong
 
 
 def chance_correct(
@@ -58,26 +67,84 @@ def _shares(chances: np.ndarray, sides: np.ndarray, prior: np.ndarray, rows: int
     return np.asarray(sums / sums.sum(1, keepdims=True))
 
 
-def forecast(
-    chances: np.ndarray, correct: np.ndarray, given: Labels, given_correct: np.ndarray, by_cue: bool
+def guessed_forecast(
+    chances: np.ndarray,
+    correct: np.ndarray,
+    repeats: np.ndarray,
+    is_unknown: np.ndarray,
+    notes: Sequence[str],
 ) -> Forecast:
-    """`correct` is of --data's rows, whose errors correct the `chances` (prediction-powered inference)."""
+    """Forecast from the text alone, which is valid only for text of the same kind as --data.
+
+    `chances` are of --data's rows and then production's. `correct` is of --data's rows, whose errors
+    correct the chances. The texts that `is_unknown` marks cannot be guessed, and `notes` say why.
+    """
     on_data, on_new = np.split(chances, [len(correct)])
-    unlabelled, errors = on_new[given.is_unlabelled], correct - on_data
-    value = unlabelled.mean() + errors.mean()
-    variance = errors.var() / len(errors) + np.mean(unlabelled * (1 - unlabelled)) / len(unlabelled)
+    errors = correct - on_data
+    shares = repeats * ~is_unknown / max(repeats @ ~is_unknown, 1)
+    value = shares @ on_new + errors.mean()
+    variance = errors.var() / len(errors) + shares**2 @ (on_new * (1 - on_new))
     variance += (WHOLLY_OFF * abs(value - correct.mean()) + LEAST_OFF**2) / 1.96**2
-    assumes = (
-        "It assumes that each label is written as it is in --data, and that only the labels' shares differ"
-    )
-    assumes += ", on each side of the cue that has changed most." if by_cue else "."
-    if count := int(np.sum(is_given := ~given.is_unlabelled)):
-        error, spread = weighted_mean(given_correct - on_new[is_given], given.weights[is_given])
-        observed = unlabelled.mean() + error, spread
-        value, variance = both = merged((value, variance), observed)
-        if both == observed:
-            assumes = f"It rests on your {count} labels alone, since they contradict what the text suggested."
-        else:
-            assumes += f" Your {count} labels agree with that, and narrow it."
-    value, low, high = (float(np.clip(100 * (value + 1.96 * s * variance**0.5), 0, 100)) for s in (0, -1, 1))
-    return Forecast(value, low, high, len(unlabelled), assumes, count)
+    unknown = float(np.average(is_unknown, weights=repeats))
+    return _forecast(value, variance, unknown, len(on_new), [ASSUMPTION, *notes])
+
+
+def labelled_forecast(chances: np.ndarray, correct: np.ndarray, given: Labels) -> Forecast:
+    """Forecast from the user's labels, by prediction-powered inference (Angelopoulos et al., 2023).
+
+    Both arrays have an entry for each of production's texts, and `correct` counts only for the labelled
+    ones. Wrong `chances` widen the interval, but do not bias the estimate.
+    """
+    error, variance = given.mean(correct - chances)
+    value = np.average(chances, weights=given.repeats) + error
+    variance += chances.var() / given.repeats.sum()
+    count = int(given.is_labelled.sum())
+    sentences = [f"It rests on your {counted(count, 'label')}."]
+    if missing := given.missing_share:
+        sentences.append(
+            f"Rows that were left blank or are missing stand for {missing:.0%} of production, and the "
+            "interval allows any outcome for them."
+        )
+    return _forecast(value, variance, missing, len(chances), sentences, count)
+
+
+def unguessable(
+    answers: np.ndarray, names: Sequence[str], classes: np.ndarray, repeats: np.ndarray
+) -> tuple[np.ndarray, list[str]]:
+    """Return a mask of the texts whose outcome cannot be guessed, and sentences that say why.
+
+    `answers` are places in the model's `names`, and `classes` are the labels of the labelled rows.
+    """
+    is_new_class = allowed_answers(classes, names).sum(0)[answers] == 0
+    # A guess is right only on average, and the error of one frequent text does not average out.
+    is_frequent = repeats > most_repeats(repeats)
+    notes = []
+    if is_new_class.any():
+        lacking = listed(names[answer] for answer in np.unique(answers[is_new_class]))
+        notes.append(
+            f"For {np.average(is_new_class, weights=repeats):.1%} of production, the model answers with a "
+            f"class that no labelled row has ({lacking}), and the interval allows any outcome there."
+        )
+    if is_frequent.any():
+        notes.append(
+            f"Copies of {counted(int(is_frequent.sum()), 'text')} make up "
+            f"{np.average(is_frequent, weights=repeats):.0%} of production, and the interval allows any "
+            "outcome for them."
+        )
+    return is_new_class | is_frequent, notes
+
+
+def most_repeats(repeats: np.ndarray) -> float:
+    """Return how often a text may occur before it weighs too much for a guess about it to count."""
+    return max(FREQUENT * float(repeats.sum()), FEW_COPIES)
+
+
+def _forecast(
+    value: float, variance: float, unknown: float, rows: int, sentences: Sequence[str], labels: int = 0
+) -> Forecast:
+    """Give the 95% interval, and widen it so that the `unknown` share may be all wrong or all right."""
+    value = float(np.clip(value, 0, 1))
+    reach = 1.96 * float(variance) ** 0.5
+    low = (1 - unknown) * max(value - reach, 0)
+    high = (1 - unknown) * min(value + reach, 1) + unknown
+    return Forecast(100 * value, 100 * low, 100 * high, rows, " ".join(sentences), labels, 100 * unknown)

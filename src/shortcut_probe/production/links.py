@@ -12,11 +12,12 @@ from scipy.special import expit, logit
 from shortcut_probe.discovery.candidate import BROKEN, HOLDS, UNSETTLED
 from shortcut_probe.effects.contrasts import Target
 from shortcut_probe.production.evidence import TextEvidence
-from shortcut_probe.production.labelling import Labels, merged, weighted_mean
+from shortcut_probe.production.labelling import Labels
 from shortcut_probe.stats import Estimate
 
 SURE, HALF = 4.5, 0.5  # a z score that allows for the cues that are tried; a share of the link
 FEWEST_KNOWN, FEWEST_NEW, FEWEST_LABELS = 8, 20, 3
+CONFLICT = 2.0  # the z score from which the user's labels contradict the text
 SHIFTS = np.linspace(-5, 5, 401)[:, None]  # of the label's log odds
 
 
@@ -58,7 +59,9 @@ def link_of(
     scores = evidence.scores(is_label[:, None], 2 * strata + has)[:, 0]
     said, tests = np.isin(given.labels, target.sides), list[LinkTest]()
     for inside in (strata == stratum for stratum in np.unique(strata)):
-        without, with_cue = (_share(scores, inside & side, is_label, said, given) for side in (~has, has))
+        without, with_cue = (
+            _share(scores, inside & side, is_label, said, given, evidence.applies) for side in (~has, has)
+        )
         known, new = np.split(has[inside], [inside[: len(is_label)].sum()])
         if without and with_cue:
             tests += filter(None, [_compared(without, with_cue)])
@@ -76,29 +79,60 @@ def link_of(
 
 
 def _share(
-    scores: np.ndarray, side: np.ndarray, is_label: np.ndarray, said: np.ndarray, given: Labels
+    scores: np.ndarray,
+    side: np.ndarray,
+    is_label: np.ndarray,
+    said: np.ndarray,
+    given: Labels,
+    can_use_text: bool,
 ) -> Share | None:
-    """Production's mean score lies between those of the label and of the others, by the label's share."""
-    (known, new), (own, new_side) = np.split(scores, [len(is_label)]), np.split(side, [len(is_label)])
-    if own.sum() < FEWEST_KNOWN or len(new := new[new_side & given.is_unlabelled]) < FEWEST_NEW:
+    """Estimate the label's share on one side of the cue, from the text or from the user's labels.
+
+    The labels are used where they contradict the text or are more precise. The two are never averaged,
+    since the text's estimate may be biased.
+    """
+    known, new = np.split(scores, [len(is_label)])
+    own, new_side = np.split(side, [len(is_label)])
+    if own.sum() < FEWEST_KNOWN or new_side.sum() < FEWEST_NEW:
         return None
+    before = float((np.sum(is_label & own) + 0.5) / (own.sum() + 1))
+    estimate = None
+    if can_use_text:
+        from_text = _share_from_text(known, is_label, own, new[new_side], given.repeats[new_side])
+        estimate = from_text or (before, 1.0)
+    if np.sum(new_side & given.is_labelled) >= FEWEST_LABELS:
+        seen, spread = given.mean(said, new_side)
+        guess, variance = estimate or (before, np.inf)
+        if spread < variance or abs(guess - seen) > CONFLICT * np.sqrt(variance + spread):
+            estimate = seen, spread
+    if estimate is None:
+        return None
+    now, variance = estimate
+    return Share(before, now, variance + before * (1 - before) / int(own.sum()), int(new_side.sum()))
+
+
+def _share_from_text(
+    known: np.ndarray, is_label: np.ndarray, own: np.ndarray, new: np.ndarray, repeats: np.ndarray
+) -> tuple[float, float] | None:
+    """Return the label's share among the `new` scores with its variance, or None if they say nothing.
+
+    Production's mean score lies between those of the label and of the others, by the label's share.
+    """
     # Where a side has hardly any rows of a label, that label's other rows stand in.
     yes, no = (known[m & own if np.sum(m & own) >= FEWEST_KNOWN else m] for m in (is_label, ~is_label))
-    before = (np.sum(is_label & own) + 0.5) / (own.sum() + 1)
-    now, variance = before, 1.0  # if the text says nothing
-    if min(len(yes), len(no)) and (distance := yes.mean() - no.mean()) > 0:
-        slope = distance / (np.r_[yes - yes.mean(), no - no.mean()].var() + 1e-9)
-        middle = (yes.mean() + no.mean()) / 2
-        yes, no, new = (expit(slope * (part - middle)) for part in (yes, no, new))
-        if (distance := yes.mean() - no.mean()) > 0:
-            now = (new.mean() - no.mean()) / distance
-            weights = 1, np.clip(now, 0, 1), 1 - np.clip(now, 0, 1)
-            parts = zip(weights, (new, yes, no), strict=True)
-            variance = sum(w * w * part.var() / len(part) for w, part in parts) / distance**2
-            variance += before * (1 - before) / own.sum() + len(new) ** -2.0
-    if np.sum(labelled := new_side & ~given.is_unlabelled) >= FEWEST_LABELS:
-        now, variance = merged((now, variance), weighted_mean(said[labelled], given.weights[labelled]))
-    return Share(float(before), float(now), float(variance), len(new))
+    if not min(len(yes), len(no)) or yes.mean() <= no.mean():
+        return None
+    slope = (yes.mean() - no.mean()) / (np.r_[yes - yes.mean(), no - no.mean()].var() + 1e-9)
+    middle = (yes.mean() + no.mean()) / 2
+    yes, no, new = (expit(slope * (part - middle)) for part in (yes, no, new))
+    if (distance := yes.mean() - no.mean()) <= 0:
+        return None
+    now = (np.average(new, weights=repeats) - no.mean()) / distance
+    share = np.clip(now, 0, 1)
+    effective_rows = repeats.sum() ** 2 / (repeats @ repeats)
+    variance = new.var() / effective_rows
+    variance += share**2 * yes.var() / len(yes) + (1 - share) ** 2 * no.var() / len(no)
+    return float(now), float(variance / distance**2 + effective_rows**-2.0)
 
 
 def _compared(*sides: Share) -> LinkTest | None:

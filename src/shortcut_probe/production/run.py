@@ -7,13 +7,21 @@ from itertools import product
 import numpy as np
 import polars as pl
 
-from shortcut_probe.data.labels import allowed_answers
+from shortcut_probe.cues.cue import BOTH, texts_of
 from shortcut_probe.discovery.candidate import BROKEN, Candidate, Corpora
 from shortcut_probe.effects.responses import Responses
-from shortcut_probe.production.evidence import TextEvidence
-from shortcut_probe.production.forecast import Forecast, chance_correct, forecast
+from shortcut_probe.production.evidence import MAX_DATA_ROWS, TextEvidence
+from shortcut_probe.production.forecast import (
+    Forecast,
+    chance_correct,
+    guessed_forecast,
+    labelled_forecast,
+    most_repeats,
+    unguessable,
+)
 from shortcut_probe.production.labelling import Labels, worth_labelling
 from shortcut_probe.production.links import LinkTest, link_of
+from shortcut_probe.production.novelty import ANOTHER_KIND, told_apart
 from shortcut_probe.production.pooling import broken_words
 
 STRONGEST, RIVALS, NEARLY = 20, 6, 0.8
@@ -23,12 +31,14 @@ LIKELY = 3.0  # a z score from which a link is taken to have changed
 @dataclass(frozen=True)
 class Production:
     candidates: list[Candidate]  # with this evidence
-    forecast: Forecast
-    to_label: pl.DataFrame  # with `stands_for`
+    forecast: Forecast | None  # None for another kind of text, until some of it is labelled
+    to_label: pl.DataFrame  # with `stands_for`. It has no rows once the user has given labels.
+    auc: float  # how well its text can be told from --data
 
 
 def examine(
     rows: pl.DataFrame,
+    given: Labels,
     chosen: Sequence[Candidate],
     found: Sequence[Candidate],
     cost: Callable[[Candidate], float],
@@ -36,9 +46,18 @@ def examine(
     responses: Responses,
     seed: int,
 ) -> Production:
-    """`rows` have `stands_for`, which is 0 but for those that were labelled."""
-    evidence = TextEvidence(responses.rows, corpora.topics.rows, rows, corpora.topics.encoder)
-    given = Labels(rows["label"].fill_null("").to_numpy(), rows["stands_for"].to_numpy())
+    """Test the links of the `chosen` cues on production's `rows`, and forecast the accuracy there."""
+    data = responses.rows.head(MAX_DATA_ROWS)
+    encoder = corpora.topics.encoder
+    auc = told_apart(
+        texts_of(data, BOTH),
+        texts_of(rows, BOTH),
+        responses.predicted(data),
+        responses.predicted(rows),
+        given.repeats.clip(max=most_repeats(given.repeats)),
+        encoder,
+    )
+    evidence = TextEvidence(data, corpora.topics.rows, rows, encoder, applies=auc < ANOTHER_KIND)
     # One broken link makes honest ones look weaker, so it is looked for among the unmeasured cues too.
     strongest = sorted(found, key=lambda candidate: -candidate.evidence.correlation)[:STRONGEST]
     tied = dict.fromkeys(c for c in [*chosen, *strongest] if c.target.sides and c.evidence.predicts_label)
@@ -54,19 +73,37 @@ def examine(
         if own and own.state == BROKEN and chief not in chosen:
             chosen = [*chosen, chief]
 
-    data, names = responses.rows.head(evidence.data_rows), responses.model.predictor.labels
-    answers, labelled = responses.predicted(rows), ~given.is_unlabelled
-    chances = chance_correct(evidence, has, np.r_[responses.predicted(data), answers], [*names])
-    are_right = [
-        allowed_answers([y], names)[0, n]
-        for y, n in zip(given.labels[labelled], answers[labelled], strict=True)
-    ]
-    places, weights = worth_labelling(chances[len(data) :][given.is_unlabelled], seed)
+    forecast, chances = _forecast(rows, given, evidence, has, responses)
+    places, stands_for = worth_labelling(chances, given.repeats, seed)
+    to_label = rows[places].with_columns(stands_for=stands_for)
     return Production(
         [_with_test(candidate, tests.get(candidate)) for candidate in chosen],
-        forecast(chances, responses.correct(data), given, np.array(are_right), bool(chief)),
-        rows.filter(given.is_unlabelled)[places].with_columns(stands_for=weights),
+        forecast,
+        to_label.clear() if given.is_labelled.any() else to_label,
+        auc,
     )
+
+
+def _forecast(
+    rows: pl.DataFrame, given: Labels, evidence: TextEvidence, has: np.ndarray, responses: Responses
+) -> tuple[Forecast | None, np.ndarray]:
+    """Return the forecast, and each text's chance of a right answer. That is a half if nothing is known.
+
+    `has` marks the rows of `evidence` that have the cue whose link has changed most.
+    """
+    data = responses.rows.head(evidence.data_rows)
+    names = [*responses.model.predictor.labels]
+    answers = responses.predicted(rows)
+    forecast = None
+    on_new = np.full(len(rows), 0.5)
+    if evidence.applies:
+        chances = chance_correct(evidence, has, np.r_[responses.predicted(data), answers], names)
+        is_unknown, notes = unguessable(answers, names, evidence.labels, given.repeats)
+        forecast = guessed_forecast(chances, responses.correct(data), given.repeats, is_unknown, notes)
+        on_new = np.where(is_unknown, on_new, chances[len(data) :])
+    if given.is_labelled.any():
+        forecast = labelled_forecast(on_new, given.correct(answers, names), given)
+    return forecast, on_new
 
 
 def _chief(

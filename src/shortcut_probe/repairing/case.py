@@ -33,9 +33,10 @@ from shortcut_probe.repairing.conclusion import Conclusion
 from shortcut_probe.repairing.corrected import HOW_TO_USE, corrected
 from shortcut_probe.repairing.evaluation import Evaluation, as_trained
 from shortcut_probe.repairing.folder import AUDIT_AFTER, MODEL, PIPELINE, SCORED, TRAIN, WEIGHTED
+from shortcut_probe.repairing.in_production import labelled_change
 from shortcut_probe.repairing.options import RepairOptions
 from shortcut_probe.repairing.pipelines import Refittable
-from shortcut_probe.repairing.result import NOT_REPAIRED, REPAIRED, UNPROVEN
+from shortcut_probe.repairing.result import NOT_REPAIRED, REPAIRED, UNPROVEN, RepairResult
 from shortcut_probe.repairing.scores import ModelScores, scored_texts
 from shortcut_probe.repairing.splits import RepairRows
 from shortcut_probe.repairing.steps import PipelinePlanner, Planner
@@ -56,6 +57,7 @@ class RepairCase:
     inputs: Inputs
     model: CachedPredictor
     out: OutputFolder
+    lacks: Sequence[str] = ()  # sentences on inputs that the audit had, and the repair does not
 
     def __post_init__(self) -> None:
         predictor, base = self.model.predictor, self.options.base
@@ -82,52 +84,71 @@ class RepairCase:
         parts = [model, base, asdict(self.options), [c.spec for c in targets]]
         return digest([__version__, *parts, tables, rulings]).hex()
 
-    def repair(self, targets: Sequence[Target], rows: RepairRows, key: str, staged: Path) -> dict[str, Any]:
-        """Writes any model to `staged`. Returns the findings, by the keys of repair.json."""
+    def repair(
+        self,
+        targets: Sequence[Target],
+        rows: RepairRows,
+        key: str,
+        staged: Path,
+        earlier: RepairResult | None = None,
+    ) -> dict[str, Any]:
+        """Write any model to `staged`, and return the findings by the keys of repair.json.
+
+        With an `earlier` repair of the same rows, its model is judged again and nothing is trained.
+        """
         predictors, seed = [self.model.predictor], self.request.seed
         validation = Evaluation.of(rows.validation, targets, predictors)
         test = Evaluation.of(rows.test, targets, predictors, unseen_forms=True)
         if not (validation.contrasts and test.contrasts):
             sentence = "Nothing was repaired: too few rows of --data conflict with the cue to judge a repair."
             return {"outcome": UNPROVEN, "sentence": sentence}
-        planner, winner = self._planner(targets, rows), None
+        planner = self._planner(targets, rows)
+        winner = None
+        cause = "None of the steps can train this kind of model."
         found: dict[str, Any] = {"outcome": NOT_REPAIRED}
-        if steps := planner.steps(self.options.steps):
+        if earlier:
+            bars = Bars(**earlier.bars)
+            found |= {"candidates": earlier.candidates, "bars": earlier.bars}
+            winner = next(candidate for candidate in earlier.candidates if candidate.step == earlier.step)
+            folder = self.out.path if self.pipeline else self.out.path / MODEL
+        elif steps := planner.steps(self.options.steps):
             bars, work = self._bars(validation, planner), self.out.state / WORK / key
             search = StepSearch(steps, validation, bars, work, self._opened, self.model, seed)
             search.announce(self._seconds_a_text(rows.train))
             found |= {"candidates": (candidates := search.run()), "bars": asdict(bars)}
-            winner = best_of(candidates)
+            self.inputs.notes.extend(search.failures)
+            if winner := best_of(candidates):
+                folder = search.folder(winner.step)
+            else:
+                cause = search.failures[0]
 
         models = {"before": Responses(self.model, test.rows, seed)}
         found["before"] = before = ModelScores.of(test, models["before"])
         if winner:
-            models["after"] = Responses(self._opened(search.folder(winner.step)), test.rows, seed)
+            cause = "No step's model beat the original on the test rows, so none is offered."
+            models["after"] = Responses(self._opened(folder), test.rows, seed)
             found |= {
                 "after": ModelScores.of(test, models["after"]),
                 "change": ModelScores.of(test, models["after"], models["before"]),
             }
         scored_texts(test, models).write_parquet(staged / SCORED)
         if not (winner and is_better(before, found["after"], found["change"], winner.has_learned_the_task)):
-            cause = (
-                "No step's model beat the original on the test rows, so none is offered."
-                if steps
-                else "None of the steps can train this kind of model."
-            )
             sentence = f"The model was not repaired. {cause}"
             return found | {"sentence": sentence, "advice": [*self._advice(False)], "code": HOW_TO_USE}
 
         fresh = self._fresh_audit(models["after"].model, rows)
         fresh._write(staged / AUDIT_AFTER)
         if self.saved_as == PIPELINE:
-            shutil.copy(search.folder(winner.step) / PIPELINE, staged)
+            shutil.copy(folder / PIPELINE, staged)
         else:
-            shutil.copytree(search.folder(winner.step), staged / MODEL)
+            shutil.copytree(folder, staged / MODEL)
             found["max_length"] = self._record_length(models["after"], staged / MODEL)
         measured = [contrast.target.name for contrast in test.contrasts]
         unmeasured = [target.name for target in targets if target.name not in measured]
+        has_picked_rows = rows.test["row"].lt(0).any()
+        gain = labelled_change(self.model, models["after"].model, self.inputs)
         conclusion = Conclusion(
-            winner, before, found["after"], fresh, unmeasured, rows.test["row"].lt(0).any()
+            winner, before, found["after"], fresh, unmeasured, has_picked_rows, gain, self.lacks
         )
         may_gain = not (validation.unedited and conclusion.outcome == REPAIRED) and not bars.loses_nothing(
             winner.validation
@@ -137,12 +158,14 @@ class RepairCase:
             "sentence": conclusion.sentence,
             "step": winner.step,
             "saved_as": self.saved_as,
+            "gain_in_production": gain,
             "fresh_audit": {
                 "outcome": fresh.outcome,
                 "sentence": fresh.sentence,
                 "shortcuts": [cue.cue for cue in fresh.shortcuts],
             },
             "advice": [
+                *conclusion.in_production,
                 *conclusion.price,
                 *_about_the_model(winner.step, targets, fresh, rows),
                 *(self._advice(True) if may_gain else []),
@@ -164,7 +187,8 @@ class RepairCase:
         return NetworkPlanner(*shared, self.options, self.own, self.base, self.request.seed)
 
     def _opened(self, folder: Path) -> CachedPredictor:
-        own, task = self.request.model_options, Task(self.labels, self.inputs.train.text_columns)
+        own = self.request.model_options
+        task = Task(self.labels, self.inputs.files["data"].text_columns)
         if self.pipeline:  # we have just pickled it ourselves
             return CachedPredictor(open_predictor(folder / PIPELINE, ModelOptions(allow_pickle=True), task))
         options = ModelOptions(
@@ -198,7 +222,7 @@ class RepairCase:
         files = {
             "data": replace(self.inputs.files["data"], rows=held_out),
             "train": replace(self.inputs.train, rows=rows.train.drop("split_group")),
-        } | {role: file for role, file in self.inputs.files.items() if role == "unlabelled"}
+        } | {role: file for role, file in self.inputs.files.items() if role in ("unlabelled", "labelled")}
         request = replace(
             self.request, model=self.out.path / self.saved_as, out=None, labels={}, cues=(), max_calls=None
         )

@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from shortcut_probe.auditing.to_label import to_label_file
+from shortcut_probe.auditing.to_label import WEIGHT, to_label_file
 from shortcut_probe.cues.cue import BOTH, texts_of
 from shortcut_probe.cues.topics import SAMPLE_ROWS
+from shortcut_probe.data.reading.labelled import LabelledFile
 from shortcut_probe.effects.contrasts import Target
 from shortcut_probe.production.ridge import GroupedRidge, TextKernel, penalised_inverse
 from shortcut_probe.repairing.folder import TO_LABEL
@@ -78,16 +79,24 @@ def likeliest(lacking: Sequence[Shortage], rows: RepairRows) -> pl.DataFrame:
     return new[np.random.default_rng(0).permutation(np.unique(np.concatenate(chosen)))]
 
 
-def to_collect(targets: list[Target], rows: RepairRows, folder: Path | None) -> dict[str, Any]:
-    """`folder` is None if the user has filled in the list that is there."""
+def to_collect(
+    targets: list[Target], rows: RepairRows, labelled: LabelledFile | None, folder: Path | None
+) -> dict[str, Any]:
+    """Say which rows to collect, and list the likeliest. `folder` is None if the user's own list is there.
+
+    The list takes the place of `labelled`, so it ends with that file's rows.
+    """
     lacking = [*shortages(targets, rows)]
     listed, advice = likeliest(lacking if folder else [], rows), [shortage.sentence for shortage in lacking]
     if folder and len(listed):
-        (folder / TO_LABEL).write_text(to_label_file(listed.to_dicts()), encoding="utf-8")
+        kept = labelled.rows.with_columns(pl.col(WEIGHT).replace(0, None)).to_dicts() if labelled else []
+        (folder / TO_LABEL).write_text(to_label_file([*listed.to_dicts(), *kept]), encoding="utf-8")
         advice.append(
             f"{TO_LABEL} has the {len(listed)} rows of --unlabelled that are likeliest to be such. Fill in "
             "their labels, and run again with it as --labelled. They are then trained on."
         )
+        if kept:
+            advice.append(f"That file ends with the {len(kept)} rows that you have labelled. Leave them in.")
     elif lacking and not len(rows.production):
         advice.append(
             "With --unlabelled, a repair lists the texts from production that are likeliest to be such."

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from shortcut_probe import __version__
-from shortcut_probe.auditing.inputs import Inputs, prepare, read_files, task_of
+from shortcut_probe.auditing.inputs import Inputs, prepare, read_files, task_of, with_every_class
 from shortcut_probe.auditing.request import Request
 from shortcut_probe.auditing.result import AuditResult
 from shortcut_probe.auditing.run import audit_model
@@ -20,9 +20,10 @@ from shortcut_probe.effects.responses import Responses
 from shortcut_probe.effects.table import Effect
 from shortcut_probe.errors import UserError, about
 from shortcut_probe.files import write_json
-from shortcut_probe.models.answer_store import AnswerStore, store_in
+from shortcut_probe.models.answer_store import store_in
 from shortcut_probe.models.caching import CachedPredictor, with_current_answers
 from shortcut_probe.models.opening import model_name, open_predictor
+from shortcut_probe.models.predictor import Predictor
 from shortcut_probe.outputs.folder import OutputFolder
 from shortcut_probe.repairing.evaluation import Evaluation
 from shortcut_probe.repairing.scores import ModelScores
@@ -98,9 +99,12 @@ def run_comparison(request: Request, other: Any) -> Comparison:
         out.require_free(REPORT, RESULT)
     with out.locked() if out else nullcontext():
         store = store_in(request.out)
+        requests = [request, replace(request, model=other)]
+        predictors = [_predictor(own, files) for own in requests]
+        files = with_every_class(request, files, [*predictors[0].labels, *predictors[1].labels])
         opened = [
-            _opened(replace(request, model=model), files, store, role)
-            for model, role in ((request.model, ""), (other, "second"))
+            _opened(own, files, CachedPredictor(predictor, store, role))
+            for own, predictor, role in zip(requests, predictors, ("", "second"), strict=True)
         ]
         result = with_current_answers(lambda: _compared(opened, files))
         for _, model, _ in opened:
@@ -137,7 +141,7 @@ def _compared(opened: Sequence[Opened], files: dict[str, LabelledFile]) -> Compa
             *(f"{'AB'[n]}: {doubt}" for n, audit in enumerate(audits) for doubt in audit.doubts),
             *(f"{name}: {note}" for name, model in (("A", first), ("B", second)) for note in model.notes()),
         ],
-        doubts=audits[1].doubts if audits else [],
+        doubts=audits[1].doubts if audits else files["data"].doubts,
         fail_above=request.fail_above,
     )
     return replace(result, sentence=_gate(result) + result.sentence)
@@ -153,17 +157,20 @@ def _gate(result: Comparison) -> str:
     return f"Passed: no gap is surely over {result.fail_above:g} points larger in B. "
 
 
-def _opened(request: Request, files: dict[str, LabelledFile], store: AnswerStore, role: str) -> Opened:
-    """--labels may be meant for only one of the models."""
+def _predictor(request: Request, files: dict[str, LabelledFile]) -> Predictor:
     memo = request.out and OutputFolder(request.out).state
     with about(model_name(request.model)):
-        predictor = open_predictor(request.model, request.model_options, task_of(request, files), memo)
-        model = CachedPredictor(predictor, store, role)
+        return open_predictor(request.model, request.model_options, task_of(request, files), memo)
+
+
+def _opened(request: Request, files: dict[str, LabelledFile], model: CachedPredictor) -> Opened:
+    """--labels may be meant for only one of the models."""
+    with about(model_name(request.model)):
         try:
-            return request, model, prepare(request, files, predictor.labels)
+            return request, model, prepare(request, files, model.predictor.labels)
         except UserError:
             request = replace(request, labels={})
-            return request, model, prepare(request, files, predictor.labels)
+            return request, model, prepare(request, files, model.predictor.labels)
 
 
 def _sentences(scores: Sequence[ModelScores], difference: ModelScores) -> Iterator[str]:

@@ -3,13 +3,21 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from shortcut_probe.auditing.doubts import questions
+from shortcut_probe.auditing.doubts import questions, unknown_in_production
 from shortcut_probe.auditing.result import AuditResult
 from shortcut_probe.effects.contrasts import FEWEST, USUAL
 from shortcut_probe.repairing.options import STEPS
 from shortcut_probe.repairing.result import PARTLY, REPAIRED, UNPROVEN, CandidateModel
 from shortcut_probe.repairing.scores import ModelScores
-from shortcut_probe.repairing.verdicts import has_no_gap, may_be_worse, remaining, unproven, value
+from shortcut_probe.repairing.verdicts import (
+    UNPROVEN_GAP,
+    has_no_gap,
+    may_be_worse,
+    remaining,
+    unproven,
+    value,
+)
+from shortcut_probe.stats import Estimate
 
 LOST_GROUP = 10.0  # percent
 
@@ -24,6 +32,8 @@ class Conclusion:
     fresh: AuditResult
     unmeasured: Sequence[str] = ()  # cues that no test row conflicts with
     has_picked_rows: bool = False  # among the test rows
+    gain_in_production: Estimate | None = None  # over the original, by the user's labels
+    lacks: Sequence[str] = ()  # sentences on inputs that the audit had, and the repair does not
 
     @property
     def outcome(self) -> str:
@@ -47,6 +57,18 @@ class Conclusion:
         return " ".join([f"The model is repaired: {gain}.", *asked[:1]])
 
     @property
+    def in_production(self) -> list[str]:
+        """What the user's labels show about the two models, or how to get rows to label."""
+        if gain := self.gain_in_production:
+            return [
+                f"By your {gain.rows} labels, the repair changes accuracy in production by "
+                f"{gain.value:+z.0f} points ({gain.low:z.0f} to {gain.high:z.0f})."
+            ]
+        if unknown_in_production(self.fresh.forecast, self.fresh.production_auc):
+            return ["To get to_label.csv, run shortcut-probe audit with the same --unlabelled."]
+        return []
+
+    @property
     def price(self) -> list[str]:
         """What was given up, if anything was."""
         before, after = (scores.in_distribution.value for scores in (self.before, self.after))
@@ -59,6 +81,16 @@ class Conclusion:
         ]
 
     def _faults(self) -> Iterator[str]:
+        forecast = self.fresh.forecast
+        if forecast and self.fresh.fails_in_production():
+            source = "by your labels" if forecast.labelled_rows else "by the forecast"
+            yield (
+                f"{source}, the new model gets only about {forecast.value:.0f}% in production "
+                f"({forecast.low:.0f} to {forecast.high:.0f})"
+            )
+        if self.gain_in_production and self.gain_in_production.high < 0:
+            loss = -self.gain_in_production.value
+            yield f"by your labels, the new model is about {loss:.0f} points less accurate in production"
         for cue in remaining(self.after):
             form = "" if cue.form == USUAL else f", when it is {cue.form}"
             yield f"a gap of {cue.size:.0f} points remains ({cue.name}{form})"
@@ -74,6 +106,10 @@ class Conclusion:
             yield "a gap remained on the validation rows"
 
     def _doubts(self) -> Iterator[str]:
+        yield from self.lacks
+        fall = self.fresh.fall
+        if self.gain_in_production and fall and fall.high > UNPROVEN_GAP:
+            yield f"Your labels leave room for a fall of {fall.high:.0f} points in production."
         for name in [*self.unmeasured, *(cue.name for cue in unproven(self.after))]:
             yield f"--data has too few rows to rule out a large gap ({name})."
         if may_be_worse(self.before, self.after):

@@ -1,31 +1,34 @@
 """When no model is trained. "Nothing to repair" is said only if the rows show it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from shortcut_probe.auditing.doubts import would_matter
 from shortcut_probe.auditing.policy import EXPECTED, FOR_REVIEW, POLICY
 from shortcut_probe.auditing.reliance import Reliance
-from shortcut_probe.auditing.result import AuditResult
+from shortcut_probe.auditing.result import AuditResult, fall_between
 from shortcut_probe.effects.contrasts import Target
 from shortcut_probe.effects.responses import Responses
 from shortcut_probe.production.links import HALF
 from shortcut_probe.repairing.case import RepairCase
 from shortcut_probe.repairing.evaluation import Evaluation
+from shortcut_probe.repairing.in_production import labelled_accuracy
 from shortcut_probe.repairing.result import NOTHING, UNPROVEN
 from shortcut_probe.repairing.scores import ModelScores
 from shortcut_probe.repairing.verdicts import UNPROVEN_GAP, has_no_gap, largest_gap, unproven
 
 
 def without_targets(
-    audit: AuditResult, challenge_failed: bool, is_accepted: Callable[[Reliance], bool]
+    audit: AuditResult, challenge_failed: bool, lacks: Sequence[str], is_accepted: Callable[[Reliance], bool]
 ) -> dict[str, Any]:
     """For an audit that found no shortcut, or only some that the user has accepted."""
     if challenge_failed:
         sentence = "The model failed the audit's challenge set, but no cue was found. Name one with --cue."
         return {"outcome": UNPROVEN, "sentence": sentence}
-    if audit.doubts:
+    if audit.doubts or audit.fails_in_production():
         return {"outcome": UNPROVEN, "sentence": f"Nothing was repaired. {audit.sentence}"}
+    if lacks:
+        return {"outcome": UNPROVEN, "sentence": f"Nothing was repaired. {lacks[0]}"}
     for cue in audit.cues:
         is_open = not cue.is_shortcut and cue.status != EXPECTED
         if is_open and (doubt := _not_ruled_out(cue)) and not is_accepted(cue):
@@ -57,6 +60,17 @@ def not_needed(case: RepairCase, targets: list[Target]) -> dict[str, Any] | None
     scores = ModelScores.of(evaluation, Responses(case.model, evaluation.rows, case.request.seed))
     if not has_no_gap(scores) or unproven(scores):
         return None
+    forecast = labelled_accuracy(case.model, case.inputs)
+    fall = fall_between(scores.in_distribution, forecast)
+    doubts = [*case.lacks, *case.inputs.files["data"].doubts]
+    if forecast and fall and POLICY.is_notable(fall):
+        doubts.append(
+            f"By your labels, it gets only about {forecast.value:.0f}% in production ({forecast.low:.0f} to "
+            f"{forecast.high:.0f}). Label more of production's text, and train on it."
+        )
+    if doubts:
+        sentence = f"Nothing was repaired: the model does not follow the cues that you named. {doubts[0]}"
+        return {"outcome": UNPROVEN, "sentence": sentence}
     sentence = (
         f"There is nothing to repair: the model does not follow the cues that you named (largest gap "
         f"{largest_gap(scores):.1f} points; accuracy {scores.in_distribution.value:.1f}%). No others "

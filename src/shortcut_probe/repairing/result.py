@@ -28,6 +28,7 @@ from shortcut_probe.repairing.scores import ModelScores
 from shortcut_probe.repairing.tables import as_text, side_by_side
 from shortcut_probe.report.results import Result, printable
 from shortcut_probe.report.templates import template
+from shortcut_probe.stats import Estimate
 
 FORMAT_VERSION = 1
 REPAIRED, NOTHING, PARTLY, NOT_REPAIRED, UNPROVEN = (
@@ -56,6 +57,7 @@ class RepairResult(Result):
     format_version: int = FORMAT_VERSION
     version: str
     key: str = ""  # of everything that went into it
+    production: dict[str, str] = field(default_factory=dict)  # hashes of the text and labels that judged it
     model: str
     files: dict[str, str]
     outcome: str
@@ -65,6 +67,7 @@ class RepairResult(Result):
     before: ModelScores | None = None
     after: ModelScores | None = None
     change: ModelScores | None = None
+    gain_in_production: Estimate | None = None  # over the original, by the user's labels
     candidates: list[CandidateModel] = field(default_factory=list)
     bars: dict[str, float] = field(default_factory=dict)
     fresh_audit: dict[str, Any] | None = None

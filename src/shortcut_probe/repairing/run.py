@@ -10,11 +10,11 @@ from typing import Any
 from shortcut_probe import __version__
 from shortcut_probe.auditing.accuracy import doubt_about_labels, has_swapped_labels
 from shortcut_probe.auditing.inputs import (
-    Inputs,
     fingerprints_of,
     prepare,
     read_files,
     task_of,
+    with_every_class,
 )
 from shortcut_probe.auditing.request import Request
 from shortcut_probe.auditing.result import AuditResult
@@ -46,6 +46,7 @@ from shortcut_probe.repairing.folder import (
     WEIGHTED,
 )
 from shortcut_probe.repairing.grouping import with_groups
+from shortcut_probe.repairing.in_production import left_out
 from shortcut_probe.repairing.no_repair import not_needed, without_targets
 from shortcut_probe.repairing.options import RepairOptions
 from shortcut_probe.repairing.result import NOTHING, REPAIRED, RepairResult
@@ -53,6 +54,7 @@ from shortcut_probe.repairing.splits import RepairRows, split_rows
 from shortcut_probe.repairing.targets import find_targets, is_accepted
 
 EDIT_TOKENS = 48  # more than a cue adds
+PRODUCTION = ("unlabelled", "labelled")
 
 
 def run_repair(request: Request, options: RepairOptions, audit: AuditResult | None) -> RepairResult:
@@ -70,6 +72,7 @@ def run_repair(request: Request, options: RepairOptions, audit: AuditResult | No
     ]
     out.require_apart(NO_INPUTS, names)
     predictor = open_predictor(request.model, request.model_options, task_of(request, files), out.state)
+    files = with_every_class(request, files, predictor.labels)
     audits = [
         f"{folder}/{name}" for folder in (AUDIT_BEFORE, AUDIT_AFTER) for name in ("audit.json", "report.html")
     ]
@@ -94,8 +97,13 @@ def _repair(
     out: OutputFolder,
 ) -> RepairResult:
     inputs = prepare(request, files, model.predictor.labels)
-    case, audit = RepairCase(request, options, inputs, model, out), given
-    if given and not _is_current(given, files, inputs, model):
+    production = {role: value for role, value in fingerprints_of(files).items() if role in PRODUCTION}
+    case = RepairCase(request, options, inputs, model, out, [*left_out(given, production)])
+    audit = given
+    inputs.notes.extend(model.predictor.opening_notes)
+    if not model.predictor.is_hashed:  # only its answers show whether it is the model of an earlier run
+        score(model, inputs.data)
+    if given and not _is_current(given, files, model):
         inputs.notes.append(
             "The model was audited again, as --audit is not known to be of this model and data."
         )
@@ -113,12 +121,12 @@ def _repair(
             for c in targets
         ],
         "notes": inputs.notes,
+        "production": production,
     }
-    found, rows = None, None
+    found, rows, earlier = None, None, None
     if audit and not targets:
-        found = without_targets(
-            audit, bool(given and given.challenge_failed), partial(is_accepted, request, inputs)
-        )
+        challenge_failed = bool(given and given.challenge_failed)
+        found = without_targets(audit, challenge_failed, case.lacks, partial(is_accepted, request, inputs))
     else:
         rows = split_rows(inputs, targets, request.seed)
         targets = with_groups(targets, rows, inputs.notes)
@@ -129,9 +137,10 @@ def _repair(
                 "test": sorted(rows.test["row"]),
             },
         }
-        if earlier := _finished(case, targets, rows):
+        earlier = _finished(case, targets, rows)
+        if earlier and earlier.production == production and not case.lacks:
             return earlier
-        if not (audit and audit.shortcuts):
+        if not (earlier or (audit and audit.shortcuts)):
             if has_swapped_labels(data := score(model, inputs.data)):
                 raise UserError(str(doubt_about_labels(data)))
             found = not_needed(case, targets)
@@ -139,28 +148,26 @@ def _repair(
         if audit and audit is not given:
             audit._write(staged / AUDIT_BEFORE)
         if rows:
-            found = found or case.repair(targets, rows, facts["key"], staged)
+            found = found or case.repair(targets, rows, facts["key"], staged, earlier)
             own = files.get("train", files["data"])
             names = dict(zip(inputs.train.rows["label"], own.rows["label"], strict=True))
             write_rows(rows.train, targets, inputs.train, names, staged)
             if found["outcome"] not in (REPAIRED, NOTHING):
-                asked = to_collect(targets, rows, staged if out.is_free(TO_LABEL) else None)
+                asked = to_collect(
+                    targets, rows, files.get("labelled"), staged if out.is_free(TO_LABEL) else None
+                )
                 found |= asked | {"advice": [*asked["advice"], *found.get("advice", [])]}
         result = RepairResult(**facts, **(found or {}))
         result._write(staged)
     return result
 
 
-def _is_current(
-    audit: AuditResult, files: dict[str, LabelledFile], inputs: Inputs, model: CachedPredictor
-) -> bool:
+def _is_current(audit: AuditResult, files: dict[str, LabelledFile], model: CachedPredictor) -> bool:
     """A sample of a function's answers is too little to say that there is nothing to repair."""
     if not fingerprints_of(files).items() <= audit.fingerprints.items():
         return False
-    if not model.predictor.is_hashed:
-        if not audit.shortcuts:
-            return False
-        score(model, inputs.data)
+    if not model.predictor.is_hashed and not audit.shortcuts:
+        return False
     return audit.fingerprints["model"] in model.fingerprints
 
 

@@ -7,6 +7,7 @@ import numpy as np
 import polars as pl
 
 from shortcut_probe.auditing.inputs import Inputs
+from shortcut_probe.auditing.to_label import sample_of
 from shortcut_probe.cues.cue import BOTH, EditableCue, texts_of
 from shortcut_probe.cues.redrawing import cue_values, without_cues
 from shortcut_probe.data.repeats import TEXTS
@@ -37,7 +38,9 @@ def split_rows(inputs: Inputs, targets: Sequence[Target], seed: int) -> RepairRo
 
     train, production = _training_rows(inputs, held, cues), test.clear()
     if inputs.production is not None:
-        production = unseen(inputs.production.filter(stands_for=0).drop("stands_for"))
+        production = unseen(inputs.production.filter(stands_for=0).drop("stands_for", "repeats"))
+    if inputs.labels:
+        inputs.notes.append("The rows of --labelled that were drawn at random only test the new model.")
     if len(labelled := unseen(labelled)):
         train = _joined(train, labelled)
         inputs.notes.append(f"{counted(len(labelled), 'row')} of --labelled went into the training rows.")
@@ -120,9 +123,15 @@ def _can_spare(validation: pl.DataFrame, train: pl.DataFrame, target: Target) ->
 
 
 def _labelled(inputs: Inputs) -> pl.DataFrame:
-    """With any other columns of --unlabelled. Their numbers are negative, to tell them from --data's."""
+    """Return the rows of --labelled that may be trained on, with any other columns of --unlabelled.
+
+    Those of a random sample are left out, since they test the new model. The rows' numbers are negative, to
+    tell them from --data's.
+    """
     if "labelled" not in inputs.files:
         return inputs.data.clear()
-    rows = inputs.files["labelled"].rows.select(-pl.col("row").cast(pl.Int64), *TEXTS, "label")
+    file = inputs.files["labelled"]
+    rows = file.rows.join(sample_of(file), TEXTS, "anti", nulls_equal=True, maintain_order="left")
+    rows = rows.select(-pl.col("row").cast(pl.Int64), *TEXTS, "label")
     cells = inputs.files["unlabelled"].rows.drop("row", "label").unique(TEXTS, keep="first")
     return rows.join(cells, TEXTS, "left", nulls_equal=True, maintain_order="left")

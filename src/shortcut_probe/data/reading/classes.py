@@ -15,7 +15,9 @@ RARE = 0.1  # where a doubtful value is a class, it is seldom rarer than this
 
 def markers_of(options: ReadOptions) -> set[str]:
     """The keys of the values that mean "no label"."""
-    return {"", *map(label_key, NO_LABEL if options.no_label is None else options.no_label)}
+    if options.no_label is not None:
+        return {"", *map(label_key, options.no_label)}
+    return {""} | ({*map(label_key, NO_LABEL)} - {*map(label_key, options.classes)})
 
 
 def class_names(counts: Mapping[str, int], options: ReadOptions, notes: list[str]) -> dict[str, str]:
@@ -29,7 +31,7 @@ def class_names(counts: Mapping[str, int], options: ReadOptions, notes: list[str
         if {"-", "--"} & spellings.keys():
             notes.append("Beside '+', '-' was read as a class. To change that, set `no_label`.")
     for key in ("-1", "none", "na") if options.no_label is None else ():
-        if key in spellings:
+        if key in spellings and key not in map(label_key, options.classes):
             others = {other: spellings[other] for other in spellings.keys() - markers - {key}}
             is_marker = _is_marker(key, others, spellings[key].total() < RARE * sum(counts.values()))
             markers = markers | {key} if is_marker else markers - {key}

@@ -25,6 +25,7 @@ class ReadOptions:
     )
     target: str | None = None  # one label, to set against its absence
     threshold: float | None = None  # from which a score is the class 1
+    classes: Sequence[str] = ()  # values that are known to be classes, even if they look like "no label"
 
 
 def require_size(size: int = 0, rows: int = 0, columns: int = 0) -> None:
