@@ -2,6 +2,7 @@
 
 import pickle
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,6 +10,7 @@ import numpy as np
 import polars as pl
 from scipy import sparse
 from sklearn.base import clone
+from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
 from sklearn.utils.extmath import row_norms
 from sklearn.utils.validation import has_fit_parameter
@@ -31,11 +33,11 @@ class Refittable:
     def of(cls, predictor: Predictor, notes: list[str]) -> "Refittable | None":
         if not (isinstance(predictor, FunctionPredictor) and predictor.answers.is_named):
             return None
-        model = getattr(predictor.owner, "best_estimator_", predictor.owner)  # a search keeps its choice
+        model = _unwrapped(predictor.owner)
         if not all(hasattr(model, name) for name in ("get_params", "fit", "classes_")):
             return None
         try:
-            pickle.dumps(clone(model))
+            pickle.dumps(_unfitted(model))
         except Exception as error:  # the user's own classes may raise anything
             notes.append(
                 f"The model cannot be cloned and saved ({first_line(error)}), so it was not fitted again."
@@ -45,7 +47,7 @@ class Refittable:
 
     @property
     def _last(self) -> Any:
-        return self.model[-1] if isinstance(self.model, Pipeline) else self.model
+        return _unwrapped(self.model[-1]) if isinstance(self.model, Pipeline) else self.model
 
     @property
     def is_linear(self) -> bool:
@@ -54,12 +56,38 @@ class Refittable:
 
     @property
     def takes_weights(self) -> bool:
-        return bool(has_fit_parameter(self._last, "sample_weight"))
+        """Return whether a weight for each row could reach every classifier in the model.
 
-    def fitted(self, rows: pl.DataFrame, weights: np.ndarray | None = None) -> Any:
+        It could not past a sampler, which changes the rows. And a wrapper, such as a calibration, may accept
+        weights although the classifier inside it does not.
+        """
+        if any(hasattr(part, "fit_resample") for part in self._fresh().get_params().values()):
+            return False
+        last = _unfitted(self._last)
+        inner = [part for part in last.get_params().values() if hasattr(part, "predict")]
+        return all(has_fit_parameter(part, "sample_weight") for part in [last, *inner])
+
+    def fitted(self, rows: pl.DataFrame) -> Any:
+        return self._fresh().fit(*self._given(rows))
+
+    def weighted(self, rows: pl.DataFrame, weights: np.ndarray, held_out: pl.DataFrame) -> Any | None:
+        """Return the model fitted with the weights, or None if it refuses them or ignores them."""
         prefix = f"{self.model.steps[-1][0]}__" if isinstance(self.model, Pipeline) else ""
-        extra = {} if weights is None else {f"{prefix}sample_weight": weights}
-        return self._fresh().fit(*self._given(rows), **extra)
+        with suppress(Exception):  # a fault that is not due to the weights recurs in the fit without them
+            if self.takes_weights:
+                model = self._fresh().fit(*self._given(rows), **{f"{prefix}sample_weight": weights})
+                if not self.are_alike(model, self.fitted(rows), held_out):
+                    return model
+        return None
+
+    def are_alike(self, first: Any, second: Any, rows: pl.DataFrame) -> bool:
+        """Return whether two fits of this model give the same answers and scores for all of the rows."""
+        texts = self.predictor.as_input(texts_in(rows))
+        return all(
+            np.array_equal(getattr(first, method)(texts), getattr(second, method)(texts))
+            for method in ("predict", "predict_proba", "decision_function")
+            if hasattr(first, method)
+        )
 
     def adjusted(self, rows: pl.DataFrame, covariates: np.ndarray, unedited: pl.DataFrame) -> Any:
         """The last step is fitted with the covariates as further features, and then loses their weights.
@@ -81,7 +109,9 @@ class Refittable:
         # The covariates leave the intercept to the few rows that conflict. The original knows it better,
         # but only on `unedited` rows: a cue that we write into a text sways it.
         model, texts = Pipeline([*steps.steps, (name, last)]), self._given(unedited)[0]
-        shares = np.mean(np.asarray(self.model.predict(texts))[:, None] == last.classes_, 0)
+        # A threshold in the model's own `predict` is left out here, or it would be applied twice.
+        answers = _for_each_class(self.model.decision_function(texts)).argmax(1)
+        shares = np.bincount(answers, minlength=len(last.classes_)) / len(answers)
         last.intercept_ = last.intercept_ + _offsets(model.decision_function(texts), shares)
         return model
 
@@ -89,13 +119,13 @@ class Refittable:
         """[rows, names], for a model that has a margin but no probabilities."""
         if hasattr(model, "predict_proba") or not hasattr(model, "decision_function"):
             return None
-        scores = model.decision_function(self.predictor.as_input(texts_in(rows)))
-        scores, own = np.c_[-scores, scores] if scores.ndim == 1 else scores, [*map(str, model.classes_)]
+        scores = _for_each_class(model.decision_function(self.predictor.as_input(texts_in(rows))))
+        own = [*map(str, model.classes_)]
         return np.asarray(scores[:, [own.index(name) for name in names]])
 
     def _fresh(self) -> Any:
         """With a seed, so that the same repair gives the same model."""
-        model = clone(self.model)
+        model = _unfitted(self.model)
         unset = [
             key for key, value in model.get_params().items() if key.endswith("random_state") and value is None
         ]
@@ -106,6 +136,40 @@ class Refittable:
         classes = np.asarray(self.model.classes_)
         places = rows["label"].replace_strict({str(label): place for place, label in enumerate(classes)})
         return self.predictor.as_input(texts_in(rows)), classes[places.to_numpy()]
+
+
+def _unwrapped(model: Any) -> Any:
+    """Return the best estimator of a finished search, the classifier inside a frozen one, or else `model`."""
+    if isinstance(model, FrozenEstimator):
+        return _unwrapped(model.estimator) if hasattr(model, "classes_") else model
+    return _unwrapped(model.best_estimator_) if hasattr(model, "best_estimator_") else model
+
+
+def _unfitted(model: Any) -> Any:
+    """Return a copy in which every classifier learns afresh, and no finished search runs again.
+
+    `clone` alone would keep a frozen classifier as it is, and forget what a search chose.
+    """
+    model = _unwrapped(model)
+    copy = clone(model)
+    if copy is model:  # a frozen transformer, such as a vocabulary from a larger corpus
+        return model
+    settings = model.get_params()
+    changes: dict[str, Any] = {}
+    for name, part in settings.items():
+        if "__" not in name and hasattr(part, "get_params") and not isinstance(part, type):
+            fitted = vars(model).get(f"{name}_")  # where a wrapper keeps its fitted copy of the part
+            changes[name] = _unfitted(fitted if type(fitted) is type(part) else part)
+    if str(settings.get("cv")) == "prefit":  # the wrapper counts on a part that is already fitted
+        changes["cv"] = None
+        if "refit" in settings:
+            changes["refit"] = True
+    return copy.set_params(**changes) if changes else copy
+
+
+def _for_each_class(margins: np.ndarray) -> np.ndarray:
+    """Return a decision function as [rows, classes]. With two classes, scikit-learn gives one column."""
+    return np.asarray(np.c_[-margins, margins] if margins.ndim == 1 else margins)
 
 
 def _offsets(scores: np.ndarray, shares: np.ndarray) -> np.ndarray:

@@ -14,7 +14,7 @@ from shortcut_probe.cues.redrawing import cue_values, redrawn
 from shortcut_probe.effects.asking import texts_in
 from shortcut_probe.effects.contrasts import Target, editable
 from shortcut_probe.effects.editing import with_room
-from shortcut_probe.errors import UserError, first_line
+from shortcut_probe.errors import UserError, first_line, listed
 from shortcut_probe.models.caching import CachedPredictor
 from shortcut_probe.repairing.corrected import corrected, subsampled, weights_of
 from shortcut_probe.repairing.folder import PIPELINE
@@ -53,7 +53,14 @@ class Planner:
 
     def steps(self, named: Sequence[str]) -> list[Step]:
         """Those that apply to this model and these cues."""
-        return [step for step in self._possible() if (step.name in named if named else step.is_default)]
+        steps = [step for step in self._possible() if (step.name in named if named else step.is_default)]
+        missing = sorted(set(self.labels) - set(self.rows["label"]))
+        if steps and missing:
+            raise UserError(
+                f"No row that the repair can train on has the model's label {listed(map(repr, missing), 5)}, "
+                "so a new model would never give it. Give --train rows of every label that the model has."
+            )
+        return steps
 
     def _possible(self) -> Iterator[Step]:
         yield from ()
@@ -100,13 +107,30 @@ class PipelinePlanner(Planner):
             rows = self._pseudo_labelled(best()) if len(added) else added
             try:
                 model = fit(rows)
+                fault = self._fault_of(model)
             except Exception as error:  # it runs the user's own classes
                 raise StepFailed(f"fitting failed ({type(error).__name__}: {first_line(error)}).") from error
+            if fault:
+                raise StepFailed(fault)
             folder.mkdir(parents=True)
             joblib.dump(model, folder / PIPELINE)
 
         texts = len(self.rows) + len(added)
         return Step(name, make, texts, texts, is_from_base=True, is_default=is_default)
+
+    @cached_property
+    def _held_out(self) -> pl.DataFrame:
+        """Rows on which to tell two fits apart. Both may know their training rows by heart."""
+        return redrawn(self.parts.validation, self.cues)
+
+    def _fault_of(self, model: Any) -> str | None:
+        """Return why a newly fitted model cannot be a candidate, or None if it can."""
+        original = self.pipeline.model
+        if lost := sorted({*map(str, original.classes_)} - {*map(str, model.classes_)}):
+            return f"the new fit lost the label {listed(map(repr, lost), 5)}, which may need more rows"
+        if self.pipeline.are_alike(model, original, self._held_out):
+            return "fitting it again changed none of its scores, as when its classifier is frozen"
+        return None
 
     def _joined(self, rows: pl.DataFrame, added: pl.DataFrame) -> pl.DataFrame:
         return redrawn(pl.concat([rows, added], how="diagonal_relaxed"), self.cues)
@@ -116,9 +140,11 @@ class PipelinePlanner(Planner):
         return self.pipeline.adjusted(rows, covariates(self.rows, self.groups), self.rows)
 
     def _balanced(self, added: pl.DataFrame) -> Any:
-        if self.groups and self.pipeline.takes_weights:
+        if self.groups:
             weights = np.r_[weights_of(self.rows, self.targets), np.ones(len(added))]
-            return self.pipeline.fitted(self._joined(self.rows, added), weights)
+            model = self.pipeline.weighted(self._joined(self.rows, added), weights, self._held_out)
+            if model is not None:
+                return model
         return self.pipeline.fitted(self._joined(self._resampled(self.rows), added))
 
     def _subsampled(self, added: pl.DataFrame) -> Any:
