@@ -110,7 +110,7 @@ def _repeats_a_value(sample: list[list[str]], index: int) -> bool:
 
 
 def _is_value(cell: str) -> bool:
-    return len(cell.split()) > 5 or bool(re.fullmatch(r"-?[\d.,]+|.*\w.* .*[.!]", cell))
+    return len(cell.split()) > 5 or bool(re.fullmatch(r"-?[\d.,][\d.,:/ -]*|.*\w.* .*[.!]", cell))
 
 
 def _names(header: Sequence[str], width: int) -> list[str]:

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -35,9 +36,12 @@ class Table:
 
 
 def read_table(
-    source: Any, options: ReadOptions, revision: str | None = None, may_be_a_list: bool = False
+    source: Any, options: ReadOptions, revision: str | None = None, usual: Sequence[str] | None = None
 ) -> Table:
-    """`source` is a file, a folder, a hub id or a table in memory. A list is one text a line."""
+    """`source` is a file, a folder, a hub id or a table in memory.
+
+    For a source with no labels, `usual` are the labelled rows' text columns. It may then be one text a line.
+    """
     source = os.fspath(source) if isinstance(source, os.PathLike) else source
     notes: list[str] = []
     encoding, part = None, options.part
@@ -50,9 +54,7 @@ def read_table(
     elif Path(source).expanduser().is_dir():
         (rows, encoding), part = read_folders(Path(source).expanduser(), options, notes), None
     else:
-        rows, encoding, part = _from_bytes(
-            file_bytes(Path(source).expanduser()), options, notes, may_be_a_list
-        )
+        rows, encoding, part = _from_bytes(file_bytes(Path(source).expanduser()), options, notes, usual)
     rows = rows.select(
         pl.all().fill_null("").str.replace_all("\r\n?", "\n").str.strip_chars("\0").str.strip_chars()
     )
@@ -64,7 +66,7 @@ def read_table(
 
 
 def _from_bytes(
-    data: bytes, options: ReadOptions, notes: list[str], may_be_a_list: bool
+    data: bytes, options: ReadOptions, notes: list[str], usual: Sequence[str] | None
 ) -> tuple[pl.DataFrame, str | None, str | None]:
     """The rows, their encoding, and the part that is still to be chosen among them."""
     data, part = unzipped(data, options.part, notes) if data.startswith(ZIP) else (data, options.part)
@@ -78,7 +80,7 @@ def _from_bytes(
     data = unfenced(data)
     if not data.strip():
         raise UserError("it is empty.")
-    if may_be_a_list and (texts := json_list(data)) is not None:
+    if usual is not None and (texts := json_list(data)) is not None:
         rows = texts
     elif looks_like_json(data):
         rows, part = read_json_table(data.decode(), part, notes)
@@ -86,7 +88,11 @@ def _from_bytes(
         rows = read_fasttext(data)
     elif re.match(rb"\s*<(!doctype|html|\?xml)", data, re.IGNORECASE):
         raise UserError("it is a web page or XML. Download the data itself, or save it as CSV.")
-    elif not (cells := markdown_rows(data)) and may_be_a_list and looks_like_a_list(data):
+    elif (
+        not (cells := markdown_rows(data))
+        and usual is not None
+        and looks_like_a_list(data, options.text, usual)
+    ):
         rows = read_list(data, notes)
     else:
         rows = table_of(cells or read_delimited(data, notes), notes)

@@ -21,7 +21,7 @@ def read_unlabelled(source: Any, options: ReadOptions, usual: Sequence[str]) -> 
     is_path = isinstance(source, str | os.PathLike)
     name = os.fspath(source) if is_path else "the unlabelled table"
     with about(name):
-        table = read_table(source if is_path else _as_table(source), options, may_be_a_list=True)
+        table = read_table(source if is_path else _as_table(source), options, usual=usual)
         cells = with_paths(as_export(table.rows).rows if table.rows.width else table.rows, options.text)
         cells = _below_header(cells, [*usual, *options.text])
         if cells.is_empty():
