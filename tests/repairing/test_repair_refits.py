@@ -49,7 +49,7 @@ class Cautious(LogisticRegression):
     """It has a threshold of its own."""
 
     def predict(self, features):
-        return self.classes_[(self.decision_function(features) > 1).astype(int)]
+        return self.classes_[(self.decision_function(features) > 0.3).astype(int)]
 
 
 class Unteachable(ClassifierMixin, BaseEstimator):
