@@ -186,18 +186,18 @@ def test_a_threshold_in_a_linear_models_own_predict_is_applied_once():
     ],
     ids=["unchanged", "failed"],
 )
-def test_a_fit_that_did_not_happen_is_no_candidate_and_its_cause_is_given(model, cause, capsys):
+def test_a_fit_that_did_not_happen_is_no_candidate_and_its_cause_is_given(model, cause):
     result = repaired(model)
     assert (result.outcome, result.candidates, result.model_file) == ("not repaired", [], None)
-    assert f"The step 'refit' gave no model: {cause}" in capsys.readouterr().err
+    assert f"The step 'refit' gave no model: {cause}" in result.sentence
 
 
-def test_a_fit_that_loses_a_label_is_no_candidate(capsys):
+def test_a_fit_that_loses_a_label_is_no_candidate():
     train = with_a_third_label(TRAIN)
     model = fitted(sampling(), train).set_params(sampler__dropped="2")
     result = repaired(model, train=train, data=with_a_third_label(DATA[:500]))
     assert (result.candidates, result.model_file) == ([], None)
-    assert "the new fit lost the label '2'" in capsys.readouterr().err
+    assert "the new fit lost the label '2'" in result.sentence
 
 
 def test_a_label_of_the_model_that_no_training_row_has_is_named():
