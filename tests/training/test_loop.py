@@ -1,3 +1,5 @@
+import gc
+import weakref
 from dataclasses import replace
 from functools import partial
 from types import SimpleNamespace
@@ -91,6 +93,24 @@ def test_jtt_restarts_with_its_first_errors_upweighted(tiny_model, tmp_path):
     plain = plain_loop(folder, run, lambda logits, rows: (row_losses(logits, rows) * weights[rows]).mean())
     assert_same_model(train(method)[0], plain, run)
     assert method.facts() == {"error_set": wrong.sum()}
+
+
+def test_jtt_frees_its_first_model_before_it_loads_the_second(tiny_model, tmp_path):
+    run, weights, alive = small_run(tiny_model("llama"), tmp_path), [], []
+
+    def new_classifier():
+        alive.append(sum(weight() is not None for weight in weights))
+        classifier = run.new_classifier()
+        classifier.recompute_activations()
+        weights.extend(weakref.ref(weight) for weight in classifier.parameters())
+        return classifier
+
+    gc.disable()  # a full GPU does not make Python collect garbage
+    try:
+        train(METHODS["jtt"](replace(run, new_classifier=new_classifier)))
+    finally:
+        gc.enable()
+    assert alive == [0, 0]
 
 
 def test_each_epoch_sees_each_row_once():

@@ -1,6 +1,7 @@
 """A transformers classifier that takes unpadded examples and returns logits and pooled states."""
 
 import logging
+import weakref
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import partial
@@ -65,8 +66,10 @@ class Classifier(torch.nn.Module):
         """Gradient checkpointing. A block's second run has the same fast paths, and so the same dropout."""
         if not self.model.supports_gradient_checkpointing:
             raise UserError(f"{type(self.model).__name__} has no gradient checkpointing. Turn that key off.")
+        # The model keeps the function. A cycle would hold both on the GPU until Python collects garbage.
+        classifier = weakref.proxy(self)
         self.model.activation_checkpointing_enable(
-            {"use_reentrant": False, "context_fn": lambda: (nullcontext(), self._fast_paths())}
+            {"use_reentrant": False, "context_fn": lambda: (nullcontext(), classifier._fast_paths())}
         )
 
     def forward(self, examples: Sequence[Tokens], layers: Layers = "none", pooling: str = "mean") -> Output:
