@@ -35,6 +35,15 @@ class Hardware:
             "threads": torch.get_num_threads(),
         }
 
+    def memory_use(self) -> dict[str, int]:
+        """Return the most GPU memory that this process's tensors have taken so far, and the GPU's size."""
+        if self.device.type != "cuda":
+            return {}
+        return {
+            "gpu_peak_mb": torch.cuda.max_memory_allocated(self.device) >> 20,
+            "gpu_total_mb": torch.cuda.get_device_properties(self.device).total_memory >> 20,
+        }
+
 
 @cache
 def cpu_info() -> str:

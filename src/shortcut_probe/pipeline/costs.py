@@ -34,7 +34,7 @@ class Costs:
         if fetch.context.folder:
             return ModelSize.read(Path(fetch.context.folder))
         if shape := SHAPES.get(fetch.settings["id"]):
-            return ModelSize(shape.parameters, shape.layers, shape.width)
+            return ModelSize(shape.parameters, shape.layers, shape.width, shape.vocabulary)
         try:
             size = read_manifest(Path(fetch.folder)).get("size")
         except UserError:
@@ -59,10 +59,14 @@ class Costs:
         return 2 * (12 if job.trains_all_weights else 4) * self._size(job).parameters
 
     def gpu_bytes(self, job: Job) -> int:
-        size, is_run = self._size(job), job.stage == "finetune"
-        layers = size.layers if is_run and not job.context.gradient_checkpointing else 2
-        activations = ACTIVATION_BYTES * job.context.token_budget * layers * size.width
-        return size.fixed_gpu_bytes(job.trains_all_weights) + activations
+        size = self._size(job)
+        if job.stage != "finetune":
+            per_feature = 2 * ACTIVATION_BYTES
+        elif job.context.recomputes_activations:  # it also keeps each block's input, in fp32
+            per_feature = 2 * ACTIVATION_BYTES + 4 * size.layers
+        else:
+            per_feature = size.layers * ACTIVATION_BYTES
+        return size.gpu_bytes(job, per_feature * size.width * job.context.tokens_per_pass)
 
     def memory_mb(self, job: Job, attempt: int) -> int:
         size = self._size(job)
@@ -94,7 +98,7 @@ class Costs:
         return self.model_size(job) or UNFETCHED
 
     def _snapshot_bytes(self, job: Job) -> int:
-        """In fp32. Under bf16 they take half."""
+        """In fp32. Under bf16 most take half."""
         if self.plan.study.keep != "all":
             return 0
         return 4 * self._size(job).parameters * job.context.load.snapshots

@@ -63,13 +63,15 @@ def _visible() -> list[str]:
 
 def memory_advice(job: Job, size: ModelSize | None, card_bytes: int) -> str:
     fault = f"{job.key} ran out of memory on a GPU of {card_bytes / 1e9:.0f} GB."
-    if size and (fixed := size.fixed_gpu_bytes(job.trains_all_weights)) > 0.9 * card_bytes:
+    if size and (fixed := size.gpu_bytes(job)) > 0.9 * card_bytes:
         cure = "Set `training: {lora: 16}`, or use" if job.trains_all_weights else "Use"
         return (
             f"{fault} It needs {fixed / 1e9:.0f} GB before it sees any text, so a lower token_budget cannot "
             f"help. {cure} a larger GPU."
         )
-    cures = [f"lower `token_budget` (it was {job.context.tokens_per_pass})"]
-    if job.stage == "finetune" and not job.context.gradient_checkpointing:
-        cures.append("set `gradient_checkpointing: true`")
-    return f"{fault} See that nothing else is using it, or {', or '.join(cures)}. No finished job runs again."
+    cure = f"lower `token_budget` (it was {job.context.tokens_per_pass})"
+    if job.stage == "finetune" and not job.context.recomputes_activations:
+        cure = f"set `gradient_checkpointing: true`, or else {cure}"
+    elif job.trains_all_weights:
+        cure += ", or set `training: {lora: 16}`. Gradient checkpointing was on already"
+    return f"{fault} See that nothing else is using it, or {cure}. No finished job runs again."

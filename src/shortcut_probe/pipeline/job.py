@@ -59,6 +59,14 @@ class Context:
         """A job that failed may have run out of memory, so each retry halves the budget."""
         return self.token_budget >> (self.attempt - 1)
 
+    @property
+    def recomputes_activations(self) -> bool:
+        """Return whether a run uses gradient checkpointing, as every retry does.
+
+        A smaller budget alone saves little: a step that is split holds its gradients beside its activations.
+        """
+        return self.gradient_checkpointing or self.attempt > 1
+
 
 @dataclass(frozen=True)
 class Job:

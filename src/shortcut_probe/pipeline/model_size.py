@@ -2,11 +2,14 @@
 
 import json
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 from shortcut_probe.files import read_json
+from shortcut_probe.pipeline.job import Job
+
+USED_TOKENS = 30_000  # an allowance for the distinct tokens of a training set
 
 
 @dataclass(frozen=True)
@@ -14,10 +17,21 @@ class ModelSize:
     parameters: int
     layers: int
     width: int
+    vocabulary: int = field(default=0, compare=False)  # 0 if it is not known
 
-    def fixed_gpu_bytes(self, is_trained_whole: bool) -> int:
-        """fp32 weights and their bf16 copies; in training, also the gradients and AdamW's two averages."""
-        return (18 if is_trained_whole else 6) * self.parameters
+    def gpu_bytes(self, job: Job, activations: int = 0) -> int:
+        """Estimate a job's peak GPU memory under bf16, given the bytes of one pass's activations."""
+        others = max(self.parameters - self.vocabulary * self.width, 0)  # all weights but the embeddings
+        trained = 0
+        if job.trains_all_weights:  # of the embeddings, only those of the tokens that occur
+            trained = others + min(self.vocabulary, USED_TOKENS) * self.width
+        # The fp32 weights, the bf16 copies for matrix products, and AdamW's two averages.
+        resident = 4 * self.parameters + 2 * others + 8 * trained
+        # From the second pass of a step on, all gradients are alive beside the activations.
+        in_a_step = 4 * trained + activations
+        # Between two steps, a snapshot is read from a copy of the weights.
+        in_a_snapshot = 4 * self.parameters if job.context.load.snapshots else 0
+        return resident + max(in_a_step, in_a_snapshot)
 
     @classmethod
     def read(cls, folder: Path) -> Self | None:
@@ -36,12 +50,25 @@ class ModelSize:
             parameters or sum(path.stat().st_size // 4 for path in folder.glob("pytorch_model*.bin")),
             layers,
             width,
+            config.get("vocab_size", 0),
         )
 
 
-def _weights_in(path: Path) -> int:
+def is_stored_in_bf16(folder: Path) -> bool:
+    """Return whether a checkpoint's weights are in bf16. A pickle has no header, so its config must say."""
+    if files := list(folder.glob("*.safetensors")):
+        return any(entry.get("dtype") == "BF16" for file in files for entry in _header(file).values())
+    config = read_json(folder / "config.json")
+    return "bfloat16" in (config.get("dtype"), config.get("torch_dtype"))
+
+
+def _header(path: Path) -> dict[str, Any]:
     with path.open("rb") as file:
-        header = json.loads(file.read(min(int.from_bytes(file.read(8), "little"), 10**8)))
+        return dict(json.loads(file.read(min(int.from_bytes(file.read(8), "little"), 10**8))))
+
+
+def _weights_in(path: Path) -> int:
+    header = _header(path)
     # GPT-2's checkpoints hold their attention masks, which have four dimensions.
     return sum(
         math.prod(entry["shape"]) for entry in header.values() if "shape" in entry and len(entry["shape"]) < 4

@@ -91,4 +91,5 @@ def facts_of(extraction: Extraction) -> dict[str, Any]:
             "features": layer.in_features,
             "has_bias": layer.bias is not None,
         }
-    return extraction.classifier.hardware.describe() | facts
+    hardware = extraction.classifier.hardware
+    return hardware.describe() | hardware.memory_use() | facts

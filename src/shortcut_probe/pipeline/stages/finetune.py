@@ -58,7 +58,9 @@ def run(job: Job, settings: FinetuneSettings) -> dict[str, Any]:
         require_unchanged(job)  # before any state is saved that a later attempt would resume from
         extractions.make_twin(model)
         classifier = open_classifier(job, settings, model)
-        if job.context.gradient_checkpointing:
+        # Only a user who asked for it is told that this model cannot do it.
+        is_possible = model.supports_gradient_checkpointing or job.context.gradient_checkpointing
+        if job.context.recomputes_activations and is_possible:
             classifier.recompute_activations()
         return classifier
 
@@ -95,11 +97,12 @@ def run(job: Job, settings: FinetuneSettings) -> dict[str, Any]:
     }
     facts |= {
         "token_budget": classifier.token_budget,
+        "gradient_checkpointing": classifier.model.is_activation_checkpointing,
         "extraction_seconds": round(sum(extractions.seconds.values()), 2),
     }
     if "group" in (rows := read_rows(job.input("dataset"))).columns:
         facts["groups"] = dict(sorted(rows.filter(set="train")["group"].value_counts().iter_rows()))
-    return hardware.describe() | method.facts() | facts
+    return hardware.describe() | hardware.memory_use() | method.facts() | facts
 
 
 def _processes(job: Job, hardware: Hardware) -> PartialState:

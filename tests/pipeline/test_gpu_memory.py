@@ -1,0 +1,91 @@
+"""A run's memory, counted from the tensors that are alive on a CPU. A GPU would hold the same ones."""
+
+import weakref
+from dataclasses import replace
+from types import SimpleNamespace
+
+import pytest
+import torch
+import transformers as tf
+from support.studies import run_in_process, small_config
+from support.tiny_models import decoder_tokenizer
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
+
+from shortcut_probe.models import hardware
+from shortcut_probe.models.hardware import Hardware
+from shortcut_probe.pipeline import model_size
+from shortcut_probe.pipeline.costs import Costs
+from shortcut_probe.pipeline.manifest import read_manifest
+from shortcut_probe.pipeline.stages.__main__ import run_job
+
+
+class LiveTensors(TorchDispatchMode):
+    """Finds the most bytes that were held at once by the tensors that any operation has seen."""
+
+    def __init__(self):
+        super().__init__()
+        self.sizes = weakref.WeakKeyDictionary()
+        self.peak = 0
+
+    def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+        result = func(*args, **(kwargs or {}))
+        for tensor in tree_leaves((args, result)):
+            if isinstance(tensor, torch.Tensor) and not tensor.is_meta:
+                self.sizes[tensor.untyped_storage()] = tensor.untyped_storage().nbytes()
+        self.peak = max(self.peak, sum(self.sizes.values()))
+        return result
+
+
+@pytest.fixture(scope="module")
+def llama(tmp_path_factory):
+    """As in the real ones, the MLP is four times as wide, and a third of the weights are embeddings."""
+    folder = tmp_path_factory.mktemp("llama")
+    shape = {"hidden_size": 64, "intermediate_size": 256, "num_hidden_layers": 8, "num_attention_heads": 2}
+    tf.LlamaModel(tf.LlamaConfig(vocab_size=4000, **shape)).save_pretrained(folder)
+    decoder_tokenizer(with_start=True).save_pretrained(folder)
+    return folder
+
+
+def planned_run(config, attempt):
+    plan = run_in_process(config, "dataset")
+    (run,) = plan.jobs("finetune")
+    return Costs(plan), replace(run, context=replace(run.context, attempt=attempt))
+
+
+def test_the_estimate_is_near_the_peak_and_a_retry_needs_far_less(llama, tmp_path, monkeypatch):
+    monkeypatch.setattr(hardware, "cpu_info", lambda: "avx512_bf16")
+    monkeypatch.setattr(model_size, "USED_TOKENS", 256)  # this tokenizer has no more
+    config = small_config(llama, results_dir=tmp_path, precision="auto", token_budget=256)
+    config["sizes"] |= {"train": 16, "eval": 4, "track": 4, "probe": 20}
+    config["training"] |= {"epochs": 2, "batch_size": 16, "accumulation": 1}
+    peaks = []
+    for attempt in (1, 2):
+        costs, run = planned_run(config, attempt)
+        with LiveTensors() as tensors:
+            run_job(run)
+        assert costs.gpu_bytes(run) == pytest.approx(tensors.peak, rel=0.15)
+        assert read_manifest(run.path(""))["gradient_checkpointing"] == (attempt == 2)
+        peaks.append(tensors.peak)
+    assert peaks[1] < 0.7 * peaks[0]
+
+
+def test_a_model_without_gradient_checkpointing_can_be_retried(tiny_model, tmp_path, monkeypatch):
+    monkeypatch.setattr(tf.GPT2PreTrainedModel, "supports_gradient_checkpointing", False)
+    _, run = planned_run(small_config(tiny_model("gpt2"), results_dir=tmp_path), attempt=2)
+    run_job(run)
+    assert read_manifest(run.path(""))["gradient_checkpointing"] is False
+
+
+def test_every_model_job_records_its_gpus_memory(tiny_model, tmp_path, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "max_memory_allocated", lambda device: 3 * 2**30)
+    monkeypatch.setattr(
+        torch.cuda, "get_device_properties", lambda device: SimpleNamespace(total_memory=2**34)
+    )
+    on_a_gpu = Hardware(torch.device("cuda", 0), torch.float32).memory_use()
+    assert on_a_gpu == {"gpu_peak_mb": 3072, "gpu_total_mb": 16384}
+
+    monkeypatch.setattr(Hardware, "memory_use", lambda self: on_a_gpu)
+    plan = run_in_process(small_config(tiny_model("gpt2"), results_dir=tmp_path), "extract_final")
+    jobs = [job for job in plan.jobs() if "precision" in job.settings]
+    assert [read_manifest(job.path(""))["gpu_peak_mb"] for job in jobs] == [3072] * 4
