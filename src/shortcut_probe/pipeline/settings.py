@@ -63,6 +63,7 @@ class FinetuneSettings(ModelSettings):
     training: Training
     snapshots: int | dict[str, int]
     extra_snapshots: list[int] = []
+    fp32_snapshots: bool = False  # see early_snapshots.py
 
 
 class ExtractSettings(ModelSettings):

@@ -26,14 +26,15 @@ def snapshot_steps(steps: int, count: int | dict[str, int], extra: Sequence[int]
     return sorted({*regular, *(step for step in extra if step < steps)})
 
 
-def snapshot_weights(classifier: Classifier) -> Iterator[tuple[str, torch.Tensor]]:
-    """In the precision of the arithmetic, which halves the disk use under bf16."""
+def snapshot_weights(classifier: Classifier, in_fp32: bool) -> Iterator[tuple[str, torch.Tensor]]:
+    """Yield the weights in fp32, or else in the precision of the arithmetic, which halves the disk use."""
+    dtype = torch.float32 if in_fp32 else classifier.hardware.dtype
     for name, weight in merged_weights(classifier.model):
-        yield name, weight.detach().to(classifier.hardware.dtype)
+        yield name, weight.detach().to(dtype)
 
 
-def save_snapshot(classifier: Classifier, folder: Path, step: int) -> None:
-    weights = {name: weight.cpu().contiguous() for name, weight in snapshot_weights(classifier)}
+def save_snapshot(classifier: Classifier, folder: Path, step: int, in_fp32: bool = False) -> None:
+    weights = {name: weight.cpu().contiguous() for name, weight in snapshot_weights(classifier, in_fp32)}
     with atomic(_path(folder, step)) as partial:
         save_file(weights, partial)
 

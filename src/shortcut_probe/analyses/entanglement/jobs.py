@@ -1,5 +1,6 @@
 """The jobs of an entanglement experiment. What goes into each key is decided here, and only here."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -7,6 +8,7 @@ from itertools import product
 from typing import Any
 
 from shortcut_probe.pipeline.analysis import PlannedRun
+from shortcut_probe.pipeline.early_snapshots import snapshot_settings, with_snapshot_precision
 from shortcut_probe.pipeline.graph import JobGraph, inference, named
 from shortcut_probe.pipeline.job import Job, Load, readable_part
 from shortcut_probe.pipeline.own_parts import method_origin
@@ -87,6 +89,11 @@ class _RunJobs(TaskJobs):
         return self.experiment.snapshots.count + len(self._extra_snapshots)
 
     @cached_property
+    def _first_snapshot(self) -> int:
+        regular = math.ceil(self.experiment.steps / self.experiment.snapshots.count)
+        return min([regular, *self._extra_snapshots])
+
+    @cached_property
     def _rows(self) -> dict[str, Any]:
         return self._task | {"ratio": self.ratio, "seed": self.seed}
 
@@ -144,9 +151,9 @@ class _RunJobs(TaskJobs):
             )
             name = f"{self._task_name}-{variant.name}"
             inputs["check_method"] = self.graph.add("check_method", name, tried, dict(inputs), **context)
-        return self.graph.add(
-            "finetune", f"{self._run_name}-{variant.name}", settings, inputs, load=cost, **context
-        )
+        name = f"{self._run_name}-{variant.name}"
+        settings = with_snapshot_precision(self.graph, name, settings, self._first_snapshot)
+        return self.graph.add("finetune", name, settings, inputs, load=cost, **context)
 
     def _untuned(self) -> Job:
         """Probe and tracked rows are the same at every ratio, so step 0 is too."""
@@ -155,7 +162,8 @@ class _RunJobs(TaskJobs):
         return self.graph.add("extract_pretrained", name, settings, self._inputs, load=self._tracking(1))
 
     def _snapshots(self, run: Job) -> Job:
-        return self._after(run, "extract_snapshots", self._tracked, self._tracking(self._snapshot_count))
+        parts = self._tracked | snapshot_settings(run)
+        return self._after(run, "extract_snapshots", parts, self._tracking(self._snapshot_count))
 
     def _extract(self, run: Job, sets: Sequence[str], sizes: dict[str, int], rows: int, layers: str) -> Job:
         readings = [inference(sets)] if layers == "none" else [inference(sets, layers, "head")]
@@ -164,7 +172,7 @@ class _RunJobs(TaskJobs):
 
     def _after(self, run: Job, stage: str, parts: dict[str, Any], cost: Load) -> Job:
         inputs = {"run": run, "dataset": self._inputs["dataset"]}
-        settings = ExtractSettings(run=run.key, **self._inference, **parts)
+        settings = ExtractSettings(run=run.key, **self._inference | parts)
         return self.graph.add(stage, readable_part(run.key), settings, inputs, load=cost)
 
 

@@ -8,6 +8,7 @@ from typing import Any
 from shortcut_probe.data.sources import SOURCES
 from shortcut_probe.pipeline.analysis import PlannedRun
 from shortcut_probe.pipeline.config import Checkpoint, Model
+from shortcut_probe.pipeline.early_snapshots import snapshot_settings, with_snapshot_precision
 from shortcut_probe.pipeline.graph import JobGraph, inference, named
 from shortcut_probe.pipeline.job import Job, Load, readable_part
 from shortcut_probe.pipeline.registry import STAGES
@@ -128,9 +129,10 @@ class _ModelJobs(SetJobs):
         return settings, {"source": source}
 
     def _after(self, run: Job, stage: str) -> _Weights:
-        return _Weights(
-            stage, readable_part(run.key), {"model": run.settings["model"], "run": run.key}, {"run": run}
-        )
+        settings = {"model": run.settings["model"], "run": run.key}
+        if stage == "extract_snapshots":
+            settings |= snapshot_settings(run)
+        return _Weights(stage, readable_part(run.key), settings, {"run": run})
 
     def _training(self, untuned: _Weights, cell: PlannedRun) -> dict[str, Job]:
         experiment, about = self.experiment, self._task
@@ -168,9 +170,10 @@ class _ModelJobs(SetJobs):
             snapshots=count - 1,
             distinct_rows=seen // experiment.training.epochs,
         )
-        run = self.graph.add(
-            "finetune", f"{untuned.name}-{rows_name}", settings, untuned.inputs | {"dataset": rows}, load=cost
-        )
+        name = f"{untuned.name}-{rows_name}"
+        if tracked and experiment.snapshots.every:
+            settings = with_snapshot_precision(self.graph, name, settings, experiment.snapshots.every)
+        run = self.graph.add("finetune", name, settings, untuned.inputs | {"dataset": rows}, load=cost)
         jobs = {"training_set": rows, "run": run}
         if tracked:
             jobs["snapshots"] = self._extract(self._after(run, "extract_snapshots"), *tracked, steps=count)
@@ -194,7 +197,7 @@ class _ModelJobs(SetJobs):
         inputs = weights.inputs | {f"dataset_{index}": rows for index, rows in enumerate(sets)}
         rows = steps * sum(job.context.load.rows for job in sets)
         tokens = steps * sum(job.context.load.tokens for job in sets)
-        settings = ExtractSettings(**weights.settings, **self._inference(list(sets)))
+        settings = ExtractSettings(**self._inference(list(sets)) | weights.settings)
         cost = Load(rows, tokens, {self.experiment.probe.layers: rows})
         return self.graph.add(weights.stage, name, settings, inputs, load=cost)
 

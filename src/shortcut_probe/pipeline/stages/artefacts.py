@@ -80,20 +80,20 @@ def make_shortcut(variant: Variant, train: pl.DataFrame, labels: Sequence[str]) 
 def tokenizer_folder(job: Job) -> Path:
     """A Trainer saves the tokenizer in its checkpoints only if it was given one."""
     if "model_base" in job.inputs:
-        return _fetched_folder(job.input("model_base"), job.context.base_folder)
+        return fetched_folder(job.input("model_base"), job.context.base_folder)
     return pretrained_folder(job)
 
 
 def pretrained_folder(job: Job) -> Path:
     from shortcut_probe.models.checkpoints import refuse_pickles  # not at the top: it brings the hub's client
 
-    folder = _fetched_folder(job.input("model"), job.context.model_folder)
+    folder = fetched_folder(job.input("model"), job.context.model_folder)
     if not job.context.allow_pickle:
         refuse_pickles(folder, "`allow_pickle: true` to the config")
     return folder
 
 
-def _fetched_folder(fetch: Path, local: str | None) -> Path:
+def fetched_folder(fetch: Path, local: str | None) -> Path:
     if local:
         return Path(local)
     from shortcut_probe.hub import cached_model

@@ -50,10 +50,11 @@ class InMemory:
         self._twin = deepcopy(model, {id(w): torch.nn.Parameter(torch.empty(0)) for w in model.parameters()})
 
     def snapshot(self, classifier: Classifier, step: int) -> None:
+        in_fp32 = self._run.settings.get("fp32_snapshots", False)
         if self._run.context.keep == "all" or not self._tracked:
-            save_snapshot(classifier, self._work / SNAPSHOTS, step)
+            save_snapshot(classifier, self._work / SNAPSHOTS, step, in_fp32)
         for job in self._tracked:
-            self._take_step(job, snapshot_weights(classifier), step)
+            self._take_step(job, snapshot_weights(classifier, in_fp32), step)
 
     def finish(self, classifier: Classifier, steps: Sequence[int]) -> bool:
         """Returns whether every extraction of the run has been done."""
