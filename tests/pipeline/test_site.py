@@ -2,8 +2,11 @@
 
 import math
 import os
+import platform
 import time
 from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
 
 import pytest
 import torch
@@ -12,9 +15,10 @@ from support.studies import run_in_process, small_config
 from shortcut_probe.errors import UserError
 from shortcut_probe.pipeline import slurm
 from shortcut_probe.pipeline.gpus import least_used_gpus, memory_advice
+from shortcut_probe.pipeline.job import job_file
 from shortcut_probe.pipeline.model_size import ModelSize
 from shortcut_probe.pipeline.plan import Plan
-from shortcut_probe.pipeline.stages.__main__ import run_job
+from shortcut_probe.pipeline.stages.__main__ import main, run_job
 
 
 @pytest.fixture
@@ -44,14 +48,35 @@ def test_jobs_spread_over_the_gpus_and_a_finished_job_frees_its_own(tmp_path, mo
             assert [start(stack) for _ in expected] == expected
 
 
-@pytest.mark.parametrize(
-    ("gigabytes", "advice", "useless"),
-    [(16, "lora: 16", "lower `token_budget`"), (40, "it was 4096", "lora")],
-)
-def test_advice_on_memory_fits_the_model_and_the_card(config, gigabytes, advice, useless):
-    message = memory_advice(
-        *Plan(config).jobs("finetune"), ModelSize(1_236_000_000, 16, 2048), gigabytes * 10**9
+def test_a_check_takes_the_gpu_that_is_free(config, tmp_path, monkeypatch):
+    plan = run_in_process(config, "fetch_data")
+    plan.save()
+    (check,), seen = plan.jobs("check"), []
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(
+        "shortcut_probe.pipeline.stages.__main__._run_logged",
+        lambda *_: seen.append(os.environ["CUDA_VISIBLE_DEVICES"]),
     )
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "4,5")
+    with least_used_gpus(1, Path(".snakemake", "gpus", platform.node())):  # another job
+        monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "4,5")
+        main([str(job_file(plan.results, "check", check.key)), "log"])
+    assert seen == ["5"]
+
+
+@pytest.mark.parametrize(
+    ("gigabytes", "attempt", "advice", "useless"),
+    [
+        (16, 1, "lora: 16", "lower `token_budget`"),
+        (40, 1, "it was 4096", "lora"),
+        (24, 1, "gradient_checkpointing: true", "lora"),
+        (24, 3, "lora: 16", "gradient_checkpointing: true"),
+    ],
+)
+def test_advice_on_memory_fits_the_model_and_the_card(config, gigabytes, attempt, advice, useless):
+    (run,) = Plan(config).jobs("finetune")
+    run = replace(run, context=replace(run.context, attempt=attempt))
+    message = memory_advice(run, ModelSize(1_236_000_000, 16, 2048, 128_256), gigabytes * 10**9)
     assert (advice in message, useless in message) == (True, False)
 
 

@@ -6,6 +6,7 @@ import re
 import shutil
 import subprocess
 import sys
+import time
 
 import numpy as np
 import polars as pl
@@ -22,8 +23,7 @@ from shortcut_probe.pipeline.costs import CUDA_MB, Costs
 from shortcut_probe.pipeline.job import job_file
 
 pytestmark = pytest.mark.slurm
-# This SLURM has no accounting database, and its jobs take seconds.
-QUICKLY = ["--slurm-status-command", "squeue", "--slurm-init-seconds-before-status-checks", "2"]
+PATIENCE_SECONDS = 1200  # for a Snakemake that hangs
 
 
 @pytest.fixture(scope="module")
@@ -57,11 +57,11 @@ def named(jobs, word):
 def start(project, hang, *arguments):
     path = os.pathsep.join([str(hang.folder), project.environment["PYTHONPATH"]])
     with (project.folder / "output.txt").open("w") as output:  # a pipe that nobody reads would fill up
-        return project.start(*arguments, "--profile", "slurm", *QUICKLY, output=output, PYTHONPATH=path)
+        return project.start(*arguments, "--profile", "slurm", output=output, PYTHONPATH=path)
 
 
 def finish(project, process):
-    assert process.wait() == 0, (project.folder / "output.txt").read_text()
+    assert process.wait(PATIENCE_SECONDS) == 0, (project.folder / "output.txt").read_text()
 
 
 def assert_same_tables(project, local, *names):
@@ -106,6 +106,87 @@ def test_a_study_survives_scancel_and_a_broken_config_and_gives_the_local_number
     assert "Resuming" in next(project.folder.glob("results/logs/finetune/*cdre*.log")).read_text()
     manifest = json.loads(project.cached("finetune/*cdre*/manifest.json")[0].read_text())
     assert (manifest["token_budget"], manifest["threads"] > 1) == (2048, True)
+    assert manifest["gradient_checkpointing"]
+    assert manifest["allowed_mb"] == int(retry["MinMemoryNode"].rstrip("M"))
+    assert accounted_state(first) == "CANCELLED by 0"
+
+
+def accounted_state(job):
+    command = [
+        "sacct",
+        "--allocations",
+        "--parsable2",
+        "--noheader",
+        "--format=State",
+        "--jobs",
+        job["JobId"],
+    ]
+    return subprocess.check_output(command, text=True).strip()
+
+
+# A job that needs no model. It runs until it is ended, or until the file `finish` is there.
+WAITING_RULE = """
+rule waiting:
+    output:
+        "waited",
+    resources:
+        slurm_partition="scavenger",
+        gres="gpu:spare:1",
+        runtime=30,
+    shell:
+        "echo half > {output}; touch started-$SLURM_JOB_ID; until [ -e finish ]; do sleep 0.2; done"
+"""
+
+
+def await_start(project, process, attempt):
+    """Return the SLURM id of that attempt at the waiting job, once it runs."""
+    deadline = time.monotonic() + 300
+    while len(started := list(project.folder.glob("started-*"))) < attempt:
+        is_hopeful = process.poll() is None and time.monotonic() < deadline
+        assert is_hopeful, (project.folder / "output.txt").read_text()
+        time.sleep(0.2)
+    return str(max(int(path.name.removeprefix("started-")) for path in started))
+
+
+def start_waiting(project, rule, **environment):
+    with (project.folder / "Snakefile").open("a") as snakefile:
+        snakefile.write(rule)
+    with (project.folder / "output.txt").open("w") as output:
+        return project.start("waited", "--profile", "slurm", output=output, **environment)
+
+
+def test_a_job_that_is_preempted_for_good_or_cancelled_is_retried_and_at_last_reported(project):
+    process = start_waiting(project, WAITING_RULE)
+    await_start(project, process, attempt=1)
+    subprocess.run(["srun", "--partition=urgent", "--gpus=spare:1", "--mem=10", "true"], check=True)
+    for attempt in (2, 3):
+        subprocess.run(["scancel", await_start(project, process, attempt)], check=True)
+    assert process.wait(300) == 1
+    jobs = submissions(project)
+    assert [job["JobState"] for job in jobs] == ["PREEMPTED", "CANCELLED", "CANCELLED"]
+    assert f"SLURM job {jobs[-1]['JobId']} ended as CANCELLED" in (project.folder / "output.txt").read_text()
+    assert not (project.folder / "waited").exists()
+
+
+def test_without_accounting_a_purged_job_is_retried_only_if_it_did_not_finish(project, tmp_path):
+    """The stand-ins are a site whose `sacct` does not work, and that forgets each job as it ends."""
+    programs = {
+        "sacct": "echo 'Slurm accounting storage is disabled' >&2; exit 1",
+        "squeue": f'{shutil.which("squeue")} "$@" --states=PENDING,CONFIGURING,RUNNING,COMPLETING',
+    }
+    (tmp_path / "bin").mkdir()
+    for name, script in programs.items():
+        (tmp_path / "bin" / name).write_text(f"#!/bin/sh\n{script}\n")
+        (tmp_path / "bin" / name).chmod(0o755)
+    rule = WAITING_RULE.replace("scavenger", "gpu").replace("spare", "dummy")
+    process = start_waiting(project, rule, PATH=f"{tmp_path / 'bin'}{os.pathsep}{os.environ['PATH']}")
+    cancelled = await_start(project, process, attempt=1)
+    subprocess.run(["scancel", cancelled], check=True)
+    await_start(project, process, attempt=2)
+    (project.folder / "finish").touch()
+    finish(project, process)
+    assert [job["JobState"] for job in submissions(project)] == ["CANCELLED", "COMPLETED"]
+    assert f"SLURM job {cancelled} left the queue" in (project.folder / "output.txt").read_text()
 
 
 def test_a_run_that_keeps_failing_costs_the_others_of_its_submission_nothing(project, tiny_model):
@@ -113,7 +194,9 @@ def test_a_run_that_keeps_failing_costs_the_others_of_its_submission_nothing(pro
     project.configure(
         small_config(tiny_model("gpt2"), experiments={"a": {"ratios": 0.5}, "broken": broken, "b": {}})
     )
-    outcome = project.attempt("--until", "collect", "--profile", "slurm", "--retries", "1", *QUICKLY)
+    profile = project.folder / "slurm/config.yaml"
+    profile.write_text(profile.read_text().replace("retries: 2", "retries: 1"))
+    outcome = project.attempt("--until", "collect", "--profile", "slurm")
     assert (outcome.code != 0, outcome.output.count("Training diverged")) == (True, 1)
     assert len(named(submissions(project), "finetune")) == 2
     assert len(project.cached("extract_final/*/manifest.json")) == 2

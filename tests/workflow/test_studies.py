@@ -88,6 +88,14 @@ def test_init_overwrites_nothing(tmp_path, capsys):
     assert [path.read_text() for path in tmp_path.iterdir()] == ["mine"]
 
 
+def test_without_a_cluster_a_check_takes_a_model_jobs_share_of_the_machine(tmp_path):
+    project = Project.create(tmp_path / "project")
+    output = project.run("--dry-run", "--cores", "6", "--until", "check").output
+    check = output.partition("rule check:")[2].partition("\n\n")[0]
+    assert "threads: 3" in check  # the default study has two runs at a time
+    assert "gpu=1" in check
+
+
 def test_on_a_cluster_a_runs_extractions_need_no_submission_and_none_asks_for_too_long(tmp_path):
     project = Project.create(tmp_path / "project")
     outcome = project.run("--dry-run", "--profile", "slurm", "--resources", "turn=1", "max_minutes=12")

@@ -56,6 +56,8 @@ STAGES = {
 }
 REPORT_STAGES = ("aggregate", "figures")
 GPU_STAGES = ("finetune", "extract_pretrained", "extract_snapshots", "extract_final")
+CHECK_STAGES = ("check", "check_method")  # they use a GPU where there is one, but ask no cluster for one
+MODEL_STAGES = (*CHECK_STAGES, *GPU_STAGES)
 PROBE_STAGES = {name: stage for name, stage in STAGES.items() if isinstance(stage, ProbeStage)}
 
 OWN_METRIC = "own"  # what the stage calls it, so that a new name in the config computes nothing

@@ -7,7 +7,7 @@ from shortcut_probe.pipeline.costs import Costs
 from shortcut_probe.pipeline.job import Job
 from shortcut_probe.pipeline.plan import Plan
 from shortcut_probe.pipeline.profile import Limits, group_of
-from shortcut_probe.pipeline.registry import GPU_STAGES
+from shortcut_probe.pipeline.registry import CHECK_STAGES, GPU_STAGES
 
 CPUS_PER_GPU = 4
 
@@ -35,12 +35,18 @@ class Submissions:
         if stage in GPU_STAGES:
             gpus = self._plan.study.gpus_per_run if stage == "finetune" else 1
             resources |= {"gpu": gpus, "cpus_per_task": CPUS_PER_GPU * gpus}
+        elif stage in CHECK_STAGES:
+            # A function, because the executor is not known yet.
+            resources |= {"gpu": lambda wildcards: int(self._runs_locally()), "cpus_per_task": 1}
         return resources
 
     def group(self, stage: str) -> Callable[[Any], str | None]:
         return lambda wildcards: (
             group_of(stage) if self._shares(self._plan.job(stage, wildcards.key)) > 1 else None
         )
+
+    def _runs_locally(self) -> bool:
+        return bool(self._workflow.local_exec and not self._workflow.remote_exec)
 
     def _minutes(self, job: Job, attempt: int) -> int:
         return self._limits().capped(self._costs.minutes(job, attempt), self._shares(job))

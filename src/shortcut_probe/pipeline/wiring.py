@@ -14,6 +14,7 @@ from snakemake.io import report
 from snakemake.settings.types import DeploymentMethod
 
 from shortcut_probe.errors import UserError
+from shortcut_probe.pipeline.executor import replace_slurm_executor
 from shortcut_probe.pipeline.failures import Failures
 from shortcut_probe.pipeline.handover import is_waiting
 from shortcut_probe.pipeline.inputs import Files, RuleInputs
@@ -37,10 +38,13 @@ PACKAGE_FOLDER = Path(".snakemake", "package")
 RUN_ALONE = "{params.python:q} -m shortcut_probe.pipeline.stages {params.job:q} {log:q}"
 # `threads` would be capped by the login node's cores, so on a cluster a model job asks for its CPUs by name.
 CLUSTER_VARIABLES = f"OMP_NUM_THREADS={CPUS_PER_GPU} MKL_NUM_THREADS={CPUS_PER_GPU} {OWN_SUBMISSION}=1"
+# A job that asked for no GPU may land beside the GPUs of other jobs. SLURM does not always hide them.
+ONLY_GIVEN_GPUS = "CUDA_VISIBLE_DEVICES=${{CUDA_VISIBLE_DEVICES:-}}"
 
 
 class Wiring:
     def __init__(self, workflow: Any, config: Mapping[str, Any]) -> None:
+        replace_slurm_executor()
         self._workflow, self._attempts = workflow, config.get(ATTEMPTS)
         self.plan = plan = Plan({key: value for key, value in config.items() if key != ATTEMPTS})
         self.inputs, self.submissions = RuleInputs(plan, workflow), Submissions(plan, workflow)
@@ -64,6 +68,7 @@ class Wiring:
         self.run_job = RUN_ALONE.replace(".stages", ".warm") if sys.platform == "linux" else RUN_ALONE
         command = f"{CLUSTER_VARIABLES} {RUN_ALONE}" if self.submissions.on_cluster else self.run_job
         self.run_model_job = command + " {resources.attempt_number}"
+        self.run_check = f"{ONLY_GIVEN_GPUS} {self.run_job}" if self.submissions.on_cluster else self.run_job
 
     def file(self, stage: str, name: str) -> str:
         return str(self.plan.results / "cache" / stage / "{key}" / name)

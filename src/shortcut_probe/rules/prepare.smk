@@ -37,6 +37,7 @@ for _stage in ("check", "check_method"):
             _study.log(_stage),
         params:
             **_study.params(_stage),
+        threads: _study.submissions.model_threads
         resources:
             **_study.submissions.resources(_stage),
         group:
@@ -44,7 +45,7 @@ for _stage in ("check", "check_method"):
         conda:
             _study.environment
         shell:
-            _study.run_job
+            _study.run_check
 
 
 # Every run waits for the checks and data sets of all runs, so a mistake shows before the first one trains.

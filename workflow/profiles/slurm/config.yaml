@@ -20,8 +20,9 @@ resources:
 executor: slurm
 jobs: 30 # in the queue at once
 local-cores: 2 # of the login node
-retries: 2 # each with more memory and time, and smaller passes
-slurm-requeue: true # a preempted job comes back, and a long run takes several turns
+retries: 2 # each with more memory and time, smaller passes and gradient checkpointing
+slurm-requeue: true # a long run takes several turns, and so can a preempted one
+slurm-init-seconds-before-status-checks: 5 # between two `squeue`s; up to 60 while no job ends
 keep-going: true
 latency-wait: 30
 # So many short jobs share a submission, and take turns in it. 1 gives each its own.

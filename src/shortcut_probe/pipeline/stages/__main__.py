@@ -27,7 +27,7 @@ from shortcut_probe.pipeline.job import Job
 from shortcut_probe.pipeline.manifest import MANIFEST, write_manifest
 from shortcut_probe.pipeline.model_size import ModelSize
 from shortcut_probe.pipeline.origins import require_unchanged
-from shortcut_probe.pipeline.registry import GPU_STAGES, REPORT_STAGES, STAGES
+from shortcut_probe.pipeline.registry import GPU_STAGES, MODEL_STAGES, REPORT_STAGES, STAGES
 from shortcut_probe.pipeline.running import alone
 from shortcut_probe.pipeline.staging import is_staged, staged
 
@@ -130,7 +130,7 @@ def main(arguments: Sequence[str]) -> int:
 
 
 def _run_alone(job: Job, log_file: Path, attempt: int) -> int:
-    if job.stage not in GPU_STAGES or is_waiting(job):
+    if job.stage not in MODEL_STAGES or is_waiting(job):
         return _run_logged(job, log_file, attempt)
     with least_used_gpus(job.context.processes, Path(".snakemake", "gpus", platform.node())):
         if job.context.processes > 1:

@@ -12,7 +12,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NoReturn
 
-from shortcut_probe.pipeline.registry import GPU_STAGES
+from shortcut_probe.pipeline.registry import MODEL_STAGES
 from shortcut_probe.pipeline.stages.__main__ import import_stage, main
 from shortcut_probe.pipeline.warm import OWNER, is_same_user
 
@@ -35,7 +35,7 @@ def _start(connection: socket.socket, listener: socket.socket) -> None:
         arguments, environment = json.loads(stream.readline())
     stage = Path(arguments[1]).parent.name
     # Importing the model libraries may start CUDA, which does not survive a fork.
-    if not (stage in ("check", *GPU_STAGES) and shutil.which("nvidia-smi")):
+    if not (stage in MODEL_STAGES and shutil.which("nvidia-smi")):
         with suppress(Exception):  # the job will meet it again, and log it
             import_stage(stage)
     if os.fork() == 0:
