@@ -16,7 +16,7 @@ from shortcut_probe.pipeline.settings import FinetuneSettings
 
 # AdamW moves a weight by about the learning rate in each step.
 GRID_SPACING = 2**-13  # at a weight of 0.02
-EARLY_STEPS = 5  # these are early at any learning rate, since some models have far larger weights
+EARLY_STEPS = 4  # these are early at any learning rate, since some models have far larger weights
 
 
 def with_snapshot_precision(
