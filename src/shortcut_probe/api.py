@@ -187,10 +187,12 @@ def _request(arguments: dict[str, Any]) -> "Request":
     if given.labelled is not None and given.unlabelled is None:
         raise UserError("--labelled is a sample of --unlabelled. Give that file too.")
     baseline = given.baseline
-    baseline_name = baseline and str(baseline._file or "an earlier audit")
+    baseline_name = None
     if isinstance(baseline, str | os.PathLike):
         baseline_name = os.fspath(Path(baseline, "audit.json") if Path(baseline).is_dir() else baseline)
         baseline = AuditResult.load(baseline_name)
+    elif baseline:
+        baseline_name = str(baseline._file or "an earlier audit")
     given.zero_shot = HYPOTHESIS if given.zero_shot is True else given.zero_shot or None
     if isinstance(given.chat_template, bool):
         given.chat_template = ON if given.chat_template else OFF

@@ -1,6 +1,7 @@
 """The audit as a gate: baselines, rulings, the summary, and a headline that fits the exit code."""
 
 import re
+import shutil
 import zlib
 from dataclasses import replace
 
@@ -8,6 +9,7 @@ import numpy as np
 import polars as pl
 import pytest
 from markdown_it import MarkdownIt
+from markdown_it.common.utils import escapeHtml
 from support.reviews import inside, leaning_on, reviews
 from support.studies import ROOT
 from support.texts import planted
@@ -16,13 +18,14 @@ from shortcut_probe import AuditResult, audit, compare
 from shortcut_probe.auditing.doubts import too_few_rows
 from shortcut_probe.auditing.policy import TOO_FEW
 from shortcut_probe.auditing.reliance import Reliance, _change
-from shortcut_probe.auditing.rulings import rulings_on
+from shortcut_probe.auditing.rulings import ruled_by, rulings_file, rulings_on
 from shortcut_probe.auditing.summary import summary
 from shortcut_probe.cli import main
 from shortcut_probe.cues.corpus import Corpus
 from shortcut_probe.cues.kinds import kinds_with
 from shortcut_probe.cues.registry import parse_cue
 from shortcut_probe.discovery.candidate import Corpora, Evidence
+from shortcut_probe.errors import UserError
 
 pytestmark = pytest.mark.usefixtures("no_topics")
 GROUPS = inside("Muslims", "Jews", "atheists")
@@ -143,14 +146,76 @@ def test_a_ruling_outlasts_small_changes_in_a_cue_and_fits_no_other(spec, line, 
     assert bool(rulings_on(candidate, [line])) == matches
 
 
-def test_the_summary_has_the_headline_and_shows_users_text_as_text(baseline):
-    result, name = AuditResult.load(baseline), "<b>|[a](http://b) **c** `d` @e"
+@pytest.mark.parametrize("name", ["<b>|[a](http://b) **c** `d` @e", ":joy: GH-12 #3", "``` a) \\|"])
+def test_the_summary_has_the_headline_and_shows_users_text_as_text(baseline, name):
+    result = AuditResult.load(baseline)
     render = MarkdownIt().enable("table").render
-    assert result.sentence[:40] in render((baseline / "summary.md").read_text())
-    page = render(summary(name, [], [replace(result.cues[0], name=name)]))
+    assert result.sentence[:39] in render((baseline / "summary.md").read_text())
+    page = render(
+        summary(f"It leans on a cue ({name}).", [f"Why {name}?"], [replace(result.cues[0], name=name)])
+    )
     assert page.count("<td") == 5
-    assert not re.search("<b>|<a |<strong>|<code>|@e|http://", page)
-    assert page.replace("\N{WORD JOINER}", "").count("&lt;b&gt;|[a](http://b) **c** `d` @e") == 2
+    assert page.count(f"<code>{escapeHtml(name)}</code>") == 2
+    outside_code = re.sub("<code>.*?</code>", "", page)
+    assert not re.search("<b>|<a |<strong>|[@#`]|http://|:joy:|GH-", outside_code)
+
+
+@pytest.mark.parametrize("change", ["copied", "edited"])
+def test_no_summary_still_says_passed_after_a_failure(baseline, tmp_path, change):
+    failed = AuditResult.load(baseline)
+    replace(failed, sentence="Passed.").save(tmp_path)
+    if change == "copied":
+        shutil.rmtree(tmp_path / ".shortcut-probe")
+    else:
+        (tmp_path / "summary.md").write_text((tmp_path / "summary.md").read_text() + "My note.")
+    earlier = (tmp_path / "summary.md").read_text()
+    failed.save(tmp_path)
+    assert (tmp_path / "summary.md").read_text() == (baseline / "summary.md").read_text()
+    assert [file.read_text() for file in tmp_path.glob(".shortcut-probe/earlier/summary*")] == [earlier]
+
+
+def test_a_summary_that_the_user_wrote_stays(baseline, tmp_path):
+    (tmp_path / "summary.md").write_text("Passed my exams.")
+    AuditResult.load(baseline).save(tmp_path)
+    assert (tmp_path / "summary.md").read_text() == "Passed my exams."
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_the_baseline_to_commit_has_every_cue_and_no_row(baseline, tmp_path, encoding):
+    whole, text = AuditResult.load(baseline), (baseline / "baseline.json").read_text()
+    assert any(row in whole.to_json() for row in DATA["text"])
+    assert not any(row in text for row in [*DATA["text"], *TRAIN["text"]])
+    (tmp_path / "shortcuts.json").write_text(text, encoding)
+    cues = AuditResult.load(tmp_path / "shortcuts.json").cues
+    assert cues == [replace(cue, examples=(), mistakes=()) for cue in whole.cues]
+
+
+def test_a_loaded_baseline_is_never_overwritten(baseline):
+    with pytest.raises(UserError, match="would overwrite"):
+        audit(lambda texts: 1 / 0, DATA, out=baseline, baseline=AuditResult.load(baseline))
+
+
+@pytest.mark.parametrize(
+    ("status", "change"),
+    [("for review", "new"), ("no clear reliance", "new"), ("learned", "known"), ("expected", "known")],
+)
+def test_a_shortcut_is_known_only_if_it_was_one_or_was_accepted(baseline, status, change):
+    now = AuditResult.load(baseline).shortcuts[0]
+    assert _change(replace(now, status=status), now, now.status, now.evidence) == change
+
+
+@pytest.mark.parametrize("comment", ["", "  # our desk sorts by this", " #why"])
+@pytest.mark.parametrize(
+    "spec", ["word:\u0645\u06cc\u200c\u062e\u0648\u0627\u0647\u0645", "phrase:big # sale"]
+)
+def test_the_id_that_the_rulings_file_offers_accepts_its_cue(baseline, spec, comment):
+    rows = DATA.with_columns(text_pair=pl.lit(None, pl.String))
+    corpora = Corpora(Corpus(rows), rows, ["text"], kinds_with(None))
+    own, other = (corpora.candidate(parse_cue(each, False)) for each in (spec, "word:big"))
+    cue = replace(AuditResult.load(baseline).shortcuts[0], id=own.target.id)
+    line = rulings_file([cue], []).splitlines()[-1].removeprefix("# ")
+    assert line == own.target.id
+    assert ruled_by([line + comment], [own, other], corpora.topics) == [(line + comment, own)]
 
 
 @pytest.mark.usefixtures("short_audits")
@@ -178,7 +243,7 @@ def test_the_docs_test_and_job_run_as_they_stand(tmp_path, monkeypatch, capsys):
     page = page.replace("my-model", "gated.py:model")
     first, job = (line.split() for line in re.findall(r"shortcut-probe (audit .*)", page.replace("\\\n", "")))
     assert main(first) == 0
-    (tmp_path / "shortcuts.json").write_text((tmp_path / "audit/audit.json").read_text())
+    (tmp_path / "shortcuts.json").write_text((tmp_path / "audit/baseline.json").read_text())
     assert main(job) == 0
     assert capsys.readouterr().out.count("Passed: no shortcut over your limit") == 1
     exec(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1], found := {})

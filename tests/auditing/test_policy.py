@@ -47,6 +47,12 @@ def test_each_line_of_the_policy(gap, evidence, status):
     assert POLICY.judge(effect(gap), Evidence(**evidence))[0] == status
 
 
+@pytest.mark.parametrize(("is_named", "status"), [(True, "sensitive"), (False, "for review")])
+def test_a_gap_between_rows_is_reported_whichever_way_it_points(is_named, status):
+    evidence = Evidence(meaning="trait", is_named=is_named, predicts_label=True)
+    assert POLICY.judge(effect(-35, reach=13, edited=False), evidence)[0] == status
+
+
 def test_a_costly_cue_is_for_review_though_its_edit_shows_nothing():
     assert POLICY.judge(effect(0, cost=20), Evidence(predicts_label=True))[0] == "for review"
 

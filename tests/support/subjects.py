@@ -50,3 +50,22 @@ def accuracy(model, rows):
 
 def true_cost(model, rows):
     return accuracy(model, rows) - accuracy(model, notes(4000, 0.5, 99))
+
+
+def in_other_words(rows):
+    """The same notes as another source would write them. A model of the notes does as well on these."""
+    text = pl.col("text").str.replace_all(r"\b(the|we|they|our|i|was|has|is) ", "")
+    return rows.with_columns(text=pl.format("Breaking: {} | Daily Digest", text))
+
+
+def relabelled(rows):
+    """Three labels in five are turned round, which no text can show."""
+    is_turned = pl.int_range(pl.len()) % 5 < 3
+    turned = pl.col("label").replace({"0": "1", "1": "0"})
+    return rows.with_columns(label=pl.when(is_turned).then(turned).otherwise("label"))
+
+
+def filled_in(result, rows):
+    """The rows that an audit asked to have labelled, with their true labels."""
+    table = pl.DataFrame(result.to_label).drop("text_pair")
+    return table.with_columns(label=rows["label"][table["row"] - 1])

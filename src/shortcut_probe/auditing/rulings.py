@@ -19,6 +19,7 @@ HEADING = """\
 # Rulings for shortcut-probe. Pass this file as --expected.
 # To accept a cue as honest evidence, delete the "# " before its id, which stands under its description.
 """
+COMMENT = re.compile(r"\s+#+(?:(?!\s#).)*$")  # from the last # that follows a space
 
 
 def rulings_on(candidate: Candidate, lines: Sequence[str]) -> set[str]:
@@ -51,15 +52,16 @@ def ruled_by(
 ) -> list[tuple[str, Candidate]]:
     """Return each line with each cue that it accepts.
 
-    A line may end in a comment. An id can hold a # too, so the line is first tried whole.
+    A line may end in a comment. An id can hold a # too, so the longest start that names a cue is used.
     """
-    found = _matches(lines, candidates, topics)
-    matched = {line for line, _ in found}
-    meant = {line: line if line in matched else re.sub(r"\s+#.*", "", line) for line in lines}
-    if [*meant] == [*meant.values()]:
-        return found
-    found = _matches([*meant.values()], candidates, topics)
-    return [(line, candidate) for line in meant for text, candidate in found if text == meant[line]]
+    meant = {line: line for line in lines}
+    while True:
+        found = _matches([*meant.values()], candidates, topics)
+        matched = {text for text, _ in found}
+        commented = [line for line, text in meant.items() if text not in matched and COMMENT.search(text)]
+        if not commented:
+            return [(line, candidate) for line in meant for text, candidate in found if text == meant[line]]
+        meant |= {line: COMMENT.sub("", meant[line]) for line in commented}
 
 
 def _matches(

@@ -52,6 +52,7 @@ from shortcut_probe.outputs.folder import OutputFolder, model_files
 from shortcut_probe.stats import Estimate, combined, share
 
 TO_LABEL_KEYS = ("row", "text", "text_pair", "stands_for")
+SCORED_FILES = ("data", "challenge")
 NO_STATES = (
     "Skipped: locating the fault and refitting the head, since this kind of model shows no hidden states."
 )
@@ -123,7 +124,8 @@ def audit_model(
     doubts = [*filter(None, [doubt_about_labels(data), unknown_in_production(forecast, auc)])]
     if inputs.labels and fall_change != KNOWN:
         doubts += may_fall(fall, limit)
-    doubts += [*files["data"].doubts, *questions(cues), *lacks, *too_little_tested(cues, data.rows)]
+    doubts += dict.fromkeys(doubt for role in SCORED_FILES if role in files for doubt in files[role].doubts)
+    doubts += [*questions(cues), *lacks, *too_little_tested(cues, data.rows)]
     if found.is_capped:
         doubts.append(CAPPED)
     outcome = PASS

@@ -19,7 +19,10 @@ from shortcut_probe.repairing.verdicts import UNPROVEN_GAP, has_no_gap, largest_
 
 
 def without_targets(
-    audit: AuditResult, challenge_failed: bool, lacks: Sequence[str], is_accepted: Callable[[Reliance], bool]
+    audit: AuditResult,
+    challenge_failed: bool,
+    is_accepted: Callable[[Reliance], bool],
+    lacks: Sequence[str] = (),
 ) -> dict[str, Any]:
     """For an audit that found no shortcut, or only some that the user has accepted."""
     if challenge_failed:

@@ -126,7 +126,7 @@ def _repair(
     found, rows, earlier = None, None, None
     if audit and not targets:
         challenge_failed = bool(given and given.challenge_failed)
-        found = without_targets(audit, challenge_failed, case.lacks, partial(is_accepted, request, inputs))
+        found = without_targets(audit, challenge_failed, partial(is_accepted, request, inputs), case.lacks)
     else:
         rows = split_rows(inputs, targets, request.seed)
         targets = with_groups(targets, rows, inputs.notes)
