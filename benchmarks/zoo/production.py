@@ -47,15 +47,17 @@ def in_production(
 ) -> dict[str, Any]:
     """Thresholded confidence (Garg et al., 2022) is the forecast to beat."""
     result = run(unlabelled=rows.select(pl.col("^text.*$")))
-    assert result.forecast
     (on_data, known), (said, confidence) = (answers_and_confidence(model, part) for part in (data, rows))
     threshold = np.quantile(known, np.mean(on_data != data["label"].to_numpy()))
     truth = 100 * np.mean(said == rows["label"].to_numpy())
     print(f"  with production: {result.sentence} Truly {truth:.0f}%.", flush=True)
+    forecast = result.forecast
     return {
         "exit_code": result.exit_code(),
         "learned": any(cue.status == "learned" and is_right(cue) for cue in result.cues),
         "truth": round(truth, 1),
-        "forecast": [round(getattr(result.forecast, name), 1) for name in ("value", "low", "high")],
+        "forecast": forecast
+        and [round(figure, 1) for figure in (forecast.value, forecast.low, forecast.high)],
+        "auc": result.production_auc and round(result.production_auc, 2),
         "by_confidence": round(100 * np.mean(confidence > threshold), 1),
     }

@@ -27,6 +27,10 @@ def rates(results: dict[str, dict[str, Any]]) -> dict[str, str]:
     fair, shifted = (
         [found["production"] for found in part if "production" in found] for part in (harmed, honest)
     )
+    with_forecast = {
+        "harmed": [found for found in fair if found["forecast"]],
+        "honest": [found for found in shifted if found["forecast"]],
+    }
     return {
         "honest_passed": _rate(found["exit_code"] == 0 for found in honest),
         "honest_ruled": _rate(
@@ -37,10 +41,12 @@ def rates(results: dict[str, dict[str, Any]]) -> dict[str, str]:
         "harmed_failed": _rate(found["exit_code"] == 1 for found in fair),
         "shifted_failed": _rate(found["exit_code"] == 1 for found in shifted),
         "shifted_not_passed": _rate(found["exit_code"] != 0 for found in shifted),
-        **{f"{name}_error": _errors(part) for name, part in (("harmed", fair), ("honest", shifted))},
+        "harmed_forecast": _rate(bool(found["forecast"]) for found in fair),
+        "honest_forecast": _rate(bool(found["forecast"]) for found in shifted),
+        **{f"{name}_error": _errors(part) for name, part in with_forecast.items()},
         **{
             f"{name}_covered": _rate(f["forecast"][1] <= f["truth"] <= f["forecast"][2] for f in part)
-            for name, part in (("harmed", fair), ("honest", shifted))
+            for name, part in with_forecast.items()
         },
         "honest_shortcut": _rate(found["outcome"] == "shortcut" for found in group("honest")),
         "same_outcome": _rate(second["outcome"] == first["outcome"] for second, first in again),

@@ -479,6 +479,15 @@ def test_preferences_say_that_the_prompt_and_the_order_go_untested(read, as_chat
     assert read(lines(rows), text=["prompt"], label="site").doubts == []
 
 
+def test_a_pair_beside_a_prompt_is_doubted_as_preferences_are(read):
+    rows = [
+        {"Prompt": f"How was day {n}?", "text_a": f"{text}!", "text_b": text, "label": "ab"[n % 2]}
+        for n, text in enumerate(TEXTS)
+    ]
+    assert "without any prompt" in read(lines(rows)).doubts[0]
+    assert read(lines(rows), text=["Prompt", "text_a"]).doubts == []
+
+
 def test_texts_of_emoji_are_scanned_and_repaired_and_a_header_is_no_formula(saved, tmp_path):
     faces = [
         "".join(chr(0x1F400 + int(digit)) for digit in f"{n:03}") + "\N{FIRE}" * (n % 2) for n in range(400)

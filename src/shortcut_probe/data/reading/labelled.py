@@ -18,6 +18,7 @@ from shortcut_probe.data.reading.options import MAX_CLASSES, ReadOptions
 from shortcut_probe.data.reading.scores import as_number, refuse_scores, thresholded
 from shortcut_probe.data.reading.tables import Table, read_table
 from shortcut_probe.data.reading.tools import Export
+from shortcut_probe.data.reading.tools.preferences import DOUBT, are_answers_to_a_prompt
 from shortcut_probe.data.reading.tools.registry import as_export
 from shortcut_probe.errors import UserError, about, counted, listed, shortened
 
@@ -135,6 +136,8 @@ def labelled(table: Table, options: ReadOptions) -> LabelledFile:
     left_out = len(rows) - len(with_label), len(with_label) - len(kept)
     columns = [name.strip() for name in texts], raw.name.strip()
     doubts = export.doubts if labels == export.answers else []
+    if not doubts and are_answers_to_a_prompt(texts, cells.columns):
+        doubts = [DOUBT]
     return LabelledFile(kept, *columns, *left_out, notes, encoding=table.encoding, lists=lists, doubts=doubts)
 
 

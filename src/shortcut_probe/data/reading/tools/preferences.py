@@ -1,11 +1,14 @@
 """Preference data: a chosen and a rejected answer in each row. It is read as pairs, in a random order."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import polars as pl
 
 from shortcut_probe.data.reading.tools import Export, objects_in
 from shortcut_probe.data.reading.tools.chat import last_exchange
 
+PROMPT_NAMES = ("prompt", "instruction")
 DOUBT = (
     "The rows are preferences, and the audit cannot clear a judge of them: it shows the model each pair of "
     "answers in one order only, and without any prompt that is kept apart from them. Give your judge each "
@@ -30,6 +33,12 @@ def read_export(table: pl.DataFrame) -> Export | None:
         f"answer is chosen in {is_longer.mean():.1%} of the rows."
     )
     return Export(rows, ["label"], [note], [DOUBT])
+
+
+def are_answers_to_a_prompt(texts: Sequence[str], columns: Sequence[str]) -> bool:
+    """Return whether a pair of text columns stands beside a prompt, which a model of the pair never sees."""
+    others = {name.strip().casefold() for name in columns if name not in texts}
+    return len(texts) == 2 and not others.isdisjoint(PROMPT_NAMES)
 
 
 def _reply(cell: str) -> str:
