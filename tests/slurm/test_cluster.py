@@ -109,6 +109,7 @@ def test_a_study_survives_scancel_and_a_broken_config_and_gives_the_local_number
     assert manifest["gradient_checkpointing"]
     assert manifest["allowed_mb"] == int(retry["MinMemoryNode"].rstrip("M"))
     assert accounted_state(first) == "CANCELLED by 0"
+    assert f"SLURM job {first['JobId']} ended as CANCELLED" in (project.folder / "output.txt").read_text()
 
 
 def accounted_state(job):
@@ -148,15 +149,16 @@ def await_start(project, process, attempt):
     return str(max(int(path.name.removeprefix("started-")) for path in started))
 
 
-def start_waiting(project, rule, **environment):
+def start_own(project, rules, target, **environment):
+    """Add rules to the project's Snakefile, and start Snakemake on one of their targets."""
     with (project.folder / "Snakefile").open("a") as snakefile:
-        snakefile.write(rule)
+        snakefile.write(rules)
     with (project.folder / "output.txt").open("w") as output:
-        return project.start("waited", "--profile", "slurm", output=output, **environment)
+        return project.start(target, "--profile", "slurm", output=output, **environment)
 
 
 def test_a_job_that_is_preempted_for_good_or_cancelled_is_retried_and_at_last_reported(project):
-    process = start_waiting(project, WAITING_RULE)
+    process = start_own(project, WAITING_RULE, "waited")
     await_start(project, process, attempt=1)
     subprocess.run(["srun", "--partition=urgent", "--gpus=spare:1", "--mem=10", "true"], check=True)
     for attempt in (2, 3):
@@ -179,7 +181,7 @@ def test_without_accounting_a_purged_job_is_retried_only_if_it_did_not_finish(pr
         (tmp_path / "bin" / name).write_text(f"#!/bin/sh\n{script}\n")
         (tmp_path / "bin" / name).chmod(0o755)
     rule = WAITING_RULE.replace("scavenger", "gpu").replace("spare", "dummy")
-    process = start_waiting(project, rule, PATH=f"{tmp_path / 'bin'}{os.pathsep}{os.environ['PATH']}")
+    process = start_own(project, rule, "waited", PATH=f"{tmp_path / 'bin'}{os.pathsep}{os.environ['PATH']}")
     cancelled = await_start(project, process, attempt=1)
     subprocess.run(["scancel", cancelled], check=True)
     await_start(project, process, attempt=2)
@@ -187,6 +189,31 @@ def test_without_accounting_a_purged_job_is_retried_only_if_it_did_not_finish(pr
     finish(project, process)
     assert [job["JobState"] for job in submissions(project)] == ["CANCELLED", "COMPLETED"]
     assert f"SLURM job {cancelled} left the queue" in (project.folder / "output.txt").read_text()
+
+
+# Each of two jobs in one submission fails if it finds the other at work.
+SHARING_RULES = """
+rule sharing:
+    output:
+        touch("shared-{number}"),
+    group:
+        "runs"
+    resources:
+        turn=1,
+        runtime=5,
+    shell:
+        "mkdir at-work; sleep 2; rmdir at-work"
+
+rule both:
+    input:
+        "shared-1",
+        "shared-2",
+"""
+
+
+def test_the_jobs_of_a_submission_take_turns(project):
+    finish(project, start_own(project, SHARING_RULES, "both"))
+    assert [job["JobState"] for job in submissions(project)] == ["COMPLETED"]
 
 
 def test_a_run_that_keeps_failing_costs_the_others_of_its_submission_nothing(project, tiny_model):

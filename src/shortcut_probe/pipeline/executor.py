@@ -46,8 +46,9 @@ class SlurmExecutor(plugin.Executor):
         """Run the job in the batch script itself, since it is one task on one node.
 
         The plugin would start it with `srun`, after removing SLURM_CONF and SLURM's other variables.
+        Jobs that share a submission share its GPU and memory, so the limit on `turn` runs one at a time.
         """
-        return "--executor local"
+        return "--executor local --resources turn=1"
 
     @property
     def cores(self) -> str:
@@ -86,7 +87,9 @@ class SlurmExecutor(plugin.Executor):
                 log.unlink(missing_ok=True)
         else:
             ending = f"ended as {state}" if state else "left the queue without finishing"
-            self.report_job_error(job, msg=f"SLURM job {job.external_jobid} {ending}. ", aux_logs=[str(log)])
+            # Snakemake would not show a message that came with the error of a shared submission.
+            self.logger.error(f"SLURM job {job.external_jobid} {ending}.")
+            self.report_job_error(job, aux_logs=[str(log)])
 
     def _set_pause(self, is_quiet: bool) -> None:
         """Ask the controller less and less often while no job ends."""
