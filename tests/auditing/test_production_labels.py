@@ -1,5 +1,7 @@
 """Audits of production that differs from --data, and of the labels that users give for it."""
 
+import unicodedata
+
 import numpy as np
 import polars as pl
 import pytest
@@ -116,6 +118,7 @@ SAMPLE = pl.DataFrame({"text": TEXTS[:20], "label": ["0", "1"] * 10, "stands_for
         (SAMPLE.write_csv().encode("mac_roman"), "mac_roman"),
         (SAMPLE.write_csv().encode("utf-8"), "mac_roman"),
         (SAMPLE.write_csv().encode("ascii", "replace"), None),
+        (unicodedata.normalize("NFD", SAMPLE.write_csv()).encode(), None),
         (SAMPLE.rename(str.upper).write_csv().encode(), None),
         (SAMPLE.reverse().with_columns(pl.col("text").str.replace(" ", "  ")).write_csv().encode(), None),
     ],

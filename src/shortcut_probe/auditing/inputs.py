@@ -14,6 +14,7 @@ from shortcut_probe.auditing.request import Request
 from shortcut_probe.auditing.splitting import with_split_groups
 from shortcut_probe.auditing.to_label import WEIGHT, matched_to, read_given_back, sample_of
 from shortcut_probe.data.labels import canonical, label_key, match_labels
+from shortcut_probe.data.reading.classes import DOUBTFUL, NO_LABEL
 from shortcut_probe.data.reading.labelled import (
     LabelledFile,
     fingerprint_of,
@@ -88,7 +89,7 @@ def with_every_class(
     request: Request, files: dict[str, LabelledFile], model_labels: Sequence[str]
 ) -> dict[str, LabelledFile]:
     """Read the files again if a class of the model, such as `none` or `-1`, may have passed for no label."""
-    wanted = {*map(label_key, model_labels)} - {label_key(ANOTHER)}
+    wanted = {*map(label_key, model_labels)} & {*NO_LABEL, *DOUBTFUL}
     for file in files.values():
         if file.unlabelled and wanted - {*map(label_key, file.labels)}:
             return read_files(request, model_labels)

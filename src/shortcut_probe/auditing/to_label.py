@@ -96,10 +96,10 @@ def _as_it_is() -> pl.Expr:
 
 
 def _without_spaces() -> pl.Expr:
-    return _as_it_is().str.replace_all(r"\s", "")
+    return _as_it_is().str.normalize("NFC").str.replace_all(r"\s", "")
 
 
 def _ascii_letters() -> pl.Expr:
     """Keep what survives being saved in any encoding, or null if that is too little to know a text by."""
-    letters = _as_it_is().str.replace_all("[^A-Za-z0-9]", "")
+    letters = _without_spaces().str.replace_all("[^A-Za-z0-9]", "")
     return pl.when(3 * letters.str.len_chars() >= _without_spaces().str.len_chars()).then(letters)

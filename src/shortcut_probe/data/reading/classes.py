@@ -10,6 +10,7 @@ from shortcut_probe.errors import listed
 
 DASHES = ("-", "--", "\N{EN DASH}", "\N{EM DASH}")
 NO_LABEL = (*DASHES, "?", "na", "n/a", "#n/a", "<na>", "nan", "null", "\\n", "unlabeled", "unlabelled")
+DOUBTFUL = ("-1", "none", "na")  # each is a class in some files, and "no label" in others
 RARE = 0.1  # where a doubtful value is a class, it is seldom rarer than this
 
 
@@ -30,7 +31,7 @@ def class_names(counts: Mapping[str, int], options: ReadOptions, notes: list[str
         markers -= {"-", "--"}
         if {"-", "--"} & spellings.keys():
             notes.append("Beside '+', '-' was read as a class. To change that, set `no_label`.")
-    for key in ("-1", "none", "na") if options.no_label is None else ():
+    for key in DOUBTFUL if options.no_label is None else ():
         if key in spellings and key not in map(label_key, options.classes):
             others = {other: spellings[other] for other in spellings.keys() - markers - {key}}
             is_marker = _is_marker(key, others, spellings[key].total() < RARE * sum(counts.values()))
