@@ -33,7 +33,7 @@ def _forecast(result: "AuditResult") -> Iterator[str]:
     if (figure := result.forecast) and result.accuracy:
         yield (
             f"On your production text, expect an accuracy of about {figure.value:.0f}% ({figure.low:.0f} to "
-            f"{figure.high:.0f}), against {result.accuracy.value:.0f}% on --data."
+            f"{figure.high:.0f}), against {result.accuracy.value:.0f}% on the held-out rows."
         )
 
 
