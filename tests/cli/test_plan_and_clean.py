@@ -74,7 +74,8 @@ def test_the_disk_estimate_is_near_what_is_written(config):
 
 def test_a_models_size_is_read_from_its_headers(tiny_model):
     folder = tiny_model("gpt2")
-    assert ModelSize.read(folder) == ModelSize(AutoModel.from_pretrained(folder).num_parameters(), 3, 16)
+    weights = AutoModel.from_pretrained(folder).num_parameters()
+    assert ModelSize.read(folder) == ModelSize(weights, 3, 16, 258)
 
 
 def test_memory_and_time_follow_the_model_the_rows_and_the_attempt(config):

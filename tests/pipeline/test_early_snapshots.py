@@ -66,6 +66,12 @@ def test_a_cached_run_trains_again_only_if_its_snapshots_were_rounded(
     assert [is_done(job) for job in plan.jobs("finetune") + plan.jobs("extract_snapshots")] == [is_kept] * 2
 
 
+def test_the_tables_do_not_call_that_a_mix_of_precisions(tiny_model, tmp_path, monkeypatch):
+    set_bf16(monkeypatch, True)
+    plan = run_in_process(early_config(tiny_model("llama"), tmp_path))
+    assert read_manifest(plan.aggregate.path(""))["precisions"] == ["bf16"]
+
+
 def test_of_the_papers_runs_only_those_of_the_early_experiments_are_read_in_fp32(tmp_path):
     plan = Plan(load_config(ROOT / "workflow/studies/entanglement.yaml", []) | {"results_dir": tmp_path})
     in_fp32 = {

@@ -64,12 +64,15 @@ def test_it_runs_on_random_weights_and_says_what_is_not_ready(paper, data_dir, t
         return readiness.main(plan.aggregate.path("")), capsys.readouterr().out
 
     healthy = {"device": "a GPU", "attempt": 1, "packed": True, "allowed_mb": 1000, "peak_mb": 500}
+    healthy |= {"gpu_peak_mb": 20_000, "gpu_total_mb": 24_000}
     for facts, code, sentence in (
         ({}, 1, "ran on a CPU"),
         (healthy, 0, "Ready. But the weights were random"),
         (healthy | {"attempt": 2}, 1, "needed a retry"),
         (healthy | {"packed": False}, 1, "could not pack"),
-        (healthy | {"peak_mb": 950}, 1, "of its memory"),
+        (healthy | {"peak_mb": 950}, 1, "of its host memory"),
+        (healthy, 0, "The most GPU memory was 20,000 of 24,000 MB"),
+        (healthy | {"gpu_peak_mb": 22_000}, 1, "of its GPU's memory"),
     ):
         found, text = verdict(**facts)
         assert (found, sentence in text) == (code, True), text

@@ -2,7 +2,7 @@
 
 import json
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
@@ -17,7 +17,7 @@ class ModelSize:
     parameters: int
     layers: int
     width: int
-    vocabulary: int = field(default=0, compare=False)  # 0 if it is not known
+    vocabulary: int = 0  # 0 if it is not known
 
     def gpu_bytes(self, job: Job, activations: int = 0) -> int:
         """Estimate a job's peak GPU memory under bf16, given the bytes of one pass's activations."""

@@ -13,7 +13,9 @@ def check_provenance(manifests: Sequence[dict[str, Any]]) -> tuple[list[str], di
     for manifest in manifests:
         for package, version in manifest["packages"].items():
             seen[f"versions of {package}"].add(version)
-        if "precision" in manifest:
+        # Early snapshots are read in fp32 on purpose, whatever their run's precision.
+        is_early = manifest["stage"] == "extract_snapshots" and manifest["settings"].get("fp32_snapshots")
+        if "precision" in manifest and not is_early:
             seen["precisions"].add(manifest["precision"])
     warnings = [
         f"The runs were made with different {what} ({', '.join(sorted(values))}), so small differences "

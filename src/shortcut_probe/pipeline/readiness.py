@@ -9,7 +9,7 @@ from typing import Any
 from shortcut_probe.pipeline.manifest import read_manifest
 from shortcut_probe.pipeline.results import RunResult
 
-FULL = 0.9  # of the memory that a job was allowed
+FULL = 0.9  # of the memory that a job was allowed, or of its GPU's
 
 
 def problems(manifests: Sequence[dict[str, Any]]) -> list[str]:
@@ -22,8 +22,11 @@ def problems(manifests: Sequence[dict[str, Any]]) -> list[str]:
         "needed a retry. See its SLURM log, and raise its mem_mb or runtime, or lower token_budget": (
             lambda job: job.get("attempt", 1) > 1
         ),
-        f"used over {FULL:.0%} of its memory. Raise its mem_mb in the profile": lambda job: (
+        f"used over {FULL:.0%} of its host memory. Raise its mem_mb in the profile": lambda job: (
             job.get("allowed_mb") and job["peak_mb"] > FULL * job["allowed_mb"]
+        ),
+        f"used over {FULL:.0%} of its GPU's memory. Set gradient_checkpointing, or use a larger GPU": (
+            lambda job: "gpu_peak_mb" in job and job["gpu_peak_mb"] > FULL * job["gpu_total_mb"]
         ),
     }
     found = []
@@ -41,6 +44,12 @@ def main(tables: Path) -> int:
     devices = Counter(f"{job['device']} in {job['precision']}" for job in jobs if "device" in job)
     minutes = sum(job["seconds"] for job in jobs if "device" in job) / 60
     print(f"{devices.total()} model jobs took {minutes:.1f} minutes, on {', '.join(devices)}.")
+    if on_gpus := [job for job in jobs if "gpu_peak_mb" in job]:
+        largest = max(on_gpus, key=lambda job: job["gpu_peak_mb"])
+        print(
+            f"The most GPU memory was {largest['gpu_peak_mb']:,} of {largest['gpu_total_mb']:,} MB, "
+            f"in {largest['stage']}/{largest['key']}."
+        )
     if found := problems(jobs):
         print("Not ready:", *found, sep="\n- ")
         print("After a fix, run the pilot in a new results_dir, since its finished jobs do not run again.")
