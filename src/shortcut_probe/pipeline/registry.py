@@ -51,7 +51,7 @@ STAGES = {
     "bag_of_words": ProbeStage(1, f"{_SEPARABILITY}.probing:bag_of_words"),
     "project": ProbeStage(1, f"{_SEPARABILITY}.probing:project", ("points.parquet",)),
     "few_labels": ProbeStage(1, f"{_SEPARABILITY}.probing:few_labels", ("curves.parquet",)),
-    "aggregate": Stage(5, f"{_SHARED}.report:aggregate"),
+    "aggregate": Stage(6, f"{_SHARED}.report:aggregate"),
     "figures": Stage(5, f"{_SHARED}.report:figures"),
 }
 REPORT_STAGES = ("aggregate", "figures")

@@ -4,7 +4,6 @@ import gc
 import logging
 import os
 import platform
-import re
 import subprocess
 import sys
 import time
@@ -16,7 +15,7 @@ from pkgutil import resolve_name
 from typing import Any, get_type_hints
 
 from shortcut_probe import progress
-from shortcut_probe.errors import UserError
+from shortcut_probe.errors import UserError, lack_of_space
 from shortcut_probe.files import follow_umask
 from shortcut_probe.outputs.folder import OutputFolder
 from shortcut_probe.pipeline.analysis import PAGE
@@ -32,7 +31,6 @@ from shortcut_probe.pipeline.running import alone
 from shortcut_probe.pipeline.staging import is_staged, staged
 
 # Each library that writes has an exception of its own, but all quote the system's words.
-NO_SPACE = re.compile("no space left|disk quota exceeded|file too large", re.IGNORECASE)
 
 
 def import_stage(stage: str) -> None:
@@ -55,7 +53,7 @@ def run_job(job: Job) -> None:
                 follow_umask(Path(placed.folder))
                 write_manifest(placed, facts, time.monotonic() - started)
     except Exception as error:
-        if cause := _lack_of_space(error):
+        if cause := lack_of_space(error):
             raise UserError(
                 f"{job.folder} could not be written ({cause}). Free some space, for example with "
                 "`shortcut-probe clean`, and run snakemake again: finished jobs are kept."
@@ -92,12 +90,6 @@ def _lack_of_memory(job: Job) -> str:
     folder = checkpoint_of(job.input("run")) if "run" in job.inputs else pretrained_folder(job)
     size = ModelSize.read(folder) if folder else None
     return memory_advice(job, size, torch.cuda.get_device_properties().total_memory)
-
-
-def _lack_of_space(error: BaseException | None) -> str | None:
-    if error is None:
-        return None
-    return found[0].lower() if (found := NO_SPACE.search(str(error))) else _lack_of_space(error.__context__)
 
 
 def _rank() -> int:
