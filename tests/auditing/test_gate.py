@@ -171,6 +171,7 @@ def test_no_summary_still_says_passed_after_a_failure(baseline, tmp_path, change
     earlier = (tmp_path / "summary.md").read_text()
     failed.save(tmp_path)
     assert (tmp_path / "summary.md").read_text() == (baseline / "summary.md").read_text()
+    assert AuditResult.load(tmp_path / "baseline.json").sentence == failed.sentence
     assert [file.read_text() for file in tmp_path.glob(".shortcut-probe/earlier/summary*")] == [earlier]
 
 

@@ -12,6 +12,7 @@ from shortcut_probe.auditing.inputs import prepare, read_files
 from shortcut_probe.auditing.request import Request
 from shortcut_probe.data.reading.options import ReadOptions
 from shortcut_probe.errors import UserError
+from shortcut_probe.repairing.no_repair import without_targets
 
 pytestmark = pytest.mark.usefixtures("short_audits", "shallow_encoder")
 TRAIN, DATA, ALIKE = (notes(300, 0.5, seed).drop("is_sport") for seed in range(3))
@@ -62,6 +63,7 @@ def test_a_sure_fall_fails_whatever_was_accepted_unless_the_baseline_had_it(unla
     assert run(WORSE, labelled=labels, baseline=unlabelled).exit_code() == 1
     known = run(WORSE, labelled=labels, baseline=tmp_path / "baseline.json")
     assert (known.exit_code(), known.sentence[:7]) == (0, "Passed.")
+    assert without_targets(known, False, lambda cue: False)["outcome"] == "inconclusive"
 
     unsure = run(WORSE, labelled=labels, fail_above=result.fall.low + 1)
     assert unsure.exit_code() == 3

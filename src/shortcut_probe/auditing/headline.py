@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from shortcut_probe.auditing.doubts import unknown_in_production
 from shortcut_probe.auditing.folder import RULINGS
-from shortcut_probe.auditing.policy import FOR_REVIEW, POLICY
+from shortcut_probe.auditing.policy import FOR_REVIEW
 from shortcut_probe.auditing.reliance import GROWN, KNOWN, NEW, Reliance
 
 if TYPE_CHECKING:
@@ -52,7 +52,7 @@ def _without_a_shortcut(result: "AuditResult") -> Iterator[str]:
         yield "No shortcut was shown to be the cause. Label more of production's text, and train on it."
     elif result.doubts:
         yield f"The audit is inconclusive. {_doubt(result)}"
-    elif result.fall and result.fall.low > POLICY.notable:
+    elif result.surely_falls:
         yield _fall(result)
         is_known = result.fall_change == KNOWN
         yield "The baseline had that fall too." if is_known else "That is not surely over your limit."

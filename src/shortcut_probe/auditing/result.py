@@ -141,6 +141,11 @@ class AuditResult(Result):
         return fall_between(self.accuracy, self.forecast)
 
     @property
+    def surely_falls(self) -> bool:
+        """Whether that fall is surely over 5 points, whatever the gate's limit and the baseline."""
+        return self.fall is not None and self.fall.low > POLICY.notable
+
+    @property
     def quotes_rows(self) -> bool:
         return bool(self.for_review or self.to_label) or any(
             cue.examples or cue.mistakes for cue in self.cues

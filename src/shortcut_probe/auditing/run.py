@@ -86,7 +86,10 @@ def run_audit(request: Request) -> AuditResult:
             for name in EDITABLE:
                 is_left = not folder.is_free(name) and not is_a_summary(folder.path / name)
                 if is_left and is_made.get(name, True):
-                    result.notes.append(f"Your own {name} was left as it is, and no new one was written.")
+                    result.notes.append(
+                        f"Your own {name} was left as it is, and no new one was written. To get one, move "
+                        "yours away."
+                    )
                     result = replace(result, retraining_study=None) if name == RETRAIN else result
             result.save(folder.path)
     return result

@@ -42,6 +42,8 @@ def _audit(folder: Path) -> Iterator[Path]:
         made = {"report.html": "verdict", "retrain.yaml": "retraining_study"}
         yield from _no_newer(marker, (folder / name for name, key in made.items() if audit.get(key)))
         yield from _no_newer(marker, _model(folder / "repaired") if audit.get("repair") else [])
+        if _read(baseline := folder / "baseline.json").get("sentence", "") == audit.get("sentence"):
+            yield baseline
 
 
 def _model(folder: Path) -> list[Path]:

@@ -82,7 +82,7 @@ class Conclusion:
 
     def _faults(self) -> Iterator[str]:
         forecast = self.fresh.forecast
-        if forecast and self.fresh.fails_in_production():
+        if forecast and self.fresh.surely_falls:
             source = "by your labels" if forecast.labelled_rows else "by the forecast"
             yield (
                 f"{source}, the new model gets only about {forecast.value:.0f}% in production "

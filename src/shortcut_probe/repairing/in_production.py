@@ -8,7 +8,6 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 
 from shortcut_probe.auditing.inputs import Inputs
-from shortcut_probe.auditing.policy import POLICY
 from shortcut_probe.auditing.result import AuditResult
 from shortcut_probe.effects.asking import score
 from shortcut_probe.models.caching import CachedPredictor
@@ -40,7 +39,7 @@ def left_out(audit: AuditResult | None, fingerprints: Mapping[str, str]) -> Iter
     if audit.forecast and audit.forecast.labelled_rows and "labelled" not in fingerprints:
         yield "The audit had your labels for production, and this repair does not. Give it that --labelled."
     elif "unlabelled" in audit.files and "unlabelled" not in fingerprints:
-        is_in_trouble = audit.fall is None or audit.fall.low > POLICY.notable
+        is_in_trouble = audit.forecast is None or audit.surely_falls
         if is_in_trouble:
             yield "The audit found trouble in production, whose text this repair lacks. Give it --unlabelled."
 

@@ -28,7 +28,7 @@ def without_targets(
     if challenge_failed:
         sentence = "The model failed the audit's challenge set, but no cue was found. Name one with --cue."
         return {"outcome": UNPROVEN, "sentence": sentence}
-    if audit.doubts or audit.fails_in_production():
+    if audit.doubts or audit.surely_falls:
         return {"outcome": UNPROVEN, "sentence": f"Nothing was repaired. {audit.sentence}"}
     if lacks:
         return {"outcome": UNPROVEN, "sentence": f"Nothing was repaired. {lacks[0]}"}
