@@ -82,6 +82,7 @@ def test_a_repeated_text_counts_as_often_as_it_occurs():
     rows = pl.concat([ALIKE, *[wrong] * 100])
     first = run(rows)
     assert first.forecast.low < accuracy(MODEL, rows) < first.forecast.high
+    assert first.forecast.value == pytest.approx((accuracy(MODEL, ALIKE) + 50) / 2, abs=4)
     assert first.exit_code() == 3
     second = run(rows, labelled=filled_in(first, rows))
     assert second.forecast.value == pytest.approx(accuracy(MODEL, rows), abs=7)

@@ -141,7 +141,12 @@ def test_a_model_that_has_lost_a_label_or_accuracy_is_not_called_repaired(worst,
     before = Some(neutral_f1=Some(value=80))
     scores = Some(cues=[], worst_group=Some(value=worst, rows=50), neutral_f1=Some(value=f1))
     winner = Some(has_learned_the_task=True, validation=scores)
-    assert Conclusion(winner, before, scores, Some(shortcuts=[], other_doubts=[])).outcome == outcome
+    assert (
+        Conclusion(
+            winner, before, scores, Some(forecast=None, fall=None, shortcuts=[], other_doubts=[])
+        ).outcome
+        == outcome
+    )
 
 
 @pytest.mark.parametrize(

@@ -142,9 +142,13 @@ def most_repeats(repeats: np.ndarray) -> float:
 def _forecast(
     value: float, variance: float, unknown: float, rows: int, sentences: Sequence[str], labels: int = 0
 ) -> Forecast:
-    """Give the 95% interval, and widen it so that the `unknown` share may be all wrong or all right."""
+    """Give the 95% interval, and widen it so that the `unknown` share may be all wrong or all right.
+
+    In the value, that share counts as half right, since it need not be like the rest.
+    """
     value = float(np.clip(value, 0, 1))
     reach = 1.96 * float(variance) ** 0.5
     low = (1 - unknown) * max(value - reach, 0)
     high = (1 - unknown) * min(value + reach, 1) + unknown
+    value = (1 - unknown) * value + unknown / 2
     return Forecast(100 * value, 100 * low, 100 * high, rows, " ".join(sentences), labels, 100 * unknown)
