@@ -89,7 +89,7 @@ class AuditResult(Result):
     # What writes each further file, by its name. The repaired model stays in memory until it is saved.
     _writers: dict[str, Callable[[Path], Any]] = field(default_factory=dict, compare=False)
     _home: Path | None = field(default=None, compare=False)  # the folder that it was loaded from
-    _file: Path | None = field(default=None, compare=False)  # and the file
+    _file: Path | None = field(default=None, compare=False)  # the file that it was loaded from
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> "AuditResult":
@@ -142,7 +142,7 @@ class AuditResult(Result):
 
     @property
     def surely_falls(self) -> bool:
-        """Whether that fall is surely over 5 points, whatever the gate's limit and the baseline."""
+        """Whether accuracy surely falls by over 5 points in production, whatever the gate allows."""
         return self.fall is not None and self.fall.low > POLICY.notable
 
     @property
@@ -164,7 +164,7 @@ class AuditResult(Result):
         ]
 
     def fails_in_production(self, fail_above: float | None = None) -> bool:
-        """Whether accuracy surely falls there by over `fail_above` points, and did not in the baseline."""
+        """Whether accuracy surely falls in production by over the limit, and did not in the baseline."""
         limit = self.fail_above if fail_above is None else fail_above
         limit = POLICY.notable if limit is None else limit
         return self.fall is not None and self.fall.low > limit and self.fall_change != KNOWN

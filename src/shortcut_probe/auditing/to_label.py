@@ -92,6 +92,7 @@ def matched_to(file: LabelledFile, production: LabelledFile) -> LabelledFile:
 
 
 def _as_it_is() -> pl.Expr:
+    """Join a row's one or two texts, cut as they are in the file that the user labels."""
     return pl.concat_str(pl.col(TEXTS).str.head(MAX_CHARACTERS), separator="\0", ignore_nulls=True)
 
 

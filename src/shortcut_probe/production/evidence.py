@@ -19,7 +19,7 @@ class TextEvidence:
     """
 
     def __init__(
-        self, data: pl.DataFrame, train: pl.DataFrame, new: pl.DataFrame, encoder: str, applies: bool = True
+        self, data: pl.DataFrame, train: pl.DataFrame, new: pl.DataFrame, encoder: str, applies: bool
     ) -> None:
         self.applies = applies
         train = train.filter(~texts_of(train, BOTH).is_in(texts_of(data, BOTH).implode()))

@@ -17,7 +17,8 @@ PRIOR_ROWS, STEPS = 5, 60
 # What the assumption itself may be off by, at 95%: as much as the change that it forecasts, if that is
 # this large; relatively more for a smaller change; and a least.
 WHOLLY_OFF, LEAST_OFF = 0.15, 0.02
-FREQUENT = 0.02  # of production's rows
+# A text is frequent if it makes up over this share of production, and has more than this many copies.
+FREQUENT = 0.02
 FEW_COPIES = 5
 ASSUMPTION = (
     "It assumes that each label is written as it is in --data, and that only the shares of labels and of "
@@ -86,7 +87,7 @@ def guessed_forecast(
     variance = errors.var() / len(errors) + shares**2 @ (on_new * (1 - on_new))
     variance += (WHOLLY_OFF * abs(value - correct.mean()) + LEAST_OFF**2) / 1.96**2
     unknown = float(np.average(is_unknown, weights=repeats))
-    return _forecast(value, variance, unknown, len(on_new), [ASSUMPTION, *notes])
+    return _with_interval(value, variance, unknown, len(on_new), [ASSUMPTION, *notes])
 
 
 def labelled_forecast(chances: np.ndarray, correct: np.ndarray, given: Labels) -> Forecast:
@@ -105,7 +106,7 @@ def labelled_forecast(chances: np.ndarray, correct: np.ndarray, given: Labels) -
             f"Rows that were left blank or are missing stand for {missing:.0%} of production, and the "
             "interval allows any outcome for them."
         )
-    return _forecast(value, variance, missing, len(chances), sentences, count)
+    return _with_interval(value, variance, missing, len(chances), sentences, count)
 
 
 def unguessable(
@@ -139,7 +140,7 @@ def most_repeats(repeats: np.ndarray) -> float:
     return max(FREQUENT * float(repeats.sum()), FEW_COPIES)
 
 
-def _forecast(
+def _with_interval(
     value: float, variance: float, unknown: float, rows: int, sentences: Sequence[str], labels: int = 0
 ) -> Forecast:
     """Give the 95% interval, and widen it so that the `unknown` share may be all wrong or all right.

@@ -36,12 +36,11 @@ def left_out(audit: AuditResult | None, fingerprints: Mapping[str, str]) -> Iter
     """Doubt a repair that lacks production's text or labels, where its audit needed them."""
     if not audit:
         return
+    is_in_trouble = audit.forecast is None or audit.surely_falls
     if audit.forecast and audit.forecast.labelled_rows and "labelled" not in fingerprints:
         yield "The audit had your labels for production, and this repair does not. Give it that --labelled."
-    elif "unlabelled" in audit.files and "unlabelled" not in fingerprints:
-        is_in_trouble = audit.forecast is None or audit.surely_falls
-        if is_in_trouble:
-            yield "The audit found trouble in production, whose text this repair lacks. Give it --unlabelled."
+    elif "unlabelled" in audit.files and "unlabelled" not in fingerprints and is_in_trouble:
+        yield "The audit found trouble in production, whose text this repair lacks. Give it --unlabelled."
 
 
 def _correct(model: CachedPredictor, inputs: Inputs) -> np.ndarray:

@@ -123,7 +123,9 @@ def _repair(
         "notes": inputs.notes,
         "production": production,
     }
-    found, rows, earlier = None, None, None
+    found = None
+    rows = None
+    earlier = None
     if audit and not targets:
         challenge_failed = bool(given and given.challenge_failed)
         found = without_targets(audit, challenge_failed, partial(is_accepted, request, inputs), case.lacks)
