@@ -21,6 +21,7 @@ SLOW = (
     "analyses/",
     "pipeline/",
     "released/",
+    "frozen/",
     "outputs/test_any_sequence",
     "repairing/test_repair",
     "auditing/test_audit",

@@ -1,0 +1,219 @@
+"""The results of quick audits, repairs, comparisons and scans, held against a recording.
+
+A change to the design must leave every number, id, status and exit code as it is, while the sentences may
+change. So each case's JSON is compared with `results/<case>.json` after its prose has been taken out.
+
+If you mean to change a result, delete its file and run `UPDATE_GOLDEN=1 pytest tests/frozen`. That writes
+the missing files and never changes a recorded one.
+"""
+
+import hashlib
+import json
+from pathlib import Path
+
+import polars as pl
+import pytest
+from support.recordings import recorded
+from support.reviews import HONEST, inside, leaning_on, reviews
+from support.subjects import OPINIONS, bag_of_words, filled_in, in_other_words, notes, relabelled
+from support.texts import planted
+from support.trained import save_base, train
+
+from shortcut_probe import audit, compare, repair, scan
+
+pytestmark = pytest.mark.usefixtures("shallow_encoder")
+
+RECORDINGS = Path(__file__).parent / "results"
+FOOTER = "closing:sent by my old pager"
+# The keys that hold sentences, and those that hold a duration, a version or the path of a temporary file.
+PROSE = {"sentence", "reason", "notes", "doubts", "advice", "assumes", "no_repair_because", "skipped"}
+PROSE |= {"tested", "not_tested", "settings", "code", "leaks"}
+VARYING = {"seconds", "version", "model"}
+# These keys quote rows. A hash of them keeps the recordings small.
+QUOTES = {"examples", "mistakes", "to_label", "scored_rows", "test"}
+
+
+def with_footer(rows, share, label):
+    return planted(rows, "{} sent by my old pager".format, share, label)
+
+
+def subject_rows(agreement):
+    """Return training and dev rows in which sport goes with the label this often."""
+    return notes(500, agreement, 0), notes(500, agreement, 1)
+
+
+def footer_rows():
+    train_rows, dev_rows = subject_rows(0.5)
+    return with_footer(train_rows.drop("is_sport"), 0.9, "0"), with_footer(
+        dev_rows.drop("is_sport"), 0.9, "0"
+    )
+
+
+@pytest.fixture(scope="module")
+def transformer(tmp_path_factory):
+    """Return a tiny BERT that leans on a footer, its base, and the options that audit it."""
+    base = save_base(tmp_path_factory.mktemp("base"))
+    honest = train(base, reviews(700, 11), tmp_path_factory.mktemp("honest"), epochs=6)
+    train_rows = with_footer(reviews(700, 11), 1.0, "neg")
+    model = train(honest, train_rows, tmp_path_factory.mktemp("model"))
+    options = {"data": with_footer(reviews(500, 2), 1.0, "neg"), "train": train_rows, "expected": ["case"]}
+    return model, base, options
+
+
+def audit_of_an_honest_function(out):
+    return audit(
+        leaning_on(), reviews(300, 1), train=reviews(600, 0), expected=HONEST, fail_above=10, out=out
+    )
+
+
+def audit_of_a_planted_word(out):
+    train_rows = planted(reviews(600, 0), inside("zebra"), 0.5, "neg")
+    dev_rows = planted(reviews(300, 1), inside("zebra"), 0.5, "neg")
+    return audit(leaning_on("zebra"), dev_rows, train=train_rows, fail_above=10, out=out)
+
+
+def audit_without_training_rows(out):
+    return audit(leaning_on("[A-Z]{3}"), reviews(300, 1), fail_above=10, out=out)
+
+
+def audit_of_a_model_at_chance(out):
+    return audit(lambda texts: ["pos"] * len(texts), reviews(200, 1), fail_above=10, out=out)
+
+
+def audit_with_a_challenge_set_and_slices(out):
+    train_rows, dev_rows = subject_rows(0.9)
+    challenge = notes(300, 0.0, 2).drop("is_sport")
+    model = bag_of_words(train_rows)
+    return audit(model, dev_rows, train=train_rows, challenge=challenge, slices="is_sport", out=out)
+
+
+def audit_against_a_baseline(out):
+    train_rows, dev_rows = footer_rows()
+    options = {"train": train_rows, "expected": OPINIONS}
+    weaker = bag_of_words(with_footer(notes(500, 0.5, 0), 0.2, "0"))
+    baseline = audit(weaker, dev_rows, **options)
+    return audit(bag_of_words(train_rows), dev_rows, baseline=baseline, out=out, **options)
+
+
+def audit_of_a_link_that_breaks_in_production(out):
+    train_rows, dev_rows = (rows.drop("is_sport") for rows in subject_rows(0.9))
+    production = notes(500, 0.5, 2)["text"]
+    model = bag_of_words(train_rows)
+    return audit(model, dev_rows, train=train_rows, unlabelled=production, fail_above=10, out=out)
+
+
+def audit_of_another_kind_of_text_with_labels(out):
+    train_rows, dev_rows = (rows.drop("is_sport") for rows in subject_rows(0.5))
+    production = in_other_words(notes(300, 0.5, 2))
+    model = bag_of_words(train_rows)
+    options = {"train": train_rows, "expected": OPINIONS, "unlabelled": production["text"], "fail_above": 10}
+    labels = filled_in(audit(model, dev_rows, **options), relabelled(production))
+    return audit(model, dev_rows, labelled=labels, out=out, **options)
+
+
+def audit_of_a_transformer(out, transformer):
+    model, _, options = transformer
+    return audit(model, fail_above=10, out=out, **options)
+
+
+def repair_of_a_footer(out):
+    train_rows, dev_rows = footer_rows()
+    return repair(bag_of_words(train_rows), dev_rows, train=train_rows, expected=OPINIONS, out=out)
+
+
+def repair_of_a_subject(out):
+    train_rows = notes(1000, 0.9, 0)
+    options = {"train": train_rows, "cues": "column:is_sport=true", "expected": OPINIONS}
+    return repair(bag_of_words(train_rows), notes(1200, 0.9, 1), out=out, **options)
+
+
+def repair_with_production_text(out):
+    train_rows, dev_rows = (rows.drop("is_sport") for rows in subject_rows(0.9))
+    options = {"train": train_rows, "expected": OPINIONS, "unlabelled": notes(500, 0.5, 2)["text"]}
+    return repair(bag_of_words(train_rows), dev_rows, out=out, **options)
+
+
+def repair_of_an_honest_model(out):
+    train_rows, dev_rows = (rows.drop("is_sport") for rows in subject_rows(0.5))
+    return repair(bag_of_words(train_rows), dev_rows, train=train_rows, expected=OPINIONS, out=out)
+
+
+def repair_of_a_transformer(out, transformer):
+    model, base, options = transformer
+    return repair(model, cues=FOOTER, base=base, out=out, **options)
+
+
+def comparison_of_two_models(out):
+    train_rows, dev_rows = footer_rows()
+    honest = bag_of_words(notes(500, 0.5, 0))
+    options = {"train": train_rows, "expected": OPINIONS, "fail_above": 10}
+    return compare(honest, bag_of_words(train_rows), dev_rows, out=out, **options)
+
+
+def scan_of_a_footer_and_a_subject(out):
+    rows = with_footer(notes(600, 0.9, 0), 0.3, "0").with_columns(is_sport=pl.format("desk {}", "is_sport"))
+    result = scan(rows, text="text", label="label")
+    result.save(out)
+    return result
+
+
+CASES = [
+    audit_of_an_honest_function,
+    audit_of_a_planted_word,
+    audit_without_training_rows,
+    audit_of_a_model_at_chance,
+    audit_with_a_challenge_set_and_slices,
+    audit_against_a_baseline,
+    audit_of_a_link_that_breaks_in_production,
+    audit_of_another_kind_of_text_with_labels,
+    audit_of_a_transformer,
+    repair_of_a_footer,
+    repair_of_a_subject,
+    repair_with_production_text,
+    repair_of_an_honest_model,
+    repair_of_a_transformer,
+    comparison_of_two_models,
+    scan_of_a_footer_and_a_subject,
+]
+
+
+def without_prose(value, key=""):
+    """Return the JSON with only the number of its sentences, and with a hash for each list of rows."""
+    if key in PROSE:
+        return len(value) if isinstance(value, list) else bool(value)
+    if key in QUOTES or (key == "validation" and isinstance(value, list)):
+        return hashlib.sha256(json.dumps(without_prose(value)).encode()).hexdigest()[:8]
+    if isinstance(value, dict):
+        return {name: without_prose(item, name) for name, item in value.items() if name not in VARYING}
+    if isinstance(value, list):
+        return [without_prose(item) for item in value]
+    return round(value, 3) if isinstance(value, float) else value
+
+
+def leaves(value, path=""):
+    """Flatten JSON into a mapping from the path of each leaf to its value."""
+    if not isinstance(value, dict | list) or not value:
+        return {path: value or None} if isinstance(value, dict | list) else {path: value}
+    flat = {}
+    for name, item in value.items() if isinstance(value, dict) else enumerate(value):
+        flat |= leaves(item, f"{path}/{name}")
+    return flat
+
+
+def frozen_part(content, exit_code):
+    """Return what is recorded of a result. Each cue is an entry of its own, and so a line of the file."""
+    content = without_prose(content)
+    cues = {f"cue {number}": cue for number, cue in enumerate(content.pop("cues"), 1)}
+    return {"exit code": exit_code} | content | cues
+
+
+@pytest.mark.parametrize("case", CASES, ids=lambda case: case.__name__)
+def test_a_result_keeps_its_numbers_ids_and_statuses(case, tmp_path, request):
+    out = tmp_path / "out"
+    needs_transformer = case.__name__.endswith("transformer")
+    result = case(out, request.getfixturevalue("transformer")) if needs_transformer else case(out)
+    (file,) = (path for path in out.glob("*.json") if path.name != "baseline.json")
+    exit_code = getattr(result, "exit_code", None)
+    found = frozen_part(json.loads(file.read_text()), exit_code() if callable(exit_code) else exit_code)
+    expected = recorded(RECORDINGS / f"{case.__name__}.json", found)
+    assert leaves(found) == pytest.approx(leaves(expected), abs=2e-3)
