@@ -23,8 +23,8 @@ from shortcut_probe.pipeline.stages.__main__ import run_job
 from shortcut_probe.pipeline.stages.artefacts import read_rows
 from shortcut_probe.probes.entanglement import cdre
 from shortcut_probe.probes.layers import deep_layers
+from shortcut_probe.report.spreadsheets import write_csv
 from shortcut_probe.report.style import grid, house_style, save_figure, with_legend
-from shortcut_probe.report.typesetting import write_csv
 
 STEM = Path("results/measured/probe-size")
 SIZES = (100, 200, 500, 1000, 2000)

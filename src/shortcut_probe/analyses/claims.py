@@ -13,7 +13,8 @@ from scipy.stats import t
 
 from shortcut_probe.analyses.eligibility import MIN_SEEDS, RULE
 from shortcut_probe.data.sources import SOURCES
-from shortcut_probe.report.typesetting import Panel, write_csv, write_panels
+from shortcut_probe.report.spreadsheets import write_csv
+from shortcut_probe.report.typesetting import Panel, write_panels
 from shortcut_probe.stats import SeedMean
 
 METHOD = (

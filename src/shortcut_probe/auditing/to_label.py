@@ -12,9 +12,9 @@ from shortcut_probe.data.reading.options import ReadOptions
 from shortcut_probe.data.reading.targets import read_labelled
 from shortcut_probe.data.repeats import TEXTS
 from shortcut_probe.errors import UserError, counted, listed
+from shortcut_probe.report.spreadsheets import APOSTROPHE, escaped_table, without_apostrophe
 
 WEIGHT = "stands_for"
-FORMULA = r"'*\s*[=+@-]"
 MAX_CHARACTERS = 30_000  # a spreadsheet's cell holds little more
 MAX_WEIGHT = 1e9
 MOST_FOREIGN = 0.1  # the share of a sample whose texts may have been changed past recognition
@@ -28,8 +28,8 @@ def to_label_file(rows: Sequence[dict[str, Any]]) -> str:
     texts = [name for name in TEXTS if rows[0][name] is not None]
     table = pl.DataFrame([{"label": None} | row for row in rows], infer_schema_length=None)
     cells = pl.col(*texts, "label").cast(pl.String).str.head(MAX_CHARACTERS)
-    table = table.select("row", cells.str.replace(f"^({FORMULA})", "'$1"), pl.col(f"^{WEIGHT}$"))
-    return table.write_csv(include_bom=True)
+    table = table.select("row", cells, pl.col(f"^{WEIGHT}$"))
+    return escaped_table(table, APOSTROPHE).write_csv(include_bom=True)
 
 
 def read_given_back(source: Any, options: ReadOptions, texts: int) -> LabelledFile:
@@ -41,7 +41,7 @@ def read_given_back(source: Any, options: ReadOptions, texts: int) -> LabelledFi
     if column := columns.get(canonical(WEIGHT)):
         numbers = pl.col(column).str.replace(",", ".").cast(pl.Float64, strict=False)
         weights = pl.when(numbers.is_between(1, MAX_WEIGHT)).then(numbers).otherwise(0.0)
-    cells = pl.col(*TEXTS, "label").str.replace(f"^'({FORMULA})", "$1")
+    cells = without_apostrophe(pl.col(*TEXTS, "label"))
     return replace(file, rows=file.rows.select("row", cells, weights.alias(WEIGHT)))
 
 

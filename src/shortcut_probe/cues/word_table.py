@@ -12,7 +12,7 @@ from shortcut_probe.cues.lexicon import Lexicon
 from shortcut_probe.cues.scan import Scan
 from shortcut_probe.cues.tokens import written
 from shortcut_probe.errors import UserError
-from shortcut_probe.files import atomic
+from shortcut_probe.report.spreadsheets import APOSTROPHE, write_csv
 
 
 def word_table(scan: Scan) -> pl.DataFrame:
@@ -39,14 +39,8 @@ def word_table(scan: Scan) -> pl.DataFrame:
 
 
 def write_words(table: pl.DataFrame, path: str | os.PathLike[str]) -> None:
-    # A spreadsheet would run a label that starts like a formula.
-    label = pl.col("label")
-    is_formula = label.str.contains(r"^\s*[=+@-]") & label.cast(pl.Float64, strict=False).is_null()
     try:
-        with atomic(Path(path)) as partial:
-            table.with_columns(label=pl.when(is_formula).then("'" + label).otherwise(label)).write_csv(
-                partial
-            )
+        write_csv(table, Path(path), APOSTROPHE, decimals=None)
     except OSError as error:
         raise UserError(
             f"--words {os.fspath(path)} cannot be written ({error.strerror}). Name another file."

@@ -10,9 +10,9 @@ from shortcut_probe.cues.redrawing import redrawn
 from shortcut_probe.data.reading.labelled import LabelledFile, other_columns
 from shortcut_probe.data.repeats import TEXTS
 from shortcut_probe.effects.contrasts import Target, editable
-from shortcut_probe.files import atomic
 from shortcut_probe.repairing.folder import TRAIN, WEIGHTED
 from shortcut_probe.repairing.grouping import group_cues, group_numbers
+from shortcut_probe.report.spreadsheets import write_csv
 from shortcut_probe.stats import resampled, unbiasing_weights
 
 MAX_GROWTH = 3
@@ -61,19 +61,7 @@ def write_rows(
         dict(zip(file.text_columns, texts, strict=True)) | {file.label_column: "label"} | other_columns(rows)
     )
     table = corrected(rows, targets).with_columns(as_theirs)
-    _write(table.select(pl.col(ours).alias(name) for name, ours in columns.items()), folder / TRAIN)
+    write_csv(table.select(pl.col(ours).alias(name) for name, ours in columns.items()), folder / TRAIN)
     extra = {"group": groups_of(rows, targets), "weight": weights_of(rows, targets).round(4)}
     table = redrawn(rows, editable(targets)).select(*texts, as_theirs, **extra)
-    _write(table.cast(pl.String), folder / WEIGHTED)
-
-
-def _write(table: pl.DataFrame, path: Path) -> None:
-    with atomic(path) as partial:
-        header = _as_text(pl.Series(table.columns))
-        pl.DataFrame(dict(zip(header, map(_as_text, table), strict=True))).write_csv(partial)
-
-
-def _as_text(cells: pl.Series) -> pl.Series:
-    """A space keeps a spreadsheet from running a cell as a formula, and changes less than a quote would."""
-    is_formula = cells.str.contains("^[=+@-]") & cells.cast(pl.Float64, strict=False).is_null()
-    return (" " + cells).zip_with(is_formula, cells).alias(cells.name)
+    write_csv(table.cast(pl.String), folder / WEIGHTED)

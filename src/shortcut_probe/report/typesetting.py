@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-import polars as pl
 from tabulate import tabulate
 
 from shortcut_probe.report.latex import floats
@@ -59,13 +58,6 @@ def write_panels(stem: Path, panels: Sequence[Panel], notes: Sequence[str]) -> N
     stem.with_suffix(".md").write_text("\n\n".join([*markdown, *escaped]) + "\n", encoding="utf-8")
     stem.with_suffix(".tex").write_text(
         "\n\n".join([*latex, *(f"% {n}" for n in notes)]) + "\n", encoding="utf-8"
-    )
-
-
-def write_csv(table: pl.DataFrame, path: Path) -> None:
-    """A space keeps a spreadsheet from running a user's label as a formula."""
-    table.with_columns(pl.col(pl.String).str.replace(r"^([=+@]|-\D)", " $1")).write_csv(
-        path, float_precision=4
     )
 
 

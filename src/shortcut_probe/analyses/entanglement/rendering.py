@@ -12,7 +12,8 @@ from shortcut_probe.analyses.published import Place
 from shortcut_probe.data.sources import SOURCES
 from shortcut_probe.pipeline.registry import SHORTCUTS
 from shortcut_probe.pipeline.results import RunResult
-from shortcut_probe.report.typesetting import MISSING, Panel, number, write_csv, write_notes, write_panels
+from shortcut_probe.report.spreadsheets import write_csv
+from shortcut_probe.report.typesetting import MISSING, Panel, number, write_notes, write_panels
 from shortcut_probe.stats import SeedMean
 from shortcut_probe.training.registry import method_entry
 

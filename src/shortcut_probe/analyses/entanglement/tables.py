@@ -13,7 +13,7 @@ from shortcut_probe.analyses.sharing import ALSO_IN, by_experiment, once_each
 from shortcut_probe.errors import UserError
 from shortcut_probe.pipeline.registry import DESIGNS, OWN_METRIC, OWN_SHORTCUT, SHORTCUTS, STAGES, VIEWS
 from shortcut_probe.pipeline.results import RunResult
-from shortcut_probe.report.typesetting import write_csv
+from shortcut_probe.report.spreadsheets import write_csv
 from shortcut_probe.stats import SeedMean
 from shortcut_probe.training.registry import method_entry
 

@@ -12,6 +12,7 @@ from shortcut_probe.analyses.page import write_text
 from shortcut_probe.analyses.published import Paper, Place
 from shortcut_probe.data.sources import SOURCES, source_title
 from shortcut_probe.pipeline.results import RunResult
+from shortcut_probe.report.spreadsheets import write_csv
 from shortcut_probe.report.typesetting import MISSING, Panel, number, write_notes, write_panels
 
 from . import overview
@@ -91,7 +92,7 @@ def _place(table: str, row: dict[str, Any]) -> Place:
 
 
 def _write(stem: Path, numbers: pl.DataFrame, panels: Sequence[Panel], notes: Sequence[str]) -> None:
-    numbers.write_csv(stem.with_suffix(".csv"), float_precision=4)
+    write_csv(numbers, stem.with_suffix(".csv"))
     write_panels(stem, panels, notes)
 
 

@@ -14,6 +14,7 @@ from shortcut_probe.data.sources import NLI, PARAPHRASE, source_title
 from shortcut_probe.errors import counted
 from shortcut_probe.pipeline.results import RunResult
 from shortcut_probe.pipeline.store import scan_table
+from shortcut_probe.report.spreadsheets import write_csv
 
 from .evaluation_sets import EVALUATION_SETS
 
@@ -72,7 +73,7 @@ def write_tidy(tables: SeparabilityTables, folder: Path) -> None:
         if name == "points":
             tables.points.write_parquet(folder / "points.parquet")
         else:
-            once_each(getattr(tables, name)).write_csv(folder / f"{name}.csv", float_precision=4)
+            write_csv(once_each(getattr(tables, name)), folder / f"{name}.csv")
 
 
 def read_tables(folder: Path) -> SeparabilityTables:
