@@ -136,11 +136,9 @@ def leak_warning(columns: list[str]) -> str:
 
 def one_field_baseline(result: Scan) -> dict[str, Any] | None:
     """For pairs: how well the words of each text alone predict the label, on a held-out fifth of the rows."""
-    from sklearn.linear_model import LogisticRegression
-    from threadpoolctl import threadpool_limits
 
     from shortcut_probe.probes.separability import assign_folds
-    from shortcut_probe.probes.words import word_features
+    from shortcut_probe.probes.words import predict_from_words, word_features
 
     chosen = np.random.default_rng(0).permutation(len(result.rows))[:BASELINE_ROWS]
     rows, labels = result.rows[chosen], result.labels[chosen]
@@ -150,8 +148,7 @@ def one_field_baseline(result: Scan) -> dict[str, Any] | None:
     accuracy = {}
     for name, column in zip(("text", "text_pair"), result.file.text_columns, strict=True):
         features = word_features(rows[name].to_list())
-        with threadpool_limits(1):  # more threads only slow it
-            model = LogisticRegression(C=0.1, max_iter=1000).fit(features[~held_out], labels[~held_out])
-        accuracy[column] = round(float(model.score(features[held_out], labels[held_out])), 4)
+        predicted = predict_from_words(features[~held_out], labels[~held_out], features[held_out], C=0.1)
+        accuracy[column] = round(float(np.mean(predicted == labels[held_out])), 4)
     majority = np.mean(labels[held_out] == np.bincount(labels[~held_out]).argmax())
     return {"accuracy": accuracy, "majority": round(float(majority), 4), "held_out_rows": int(held_out.sum())}

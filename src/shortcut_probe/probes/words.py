@@ -1,4 +1,7 @@
-"""The control that needs no model: a linear probe on which words each text holds."""
+"""The bag-of-words control: a linear classifier on which words each text holds.
+
+It needs no model, so it shows how much of a task can be done from the words alone.
+"""
 
 from collections.abc import Sequence
 
@@ -10,22 +13,34 @@ from threadpoolctl import threadpool_limits
 
 
 def word_features(*fields: Sequence[str]) -> np.ndarray:
-    """Sparse [rows, words]. Each field has a vocabulary of its own."""
-    return hstack(
-        [CountVectorizer(token_pattern=r"\w+|\S", binary=True).fit_transform(f) for f in fields], "csr", float
-    )
+    """Return a sparse [rows, words] matrix of ones and zeros. Each field has a vocabulary of its own."""
+    blocks = [CountVectorizer(token_pattern=r"\w+|\S", binary=True).fit_transform(texts) for texts in fields]
+    return hstack(blocks, format="csr", dtype=float)
+
+
+def predict_from_words(
+    train_features: np.ndarray, train_labels: np.ndarray, test_features: np.ndarray, C: float = 1.0
+) -> np.ndarray:
+    """Fit a logistic regression on the training rows, and return its labels for the test rows.
+
+    `C` is the inverse strength of the L2 penalty. Training rows of one label predict that label everywhere.
+    """
+    seen_labels = np.unique(train_labels)
+    if len(seen_labels) == 1:
+        return np.full(test_features.shape[0], seen_labels[0])
+    with threadpool_limits(1):  # More threads only slow this fit.
+        model = LogisticRegression(C=C, max_iter=1000).fit(train_features, train_labels)
+    return model.predict(test_features)
 
 
 def out_of_fold_accuracy(
     features: np.ndarray, labels: np.ndarray, fold_of: np.ndarray, C: float = 1.0
 ) -> float:
+    """Return the control's cross-validated accuracy, from 0 to 1. `fold_of` gives each row's fold."""
     predicted = np.empty_like(labels)
     for fold in np.unique(fold_of):
         held_out = fold_of == fold
-        if len(seen := np.unique(labels[~held_out])) == 1:
-            predicted[held_out] = seen[0]
-        else:
-            with threadpool_limits(1):  # more threads only slow it
-                model = LogisticRegression(C=C, max_iter=1000).fit(features[~held_out], labels[~held_out])
-            predicted[held_out] = model.predict(features[held_out])
+        predicted[held_out] = predict_from_words(
+            features[~held_out], labels[~held_out], features[held_out], C
+        )
     return float(np.mean(predicted == labels))

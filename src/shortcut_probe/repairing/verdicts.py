@@ -4,13 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
-from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import f1_score
-from threadpoolctl import threadpool_limits
 
 from shortcut_probe.effects.contrasts import USUAL
 from shortcut_probe.effects.table import Effect
-from shortcut_probe.probes.words import word_features
+from shortcut_probe.probes.words import predict_from_words, word_features
 from shortcut_probe.repairing.evaluation import Evaluation
 from shortcut_probe.repairing.scores import ModelScores
 from shortcut_probe.stats import Estimate
@@ -98,9 +96,7 @@ def bag_of_words_f1(train: pl.DataFrame, evaluation: Evaluation) -> float:
     rows = evaluation.neutral
     fields = [name for name in ("text", "text_pair") if not train[name].has_nulls()]
     features = word_features(*([*train[name], *rows[name]] for name in fields))
-    with threadpool_limits(1):  # more threads only slow it
-        model = LogisticRegression(max_iter=1000).fit(features[: len(train)], train["label"])
-    answers = model.predict(features[len(train) :])
+    answers = predict_from_words(features[: len(train)], train["label"].to_numpy(), features[len(train) :])
     return 100 * float(
         f1_score(
             rows["label"],
