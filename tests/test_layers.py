@@ -21,6 +21,7 @@ LAYERS = [
     {"data"},
     {"probes", "stats", "report"},
     {"outputs"},
+    {"migrations"},
     {"errors", "files", "fingerprints", "hub", "hub_ids", "own_code", "progress", "__version__"},
 ]
 DEPTH = {name: depth for depth, names in enumerate(LAYERS) for name in names}

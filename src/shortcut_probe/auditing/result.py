@@ -34,6 +34,7 @@ from shortcut_probe.auditing.to_label import to_label_file
 from shortcut_probe.cues.scan import leak_warning
 from shortcut_probe.errors import UserError, first_line
 from shortcut_probe.files import read_json, write_json
+from shortcut_probe.migrations import upgraded_audit
 from shortcut_probe.outputs.folder import OutputFolder
 from shortcut_probe.production.forecast import Forecast
 from shortcut_probe.report.results import Result, printable
@@ -101,7 +102,7 @@ class AuditResult(Result):
                 raise ValueError("a later release wrote it")
             if values.get("unfinished"):
                 raise ValueError("it was interrupted")
-            result = TypeAdapter(cls).validate_python(_upgraded(values))
+            result = TypeAdapter(cls).validate_python(upgraded_audit(values))
             return replace(result, _home=file.parent.resolve(), _file=file.resolve())
         except (OSError, ValueError, KeyError, TypeError) as error:
             raise UserError(
@@ -277,15 +278,3 @@ class AuditResult(Result):
 
 def fall_between(accuracy: Estimate | None, forecast: Forecast | None) -> Estimate | None:
     return combined([accuracy, forecast], [1, -1]) if accuracy and forecast else None
-
-
-def _upgraded(values: dict[str, Any]) -> dict[str, Any]:
-    """A file may lack ids. One with no outcome tested no words unless asked, so its all-clear is no pass."""
-    values["cues"] = [{"id": cue.get("cue") or cue["name"]} | cue for cue in values.get("cues", [])]
-    if "outcome" in values:
-        return values
-    return values | {
-        "outcome": SHORTCUT if values["hard_rows"] else INCONCLUSIVE,
-        "challenge_failed": values["hard_rows"] == "challenge",
-        "doubts": [] if values["hard_rows"] else ["This audit tested only cues of form. Run it again."],
-    }

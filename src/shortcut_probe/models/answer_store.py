@@ -13,6 +13,7 @@ from safetensors import SafetensorError
 from safetensors.numpy import load, save
 
 from shortcut_probe.errors import UserError, first_line, lack_of_space
+from shortcut_probe.migrations import latest_answer_files
 from shortcut_probe.models.predictor import Predictions
 
 FILE = "answers.sqlite"
@@ -71,16 +72,14 @@ class AnswerStore:
             self._run("DELETE FROM batches WHERE model = ?", model)
 
     def take_in_files(self, model: str, labels: int) -> None:
-        """From the newest folder of safetensors files, which is how format 1 stored a function's answers."""
+        """Fill an empty store with a function's answers, if an earlier release left some in files."""
         if not self.folder or self._run("SELECT 1 FROM batches LIMIT 1"):
             return
-        folders = [path for cache in (self.folder, *self._others) for path in cache.glob("predictions/*")]
-        for folder in sorted(folders, key=lambda path: path.stat().st_mtime)[-1:]:
-            for path in folder.glob("*.safetensors"):
-                with suppress(OSError, SafetensorError):
-                    answered = _unpacked(path.read_bytes())
-                    if all(a.logits.shape[1] == labels and not a.states.size for a in answered.values()):
-                        self.add(model, folder.name, answered, source=None)
+        for path in latest_answer_files([self.folder, *self._others]):
+            with suppress(OSError, SafetensorError):
+                answered = _unpacked(path.read_bytes())
+                if all(a.logits.shape[1] == labels and not a.states.size for a in answered.values()):
+                    self.add(model, path.parent.name, answered, source=None)
 
     def _take_in(self, model: str) -> None:
         for other in (folder / FILE for folder in self._others if (folder / FILE).is_file()):

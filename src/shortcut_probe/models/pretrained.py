@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-from contextlib import suppress
 from dataclasses import replace
 from functools import cache as memoised
 from pathlib import Path
@@ -11,8 +10,8 @@ from typing import Any
 import torch
 
 from shortcut_probe.errors import UserError
-from shortcut_probe.files import read_json
 from shortcut_probe.fingerprints import Fingerprints
+from shortcut_probe.migrations import pair_template_beside
 from shortcut_probe.models.architecture import is_decoder, max_positions, without_peft
 from shortcut_probe.models.backends.adapter import base_folder, is_adapter, load_adapter, virtual_tokens
 from shortcut_probe.models.backends.classifier import ClassifierPredictor
@@ -109,13 +108,10 @@ def _tokenizer(given: Any, folders: list[Path], model: Any) -> Any:
 
 
 def _recorded_template(model: Any, folders: list[Path]) -> str | None:
-    """Our first release recorded it only in the manifest beside a checkpoint."""
+    """Return the template with which the checkpoint was trained on pairs, if it records one."""
     template = getattr(model.config, "pair_template", None)
     if template is None and folders and is_decoder(model):
-        with suppress(OSError, ValueError, KeyError, TypeError):
-            template = read_json(folders[0].resolve().parent / "manifest.json")["settings"]["tokens"][
-                "pair_template"
-            ]
+        template = pair_template_beside(folders[0])
     if template:
         require_fields("The checkpoint's pair_template", template, ["text", "text_pair"])
     return template

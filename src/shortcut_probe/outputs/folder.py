@@ -11,7 +11,7 @@ from filelock import FileLock, Timeout
 from shortcut_probe.errors import UserError
 from shortcut_probe.files import files_in, follow_umask, read_json, write_json
 from shortcut_probe.fingerprints import Fingerprints
-from shortcut_probe.outputs.unrecorded import unrecorded_results
+from shortcut_probe.migrations import unrecorded_results
 
 STATE = ".shortcut-probe"
 EARLIER = "earlier"

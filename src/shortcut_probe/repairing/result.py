@@ -9,6 +9,7 @@ from pydantic import TypeAdapter
 
 from shortcut_probe.errors import UserError, first_line
 from shortcut_probe.files import read_json, write_json
+from shortcut_probe.migrations import upgraded_repair
 from shortcut_probe.outputs.folder import OutputFolder
 from shortcut_probe.repairing.folder import (
     AUDIT_AFTER,
@@ -89,10 +90,7 @@ class RepairResult(Result):
             values = read_json(Path(folder) / RESULT)
             if values["format_version"] > FORMAT_VERSION:
                 raise ValueError("a later release wrote it")
-            for scores in filter(None, map(values.get, ("before", "after", "change"))):
-                is_edited = any(cue["edited"] for cue in scores["cues"])  # 51b6b22 then always used the edits
-                scores.setdefault("from_edits", ["neutral", "worst_group"] * is_edited)
-            return replace(TypeAdapter(cls).validate_python(values), _home=Path(folder))
+            return replace(TypeAdapter(cls).validate_python(upgraded_repair(values)), _home=Path(folder))
         except (OSError, ValueError, KeyError, TypeError) as error:
             raise UserError(
                 f"{folder} holds no finished repair ({first_line(error)}). Run it again."
