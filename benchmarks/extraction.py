@@ -12,7 +12,7 @@ from transformers import AutoModel
 from benchmarks.race import comparison, looped, race
 from benchmarks.workloads import MAX_LENGTH, Workload
 from shortcut_probe.models.hardware import detect_hardware, keep_freed_memory
-from shortcut_probe.pipeline.extraction import Extraction, Inference
+from shortcut_probe.pipeline.stages.extraction import Extraction, Inference
 
 BATCH = 32
 

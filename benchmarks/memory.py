@@ -19,12 +19,12 @@ import polars as pl
 
 from shortcut_probe.data.sources import SOURCES
 from shortcut_probe.files import write_json
-from shortcut_probe.pipeline.costs import CUDA_MB, Costs
+from shortcut_probe.pipeline.estimates.costs import CUDA_MB, Costs
 from shortcut_probe.pipeline.job import Job
-from shortcut_probe.pipeline.manifest import is_done, peak_mb
 from shortcut_probe.pipeline.plan import Plan
 from shortcut_probe.pipeline.registry import GPU_STAGES, STAGES
 from shortcut_probe.pipeline.stages.__main__ import run_job
+from shortcut_probe.pipeline.store.manifest import is_done, peak_mb
 
 RESULTS = Path("results/measured/memory.json")
 MODEL = "google-bert/bert-base-uncased"

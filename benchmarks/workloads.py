@@ -14,7 +14,7 @@ from shortcut_probe.models.loading import load_pretrained, load_tokenizer
 from shortcut_probe.models.tokenizing import Tokenizing, Tokens
 from shortcut_probe.pipeline.plan import Plan
 from shortcut_probe.pipeline.stages.__main__ import run_job
-from shortcut_probe.pipeline.stages.artefacts import read_rows
+from shortcut_probe.pipeline.store.artefacts import read_rows
 
 MAX_LENGTH = 128
 

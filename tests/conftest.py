@@ -18,7 +18,7 @@ SLOWEST = ("test_cache.py", "test_repair.py", "test_repair_groups.py", "test_tut
 # These run whole workflows, trainings or repairs, or many whole audits.
 SLOW = (
     "workflow/",
-    "analyses/",
+    "papers/",
     "pipeline/",
     "released/",
     "frozen/",
@@ -66,7 +66,7 @@ def tiny_model(tmp_path_factory):
 @pytest.fixture(scope="module")
 def no_topics():
     """The sentence encoder takes most of a small audit's time."""
-    with patch("shortcut_probe.cues.clusters.MIN_ROWS", 10**9):
+    with patch("shortcut_probe.discovery.clusters.MIN_ROWS", 10**9):
         yield
 
 

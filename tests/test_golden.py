@@ -14,17 +14,17 @@ import polars as pl
 import pytest
 from support.studies import ROOT, run_in_process, small_config, small_separability
 
-from shortcut_probe.analyses.entanglement.tables import read_tables
-from shortcut_probe.analyses.separability.evaluation_sets import EVALUATION_SETS
 from shortcut_probe.data.sources import SOURCES
-from shortcut_probe.pipeline.manifest import read_manifest
+from shortcut_probe.papers.entanglement.tables import read_tables
+from shortcut_probe.papers.separability.evaluation_sets import EVALUATION_SETS
 from shortcut_probe.pipeline.registry import SHORTCUTS, STAGES
-from shortcut_probe.pipeline.stages.artefacts import read_rows
-from shortcut_probe.pipeline.store import read_predictions, read_states
+from shortcut_probe.pipeline.store.arrays import read_predictions, read_states
+from shortcut_probe.pipeline.store.artefacts import read_rows
+from shortcut_probe.pipeline.store.manifest import read_manifest
 from shortcut_probe.training.registry import METHODS
 
 GOLDEN = ROOT / "tests/golden.json"
-# Two store no numbers, and pixels vary with the fonts: tests/analyses checks what the figures draw.
+# Two store no numbers, and pixels vary with the fonts: tests/papers checks what the figures draw.
 WITHOUT_NUMBERS = ("fetch_model", "check_method", "figures")
 SIGNALS = pl.col("metric").is_in(["cdre", "null_p95", "cka", "head_sensitivity"])
 HELD_OUT = pl.col("set").is_in(["repair", "validation"])  # the repair stage's numbers cover these

@@ -9,7 +9,7 @@ PACKAGE = ROOT / "src/shortcut_probe"
 LAYERS = [
     {"cli"},
     {"__init__", "api"},
-    {"pipeline", "analyses"},
+    {"pipeline", "papers"},
     {"repairing"},
     {"auditing"},
     {"production"},

@@ -9,14 +9,14 @@ import polars as pl
 from benchmarks.measured.reports import tables_of
 from benchmarks.measured.studies import MEASURED, ROOT, STUDIES, MeasuredStudy
 from benchmarks.probe_size import spreads
-from shortcut_probe.analyses.claims import Claim, Verdict
-from shortcut_probe.analyses.entanglement import claims as entanglement
-from shortcut_probe.analyses.entanglement.rendering import sweep_panel
-from shortcut_probe.analyses.entanglement.repairs import repair_panels
-from shortcut_probe.analyses.entanglement.signals import signal_panel
-from shortcut_probe.analyses.separability import claims as separability
-from shortcut_probe.analyses.separability.few_labels import few_label_panels
-from shortcut_probe.analyses.separability.rendering import control_panel
+from shortcut_probe.papers.claims import Claim, Verdict
+from shortcut_probe.papers.entanglement import claims as entanglement
+from shortcut_probe.papers.entanglement.rendering import sweep_panel
+from shortcut_probe.papers.entanglement.repairs import repair_panels
+from shortcut_probe.papers.entanglement.signals import signal_panel
+from shortcut_probe.papers.separability import claims as separability
+from shortcut_probe.papers.separability.few_labels import few_label_panels
+from shortcut_probe.papers.separability.rendering import control_panel
 from shortcut_probe.report.typesetting import Panel
 
 PAGE = ROOT / "docs/results.md"

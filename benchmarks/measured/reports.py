@@ -6,12 +6,12 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.measured.studies import MEASURED, STUDIES, MeasuredStudy, joined
-from shortcut_probe.analyses.entanglement import rendering as entanglement
-from shortcut_probe.analyses.page import write_page
-from shortcut_probe.analyses.registry import ANALYSES
-from shortcut_probe.analyses.separability import rendering as separability
+from shortcut_probe.papers.entanglement import rendering as entanglement
+from shortcut_probe.papers.page import write_page
+from shortcut_probe.papers.registry import ANALYSES
+from shortcut_probe.papers.separability import rendering as separability
 from shortcut_probe.pipeline.analysis import PAGE
-from shortcut_probe.pipeline.drawing import make_figure, saved
+from shortcut_probe.pipeline.stages.drawing import make_figure, saved
 from shortcut_probe.report.style import house_style
 
 

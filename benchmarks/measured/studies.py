@@ -11,9 +11,9 @@ from typing import Any
 
 import polars as pl
 
-from shortcut_probe.analyses.entanglement import tables as entanglement
-from shortcut_probe.analyses.separability import tables as separability
-from shortcut_probe.pipeline.config_files import load_config
+from shortcut_probe.papers.entanglement import tables as entanglement
+from shortcut_probe.papers.separability import tables as separability
+from shortcut_probe.pipeline.config.files import load_config
 from shortcut_probe.pipeline.plan import Plan
 
 ROOT = Path(__file__).parents[2]

@@ -17,11 +17,11 @@ from benchmarks.zoo.plants import Edit, Plant, framed, inside
 from benchmarks.zoo.tasks import TASKS
 from shortcut_probe.auditing.policy import POLICY
 from shortcut_probe.cues.kinds import kinds_with
-from shortcut_probe.cues.scan import find_cues
 from shortcut_probe.data.reading.options import ReadOptions
 from shortcut_probe.data.reading.targets import read_labelled
 from shortcut_probe.discovery.candidate import Corpora
 from shortcut_probe.discovery.finders import find_candidates
+from shortcut_probe.discovery.scan.run import find_cues
 from shortcut_probe.discovery.stray import WEIGHTS, explained, features, fit_of
 
 # None of these is planted in a model of the zoo.

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from shortcut_probe.api import audit, compare, repair, scan
     from shortcut_probe.auditing.result import AuditResult
-    from shortcut_probe.cues.result import ScanResult
-    from shortcut_probe.pipeline.loading import load_study
+    from shortcut_probe.discovery.scan.result import ScanResult
+    from shortcut_probe.pipeline.store.loading import load_study
     from shortcut_probe.probes.entanglement import cdre
     from shortcut_probe.probes.separability import linear_separability
     from shortcut_probe.repairing.comparison import Comparison
@@ -36,7 +36,7 @@ __all__ = [
 ]
 _HOMES = {
     "Method": "training.method",
-    "load_study": "pipeline.loading",
+    "load_study": "pipeline.store.loading",
     "audit": "api",
     "scan": "api",
     "repair": "api",
@@ -44,7 +44,7 @@ _HOMES = {
     "RepairResult": "repairing.result",
     "Comparison": "repairing.comparison",
     "AuditResult": "auditing.result",
-    "ScanResult": "cues.result",
+    "ScanResult": "discovery.scan.result",
     "CdreCallback": "training.callback",
     "cdre": "probes.entanglement",
     "linear_separability": "probes.separability",

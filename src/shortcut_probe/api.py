@@ -18,7 +18,7 @@ from shortcut_probe.models.options import CHAT_FORMS, HYPOTHESIS, OFF, ON, Model
 if TYPE_CHECKING:
     from shortcut_probe.auditing.request import Request
     from shortcut_probe.auditing.result import AuditResult
-    from shortcut_probe.cues.result import ScanResult
+    from shortcut_probe.discovery.scan.result import ScanResult
     from shortcut_probe.repairing.comparison import Comparison
     from shortcut_probe.repairing.result import RepairResult
 
@@ -52,8 +52,8 @@ def scan(
     if words is not None and Path(words).resolve() == Path(file.name).resolve():
         raise UserError(f"--words would overwrite {file.name}. Name another file.")
     # Only now, so that a refusal does not wait for them.
-    from shortcut_probe.cues.result import ScanResult
-    from shortcut_probe.cues.word_table import write_words
+    from shortcut_probe.discovery.scan.result import ScanResult
+    from shortcut_probe.discovery.scan.word_table import write_words
 
     result = ScanResult.of(for_target(file, target) if target else file, top, topics)
     if words is not None:

@@ -15,7 +15,7 @@ from support.studies import run_in_process, sentences, small_config
 from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
 from shortcut_probe.cli import main
-from shortcut_probe.pipeline.stages.artefacts import read_rows
+from shortcut_probe.pipeline.store.artefacts import read_rows
 
 pytestmark = pytest.mark.usefixtures("no_topics")
 NAMES = pl.col("label").replace_strict({0: "negative", 1: "positive"})

@@ -11,7 +11,7 @@ from shortcut_probe.auditing.retraining import retraining_study
 from shortcut_probe.cues.registry import parse_cue
 from shortcut_probe.data.reading.options import ReadOptions
 from shortcut_probe.data.reading.targets import read_labelled
-from shortcut_probe.pipeline.stages.artefacts import read_rows
+from shortcut_probe.pipeline.store.artefacts import read_rows
 
 
 @pytest.mark.parametrize(("rows", "classes"), [(400, 2), (3000, 2), (2000, 8)])

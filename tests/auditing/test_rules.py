@@ -20,7 +20,7 @@ from shortcut_probe.data.reading.options import ReadOptions
 from shortcut_probe.data.reading.targets import read_labelled
 from shortcut_probe.discovery.links import breaks
 from shortcut_probe.models.predictor import Predictions, Predictor
-from shortcut_probe.pipeline.stages.artefacts import read_rows
+from shortcut_probe.pipeline.store.artefacts import read_rows
 from shortcut_probe.stats import combined, share, worst_group_accuracy
 from shortcut_probe.training.refit import refit_head
 

@@ -8,9 +8,9 @@ import pytest
 from support.subjects import OPINIONS, SPORT_WORDS, bag_of_words, notes, true_cost
 
 from shortcut_probe import audit, scan
-from shortcut_probe.cues.clusters import is_gradual
 from shortcut_probe.cues.registry import parse_cue
 from shortcut_probe.cues.sources import find_sources
+from shortcut_probe.discovery.clusters import is_gradual
 from shortcut_probe.errors import UserError
 
 TRAIN, DATA, FAIR = notes(500, 0.9, 0), notes(500, 0.9, 1), notes(300, 0.5, 2)

@@ -13,14 +13,14 @@ from transformers import AutoModel
 
 from shortcut_probe.cli import main
 from shortcut_probe.errors import UserError
-from shortcut_probe.pipeline.cleaning import size_of
-from shortcut_probe.pipeline.costs import CUDA_MB, Costs
-from shortcut_probe.pipeline.manifest import is_done
-from shortcut_probe.pipeline.model_size import ModelSize
+from shortcut_probe.pipeline.estimates.costs import CUDA_MB, Costs
+from shortcut_probe.pipeline.estimates.model_size import ModelSize
+from shortcut_probe.pipeline.execution.running import StudyRun, key_lock
 from shortcut_probe.pipeline.plan import Plan
 from shortcut_probe.pipeline.registry import GPU_STAGES
-from shortcut_probe.pipeline.running import StudyRun, key_lock
 from shortcut_probe.pipeline.stages.__main__ import run_job
+from shortcut_probe.pipeline.store.cleaning import size_of
+from shortcut_probe.pipeline.store.manifest import is_done
 
 
 @pytest.fixture

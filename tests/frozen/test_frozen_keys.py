@@ -11,7 +11,7 @@ from pathlib import Path
 from support.recordings import recorded
 from support.studies import ROOT
 
-from shortcut_probe.pipeline.config_files import load_config
+from shortcut_probe.pipeline.config.files import load_config
 from shortcut_probe.pipeline.plan import Plan
 
 STUDIES = [ROOT / "config.yaml", *sorted((ROOT / "workflow/studies").rglob("*.yaml"))]

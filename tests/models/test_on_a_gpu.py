@@ -25,7 +25,7 @@ from shortcut_probe.models.fast.classifier import make_classifier
 from shortcut_probe.models.hardware import Hardware, detect_hardware
 from shortcut_probe.models.loading import load_pretrained
 from shortcut_probe.models.tokenizing import Tokens
-from shortcut_probe.pipeline.manifest import read_manifest
+from shortcut_probe.pipeline.store.manifest import read_manifest
 
 
 @pytest.fixture

@@ -10,9 +10,9 @@ from support.studies import run_in_process, small_config, small_separability
 from support.trained import save_base
 
 from shortcut_probe.errors import UserError
-from shortcut_probe.pipeline.manifest import is_done, read_manifest
 from shortcut_probe.pipeline.plan import Plan
-from shortcut_probe.pipeline.stages.artefacts import read_rows
+from shortcut_probe.pipeline.store.artefacts import read_rows
+from shortcut_probe.pipeline.store.manifest import is_done, read_manifest
 
 
 @pytest.fixture

@@ -2,13 +2,13 @@ import pytest
 import yaml
 from support.studies import ROOT
 
-from shortcut_probe.analyses.entanglement.config import EntanglementExperiment
-from shortcut_probe.analyses.separability.config import SeparabilityExperiment
 from shortcut_probe.errors import UserError
-from shortcut_probe.pipeline.config import Study
+from shortcut_probe.papers.entanglement.config import EntanglementExperiment
+from shortcut_probe.papers.separability.config import SeparabilityExperiment
+from shortcut_probe.pipeline.config.schema import Section
+from shortcut_probe.pipeline.config.study import Study
+from shortcut_probe.pipeline.config.validation import read_config
 from shortcut_probe.pipeline.plan import Plan
-from shortcut_probe.pipeline.schema import Section
-from shortcut_probe.pipeline.validation import read_config
 
 LS = {"analysis": "separability"}
 

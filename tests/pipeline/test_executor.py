@@ -9,7 +9,7 @@ import pytest
 from snakemake_executor_plugin_slurm import ExecutorSettings
 from snakemake_interface_executor_plugins.executors.base import SubmittedJobInfo
 
-from shortcut_probe.pipeline.executor import SUCCESS_LINE, SlurmExecutor
+from shortcut_probe.pipeline.execution.executor import SUCCESS_LINE, SlurmExecutor
 
 # From the list of job state codes in squeue's manual.
 ENDED = "BOOT_FAIL CANCELLED DEADLINE FAILED NODE_FAIL OUT_OF_MEMORY PREEMPTED TIMEOUT"

@@ -5,13 +5,13 @@ import polars as pl
 import pytest
 from support.studies import run_in_process, sentences
 
-from shortcut_probe.analyses.separability.evaluation_sets import EVALUATION_SETS
 from shortcut_probe.data.sources import NLI
 from shortcut_probe.errors import UserError
-from shortcut_probe.pipeline.manifest import read_manifest
+from shortcut_probe.papers.separability.evaluation_sets import EVALUATION_SETS
 from shortcut_probe.pipeline.plan import Plan
 from shortcut_probe.pipeline.stages.__main__ import run_job
-from shortcut_probe.pipeline.stages.artefacts import read_rows
+from shortcut_probe.pipeline.store.artefacts import read_rows
+from shortcut_probe.pipeline.store.manifest import read_manifest
 
 LABEL = pl.col("label")
 CARD = """---

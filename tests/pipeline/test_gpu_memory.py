@@ -14,10 +14,10 @@ from torch.utils._pytree import tree_leaves
 
 from shortcut_probe.models import hardware
 from shortcut_probe.models.hardware import Hardware
-from shortcut_probe.pipeline import model_size
-from shortcut_probe.pipeline.costs import Costs
-from shortcut_probe.pipeline.manifest import read_manifest
+from shortcut_probe.pipeline.estimates import model_size
+from shortcut_probe.pipeline.estimates.costs import Costs
 from shortcut_probe.pipeline.stages.__main__ import run_job
+from shortcut_probe.pipeline.store.manifest import read_manifest
 
 
 class LiveTensors(TorchDispatchMode):

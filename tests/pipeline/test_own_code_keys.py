@@ -8,7 +8,7 @@ import pytest
 
 from shortcut_probe.errors import UserError
 from shortcut_probe.own_code import own_object
-from shortcut_probe.pipeline.identities import Identities
+from shortcut_probe.pipeline.keys.identities import Identities
 from shortcut_probe.pipeline.own_parts import metric_hashes
 
 IMPORTS = "import dataclasses, enum, functools, importlib, json, pathlib, types\nimport numpy as np\n"

@@ -13,10 +13,10 @@ import torch
 from support.studies import run_in_process, small_config
 
 from shortcut_probe.errors import UserError
-from shortcut_probe.pipeline import slurm
-from shortcut_probe.pipeline.gpus import least_used_gpus, memory_advice
+from shortcut_probe.pipeline.estimates.model_size import ModelSize
+from shortcut_probe.pipeline.execution import slurm
+from shortcut_probe.pipeline.execution.gpus import least_used_gpus, memory_advice
 from shortcut_probe.pipeline.job import job_file
-from shortcut_probe.pipeline.model_size import ModelSize
 from shortcut_probe.pipeline.plan import Plan
 from shortcut_probe.pipeline.stages.__main__ import main, run_job
 

@@ -15,9 +15,9 @@ from support.studies import run_in_process, small_config
 
 from shortcut_probe.errors import UserError
 from shortcut_probe.pipeline.job import job_file
-from shortcut_probe.pipeline.manifest import is_done, read_manifest
 from shortcut_probe.pipeline.plan import Plan
 from shortcut_probe.pipeline.stages.__main__ import run_job
+from shortcut_probe.pipeline.store.manifest import is_done, read_manifest
 
 
 def command(config, attempt=1):

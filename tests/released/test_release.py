@@ -21,10 +21,10 @@ from support.project import Project
 from support.studies import ROOT
 
 from shortcut_probe import AuditResult, load_study
-from shortcut_probe.analyses.sharing import by_experiment
 from shortcut_probe.cli import main
 from shortcut_probe.files import files_in
-from shortcut_probe.pipeline.config_files import load_config
+from shortcut_probe.papers.sharing import by_experiment
+from shortcut_probe.pipeline.config.files import load_config
 from shortcut_probe.pipeline.plan import Plan
 from shortcut_probe.pipeline.registry import STAGES
 from shortcut_probe.training.registry import METHODS

@@ -19,7 +19,7 @@ from support.studies import ROOT, run_in_process, small_config, small_separabili
 from support.trained import save_base
 
 from shortcut_probe.data.sources import SOURCES
-from shortcut_probe.pipeline.costs import CUDA_MB, Costs
+from shortcut_probe.pipeline.estimates.costs import CUDA_MB, Costs
 from shortcut_probe.pipeline.job import job_file
 
 pytestmark = pytest.mark.slurm
@@ -252,7 +252,7 @@ SLOW_SECOND_TURN = """
 def slow(event, arguments):
     if event == "os.rename" and "step-000004" in str(arguments[1]) and not os.path.exists("slowed"):
         open("slowed", "w").close()
-        from shortcut_probe.pipeline import slurm
+        from shortcut_probe.pipeline.execution import slurm
         time.sleep(slurm.deadline() - time.monotonic() + 2)
 sys.addaudithook(slow)
 """

@@ -4,8 +4,8 @@ from itertools import product
 
 import polars as pl
 
-from shortcut_probe.analyses.entanglement import tables as entanglement
-from shortcut_probe.analyses.separability import tables as separability
+from shortcut_probe.papers.entanglement import tables as entanglement
+from shortcut_probe.papers.separability import tables as separability
 
 RUN = (
     dict.fromkeys((*entanglement.SCORES, *entanglement.SIGNALS), 1.0)

@@ -5,10 +5,10 @@ from pathlib import Path
 
 import polars as pl
 
-from shortcut_probe.pipeline.manifest import MANIFEST
 from shortcut_probe.pipeline.plan import Plan
 from shortcut_probe.pipeline.registry import STAGES
 from shortcut_probe.pipeline.stages.__main__ import run_job
+from shortcut_probe.pipeline.store.manifest import MANIFEST
 
 ROOT = Path(__file__).parents[2]
 

@@ -10,7 +10,7 @@ from support.studies import run_in_process, small_config
 from support.training import TEXTS, assert_same_model, open_model, plain_loop, row_losses, small_run
 from transformers import AutoModelForSequenceClassification
 
-from shortcut_probe.pipeline.stages.artefacts import read_rows
+from shortcut_probe.pipeline.store.artefacts import read_rows
 from shortcut_probe.training.counterfactual import Counterfactual, PairedForms
 from shortcut_probe.training.loop import train
 from shortcut_probe.training.method import Method

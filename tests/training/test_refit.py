@@ -4,9 +4,9 @@ import numpy as np
 import polars as pl
 import pytest
 
-from shortcut_probe.analyses.separability.refit_curve import refit_curve, split
 from shortcut_probe.effects.scored import Scored
 from shortcut_probe.models.predictor import Predictions
+from shortcut_probe.papers.separability.refit_curve import refit_curve, split
 from shortcut_probe.stats import worst_group_accuracy
 from shortcut_probe.training.leace import ErasedRefit, erase
 

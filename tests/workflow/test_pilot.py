@@ -10,11 +10,11 @@ from support.studies import ROOT, run_in_process
 from shortcut_probe.errors import UserError
 from shortcut_probe.models.random_weights import config_of
 from shortcut_probe.models.shapes import SHAPES
-from shortcut_probe.pipeline import readiness
-from shortcut_probe.pipeline.config_files import load_config
-from shortcut_probe.pipeline.forecast import forecast
+from shortcut_probe.pipeline.config.files import load_config
+from shortcut_probe.pipeline.estimates.forecast import forecast
+from shortcut_probe.pipeline.execution import readiness
+from shortcut_probe.pipeline.execution.profile import Limits
 from shortcut_probe.pipeline.plan import Plan
-from shortcut_probe.pipeline.profile import Limits
 
 
 def config_named(name):

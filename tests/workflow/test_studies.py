@@ -12,7 +12,7 @@ from support.project import Project
 from support.studies import ROOT
 
 from shortcut_probe.cli import main
-from shortcut_probe.pipeline.config_files import load_config
+from shortcut_probe.pipeline.config.files import load_config
 from shortcut_probe.pipeline.plan import Plan
 
 # Fails the run at the first attempt to look up a host, connect to one, or import a slow library.

@@ -20,12 +20,12 @@ from shortcut_probe.cues.cue import BOTH, texts_of
 from shortcut_probe.cues.lexicon import Lexicon
 from shortcut_probe.cues.pools import Swap
 from shortcut_probe.cues.registry import parse_cue
-from shortcut_probe.cues.scan import Scan, find_cues, leaks_in
 from shortcut_probe.data.reading.labelled import other_columns
 from shortcut_probe.discovery.answers import misleading
 from shortcut_probe.discovery.candidate import Corpora
 from shortcut_probe.discovery.finders import find_candidates
 from shortcut_probe.discovery.lists import swaps
+from shortcut_probe.discovery.scan.run import Scan, find_cues, leaks_in
 from shortcut_probe.discovery.words import FINDINGS
 from shortcut_probe.effects.asking import score, texts_in
 from shortcut_probe.effects.ease import Ease

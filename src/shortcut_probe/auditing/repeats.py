@@ -6,7 +6,7 @@ import numpy as np
 
 from shortcut_probe.auditing.measuring import Measurement, bar_of, favour
 from shortcut_probe.auditing.policy import POLICY
-from shortcut_probe.cues.scan import GROUPS
+from shortcut_probe.discovery.scan.run import GROUPS
 from shortcut_probe.effects.responses import Responses
 from shortcut_probe.effects.table import rough_cost
 

@@ -31,7 +31,7 @@ from shortcut_probe.auditing.reliance import KNOWN, Reliance
 from shortcut_probe.auditing.rulings import rulings_file
 from shortcut_probe.auditing.summary import is_a_summary, summary
 from shortcut_probe.auditing.to_label import to_label_file
-from shortcut_probe.cues.scan import leak_warning
+from shortcut_probe.discovery.scan.run import leak_warning
 from shortcut_probe.errors import UserError, first_line
 from shortcut_probe.files import read_json, write_json
 from shortcut_probe.migrations import upgraded_audit

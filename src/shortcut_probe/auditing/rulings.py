@@ -6,13 +6,13 @@ from collections.abc import Sequence
 from shortcut_probe.auditing.measuring import bar_of
 from shortcut_probe.auditing.policy import EXPECTED, NEVER, NO_RELIANCE, TOO_FEW
 from shortcut_probe.auditing.reliance import Reliance
-from shortcut_probe.cues.clusters import Topics
 from shortcut_probe.cues.pools import FAMILY, Synonyms
 from shortcut_probe.cues.registry import SHORT_FORMS
 from shortcut_probe.cues.rules import Column
 from shortcut_probe.cues.tokens import spaced
 from shortcut_probe.cues.topics import Topic
 from shortcut_probe.discovery.candidate import Candidate
+from shortcut_probe.discovery.clusters import Topics
 from shortcut_probe.report.results import printable
 
 HEADING = """\

@@ -17,9 +17,9 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> int:
-    from shortcut_probe.pipeline.cleaning import remove, size_of, unused_artefacts
-    from shortcut_probe.pipeline.config_files import load_config
+    from shortcut_probe.pipeline.config.files import load_config
     from shortcut_probe.pipeline.plan import Plan
+    from shortcut_probe.pipeline.store.cleaning import remove, size_of, unused_artefacts
 
     unused, reports = unused_artefacts(
         [Plan(load_config(path, arguments.config)) for path in arguments.studies]

@@ -11,7 +11,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> int:
-    from shortcut_probe.pipeline.drawing import Drawing
+    from shortcut_probe.pipeline.stages.drawing import Drawing
 
     drawing, out = Drawing(arguments.study, arguments.style), arguments.out or arguments.study
     drawing.replace_in(out)

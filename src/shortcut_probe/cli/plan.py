@@ -11,10 +11,10 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> int:
-    from shortcut_probe.pipeline.config_files import merged_config
-    from shortcut_probe.pipeline.forecast import forecast
+    from shortcut_probe.pipeline.config.files import merged_config
+    from shortcut_probe.pipeline.estimates.forecast import forecast
+    from shortcut_probe.pipeline.execution.profile import Limits, snakemake_flags
     from shortcut_probe.pipeline.plan import Plan
-    from shortcut_probe.pipeline.profile import Limits, snakemake_flags
 
     flags = snakemake_flags(["--profile", arguments.profile] if arguments.profile else [])
     # As in Snakemake, a flag on the command line replaces the profile's.

@@ -5,11 +5,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from shortcut_probe.cues.scan import find_cues
 from shortcut_probe.data.reading.labelled import LabelledFile
 from shortcut_probe.discovery.candidate import Candidate, Corpora
 from shortcut_probe.discovery.links import most_enriched, p_value
 from shortcut_probe.discovery.lists import pools_in
+from shortcut_probe.discovery.scan.run import find_cues
 from shortcut_probe.discovery.words import findings_of
 from shortcut_probe.effects.scored import Scored
 

@@ -11,10 +11,10 @@ from scipy.stats import chi2_contingency
 from shortcut_probe.cues.lexicon import Lexicon
 from shortcut_probe.cues.phrases import Bigram, Closing, Opening, Phrase, Word
 from shortcut_probe.cues.pools import Slot
-from shortcut_probe.cues.scan import Scan
 from shortcut_probe.cues.tokens import SLOT, STOPS, written
 from shortcut_probe.discovery.candidate import Corpora
 from shortcut_probe.discovery.context import ADDED, Around, misfit_in, surroundings
+from shortcut_probe.discovery.scan.run import Scan
 
 AGREEMENT, MAX_TOKENS, SLOT_TOKENS = 0.7, 60, 4
 FRAME_SEEDS, FRAME_SHARE, SIGNIFICANT = 12, 0.05, 0.001

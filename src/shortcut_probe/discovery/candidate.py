@@ -8,15 +8,15 @@ from functools import cached_property
 import numpy as np
 import polars as pl
 
-from shortcut_probe.cues.clusters import Topics, is_gradual
 from shortcut_probe.cues.corpus import Corpus
 from shortcut_probe.cues.cue import Cue, EditableCue
 from shortcut_probe.cues.headers import Headers
 from shortcut_probe.cues.kinds import OF_PEOPLE, Kinds, is_built_in
 from shortcut_probe.cues.pools import Swap
-from shortcut_probe.cues.scan import GROUPS
 from shortcut_probe.cues.topics import SAMPLE_ROWS, Topic
+from shortcut_probe.discovery.clusters import Topics, is_gradual
 from shortcut_probe.discovery.links import breaks, correlation, most_enriched, p_value
+from shortcut_probe.discovery.scan.run import GROUPS
 from shortcut_probe.discovery.stray import explained, stray_score
 from shortcut_probe.effects.contrasts import Target
 from shortcut_probe.stats import Estimate

@@ -9,9 +9,9 @@ from shortcut_probe.cues.corpus import Corpus
 from shortcut_probe.cues.lexicon import Lexicon
 from shortcut_probe.cues.meaning import Meaning
 from shortcut_probe.cues.pools import Terms
-from shortcut_probe.cues.scan import Scan
 from shortcut_probe.discovery.candidate import Corpora
 from shortcut_probe.discovery.context import ADDED, MIN_PLACES, has_grammar, misfit_in
+from shortcut_probe.discovery.scan.run import Scan
 
 LEANING_Z, LEANING_WORDS, SIMILAR, MIN_TERMS, MAX_TERMS, MAX_FAMILIES = 1.3, 400, 0.2, 3, 40, 12
 RELATIVE_Z = 2.5

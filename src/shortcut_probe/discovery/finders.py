@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterator
 
 from shortcut_probe.cues.cue import Cue
 from shortcut_probe.cues.rules import Column
-from shortcut_probe.cues.scan import Scan
 from shortcut_probe.data.labels import label_key
 from shortcut_probe.data.reading.columns import PREDICTED
 from shortcut_probe.data.reading.labelled import other_columns
@@ -16,6 +15,7 @@ from shortcut_probe.discovery.forms import forms
 from shortcut_probe.discovery.groups import columns, topics
 from shortcut_probe.discovery.lists import listed_terms
 from shortcut_probe.discovery.messages import headers
+from shortcut_probe.discovery.scan.run import Scan
 from shortcut_probe.discovery.style import styles
 from shortcut_probe.discovery.synonyms import synonyms
 from shortcut_probe.discovery.words import scanned

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from shortcut_probe.cues.cue import Cue
 from shortcut_probe.cues.formats import FORMATS
 from shortcut_probe.cues.registry import parse_cue
-from shortcut_probe.cues.scan import Scan
 from shortcut_probe.discovery.candidate import Corpora
+from shortcut_probe.discovery.scan.run import Scan
 from shortcut_probe.stats import MIN_GROUP
 
 SPECS = ("upper", "capital", "closing:.", "closing:!", "typo", *(f"format:{name}" for name in FORMATS))

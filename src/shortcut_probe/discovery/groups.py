@@ -4,11 +4,11 @@ from collections.abc import Iterator
 
 from shortcut_probe.cues.cue import BOTH, Cue
 from shortcut_probe.cues.rules import Column
-from shortcut_probe.cues.scan import Scan, leaks_in
 from shortcut_probe.cues.sources import find_sources
 from shortcut_probe.data.reading.labelled import other_columns
 from shortcut_probe.discovery.candidate import Corpora
 from shortcut_probe.discovery.links import most_enriched
+from shortcut_probe.discovery.scan.run import Scan, leaks_in
 
 
 def topics(corpora: Corpora, scan: Scan) -> Iterator[tuple[Cue, None]]:

@@ -10,9 +10,9 @@ from scipy.special import log_softmax
 
 from shortcut_probe.cues.cue import Cue
 from shortcut_probe.cues.pools import Swap, Terms
-from shortcut_probe.cues.scan import Scan
 from shortcut_probe.data.labels import allowed_answers
 from shortcut_probe.discovery.candidate import Candidate, Corpora
+from shortcut_probe.discovery.scan.run import Scan
 from shortcut_probe.effects.asking import score
 from shortcut_probe.effects.editing import affordable, with_room
 from shortcut_probe.effects.scored import Scored

@@ -6,8 +6,8 @@ import numpy as np
 
 from shortcut_probe.cues.headers import Headers, surroundings_of
 from shortcut_probe.cues.lexicon import Lexicon
-from shortcut_probe.cues.scan import Scan
 from shortcut_probe.discovery.candidate import Corpora
+from shortcut_probe.discovery.scan.run import Scan
 
 ROWS, LEAST_SHARE, TERMS = 3000, 0.2, 40
 

@@ -7,8 +7,8 @@ from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS
 
 from shortcut_probe.cues.lexicon import Lexicon
 from shortcut_probe.cues.pools import Style
-from shortcut_probe.cues.scan import Scan
 from shortcut_probe.discovery.candidate import Corpora
+from shortcut_probe.discovery.scan.run import Scan
 
 COMMON_WORDS, STYLE_TERMS, MIN_RELIABILITY, MIN_EXPLAINED = 60, 25, 0.25, 0.05
 

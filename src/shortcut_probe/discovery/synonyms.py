@@ -9,9 +9,9 @@ from sklearn.preprocessing import normalize
 from shortcut_probe.cues.encoder import load_encoder
 from shortcut_probe.cues.lexicon import SURE_Z
 from shortcut_probe.cues.pools import Synonyms
-from shortcut_probe.cues.scan import Scan
 from shortcut_probe.cues.tokens import written
 from shortcut_probe.discovery.candidate import Corpora
+from shortcut_probe.discovery.scan.run import Scan
 
 WORDS, USUAL_WORDS, MOST_PAIRS = 100, 200, 4
 NEAR = 0.7  # a cosine. Most opposites are below it, but not all, so such a pair is never judged by it alone.

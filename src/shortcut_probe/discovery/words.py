@@ -7,9 +7,9 @@ import numpy as np
 from shortcut_probe.cues.cue import Cue
 from shortcut_probe.cues.lexicon import SURE_Z
 from shortcut_probe.cues.phrases import Word
-from shortcut_probe.cues.scan import Scan
 from shortcut_probe.discovery.boilerplate import grown
 from shortcut_probe.discovery.candidate import Corpora
+from shortcut_probe.discovery.scan.run import Scan
 
 FINDINGS, STRONGEST = 200, 10
 

@@ -4,9 +4,9 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from shortcut_probe.pipeline.config import Experiment
+from shortcut_probe.pipeline.config.study import Experiment
 from shortcut_probe.pipeline.graph import JobGraph
-from shortcut_probe.pipeline.manifest import MANIFEST
+from shortcut_probe.pipeline.store.manifest import MANIFEST
 
 FIGURE_FORMATS = ("png", "pdf")
 PAGE = "report.html"

@@ -7,10 +7,11 @@ from typing import Any
 from shortcut_probe.data.sources import SOURCES, Source
 from shortcut_probe.errors import UserError
 from shortcut_probe.fingerprints import Fingerprints
-from shortcut_probe.pipeline.config import Model, Study
-from shortcut_probe.pipeline.identities import Identities
+from shortcut_probe.pipeline.config.own import OwnSource
+from shortcut_probe.pipeline.config.study import Model, Study
 from shortcut_probe.pipeline.job import Context, Job, make_key
-from shortcut_probe.pipeline.origins import (
+from shortcut_probe.pipeline.keys.identities import Identities
+from shortcut_probe.pipeline.keys.origins import (
     MEMO,
     Origin,
     data_origin,
@@ -19,8 +20,7 @@ from shortcut_probe.pipeline.origins import (
     own_origin,
     random_origin,
 )
-from shortcut_probe.pipeline.own import OwnSource
-from shortcut_probe.pipeline.settings import FetchSettings, Settings
+from shortcut_probe.pipeline.keys.settings import FetchSettings, Settings
 
 
 class JobGraph:
@@ -74,7 +74,7 @@ class JobGraph:
         """A user's own is read to find out."""
         if not source.context.source:
             return SOURCES[name]
-        from shortcut_probe.pipeline.own_content import source_shape  # brings polars in
+        from shortcut_probe.pipeline.keys.own_content import source_shape  # brings polars in
 
         keys = OwnSource(**source.context.source)
         shape = self.identities.content(f"shape of {source.key}", lambda: source_shape(name, keys))

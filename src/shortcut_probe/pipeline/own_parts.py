@@ -9,9 +9,9 @@ from typing import Any
 from shortcut_probe.errors import UserError, about, first_line, shortened
 from shortcut_probe.fingerprints import Fingerprints
 from shortcut_probe.own_code import blaming, own_object
-from shortcut_probe.pipeline.identities import Identities, content_hash
-from shortcut_probe.pipeline.origins import Origin
-from shortcut_probe.pipeline.own_files import FileGuard, named_files
+from shortcut_probe.pipeline.keys.identities import Identities, content_hash
+from shortcut_probe.pipeline.keys.origins import Origin
+from shortcut_probe.pipeline.stages.own_files import FileGuard, named_files
 
 NEEDS = (None, "cues", "pool")
 TRIAL_FEATURES = 768
@@ -66,7 +66,7 @@ def measured(code: str, metric: Any, *arrays: Any) -> float:
 
 def _content(code: str, options: Mapping[str, Any]) -> str:
     """A setting that names a file counts by what is in it."""
-    from shortcut_probe.pipeline.code_hash import code_hash  # brings numpy in
+    from shortcut_probe.pipeline.keys.code_hash import code_hash  # brings numpy in
 
     with blaming(f"{code} cannot be hashed"):
         hashed = code_hash(own_object(code), code.partition(":")[0])

@@ -6,17 +6,17 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from shortcut_probe.analyses.registry import ANALYSES
 from shortcut_probe.files import write_json
 from shortcut_probe.outputs.folder import OutputFolder
+from shortcut_probe.papers.registry import ANALYSES
 from shortcut_probe.pipeline.analysis import figure_files
+from shortcut_probe.pipeline.config.validation import read_config
 from shortcut_probe.pipeline.graph import JobGraph
-from shortcut_probe.pipeline.identities import SNAPSHOT
 from shortcut_probe.pipeline.job import Context, Job, job_file, make_key
-from shortcut_probe.pipeline.manifest import MANIFEST
-from shortcut_probe.pipeline.settings import ReportSettings
-from shortcut_probe.pipeline.styles import style_settings
-from shortcut_probe.pipeline.validation import read_config
+from shortcut_probe.pipeline.keys.identities import SNAPSHOT
+from shortcut_probe.pipeline.keys.settings import ReportSettings
+from shortcut_probe.pipeline.keys.styles import style_settings
+from shortcut_probe.pipeline.store.manifest import MANIFEST
 
 
 class Plan:

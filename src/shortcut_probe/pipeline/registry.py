@@ -30,8 +30,8 @@ class ProbeStage(Stage):
 
 
 _SHARED = "shortcut_probe.pipeline.stages"
-_ENTANGLEMENT = "shortcut_probe.analyses.entanglement.stages"
-_SEPARABILITY = "shortcut_probe.analyses.separability"
+_ENTANGLEMENT = "shortcut_probe.papers.entanglement.stages"
+_SEPARABILITY = "shortcut_probe.papers.separability"
 STAGES = {
     "fetch_model": Stage(1, f"{_SHARED}.fetch:fetch_model"),
     "fetch_data": Stage(1, f"{_SHARED}.fetch:fetch_data", (ROWS,)),

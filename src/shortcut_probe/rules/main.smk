@@ -5,8 +5,8 @@ import sys
 from snakemake.utils import min_version
 
 from shortcut_probe.errors import UserError
-from shortcut_probe.pipeline.config_files import check_config_file
-from shortcut_probe.pipeline.wiring import Wiring
+from shortcut_probe.pipeline.config.files import check_config_file
+from shortcut_probe.pipeline.execution.wiring import Wiring
 
 min_version("9.27")
 

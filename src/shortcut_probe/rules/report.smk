@@ -15,7 +15,7 @@ rule stamp:
     conda:
         _study.environment
     shell:
-        "{params.python:q} -m shortcut_probe.pipeline.stamp {params.job:q} 2>&1 | tee -- {log:q}"
+        "{params.python:q} -m shortcut_probe.pipeline.execution.stamp {params.job:q} 2>&1 | tee -- {log:q}"
 
 
 rule aggregate:
@@ -86,4 +86,4 @@ rule ready:
     conda:
         _study.environment
     shell:
-        "{params.python:q} -m shortcut_probe.pipeline.readiness {params.tables:q} | tee -- {log:q}"
+        "{params.python:q} -m shortcut_probe.pipeline.execution.readiness {params.tables:q} | tee -- {log:q}"

@@ -19,16 +19,16 @@ from shortcut_probe.errors import UserError, lack_of_space
 from shortcut_probe.files import follow_umask
 from shortcut_probe.outputs.folder import OutputFolder
 from shortcut_probe.pipeline.analysis import PAGE
-from shortcut_probe.pipeline.failures import record_failure
-from shortcut_probe.pipeline.gpus import least_used_gpus, memory_advice, require_given_gpu
-from shortcut_probe.pipeline.handover import checkpoint_of, collect, is_waiting
+from shortcut_probe.pipeline.estimates.model_size import ModelSize
+from shortcut_probe.pipeline.execution.failures import record_failure
+from shortcut_probe.pipeline.execution.gpus import least_used_gpus, memory_advice, require_given_gpu
+from shortcut_probe.pipeline.execution.handover import checkpoint_of, collect, is_waiting
+from shortcut_probe.pipeline.execution.running import alone
+from shortcut_probe.pipeline.execution.staging import is_staged, staged
 from shortcut_probe.pipeline.job import Job
-from shortcut_probe.pipeline.manifest import MANIFEST, write_manifest
-from shortcut_probe.pipeline.model_size import ModelSize
-from shortcut_probe.pipeline.origins import require_unchanged
+from shortcut_probe.pipeline.keys.origins import require_unchanged
 from shortcut_probe.pipeline.registry import GPU_STAGES, MODEL_STAGES, REPORT_STAGES, STAGES
-from shortcut_probe.pipeline.running import alone
-from shortcut_probe.pipeline.staging import is_staged, staged
+from shortcut_probe.pipeline.store.manifest import MANIFEST, write_manifest
 
 # Each library that writes has an exception of its own, but all quote the system's words.
 
@@ -85,7 +85,7 @@ def _run_stage(job: Job) -> dict[str, Any]:
 def _lack_of_memory(job: Job) -> str:
     import torch
 
-    from shortcut_probe.pipeline.stages.artefacts import pretrained_folder
+    from shortcut_probe.pipeline.store.artefacts import pretrained_folder
 
     folder = checkpoint_of(job.input("run")) if "run" in job.inputs else pretrained_folder(job)
     size = ModelSize.read(folder) if folder else None

@@ -7,7 +7,7 @@ from shortcut_probe.models.architecture import is_decoder, max_positions
 from shortcut_probe.models.fast.classifier import make_classifier
 from shortcut_probe.models.hardware import detect_hardware
 from shortcut_probe.pipeline.job import Job
-from shortcut_probe.pipeline.settings import CheckSettings
+from shortcut_probe.pipeline.keys.settings import CheckSettings
 from shortcut_probe.pipeline.stages.check_cue import require_sound_cue
 from shortcut_probe.pipeline.stages.check_head import require_fitting_labels
 from shortcut_probe.pipeline.stages.opening import model_name, open_fetched, tokenizing

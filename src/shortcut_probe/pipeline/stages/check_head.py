@@ -7,16 +7,16 @@ import polars as pl
 from scipy.optimize import linear_sum_assignment
 from transformers import AutoConfig
 
-from shortcut_probe.analyses.eligibility import HEADWAY
 from shortcut_probe.data.labels import allowed_answers
 from shortcut_probe.errors import UserError
 from shortcut_probe.models.architecture import output_labels
 from shortcut_probe.models.fast.classifier import Classifier
 from shortcut_probe.models.tokenizing import Tokenizing
+from shortcut_probe.papers.eligibility import HEADWAY
 from shortcut_probe.pipeline.job import Job
-from shortcut_probe.pipeline.settings import CheckSettings
-from shortcut_probe.pipeline.stages.artefacts import pretrained_folder, read_rows
+from shortcut_probe.pipeline.keys.settings import CheckSettings
 from shortcut_probe.pipeline.stages.opening import model_name
+from shortcut_probe.pipeline.store.artefacts import pretrained_folder, read_rows
 
 SAMPLE_ROWS = 200
 MARGIN = 0.15  # of accuracy: over three standard errors

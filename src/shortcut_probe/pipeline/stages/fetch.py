@@ -20,12 +20,12 @@ from shortcut_probe.errors import UserError, about, counted
 from shortcut_probe.hub import dataset_commit, download_model
 from shortcut_probe.hub_ids import is_data_set_id
 from shortcut_probe.models.shapes import SHAPES
+from shortcut_probe.pipeline.config.own import OwnSource
+from shortcut_probe.pipeline.estimates.model_size import ModelSize
 from shortcut_probe.pipeline.job import Job
-from shortcut_probe.pipeline.model_size import ModelSize
-from shortcut_probe.pipeline.origins import require_same, wanted_splits
-from shortcut_probe.pipeline.own import OwnSource
-from shortcut_probe.pipeline.settings import FetchSettings
-from shortcut_probe.pipeline.stages.artefacts import RANDOM_MODEL, write_rows
+from shortcut_probe.pipeline.keys.origins import require_same, wanted_splits
+from shortcut_probe.pipeline.keys.settings import FetchSettings
+from shortcut_probe.pipeline.store.artefacts import RANDOM_MODEL, write_rows
 
 logger = logging.getLogger(__name__)
 

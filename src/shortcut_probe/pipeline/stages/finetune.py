@@ -17,19 +17,19 @@ from shortcut_probe.models.architecture import is_decoder
 from shortcut_probe.models.fast.classifier import Classifier
 from shortcut_probe.models.hardware import Hardware, detect_hardware, keep_freed_memory
 from shortcut_probe.models.loading import load_pretrained, load_tokenizer
-from shortcut_probe.pipeline import slurm
-from shortcut_probe.pipeline.handover import CHECKPOINT, EXTRACTED, SNAPSHOTS, SPARE_CHECKPOINT
+from shortcut_probe.pipeline.execution import slurm
+from shortcut_probe.pipeline.execution.handover import CHECKPOINT, EXTRACTED, SNAPSHOTS, SPARE_CHECKPOINT
 from shortcut_probe.pipeline.job import Job, readable_part
-from shortcut_probe.pipeline.manifest import inherited, read_manifest
-from shortcut_probe.pipeline.origins import require_unchanged
+from shortcut_probe.pipeline.keys.origins import require_unchanged
+from shortcut_probe.pipeline.keys.settings import FinetuneSettings
 from shortcut_probe.pipeline.own_parts import unchanged_code
 from shortcut_probe.pipeline.registry import DESIGNS, LOSSES
-from shortcut_probe.pipeline.settings import FinetuneSettings
-from shortcut_probe.pipeline.stages.artefacts import pretrained_folder, read_rows, task_labels
 from shortcut_probe.pipeline.stages.in_memory import InMemory
 from shortcut_probe.pipeline.stages.opening import cached_tokenizing, open_classifier
 from shortcut_probe.pipeline.stages.tracking import tracking
-from shortcut_probe.pipeline.store import write_table
+from shortcut_probe.pipeline.store.arrays import write_table
+from shortcut_probe.pipeline.store.artefacts import pretrained_folder, read_rows, task_labels
+from shortcut_probe.pipeline.store.manifest import inherited, read_manifest
 from shortcut_probe.training.loop import train
 from shortcut_probe.training.method import Method
 from shortcut_probe.training.monitor import COLUMNS

@@ -5,15 +5,15 @@ from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any
 
-from shortcut_probe.analyses.losses import write_losses
-from shortcut_probe.analyses.registry import ANALYSES
 from shortcut_probe.errors import UserError
+from shortcut_probe.papers.losses import write_losses
+from shortcut_probe.papers.registry import ANALYSES
 from shortcut_probe.pipeline.analysis import LOSS_TABLE
-from shortcut_probe.pipeline.drawing import Drawing
 from shortcut_probe.pipeline.job import Job
-from shortcut_probe.pipeline.provenance import check_provenance, data_notes
-from shortcut_probe.pipeline.results import RunResult
-from shortcut_probe.pipeline.settings import ReportSettings
+from shortcut_probe.pipeline.keys.settings import ReportSettings
+from shortcut_probe.pipeline.stages.drawing import Drawing
+from shortcut_probe.pipeline.stages.provenance import check_provenance, data_notes
+from shortcut_probe.pipeline.store.results import RunResult
 
 logger = logging.getLogger(__name__)
 

@@ -1,0 +1,1 @@
+"""What a study will need, and why its jobs have to run."""

@@ -1,0 +1,1 @@
+"""Running a study's jobs, through Snakemake, on one machine or on SLURM."""

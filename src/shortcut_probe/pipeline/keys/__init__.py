@@ -1,0 +1,1 @@
+"""What goes into a job's cache key."""

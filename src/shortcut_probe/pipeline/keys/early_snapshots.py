@@ -1,0 +1,58 @@
+"""Which runs have their snapshots read in fp32, whatever the precision of their training.
+
+Many checkpoints are published in bf16, so their weights start on its grid. Until training has moved a weight
+by half the grid's spacing, bf16 arithmetic rounds it back. The snapshots then show too little, and a jump.
+"""
+
+from pathlib import Path
+from typing import Any
+
+from shortcut_probe.errors import UserError
+from shortcut_probe.pipeline.estimates.model_size import is_stored_in_bf16
+from shortcut_probe.pipeline.graph import JobGraph
+from shortcut_probe.pipeline.job import Job, make_key
+from shortcut_probe.pipeline.keys.settings import FinetuneSettings
+from shortcut_probe.pipeline.store.manifest import MANIFEST, read_manifest
+
+# AdamW moves a weight by about the learning rate in each step.
+GRID_SPACING = 2**-13  # at a weight of 0.02
+EARLY_STEPS = 4  # these are early at any learning rate, since some models have far larger weights
+
+
+def with_snapshot_precision(
+    graph: JobGraph, name: str, settings: FinetuneSettings, first_snapshot: int
+) -> FinetuneSettings:
+    """Return a run's settings, with `fp32_snapshots` set if its first snapshot is too early for bf16."""
+    movement = first_snapshot * settings.training.learning_rate
+    is_early = first_snapshot <= EARLY_STEPS or movement < GRID_SPACING
+    if settings.precision == "fp32" or not is_early:
+        return settings
+    run = graph.cache / "finetune" / make_key("finetune", name, settings.model_dump())
+    model = graph.jobs["fetch_model", settings.model]
+    # The answer is saved with the config, so that a job on a cluster plans as the login node did.
+    if graph.identities.content(f"state of {run.name}", lambda: _cached_state(run, model)) == "sound":
+        return settings
+    return settings.model_copy(update={"fp32_snapshots": True})
+
+
+def snapshot_settings(run: Job) -> dict[str, Any]:
+    """Return the settings that the extraction of a run's snapshots overrides."""
+    return {"precision": "fp32", "fp32_snapshots": True} if run.settings.get("fp32_snapshots") else {}
+
+
+def _cached_state(run: Path, model: Job) -> str:
+    """Return "missing", "rounded" or "sound" for a run that was cached without `fp32_snapshots`.
+
+    It is sound if its hardware had no bf16, or if its weights did not start on the grid.
+    """
+    if not (run / MANIFEST).exists():
+        return "missing"
+    if read_manifest(run)["precision"] == "fp32":
+        return "sound"
+    from shortcut_probe.pipeline.store.artefacts import fetched_folder  # brings polars in
+
+    try:
+        checkpoint = fetched_folder(Path(model.folder), model.context.folder)
+    except UserError:  # the model has to be fetched again, which the new run's check will say
+        return "missing"
+    return "rounded" if is_stored_in_bf16(checkpoint) else "sound"

@@ -1,0 +1,65 @@
+"""What stands for a user's model, source or cue in the keys.
+
+It is looked up by content. Content keeps the identity under which it was first cached, so that a new name or
+a stray file trains nothing.
+"""
+
+import hashlib
+import json
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from shortcut_probe.errors import UserError
+from shortcut_probe.files import read_json, write_json
+from shortcut_probe.pipeline.store.manifest import read_manifest
+
+Identity = dict[str, Any]
+SNAPSHOT = "_identities"  # in a saved config: a job on a cluster must plan as the login node did
+
+
+def content_hash(value: Any) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
+
+
+class Identities:
+    def __init__(self, cache: Path, snapshot: Mapping[str, Any]) -> None:
+        self._cache = cache
+        self.contents: dict[str, str] = dict(snapshot.get("contents", {}))  # by the config's name for each
+        self.known: dict[str, Identity] = dict(snapshot.get("known", {}))  # by content
+
+    def content(self, name: str, read: Callable[[], str]) -> str:
+        if name not in self.contents:
+            self.contents[name] = read()
+        return self.contents[name]
+
+    def of(self, content: str, new: Identity, earlier: Callable[[], Identity | None]) -> Identity:
+        """`earlier` finds it among artefacts whose identity was not recorded."""
+        if content not in self.known:
+            try:
+                self.known[content] = read_json(self._file(content))
+            except (OSError, ValueError):
+                self.known[content] = earlier() or new
+        return self.known[content]
+
+    def unrecorded(
+        self, stage: str, part: Callable[[Identity], Any] = dict
+    ) -> Iterator[tuple[Path, Identity]]:
+        """The finished artefacts of a stage, with their settings. `part` takes the identity from those."""
+        recorded = [*self.known.values(), *map(read_json, self._file("").parent.glob("*.json"))]
+        for folder in sorted((self._cache / stage).glob("*")):
+            with suppress(UserError, KeyError, TypeError, NotADirectoryError):
+                manifest = read_manifest(folder)
+                if manifest["key"] == folder.name and part(manifest["settings"]) not in recorded:
+                    yield folder, manifest["settings"]
+
+    def save(self) -> dict[str, Any]:
+        """Returns the snapshot."""
+        for content, identity in self.known.items():
+            if not self._file(content).exists():
+                write_json(self._file(content), identity)
+        return {"contents": self.contents, "known": self.known}
+
+    def _file(self, content: str) -> Path:
+        return self._cache / "identities" / f"{content}.json"

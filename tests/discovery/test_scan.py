@@ -1,0 +1,211 @@
+import json
+import subprocess
+import sys
+from unittest.mock import Mock
+
+import numpy as np
+import polars as pl
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import stats
+from support.reviews import reviews
+from support.texts import WORDS, noise, planted
+
+from shortcut_probe.cli import main
+from shortcut_probe.cues.embeddings import NoWordVectors
+from shortcut_probe.cues.registry import parse_cue
+from shortcut_probe.discovery.scan.candidates import MIN_ROWS, families
+from shortcut_probe.discovery.scan.ranking import _benjamini_hochberg, _tail
+
+
+@pytest.fixture
+def scan(tmp_path, capsys):
+    def run(table, *flags, topics=False):
+        table.write_csv(tmp_path / "rows.csv")
+        assert main(["scan", str(tmp_path / "rows.csv"), *flags, *["--no-topics"] * (not topics)]) == 0
+        output = capsys.readouterr().out
+        return json.loads(output) if "--json" in flags else output
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("edit", "name"),
+    [
+        (str.upper, "letter case: all upper case"),
+        (lambda text: f"Speaker 1: {text}", 'opening phrase: "speaker 1 :"'),
+        (lambda text: f"{text} (via web)", 'closing phrase: "( via web )"'),
+        (lambda text: text.replace(" ", " * ", 2), 'punctuation: "*"'),
+        (lambda text: text.replace(" ", " zebra ", 2), 'word: "zebra"'),
+        (lambda text: text.replace(" ", (" never ", " isn't ", " no ")[len(text) % 3], 1), "negation"),
+    ],
+)
+@pytest.mark.parametrize("classes", [2, 4])
+def test_a_planted_cue_is_found_once_with_its_true_numbers(scan, edit, name, classes):
+    plain = noise(3000, classes=classes)
+    table = planted(plain, edit, 0.05 * classes)
+    result, has = scan(table, "--json"), table["text"] != plain["text"]
+    assert (result["rows"], result["labels"]) == (3000, dict(table["label"].value_counts().iter_rows()))
+    assert [(cue["name"], cue["label"]) for cue in result["cues"]] == [(name, "c0")]
+    (cue,) = result["cues"]
+    elsewhere = (table.filter(~has)["label"] == "c0").mean()
+    assert (cue["coverage"], cue["effect"]) == pytest.approx((has.mean(), 1 - elsewhere), abs=1e-4)
+    assert all(
+        has[row["row"] - 1] and table["text"][row["row"] - 1] == row["text"] for row in cue["examples"]
+    )
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_shuffled_labels_give_nothing(scan, seed):
+    table = planted(noise(2000, seed), str.upper, 0.5)
+    assert scan(table.with_columns(pl.col("label").shuffle(seed)), "--json")["cues"] == []
+
+
+def test_a_capitalised_file_reports_case_once_and_not_the_words_that_it_explains(scan):
+    table = planted(noise(6000), lambda text: f"{text} awful {text[:3]}", 0.5)
+    assert scan(table, "--json")["cues"][0]["name"] == 'word: "awful"'
+    assert [cue["type"] for cue in scan(planted(table, str.upper, 0.99), "--json")["cues"]] == ["case"]
+
+
+def test_columns_length_overlap_and_one_field_baselines(scan):
+    first, second = noise(3000), noise(3000, 1)
+    label, index = pl.col("label"), pl.int_range(pl.len())
+    table = first.select(
+        "label",
+        premise="text",
+        hypothesis=pl.when(label == "c0", index % 4 == 0)
+        .then("text")
+        .when(label == "c1", index % 4 == 0)
+        .then(second["text"].str.head(3))
+        .otherwise(second["text"]),
+        site=pl.when(label == "c1", index % 4 == 1).then(pl.lit("forum")).otherwise(pl.lit("shop")),
+    )
+    result = scan(table, "--json")
+    assert {(cue["type"], cue["label"]) for cue in result["cues"][:3]} == {
+        ("overlap", "c0"),
+        ("length", "c1"),
+        ("column", "c1"),
+    }
+    alone = scan(planted(table, lambda text: f"{text} zebra", 1, field="hypothesis"), "--json")[
+        "one_field_baseline"
+    ]
+    assert alone["accuracy"]["hypothesis"] == 1
+    assert alone["accuracy"]["premise"] < 0.57
+
+
+def test_the_printout_names_the_columns_warns_and_holds_no_escape_codes(scan):
+    text = scan(planted(noise(500), lambda text: f"\x1b[2J{text}", 0.5))
+    assert text.startswith("Text: text. Label: label. Encoding: utf-8.\n")
+    assert "honest word" in text
+    assert "\x1b" not in text
+
+
+def test_a_message_names_the_flag(tmp_path, capsys):
+    noise(99).rename({"label": "a"}).with_columns(b=pl.int_range(99) % 3).write_csv(tmp_path / "rows.csv")
+    assert main(["scan", str(tmp_path / "rows.csv")]) == 2
+    assert "Name the --label column, from: text, a, b." in capsys.readouterr().err
+
+
+def test_a_scan_without_topics_imports_no_model_library(tmp_path):
+    reviews(300, 0).write_csv(tmp_path / "rows.csv")
+    code = "import sys, shortcut_probe.cli as c; c.main(sys.argv[1:]); sys.exit('torch' in sys.modules)"
+    subprocess.run([sys.executable, "-c", code, "scan", tmp_path / "rows.csv", "--no-topics"], check=True)
+
+
+texts = st.lists(
+    st.sampled_from(["a", "B", "isn't", "!", ",", " ", " ", "é", "\n"]), min_size=1, max_size=6
+).map("".join)
+
+
+@given(st.lists(texts, min_size=3, max_size=8))
+def test_the_matrix_marks_the_rows_that_each_cue_does_on_its_own(some):
+    rows = pl.DataFrame({"text": some * MIN_ROWS, "text_pair": some[::-1] * MIN_ROWS})
+    for family in families(rows):
+        for index in range(0, family.matrix.shape[1], 2):
+            assert (
+                family.matrix[:, [index]].toarray().ravel().tolist()
+                == family.cue(index).detect(rows).tolist()
+            )
+
+
+@given(st.integers(20, 5000), st.floats(0.05, 0.9), st.floats(0.05, 0.9), st.floats(0, 1))
+def test_the_tail_is_scipys(rows, size, total, place):
+    size, total = int(size * rows), int(total * rows)
+    least = size * total // rows + 1
+    hits = least + int(place**4 * (min(size, total) - least))
+    ours = _tail(*np.array([[hits], [size], [total]]), rows)[0]
+    assert ours == pytest.approx(stats.hypergeom.sf(hits - 1, rows, total, size), rel=1e-6, abs=1e-280)
+
+
+@given(st.lists(st.floats(0, 0.02), min_size=1, max_size=30), st.integers(0, 30))
+def test_discoveries_are_scipys(p, untested):
+    expected = stats.false_discovery_control(p + [1] * untested)[: len(p)]
+    found = np.array(p) <= _benjamini_hochberg(np.array(p), len(p) + untested)
+    assert (found == (expected <= 0.01))[np.abs(expected - 0.01) > 1e-12].all()
+
+
+@pytest.mark.parametrize(
+    "spec",
+    [
+        "upper",
+        "lower",
+        "capital",
+        "opening:Speaker 1:",
+        "closing:!!",
+        "punctuation:*",
+        "word:is",
+        "phrase:it ___ so",
+        "terms:is,speaker 1",
+        "swap:is,so/was",
+        "slot:1/2,3 in opening:speaker ___:",
+        "speaker_prefix",
+    ],
+)
+@pytest.mark.parametrize(
+    "text", ["This isn't it", "SPEAKER 1: speaker 1 : IT IS * SO!!", "so it is", "So it is.", "Speaker 1: hi"]
+)
+def test_an_edit_puts_a_cue_in_or_takes_it_out(spec, text):
+    cue, rows = (
+        parse_cue(spec, has_pairs=False),
+        pl.DataFrame({"text": [text], "text_pair": pl.Series([None], dtype=str)}),
+    )
+    forms = pl.concat([cue.insert(rows), cue.remove(rows), cue.placebo(cue.remove(rows))[0]])
+    assert cue.detect(forms).tolist() == [True, False, False]
+
+
+@given(st.lists(texts, min_size=3, max_size=8))
+def test_every_cue_that_scan_finds_can_be_written_and_read_back(some):
+    rows = pl.DataFrame({"text": some, "text_pair": some[::-1], "column:a b": some}).select(
+        pl.all().repeat_by(MIN_ROWS).explode()
+    )
+    for family in families(rows):
+        for cue in map(family.cue, range(family.matrix.shape[1])):
+            assert parse_cue(cue.spec(has_pairs=True), has_pairs=True) == cue
+
+
+def test_duplicates_count_once(scan):
+    result = scan(pl.concat([noise(300)] * 5), "--json")
+    assert (result["cues"], result["rows"], result["duplicate_rows"]) == ([], 1500, 1200)
+    assert "1,200 rows are duplicates" in scan(pl.concat([noise(300)] * 5))
+
+
+@pytest.mark.parametrize("first", [0x4E00, 0x3041])
+def test_a_script_without_spaces_gets_words(scan, first):
+    characters = {word: chr(first + place % 80) for place, word in enumerate(WORDS)}
+    table = noise(2000).with_columns(
+        pl.col("text").str.split(" ").list.eval(pl.element().replace(characters)).list.join("")
+    )
+    # Each character is common alone, so only the two together predict the label.
+    word = chr(first) + chr(first + 1)
+    table = planted(table, lambda text: text[:2] + word + text[2:], 0.5)
+    assert scan(table, "--json")["cues"][0]["name"] == f'word: "{word}"'
+
+
+def test_offline_the_words_are_written_without_a_score_and_no_label_is_a_formula(scan, tmp_path, monkeypatch):
+    monkeypatch.setattr("shortcut_probe.cues.meaning.embeddings_for", Mock(side_effect=NoWordVectors("")))
+    table = planted(noise(500), lambda text: text.replace(" ", " zebra ", 2), 0.5)
+    text = scan(table.with_columns(label="=" + pl.col("label")), "--words", str(tmp_path / "words.csv"))
+    assert "no suspicion score" in text
+    best = pl.read_csv(tmp_path / "words.csv").row(0, named=True)
+    assert (best["word"], best["label"], best["suspicion"]) == ("zebra", "'=c0", None)
