@@ -25,10 +25,10 @@ pytestmark = pytest.mark.usefixtures("shallow_encoder")
 
 RECORDINGS = Path(__file__).parent / "results"
 FOOTER = "closing:sent by my old pager"
-# The keys that hold sentences, and those that hold a duration, a version or the path of a temporary file.
+# The keys that hold sentences, and those that vary between runs, such as durations and temporary paths.
 PROSE = {"sentence", "reason", "notes", "doubts", "advice", "assumes", "no_repair_because", "skipped"}
 PROSE |= {"tested", "not_tested", "settings", "code", "leaks"}
-VARYING = {"seconds", "version", "model"}
+VARYING = {"seconds", "version", "model", "key"}
 # These keys quote rows. A hash of them keeps the recordings small.
 QUOTES = {"examples", "mistakes", "to_label", "scored_rows", "test"}
 
