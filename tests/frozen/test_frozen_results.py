@@ -192,12 +192,20 @@ def without_prose(value, key=""):
 
 def leaves(value, path=""):
     """Flatten JSON into a mapping from the path of each leaf to its value."""
-    if not isinstance(value, dict | list) or not value:
-        return {path: value or None} if isinstance(value, dict | list) else {path: value}
+    if not isinstance(value, dict | list):
+        return {path: value}
+    if not value:
+        return {path: "empty"}
     flat = {}
     for name, item in value.items() if isinstance(value, dict) else enumerate(value):
         flat |= leaves(item, f"{path}/{name}")
     return flat
+
+
+def differences(expected, found):
+    """Return each leaf that differs by more than rounding, with its recorded and its new value."""
+    pairs = {path: (expected.get(path, "absent"), found.get(path, "absent")) for path in expected | found}
+    return {path: pair for path, pair in pairs.items() if pair[1] != pytest.approx(pair[0], abs=2e-3)}
 
 
 def frozen_part(content, exit_code):
@@ -216,4 +224,4 @@ def test_a_result_keeps_its_numbers_ids_and_statuses(case, tmp_path, request):
     exit_code = getattr(result, "exit_code", None)
     found = frozen_part(json.loads(file.read_text()), exit_code() if callable(exit_code) else exit_code)
     expected = recorded(RECORDINGS / f"{case.__name__}.json", found)
-    assert leaves(found) == pytest.approx(leaves(expected), abs=2e-3)
+    assert differences(leaves(expected), leaves(found)) == {}
