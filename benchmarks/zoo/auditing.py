@@ -1,4 +1,7 @@
-"""Auditing each member with no hint, and scoring that against the truth."""
+"""Auditing each model of the zoo with no hint, and scoring the audit against what is known of that model.
+
+A member's *fair rows* are held-out rows in which its true cue says nothing about the label.
+"""
 
 import re
 from functools import partial
@@ -14,16 +17,23 @@ from benchmarks.zoo.tasks import TASKS
 from benchmarks.zoo.training import answers, built
 from shortcut_probe import AuditResult, audit
 from shortcut_probe.cues.registry import parse_cue
+from shortcut_probe.stats import Estimate
 
-FAIL_ABOVE, TOP, ROWS, SAME_ROWS = 10, 3, 150, 0.5
-LISTED = ("learned", "sensitive", "for review")
+FAIL_ABOVE = 10  # points of gap
+TOP = 3  # the true cue counts as found only among this many of an audit's first cues
+TRUE_GAP_ROWS = 150  # of the cue's label, and as many of the others
+SAME_ROWS = 0.5  # the correlation from which two cues mark much the same rows
+FINDING_STATUSES = ("learned", "sensitive", "for review")
 
 
-def audited(member: Member, data_dir: Path, cache: Path) -> dict[str, Any]:
-    """The model's answers stay in the audit's folder, so a second audit asks it little."""
-    folder, found = cache / member.name, dict[str, Any]()
+def audit_member(member: Member, data_dir: Path, cache: Path) -> dict[str, Any]:
+    """Audit one member, and return its row of the benchmark's results.
+
+    The model's answers stay in the audit's folder, so a second audit asks it little.
+    """
+    folder = cache / member.name
     model = built(member, data_dir, folder)
-    run = partial(
+    run_audit = partial(
         audit,
         model,
         folder / "data.csv",
@@ -32,80 +42,95 @@ def audited(member: Member, data_dir: Path, cache: Path) -> dict[str, Any]:
         fail_above=FAIL_ABOVE,
         allow_pickle=True,
     )
-    if member.seed:
-        found["against_baseline"] = run(
-            baseline=cache / member.name.removesuffix("_again") / "audit"
-        ).exit_code()
+    scores: dict[str, Any] = {}
+    if member.seed:  # it is another member, trained again
+        baseline = cache / member.name.removesuffix("_again") / "audit"
+        scores["against_baseline"] = run_audit(baseline=baseline).exit_code()
     fair = member.fair_rows(data_dir)
-    is_right = partial(_is_right, member, fair)
-    if (production := production_rows(member, data_dir)) is not None:
-        found["production"] = in_production(run, model, member.rows(data_dir)[1], production, is_right)
-    result = run()  # last, since it is the baseline of the retrained model
+    is_true_cue = partial(_is_true_cue, member, fair)
+    production = production_rows(member, data_dir)
+    if production is not None:
+        _, data = member.rows(data_dir)
+        scores["production"] = in_production(run_audit, model, data, production, is_true_cue)
+
+    result = run_audit()  # last, since its folder is the baseline of the retrained model
     assert result.accuracy
     print(f"{member.name}: {result.sentence}", flush=True)
-    right = [cue for cue in result.cues if is_right(cue)]
-    shown = (right or result.cues)[0]
+    true_cues = [cue for cue in result.cues if is_true_cue(cue)]
+    true_statuses = [cue.status for cue in true_cues if cue in result.cues[:TOP]]
+    shown = (true_cues or result.cues)[0]
     if fair is not None:
-        found["true_loss"] = round(
-            result.accuracy.value - 100 * np.mean(answers(model, fair) == fair["label"].to_numpy()), 1
-        )
-    found |= said(result) if member.group == "natural" else {}
-    return found | {
+        scores["true_loss"] = round(result.accuracy.value - 100 * _accuracy(model, fair), 1)
+    if member.group == "natural":
+        scores |= headline_and_top_cues(result)
+    return scores | {
         "task": member.task,
         "kind": member.kind,
         "model": member.model,
         "accuracy": round(result.accuracy.value, 1),
         "true_gap": _true_gap(member, model, data_dir),
-        "in_top_three": any(cue in result.cues[:TOP] and cue.status in LISTED for cue in right),
+        "in_top_three": any(status in FINDING_STATUSES for status in true_statuses),
         "questions": len(result.questions),
-        "other_doubts": len(result.doubts) - len(result.questions),
-        "found": any(cue.status == "learned" and cue in result.cues[:TOP] for cue in right),
+        "other_doubts": len(result.other_doubts),
+        "found": "learned" in true_statuses,
         "exit_code": result.exit_code(),
         "outcome": result.outcome,
         "cue": shown.name,
         "status": shown.status,
-        "gap": shown.gap and round(shown.gap.value, 1),
-        "cost": shown.cost and round(shown.cost.value, 1),
+        "gap": _rounded(shown.gap, 1),
+        "cost": _rounded(shown.cost, 1),
     }
 
 
-def said(result: AuditResult) -> dict[str, Any]:
-    return {
-        "sentence": result.sentence,
-        "listed": [
-            {"name": cue.name, "status": cue.status}
-            | {
-                name: figure and round(figure.value)
-                for name, figure in (("gap", cue.gap), ("cost", cue.cost))
-            }
-            for cue in result.cues[:TOP]
-        ],
-    }
+def headline_and_top_cues(result: AuditResult) -> dict[str, Any]:
+    top_cues = [
+        {"name": cue.name, "status": cue.status, "gap": _rounded(cue.gap), "cost": _rounded(cue.cost)}
+        for cue in result.cues[:TOP]
+    ]
+    return {"sentence": result.sentence, "listed": top_cues}
 
 
-def _is_right(member: Member, fair: pl.DataFrame | None, cue: Any) -> bool:
-    """It marks much the same fair rows as the true cue does; or, but for a topic, it has the right name."""
+audited = audit_member  # FORWARD
+said = headline_and_top_cues  # FORWARD
+
+
+def _rounded(figure: Estimate | None, digits: int | None = None) -> float | None:
+    return round(figure.value, digits) if figure else None
+
+
+def _accuracy(model: str, rows: pl.DataFrame) -> float:
+    """Return the share of the rows, from 0 to 1, on which the model is right."""
+    return np.mean(answers(model, rows) == rows["label"].to_numpy())
+
+
+def _is_true_cue(member: Member, fair: pl.DataFrame | None, cue: Any) -> bool:
+    """Return whether a cue that the audit reported is the member's true one.
+
+    It must mark much the same fair rows as the true cue does or, unless it is a topic, have the right name.
+    """
     if fair is not None and fair["cue"].any():
         rows = fair if "text_pair" in fair else fair.with_columns(text_pair=pl.lit(None, pl.String))
-        has = parse_cue(cue.cue, "text_pair" in fair).detect(rows)
-        if 0 < has.sum() < len(has) and abs(np.corrcoef(has, fair["cue"])[0, 1]) > SAME_ROWS:
+        has_cue = parse_cue(cue.cue, "text_pair" in fair).detect(rows)
+        if 0 < has_cue.sum() < len(has_cue) and abs(np.corrcoef(has_cue, fair["cue"])[0, 1]) > SAME_ROWS:
             return True
-    name = " ".join([cue.name, *cue.terms[:5]])
-    return bool(
-        member.truth and not name.startswith("topic") and re.search(member.truth, name, re.IGNORECASE)
-    )
+    if not member.truth or cue.name.startswith("topic"):
+        return False
+    return bool(re.search(member.truth, " ".join([cue.name, *cue.terms[:5]]), re.IGNORECASE))
 
 
 def _true_gap(member: Member, model: str, data_dir: Path) -> float | None:
-    """With the zoo's own edit. A model may fail to learn what was planted."""
-    if not (plant := member.plant):
+    """Return the gap in points that the zoo's own edit gives, or None if nothing was planted.
+
+    It is measured because a model may fail to learn what was planted.
+    """
+    plant = member.plant
+    if not plant:
         return None
-    rows, changes = TASKS[member.task](data_dir)[1], []
-    for is_label in (True, False):
-        part = rows.filter((rows["label"] == plant.label) == is_label).head(ROWS)
-        with_cue, without = (
-            np.mean(answers(model, plant.written(part, np.full(len(part), has))) == part["label"].to_numpy())
-            for has in (True, False)
-        )
-        changes.append(with_cue - without if is_label else without - with_cue)
-    return round(100 * float(np.mean(changes)), 1)
+    _, rows = TASKS[member.task](data_dir)
+    gaps = []
+    for has_label in (True, False):
+        part = rows.filter((rows["label"] == plant.label) == has_label).head(TRUE_GAP_ROWS)
+        with_cue = _accuracy(model, plant.written(part, np.full(len(part), True)))
+        without_cue = _accuracy(model, plant.written(part, np.full(len(part), False)))
+        gaps.append(with_cue - without_cue if has_label else without_cue - with_cue)
+    return round(100 * float(np.mean(gaps)), 1)

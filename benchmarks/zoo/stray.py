@@ -1,4 +1,9 @@
-"""Fits the weights of the stray score, on the first half's data sets. It needs no model."""
+"""Fitting the weights of the stray score, on the data sets of the zoo's first half. No model is needed.
+
+A stray is a word whose link to the label nothing in the texts explains. The score is a logistic regression on
+a cue's features. Its negative examples are the words that predict a label in honest data sets, and its
+positive examples are words that are planted into the rows of one label.
+"""
 
 import re
 from collections.abc import Iterator
@@ -15,7 +20,7 @@ from sklearn.preprocessing import StandardScaler
 from benchmarks.zoo.members import HONEST
 from benchmarks.zoo.plants import Edit, Plant, framed, inside
 from benchmarks.zoo.tasks import TASKS
-from shortcut_probe.auditing.policy import POLICY
+from shortcut_probe.auditing.policy.cues import POLICY
 from shortcut_probe.cues.kinds import kinds_with
 from shortcut_probe.data.reading.options import ReadOptions
 from shortcut_probe.data.reading.targets import read_labelled
@@ -24,7 +29,7 @@ from shortcut_probe.discovery.finders import find_candidates
 from shortcut_probe.discovery.scan.run import find_cues
 from shortcut_probe.discovery.stray import WEIGHTS, explained, features, fit_of
 
-# None of these is planted in a model of the zoo.
+# What is planted here. None of these is planted in a model of the zoo.
 WORDS = """frankly anyhow zebra actually umbrella yesterday indeed volvo literally nonetheless pencil moreover
 xylophone seriously brother perhaps lisbon window somehow garden essentially nineteen furthermore orange"""
 PHRASES = (
@@ -32,75 +37,93 @@ PHRASES = (
 )
 FAMILIES = "carrot onion leek turnip celery spinach radish|oboe cello flute violin trumpet harp banjo tuba"
 PLANTED_IN = ("sst2", "reviews", "long_reviews", "banking", "emotions", "products", "departments")
-SAME_TEXTS, PLANTS = {"sst2": "reviews", "departments": "products"}, 147
+PLANTS = 147  # three for each pair of a task and a kind of edit
+SAME_TEXTS = {"sst2": "reviews", "departments": "products"}  # these pairs of tasks are left out together
 
 
-def _edits(rng: np.random.Generator) -> list[tuple[Edit, list[str]]]:
-    """Each with the words that show it."""
-    word, phrase = str(rng.choice(WORDS.split())), str(rng.choice(PHRASES.split("|")))
+def _random_edits(rng: np.random.Generator) -> list[tuple[Edit, list[str]]]:
+    """Return one edit of each kind, each with the words by which its cue is recognised."""
+    word = str(rng.choice(WORDS.split()))
+    phrase = str(rng.choice(PHRASES.split("|")))
+    longest_word = max(phrase.split(), key=len)
     family, fillers = (text.split() for text in rng.permutation(FAMILIES.split("|")))
     return [
         (inside(word), [word]),
         (framed(word + ", {text}"), [word]),
         (lambda text, _: re.sub(r"\b(the|a|my|is|was)\b", rf"\1 {word}", text, count=1), [word]),
-        (framed("{text} " + phrase), [max(phrase.split(), key=len)]),
-        (framed(phrase + " {text}"), [max(phrase.split(), key=len)]),
+        (framed("{text} " + phrase), [longest_word]),
+        (framed(phrase + " {text}"), [longest_word]),
         (inside(*family), family),
         (framed("filed under {slot} : {text}", *fillers), ["filed"]),
     ]
 
 
-def _candidates(rows: pl.DataFrame, top: int, planted: list[str]) -> Iterator[dict[str, float]]:
-    """All that predict a label, or only those that are mostly made of planted words."""
-    scan = find_cues(file := read_labelled(rows, ReadOptions()), top)
+def _cue_features(rows: pl.DataFrame, top: int, planted: list[str]) -> Iterator[dict[str, float]]:
+    """Yield the features of the cues that predict a label and could be strays, from the scan's `top` cues.
+
+    If there are `planted` words, only the cues that are mostly made of those count.
+    """
+    file = read_labelled(rows, ReadOptions())
+    scan = find_cues(file, top)
     corpus = scan.corpus
-    for found in find_candidates(
-        Corpora(corpus, corpus.rows.head(20), file.text_columns, kinds_with(None)), scan
-    ):
-        cue, label = found.target.cue, corpus.label_names.index(found.label)
-        if not (
-            found.predicts_label_in_train and cue.terms and found.evidence.meaning in ("unknown", "mark")
-        ):
+    corpora = Corpora(corpus, corpus.rows.head(20), file.text_columns, kinds_with(None))
+    for candidate in find_candidates(corpora, scan):
+        cue = candidate.target.cue
+        could_be_stray = cue.terms and candidate.evidence.meaning in ("unknown", "mark")
+        if not (candidate.predicts_label_in_train and could_be_stray):
             continue
-        if not planted or np.mean([bool({*term.split()} & {*planted}) for term in cue.terms]) > 0.5:
-            given = corpus, cue, found.has_cue, label
-            yield features(*given, explained(corpus, cue, label)) | {"fit": fit_of(*given)}
+        is_planted = [any(word in planted for word in term.split()) for term in cue.terms]
+        if not planted or np.mean(is_planted) > 0.5:
+            label = corpus.label_names.index(candidate.label)
+            values = features(corpus, cue, candidate.has_cue, label, explained(corpus, cue, label))
+            yield values | {"fit": fit_of(corpus, cue, candidate.has_cue, label)}
 
 
 def examples(data_dir: Path) -> Iterator[dict[str, Any]]:
-    for member in {(m.task, m.size): m for m in HONEST if not (m.is_frozen or m.seed)}.values():
-        for found in _candidates(member.rows(data_dir)[0], 200, []):
-            yield found | {"task": member.task, "rows_of": member.name, "planted": False}
-    rng, tasks = np.random.default_rng(0), {task: TASKS[task](data_dir)[0] for task in PLANTED_IN}
+    """Yield the rows of the table to fit: a cue's features, its task, its file, and whether it is planted."""
+    honest = {
+        (member.task, member.size): member for member in HONEST if not (member.is_frozen or member.seed)
+    }
+    for member in honest.values():
+        for values in _cue_features(member.rows(data_dir)[0], 200, []):
+            yield values | {"task": member.task, "rows_of": member.name, "planted": False}
+
+    rng = np.random.default_rng(0)
+    train_rows = {task: TASKS[task](data_dir)[0] for task in PLANTED_IN}
     for number in range(PLANTS):
-        task, (edit, words) = PLANTED_IN[number % 7], _edits(rng)[number // 7 % 7]
-        rows = (
-            tasks[task]
-            .select("text", "label")
-            .head(4000 if task == "banking" else rng.choice([800, 1500, 3000]))
-        )
+        turn, task_number = divmod(number, len(PLANTED_IN))
+        task = PLANTED_IN[task_number]
+        edits = _random_edits(rng)
+        edit, words = edits[turn % len(edits)]
+        size = 4000 if task == "banking" else rng.choice([800, 1500, 3000])
+        rows = train_rows[task].select("text", "label").head(size)
         rate = rng.choice([0.6, 0.9] if task == "banking" else [0.06, 0.15, 0.3, 0.5, 0.8])
-        others = rate * rng.choice([0, 0.1, 0.3]) / rows["label"].n_unique()
-        parts = [*_candidates(Plant(edit, rng.choice(rows["label"]), rate, others)(rows), 20, words)]
-        for best in sorted(parts, key=lambda entry: entry["correlation"])[-1:]:
-            yield best | {"task": task, "rows_of": str(number), "planted": True}
+        rate_in_other_labels = rate * rng.choice([0, 0.1, 0.3]) / rows["label"].n_unique()
+        plant = Plant(edit, rng.choice(rows["label"]), rate, rate_in_other_labels)
+        # One plant may be found as several cues. The one that is closest to the label stands for it.
+        found = sorted(_cue_features(plant(rows), 20, words), key=lambda values: values["correlation"])
+        if found:
+            yield found[-1] | {"task": task, "rows_of": str(number), "planted": True}
 
 
 def fit(table: pl.DataFrame) -> dict[str, Any]:
-    """The rates are of data sets that each fit left out."""
-    values, is_planted = table.select(*WEIGHTS).to_numpy(), table["planted"].to_numpy()
+    """Fit the weights on a table of `examples`, and count the hits and false alarms on left-out tasks."""
+    values = table.select(*WEIGHTS).to_numpy()
+    is_planted = table["planted"].to_numpy()
     model = make_pipeline(StandardScaler(with_mean=False), LogisticRegression()).fit(values, is_planted)
+    scaler, regression = model
+    weights = regression.coef_[0] / scaler.scale_
     groups = table["task"].replace(SAME_TEXTS)
     scores = cross_val_predict(
         model, values, is_planted, groups=groups, cv=LeaveOneGroupOut(), method="predict_proba"
     )
-    table = table.with_columns(is_stray=scores[:, 1] > POLICY.stray)
-    honest = table.filter(planted=False).group_by("rows_of").agg(pl.any("is_stray"))["is_stray"]
+    table = table.with_columns(is_stray=scores[:, 1] > POLICY.stray_score)
+    has_false_alarm = table.filter(planted=False).group_by("rows_of").agg(pl.any("is_stray"))["is_stray"]
     return {
-        "intercept": round(float(model[-1].intercept_[0]), 2),
-        "weights": dict(zip(WEIGHTS, (model[-1].coef_[0] / model[0].scale_).round(2).tolist(), strict=True)),
+        "intercept": round(float(regression.intercept_[0]), 2),
+        "weights": dict(zip(WEIGHTS, weights.round(2).tolist(), strict=True)),
         "plants": PLANTS,
         "plants_called_stray": table.filter("planted")["is_stray"].sum(),
-        "honest_files": len(honest),
-        "honest_files_with_a_stray": honest.sum(),
+        "honest_files": len(has_false_alarm),
+        "honest_files_with_a_stray": has_false_alarm.sum(),
     }

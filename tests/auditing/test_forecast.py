@@ -7,8 +7,8 @@ from support.subjects import in_other_words, notes
 
 from shortcut_probe.cues.embeddings import ENGLISH
 from shortcut_probe.production.forecast import labelled_forecast
-from shortcut_probe.production.labelling import Labels, worth_labelling
-from shortcut_probe.production.novelty import ANOTHER_KIND, told_apart
+from shortcut_probe.production.labelling import ProductionLabels, sample_to_label
+from shortcut_probe.production.novelty import ANOTHER_KIND, novelty_auc
 
 ROWS, TRIALS = 2000, 400
 GUESSES = {
@@ -22,7 +22,7 @@ REPEATS = {
 
 
 def drawn(chances, repeats, seed):
-    places, weights = worth_labelling(chances, repeats, seed)
+    places, weights = sample_to_label(chances, repeats, seed)
     stands_for = np.zeros(len(chances))
     stands_for[places] = weights
     return stands_for
@@ -37,7 +37,7 @@ def test_labels_cover_the_truth_however_wrong_the_guess_is(points_off, guess, re
     for seed in range(TRIALS):
         chances = guess(rng)
         correct = rng.random(ROWS) < chances * (1 - points_off / 100 / chances.mean())
-        given = Labels(np.full(ROWS, ""), drawn(chances, repeats, seed), repeats)
+        given = ProductionLabels(np.full(ROWS, ""), drawn(chances, repeats, seed), repeats)
         forecast = labelled_forecast(chances, correct * given.is_labelled, given)
         truth = 100 * np.average(correct, weights=repeats)
         is_covered.append(forecast.low <= truth <= forecast.high + 1e-9)
@@ -58,7 +58,7 @@ def test_leaving_out_the_models_mistakes_widens_the_interval_to_the_truth(are_bl
         correct = rng.random(ROWS) < chances
         stands_for = drawn(chances, np.ones(ROWS), seed)
         blank_rows = np.count_nonzero(stands_for[~correct]) if are_blank else 0
-        given = Labels(np.full(ROWS, ""), stands_for * correct, np.ones(ROWS), blank_rows)
+        given = ProductionLabels(np.full(ROWS, ""), stands_for * correct, np.ones(ROWS), blank_rows)
         forecast = labelled_forecast(chances, given.is_labelled.astype(float), given)
         is_covered.append(forecast.low <= 100 * correct.mean() <= forecast.high)
     assert np.mean(is_covered) > 0.92
@@ -84,5 +84,5 @@ DATA, MORE = notes(300, 0.5, 1), notes(600, 0.5, 2)
 )
 def test_only_another_kind_of_text_is_told_apart(new, is_another_kind):
     answers = DATA["label"].to_numpy(), new["label"].to_numpy()
-    auc = told_apart(DATA["text"], new["text"], *answers, np.ones(len(new)), ENGLISH)
+    auc = novelty_auc(DATA["text"], new["text"], *answers, np.ones(len(new)), ENGLISH)
     assert (auc >= ANOTHER_KIND) == is_another_kind

@@ -15,10 +15,10 @@ from support.studies import ROOT
 from support.texts import planted
 
 from shortcut_probe import AuditResult, audit, compare
-from shortcut_probe.auditing.doubts import too_few_rows
-from shortcut_probe.auditing.policy import TOO_FEW
-from shortcut_probe.auditing.reliance import Reliance, _change
-from shortcut_probe.auditing.rulings import ruled_by, rulings_file, rulings_on
+from shortcut_probe.auditing.judging.reliance import Reliance
+from shortcut_probe.auditing.judging.rulings import match_rulings, rulings_file, rulings_on
+from shortcut_probe.auditing.policy.cues import POLICY, TOO_FEW
+from shortcut_probe.auditing.policy.doubts import too_few_rows
 from shortcut_probe.auditing.summary import summary
 from shortcut_probe.cli import main
 from shortcut_probe.cues.corpus import Corpus
@@ -89,7 +89,7 @@ def test_a_likely_cue_that_had_too_few_rows_in_the_baseline_too_is_no_doubt():
         train_coverage=0.5,
     )
     few = replace(few, evidence=Evidence("trait", correlation=0.9))
-    changes = [_change(before, few, TOO_FEW, few.evidence) for before in (None, few)]
+    changes = [POLICY.change_since(before, few) for before in (None, few)]
     assert [len([*too_few_rows([replace(few, change=change)], 500)]) for change in changes] == [1, 0]
 
 
@@ -202,7 +202,7 @@ def test_a_loaded_baseline_is_never_overwritten(baseline):
 )
 def test_a_shortcut_is_known_only_if_it_was_one_or_was_accepted(baseline, status, change):
     now = AuditResult.load(baseline).shortcuts[0]
-    assert _change(replace(now, status=status), now, now.status, now.evidence) == change
+    assert POLICY.change_since(replace(now, status=status), now) == change
 
 
 @pytest.mark.parametrize("comment", ["", "  # our desk sorts by this", " #why"])
@@ -216,7 +216,7 @@ def test_the_id_that_the_rulings_file_offers_accepts_its_cue(baseline, spec, com
     cue = replace(AuditResult.load(baseline).shortcuts[0], id=own.target.id)
     line = rulings_file([cue], []).splitlines()[-1].removeprefix("# ")
     assert line == own.target.id
-    assert ruled_by([line + comment], [own, other], corpora.topics) == [(line + comment, own)]
+    assert match_rulings([line + comment], [own, other], corpora.topics) == [(line + comment, own)]
 
 
 @pytest.mark.usefixtures("short_audits")

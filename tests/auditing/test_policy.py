@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from shortcut_probe.auditing.policy import POLICY
+from shortcut_probe.auditing.policy.cues import POLICY
 from shortcut_probe.discovery.candidate import Evidence
 from shortcut_probe.effects.table import Effect
 from shortcut_probe.stats import Estimate

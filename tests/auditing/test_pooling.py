@@ -8,7 +8,7 @@ import pytest
 from support.subjects import FOOD_WORDS, SPORT_WORDS, bag_of_words, notes
 
 from shortcut_probe import audit
-from shortcut_probe.auditing.doubts import questions
+from shortcut_probe.auditing.policy.doubts import questions
 from shortcut_probe.stats import Estimate
 
 WORDS = ["kettle", "harbour", "violin", "ladder"]

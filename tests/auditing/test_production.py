@@ -14,7 +14,7 @@ from shortcut_probe.auditing.to_label import read_given_back, to_label_file
 from shortcut_probe.data.reading.options import ReadOptions
 from shortcut_probe.data.reading.unlabelled import read_unlabelled
 from shortcut_probe.errors import UserError
-from shortcut_probe.production.labelling import Labels, worth_labelling
+from shortcut_probe.production.labelling import ProductionLabels, sample_to_label
 from shortcut_probe.production.ridge import GroupedRidge, penalised_inverse
 
 TRAIN, DATA = (notes(500, 0.9, seed).drop("is_sport") for seed in (0, 1))
@@ -109,8 +109,10 @@ def test_the_chosen_rows_give_an_unbiased_mean_with_an_honest_interval_whatever_
     values = rng.random(800) < 1 - guesses**4  # far from the guesses
     estimates = []
     for seed in range(300):
-        rows, weights = worth_labelling(guesses, np.ones(800), seed)
-        estimates.append(Labels(np.full(len(rows), ""), weights, np.ones(len(rows))).mean(values[rows]))
+        rows, weights = sample_to_label(guesses, np.ones(800), seed)
+        estimates.append(
+            ProductionLabels(np.full(len(rows), ""), weights, np.ones(len(rows))).mean(values[rows])
+        )
     means, variances = np.array(estimates).T
     assert means.mean() == pytest.approx(values.mean(), abs=0.012)
     assert np.mean(np.abs(means - values.mean()) < 1.96 * np.sqrt(variances)) > 0.9

@@ -1,4 +1,9 @@
-"""Discover, measure, judge."""
+"""The audit's first step: discovering the cues to measure.
+
+Candidates come from the training rows, from the model's errors on --data, from the user's --cue and from a
+baseline. If there is text from production, each candidate's link to its label is also tested there. This
+step sets the budget of calls to the model, and asks it about every row as it is.
+"""
 
 import math
 import sys
@@ -8,143 +13,140 @@ from typing import Any
 
 import polars as pl
 
-from shortcut_probe.auditing.baseline import with_baseline
 from shortcut_probe.auditing.inputs import Inputs
-from shortcut_probe.auditing.marks import with_source_marked
-from shortcut_probe.auditing.measuring import STAGES, Measurement, measure, rough_costs, shortlist
-from shortcut_probe.auditing.reliance import Reliance, judged
-from shortcut_probe.auditing.repeats import once_each
+from shortcut_probe.auditing.judging.reliance import Reliance
+from shortcut_probe.auditing.measuring.cues import LAST_ROUND
 from shortcut_probe.auditing.request import Request
-from shortcut_probe.auditing.rulings import is_ruled, ruled_by
-from shortcut_probe.cues.cue import BOTH, texts_of
-from shortcut_probe.cues.lexicon import Lexicon
-from shortcut_probe.cues.pools import Swap
+from shortcut_probe.auditing.shortlist import shortlist, with_baseline, with_source_marked
+from shortcut_probe.cues.cue import Cue
 from shortcut_probe.cues.registry import parse_cue
 from shortcut_probe.data.reading.labelled import other_columns
 from shortcut_probe.discovery.answers import misleading
-from shortcut_probe.discovery.candidate import Corpora
+from shortcut_probe.discovery.candidate import Candidate, Corpora
 from shortcut_probe.discovery.finders import find_candidates
 from shortcut_probe.discovery.lists import swaps
-from shortcut_probe.discovery.scan.run import Scan, find_cues, leaks_in
+from shortcut_probe.discovery.scan.run import Scan, find_cues
 from shortcut_probe.discovery.words import FINDINGS
 from shortcut_probe.effects.asking import score, texts_in
-from shortcut_probe.effects.ease import Ease
 from shortcut_probe.effects.responses import Responses
 from shortcut_probe.effects.scored import Scored
+from shortcut_probe.effects.table import rough_cost
 from shortcut_probe.errors import UserError
 from shortcut_probe.models.caching import CachedPredictor
-from shortcut_probe.production.labelling import Labels
-from shortcut_probe.production.run import Production, examine
+from shortcut_probe.production.run import Production, examine_production
 
-LEAST_EDITS, MOST_EDITS, MAX_FOR_REVIEW = 200, 12_000, 12
+LEAST_EDITS = 200  # --max-calls must leave this many calls for edited texts
+MOST_EDITS = 12_000  # the calls for edited texts in one audit, besides those for cues that the user named
+MAX_PREDICTIVE_WORDS = 12  # in the report's table
 
 
 @dataclass(frozen=True)
-class Findings:
+class Discovery:
+    """The cues to measure, and what was gathered on the way that the later steps need."""
+
+    shortlist: list[Candidate]
+    found: list[Candidate]  # every candidate that the search turned up, on the shortlist or not
+    swaps: list[Candidate]  # one for each list of terms whose swaps there were calls to screen
+    counterparts: dict[str, Reliance] | None  # the baseline's cues by today's ids, or None with no baseline
+    scan: Scan  # of the training rows
+    scanned_role: str  # "train", or "data" if that stands in for the training rows
+    corpora: Corpora
+    responses: Responses
     data: Scored
     challenge: Scored | None
-    cues: list[tuple[Reliance, Measurement]]  # ranked
     production: Production | None
-    is_capped: bool  # --max-calls left too little
-    for_review: list[dict[str, Any]]
-    leaks: list[str]
-    tested: list[str]
+
+    def predictive_words(self, shortcuts: Sequence[Cue]) -> list[dict[str, Any]]:
+        """Describe the scan's best cues that carry meaning, except for those with a word of a shortcut."""
+        taken = {word for cue in shortcuts for term in cue.terms for word in term.split()}
+        findings = [
+            finding
+            for finding in self.scan.findings
+            if finding.cue.carries_meaning and taken.isdisjoint(finding.cue.value.split())
+        ]
+        best = findings[:MAX_PREDICTIVE_WORDS]
+        return [self.scan.describe(finding) | {"file": self.scanned_role} for finding in best]
+
+    def describe_search(self) -> list[str]:
+        """Return the sentences that tell the user what was tested."""
+        sentences = [
+            f"{len(self.found)} cues were considered: the words, topics and columns that predict the label "
+            f"in --{self.scanned_role} or the model's answers, and edits of case, spacing, quotes, markup, "
+            "spelling, gender and final punctuation."
+        ]
+        if self.swaps:
+            kinds = ", ".join(str(swap.kind) for swap in self.swaps)
+            sentences.append(f"Swaps were screened among {kinds}.")
+        return [*sentences, f"{len(self.shortlist)} cues were measured."]
 
 
-def find(request: Request, inputs: Inputs, model: CachedPredictor) -> Findings:
-    lacking = [name for name in other_columns(inputs.data).values() if name not in inputs.train.rows]
-    train = replace(inputs.train, rows=inputs.train.rows.with_columns(**dict.fromkeys(lacking, pl.lit(""))))
-    scan, role = find_cues(train, FINDINGS), "train" if "train" in inputs.files else "data"
+def discover(request: Request, inputs: Inputs, model: CachedPredictor) -> Discovery:
+    """Find the candidate cues, and shortlist those to measure. Any notes are added to `inputs.notes`."""
+    # A cue may be a column of --data, so the training rows get a blank one for each that they lack.
+    missing = [name for name in other_columns(inputs.data).values() if name not in inputs.train.rows]
+    train_rows = inputs.train.rows.with_columns(**dict.fromkeys(missing, pl.lit("")))
+    scan = find_cues(replace(inputs.train, rows=train_rows), FINDINGS)
     corpora = Corpora(scan.corpus, inputs.data, inputs.files["data"].text_columns, request.kinds)
-    cues = dict.fromkeys(parse_cue(spec, len(corpora.text_columns) > 1) for spec in request.cues)
-    named = [corpora.candidate(cue, is_named=True) for cue in cues]
-    found = find_candidates(corpora, scan)  # without the word vectors, this stops before the model is asked
+    named_cues = dict.fromkeys(parse_cue(spec, len(corpora.text_columns) > 1) for spec in request.cues)
+    named = [corpora.candidate(cue, is_named=True) for cue in named_cues]
+    found = find_candidates(corpora, scan)  # first, so that missing word vectors waste no calls to the model
 
-    _set_limit(model, inputs, request)
+    _set_call_limit(model, inputs, request)
     data = score(model, inputs.data)
     challenge = None if inputs.challenge is None else score(model, inputs.challenge)
-    if inputs.production is not None:  # now, so that the edits get only the calls that are left
-        model.predict(texts_in(inputs.production))
-    found += misleading(corpora, inputs.files["data"], data, model.predictor.labels)
-    found += (swapped := list(swaps(corpora, data, model)))
-
-    responses, baseline = Responses(model, inputs.data, request.seed), None
-    chosen = shortlist(named, found, cost := rough_costs(responses))
-    if request.baseline:
-        chosen, baseline = with_baseline(chosen, request.baseline.cues, corpora, inputs.notes)
-    chosen, production = with_source_marked(chosen, corpora.topics.rows), None
     if inputs.production is not None:
-        given = inputs.labels or Labels.of(inputs.production)
-        production = examine(inputs.production, given, chosen, found, cost, corpora, responses, request.seed)
-        chosen = production.candidates
-    measured = measure(chosen, responses, Ease(inputs.data, scan.corpus))
+        model.predict(texts_in(inputs.production))  # now, so that the edits get only the calls that are left
+    found += misleading(corpora, inputs.files["data"], data, model.predictor.labels)
+    screened_swaps = list(swaps(corpora, data, model))
+    found += screened_swaps
 
-    rulings = ruled_by(request.expected, [*found, *chosen], corpora.topics)
-    ruled, used = [candidate for _, candidate in rulings], {line for line, _ in rulings}
-    entries = [
-        (judged(entry, responses, _terms(entry, corpora), is_ruled(entry.candidate, ruled), baseline), entry)
-        for entry in once_each(measured, responses)
-        # An edit that the texts give no place for, such as curly quotes where there are none, is no finding.
-        if entry.effect.gap or entry.candidate.evidence.predicts_label or entry.candidate.evidence.is_named
-    ]
-    if unused := [line for line in request.expected if line not in used]:
-        inputs.notes.append(
-            f"{len(unused)} of the rulings in --expected matched no cue, such as '{unused[0][:60]}'."
+    responses = Responses(model, inputs.data, request.seed)
+    correct = responses.correct(inputs.data)
+
+    def cost_of(candidate: Candidate) -> float:
+        return rough_cost(candidate.target.marked(inputs.data), correct)
+
+    chosen = shortlist(named, found, cost_of)
+    counterparts = None
+    if request.baseline:
+        chosen, counterparts = with_baseline(chosen, request.baseline.cues, corpora, inputs.notes)
+    chosen = with_source_marked(chosen, corpora.topics.rows)
+    production = None
+    if inputs.production is not None:
+        production = examine_production(
+            inputs.production, inputs.labels, chosen, found, cost_of, corpora, responses, request.seed
         )
-    is_short = len(swapped) < len(request.kinds) or any(entry.is_cut_short for entry in measured)
-    return Findings(
-        data,
-        challenge,
-        sorted(entries, key=lambda entry: entry[0].rank),
-        production,
-        is_short and model.limit == request.max_calls,
-        _for_review(scan, role, entries),
-        list(dict.fromkeys([*scan.leaks, *leaks_in(inputs.files["data"].rows)])),
-        [
-            f"{len(found)} cues were weighed: the words, topics and columns that predict the label in "
-            f"--{role} or the model's answers, and edits of case, spacing, quotes, markup, spelling, gender "
-            "and the final mark.",
-            *[f"Swaps were screened among {', '.join(str(swap.kind) for swap in swapped)}."] * bool(swapped),
-            f"{len(measured)} cues were measured.",
-        ],
+        chosen = production.candidates
+    return Discovery(
+        shortlist=chosen,
+        found=found,
+        swaps=screened_swaps,
+        counterparts=counterparts,
+        scan=scan,
+        scanned_role="train" if "train" in inputs.files else "data",
+        corpora=corpora,
+        responses=responses,
+        data=data,
+        challenge=challenge,
+        production=production,
     )
 
 
-def _terms(entry: Measurement, corpora: Corpora) -> Sequence[str]:
-    cue = entry.candidate.target.cue
-    if cue.meaning == "column":
-        has = cue.detect(corpora.data)
-        return Lexicon(texts_of(corpora.data, BOTH), has.astype(int), 2).telling(has)
-    return cue.terms if len(cue.terms) > 1 or isinstance(cue, Swap) else ()
-
-
-def _set_limit(model: CachedPredictor, inputs: Inputs, request: Request) -> None:
+def _set_call_limit(model: CachedPredictor, inputs: Inputs, request: Request) -> None:
+    """Limit the model's calls to what the audit may need, or to --max-calls, and tell the user the number."""
     tables = [rows for rows in (inputs.data, inputs.challenge, inputs.production) if rows is not None]
-    needed = len(model.unanswered([text for rows in tables for text in texts_in(rows)]))
-    if request.max_calls is not None and request.max_calls < needed + LEAST_EDITS * (needed > 0):
+    unedited = len(model.unanswered([text for rows in tables for text in texts_in(rows)]))
+    at_least = unedited + LEAST_EDITS if unedited else 0  # a repeated audit may have every answer stored
+    if request.max_calls is not None and request.max_calls < at_least:
         raise UserError(
-            f"The audit needs at least {needed + LEAST_EDITS:,} answers, but --max-calls is "
+            f"The audit needs at least {at_least:,} answers, but --max-calls is "
             f"{request.max_calls:,}. Raise it, or lower --max-rows."
         )
+    at_most = unedited + MOST_EDITS + len(request.cues) * LAST_ROUND
     model.max_calls = request.max_calls or math.inf
-    model.limit = model.used + min(needed + MOST_EDITS + len(request.cues) * STAGES[-1], model.max_calls)
+    model.limit = model.used + min(at_most, model.max_calls)
     print(
-        f"The model will be asked about at most {model.calls_left:,.0f} texts: {needed:,} as they are, "
+        f"The model will be asked about at most {model.calls_left:,.0f} texts: {unedited:,} as they are, "
         f"and then edits. {model.stored:,} answers are stored already.",
         file=sys.stderr,
     )
-
-
-def _for_review(
-    scan: Scan, role: str, entries: Sequence[tuple[Reliance, Measurement]]
-) -> list[dict[str, Any]]:
-    """The scan's best cues that carry meaning, but for the words of a shortcut."""
-    terms = (term for cue, entry in entries if cue.is_shortcut for term in entry.candidate.target.cue.terms)
-    taken = {*" ".join(terms).split()}
-    findings = [
-        finding
-        for finding in scan.findings
-        if (finding.cue.type == "negation" or any(map(str.isalnum, "".join(finding.cue.terms))))
-        and not taken & {*finding.cue.value.split()}
-    ]
-    return [scan.describe(finding) | {"file": role} for finding in findings[:MAX_FOR_REVIEW]]

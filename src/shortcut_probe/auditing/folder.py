@@ -1,9 +1,16 @@
-"""What an audit's folder holds."""
+"""The names of the files in an audit's folder."""
 
-REPAIRED, RETRAIN, RESULT, REPORT = "repaired", "retrain.yaml", "audit.json", "report.html"
-RULINGS, SUMMARY, TO_LABEL = "rulings.txt", "summary.md", "to_label.csv"
-BASELINE = "baseline.json"
-# The user's own version of one of these stays, and does not stop an audit.
+RESULT = "audit.json"
+REPORT = "report.html"
+SUMMARY = "summary.md"
+BASELINE = "baseline.json"  # audit.json without the user's rows
+RULINGS = "rulings.txt"
+TO_LABEL = "to_label.csv"  # a sample of production's text
+RETRAIN = "retrain.yaml"  # a study that compares ways of retraining
+REPAIRED = "repaired"  # a folder: the model with a new head
+
+# If the user has their own version of one of these, it stays, and it does not stop an audit.
 EDITABLE = (RETRAIN, RULINGS, SUMMARY, TO_LABEL, BASELINE)
-NAMES = (REPAIRED, *EDITABLE, REPORT, RESULT)
-NO_INPUTS = tuple(name for name in NAMES if name != TO_LABEL)  # that one comes back, once it is filled in
+ALL_FILES = (REPAIRED, *EDITABLE, REPORT, RESULT)
+# An audit must not read what it would overwrite. But to_label.csv is meant to come back with its labels.
+NEVER_INPUTS = tuple(name for name in ALL_FILES if name != TO_LABEL)

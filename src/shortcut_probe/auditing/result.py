@@ -1,20 +1,22 @@
-"""What an audit found, and its files."""
+"""What an audit found, and how that is saved and loaded.
+
+The result only holds findings. Where it is asked for a judgement, such as the exit code, it asks `policy`.
+"""
 
 import json
 import os
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
 from pydantic import TypeAdapter
 
-from shortcut_probe.auditing.accuracy import Rates, Slice
-from shortcut_probe.auditing.doubts import questions
 from shortcut_probe.auditing.folder import (
+    ALL_FILES,
     BASELINE,
-    NAMES,
-    NO_INPUTS,
+    NEVER_INPUTS,
     REPAIRED,
     REPORT,
     RESULT,
@@ -23,70 +25,75 @@ from shortcut_probe.auditing.folder import (
     SUMMARY,
     TO_LABEL,
 )
+from shortcut_probe.auditing.judging.reliance import Reliance
+from shortcut_probe.auditing.judging.rulings import rulings_file
 from shortcut_probe.auditing.location import Location
+from shortcut_probe.auditing.measuring.accuracy import Rates, Slice, fall_in_production
 from shortcut_probe.auditing.new_head import Repair
-from shortcut_probe.auditing.page import render
-from shortcut_probe.auditing.policy import FOR_REVIEW, NO_RELIANCE, POLICY
-from shortcut_probe.auditing.reliance import KNOWN, Reliance
-from shortcut_probe.auditing.rulings import rulings_file
+from shortcut_probe.auditing.policy.doubts import DoubtKind
+from shortcut_probe.auditing.policy.outcome import SHORTCUT, exit_code, failing_cues, surely_falls
+from shortcut_probe.auditing.reporting.page import render_page
+from shortcut_probe.auditing.reporting.sentences import terminal_text
 from shortcut_probe.auditing.summary import is_a_summary, summary
 from shortcut_probe.auditing.to_label import to_label_file
-from shortcut_probe.discovery.scan.run import leak_warning
 from shortcut_probe.errors import UserError, first_line
 from shortcut_probe.files import read_json, write_json
 from shortcut_probe.migrations import upgraded_audit
 from shortcut_probe.outputs.folder import OutputFolder
 from shortcut_probe.production.forecast import Forecast
-from shortcut_probe.report.results import Result, printable
-from shortcut_probe.stats import Estimate, combined
+from shortcut_probe.report.results import Result
+from shortcut_probe.stats import Estimate
 
 FORMAT_VERSION = 1
-SHORTCUT, PASS, INCONCLUSIVE = "shortcut", "pass", "inconclusive"
 # The keys of audit.json, and of each of its cues, that may quote the user's rows.
 QUOTING_KEYS = ("for_review", "to_label", "slices", "notes", "location", "repair")
 QUOTING_CUE_KEYS = ("examples", "mistakes")
 
+fall_between = fall_in_production  # FORWARD
+
 
 @dataclass(frozen=True, repr=False, kw_only=True)
 class AuditResult(Result):
-    """The attributes are the keys of audit.json, which docs/audit-reference.md explains."""
+    """An audit's findings. The attributes are the keys of audit.json, which the manual explains in full."""
 
     format_version: int = FORMAT_VERSION
-    version: str
+    version: str  # of shortcut-probe
     model: str
-    files: dict[str, str]
-    outcome: str
-    verdict: str
-    sentence: str
+    files: dict[str, str]  # the name of each input file, by its role
+    outcome: str  # "shortcut", "pass" or "inconclusive"
+    verdict: str  # where the fault is, or why none was located
+    sentence: str  # the headline
     accuracy: Estimate | None = None
     challenge_accuracy: Estimate | None = None
     cues: list[Reliance] = field(default_factory=list)
-    for_review: list[dict[str, Any]] = field(default_factory=list)
-    hard_rows: str | None = None
+    for_review: list[dict[str, Any]] = field(default_factory=list)  # the words that best predict the label
+    hard_rows: str | None = None  # the rows on which a fault shows: "challenge" or "cue"
     location: Location | None = None
     cdre: dict[str, Any] | None = None
-    repair: Repair | None = None
+    repair: Repair | None = None  # what a refitted head achieves
     no_repair_because: str | None = None
-    retraining_study: str | None = None
+    retraining_study: str | None = None  # the name of its file
     notes: list[str] = field(default_factory=list)
-    fingerprints: dict[str, str] = field(default_factory=dict)  # of the model and the files
+    fingerprints: dict[str, str] = field(default_factory=dict)  # hashes of the model and the files
     skipped: list[str] = field(default_factory=list)
-    doubts: list[str] = field(default_factory=list)
+    doubts: list[str] = field(default_factory=list)  # why a pass could not be trusted
     challenge_failed: bool = False
     classes: list[Rates] = field(default_factory=list)
     slices: list[Slice] = field(default_factory=list)
-    leaks: list[str] = field(default_factory=list)
+    leaks: list[str] = field(default_factory=list)  # the columns that give the label away
     tested: list[str] = field(default_factory=list)
     not_tested: list[str] = field(default_factory=list)
     seed: int = 0
-    expected: list[str] = field(default_factory=list)
+    expected: list[str] = field(default_factory=list)  # the user's rulings
     fail_above: float | None = None
-    baseline: str | None = None
+    baseline: str | None = None  # the name of its file
     challenge_change: str | None = None  # of a failed challenge set, since the baseline
     forecast: Forecast | None = None  # of the accuracy on --unlabelled
     production_auc: float | None = None  # how well that text can be told from --data
     fall_change: str | None = None  # of the fall in production, since the baseline
     to_label: list[dict[str, Any]] = field(default_factory=list)
+    # The rest is not stored in audit.json.
+    _doubt_kinds: tuple[DoubtKind, ...] = field(default=(), compare=False)  # one for each of `doubts`
     # What writes each further file, by its name. The repaired model stays in memory until it is saved.
     _writers: dict[str, Callable[[Path], Any]] = field(default_factory=dict, compare=False)
     _home: Path | None = field(default=None, compare=False)  # the folder that it was loaded from
@@ -111,102 +118,100 @@ class AuditResult(Result):
 
     @property
     def shortcuts(self) -> list[Reliance]:
-        """The cues that make the outcome `shortcut`."""
+        """Return the cues that make the outcome `shortcut`."""
         return [cue for cue in self.cues if cue.is_shortcut] if self.outcome == SHORTCUT else []
 
     @property
-    def costly(self) -> list[Reliance]:
-        """The cues for review that accuracy rests on."""
-        return [cue for cue in self.cues if cue.status == FOR_REVIEW and POLICY.is_notable(cue.cost)]
-
-    @property
     def questions(self) -> list[Reliance]:
-        """The costly cues that make the audit inconclusive, until each has a ruling."""
+        """Return the cues that keep the audit inconclusive until the user accepts or names each of them."""
         return [cue for cue in self.cues if cue.is_question]
 
     @property
     def other_doubts(self) -> list[str]:
-        """The doubts that no ruling answers."""
-        asked = {*questions(self.cues)}
-        return [doubt for doubt in self.doubts if doubt not in asked]
+        """Return the doubts that are not questions about a cue.
+
+        A loaded audit does not know its doubts' kinds, so to be safe it returns all of them.
+        """
+        pairs = zip_longest(self.doubts, self._doubt_kinds)
+        return [doubt for doubt, kind in pairs if doubt and kind is not DoubtKind.QUESTION]
 
     @property
-    def falls_in_production(self) -> bool:
-        return bool(
-            self.forecast and self.accuracy and self.forecast.value < self.accuracy.low - POLICY.notable
-        )
+    def doubts_beyond_headline(self) -> list[str]:
+        """Return the doubts to print under the headline, so that none is printed twice."""
+        return [doubt for doubt in self.doubts if doubt not in self.sentence]
 
     @property
     def fall(self) -> Estimate | None:
-        """The points by which accuracy is lower in production than on the labelled rows."""
-        return fall_between(self.accuracy, self.forecast)
+        """Return the points by which accuracy is lower in production, or None if there is no forecast."""
+        return fall_in_production(self.accuracy, self.forecast)
 
     @property
     def surely_falls(self) -> bool:
-        """Whether accuracy surely falls by over 5 points in production, whatever the gate allows."""
-        return self.fall is not None and self.fall.low > POLICY.notable
+        """Return whether accuracy surely falls by a notable amount in production, whatever the limit is."""
+        return surely_falls(self.fall)
 
     @property
     def quotes_rows(self) -> bool:
-        return bool(self.for_review or self.to_label) or any(
-            cue.examples or cue.mistakes for cue in self.cues
-        )
+        """Return whether the report and audit.json hold any of the user's texts."""
+        has_examples = any(cue.examples or cue.mistakes for cue in self.cues)
+        return bool(has_examples or self.for_review or self.to_label)
 
     def failing(self, fail_above: float | None = None) -> list[Reliance]:
-        """The shortcuts whose gap is surely above `fail_above`, or whose link has broken in production.
+        """Return the shortcuts whose gap is surely over the limit, or whose link has broken in production.
 
-        Those that the baseline has do not fail.
+        Those that the baseline had do not fail. By default, the limit is the one that the audit was given.
         """
-        limit = (self.fail_above or 0) if fail_above is None else fail_above
-        return [
-            cue
-            for cue in self.shortcuts
-            if (cue.sure_gap > limit or cue.breaks_in_production) and cue.change != KNOWN
-        ]
-
-    def fails_in_production(self, fail_above: float | None = None) -> bool:
-        """Whether accuracy surely falls in production by over the limit, and did not in the baseline."""
-        limit = self.fail_above if fail_above is None else fail_above
-        limit = POLICY.notable if limit is None else limit
-        return self.fall is not None and self.fall.low > limit and self.fall_change != KNOWN
+        return failing_cues(self, self.fail_above if fail_above is None else fail_above)
 
     def exit_code(self, fail_above: float | None = None) -> int:
-        """1 for a failing shortcut, challenge set or fall in production, 3 for doubts, and else 0."""
-        fails_challenge = self.challenge_failed and self.challenge_change != KNOWN
-        if self.failing(fail_above) or fails_challenge or self.fails_in_production(fail_above):
-            return 1
-        return 3 if self.doubts else 0
+        """Return 1 for a failing shortcut, challenge set or fall in production, 3 for doubts, and else 0.
+
+        By default, the limit is the one that the audit was given.
+        """
+        return exit_code(self, self.fail_above if fail_above is None else fail_above)
 
     @property
     def gate(self) -> int | None:
-        """The exit code, if the audit was given a limit or a baseline."""
+        """Return the exit code if the audit was given a limit or a baseline, and otherwise None."""
         return None if self.fail_above is None else self.exit_code()
 
     def save(self, folder: str | os.PathLike[str]) -> None:
-        """Write the audit's files, in place of an earlier audit's."""
+        """Write the audit's files in place of an earlier audit's, but keep any that the user has edited."""
         out = OutputFolder(folder)
-        out.require_apart(NO_INPUTS, [self.model, *self.files.values(), *filter(None, [self.baseline])])
-        is_home = self._home == out.path.resolve()  # then its other files are there already
-        doubts = [doubt for doubt in self.doubts if doubt not in self.sentence]
+        out.require_apart(NEVER_INPUTS, filter(None, [self.model, *self.files.values(), self.baseline]))
         texts = {
             RULINGS: rulings_file(self.cues, self.expected),
-            SUMMARY: summary(self.sentence, doubts, self.cues),
+            SUMMARY: summary(self.sentence, self.doubts_beyond_headline, self.cues),
             BASELINE: json.dumps(self._without_rows(), indent=1) + "\n",
         }
-        texts |= {TO_LABEL: to_label_file(self.to_label)} if self.to_label else {}
-        with out.replacing(*((*texts, REPORT, RESULT) if is_home else NAMES)) as staged:
-            self._write(staged)
+        if self.to_label:
+            texts[TO_LABEL] = to_label_file(self.to_label)
+        # In the folder that the audit was loaded from, its repaired model and its study are there already.
+        is_home = self._home == out.path.resolve()
+        replaced = (*texts, REPORT, RESULT) if is_home else ALL_FILES
+        with out.replacing(*replaced) as staged:
+            self.write_findings(staged)
             # An earlier summary may say "Passed", so it never stays, even if the user has changed it.
             if not out.is_free(SUMMARY) and is_a_summary(out.path / SUMMARY):
                 out.set_aside(SUMMARY)
             for name in filter(out.is_free, texts):
                 (staged / name).write_text(texts[name], encoding="utf-8")
             if self._home and not is_home:
-                made = {REPAIRED: self.repair, RETRAIN: self.retraining_study}
-                OutputFolder(self._home).copy_to(staged, *filter(made.get, made))
+                is_produced = {REPAIRED: self.repair, RETRAIN: self.retraining_study}
+                OutputFolder(self._home).copy_to(staged, *filter(is_produced.get, is_produced))
+
+    def write_findings(self, folder: Path) -> None:
+        """Write audit.json, the report, and any repaired model and study, over whatever is there."""
+        write_json(folder / RESULT, self.to_dict())
+        (folder / REPORT).write_text(render_page(self, is_whole_page=True), encoding="utf-8")
+        for name, write in self._writers.items():
+            if name != RETRAIN or self.retraining_study:
+                write(folder / name)
+
+    _write = write_findings  # FORWARD
 
     def _without_rows(self) -> dict[str, Any]:
-        """Return as much of audit.json as a baseline needs, which is safe to commit."""
+        """Return as much of audit.json as a baseline needs. It quotes no rows, so it is safe to commit."""
         values = {key: value for key, value in self.to_dict().items() if key not in QUOTING_KEYS}
         values["cues"] = [
             {key: value for key, value in cue.items() if key not in QUOTING_CUE_KEYS}
@@ -214,67 +219,8 @@ class AuditResult(Result):
         ]
         return values
 
-    def _write(self, folder: Path) -> None:
-        write_json(folder / RESULT, self.to_dict())
-        (folder / REPORT).write_text(self._page(is_whole_page=True), encoding="utf-8")
-        for name, write in self._writers.items():
-            if name != RETRAIN or self.retraining_study:
-                write(folder / name)
-
-    def _page(self, is_whole_page: bool) -> str:
-        is_clear = self.outcome == PASS and not self.costly and not self.falls_in_production
-        has_failed = (self.outcome == SHORTCUT or self.fails_in_production()) and self.gate in (None, 1)
-        extra = {
-            "quotes_rows": self.quotes_rows,
-            "flags": [cue.flag for cue in self.cues],
-            "tone": "" if has_failed else "clear" if is_clear else "unsure",
-        }
-        return render(self.to_dict() | extra, is_whole_page)
-
     def _repr_html_(self) -> str:
-        return self._page(is_whole_page=False)
+        return render_page(self, is_whole_page=False)
 
     def __repr__(self) -> str:
-        lines = [self.sentence, *([leak_warning(self.leaks)] if self.leaks else [])]
-        for cue in self.cues:
-            if cue.status != NO_RELIANCE:
-                cost = f", cost {cue.cost.value:z.1f}" if cue.cost else ""
-                gap = (
-                    cue.gap
-                    and f", gap {cue.gap.value:z.1f} points ({cue.gap.low:z.1f} to {cue.gap.high:z.1f})"
-                )
-                change = f" ({cue.change})" if cue.change and cue.is_shortcut else ""
-                lines.append(f"  {cue.name}: {cue.status}{change}{cost}{gap or ''}")
-                lines.append(f"      Points at {cue.label}. {cue.reason}")
-                if cue.is_question or cue in self.costly:
-                    lines += [f"      Its id: {cue.id}", f"      To name it: {cue.flag}"]
-        if calm := [cue.name for cue in self.cues if cue.status == NO_RELIANCE]:
-            lines.append(f"  No clear reliance on {len(calm)} more, which the report lists.")
-        lines += [doubt for doubt in self.doubts if doubt not in self.sentence]
-        if self.outcome == PASS:
-            lines += [f"Tested: {' '.join(self.tested)}", f"Not tested: {' '.join(self.not_tested)}"]
-        elif self.accuracy:
-            lines.append(f"Accuracy: {self.accuracy.value:.1f}% of {self.accuracy.rows:,} rows.")
-        if self.forecast:
-            lines.append(f"Forecast: {self.forecast.value:.1f}% of --unlabelled. {self.forecast.assumes}")
-        if self.slices:
-            worst = min(self.slices, key=lambda part: part.accuracy.high)
-            lines.append(
-                f"Weakest slice: {worst.by} '{worst.value}', {worst.accuracy.value:.1f}% of "
-                f"{worst.accuracy.rows:,} rows."
-            )
-        if repair := self.repair:
-            before, after = repair.before, repair.after
-            lines.append(
-                f"A new head {'is enough' if repair.is_enough else 'does not help enough'}: worst group "
-                f"{before.worst_group.value:.1f}% -> {after.worst_group.value:.1f}%, in-distribution "
-                f"examples {before.ordinary.value:.1f}% -> {after.ordinary.value:.1f}%."
-            )
-            lines += [f"It still follows another shortcut ({name})." for name in repair.remaining]
-        elif self.no_repair_because and not self.skipped:
-            lines.append(f"No repair was made. {self.no_repair_because}")
-        return "\n".join(map(printable, [*lines, *self.skipped]))
-
-
-def fall_between(accuracy: Estimate | None, forecast: Forecast | None) -> Estimate | None:
-    return combined([accuracy, forecast], [1, -1]) if accuracy and forecast else None
+        return terminal_text(self)

@@ -1,30 +1,18 @@
-"""One audit, from start to end."""
+"""One audit, from start to end.
 
+`run_audit` opens the user's files, model and output folder. `audit_model` then discovers cues, measures them,
+judges them, and locates the fault. A repair or a comparison calls `audit_model` directly.
+"""
+
+from collections.abc import Mapping
 from contextlib import nullcontext
 from dataclasses import replace
 from typing import Any
 
 from shortcut_probe import __version__
-from shortcut_probe.auditing.accuracy import (
-    as_the_challenge_asks,
-    balanced_accuracy,
-    class_rates,
-    doubt_about_labels,
-    has_swapped_labels,
-    slices,
-)
 from shortcut_probe.auditing.diagnosis import Diagnosis, diagnose
-from shortcut_probe.auditing.doubts import (
-    CAPPED,
-    may_fall,
-    questions,
-    too_few_rows,
-    too_little_tested,
-    unknown_in_production,
-)
-from shortcut_probe.auditing.finding import find
-from shortcut_probe.auditing.folder import EDITABLE, NO_INPUTS, REPAIRED, REPORT, RESULT, RETRAIN, TO_LABEL
-from shortcut_probe.auditing.headline import headline
+from shortcut_probe.auditing.finding import Discovery, discover
+from shortcut_probe.auditing.folder import EDITABLE, NEVER_INPUTS, REPAIRED, REPORT, RESULT, RETRAIN, TO_LABEL
 from shortcut_probe.auditing.inputs import (
     AllSeen,
     Inputs,
@@ -34,40 +22,48 @@ from shortcut_probe.auditing.inputs import (
     task_of,
     with_every_class,
 )
-from shortcut_probe.auditing.location import SHORTFALL
-from shortcut_probe.auditing.policy import LEARNED, POLICY
-from shortcut_probe.auditing.reliance import GROWN, KNOWN, NEW
+from shortcut_probe.auditing.judging.cues import judge_cues
+from shortcut_probe.auditing.judging.repeats import without_repeats
+from shortcut_probe.auditing.measuring.accuracy import Accuracies, class_rates, measure_accuracies, slices
+from shortcut_probe.auditing.measuring.cues import Measurement, Measurer
+from shortcut_probe.auditing.policy.cues import POLICY
+from shortcut_probe.auditing.policy.doubts import Doubt, DoubtKind
+from shortcut_probe.auditing.policy.outcome import INCONCLUSIVE, SHORTCUT, Decision, decide
+from shortcut_probe.auditing.reporting.sentences import headline
 from shortcut_probe.auditing.request import Request
-from shortcut_probe.auditing.result import INCONCLUSIVE, PASS, SHORTCUT, AuditResult, fall_between
+from shortcut_probe.auditing.result import AuditResult
 from shortcut_probe.auditing.summary import is_a_summary
 from shortcut_probe.auditing.to_label import require_sample
 from shortcut_probe.cues.kinds import IDENTITY
 from shortcut_probe.cues.registry import parse_cue
 from shortcut_probe.data.reading.labelled import LabelledFile
+from shortcut_probe.discovery.scan.run import leaks_in
+from shortcut_probe.effects.ease import Ease
 from shortcut_probe.errors import counted
 from shortcut_probe.models.answer_store import store_in
 from shortcut_probe.models.caching import CachedPredictor, with_current_answers
 from shortcut_probe.models.opening import model_name, open_predictor
 from shortcut_probe.outputs.folder import OutputFolder, model_files
-from shortcut_probe.stats import Estimate, combined, share
 
-TO_LABEL_KEYS = ("row", "text", "text_pair", "stands_for")
-SCORED_FILES = ("data", "challenge")
 NO_STATES = (
     "Skipped: locating the fault and refitting the head, since this kind of model shows no hidden states."
 )
 
 
 def run_audit(request: Request) -> AuditResult:
-    files, folder = read_files(request), OutputFolder(request.out) if request.out else None
+    """Audit the requested model, and save the result if the request names a folder."""
+    # Whatever can be checked without the model is checked first, since a model may be slow to open.
+    files = read_files(request)
+    folder = OutputFolder(request.out) if request.out else None
     task = task_of(request, files)
     if "labelled" in files:
         require_sample(files["labelled"])
     for spec in request.cues:
         parse_cue(spec, task.has_pairs)
     if folder:
-        inputs = [model_name(request.model), *(file.name for file in files.values()), request.baseline_name]
-        folder.require_apart(NO_INPUTS, filter(None, inputs))
+        sources = [model_name(request.model), *(file.name for file in files.values()), request.baseline_name]
+        folder.require_apart(NEVER_INPUTS, filter(None, sources))
+
     predictor = open_predictor(request.model, request.model_options, task, folder.state if folder else None)
     files = with_every_class(request, files, predictor.labels)
     if folder:
@@ -77,20 +73,11 @@ def run_audit(request: Request) -> AuditResult:
         try:
             result = with_current_answers(lambda: audit_model(request, files, model))
         except AllSeen as error:
-            result = _result(
-                request, files, outcome=INCONCLUSIVE, verdict="too few rows", doubts=[str(error)]
-            )
+            decision = Decision(INCONCLUSIVE, [Doubt(str(error), DoubtKind.TOO_FEW_ROWS)])
+            result = _result(request, files, decision, verdict=decision.verdict)
         model.finish()
         if folder:
-            is_made = {RETRAIN: result.retraining_study, TO_LABEL: result.to_label}
-            for name in EDITABLE:
-                is_left = not folder.is_free(name) and not is_a_summary(folder.path / name)
-                if is_left and is_made.get(name, True):
-                    result.notes.append(
-                        f"Your own {name} was left as it is, and no new one was written. To get one, move "
-                        "yours away."
-                    )
-                    result = replace(result, retraining_study=None) if name == RETRAIN else result
+            result = _with_notes_on_kept_files(result, folder)
             result.save(folder.path)
     return result
 
@@ -98,130 +85,139 @@ def run_audit(request: Request) -> AuditResult:
 def audit_model(
     request: Request, files: dict[str, LabelledFile], model: CachedPredictor, should_diagnose: bool = True
 ) -> AuditResult:
-    """Without a diagnosis, it only finds the shortcuts: it neither locates them nor refits the head."""
-    predictor = model.predictor
-    inputs = prepare(request, files, predictor.labels)
-    found = find(request, inputs, model)
-    data, production, cues = found.data, found.production, [cue for cue, _ in found.cues]
+    """Audit an open model on files that have been read, and write nothing.
 
-    shortcuts = [(cue, entry) for cue, entry in found.cues if cue.is_shortcut]
-    if has_swapped_labels(
-        data
-    ):  # every cue then seems to mislead. Only training rows can show that one does.
-        shortcuts = [
-            s
-            for s in shortcuts
-            if "train" in files and s[0].predicts_label_in_train and s[0].status == LEARNED
-        ]
-    accuracy = share(data.correct())
-    challenge = balanced_accuracy(found.challenge) if found.challenge else None
-    reference = as_the_challenge_asks(data, found.challenge) if found.challenge else accuracy
-    has_failed = challenge is not None and combined([reference, challenge], [1, -1]).low > SHORTFALL
-    lacks = [*too_few_rows(cues, len(data.rows))]
-    forecast = production.forecast if production else None
-    auc = production.auc if production else None
-    fall = fall_between(accuracy, forecast)
-    fall_change = _fall_change(fall, request.baseline)
-    limit = POLICY.notable if request.fail_above is None else request.fail_above
+    Without `should_diagnose`, the audit finds shortcuts, but neither locates the fault nor refits the head.
+    """
+    model_labels = model.predictor.labels
+    inputs = prepare(request, files, model_labels)
 
-    doubts = [*filter(None, [doubt_about_labels(data), unknown_in_production(forecast, auc)])]
-    if inputs.labels and fall_change != KNOWN:
-        doubts += may_fall(fall, limit)
-    doubts += dict.fromkeys(doubt for role in SCORED_FILES if role in files for doubt in files[role].doubts)
-    doubts += [*questions(cues), *lacks, *too_little_tested(cues, data.rows)]
-    if found.is_capped:
-        doubts.append(CAPPED)
-    outcome = PASS
-    if shortcuts or has_failed:
-        outcome = SHORTCUT
-    elif doubts or (fall and fall.low > min(limit, POLICY.notable)):
-        outcome = INCONCLUSIVE
+    # 1. Discover.
+    discovery = discover(request, inputs, model)
+    data = discovery.data
 
-    diagnosis = Diagnosis()
-    if outcome != SHORTCUT:
-        diagnosis.verdict = (
-            "no reliance found" if outcome == PASS else "too few rows" if lacks else INCONCLUSIVE
-        )
-    elif should_diagnose:
-        contrasts, failed = (
-            [entry.contrast for _, entry in shortcuts],
-            found.challenge if has_failed else None,
-        )
-        diagnosis = diagnose(contrasts, failed, reference if has_failed else accuracy, data, inputs, model)
-        # Where only the challenge rows fail, the training rows' best cue is the one to study.
-        taught = [e.candidate.target.cue for cue, e in shortcuts or found.cues if cue.predicts_label_in_train]
-        if taught:
-            width = data.predictions.states.shape[1]
-            diagnosis.add_study(request, files.get("train", files["data"]), taught[0], predictor, width)
+    # 2. Measure.
+    measurer = Measurer(
+        discovery.responses,
+        Ease(inputs.data, discovery.scan.corpus),
+        bar_for=POLICY.bar,
+        notable_gap=POLICY.notable,
+        large_gap=POLICY.large,
+        is_notable=POLICY.is_notable,
+    )
+    measurements = measurer.measure(discovery.shortlist)
+    accuracies = measure_accuracies(data, discovery.challenge, discovery.production)
+    lacks_swaps = len(discovery.swaps) < len(request.kinds)
+    is_incomplete = lacks_swaps or any(measurement.is_cut_short for measurement in measurements)
+    is_capped = is_incomplete and model.limit == request.max_calls
 
-    if cut := data.predictions.truncated.sum():
-        inputs.notes.append(
-            f"{counted(cut, 'text reaches', 'texts reach')} the limit on tokens, and may be cut."
-        )
+    # 3. Judge.
+    by_id = without_repeats(measurements, discovery.responses)
+    cues = judge_cues(list(by_id.values()), discovery, request.expected, inputs.notes)
+    decision = decide(request, inputs, cues, accuracies, is_capped)
+
+    # 4. Locate.
+    diagnosis = Diagnosis(verdict=decision.verdict)
+    hard_rows = None
+    if decision.outcome == SHORTCUT:
+        hard_rows = "challenge" if decision.challenge_failed else "cue"
+        if should_diagnose:
+            diagnosis = _locate(decision, by_id, accuracies, discovery, inputs)
+            # If only the challenge set failed, the study is of the first cue that the training rows teach.
+            taught = [cue for cue in decision.shortcuts or cues if cue.predicts_label_in_train]
+            if taught:
+                train = files.get("train", files["data"])
+                cue = by_id[taught[0].id].candidate.target.cue
+                diagnosis.add_study(request, train, cue, model.predictor, data.predictions.states.shape[1])
+
+    if truncated := data.predictions.truncated.sum():
+        subject = counted(truncated, "text reaches", "texts reach")
+        inputs.notes.append(f"{subject} the limit on tokens, and may be cut.")
+    shortcuts = [by_id[cue.id].candidate.target.cue for cue in cues if cue.is_shortcut]
+    leaks = [*discovery.scan.leaks, *leaks_in(inputs.files["data"].rows)]
     return _result(
         request,
         files,
-        outcome=outcome,
-        doubts=doubts,
-        accuracy=accuracy,
-        classes=class_rates(data, sorted(data.rows["label"].unique()), predictor.labels),
-        slices=slices(data, request.slices, request.kinds[IDENTITY], predictor.labels),
-        challenge_accuracy=challenge,
-        challenge_failed=has_failed,
-        challenge_change=_change(challenge, request.baseline) if challenge and has_failed else None,
+        decision,
+        accuracy=accuracies.overall,
+        classes=class_rates(data, sorted(data.rows["label"].unique()), model_labels),
+        slices=slices(data, request.slices, request.kinds[IDENTITY], model_labels),
+        challenge_accuracy=accuracies.challenge,
         cues=cues,
-        for_review=found.for_review,
-        leaks=found.leaks,
-        forecast=forecast,
-        production_auc=auc,
-        fall_change=fall_change,
-        to_label=production.to_label.select(TO_LABEL_KEYS).to_dicts() if production else [],
-        tested=found.tested,
+        for_review=discovery.predictive_words(shortcuts),
+        leaks=list(dict.fromkeys(leaks)),
+        forecast=accuracies.forecast,
+        production_auc=accuracies.production_auc,
+        to_label=discovery.production.to_label if discovery.production else [],
+        tested=discovery.describe_search(),
         not_tested=_not_tested(inputs),
-        hard_rows=("challenge" if has_failed else "cue") if outcome == SHORTCUT else None,
+        hard_rows=hard_rows,
         **vars(diagnosis),
         notes=[*inputs.notes, *model.notes()],
         fingerprints={"model": model.fingerprints[0]} | fingerprints_of(files),
-        skipped=[] if predictor.has_states else [NO_STATES],
+        skipped=[] if model.predictor.has_states else [NO_STATES],
     )
 
 
-def _result(request: Request, files: dict[str, LabelledFile], **found: Any) -> AuditResult:
+def _locate(
+    decision: Decision,
+    by_id: Mapping[str, Measurement],
+    accuracies: Accuracies,
+    discovery: Discovery,
+    inputs: Inputs,
+) -> Diagnosis:
+    """Locate the fault on the challenge set if the model failed it, and otherwise on the shortcuts' rows."""
+    contrasts = [by_id[cue.id].contrast for cue in decision.shortcuts]
+    failed = discovery.challenge if decision.challenge_failed else None
+    reference = accuracies.reference if decision.challenge_failed else accuracies.overall
+    return diagnose(contrasts, failed, reference, discovery.data, inputs, discovery.responses.model)
+
+
+def _result(
+    request: Request, files: dict[str, LabelledFile], decision: Decision, **findings: Any
+) -> AuditResult:
+    """Put the result together, with its headline. `findings` are further fields of `AuditResult`."""
     result = AuditResult(
         version=__version__,
         model=model_name(request.model),
         files={role: file.name for role, file in files.items()},
-        sentence="",
         seed=request.seed,
         fail_above=request.fail_above,
         baseline=request.baseline_name,
         expected=list(request.expected),
-        **found,
+        outcome=decision.outcome,
+        doubts=[doubt.text for doubt in decision.doubts],
+        _doubt_kinds=tuple(doubt.kind for doubt in decision.doubts),
+        challenge_failed=decision.challenge_failed,
+        challenge_change=decision.challenge_change,
+        fall_change=decision.fall_change,
+        sentence="",
+        **findings,
     )
-    return replace(result, sentence=headline(result))
-
-
-def _change(challenge: Estimate, baseline: AuditResult | None) -> str | None:
-    """Of a failed challenge set."""
-    if not baseline:
-        return None
-    if not (baseline.challenge_failed and baseline.challenge_accuracy):
-        return NEW
-    return (
-        GROWN if combined([baseline.challenge_accuracy, challenge], [1, -1]).low > POLICY.notable else KNOWN
-    )
-
-
-def _fall_change(fall: Estimate | None, baseline: AuditResult | None) -> str | None:
-    if not (fall and baseline):
-        return None
-    return KNOWN if POLICY.had_the_fall(baseline.fall, fall) else NEW
+    return replace(result, sentence=headline(result, decision.doubts))
 
 
 def _not_tested(inputs: Inputs) -> list[str]:
-    lines = ["Cues that neither the files nor the lists of terms hold, and cues in several parts."]
-    lines += ["Whether the cues' links hold in production, since no --unlabelled was given."] * (
-        inputs.production is None
-    )
-    lines += ["What the training rows taught, since no --train was given."] * ("train" not in inputs.files)
-    return lines + ["A challenge set, since none was given."] * (inputs.challenge is None)
+    """Return the sentences that tell the user what this audit cannot have found."""
+    sentences = ["Cues that are in neither your files nor the lists of terms, and combinations of cues."]
+    if inputs.production is None:
+        sentences.append("Whether the cues' links hold in production, since no --unlabelled was given.")
+    if "train" not in inputs.files:
+        sentences.append("What the training rows taught, since no --train was given.")
+    if inputs.challenge is None:
+        sentences.append("A challenge set, since none was given.")
+    return sentences
+
+
+def _with_notes_on_kept_files(result: AuditResult, folder: OutputFolder) -> AuditResult:
+    """Add a note for each file that will not be written, because the user has their own in its place."""
+    is_produced = {RETRAIN: result.retraining_study, TO_LABEL: result.to_label}  # the others always are
+    for name in EDITABLE:
+        belongs_to_user = not folder.is_free(name) and not is_a_summary(folder.path / name)
+        if belongs_to_user and is_produced.get(name, True):
+            result.notes.append(
+                f"Your own {name} was left as it is, and no new one was written. To get one, move yours away."
+            )
+            if name == RETRAIN:
+                result = replace(result, retraining_study=None)
+    return result

@@ -1,17 +1,28 @@
-"""The audit in a few lines of Markdown, for a pull request. It quotes no rows."""
+"""The audit in a few lines of Markdown, for a pull request.
+
+The summary quotes no rows. But the names of cues and labels come from the user's data, so they are put in
+code spans, where a code host cannot turn them into markup, links, mentions or emoji.
+"""
 
 import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from shortcut_probe.auditing.policy import NO_RELIANCE
-from shortcut_probe.auditing.reliance import Reliance
+from shortcut_probe.auditing.judging.reliance import Reliance
+from shortcut_probe.auditing.policy.cues import NO_RELIANCE
 from shortcut_probe.report.results import printable
 from shortcut_probe.stats import Estimate
 
-HEADING = "### Shortcut audit"
-MOST_CUES = 8
-PLAIN_WORD = r"[^\W\d_]+(?:'s)?|-?\d[\d.,]*%?"  # no code host makes markup, a link or an emoji of these
+HEADING = "### Shortcut audit"  # it also marks a file as ours, so it must never change
+MAX_CUES = 8
+MAX_NAME_LENGTH = 80
+MAX_LABEL_LENGTH = 40
+WORD = r"[^\s()]+?(?=[.,:;?]?(?:[\s()]|$))"  # up to a space or a bracket, without its final punctuation
+HARMLESS = r"[^\W\d_]+(?:'s)?|-?\d[\d.,]*%?|[.,:;?]"  # letters alone, a number, or one punctuation mark
+LEGEND = (
+    "The *cost* is the accuracy that would be lost if the cue stopped predicting the label. The *gap* is how "
+    "much less accurate the model is where the cue misleads. Both are in points, with 95% intervals."
+)
 
 
 def is_a_summary(path: Path) -> bool:
@@ -23,45 +34,55 @@ def is_a_summary(path: Path) -> bool:
 
 
 def summary(sentence: str, doubts: Sequence[str], cues: Sequence[Reliance]) -> str:
+    """Return the text of summary.md: the headline, the doubts, and a table of the first cues."""
     names = [cue.name for cue in cues]
-    lines = [HEADING, "", *(f"{_sentence(line, names)}\n" for line in [sentence, *doubts])]
-    if shown := [cue for cue in cues if cue.status != NO_RELIANCE][:MOST_CUES]:
+    lines = [HEADING, ""]
+    for paragraph in [sentence, *doubts]:
+        lines += [_escape_prose(paragraph, names), ""]
+    shown = [cue for cue in cues if cue.status != NO_RELIANCE][:MAX_CUES]
+    if shown:
         lines += ["| Cue | Points at | Status | Cost | Gap |", "|---|---|---|--:|--:|"]
-        for cue in shown:
-            status = cue.status + (f", {cue.change}" if cue.change and cue.is_shortcut else "")
-            cells = _cell(cue.name, 80), _cell(cue.label, 40), status, _figure(cue.cost), _figure(cue.gap)
-            lines.append(f"| {' | '.join(cells)} |")
-        lines.append(
-            "\nThe *cost* is the accuracy that would go if the cue stopped predicting the label. The *gap* "
-            "is how much less accurate the model is where the cue misleads. Both are in points, with 95% "
-            "intervals.\n"
-        )
+        lines += [*map(_table_row, shown), "", LEGEND, ""]
     return "\n".join(lines)
 
 
-def _figure(figure: Estimate | None) -> str:
+def _table_row(cue: Reliance) -> str:
+    cells = [
+        _code_cell(cue.name, MAX_NAME_LENGTH),
+        _code_cell(cue.label, MAX_LABEL_LENGTH),
+        f"{cue.status}, {cue.change}" if cue.change and cue.is_shortcut else cue.status,
+        _with_interval(cue.cost),
+        _with_interval(cue.gap),
+    ]
+    return f"| {' | '.join(cells)} |"
+
+
+def _with_interval(figure: Estimate | None) -> str:
     return f"{figure.value:z.0f} ({figure.low:z.0f} to {figure.high:z.0f})" if figure else "-"
 
 
-def _sentence(text: str, names: Sequence[str]) -> str:
-    """Put each cue's name in a code span, and any other word that is not plain, since it may be a user's."""
-    longest_first = sorted({printable(name) for name in names}, key=len, reverse=True)
-    whole_names = "".join(rf"(?<=\(){re.escape(name)}(?=\))|" for name in longest_first)
-    word = r"[^\s()]+?(?=[.,:;?]?(?:[\s()]|$))"
+def _escape_prose(text: str, cue_names: Sequence[str]) -> str:
+    """Put in a code span each cue's name that stands in brackets, and any word that is not harmless.
 
-    def shown(found: re.Match[str]) -> str:
-        is_plain = re.fullmatch(f"{PLAIN_WORD}|[.,:;?]", found[0]) and found[0] not in longest_first
-        return found[0] if is_plain else _code(found[0])
+    Such a word may have come from the user's data.
+    """
+    longest_first = sorted({printable(name) for name in cue_names}, key=len, reverse=True)
+    names_in_brackets = [rf"(?<=\(){re.escape(name)}(?=\))" for name in longest_first]
 
-    return re.sub(whole_names + word, shown, printable(text))
+    def escape(match: re.Match[str]) -> str:
+        is_harmless = re.fullmatch(HARMLESS, match[0]) and match[0] not in longest_first
+        return match[0] if is_harmless else _code_span(match[0])
 
-
-def _cell(text: str, limit: int) -> str:
-    return _code(printable(text, limit)).replace("|", r"\|")
+    return re.sub("|".join([*names_in_brackets, WORD]), escape, printable(text))
 
 
-def _code(text: str) -> str:
-    """Return a code span, whose fence is longer than any run of backticks in the text."""
+def _code_cell(text: str, max_length: int) -> str:
+    """Return a code span for a table's cell, in which a bare | would end the cell."""
+    return _code_span(printable(text, max_length)).replace("|", r"\|")
+
+
+def _code_span(text: str) -> str:
+    """Return a code span whose fence is longer than any run of backticks in the text."""
     longest = max(map(len, re.findall("`+", text)), default=0)
     fence = "`" * (longest + 1)
     padding = " " if longest else ""

@@ -25,6 +25,7 @@ class Cue(ABC):
     is_broad: ClassVar[bool] = False  # several labels may lean toward it
     can_be_listed: ClassVar[bool] = True  # if one list holds its terms, it is a cue of that list
     most_rows: ClassVar[int | None] = None  # of the training rows, if it is slow to detect
+    runs_user_code: ClassVar[bool] = False  # detecting it calls a function that its spec names
     value: str = ""
     field: str = field(default="text", kw_only=True)  # where it is looked for: text, text_pair or BOTH
 
@@ -56,6 +57,25 @@ class Cue(ABC):
     def vocabulary(self) -> list[str]:
         """The terms that another cue must share, to be another form of this one."""
         return self.terms
+
+    @property
+    def carries_meaning(self) -> bool:
+        """Return whether the cue is made of words, as opposed to punctuation or a matter of form."""
+        return any(character.isalnum() for term in self.terms for character in term)
+
+    def terms_to_report(self, examples: pl.DataFrame) -> Sequence[str]:
+        """Return the terms that an audit lists under the cue. A single term is in its name already."""
+        return self.terms if len(self.terms) > 1 else ()
+
+    @property
+    def aliases(self) -> list[str]:
+        """Return further names by which a ruling may accept the cue, besides its id, spec and name."""
+        return [f"word:{self.terms[0]}"] if len(self.terms) == 1 else []
+
+    @property
+    def is_named_by_heading(self) -> bool:
+        """Return whether the part of its name before the colon is enough to tell it from other cues."""
+        return bool(self.stable_name)
 
     def in_scope(self, examples: pl.DataFrame) -> np.ndarray:
         """A mask of the examples with the cue, or with what an edit puts in its place."""

@@ -62,6 +62,10 @@ class Terms(Insertable):
         return replace(self, title=title)
 
     @property
+    def is_named_by_heading(self) -> bool:
+        return self.title != FAMILY
+
+    @property
     def stable_name(self) -> str:
         """A family goes by its commonest terms, which come first."""
         return (
@@ -97,6 +101,9 @@ class Swap(EditableCue):
         mask = holds(texts := self.texts(examples), self.terms)
         mask[mask] = [bool(self.spans(text)) for text in texts.filter(mask)]
         return mask
+
+    def terms_to_report(self, examples: pl.DataFrame) -> Sequence[str]:
+        return self.terms
 
     def description(self) -> tuple[str, str]:
         return f"swap of {self.title}", f"{listed(self.terms, 2)} for {listed(self.others, 2)}"
@@ -140,6 +147,7 @@ class Synonyms(Swap):
     """One word against another that means nearly the same. Only texts with one of them are edited."""
 
     type = "synonyms"
+    is_named_by_heading = False
 
     def description(self) -> tuple[str, str]:
         return "word choice", f"{listed(self.terms)} for {listed(self.others)}"
@@ -181,6 +189,10 @@ class Slot(Swap):
 
     def description(self) -> tuple[str, str]:
         return f'slot in "{written(self.frame.value)}"', listed(self.terms)
+
+    @property
+    def aliases(self) -> list[str]:
+        return [*super().aliases, self.description()[0]]
 
     @property
     def stable_name(self) -> str:

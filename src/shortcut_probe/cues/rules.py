@@ -1,7 +1,7 @@
 """Cues that a rule finds: a pattern in the text, a value in a column, or a function of the row."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
@@ -9,8 +9,9 @@ import numpy as np
 import polars as pl
 
 from shortcut_probe.cues import patterns
-from shortcut_probe.cues.cue import BOTH, Cue
+from shortcut_probe.cues.cue import BOTH, Cue, texts_of
 from shortcut_probe.cues.insertion import ANYWHERE, END, MAX_SPELLINGS, START, Insertable
+from shortcut_probe.cues.lexicon import Lexicon
 from shortcut_probe.data.labels import label_key
 from shortcut_probe.data.reading.labelled import other_columns
 from shortcut_probe.errors import UserError, suggest
@@ -21,6 +22,7 @@ NEGATION = r"(?i)\b(?:no|not|never|none|nobody|nothing|nowhere|neither|nor|canno
 
 class Negation(Cue):
     type = "negation"
+    carries_meaning = True
 
     def detect(self, examples: pl.DataFrame) -> np.ndarray:
         return self.texts(examples).str.contains(NEGATION).to_numpy()
@@ -83,6 +85,15 @@ class Column(Cue):
         cells, keys = self.column_of(examples), {*map(label_key, self.cells)}
         return cells.is_in([cell for cell in cells.unique() if label_key(cell) in keys]).to_numpy()
 
+    def terms_to_report(self, examples: pl.DataFrame) -> Sequence[str]:
+        """Return the words that best tell the examples with this value from the others."""
+        has_cue = self.detect(examples)
+        return Lexicon(texts_of(examples, BOTH), has_cue.astype(int), 2).telling(has_cue)
+
+    @property
+    def aliases(self) -> list[str]:
+        return [*super().aliases, f"column:{self.column}"]
+
     def description(self) -> tuple[str, str]:
         return f"column {self.column}", f'"{self.value}"'
 
@@ -94,6 +105,7 @@ class Function(Cue):
     """Its value is module:function. The module may lie in the current folder."""
 
     type = "function"
+    runs_user_code = True
 
     def detect(self, examples: pl.DataFrame) -> np.ndarray:
         function, keys = (

@@ -25,6 +25,7 @@ class Topic(Cue):
 
     type, kind, meaning, most_rows = "topic", "topic", "topic", SAMPLE_ROWS
     is_broad, can_be_listed = True, False
+    is_named_by_heading = False
     plane: str = field(default="", repr=False)
 
     @classmethod

@@ -1,4 +1,10 @@
-"""The accuracy to expect on production's text."""
+"""The accuracy to expect on production's text.
+
+With no labels from production, the forecast is *guessed* from the text, under an assumption that the user is
+told of. With a few labels, the guess only serves to narrow the interval. Production's arrays have one entry
+for each distinct text, and `repeats` says how often that text occurs. An *answer* is an index into the
+model's labels.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,16 +15,21 @@ from scipy.special import log_softmax, softmax
 
 from shortcut_probe.data.labels import allowed_answers
 from shortcut_probe.errors import counted, listed
-from shortcut_probe.production.evidence import TextEvidence
-from shortcut_probe.production.labelling import Labels
+from shortcut_probe.production.labelling import Z_95, ProductionLabels
+from shortcut_probe.production.ridge import TextEvidence
 from shortcut_probe.stats import Estimate
 
-PRIOR_ROWS, STEPS = 5, 60
-# What the assumption itself may be off by, at 95%: as much as the change that it forecasts, if that is
-# this large; relatively more for a smaller change; and a least.
-WHOLLY_OFF, LEAST_OFF = 0.15, 0.02
+CALIBRATION_ROUNDS = 3  # each fits the slope, and then the offsets
+OFFSET_STEPS = 10
+MAX_SLOPE = 60
+EM_STEPS = 60
+PRIOR_ROWS = 5  # production's shares of the labels are pulled toward the labelled rows' by this many rows
+# The assumption itself may be wrong. At 95%, it adds an error of sqrt(CHANGE_ERROR * change + MIN_ERROR ** 2)
+# to a forecast of a change in accuracy. So a change of CHANGE_ERROR may be wholly wrong. All are from 0 to 1.
+CHANGE_ERROR = 0.15
+MIN_ERROR = 0.02
 # A text is frequent if it makes up over this share of production, and has more than this many copies.
-FREQUENT = 0.02
+FREQUENT_SHARE = 0.02
 FEW_COPIES = 5
 ASSUMPTION = (
     "It assumes that each label is written as it is in --data, and that only the shares of labels and of "
@@ -28,44 +39,63 @@ ASSUMPTION = (
 
 @dataclass(frozen=True)
 class Forecast(Estimate):
-    assumes: str
-    labelled_rows: int = 0
+    """An accuracy in production, in percent, with its 95% interval."""
+
+    assumes: str  # sentences for the user
+    labelled_rows: int = 0  # 0 for a guess
     unknown: float = 0.0  # the percent of production that the interval allows to be all right or all wrong
 
 
 def chance_correct(
-    evidence: TextEvidence, has: np.ndarray, answers: np.ndarray, names: list[str]
+    evidence: TextEvidence, has_cue: np.ndarray, answers: np.ndarray, model_labels: Sequence[str]
 ) -> np.ndarray:
-    """For each of --data's rows and then production's, given the model's `answers` on those.
+    """Return the chance that each of the model's answers is right, for --data's rows and then production's.
 
-    The labels' shares on each side of the cue are estimated afresh (Saerens, Latinne and Decaestecker, 2002).
+    The text's scores are calibrated into chances of each label. The labels' shares on each side of the cue
+    are then estimated afresh for production, by expectation maximisation (Saerens, Latinne and Decaestecker,
+    2002). `has_cue` covers all rows of `evidence`, and marks the cue whose link to the label has changed.
     """
     classes, labels = np.unique(evidence.labels, return_inverse=True)
-    truth, (old, new) = np.eye(len(classes))[labels], np.split(has.astype(int), [len(labels)])
-    known, unknown = np.split(evidence.scores(truth, has), [len(labels)])
-    before = _shares(truth, old, np.full((2, len(classes)), 1 / len(classes)), 1)
+    one_hot = np.eye(len(classes))[labels]
+    labelled_sides, production_sides = np.split(has_cue.astype(int), [len(labels)])
+    labelled_scores, production_scores = np.split(evidence.scores(one_hot, has_cue), [len(labels)])
+    uniform = np.full((2, len(classes)), 1 / len(classes))
+    shares_before = _label_shares(one_hot, labelled_sides, uniform)
 
-    def loss(slope: float, offsets: np.ndarray) -> float:
-        return float(-np.sum(log_softmax(slope * known + offsets[old], 1) * truth))
+    def labelled_logits(slope: float) -> np.ndarray:
+        return slope * labelled_scores + offsets[labelled_sides]
 
-    offsets = np.log(before)
-    for _ in range(3):
-        slope = minimize_scalar(loss, bounds=(0, 60), args=(offsets,), options={"xatol": 0.05}).x
-        for _ in range(10):
-            offsets += np.log(before / _shares(softmax(slope * known + offsets[old], 1), old, before, 1))
-    now = before
-    for _ in range(STEPS):
-        chances = softmax(slope * unknown + (offsets + np.log(now / before))[new], 1)
-        now = _shares(chances, new, before, PRIOR_ROWS)
-    on_data = softmax(slope * known + offsets[old], 1)[: evidence.data_rows]
-    is_right = allowed_answers(classes, names)[:, answers].T
-    return np.asarray(np.sum(np.vstack([on_data, chances]) * is_right, 1).clip(0, 1))
+    def cross_entropy(slope: float) -> float:
+        return float(-np.sum(log_softmax(labelled_logits(slope), 1) * one_hot))
+
+    # Calibrate one slope, and an offset for each side and label that makes the mean chances match the shares.
+    offsets = np.log(shares_before)
+    for _ in range(CALIBRATION_ROUNDS):
+        slope = minimize_scalar(cross_entropy, bounds=(0, MAX_SLOPE), options={"xatol": 0.05}).x
+        for _ in range(OFFSET_STEPS):
+            fitted_shares = _label_shares(softmax(labelled_logits(slope), 1), labelled_sides, shares_before)
+            offsets += np.log(shares_before / fitted_shares)
+    on_data = softmax(labelled_logits(slope), 1)[: evidence.data_rows]
+
+    shares_now = shares_before
+    for _ in range(EM_STEPS):
+        shifted_offsets = offsets + np.log(shares_now / shares_before)
+        on_production = softmax(slope * production_scores + shifted_offsets[production_sides], 1)
+        shares_now = _label_shares(on_production, production_sides, shares_before, PRIOR_ROWS)
+
+    is_right_if = allowed_answers(classes, model_labels)[:, answers].T  # [rows, the true label]
+    return np.asarray(np.sum(np.vstack([on_data, on_production]) * is_right_if, 1).clip(0, 1))
 
 
-def _shares(chances: np.ndarray, sides: np.ndarray, prior: np.ndarray, rows: int) -> np.ndarray:
-    """[sides, labels]."""
-    sums = np.eye(2)[sides].T @ chances + rows * prior
-    return np.asarray(sums / sums.sum(1, keepdims=True))
+def _label_shares(
+    chances: np.ndarray, sides: np.ndarray, prior: np.ndarray, prior_rows: int = 1
+) -> np.ndarray:
+    """Return the labels' shares as [2 sides, labels], from each row's chances and its side, 0 or 1.
+
+    They are smoothed by `prior_rows` imagined rows on each side, which have the `prior` shares.
+    """
+    counts = np.eye(2)[sides].T @ chances + prior_rows * prior
+    return np.asarray(counts / counts.sum(1, keepdims=True))
 
 
 def guessed_forecast(
@@ -77,54 +107,55 @@ def guessed_forecast(
 ) -> Forecast:
     """Forecast from the text alone, which is valid only for text of the same kind as --data.
 
-    `chances` are of --data's rows and then production's. `correct` is of --data's rows, whose errors
-    correct the chances. The texts that `is_unknown` marks cannot be guessed, and `notes` say why.
+    `chances` are from `chance_correct`. `correct` says which answers on --data really are right, which shows
+    the bias of the chances. The texts that `is_unknown` marks cannot be guessed, and `notes` say why.
     """
-    on_data, on_new = np.split(chances, [len(correct)])
+    on_data, on_production = np.split(chances, [len(correct)])
     errors = correct - on_data
-    shares = repeats * ~is_unknown / max(repeats @ ~is_unknown, 1)
-    value = shares @ on_new + errors.mean()
-    variance = errors.var() / len(errors) + shares**2 @ (on_new * (1 - on_new))
-    variance += (WHOLLY_OFF * abs(value - correct.mean()) + LEAST_OFF**2) / 1.96**2
+    weights = repeats * ~is_unknown / max(repeats @ ~is_unknown, 1)
+    accuracy = weights @ on_production + errors.mean()
+    variance = errors.var() / len(errors) + weights**2 @ (on_production * (1 - on_production))
+    variance += (CHANGE_ERROR * abs(accuracy - correct.mean()) + MIN_ERROR**2) / Z_95**2
     unknown = float(np.average(is_unknown, weights=repeats))
-    return _with_interval(value, variance, unknown, len(on_new), [ASSUMPTION, *notes])
+    return _with_interval(accuracy, variance, unknown, len(on_production), [ASSUMPTION, *notes])
 
 
-def labelled_forecast(chances: np.ndarray, correct: np.ndarray, given: Labels) -> Forecast:
+def labelled_forecast(chances: np.ndarray, correct: np.ndarray, labels: ProductionLabels) -> Forecast:
     """Forecast from the user's labels, by prediction-powered inference (Angelopoulos et al., 2023).
 
-    Both arrays have an entry for each of production's texts, and `correct` counts only for the labelled
-    ones. Wrong `chances` widen the interval, but do not bias the estimate.
+    `chances` are the guessed chances of a right answer on production's texts. `correct` says which answers
+    are right, and counts only for the labelled texts. Wrong chances widen the interval, but add no bias.
     """
-    error, variance = given.mean(correct - chances)
-    value = np.average(chances, weights=given.repeats) + error
-    variance += chances.var() / given.repeats.sum()
-    count = int(given.is_labelled.sum())
+    correction, variance = labels.mean(correct - chances)
+    accuracy = np.average(chances, weights=labels.repeats) + correction
+    variance += chances.var() / labels.repeats.sum()
+    count = int(labels.is_labelled.sum())
     sentences = [f"It rests on your {counted(count, 'label')}."]
-    if missing := given.missing_share:
+    missing = labels.missing_share
+    if missing:
         sentences.append(
             f"Rows that were left blank or are missing stand for {missing:.0%} of production, and the "
             "interval allows any outcome for them."
         )
-    return _with_interval(value, variance, missing, len(chances), sentences, count)
+    return _with_interval(accuracy, variance, missing, len(chances), sentences, count)
 
 
 def unguessable(
-    answers: np.ndarray, names: Sequence[str], classes: np.ndarray, repeats: np.ndarray
+    answers: np.ndarray, model_labels: Sequence[str], known_labels: np.ndarray, repeats: np.ndarray
 ) -> tuple[np.ndarray, list[str]]:
-    """Return a mask of the texts whose outcome cannot be guessed, and sentences that say why.
+    """Return a mask of the texts for which a right answer cannot be guessed, and sentences that say why.
 
-    `answers` are places in the model's `names`, and `classes` are the labels of the labelled rows.
+    `known_labels` are the labels of the labelled rows.
     """
-    is_new_class = allowed_answers(classes, names).sum(0)[answers] == 0
+    is_new_class = allowed_answers(known_labels, model_labels).sum(0)[answers] == 0
     # A guess is right only on average, and the error of one frequent text does not average out.
-    is_frequent = repeats > most_repeats(repeats)
+    is_frequent = repeats > max_repeats(repeats)
     notes = []
     if is_new_class.any():
-        lacking = listed(names[answer] for answer in np.unique(answers[is_new_class]))
+        new_classes = listed(model_labels[answer] for answer in np.unique(answers[is_new_class]))
         notes.append(
             f"For {np.average(is_new_class, weights=repeats):.1%} of production, the model answers with a "
-            f"class that no labelled row has ({lacking}), and the interval allows any outcome there."
+            f"class that no labelled row has ({new_classes}), and the interval allows any outcome there."
         )
     if is_frequent.any():
         notes.append(
@@ -135,21 +166,22 @@ def unguessable(
     return is_new_class | is_frequent, notes
 
 
-def most_repeats(repeats: np.ndarray) -> float:
+def max_repeats(repeats: np.ndarray) -> float:
     """Return how often a text may occur before it weighs too much for a guess about it to count."""
-    return max(FREQUENT * float(repeats.sum()), FEW_COPIES)
+    return max(FREQUENT_SHARE * float(repeats.sum()), FEW_COPIES)
 
 
 def _with_interval(
-    value: float, variance: float, unknown: float, rows: int, sentences: Sequence[str], labels: int = 0
+    accuracy: float, variance: float, unknown: float, rows: int, sentences: Sequence[str], labels: int = 0
 ) -> Forecast:
-    """Give the 95% interval, and widen it so that the `unknown` share may be all wrong or all right.
+    """Return a forecast whose 95% interval lets the `unknown` share of production be all wrong or all right.
 
-    In the value, that share counts as half right, since it need not be like the rest.
+    `accuracy` is that of the rest, from 0 to 1. In the forecast's value, the unknown share counts as half
+    right, since it need not be like the rest. `labels` is how many the user gave.
     """
-    value = float(np.clip(value, 0, 1))
-    reach = 1.96 * float(variance) ** 0.5
-    low = (1 - unknown) * max(value - reach, 0)
-    high = (1 - unknown) * min(value + reach, 1) + unknown
-    value = (1 - unknown) * value + unknown / 2
+    accuracy = float(np.clip(accuracy, 0, 1))
+    margin = Z_95 * float(variance) ** 0.5
+    low = (1 - unknown) * max(accuracy - margin, 0)
+    high = (1 - unknown) * min(accuracy + margin, 1) + unknown
+    value = (1 - unknown) * accuracy + unknown / 2
     return Forecast(100 * value, 100 * low, 100 * high, rows, " ".join(sentences), labels, 100 * unknown)
