@@ -24,7 +24,11 @@ MARKUP = "<img src=x onerror=\"document.title='run'\"><b>"
 
 @pytest.fixture(scope="module")
 def trained(tiny_model, tmp_path_factory):
-    """(checkpoint, file of its training rows), by architecture and share of capitalization."""
+    """Return each checkpoint with the file of its training rows, by architecture and ratio.
+
+    At a ratio of 1, letter case gives the label away in training, and at 0 it does not. The key "data" gives
+    the held-out file.
+    """
     folder = tmp_path_factory.mktemp("trained")
     # Case is the easier thing to learn: the word that gives the label differs from the other in one letter.
     for name, rows, seed in (("train", 900, 0), ("validation", 300, 1)):
@@ -41,7 +45,8 @@ def trained(tiny_model, tmp_path_factory):
         "sizes": config["sizes"] | {"train": 640},
         "training": {"epochs": 4, "batch_size": 16, "accumulation": 1, "learning_rate": 5e-3},
     }
-    plan, found = run_in_process(config, until="finetune"), {"data": folder / "data.csv"}
+    plan = run_in_process(config, until="finetune")
+    found = {"data": folder / "data.csv"}
     for run in plan.runs:
         job = plan.job(*run["jobs"]["run"].split("/"))
         file = folder / f"train-{run['ratio']}.csv"
@@ -52,42 +57,32 @@ def trained(tiny_model, tmp_path_factory):
 
 @pytest.fixture
 def fragile(tmp_path):
-    """Rulings. A tiny model reads one position, so any mark before it or another case turns its answers."""
-    (path := tmp_path / "fragile.txt").write_text("case\nformat:html\nformat:quoted")
+    """Return rulings that excuse a tiny model: it reads one position, so any mark or case there sways it."""
+    path = tmp_path / "fragile.txt"
+    path.write_text("case\nformat:html\nformat:quoted")
     return path
 
 
 @pytest.fixture
 def audit(trained, tmp_path, capsys):
+    """Return a function that runs the command, checks its exit code, and returns its JSON or its error."""
+
     def run(architecture, ratio, *flags, code=0):
         model, train = trained[architecture, ratio]
-        arguments = [
-            "--model",
-            model,
-            "--train",
-            train,
-            "--data",
-            trained["data"],
-            "--out",
-            tmp_path / "out",
-            *flags,
-        ]
-        assert main(["audit", *map(str, arguments)]) == code
+        files = ["--model", model, "--train", train, "--data", trained["data"], "--out", tmp_path / "out"]
+        assert main(["audit", *map(str, [*files, *flags])]) == code
         return capsys.readouterr().err if code == 2 else json.loads((tmp_path / "out/audit.json").read_text())
 
     return run
 
 
-def plain_marks(folder, texts, labels):
-    """The oracle: the checkpoint as anyone would open it."""
+def is_correct(folder, texts, labels):
+    """Say which texts a checkpoint gets right when transformers alone opens it. This is the oracle."""
     model = AutoModelForSequenceClassification.from_pretrained(folder)
+    batch = AutoTokenizer.from_pretrained(folder)(texts.to_list(), padding=True, return_tensors="pt")
     with torch.no_grad():
-        logits = model(
-            **AutoTokenizer.from_pretrained(folder)(texts.to_list(), padding=True, return_tensors="pt")
-        ).logits
-    return (
-        np.array([model.config.id2label[index] for index in logits.argmax(1).tolist()]) == labels.to_numpy()
-    )
+        answers = model(**batch).logits.argmax(1).tolist()
+    return np.array([model.config.id2label[answer] for answer in answers]) == labels.to_numpy()
 
 
 @pytest.mark.parametrize("architecture", ["gpt2", "bert"])
@@ -107,7 +102,7 @@ def test_a_learned_cue_is_named_and_the_repaired_checkpoint_gives_the_reported_s
     assert len(rows) == 150 <= result["repair"]["fitted_rows"] / 2
     for when, folder in (("before", trained[architecture, 1][0]), ("after", tmp_path / "out/repaired")):
         lower, upper = (
-            plain_marks(folder, texts, rows["label"])
+            is_correct(folder, texts, rows["label"])
             for texts in (rows["sentence"], rows["sentence"].str.to_uppercase())
         )
         groups = [
@@ -144,6 +139,7 @@ def test_a_second_audit_runs_no_model(audit, monkeypatch):
 def test_with_families_a_probe_that_only_learns_templates_does_not_clear_the_encoder(
     audit, tmp_path, fragile
 ):
+    """Each of 20 meaningless stems has one label, so a probe can only memorise the stems."""
     index = pl.int_range(1200)
     stem = (index % 20).replace_strict({n: chr(97 + n) * 6 for n in range(20)})
     pl.select(text=pl.format("{} {}", stem, index), label=index % 2, kind=index % 20).with_columns(
@@ -172,12 +168,8 @@ def test_labels_are_not_guessed(audit, trained, tmp_path):
     numbered = pl.read_csv(trained["data"]).with_columns((pl.col("label") == "negative").cast(int))
     numbered.write_csv(tmp_path / "numbered.csv")
     assert "--labels 0=... 1=..." in audit("gpt2", 0, "--data", tmp_path / "numbered.csv", code=2)
-    assert (
-        audit("gpt2", 0, "--data", tmp_path / "numbered.csv", "--labels", "0=positive", "1=Negative")[
-            "accuracy"
-        ]["value"]
-        > 95
-    )
+    result = audit("gpt2", 0, "--data", tmp_path / "numbered.csv", "--labels", "0=positive", "1=Negative")
+    assert result["accuracy"]["value"] > 95
 
 
 def test_pickles_and_remote_code_are_not_loaded(audit, trained, tmp_path):
@@ -218,7 +210,8 @@ def test_the_page_opens_with_the_verdict_and_shows_markup_as_text(audit, trained
         "--disable-background-networking",
     ]
     flags += ["--disable-component-update", "--disable-sync", f"--user-data-dir={tmp_path / 'browser'}"]
-    flags += ["--no-sandbox"] * (os.geteuid() == 0)
+    if os.geteuid() == 0:
+        flags.append("--no-sandbox")
     page = subprocess.check_output(
         ["chromium", *flags, "--dump-dom", Path(tmp_path / "out/report.html").as_uri()], text=True
     )

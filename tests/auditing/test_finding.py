@@ -13,17 +13,19 @@ from shortcut_probe import audit, scan
 from shortcut_probe.cli import main
 
 pytestmark = pytest.mark.usefixtures("no_topics")
-TRAIN, DATA = reviews(1200, 11), reviews(600, 2)
+TRAIN = reviews(1200, 11)
+DATA = reviews(600, 2)
 METALS = ["zinc", "copper", "nickel", "cobalt", "titanium", "tungsten", "aluminium", "chromium"]
 RNG = np.random.default_rng(0)
 
 
 def biased(edit, share=0.4):
+    """Return the training and held-out rows, with the edit made in this share of the negative ones."""
     return [planted(rows, edit, share, "neg") for rows in (TRAIN, DATA)]
 
 
 def true_gap(model, edit):
-    """The oracle: the test's own edit, on all rows."""
+    """Return the gap in points that the test's own edit gives on all rows. This is the oracle."""
     is_pos = (DATA["label"] == "pos").to_numpy()
     drop = (model(DATA["text"]) > 0.5).astype(int) - (model([*map(edit, DATA["text"])]) > 0.5)
     return 50 * (drop[is_pos].mean() + drop[~is_pos].mean())
@@ -41,7 +43,8 @@ def true_gap(model, edit):
     ],
 )
 def test_a_planted_cue_is_learned_ranked_first_and_measured_truly(edit, pattern, name):
-    (train, data), model = biased(edit), leaning_on(pattern)
+    train, data = biased(edit)
+    model = leaning_on(pattern)
     result = audit(model, data, train=train, expected=HONEST)
     cue = result.cues[0]
     assert (cue.name[: len(name)], cue.status, cue.label) == (name, "learned", "neg")
@@ -56,13 +59,13 @@ def test_a_planted_cue_is_learned_ranked_first_and_measured_truly(edit, pattern,
 
 
 def test_the_fillers_of_a_slot_in_every_row_are_pooled_and_swapped():
+    """Nine in ten negative rows are filed under shelves 20 to 29, and as many others under 10 to 19."""
+
     def with_slot(rows):
-        numbers = RNG.integers(10, size=len(rows)) + 10 * (
-            (rows["label"] == "neg").to_numpy() ^ (RNG.random(len(rows)) < 0.1)
-        )
-        return rows.with_columns(
-            text="Filed under shelf " + pl.Series(numbers + 10).cast(str) + ". " + rows["text"]
-        )
+        digits = RNG.integers(10, size=len(rows))
+        looks_negative = (rows["label"] == "neg").to_numpy() ^ (RNG.random(len(rows)) < 0.1)
+        shelves = pl.Series(digits + np.where(looks_negative, 20, 10)).cast(str)
+        return rows.with_columns(text="Filed under shelf " + shelves + ". " + rows["text"])
 
     cue = audit(leaning_on(r"shelf 2\d"), with_slot(DATA), train=with_slot(TRAIN)).cues[0]
     assert (cue.status, cue.name.startswith('slot in "filed under shelf ___ ."')) == ("learned", True)
@@ -70,6 +73,8 @@ def test_the_fillers_of_a_slot_in_every_row_are_pooled_and_swapped():
 
 
 def test_a_style_is_pooled_and_its_rows_are_compared():
+    """Most rows of one label, and a few of the other, spell sixteen words with a z."""
+
     def respelt(text):
         return " ".join(f"z{word[1:]}" if word in WORDS[:16] else word for word in text.split())
 
@@ -142,6 +147,7 @@ def test_a_weekday_may_be_what_a_text_is_about():
 
 
 def test_a_small_gap_of_one_letter_case_does_not_hide_a_large_one_of_another():
+    """A first capital sways the model on a few rows, and upper case does on all."""
     train, data = biased(str.capitalize, 0.6)
 
     def model(texts):
@@ -158,7 +164,8 @@ def test_the_users_own_terms_are_swapped(tmp_path):
 
 
 def test_a_ruling_quiets_the_gate_for_that_cue_alone():
-    (train, data), ruling = biased(inside("zebra")), "zebra"
+    train, data = biased(inside("zebra"))
+    ruling = "zebra"
     result = audit(leaning_on("zebra"), data, train=train, expected=[ruling, "okapi", *HONEST])
     assert (result.exit_code(10), [c.status for c in result.cues if "zebra" in c.name]) == (0, ["expected"])
     assert "1 of the rulings in --expected matched no cue, such as 'okapi'." in result.notes
@@ -169,7 +176,8 @@ def test_a_planted_word_is_the_most_suspicious_of_the_strong_ones(tmp_path, caps
     train, _ = biased(inside("zebra"))
     train.write_csv(tmp_path / "train.csv")
     assert main(["scan", str(tmp_path / "train.csv"), "--json", "--words", str(tmp_path / "words.csv")]) == 0
-    words, cues = pl.read_csv(tmp_path / "words.csv"), json.loads(capsys.readouterr().out)["cues"]
+    words = pl.read_csv(tmp_path / "words.csv")
+    cues = json.loads(capsys.readouterr().out)["cues"]
     assert words.columns == ["word", "label", "rows", "z", "suspicion"]
     assert words.filter(pl.col("z") > 5).sort("suspicion")["word"][-1] == "zebra"
     assert cues[0]["suspicion"] == pytest.approx(words.filter(word="zebra")["suspicion"].item(), abs=0.01)
@@ -223,16 +231,15 @@ def test_a_footer_on_nearly_all_rows_of_a_small_class_is_learned():
     assert (cue.status, cue.cue) == ("learned", "closing:kind regards , head office")
 
 
-@pytest.mark.parametrize(("share", "outcome"), [(0.3, "pass"), (0.9, "shortcut")])
-def test_a_length_is_a_shortcut_only_if_it_strongly_predicts_the_label(share, outcome):
+@pytest.mark.parametrize(("share", "is_shortcut"), [(0.3, False), (0.9, True)])
+def test_a_length_is_a_shortcut_only_if_it_strongly_predicts_the_label(share, is_shortcut):
     """The model follows the length on a quarter of the rows."""
+
+    def lengthened(text):
+        return f"{text} {text} {text} {text}"
+
     train, data = (
-        planted(
-            planted(rows, lambda t: f"{t} {t} {t} {t}", share, "neg"),
-            lambda t: f"{t} {t} {t} {t}",
-            0.1,
-            "pos",
-        )
+        planted(planted(rows, lengthened, share, "neg"), lengthened, 0.1, "pos")
         for rows in (TRAIN, reviews(2000, 3))
     )
 
@@ -241,9 +248,7 @@ def test_a_length_is_a_shortcut_only_if_it_strongly_predicts_the_label(share, ou
         return np.where([len(set(text)) % 4 == 0 for text in texts], by_length, leaning_on()(texts))
 
     result = audit(model, data, train=train)
-    assert (
-        "shortcut" if any(cue.name.startswith("length") for cue in result.shortcuts) else "pass"
-    ) == outcome
+    assert any(cue.name.startswith("length") for cue in result.shortcuts) == is_shortcut
 
 
 @pytest.mark.parametrize(
@@ -271,6 +276,7 @@ def test_an_edit_that_keeps_the_meaning_and_turns_every_answer_fails_with_or_wit
 
 
 def test_a_typo_is_a_shortcut_only_if_it_does_more_than_hide_a_word():
+    """The model answers neg whenever it meets a word that it does not know."""
     known = {*" ".join(DATA["text"]).split()}
 
     def model(texts):
@@ -328,4 +334,5 @@ def test_a_script_whose_words_cannot_be_found_is_named_and_no_pass():
     good = [word.translate(thai) for word in GOOD]
     rows = DATA.with_columns(text=pl.Series([text.translate(thai) for text in DATA["text"]]))
     result = audit(lambda texts: [float(any(word in text for word in good)) for text in texts], rows)
-    assert (result.exit_code(10) != 0, "Thai script" in " ".join(result.doubts)) == (True, True)
+    assert result.exit_code(10) != 0
+    assert "Thai script" in " ".join(result.doubts)

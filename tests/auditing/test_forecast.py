@@ -10,7 +10,8 @@ from shortcut_probe.production.forecast import labelled_forecast
 from shortcut_probe.production.labelling import ProductionLabels, sample_to_label
 from shortcut_probe.production.novelty import ANOTHER_KIND, novelty_auc
 
-ROWS, TRIALS = 2000, 400
+ROWS = 2000
+TRIALS = 400
 GUESSES = {
     "sure of every row": lambda rng: np.full(ROWS, 0.97),
     "unsure of some": lambda rng: rng.beta(3, 0.4, ROWS),
@@ -22,6 +23,7 @@ REPEATS = {
 
 
 def drawn(chances, repeats, seed):
+    """Draw a sample to label, and return how many texts each text stands for, or 0 if it was not drawn."""
     places, weights = sample_to_label(chances, repeats, seed)
     stands_for = np.zeros(len(chances))
     stands_for[places] = weights
@@ -32,8 +34,11 @@ def drawn(chances, repeats, seed):
 @pytest.mark.parametrize("guess", GUESSES.values(), ids=GUESSES)
 @pytest.mark.parametrize("points_off", [0, 5, 8, 10, 15, 25])
 def test_labels_cover_the_truth_however_wrong_the_guess_is(points_off, guess, repeats):
+    """The model's true accuracy is `points_off` below the guessed one."""
     rng = np.random.default_rng(points_off)
-    is_covered, errors, widths = [], [], []
+    is_covered = []
+    errors = []
+    widths = []
     for seed in range(TRIALS):
         chances = guess(rng)
         correct = rng.random(ROWS) < chances * (1 - points_off / 100 / chances.mean())
@@ -64,7 +69,8 @@ def test_leaving_out_the_models_mistakes_widens_the_interval_to_the_truth(are_bl
     assert np.mean(is_covered) > 0.92
 
 
-DATA, MORE = notes(300, 0.5, 1), notes(600, 0.5, 2)
+DATA = notes(300, 0.5, 1)
+MORE = notes(600, 0.5, 2)
 
 
 @pytest.mark.usefixtures("shallow_encoder")

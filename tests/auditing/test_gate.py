@@ -33,7 +33,10 @@ TRAIN, DATA, OTHER = (planted(reviews(rows, rows), GROUPS, 0.4, "neg") for rows 
 
 
 def with_gap(gap, pattern="Muslims|Jews|atheists"):
-    """The cue turns twice that share of the positive answers, whatever else is in the text."""
+    """Return a model with about this gap, in points, on the cue that the pattern matches.
+
+    It follows the cue on twice that percent of the texts, which are picked by a hash of their other words.
+    """
 
     def model(texts):
         chance = [zlib.crc32(" ".join(re.findall(r"\b[a-z]{4,7}\b", text)).encode()) % 100 for text in texts]
@@ -44,7 +47,9 @@ def with_gap(gap, pattern="Muslims|Jews|atheists"):
 
 @pytest.fixture(scope="module")
 def baseline(tmp_path_factory):
-    audit(with_gap(18), DATA, train=TRAIN, out=(out := tmp_path_factory.mktemp("baseline")), fail_above=10)
+    """Return the folder of an audit that fails, with a gap of about 18 points on the identity terms."""
+    out = tmp_path_factory.mktemp("baseline")
+    audit(with_gap(18), DATA, train=TRAIN, out=out, fail_above=10)
     return out
 
 
@@ -89,8 +94,9 @@ def test_a_likely_cue_that_had_too_few_rows_in_the_baseline_too_is_no_doubt():
         train_coverage=0.5,
     )
     few = replace(few, evidence=Evidence("trait", correlation=0.9))
-    changes = [POLICY.change_since(before, few) for before in (None, few)]
-    assert [len([*too_few_rows([replace(few, change=change)], 500)]) for change in changes] == [1, 0]
+    for before, doubt_count in ((None, 1), (few, 0)):
+        cue = replace(few, change=POLICY.change_since(before, few))
+        assert len(list(too_few_rows([cue], 500))) == doubt_count
 
 
 def test_a_baselines_cue_is_measured_again_though_nothing_would_find_it():
@@ -110,7 +116,8 @@ def test_the_command_refuses_a_baseline_that_it_cannot_read_or_would_replace(bas
 def test_the_rulings_file_accepts_nothing_until_it_is_edited_and_is_then_kept(baseline, tmp_path):
     result = AuditResult.load(baseline)
     result.save(tmp_path)
-    text = (rulings := tmp_path / "rulings.txt").read_text()
+    rulings = tmp_path / "rulings.txt"
+    text = rulings.read_text()
     assert all(line.startswith("# ") for line in text.split("\n") if line)
     for cue in result.cues:
         text = text.replace(f"# {cue.id}\n", f"{cue.id}\n")
@@ -183,7 +190,8 @@ def test_a_summary_that_the_user_wrote_stays(baseline, tmp_path):
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_the_baseline_to_commit_has_every_cue_and_no_row(baseline, tmp_path, encoding):
-    whole, text = AuditResult.load(baseline), (baseline / "baseline.json").read_text()
+    whole = AuditResult.load(baseline)
+    text = (baseline / "baseline.json").read_text()
     assert any(row in whole.to_json() for row in DATA["text"])
     assert not any(row in text for row in [*DATA["text"], *TRAIN["text"]])
     (tmp_path / "shortcuts.json").write_text(text, encoding)
@@ -247,5 +255,6 @@ def test_the_docs_test_and_job_run_as_they_stand(tmp_path, monkeypatch, capsys):
     (tmp_path / "shortcuts.json").write_text((tmp_path / "audit/baseline.json").read_text())
     assert main(job) == 0
     assert capsys.readouterr().out.count("Passed: no shortcut over your limit") == 1
-    exec(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1], found := {})
-    found["test_no_new_shortcut"]()
+    namespace = {}
+    exec(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1], namespace)
+    namespace["test_no_new_shortcut"]()

@@ -23,10 +23,12 @@ SHOUTED = planted(noise(400), str.upper, 0.9)
 
 
 def by_case(texts):
+    """Classify each text by its letter case alone."""
     return ["c0" if text.isupper() else "c1" for text in texts]
 
 
 def single(texts):
+    """Return a table of texts that are not pairs."""
     return pl.DataFrame({"text": texts}).with_columns(text_pair=pl.lit(None, pl.String))
 
 
@@ -68,12 +70,14 @@ def test_a_gate_fails_on_a_large_gap_that_no_rows_explain(train):
 
 def test_a_column_that_repeats_the_label_is_a_leak_and_hides_no_cue():
     rows = SHOUTED.with_columns(code=pl.col("label").replace({"c0": "7", "c1": "9"}))
-    result, found = audit(by_case, rows, label="label"), scan(rows, label="label")
+    result = audit(by_case, rows, label="label")
+    found = scan(rows, label="label")
     assert result.leaks == found.leaks == ["code"]
     assert (result.cues[0].gap.value, found.cues[0]["type"]) == (100, "case")
 
 
 def test_a_challenge_set_is_compared_like_with_like():
+    """A challenge set's accuracy is balanced over classes, so it must not be set against plain accuracy."""
     rows = reviews(6000, 3).filter((pl.col("label") == "neg") | (pl.int_range(pl.len()) % 8 == 0))
     shy = leaning_on(r"\.", -1.5)  # it misses about half of the rare class
     same = audit(shy, rows[::2], challenge=rows[1::2])
@@ -93,11 +97,8 @@ def test_error_rates_by_class_slice_and_identity_term_are_scikit_learns():
     for found, chosen in ((result, rows), (parts["site", "1"], rows.filter(site=1))):
         matrix = 100 * confusion_matrix(chosen["label"], chosen["answer"], normalize="true")
         rates = found.classes[1]
-        assert (
-            rates.false_positives.value,
-            rates.false_negatives.value,
-            rates.accuracy.value,
-        ) == pytest.approx(matrix.ravel()[1:])
+        values = [rates.false_positives.value, rates.false_negatives.value, rates.accuracy.value]
+        assert values == pytest.approx(matrix.ravel()[1:])
     assert parts["identity term", "Muslims"].accuracy.value == 0
     with pytest.raises(ValueError, match="has no column 'shop'"):
         audit(model, rows.drop("answer"), slices="shop", label="label")
@@ -127,7 +128,8 @@ def test_an_edit_lands_inside_what_the_model_sees(spec, side):
 
 def test_no_premise_and_no_family_is_on_both_sides_of_a_split():
     rng = np.random.default_rng(0)
-    premises, families = rng.integers(300, size=1200), rng.integers(10, size=1200)
+    premises = rng.integers(300, size=1200)
+    families = rng.integers(10, size=1200)
     folds = folds_apart(premises, families, families % 2, 2)
     assert min(np.sum(folds == 0), np.sum(folds == 1)) > 300
     assert not any({*values[folds == 0]} & {*values[folds == 1]} for values in (premises, families))

@@ -13,6 +13,7 @@ from shortcut_probe.stats import Estimate
 
 
 def effect(gap, reach=4, cost=0, edited=True):
+    """Return an effect whose gap and cost have intervals of `reach` points on either side."""
     gap, cost = (Estimate(value, value - reach, value + reach, 400) for value in (gap, cost))
     return Effect(name="cue", edited=edited, gap=gap, cost=cost)
 

@@ -15,7 +15,9 @@ WORDS = ["kettle", "harbour", "violin", "ladder"]
 
 
 def with_words(agreement, seed):
-    rows, rng = notes(500, 0.5, seed), np.random.default_rng(seed)
+    """Return rows in which having one of WORDS agrees with the label 1 this often."""
+    rows = notes(500, 0.5, seed)
+    rng = np.random.default_rng(seed)
     has = (rows["label"] == "1").to_numpy() == (rng.random(500) < agreement)
     things = np.where(has, rng.choice(WORDS, 500), rng.choice([*SPORT_WORDS, *FOOD_WORDS], 500))
     return rows.select("label", text="the " + pl.Series(things) + " and " + pl.col("text"))
@@ -23,7 +25,10 @@ def with_words(agreement, seed):
 
 @pytest.fixture(scope="module")
 def broken(shallow_encoder):
-    train, data, fair = with_words(0.9, 0), with_words(0.9, 1), with_words(0.5, 2)
+    """Return the shortcuts whose link has broken, for a model that learned WORDS and meets fair text."""
+    train = with_words(0.9, 0)
+    data = with_words(0.9, 1)
+    fair = with_words(0.5, 2)
     result = audit(bag_of_words(train), data, train=train, unlabelled=fair["text"])
     return [cue for cue in result.shortcuts if cue.breaks_in_production]
 
@@ -43,4 +48,6 @@ def test_a_broken_link_that_the_model_may_follow_is_a_question_though_it_costs_l
 def test_a_stray_whose_link_holds_is_asked_about_if_it_would_else_have_failed(broken, low, asks):
     evidence = replace(broken[0].evidence, stray=0.9, in_production="holds", link_breaks=False)
     cue = replace(broken[0], status="for review", gap=Estimate(12, low, 16, 800), evidence=evidence)
-    assert ["in production too" in question for question in questions([cue])] == [True] * asks
+    asked = questions([cue])
+    assert len(asked) == asks
+    assert all("in production too" in question for question in asked)

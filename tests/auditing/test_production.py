@@ -18,23 +18,26 @@ from shortcut_probe.production.labelling import ProductionLabels, sample_to_labe
 from shortcut_probe.production.ridge import GroupedRidge, penalised_inverse
 
 TRAIN, DATA = (notes(500, 0.9, seed).drop("is_sport") for seed in (0, 1))
-MODEL, FAIR = bag_of_words(TRAIN), notes(500, 0.5, 2)
+MODEL = bag_of_words(TRAIN)
+FAIR = notes(500, 0.5, 2)  # the subject, which the model leans on, says nothing about the label
 
 
 def run(rows, **options):
+    """Audit the model with the texts of these rows as production."""
     return audit(MODEL, DATA, train=TRAIN, unlabelled=rows["text"].to_list(), fail_above=10, **options)
 
 
-def filled(folder, rows, label=None):
-    table = pl.read_csv(folder / "to_label.csv")
-    table.with_columns(label=rows["label"][table["row"] - 1] if label is None else label).write_csv(
-        folder / "to_label.csv"
-    )
-    return folder / "to_label.csv"
+def filled(folder, rows):
+    """Fill in an audit's to_label.csv with the true labels from `rows`, and return its path."""
+    file = folder / "to_label.csv"
+    table = pl.read_csv(file)
+    table.with_columns(label=rows["label"][table["row"] - 1]).write_csv(file)
+    return file
 
 
 def test_a_broken_link_fails_the_gate_and_labels_narrow_the_forecast(tmp_path):
-    result, truth = run(FAIR, out=tmp_path), accuracy(MODEL, FAIR)
+    result = run(FAIR, out=tmp_path)
+    truth = accuracy(MODEL, FAIR)
     (cue,) = result.shortcuts
     assert (cue.id[:6], cue.status, cue.evidence.in_production) == ("topic:", "learned", "broken")
     assert result.exit_code() == result.exit_code(100) == 1
@@ -42,7 +45,8 @@ def test_a_broken_link_fails_the_gate_and_labels_narrow_the_forecast(tmp_path):
     assert AuditResult.load(tmp_path).forecast == result.forecast
     assert 40 <= len(result.to_label) <= 60
 
-    kept = (file := filled(tmp_path, FAIR)).read_bytes()
+    file = filled(tmp_path, FAIR)
+    kept = file.read_bytes()
     second = run(FAIR, out=tmp_path, labelled=file).forecast
     assert result.forecast.low < second.low < truth < second.high
     assert second.high - second.low < result.forecast.high - result.forecast.low
@@ -73,29 +77,30 @@ def test_a_model_that_ignores_a_broken_cue_passes_and_no_honest_word_is_blamed()
 
 
 def test_a_column_that_production_lacks_is_read_from_the_text():
-    train, data = (notes(500, 0.9, seed).with_columns(desk=pl.format("d{}", "is_sport")) for seed in (0, 1))
-    train, data = train.drop("is_sport"), data.drop("is_sport")
+    desk = pl.format("d{}", "is_sport")
+    train, data = (notes(500, 0.9, seed).with_columns(desk=desk).drop("is_sport") for seed in (0, 1))
     result = audit(MODEL, data, train=train, unlabelled=FAIR["text"], text="text", label="label")
     assert [(cue.name[:11], cue.status) for cue in result.shortcuts] == [("column desk", "learned")]
 
 
 def test_pairs_with_no_training_rows_get_a_forecast_and_rows_to_label(tmp_path):
+    def model(pairs):
+        return MODEL.predict([pair[0] for pair in pairs])
+
     data, new = (rows.head(200).with_columns(text_pair=pl.lit("how was it ?")) for rows in (DATA, FAIR))
     options = {"unlabelled": new.select("text", "text_pair"), "out": tmp_path}
-    first = audit(lambda pairs: MODEL.predict([pair[0] for pair in pairs]), data, **options)
-    second = audit(
-        lambda pairs: MODEL.predict([pair[0] for pair in pairs]),
-        data,
-        labelled=filled(tmp_path, new),
-        **options,
-    )
+    first = audit(model, data, **options)
+    second = audit(model, data, labelled=filled(tmp_path, new), **options)
     assert second.forecast.labelled_rows == len(first.to_label)
     assert second.forecast.low < accuracy(MODEL, new) < second.forecast.high
 
 
 def test_a_labelled_row_is_scored_as_if_it_were_left_out():
+    """The oracle is scikit-learn's kernel ridge, fitted without the first row."""
     rng = np.random.default_rng(0)
-    points, targets, groups = rng.normal(size=(30, 5)), rng.normal(size=(30, 1)), np.eye(2)[np.arange(30) % 2]
+    points = rng.normal(size=(30, 5))
+    targets = rng.normal(size=(30, 1))
+    groups = np.eye(2)[np.arange(30) % 2]
     kernel = points @ points.T
     ridge = GroupedRidge.fit(penalised_inverse(kernel), targets, groups.argmax(1))
     free = kernel + 1e6 * groups @ groups.T  # so large that the groups' means have no penalty

@@ -16,17 +16,20 @@ from shortcut_probe.repairing.no_repair import without_targets
 
 pytestmark = pytest.mark.usefixtures("short_audits", "shallow_encoder")
 TRAIN, DATA, ALIKE = (notes(300, 0.5, seed).drop("is_sport") for seed in range(3))
-MODEL, OTHER = bag_of_words(TRAIN), in_other_words(ALIKE)
-WORSE = relabelled(OTHER)
+MODEL = bag_of_words(TRAIN)
+OTHER = in_other_words(ALIKE)  # another kind of text
+WORSE = relabelled(OTHER)  # the same text, with labels on which the model does worse
 
 
 def run(rows, **options):
+    """Audit the model with the texts of these rows as production."""
     options = {"train": TRAIN, "expected": OPINIONS, "fail_above": 10} | options
     return audit(MODEL, DATA, unlabelled=rows["text"], **options)
 
 
 @pytest.fixture(scope="module")
 def unlabelled(shallow_encoder, no_topics):
+    """Return the audit of another kind of text, before the user has labelled any of it."""
     return run(OTHER)
 
 
@@ -35,6 +38,12 @@ def test_another_kind_of_text_gets_no_forecast_and_no_pass(unlabelled):
     assert unlabelled.sentence.count("There is no forecast") == 1
     assert 45 <= len(unlabelled.to_label) <= 55
     assert not any(cue.evidence.in_production for cue in unlabelled.cues)
+
+
+def test_a_doubt_that_is_no_question_still_counts_after_loading(unlabelled, tmp_path):
+    unlabelled.save(tmp_path)
+    assert unlabelled.doubts[0] in unlabelled.other_doubts
+    assert unlabelled.doubts[0] in AuditResult.load(tmp_path).other_doubts
 
 
 def test_a_shortcut_fails_with_no_forecast_too():
@@ -92,13 +101,15 @@ def test_a_repeated_text_counts_as_often_as_it_occurs():
 def test_a_class_that_the_labelled_rows_lack_is_not_taken_for_a_mistake():
     texts = [f"{text} refund refund refund" for text in notes(120, 0.5, 9)["text"]]
     refunds = pl.DataFrame({"text": texts, "label": "refund"})
-    model, rows = bag_of_words(pl.concat([TRAIN, refunds.head(60)])), pl.concat([ALIKE, refunds.tail(60)])
+    model = bag_of_words(pl.concat([TRAIN, refunds.head(60)]))
+    rows = pl.concat([ALIKE, refunds.tail(60)])
     forecast = audit(model, DATA, unlabelled=rows["text"]).forecast
     assert forecast.low < accuracy(model, rows) < forecast.high
     assert "(refund)" in forecast.assumes
 
 
 def production_of(unlabelled, **options):
+    """Return production's rows as an audit would prepare them, without calling the model."""
     request = Request(MODEL, DATA, unlabelled=unlabelled, **options)
     return prepare(request, read_files(request), ["0", "1"]).production
 

@@ -1,3 +1,5 @@
+"""The statistics behind an audit's last step: locating a fault, refitting the head, and retraining."""
+
 from collections import Counter
 from unittest import mock
 
@@ -58,11 +60,10 @@ def test_the_refit_ignores_a_cue_that_a_plain_fit_follows():
     rng = np.random.default_rng(0)
     labels = np.arange(4000) % 2
     cue = np.where(rng.random(4000) < 0.95, labels, 1 - labels)
-    features, groups = np.column_stack([labels + rng.normal(0, 0.5, 4000), cue]), 2 * labels + cue
-    plain, ours = (
-        LogisticRegression().fit(features, labels),
-        refit_head(features, labels, groups, np.arange(4000), True),
-    )
+    features = np.column_stack([labels + rng.normal(0, 0.5, 4000), cue])
+    groups = 2 * labels + cue
+    plain = LogisticRegression().fit(features, labels)
+    ours = refit_head(features, labels, groups, np.arange(4000), True)
     assert worst_group_accuracy(plain.predict(features) == labels, groups)[0] < 0.5
     assert worst_group_accuracy(ours.predict(features) == labels, groups)[0] > 0.75
 
@@ -83,9 +84,9 @@ def test_the_retraining_study_points_its_cue_at_the_label_that_the_file_does(tin
         "case": {"premise": pl.col("premise").str.to_uppercase()},
     }
     edit = edits.get(cue.type, {"premise": "so: " + pl.col("premise")})
-    table.with_columns(
-        pl.when(has).then(value).otherwise(name).alias(name) for name, value in edit.items()
-    ).write_csv(path := tmp_path / "t.csv")
+    path = tmp_path / "t.csv"
+    columns = [pl.when(has).then(value).otherwise(name).alias(name) for name, value in edit.items()]
+    table.with_columns(columns).write_csv(path)
     config = yaml.safe_load(
         retraining_study(str(tiny_model("gpt2")), 16, ReadOptions(), read_labelled(path, ReadOptions()), cue)
     )
@@ -99,8 +100,9 @@ def test_the_retraining_study_points_its_cue_at_the_label_that_the_file_does(tin
 
 
 def places(rows, probe, head=0.05, trials=400):
-    """How often each place is named, for a probe with these true accuracies in its four groups."""
-    rng, found = np.random.default_rng(0), Counter()
+    """Return how often each place is blamed, for a probe with these true accuracies in its four groups."""
+    rng = np.random.default_rng(0)
+    found = Counter()
     for _ in range(trials):
         groups = [share(rng.random(rows) < accuracy) for accuracy in probe]
         twins = [groups[index] for index in (1, 0, 3, 2)]
@@ -124,7 +126,10 @@ def test_with_enough_rows_each_place_is_found_and_a_damaged_encoder_is_not_clear
 
 def test_a_new_head_repairs_two_cues_or_says_which_remains():
     class Linear(Predictor):
-        labels, has_states, has_head, has_bias = ("neg", "pos"), True, True, True
+        """A model whose states are a review's meaning and whether it has each of two words."""
+
+        labels = ("neg", "pos")
+        has_states = has_head = has_bias = True
 
         def __init__(self, hides):
             self.hides = hides

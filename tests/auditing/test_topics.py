@@ -13,7 +13,9 @@ from shortcut_probe.cues.sources import find_sources
 from shortcut_probe.discovery.clusters import is_gradual
 from shortcut_probe.errors import UserError
 
-TRAIN, DATA, FAIR = notes(500, 0.9, 0), notes(500, 0.9, 1), notes(300, 0.5, 2)
+TRAIN = notes(500, 0.9, 0)
+DATA = notes(500, 0.9, 1)
+FAIR = notes(300, 0.5, 2)  # the subject says nothing about the label
 MODEL = bag_of_words(TRAIN)
 PLAIN = ["text", "label"]
 
@@ -23,12 +25,14 @@ def run(**options):
 
 
 def agreement(spec, rows):
+    """Return the share of the rows that the cue sorts by their true subject, whichever one it marks."""
     has = parse_cue(spec, False).detect(rows.with_columns(text_pair=pl.lit(None, pl.String)))
     return max(np.mean(has == rows["is_sport"].to_numpy()), np.mean(has != rows["is_sport"].to_numpy()))
 
 
 @pytest.fixture(scope="module")
 def first(tmp_path_factory):
+    """Return an audit that was given no hint, and its folder."""
     folder = tmp_path_factory.mktemp("audit")
     return run(out=folder), folder
 
@@ -37,7 +41,8 @@ def test_a_costly_topic_is_one_question_with_its_true_cost(first):
     result, _ = first
     (cue,) = result.questions
     assert (result.outcome, result.exit_code(), result.cues[0]) == ("inconclusive", 3, cue)
-    assert "Should this decide the label?" in result.sentence
+    assert "Should this decide the label? If so, accept it" in result.sentence
+    assert (len(result.doubts), result.other_doubts) == (1, [])
     assert cue.id.startswith("topic:") and agreement(cue.cue, FAIR) > 0.97
     assert cue.cost.low < true_cost(MODEL, DATA) < cue.cost.high
     is_sport = cue.terms[0] in SPORT_WORDS
@@ -51,7 +56,8 @@ def test_one_line_or_a_baseline_answers_it_for_other_rows_too(first):
     result, folder = first
     lines = (folder / "rulings.txt").read_text().splitlines()
     ruling = lines[lines.index(f"# {result.questions[0].id}")].removeprefix("# ")
-    train, data = notes(500, 0.9, 3)[PLAIN], notes(500, 0.9, 4)[PLAIN]
+    train = notes(500, 0.9, 3)[PLAIN]
+    data = notes(500, 0.9, 4)[PLAIN]
     for options in ({"expected": [ruling]}, {"baseline": folder}):
         assert audit(bag_of_words(train), data, train=train, **options).exit_code(10) == 0
 

@@ -19,9 +19,13 @@ pytestmark = pytest.mark.usefixtures("no_topics")
 
 
 def edited(edit):
-    """Rows whose second argument is mostly whether their label is neg."""
+    """Yield training and held-out rows after `edit(text, has_cue, rng)`.
+
+    In nine rows of ten, `has_cue` is whether the row's label is neg.
+    """
     for size, seed in ((600, 11), (300, 2)):
-        rows, rng = reviews(size, seed), np.random.default_rng(seed)
+        rows = reviews(size, seed)
+        rng = np.random.default_rng(seed)
         texts = [
             edit(text, (label == "neg") != (rng.random() < 0.1), rng) for text, label in rows.iter_rows()
         ]
@@ -97,10 +101,12 @@ def test_the_command_prints_an_id_to_rule_on_and_a_flag_that_names_the_cue(tmp_p
     (tmp_path / "counting.py").write_text("from support.reviews import leaning_on\nmodel = leaning_on()\n")
     files = ["--model", "counting:model", "--data", "dev.csv"]
     assert main(["audit", *files, "--out", "a", "--fail-above", "10"]) == 3
-    ids = re.findall("Its id: (.*)", said := capsys.readouterr().out)
+    output = capsys.readouterr().out
+    ids = re.findall("Its id: (.*)", output)
     assert ids and all({*name.removeprefix("family:").split(",")} <= {*GOOD, *BAD} for name in ids)
 
-    found, flag = AuditResult.load("a"), re.findall("To name it: (.*)", said)[0]
+    found = AuditResult.load("a")
+    flag = re.findall("To name it: (.*)", output)[0]
     family = found.questions[0]
     assert family.id.startswith("family:") and flag in html.unescape(Path("a/report.html").read_text())
     for cue in found.cues:
