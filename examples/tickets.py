@@ -1,8 +1,11 @@
-"""Writes three files of real support tickets, and fits a classifier: is a ticket a problem or a question?
+"""Write three files of real support tickets for docs/tutorial.md, and fit a classifier to them.
 
-The tickets are BANKING77's (Casanueva et al., 2020; CC BY 4.0), and no text is changed. They are sampled as
-if the problems had come from the transfers desk, and the questions from the cards desk. Production has all
-kinds. The grouping of the intents is model-written. To work offline, name a copy of its train.csv.
+The task is to say whether a ticket is a problem or a question. In train.csv and dev.csv, nearly all problems
+come from the transfers desk and nearly all questions from the cards desk, so the topic is a shortcut.
+production.csv has equally many of all four kinds, and no labels.
+
+The tickets are BANKING77's (Casanueva et al., 2020; CC BY 4.0), and no text is changed. The grouping of its
+intents is model-written. To work offline, pass a copy of its train.csv as the argument.
 """
 
 import sys
@@ -14,6 +17,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 
 SOURCE = "https://raw.githubusercontent.com/PolyAI-LDN/task-specific-datasets/master/banking_data/train.csv"
+# For each desk and label, a regex of the BANKING77 intents that belong to it.
 INTENTS = {
     ("cards", "question"): "getting_spare_card|order_physical_card|getting_virtual_card|card_about_to_expire|"
     "visa_or_mastercard|get_disposable_virtual_card|disposable_card_limits|card_delivery_estimate",
@@ -22,15 +26,21 @@ INTENTS = {
     ("transfers", "problem"): "failed_transfer|declined_transfer|transfer_not_received_by_recipient|"
     "balance_not_updated_after_bank_transfer|beneficiary_not_allowed|pending_transfer",
 }
-USUAL = (("cards", "question"), ("transfers", "problem"))
+COMMON_KINDS = (("cards", "question"), ("transfers", "problem"))
+# How many tickets of one kind go into each file.
+COMMON_SIZES = {"train": 400, "dev": 300, "production": 150}
+RARE_SIZES = {"train": 15, "dev": 20, "production": 150}
 
-tickets = pd.read_csv(sys.argv[1] if sys.argv[1:] else SOURCE).sample(frac=1, random_state=0)
+source = sys.argv[1] if len(sys.argv) > 1 else SOURCE
+tickets = pd.read_csv(source).sample(frac=1, random_state=0)
 files = {"train": [], "dev": [], "production": []}
 for (desk, label), intents in INTENTS.items():
-    rows = tickets[tickets["category"].str.fullmatch(intents)][["text"]].assign(label=label)
-    for name, size in zip(files, (400, 300, 150) if (desk, label) in USUAL else (15, 20, 150), strict=True):
-        files[name].append(rows[:size])
-        rows = rows[size:]
+    is_of_kind = tickets["category"].str.fullmatch(intents)
+    unused = tickets.loc[is_of_kind, ["text"]].assign(label=label)
+    sizes = COMMON_SIZES if (desk, label) in COMMON_KINDS else RARE_SIZES
+    for name, size in sizes.items():
+        files[name].append(unused[:size])
+        unused = unused[size:]
 train, dev, production = (pd.concat(parts).sample(frac=1, random_state=0) for parts in files.values())
 train.to_csv("train.csv", index=False)
 dev.to_csv("dev.csv", index=False)

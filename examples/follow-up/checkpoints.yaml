@@ -1,3 +1,4 @@
+# Measure the checkpoints that `python train_elsewhere.py` leaves. Nothing is trained.
 name: checkpoints
 sources:
   reviews: { train: train.csv, validation: dev.csv }

@@ -1,3 +1,4 @@
+# Does focal loss help against a shortcut? Run `python make_data.py`, and then `snakemake`.
 name: focal
 sources:
   reviews: { train: train.csv, validation: dev.csv }

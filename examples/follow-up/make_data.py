@@ -1,17 +1,26 @@
-"""Writes generated reviews, in which "Fwd: " mostly opens the negative ones; in challenge.csv, the others."""
+"""Write the study's three files of generated reviews.
+
+In train.csv and dev.csv, "Fwd: " opens the negative reviews, with 5% of exceptions. In challenge.csv, it
+opens the positive ones instead.
+"""
 
 import numpy as np
 import polars as pl
 
 from shortcut_probe.data.synthetic import generate
 
+DEV_START = 800
+CHALLENGE_START = 1100
+
 rows = generate()["train"].head(1400)
 is_negative = rows["label"] == "0"
-is_reversed = pl.Series((np.random.default_rng(0).random(len(rows)) < 0.05) | (np.arange(len(rows)) >= 1100))
+is_exception = np.random.default_rng(0).random(len(rows)) < 0.05
+is_challenge = np.arange(len(rows)) >= CHALLENGE_START
+is_forwarded = is_negative != pl.Series(is_exception | is_challenge)
 reviews = rows.select(
-    text=pl.when(is_negative ^ is_reversed).then("Fwd: " + pl.col("sentence")).otherwise("sentence"),
+    text=pl.when(is_forwarded).then("Fwd: " + pl.col("sentence")).otherwise("sentence"),
     label=pl.when(is_negative).then(pl.lit("negative")).otherwise(pl.lit("positive")),
 )
-reviews[:800].write_csv("train.csv")
-reviews[800:1100].write_csv("dev.csv")
-reviews[1100:].write_csv("challenge.csv")
+reviews[:DEV_START].write_csv("train.csv")
+reviews[DEV_START:CHALLENGE_START].write_csv("dev.csv")
+reviews[CHALLENGE_START:].write_csv("challenge.csv")

@@ -1,3 +1,5 @@
+"""Open the finished study: its table of runs, one run's files and states, and a figure."""
+
 import shortcut_probe
 
 study = shortcut_probe.load_study("results/focal")

@@ -1,3 +1,4 @@
+# Tune on train.csv, and then score and probe the model on dev.csv and challenge.csv.
 name: challenge
 analysis: separability
 sources:
