@@ -1,4 +1,8 @@
-"""Runs every benchmark, and writes results/measured/speed.json and docs/speed.md."""
+"""Run the speed benchmarks, and write speed.json and speed.md in results/measured.
+
+Most benchmarks time our code against the usual way of doing the same work, each in a process of its own.
+Those processes import this file again, so heavy imports stay inside the functions.
+"""
 
 import argparse
 import os
@@ -12,42 +16,55 @@ from shortcut_probe.errors import UserError
 from shortcut_probe.files import read_json, write_json
 from shortcut_probe.models.checkpoints import model_folder
 
-RESULTS, PAGE = Path("results/measured/speed.json"), Path("docs/speed.md")
+RESULTS = Path("results/measured/speed.json")
+PAGE = RESULTS.with_suffix(".md")
 PARTS = ("finetune", "extract", "bf16", "cdre", "separability", "scan", "workflow")
+EPOCH_ROWS = 10_000  # the timed training steps are picked from an epoch of this many rows
+EXTRACTED_ROWS = 128
 
 
 def measure(part: str, data_dir: Path | None) -> dict[str, Any]:
-    # Not at the top: every contender's process imports this file.
+    """Run one of `PARTS`, and return the entries of speed.json that it measures.
+
+    The rows come from `data_dir`, or from the hub if that is None.
+    """
     from benchmarks import extraction, finetuning, probing, scaling, scanning
     from benchmarks.workloads import Workload, capitalised, training_rows
 
     if part == "workflow":
         return {"workflow_seconds": scaling.workflow_seconds()}
     with tempfile.TemporaryDirectory() as scratch:
-        sst2, mnli = (training_rows(source, data_dir, Path(scratch)) for source in ("sst2", "mnli"))
+        sst2 = training_rows("sst2", data_dir, Path(scratch))
+        mnli = training_rows("mnli", data_dir, Path(scratch))
     if part == "scan":
         return {"scan": scanning.measure(sst2)}
     decoder = model_folder("distilbert/distilgpt2")
     encoder = model_folder("distilbert/distilbert-base-uncased")
 
-    def training(precision: str) -> dict[str, Any]:
-        shouted = Workload(decoder, capitalised(sst2.head(10_000)), precision)
-        races = {
-            "finetune_sst2": finetuning.measure(shouted, 2),
-            "finetune_mnli": finetuning.measure(Workload(encoder, mnli.head(10_000), precision), 1),
+    def time_finetuning(precision: str) -> dict[str, Any]:
+        """Time both tasks. The entry for length grouping is that of the task on which we lead by less."""
+        sentiment = Workload(decoder, capitalised(sst2.head(EPOCH_ROWS)), precision)
+        inference = Workload(encoder, mnli.head(EPOCH_ROWS), precision)
+        # The second argument is the number of batches in an optimiser step.
+        timings = {
+            "finetune_sst2": finetuning.measure(sentiment, 2),
+            "finetune_mnli": finetuning.measure(inference, 1),
         }
-        grouped = [entry["against_grouped"] for entry in races.values()]
-        return races | {"finetune_grouped": min(grouped, key=lambda entry: entry["ratio"])}
+        grouped = [entry["against_grouped"] for entry in timings.values()]
+        return timings | {"finetune_grouped": min(grouped, key=lambda entry: entry["ratio"])}
 
-    def extracting(precision: str) -> dict[str, Any]:
-        return {"extract": extraction.measure(Workload(encoder, mnli.head(128), precision))}
+    def time_extraction(precision: str) -> dict[str, Any]:
+        workload = Workload(encoder, mnli.head(EXTRACTED_ROWS), precision)
+        return {"extract": extraction.measure(workload)}
 
     if part == "finetune":
-        return training("fp32")
+        return time_finetuning("fp32")
     if part == "extract":
-        return extracting("fp32")
+        return time_extraction("fp32")
     if part == "bf16":
-        return {"bf16": training("auto") | extracting("auto") if _hardware()["precision"] == "bf16" else {}}
+        if _hardware()["precision"] != "bf16":
+            return {"bf16": {}}
+        return {"bf16": time_finetuning("auto") | time_extraction("auto")}
     if part == "cdre":
         return {"cdre": probing.measure_cdre(Workload(decoder, sst2))}
     states, labels = probing.separability_states(Workload(encoder, sst2))
@@ -59,6 +76,7 @@ def measure(part: str, data_dir: Path | None) -> dict[str, Any]:
 
 
 def _hardware() -> dict[str, Any]:
+    """Describe this machine: its device, precision, processor and package versions."""
     from benchmarks.race import machine
     from shortcut_probe.models.hardware import detect_hardware
 
@@ -66,12 +84,14 @@ def _hardware() -> dict[str, Any]:
 
 
 def main() -> None:
+    """Measure the chosen parts. Stored figures are kept only if they are from the same hardware."""
     from benchmarks.page import render
 
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data-dir", type=Path, help="a folder of Parquet files to use instead of the hub")
     parser.add_argument("--only", nargs="+", choices=PARTS, help="measure these again, and keep the rest")
-    arguments, hardware = parser.parse_args(), _hardware()
+    arguments = parser.parse_args()
+    hardware = _hardware()
     os.environ["TQDM_DISABLE"] = "1"
     results = read_json(RESULTS) if arguments.only else {"hardware": hardware, "minutes": {}}
     if results["hardware"] != hardware:
@@ -79,11 +99,13 @@ def main() -> None:
     for part in arguments.only or PARTS:
         started = time.monotonic()
         try:
-            results |= (found := measure(part, arguments.data_dir))
+            measured = measure(part, arguments.data_dir)
         except UserError as error:
             sys.exit(f"Error: {error}")
-        results["minutes"][part] = round((time.monotonic() - started) / 60, 1)
-        print(f"{part}, {results['minutes'][part]} minutes: {found}", flush=True)
+        minutes = round((time.monotonic() - started) / 60, 1)
+        results |= measured
+        results["minutes"][part] = minutes
+        print(f"{part}, {minutes} minutes: {measured}", flush=True)
     write_json(RESULTS, results)
     PAGE.write_text(render(results), encoding="utf-8")
     print(f"Wrote {RESULTS} and {PAGE}.")

@@ -1,18 +1,24 @@
-"""docs/speed.md, from the measurements."""
+"""Render the page of speed figures, results/measured/speed.md.
+
+The figures are those that `python -m benchmarks` stores in speed.json, and the prose is in page.md beside
+this file. A speed-up is the time of the code that we compare with, divided by ours.
+"""
 
 from pathlib import Path
 from typing import Any
 
 from tabulate import tabulate
 
-# The work, the peer and our target.
-RACES = {
+TEMPLATE = Path(__file__).with_name("page.md")
+
+# Each key of speed.json has a row: the work, the code that it is compared with, and the speed-up we aim for.
+COMPARISONS = {
     "finetune_sst2": (
         "fine-tuning distilgpt2 on capitalised SST-2, 2 x 32 rows a step",
         "`Trainer`, dynamic padding",
         3.5,
     ),
-    "finetune_mnli": ("fine-tuning DistilBERT on MNLI, 32 rows a step", "the same", 2),
+    "finetune_mnli": ("fine-tuning DistilBERT on MNLI, 32 rows a step", "`Trainer`, dynamic padding", 2),
     "finetune_grouped": ("the worse of those two", "`Trainer`, length grouping", 1.1),
     "extract": (
         "extracting from DistilBERT on MNLI, all layers, mean-pooled",
@@ -29,31 +35,37 @@ RACES = {
 
 
 def render(results: dict[str, Any]) -> str:
-    rows = [
-        (work, peer, _ratio(results[key], target), _ratio(results["bf16"].get(key), target), str(target))
-        for key, (work, peer, target) in RACES.items()
+    """Return the page as Markdown. `results` is the content of speed.json."""
+    speedups = [
+        (work, peer, _speedup(results[key], target), _speedup(results["bf16"].get(key), target), target)
+        for key, (work, peer, target) in COMPARISONS.items()
     ]
     growth = [
-        (name, f"{entry['rows']:,}", f"{entry['time']}", f"{entry['memory'] or 'not measured'}")
-        for name, entry in results["ten_times_the_rows"].items()
+        (work, f"{entry['rows']:,}", entry["time"], entry["memory"] or "not measured")
+        for work, entry in results["ten_times_the_rows"].items()
     ]
-    no_op = results["workflow_seconds"]["no_op"]
-    template = Path(__file__).with_name("page.md").read_text(encoding="utf-8")
-    return template.format(
+    no_op_seconds = results["workflow_seconds"]["no_op"]
+    return TEMPLATE.read_text(encoding="utf-8").format(
         **results,
         total_minutes=sum(results["minutes"].values()),
-        races=_table(rows, ("Work", "Compared with", "Times as fast, fp32", "bf16", "Target")),
-        growth=_table(growth, ("Work", "From rows", "Time grows by", "Peak memory grows by")),
-        no_op=f"takes {no_op} s" if no_op else "was not timed, since that study had not been run",
+        speedups=_table(speedups, "Work", "Compared with", "Times as fast, fp32", "bf16", "Target"),
+        growth=_table(growth, "Work", "From rows", "Time grows by", "Peak memory grows by"),
+        no_op=f"takes {no_op_seconds} s" if no_op_seconds else "was not timed, as that study had not run",
     )
 
 
-def _ratio(race: dict[str, Any] | None, target: float) -> str:
-    if not race:
+def _speedup(measured: dict[str, Any] | None, target: float) -> str:
+    """Format a speed-up with its range over the rounds. The cell is empty if nothing was measured."""
+    if not measured:
         return ""
-    ratio, (low, high) = race["ratio"], race["spread"]
-    return f"**{ratio:.1f}** ({low:.1f} to {high:.1f})" + ("" if ratio >= target else f", missed at {ratio}")
+    ratio = measured["ratio"]
+    low, high = measured["spread"]
+    cell = f"**{ratio:.1f}** ({low:.1f} to {high:.1f})"
+    if ratio < target:
+        # The unrounded figure shows a miss that rounding would hide.
+        cell += f", missed at {ratio}"
+    return cell
 
 
-def _table(rows: list[Any], headings: tuple[str, ...]) -> str:
+def _table(rows: list[Any], *headings: str) -> str:
     return str(tabulate(rows, headings, "github", disable_numparse=True))

@@ -1,1 +1,5 @@
-"""The CPU-sized studies behind docs/results.md."""
+"""The measured studies: those small enough for a CPU, whose results are kept in results/measured.
+
+`studies` runs them and stores their tables, `reports` joins those into one report for each paper, and `page`
+writes the folder's README.
+"""

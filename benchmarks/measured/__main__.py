@@ -1,4 +1,4 @@
-"""Runs the measured studies' seeds that are not stored yet, then writes the reports and docs/results.md."""
+"""Run the seeds that results/measured lacks, then write each paper's report and the folder's README."""
 
 import argparse
 from pathlib import Path
@@ -9,14 +9,24 @@ from benchmarks.measured.studies import STUDIES, TABLES
 
 
 def main() -> None:
+    """Run one seed at a time and store it, so that the command can be stopped and started again."""
     names = [study.file.stem for study in STUDIES]
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--data-dir", type=Path, help="in place of the hub's data")
-    parser.add_argument("--only", nargs="*", choices=names, default=names, help="run only these, or none")
+    parser.add_argument("--data-dir", type=Path, help="a folder of Parquet files to use instead of the hub")
+    parser.add_argument(
+        "--only",
+        nargs="*",
+        choices=names,
+        default=names,
+        help="run only these studies; name none to run none",
+    )
     arguments = parser.parse_args()
+    # Snakemake is started in the repository's root, where a relative path would mean another folder.
+    data_dir = arguments.data_dir.resolve() if arguments.data_dir else None
     for study in STUDIES:
-        for seed in study.missing_seeds() if study.file.stem in arguments.only else []:
-            study.run(seed, arguments.data_dir and arguments.data_dir.resolve())
+        if study.file.stem in arguments.only:
+            for seed in study.missing_seeds():
+                study.run(seed, data_dir)
     for analysis in TABLES:
         write_report(analysis)
     PAGE.write_text(render(), encoding="utf-8")

@@ -1,103 +1,62 @@
-"""docs/results.md. Its tables are computed from the stored runs, and its words are in page.md."""
+"""Render results/measured/README.md, the guide to the stored results.
 
-import json
-from collections.abc import Sequence
+The prose is in page.md beside this file. It links to the tables of each paper's report, so only the three
+tables that stand nowhere else are made here.
+"""
+
 from pathlib import Path
 
 import polars as pl
 
-from benchmarks.measured.reports import tables_of
 from benchmarks.measured.studies import MEASURED, ROOT, STUDIES, MeasuredStudy
 from benchmarks.probe_size import spreads
-from shortcut_probe.papers.claims import Claim, Verdict
-from shortcut_probe.papers.entanglement import claims as entanglement
-from shortcut_probe.papers.entanglement.rendering import sweep_panel
-from shortcut_probe.papers.entanglement.repairs import repair_panels
-from shortcut_probe.papers.entanglement.signals import signal_panel
-from shortcut_probe.papers.separability import claims as separability
-from shortcut_probe.papers.separability.few_labels import few_label_panels
-from shortcut_probe.papers.separability.rendering import control_panel
+from shortcut_probe.files import read_json
 from shortcut_probe.report.typesetting import Panel
 
-PAGE = ROOT / "docs/results.md"
-SHOWN_SETS = ("MNLI-mm", "HANS", "HANS, unseen subcases", "ST-N", "ST-NU", "PAWS")
+PAGE = MEASURED / "README.md"
+TEMPLATE = Path(__file__).with_name("page.md")
 
 
 def render() -> str:
-    first, second = tables_of("entanglement"), tables_of("separability")
-    repairs = [panel for panel in repair_panels(first.runs) if panel.rows[1:]]
-    controls = [row for row in control_panel(second).rows if row["Set"] in SHOWN_SETS]
-    return (
-        Path(__file__)
-        .with_name("page.md")
-        .read_text(encoding="utf-8")
-        .format(
-            studies=_table([*map(_study, STUDIES)]),
-            entanglement_claims=_claims(entanglement.claims(first)),
-            sweep=sweep_panel(first.runs).markdown(),
-            repairs=_panels(repairs, "Aligned", "Conflicting", "Extra labels", "Seconds"),
-            signals=signal_panel(first.runs).markdown(),
-            probe_size=_probe_size(),
-            separability_claims=_claims(separability.claims(second)),
-            controls=_table(controls),
-            few_labels=_panels(few_label_panels(second), "Seconds"),
-            memory=_memory(),
-        )
+    """Return the page as Markdown, from the stored files alone."""
+    return TEMPLATE.read_text(encoding="utf-8").format(
+        studies=_table([_study_row(study) for study in STUDIES]),
+        probe_size=_probe_size_table(),
+        memory=_memory_table(),
     )
 
 
 def _table(rows: list[dict[str, str]]) -> str:
+    """Return a Markdown table. Each row maps the columns' headings to its cells."""
     return Panel("", rows).markdown()
 
 
-def _panels(panels: Sequence[Panel], *left_out: str) -> str:
-    return "\n\n".join(
-        f"{panel.caption}\n\n"
-        + _table([{name: cell for name, cell in row.items() if name not in left_out} for row in panel.rows])
-        for panel in panels
-    )
-
-
-def _study(study: MeasuredStudy) -> dict[str, str]:
-    seeds = len(study.seeds)
+def _study_row(study: MeasuredStudy) -> dict[str, str]:
+    """Return a link to a study's config, its models, and how many of its seeds are stored."""
+    models = dict.fromkeys(run["model"] for run in study.plan.runs)
+    planned = len(study.seeds)
+    stored = planned - len(study.missing_seeds())
     return {
-        "Study": f"[{study.file.stem}](../{study.file.relative_to(ROOT)})",
-        "Model": ", ".join(dict.fromkeys(run["model"] for run in study.plan.runs)),
-        "Seeds that have run": f"{seeds - len(study.missing_seeds())} of {seeds}",
+        "Study": f"[{study.file.stem}](../../{study.file.relative_to(ROOT)})",
+        "Model": ", ".join(models),
+        "Seeds that have run": f"{stored} of {planned}",
     }
 
 
-def _claims(claims: Sequence[Claim]) -> str:
-    """Cells that do not count are listed only for a claim that has no others."""
-    parts = [_table([{"Claim": claim.statement, "Verdict": claim.verdict.value} for claim in claims])]
-    for claim in claims:
-        counted = [found for found in claim.findings if found.verdict]
-        shown = claim.findings if claim.verdict == Verdict.UNKNOWN or not counted else counted
-        rows = [{"Cell": c.cell, "Measured": c.text(claim.digits), "Verdict": c.outcome} for c in shown]
-        evidence = _table(rows) if rows else "No study that has run could test it."
-        parts.append(
-            f"<details><summary>{claim.statement}</summary>\n\nRule: {claim.rule}\n\n{evidence}\n\n</details>"
-        )
-    return "\n\n".join(parts)
+def _probe_size_table() -> str:
+    """Tabulate CDRE's standard deviation over draws of the probe rows, with a column for each sample size."""
+    deviations = spreads(pl.read_csv(MEASURED / "probe-size.csv"))
+    rows = []
+    for (task, design), sizes in deviations.group_by("case", "design", maintain_order=True):
+        cells = {f"{size:,} rows": f"{sd:.3f}" for size, sd in sizes.select("rows", "sd").rows()}
+        rows.append({"Task": task, "Design": design} | cells)
+    return _table(rows)
 
 
-def _probe_size() -> str:
-    table = spreads(pl.read_csv(MEASURED / "probe-size.csv"))
-    return _table(
-        [
-            {"Task": rows["case"][0], "Design": rows["design"][0]}
-            | {f"{size:,} rows": f"{sd:.3f}" for size, sd in rows.select("rows", "sd").rows()}
-            for rows in table.partition_by("case", "design")
-        ]
-    )
-
-
-def _memory() -> str:
-    peaks = json.loads((MEASURED / "memory.json").read_text(encoding="utf-8"))
-    return _table(
-        [
-            {"Stage": f"`{stage}`", "Peak (MB)": f"{peak['peak_mb']:,}"}
-            | {"Request (MB)": f"{peak['request_mb']:,}" if peak["request_mb"] else "on the login node"}
-            for stage, peak in peaks.items()
-        ]
-    )
+def _memory_table() -> str:
+    """Tabulate each stage's measured peak memory beside what its jobs ask SLURM for."""
+    rows = []
+    for stage, memory in read_json(MEASURED / "memory.json").items():
+        request = f"{memory['request_mb']:,}" if memory["request_mb"] else "on the login node"
+        rows.append({"Stage": f"`{stage}`", "Peak (MB)": f"{memory['peak_mb']:,}", "Request (MB)": request})
+    return _table(rows)
