@@ -1,8 +1,6 @@
-"""The training method, cue and metric of this study.
+"""The cue, training method and metric of this study, which config.yaml names as "mine:NAME".
 
-config.yaml names each of them as "mine:NAME", and the workflow imports this file from beside the Snakefile.
-Editing one of them runs again only the jobs that depend on it. docs/extending.md says what each is given
-and what it must return.
+docs/extending.md says what each of them is given, and what it must return.
 """
 
 import numpy as np
@@ -12,29 +10,25 @@ from shortcut_probe import Method
 MARK = "Fwd: "
 
 
-class Focal(Method):
-    """Train with focal loss: the higher `gamma` is, the less the easy rows count."""
+def forward(row, present):
+    """Return the row's text with the cue if `present`, and otherwise without it."""
+    text = row["text"].removeprefix(MARK)
+    return MARK + text if present else text
 
+
+class Focal(Method):  # focal loss: the higher gamma is, the less the easy rows count
     def __init__(self, run, gamma):
         super().__init__(run)
         self.gamma = gamma
 
     def loss(self, logits, labels, rows):
-        """Return each row's cross-entropy, scaled down where the model is already right."""
         losses = super().loss(logits, labels, rows)
-        # exp(-loss) is the probability that the model gives to the row's label.
-        return (1 - (-losses).exp()) ** self.gamma * losses
+        return (1 - (-losses).exp()) ** self.gamma * losses  # exp(-loss) is the label's probability
 
 
 def is_forwarded(row):
     """Say whether a row has the cue."""
     return row["text"].startswith(MARK)
-
-
-def forward(row, present):
-    """Return the row's text with the cue if `present`, and otherwise without it."""
-    text = row["text"].removeprefix(MARK)
-    return MARK + text if present else text
 
 
 def norm(states, concept, shortcut):
