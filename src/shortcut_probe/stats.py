@@ -2,16 +2,17 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from math import hypot
+from math import hypot, sqrt
 from typing import Self
 
 import numpy as np
 from scipy.special import ndtri
-from scipy.stats import binomtest, sem, t
+from scipy.stats import sem, t
 
 from shortcut_probe.report.typesetting import MISSING
 
 MIN_GROUP = 30  # rows, for a group's accuracy to count
+Z_95 = float(ndtri(0.975))
 MAX_WEIGHT, RAKES = 20, 10
 
 
@@ -23,10 +24,43 @@ class Estimate:
     rows: int
 
 
-def share(hits: np.ndarray) -> Estimate:
-    """With Wilson's interval."""
-    low, high = binomtest(int(hits.sum()), len(hits)).proportion_ci(method="wilson")
-    return Estimate(100 * float(hits.mean()), 100 * float(low), 100 * float(high), len(hits))
+def share(
+    hits: np.ndarray, weights: np.ndarray | None = None, clusters: np.ndarray | None = None
+) -> Estimate:
+    """Return the percentage of `hits` [rows] that are true, such as an accuracy, with Wilson's interval.
+
+    Rows may have `weights`, and rows with one number in `clusters` may be related. Such rows hold less
+    information than their count suggests, so the interval is then that of an effective number of rows.
+    """
+    rate = float(np.average(hits, weights=weights))
+    rows = _effective_rows(hits, weights, clusters)
+    denominator = 2 * (rows + Z_95**2)
+    centre = (2 * rows * rate + Z_95**2) / denominator
+    half_width = Z_95 / denominator * sqrt(4 * rows * rate * (1 - rate) + Z_95**2)
+    low = 0.0 if rate == 0 else centre - half_width
+    high = 1.0 if rate == 1 else centre + half_width
+    return Estimate(100 * rate, 100 * low, 100 * high, len(hits))
+
+
+def _effective_rows(hits: np.ndarray, weights: np.ndarray | None, clusters: np.ndarray | None) -> float:
+    """Return how many independent, unweighted rows would give a mean as precise as that of these rows.
+
+    This is Kish's effective sample size. It is computed once as if all rows were independent, and once as if
+    the rows of a cluster were copies. The correlation of the hits within clusters sets the mix of the two.
+    """
+    if weights is None and clusters is None:
+        return len(hits)
+    weights = np.ones(len(hits)) if weights is None else weights
+    cluster = np.arange(len(hits)) if clusters is None else np.unique(clusters, return_inverse=True)[1]
+    residuals = hits - hits.mean()
+    related_pairs = np.sum(np.bincount(cluster) ** 2) - len(hits)
+    correlation = 1.0  # the safe guess where the hits cannot show it
+    if related_pairs and residuals.any():
+        products = np.sum(np.bincount(cluster, residuals) ** 2) - np.sum(residuals**2)
+        correlation = np.clip(products / related_pairs / residuals.var(), 0, 1)
+    if_independent = np.sum(weights**2)
+    if_copies = np.sum(np.bincount(cluster, weights) ** 2)
+    return float(weights.sum() ** 2 / (if_independent + correlation * (if_copies - if_independent)))
 
 
 def combined(parts: Sequence[Estimate], weights: Sequence[float]) -> Estimate:

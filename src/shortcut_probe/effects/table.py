@@ -9,7 +9,7 @@ import polars as pl
 
 from shortcut_probe.effects.contrasts import FEWEST, GROUPS, USUAL, Contrast
 from shortcut_probe.effects.responses import Responses
-from shortcut_probe.stats import Draws, Estimate, combined
+from shortcut_probe.stats import Draws, Estimate, combined, share
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -54,7 +54,16 @@ class Estimator:
         return (draws - figure(self.before) if self.before else draws).estimate(tests)
 
     def accuracy(self, rows: pl.DataFrame, weight: str = "") -> Estimate:
-        return self(lambda model: model.accuracy(rows, weight))
+        """Return the accuracy on the rows with Wilson's interval, or its change with the bootstrap's."""
+        if self.before:
+            return self(lambda model: model.accuracy(rows, weight))
+        weights = rows[weight].to_numpy() if weight else None
+        estimate = share(self.responses.correct(rows), weights, rows["split_group"].to_numpy())
+        return replace(estimate, rows=rows["row"].n_unique())
+
+    def group_accuracy(self, rows: pl.DataFrame) -> Estimate:
+        """Return the accuracy of one of a cue's groups, from the same draws as the gap and worst group."""
+        return self(lambda model: model.accuracy(rows, "weight"))
 
     def gap(self, contrast: Contrast) -> Estimate | None:
         def net(model: Responses) -> Draws:
@@ -66,7 +75,7 @@ class Estimator:
     def effect(self, contrast: Contrast) -> Effect:
         target, rows, placebo = contrast.target, contrast.rows, contrast.placebo
         found: dict[str, Any] = {
-            "groups": {name: self.accuracy(part, "weight") for name, part in contrast.groups.items()}
+            "groups": {name: self.group_accuracy(part) for name, part in contrast.groups.items()}
         }
         if target.is_edited and len(rows):
             found["flips"] = self(lambda model: model.flips(rows))
@@ -116,5 +125,5 @@ def _placebo_gap(model: Responses, contrast: Contrast) -> Draws:
     """As much of it as explains the cue's own. A placebo that pulls the other way must not make a gap."""
     assert contrast.placebo is not None
     own, placebo = model.gap(contrast.rows), model.gap(contrast.placebo)
-    share = np.clip(own.values[0] / placebo.values[0], 0, 1) if placebo.values[0] else 0
-    return replace(placebo, values=share * placebo.values)
+    explained = np.clip(own.values[0] / placebo.values[0], 0, 1) if placebo.values[0] else 0
+    return replace(placebo, values=explained * placebo.values)

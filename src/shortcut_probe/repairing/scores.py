@@ -60,7 +60,7 @@ def _real_if_enough(contrast: Contrast, rows: pl.DataFrame) -> Iterator[tuple[pl
 def _worst_group(estimate: Estimator, groups: Sequence[pl.DataFrame]) -> Estimate:
     """A small group may really be the worst, even if it got every row right."""
     worst = estimate(lambda model: _worst(model, groups))
-    lows = [] if estimate.before else [estimate.accuracy(group, "weight").low for group in groups]
+    lows = [] if estimate.before else [estimate.group_accuracy(group).low for group in groups]
     return replace(worst, low=min([worst.low, *lows]))
 
 
