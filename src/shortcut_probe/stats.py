@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from math import hypot, sqrt
-from typing import Self
+from typing import Self, TypeVar
 
 import numpy as np
 from scipy.special import ndtri
@@ -76,22 +76,8 @@ def combined(parts: Sequence[Estimate], weights: Sequence[float]) -> Estimate:
     return Estimate(value, value - float(below), value + float(above), sum(part.rows for part in parts))
 
 
-def group_shares(hits: np.ndarray, groups: np.ndarray) -> dict[str, Estimate]:
-    return {str(group): share(hits[groups == group]) for group in np.unique(groups)}
-
-
 def mean_of(parts: Sequence[Estimate]) -> Estimate:
     return combined(parts, [1 / len(parts)] * len(parts))
-
-
-def lowest(parts: dict[str, Estimate]) -> Estimate:
-    return min(parts.values(), key=lambda part: part.value)
-
-
-def worst_group_accuracy(correct: np.ndarray, groups: np.ndarray) -> tuple[float, float]:
-    """With the groups' mean, for ties. Every method's settings are chosen by the highest."""
-    accuracies = [float(correct[groups == group].mean()) for group in np.unique(groups)]
-    return min(accuracies), float(np.mean(accuracies))
 
 
 def unbiasing_weights(labels: np.ndarray, *cues: np.ndarray) -> np.ndarray:
@@ -132,6 +118,10 @@ class Draws:
     deciding_rows: int | None = None  # if fewer than `rows` decide how sure it is
     is_signed: bool = False
 
+    @property
+    def value(self) -> float:
+        return float(self.values[0])
+
     def __sub__(self, other: "Draws") -> "Draws":
         deciding = min(part.deciding_rows or part.rows for part in (self, other))
         return Draws(self.values - other.values, min(self.rows, other.rows), deciding, is_signed=True)
@@ -149,6 +139,38 @@ class Draws:
             min(high, max(value, 100.0)),
             self.rows,
         )
+
+
+Accuracy = TypeVar("Accuracy", Estimate, Draws)
+
+
+def worst_group(groups: Iterable[Accuracy]) -> Accuracy:
+    """Return the lowest of the groups' accuracies, with that group's own interval or draws."""
+    return min(groups, key=lambda group: group.value)
+
+
+def worst_group_draws(groups: Sequence[Draws]) -> Draws:
+    """Return the lowest accuracy in each resample, which allows for doubt about which group is the worst."""
+    return Draws(np.min([group.values for group in groups], 0), worst_group(groups).rows)
+
+
+def group_shares(hits: np.ndarray, groups: np.ndarray) -> dict[str, Estimate]:
+    """Return the percentage of `hits` that are true in each group, by its name. Both arrays are [rows]."""
+    return {name: share(part) for name, part in _by_group(hits, groups).items()}
+
+
+def worst_group_accuracy(correct: np.ndarray, groups: np.ndarray) -> tuple[float, float]:
+    """Return the worst group's accuracy and the groups' mean accuracy, both from 0 to 1.
+
+    This pair is the key by which every method's settings are chosen: the highest wins, so the mean only
+    breaks ties. Both arrays are [rows].
+    """
+    accuracies = [float(part.mean()) for part in _by_group(correct, groups).values()]
+    return min(accuracies), float(np.mean(accuracies))
+
+
+def _by_group(values: np.ndarray, groups: np.ndarray) -> dict[str, np.ndarray]:
+    return {str(group): values[groups == group] for group in np.unique(groups)}
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from shortcut_probe.probes.entanglement import cdre
 from shortcut_probe.probes.separability import assign_folds, out_of_fold_labels
 from shortcut_probe.probes.softmax import Design
 from shortcut_probe.probes.words import out_of_fold_accuracy, word_features
-from shortcut_probe.stats import Estimate, combined, group_shares, lowest, mean_of, share
+from shortcut_probe.stats import Estimate, combined, group_shares, mean_of, share, worst_group
 
 FOLDS = 5
 STRENGTHS = (0.01, 0.1, 1.0)  # an audit has about one row for each dimension, so the penalty matters
@@ -64,7 +64,7 @@ def locate(hard: HardRows, ordinary: Estimate) -> Location | None:
         for name in probe
     }
     references = [twins[name][0] if twins[name] else ordinary for name in probe]
-    place, needed = place_of(lowest(head), list(probe.values()), references, 100 / len(names))
+    place, needed = place_of(worst_group(head.values()), list(probe.values()), references, 100 / len(names))
     return Location(
         place=place,
         decided_by="cross-validation" if hard.families is None else "held-out families",
@@ -94,7 +94,7 @@ def place_of(
     shortfall = max(combined(pair, [1, -1]).low for pair in zip(references, probe, strict=True))
     if shortfall <= SHORTFALL and min(group.high for group in [overall, *probe]) >= floor:
         return "undecided", needed
-    worst = min(probe, key=lambda group: group.value)
+    worst = worst_group(probe)
     helps = overall.low > chance + BETTER and combined([worst, head], [1, -1]).low > BETTER
     return "both" if helps else "the encoder", needed
 

@@ -13,7 +13,7 @@ from shortcut_probe.effects.scored import Scored
 from shortcut_probe.effects.table import rough_gap
 from shortcut_probe.models.predictor import Predictor
 from shortcut_probe.probes.separability import assign_folds
-from shortcut_probe.stats import MIN_GROUP, Estimate, group_shares, lowest, mean_of, share
+from shortcut_probe.stats import MIN_GROUP, Estimate, group_shares, mean_of, share, worst_group
 from shortcut_probe.training.refit import Head
 
 NO_HEAD = "This kind of model has no head that can be replaced."
@@ -94,7 +94,11 @@ def _refitted(parts: Sequence[HardRows], has_bias: bool) -> tuple[Head, int, flo
     if first.families is not None:
         tuning_groups[: len(first.families)] = -np.unique(first.families, return_inverse=True)[1]
     head = rows.refit(np.concatenate([part.groups for part in parts]), tuning_groups, has_bias)
-    return head, len(rows.rows), lowest(group_shares(first.scored.correct(head), first.groups)).value
+    return (
+        head,
+        len(rows.rows),
+        worst_group(group_shares(first.scored.correct(head), first.groups).values()).value,
+    )
 
 
 def _remains(shortcut: Scored, head: Head, for_fitting: np.ndarray) -> bool:
@@ -109,4 +113,6 @@ def is_enough(before: Scores, after: Scores, chance: float) -> bool:
 
 def _scores(hard: Scored, data: Scored, groups: np.ndarray, head: Head | None) -> Scores:
     by_group = group_shares(hard.correct(head), groups)
-    return Scores(mean_of(list(by_group.values())), lowest(by_group), by_group, share(data.correct(head)))
+    return Scores(
+        mean_of(list(by_group.values())), worst_group(by_group.values()), by_group, share(data.correct(head))
+    )

@@ -10,7 +10,7 @@ from shortcut_probe.effects.contrasts import USUAL, Contrast, unedited
 from shortcut_probe.effects.responses import Responses
 from shortcut_probe.effects.table import Effect, Estimator
 from shortcut_probe.repairing.evaluation import Evaluation
-from shortcut_probe.stats import MIN_GROUP, Draws, Estimate
+from shortcut_probe.stats import MIN_GROUP, Estimate, worst_group_draws
 
 
 @dataclass(frozen=True)
@@ -59,14 +59,9 @@ def _real_if_enough(contrast: Contrast, rows: pl.DataFrame) -> Iterator[tuple[pl
 
 def _worst_group(estimate: Estimator, groups: Sequence[pl.DataFrame]) -> Estimate:
     """A small group may really be the worst, even if it got every row right."""
-    worst = estimate(lambda model: _worst(model, groups))
+    worst = estimate(lambda model: worst_group_draws([model.accuracy(group, "weight") for group in groups]))
     lows = [] if estimate.before else [estimate.group_accuracy(group).low for group in groups]
     return replace(worst, low=min([worst.low, *lows]))
-
-
-def _worst(model: Responses, groups: Sequence[pl.DataFrame]) -> Draws:
-    parts = [model.accuracy(group, "weight") for group in groups]
-    return Draws(np.min([part.values for part in parts], 0), min(parts, key=lambda part: part.values[0]).rows)
 
 
 def scored_texts(evaluation: Evaluation, models: Mapping[str, Responses]) -> pl.DataFrame:
