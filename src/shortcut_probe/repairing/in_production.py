@@ -45,8 +45,8 @@ def left_out(audit: AuditResult | None, fingerprints: Mapping[str, str]) -> Iter
 
 def _correct(model: CachedPredictor, inputs: Inputs) -> np.ndarray:
     """Return 1 for each labelled text of production that the model gets right, and 0 for every other."""
-    assert inputs.production is not None
-    is_labelled = inputs.production["label"].is_not_null().to_numpy()
-    correct = np.zeros(len(is_labelled))
-    correct[is_labelled] = score(model, inputs.production.filter(is_labelled)).correct()
-    return correct
+    labels = inputs.labels
+    assert labels and inputs.production is not None
+    answers = np.zeros(len(inputs.production), dtype=int)
+    answers[labels.is_labelled] = score(model, inputs.production.filter(labels.is_labelled)).predicted
+    return labels.correct(answers, model.predictor.labels)
