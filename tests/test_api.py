@@ -1,3 +1,5 @@
+"""The public probes, `cdre` and `linear_separability`, and `CdreCallback` in transformers' Trainer."""
+
 import numpy as np
 import peft
 import pytest
@@ -10,7 +12,12 @@ import shortcut_probe
 
 RNG = np.random.default_rng(0)
 STATES = RNG.normal(size=(400, 6))
-CONCEPT, SHORTCUT = STATES[:, 0] > 0, STATES[:, 0] + STATES[:, 1] > 0
+# The directions of the concept and of the shortcut are 45 degrees apart.
+CONCEPT = STATES[:, 0] > 0
+SHORTCUT = STATES[:, 0] + STATES[:, 1] > 0
+# A concept and a shortcut for each of the 23 TEXTS, balanced over their four combinations.
+TARGETS = (np.arange(23) % 2, np.arange(23) // 2 % 2)
+ROWS = [{"input_ids": [2, 5 + row, 3], "attention_mask": [1] * 3, "labels": row % 2} for row in range(8)]
 
 
 @pytest.mark.parametrize(
@@ -48,10 +55,11 @@ def test_wrong_arrays_are_explained(arguments, message):
 
 @pytest.mark.parametrize("forwards", [False, True])
 def test_the_callback_logs_cdre_and_leaves_training_as_it_was(tiny_model, tmp_path, forwards):
-    concept, shortcut = np.arange(23) % 2, np.arange(23) // 2 % 2
+    concept, shortcut = TARGETS
     texts = [text.upper() if upper else text for text, upper in zip(TEXTS, shortcut, strict=True)]
 
     def trained(watch):
+        """Train with or without the callback, and return the log and the final model's last states."""
         classifier, tokenize = open_model(tiny_model("gpt2", resid_pdrop=0.2))
         rows = [tokenize.tokenizer(text) | {"labels": row % 2} for row, text in enumerate(TEXTS)]
         arguments = transformers.TrainingArguments(
@@ -61,20 +69,19 @@ def test_the_callback_logs_cdre_and_leaves_training_as_it_was(tiny_model, tmp_pa
             classifier.model, arguments, train_dataset=rows, processing_class=tokenize.tokenizer
         )
         if watch:
-            trainer.add_callback(
-                shortcut_probe.CdreCallback(
-                    texts, concept, shortcut, every=2, log=trainer.log if forwards else None
-                )
-            )
+            log = trainer.log if forwards else None
+            trainer.add_callback(shortcut_probe.CdreCallback(texts, concept, shortcut, every=2, log=log))
         trainer.train()
-        return trainer.state.log_history, classifier.predict(
-            tokenize([(text, None) for text in texts]), "last"
-        )[1][:, 0]
+        tokens = tokenize([(text, None) for text in texts])
+        states = classifier.predict(tokens, "last")[1]
+        return trainer.state.log_history, states[:, 0]
 
-    (plain, _), (watched, states) = trained(False), trained(True)
-    assert [entry["loss"] for entry in watched if "loss" in entry] == [
-        entry["loss"] for entry in plain if "loss" in entry
-    ]
+    def losses(log):
+        return [entry["loss"] for entry in log if "loss" in entry]
+
+    plain, _ = trained(watch=False)
+    watched, states = trained(watch=True)
+    assert losses(watched) == losses(plain)
     logged = {entry["step"]: entry["cdre"] for entry in watched if "cdre" in entry}
     assert list(logged) == [0, 2, 4, 5]
     assert logged[5] == pytest.approx(shortcut_probe.cdre(states, concept, shortcut).value, abs=2e-3)
@@ -92,6 +99,8 @@ def test_rows_may_be_a_list_of_tensors_but_layers_may_not():
 
 
 class Wrapper(torch.nn.Module):
+    """A model that is a plain torch module, and returns its hidden states in a dict."""
+
     def __init__(self, inner):
         super().__init__()
         self.inner = inner
@@ -109,20 +118,13 @@ class StopAtSix(transformers.TrainerCallback):
 @pytest.mark.parametrize("kind", ["module", "bart"])
 def test_the_callback_follows_any_model_to_an_early_stop_and_leaves_the_tokenizer_alone(kind, tmp_path):
     model, tokenizer = tiny_classifier("bert" if kind == "module" else kind)
-    rows = [{"input_ids": [2, 5 + row, 3], "attention_mask": [1] * 3, "labels": row % 2} for row in range(8)]
     arguments = transformers.TrainingArguments(tmp_path, max_steps=20, use_cpu=True, save_strategy="no")
-    callback = shortcut_probe.CdreCallback(
-        TEXTS, np.arange(23) % 2, np.arange(23) // 2 % 2, every=4, tokenizer=tokenizer
-    )
+    callback = shortcut_probe.CdreCallback(TEXTS, *TARGETS, every=4, tokenizer=tokenizer)
     before = tokenizer.backend_tokenizer.to_str()
     model = Wrapper(model) if kind == "module" else model
-    transformers.Trainer(model, arguments, train_dataset=rows, callbacks=[callback, StopAtSix()]).train()
+    transformers.Trainer(model, arguments, train_dataset=ROWS, callbacks=[callback, StopAtSix()]).train()
     assert [entry["step"] for entry in callback.history] == [0, 4, 6]
     assert tokenizer.backend_tokenizer.to_str() == before
-
-
-ROWS = [{"input_ids": [2, 5 + row, 3], "attention_mask": [1] * 3, "labels": row % 2} for row in range(8)]
-TARGETS = (np.arange(23) % 2, np.arange(23) // 2 % 2)
 
 
 @pytest.mark.parametrize("kind", [peft.PromptTuningConfig, peft.PromptEncoderConfig])

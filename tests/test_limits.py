@@ -19,17 +19,18 @@ from shortcut_probe.pipeline.plan import Plan
 
 
 def repeated_text(nested):
-    """A megabyte, two thousand times."""
+    """Return a small Parquet file that unpacks to a megabyte of text, two thousand times over."""
     texts = pa.DictionaryArray.from_arrays(pa.array([0] * 2000), ["a " * 500_000])
     column = pa.ListArray.from_arrays([0, 1000, 2000], texts) if nested else texts
-    pyarrow.parquet.write_table(
-        pa.table({"text": column}), data := io.BytesIO(), store_schema=False, compression="zstd"
-    )
+    data = io.BytesIO()
+    pyarrow.parquet.write_table(pa.table({"text": column}), data, store_schema=False, compression="zstd")
     return data.getvalue()
 
 
 def far_cell():
-    with xlsxwriter.Workbook(data := io.BytesIO()) as book:
+    """Return a small workbook with one cell so far from the others that its grid would be huge."""
+    data = io.BytesIO()
+    with xlsxwriter.Workbook(data) as book:
         sheet = book.add_worksheet()
         sheet.write_row(0, 0, ["text", "label"])
         sheet.write(1_000_000, 4000, "x")
@@ -47,16 +48,20 @@ def far_cell():
         (far_cell, "100,000,000 cells"),
     ],
 )
-def test_a_file(tmp_path, capsys, write, cause):
-    (path := tmp_path / "file").write_bytes(write())
+def test_a_file_that_is_too_large_is_refused(tmp_path, capsys, write, cause):
+    path = tmp_path / "file"
+    path.write_bytes(write())
     assert main(["scan", str(path)]) == 2
     assert cause in capsys.readouterr().err
 
 
 def aliases(form):
-    return "a0: &a0 {x: 1}\n" + "".join(
-        f"a{n + 1}: &a{n + 1} {form % ', '.join([f'*a{n}'] * 9)}\n" for n in range(9)
-    )
+    """Return YAML in which each of nine keys refers nine times to the one before, inside `form`."""
+    text = "a0: &a0 {x: 1}\n"
+    for level in range(1, 10):
+        references = ", ".join([f"*a{level - 1}"] * 9)
+        text += f"a{level}: &a{level} {form % references}\n"
+    return text
 
 
 @pytest.mark.parametrize(
@@ -75,8 +80,9 @@ def aliases(form):
     ],
     ids=range(7),
 )
-def test_a_config(tmp_path, capsys, text, cause):
-    (path := tmp_path / "config.yaml").write_text(text)
+def test_a_config_that_is_too_large_or_malformed_is_refused(tmp_path, capsys, text, cause):
+    path = tmp_path / "config.yaml"
+    path.write_text(text)
     assert main(["plan", "--configfile", str(path)]) == 2
     assert cause in capsys.readouterr().err
 
@@ -118,6 +124,8 @@ def test_a_regex_means_what_it_does_in_python(pattern, text):
     [(KeyboardInterrupt, 130), (SystemExit(1), 2), (pl.exceptions.PanicException, 2), (MemoryError, 2)],
 )
 def test_no_error_looks_like_a_shortcut(monkeypatch, capsys, error, code):
+    """Exit code 1 means that a shortcut was found, so no error may end with it."""
+
     def fail(*_, **__):
         raise error
 

@@ -1,254 +1,290 @@
-"""The functions that the commands are a thin layer on. docs/python.md describes them."""
+"""The Python functions `scan`, `audit`, `repair` and `compare`, which the commands of those names call.
+
+`arguments.py` declares what each function takes. This module checks those arguments, brings them into one
+form, and hands them to the package that does the work. docs/python.md describes the functions for users.
+
+Those packages are slow to import, so each is imported where it is needed. A mistake in the arguments is then
+reported without waiting for all of them.
+"""
 
 import math
 import os
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import fields
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import fields, replace
+from functools import wraps
 from inspect import signature
 from pathlib import Path
-from types import SimpleNamespace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
 
+from shortcut_probe.arguments import (
+    AuditArguments,
+    CompareArguments,
+    Names,
+    ReadingArguments,
+    RepairArguments,
+    ScanArguments,
+)
+from shortcut_probe.auditing.request import Request
 from shortcut_probe.data.reading.labelled import read_any_labels
+from shortcut_probe.data.reading.lines import read_lines
 from shortcut_probe.data.reading.options import ReadOptions
 from shortcut_probe.data.reading.targets import for_target
 from shortcut_probe.errors import UserError
 from shortcut_probe.models.options import CHAT_FORMS, HYPOTHESIS, OFF, ON, ModelOptions
+from shortcut_probe.repairing.options import RepairOptions
 
 if TYPE_CHECKING:
-    from shortcut_probe.auditing.request import Request
     from shortcut_probe.auditing.result import AuditResult
     from shortcut_probe.discovery.scan.result import ScanResult
     from shortcut_probe.repairing.comparison import Comparison
     from shortcut_probe.repairing.result import RepairResult
 
-Names = str | Sequence[str]
+Parameters = ParamSpec("Parameters")
+Arguments = TypeVar("Arguments")
+Returned = TypeVar("Returned")
+ArgumentsWithModel = AuditArguments | RepairArguments | CompareArguments
+
+MAX_SEED = 2**32 - 1
 
 
-def scan(
-    data: Any,
-    *,
-    top: int = 20,
-    words: str | os.PathLike[str] | None = None,
-    topics: bool = True,
-    text: Names = (),
-    label: Names | None = None,
-    no_label: Names | None = None,
-    encoding: str | None = None,
-    part: str | None = None,
-    threshold: float | None = None,
-    target: str | None = None,
-) -> "ScanResult":
+def _takes(
+    arguments_class: Callable[Parameters, Arguments],
+) -> Callable[[Callable[[Arguments], Returned]], Callable[Parameters, Returned]]:
+    """Make a decorator that gives a function the parameters of a dataclass from `arguments.py`.
+
+    Users call `audit(model, data, seed=1)`, and the function's body gets `AuditArguments(model, data,
+    seed=1)`. Type checkers and `help()` see each parameter with its type and its default.
+    """
+
+    def decorate(function: Callable[[Arguments], Returned]) -> Callable[Parameters, Returned]:
+        @wraps(function)
+        def public(*positional: Parameters.args, **keywords: Parameters.kwargs) -> Returned:
+            return function(arguments_class(*positional, **keywords))
+
+        parameters = list(signature(arguments_class).parameters.values())
+        public.__signature__ = signature(function).replace(parameters=parameters)  # type: ignore[attr-defined]
+        return public
+
+    return decorate
+
+
+@_takes(ScanArguments)
+def scan(arguments: ScanArguments) -> "ScanResult":
     """Rank the cues that predict the label. This needs no model.
 
     `data` is a path, a hub id, a polars or pandas frame, or a `datasets.Dataset`. `text` and `label` name its
-    columns, where that is not plain. `words` names a CSV file for the table of every word. `topics=False`
-    skips topics and sources, and so spares the sentence encoder's time.
+    columns, where they are ambiguous. `words` names a CSV file for the table of every word. `topics=False`
+    skips topics and sources, which saves the time of running a sentence encoder.
     """
-    given = SimpleNamespace(**locals())
-    if top < 1:
-        raise UserError(f"--top is {top}. Make it 1 or more.")
-    file = read_any_labels(data, _read_options(given))
-    if words is not None and Path(words).resolve() == Path(file.name).resolve():
+    if arguments.top < 1:
+        raise UserError(f"--top is {arguments.top}. Make it 1 or more.")
+    file = read_any_labels(arguments.data, _read_options(arguments))
+    if arguments.words is not None and Path(arguments.words).resolve() == Path(file.name).resolve():
         raise UserError(f"--words would overwrite {file.name}. Name another file.")
-    # Only now, so that a refusal does not wait for them.
+    if arguments.target:
+        file = for_target(file, arguments.target)
+
     from shortcut_probe.discovery.scan.result import ScanResult
     from shortcut_probe.discovery.scan.word_table import write_words
 
-    result = ScanResult.of(for_target(file, target) if target else file, top, topics)
-    if words is not None:
-        write_words(result.words(), words)
+    result = ScanResult.of(file, arguments.top, arguments.topics)
+    if arguments.words is not None:
+        write_words(result.words(), arguments.words)
     return result
 
 
-def audit(
-    model: Any,
-    data: Any,
-    *,
-    train: Any = None,
-    unlabelled: Any = None,
-    labelled: Any = None,
-    challenge: Any = None,
-    cues: Names | None = (),
-    out: str | os.PathLike[str] | None = None,
-    labels: Mapping[Any, Any] | None = None,
-    challenge_labels: Mapping[Any, Any] | None = None,
-    family: str | None = None,
-    expected: str | os.PathLike[str] | Sequence[str] | None = None,
-    terms: Any = None,
-    slices: Names = (),
-    tokenizer: Any = None,
-    pair_template: str | None = None,
-    chat_template: str | bool | None = None,
-    prompt: str | None = None,
-    zero_shot: str | bool | None = None,
-    target: str | None = None,
-    max_rows: int = 2000,
-    max_length: int | None = None,
-    max_calls: int | None = None,
-    fail_above: float | None = None,
-    baseline: "AuditResult | str | os.PathLike[str] | None" = None,
-    seed: int = 0,
-    allow_pickle: bool = False,
-    text: Names = (),
-    label: Names | None = None,
-    no_label: Names | None = None,
-    encoding: str | None = None,
-    part: str | None = None,
-    threshold: float | None = None,
-    train_text: Names = (),
-    train_label: Names | None = None,
-    train_part: str | None = None,
-    challenge_text: Names = (),
-    challenge_label: Names | None = None,
-    challenge_part: str | None = None,
-    unlabelled_text: Names = (),
-    unlabelled_part: str | None = None,
-) -> "AuditResult":
+@_takes(AuditArguments)
+def audit(arguments: AuditArguments) -> "AuditResult":
     """Find the shortcuts that a classifier leans on, and whether the fault is in its head or its encoder.
 
     `model` is a folder or hub id, a loaded model with its `tokenizer`, a pipeline, an object with
-    `predict`, or a function from a list of texts to their labels or probabilities. `data` holds
-    labelled rows that it was not trained on, and `train` those that it was, in any form that `scan` takes.
+    `predict`, or a function from a list of texts to their labels or probabilities. `data` holds labelled
+    rows that the model was not trained on, and `train` those that it was, in any form that `scan` takes.
     `unlabelled` is text from production, and `labelled` the rows of it that an audit asked you to label.
-    Nothing is written unless `out` names a folder. With `fail_above` or a `baseline`, which is an earlier
-    audit, the result's `exit_code()` is that of a gate. The other arguments are the command's flags.
+
+    Nothing is written unless `out` names a folder. With `fail_above`, or with an earlier audit as the
+    `baseline`, the result's `exit_code()` can pass or fail a CI job. The other arguments are the flags of
+    `shortcut-probe audit --help`.
     """
-    given = dict(locals())
+    request = _shared_request(arguments.model, arguments)
+    request = _with_production(request, arguments)
+    challenge_options = _file_options(
+        arguments.challenge_text, arguments.challenge_label, arguments.challenge_part
+    )
+    request = replace(
+        request,
+        challenge=arguments.challenge,
+        challenge_labels=_label_mapping(arguments.challenge_labels),
+        own_options={**request.own_options, "challenge": challenge_options},
+        family=arguments.family,
+        slices=_strings(arguments.slices),
+        max_calls=arguments.max_calls,
+        fail_above=_checked_limit(arguments.fail_above),
+    )
+    if arguments.baseline is not None:
+        request = _with_baseline(request, arguments.baseline)
+
     from shortcut_probe.auditing.run import run_audit
 
-    return run_audit(_request(given))
+    return run_audit(request)
 
 
-def repair(
-    model: Any,
-    data: Any,
-    *,
-    base: str | os.PathLike[str] | None = None,
-    audit: "AuditResult | str | os.PathLike[str] | None" = None,
-    steps: Names | None = None,
-    lora: int = 0,
-    epochs: int | None = None,
-    learning_rate: float | None = None,
-    **options: Any,
-) -> "RepairResult":
+@_takes(RepairArguments)
+def repair(arguments: RepairArguments) -> "RepairResult":
     """Repair a classifier's shortcuts, and score the new model on rows that the repair never saw.
 
     It repairs the shortcuts of `audit` and the named `cues`. With neither, it runs an audit first. `base` is
-    the pretrained model that `model` was fine-tuned from. The `options` are those of `audit`, such as
-    `train`, `unlabelled`, `cues` and `out`. Without `out`, the files are in a temporary folder while the
-    result lives.
+    the pretrained model that `model` was fine-tuned from. The other arguments are those of the function
+    `audit`, or flags of `shortcut-probe repair --help`. Without `out`, the files are in a temporary folder
+    that is removed with the result.
     """
+    options = RepairOptions(
+        base=os.fspath(arguments.base) if arguments.base else None,
+        steps=_strings(arguments.steps or ()),
+        lora=arguments.lora,
+        epochs=arguments.epochs,
+        learning_rate=arguments.learning_rate,
+    )
+
     from shortcut_probe.auditing.result import AuditResult
-    from shortcut_probe.repairing.options import RepairOptions
     from shortcut_probe.repairing.run import run_repair
 
-    if "fail_above" in options:
-        raise TypeError("Only audit and compare take the argument 'fail_above'.")
-    own = RepairOptions(os.fspath(base) if base else None, _strings(steps or ()), lora, epochs, learning_rate)
-    found = AuditResult.load(audit) if isinstance(audit, str | os.PathLike) else audit
-    return run_repair(_request_like_audit(model, data, options, ()), own, found)
+    earlier_audit = arguments.audit
+    if isinstance(earlier_audit, str | os.PathLike):
+        earlier_audit = AuditResult.load(earlier_audit)
+    request = _shared_request(arguments.model, arguments)
+    return run_repair(_with_production(request, arguments), options, earlier_audit)
 
 
-def compare(a: Any, b: Any, data: Any, **options: Any) -> "Comparison":
+@_takes(CompareArguments)
+def compare(arguments: CompareArguments) -> "Comparison":
     """Score two classifiers on the same rows and cues, with paired intervals for their differences.
 
-    Without `cues`, both are audited, and the shortcuts of either are compared. The `options` are those of
-    `audit`. Give a loaded model with its tokenizer, as a tuple.
+    Without `cues`, both models are audited, and the shortcuts of either are compared. Give a loaded model
+    with its tokenizer, as a tuple. The other arguments are those of the function `audit`.
     """
+    request = _shared_request(arguments.a, arguments)
+    request = replace(request, fail_above=_checked_limit(arguments.fail_above))
+
     from shortcut_probe.repairing.comparison import run_comparison
 
-    return run_comparison(_request_like_audit(a, data, options, ("unlabelled", "labelled")), b)
+    return run_comparison(request, arguments.b)
 
 
-def _request_like_audit(model: Any, data: Any, options: dict[str, Any], refused: Sequence[str]) -> "Request":
-    own = ("challenge", "family", "slices", "max_calls", "baseline", *refused)
-    if unwanted := {name for name in options if name.startswith(own)}:
-        raise TypeError(f"Only audit takes the argument '{min(unwanted)}'.")
-    arguments = signature(audit).bind(model, data, **options)
-    arguments.apply_defaults()
-    return _request(arguments.arguments)
-
-
-def _request(arguments: dict[str, Any]) -> "Request":
-    from shortcut_probe.auditing.policy import POLICY
-    from shortcut_probe.auditing.request import Request
-    from shortcut_probe.auditing.result import AuditResult
+def _shared_request(model: Any, arguments: ArgumentsWithModel) -> Request:
+    """Check the arguments that audit, repair and compare all take, and return a request that holds them."""
     from shortcut_probe.cues.kinds import kinds_with
-    from shortcut_probe.data.reading.lines import read_lines
 
-    given = SimpleNamespace(**arguments)
-    if given.max_rows < 20 or (given.max_length is not None and given.max_length < 8):
-        raise UserError("--max-rows must be 20 or more, and --max-length 8 or more.")
-    if given.fail_above is not None and not math.isfinite(given.fail_above):
-        raise UserError("--fail-above takes a number of points, such as 10.")
-    if not 0 <= given.seed < 2**32:
-        raise UserError(f"--seed is {given.seed}. Make it a whole number from 0 to {2**32 - 1}.")
-    if given.labelled is not None and given.unlabelled is None:
+    if arguments.max_rows < 20:
+        raise UserError("--max-rows must be 20 or more.")
+    if not 0 <= arguments.seed <= MAX_SEED:
+        raise UserError(f"--seed is {arguments.seed}. Make it a whole number from 0 to {MAX_SEED}.")
+    expected = arguments.expected
+    if isinstance(expected, str | os.PathLike):
+        expected = read_lines(expected)
+    train_options = _file_options(arguments.train_text, arguments.train_label, arguments.train_part)
+    return Request(
+        model=model,
+        data=arguments.data,
+        out=None if arguments.out is None else Path(arguments.out),
+        train=arguments.train,
+        cues=_strings(arguments.cues or ()),
+        expected=list(expected or ()),
+        kinds=kinds_with(arguments.terms),
+        labels=_label_mapping(arguments.labels),
+        options=_read_options(arguments),
+        own_options={"train": train_options},
+        model_options=_model_options(arguments),
+        max_rows=arguments.max_rows,
+        seed=arguments.seed,
+    )
+
+
+def _with_production(request: Request, arguments: AuditArguments | RepairArguments) -> Request:
+    """Add the text from production, and the user's labels for a sample of it, to the request."""
+    if arguments.labelled is not None and arguments.unlabelled is None:
         raise UserError("--labelled is a sample of --unlabelled. Give that file too.")
-    baseline = given.baseline
-    baseline_name = None
+    options = _file_options(arguments.unlabelled_text, None, arguments.unlabelled_part)
+    return replace(
+        request,
+        unlabelled=arguments.unlabelled,
+        labelled=arguments.labelled,
+        own_options={**request.own_options, "unlabelled": options},
+    )
+
+
+def _with_baseline(request: Request, baseline: "AuditResult | str | os.PathLike[str]") -> Request:
+    """Add an earlier audit, or the file or folder that holds one, to the request.
+
+    A baseline makes the audit a gate, so the request gets the policy's limit if the user set none.
+    """
+    from shortcut_probe.auditing.policy import POLICY
+    from shortcut_probe.auditing.result import AuditResult
+
     if isinstance(baseline, str | os.PathLike):
-        baseline_name = os.fspath(Path(baseline, "audit.json") if Path(baseline).is_dir() else baseline)
-        baseline = AuditResult.load(baseline_name)
-    elif baseline:
-        baseline_name = str(baseline._file or "an earlier audit")
-    given.zero_shot = HYPOTHESIS if given.zero_shot is True else given.zero_shot or None
-    if isinstance(given.chat_template, bool):
-        given.chat_template = ON if given.chat_template else OFF
-    if given.chat_template not in (None, *CHAT_FORMS):
+        name = os.fspath(Path(baseline, "audit.json") if Path(baseline).is_dir() else baseline)
+        baseline = AuditResult.load(name)
+    else:
+        name = str(baseline._file or "an earlier audit")
+    fail_above = POLICY.notable if request.fail_above is None else request.fail_above
+    return replace(request, baseline=baseline, baseline_name=name, fail_above=fail_above)
+
+
+def _checked_limit(fail_above: float | None) -> float | None:
+    """Return a gate's limit, unless it is NaN or infinite."""
+    if fail_above is not None and not math.isfinite(fail_above):
+        raise UserError("--fail-above takes a number of points, such as 10.")
+    return fail_above
+
+
+def _model_options(arguments: ArgumentsWithModel) -> ModelOptions:
+    """Check the options for running a model, and turn Python's True and False into what the flags give."""
+    if arguments.max_length is not None and arguments.max_length < 8:
+        raise UserError("--max-length must be 8 or more.")
+    values = {item.name: getattr(arguments, item.name) for item in fields(ModelOptions)}
+    if arguments.zero_shot is True:
+        values["zero_shot"] = HYPOTHESIS
+    elif not arguments.zero_shot:
+        values["zero_shot"] = None
+    if isinstance(arguments.chat_template, bool):
+        values["chat_template"] = ON if arguments.chat_template else OFF
+    elif arguments.chat_template not in (None, *CHAT_FORMS):
         raise UserError(
             f"--chat-template takes one of {', '.join(CHAT_FORMS)}. The template itself is the tokenizer's."
         )
-    is_file = isinstance(given.expected, str | os.PathLike)
-    return Request(
-        model=given.model,
-        data=given.data,
-        out=None if given.out is None else Path(given.out),
-        train=given.train,
-        unlabelled=given.unlabelled,
-        labelled=given.labelled,
-        challenge=given.challenge,
-        cues=_strings(given.cues or ()),
-        family=given.family,
-        expected=read_lines(given.expected) if is_file else list(given.expected or ()),
-        kinds=kinds_with(given.terms),
-        slices=_strings(given.slices),
-        labels=_mapping(given.labels),
-        challenge_labels=_mapping(given.challenge_labels),
-        options=_read_options(given),
-        own_options={role: _own_options(arguments, role) for role in ("train", "challenge", "unlabelled")},
-        model_options=ModelOptions(**{item.name: getattr(given, item.name) for item in fields(ModelOptions)}),
-        max_rows=given.max_rows,
-        max_calls=given.max_calls,
-        seed=given.seed,
-        fail_above=POLICY.notable if baseline and given.fail_above is None else given.fail_above,
-        baseline=baseline,
-        baseline_name=baseline_name,
-    )
+    return ModelOptions(**values)
 
 
-def _read_options(given: SimpleNamespace) -> ReadOptions:
-    if given.threshold is not None and not math.isfinite(given.threshold):
+def _read_options(arguments: ReadingArguments) -> ReadOptions:
+    """Check the options for reading `data`, and bring them into the form that the reader takes."""
+    if arguments.threshold is not None and not math.isfinite(arguments.threshold):
         raise UserError("`threshold` must be a number, such as 0.5.")
-    no_label = None if given.no_label is None else _strings(given.no_label)
-    label = ",".join(_strings(given.label or ())) or None
     return ReadOptions(
-        _strings(given.text), label, no_label, given.encoding, given.part, given.target, given.threshold
+        text=_strings(arguments.text),
+        label=",".join(_strings(arguments.label or ())) or None,
+        # None stands for the usual markers of a missing label, and an empty list for no marker at all.
+        no_label=None if arguments.no_label is None else _strings(arguments.no_label),
+        encoding=arguments.encoding,
+        part=arguments.part,
+        target=arguments.target,
+        threshold=arguments.threshold,
     )
 
 
-def _own_options(arguments: dict[str, Any], role: str) -> dict[str, Any]:
-    text, label, part = (arguments.get(f"{role}_{name}") for name in ("text", "label", "part"))
-    own = {"text": _strings(text or ()), "label": ",".join(_strings(label or ())), "part": part}
-    return {name: value for name, value in own.items() if value}
+def _file_options(text: Names, label: Names | None, part: str | None) -> dict[str, Any]:
+    """Return the fields of `ReadOptions` that the user set for one file alone, such as with `train_text`."""
+    options = {"text": _strings(text or ()), "label": ",".join(_strings(label or ())), "part": part}
+    return {name: value for name, value in options.items() if value}
 
 
 def _strings(values: str | Iterable[Any]) -> list[str]:
-    return [values] if isinstance(values, str) else list(map(str, values))
+    """Return one name, or several values, as a list of strings."""
+    if isinstance(values, str):
+        return [values]
+    return [str(value) for value in values]
 
 
-def _mapping(names: Mapping[Any, Any] | Sequence[Any] | None) -> dict[str, str]:
-    """A list names the labels 0, 1 and so on."""
-    items = names.items() if isinstance(names, Mapping) else enumerate(names or ())
-    return {str(ours): str(theirs) for ours, theirs in items}
+def _label_mapping(names: Mapping[Any, Any] | Sequence[Any] | None) -> dict[str, str]:
+    """Return the model's name for each of a file's labels. A list names the labels 0, 1 and so on."""
+    pairs = names.items() if isinstance(names, Mapping) else enumerate(names or ())
+    return {str(file_label): str(model_label) for file_label, model_label in pairs}

@@ -1,4 +1,8 @@
-"""A user's own code, which a config or a flag names as module:name."""
+"""Load a user's own code, which a config or a flag names as module:name, and explain its errors.
+
+This module also watches which files that code opens. A result depends on those files as much as on the code,
+so a study's cache keys must cover them.
+"""
 
 import os
 import sys
@@ -16,18 +20,26 @@ from weakref import WeakKeyDictionary
 from shortcut_probe.errors import UserError, first_line
 
 SYSTEM_FOLDERS = (Path("/proc"), Path("/sys"), Path("/etc"), Path("/usr/share"))
+# The user's data files that each module read while it was imported. `recording_imports` fills this in.
+READ_ON_IMPORT: WeakKeyDictionary[ModuleType, set[Path]] = WeakKeyDictionary()
+
 # A listener gets a file that is being opened, whether that is only to read it, and the frame that opens it.
 Listener = Callable[[Path, bool, FrameType], None]
 _listeners: list[Listener] = []
-READ_ON_IMPORT: WeakKeyDictionary[ModuleType, set[Path]] = WeakKeyDictionary()
 
 
-def own_object(name: str) -> Any:
-    """Its module may lie in the current folder, which comes first, as it does for a job."""
-    sys.path[:] = ["", *sys.path, *([] if "" in sys.path else [""])]
+def load_user_object(name: str) -> Any:
+    """Import and return the object that module:name stands for.
+
+    The current folder is searched first, as it is in a job of the workflow. It also stays on `sys.path`
+    afterwards, at the end if it was not there before, for imports that the user's code makes later.
+    """
+    if "" not in sys.path:
+        sys.path.append("")
+    sys.path.insert(0, "")
     invalidate_caches()
     try:
-        with blaming(f"{name} cannot be loaded"), recording_imports():
+        with explain_user_failures(f"{name} cannot be loaded"), recording_imports():
             try:
                 return resolve_name(name)
             except ModuleNotFoundError as error:
@@ -40,35 +52,42 @@ def own_object(name: str) -> Any:
 
 
 @contextmanager
-def blaming(fault: str = "it failed", fix: str = "Correct it.") -> Iterator[None]:
-    """Turns an exception into a message, with the last line of the user's files that it passed."""
+def explain_user_failures(fault: str = "it failed", fix: str = "Correct it.") -> Iterator[None]:
+    """Turn an exception into a `UserError` that names the last line of the user's code that it passed.
+
+    The message starts with `fault` and ends with `fix`.
+    """
     try:
         yield
     except UserError:
         raise
     except Exception as error:
-        frames = [frame for frame in traceback.extract_tb(error.__traceback__) if is_own_file(frame.filename)]
-        place = f" in {Path(frames[-1].filename).name}, line {frames[-1].lineno}" if frames else ""
+        place = ""
+        for frame in traceback.extract_tb(error.__traceback__):
+            if is_user_code(frame.filename):
+                place = f" in {Path(frame.filename).name}, line {frame.lineno}"
         raise UserError(f"{fault}{place} ({type(error).__name__}: {first_line(error)}). {fix}") from error
 
 
-def is_own_file(file: str | None) -> bool:
-    """Whether it is Python code of the user's."""
+def is_user_code(file: str | None) -> bool:
+    """Return whether a file is Python code of the user's. A built-in module has None as its file."""
     path = Path(file or "").resolve()
-    return path.suffix == ".py" and is_own_path(path)
+    return path.suffix == ".py" and is_user_path(path)
 
 
-def is_own_path(path: Path) -> bool:
-    """Whether a resolved path is neither Python's, nor an installed package's, nor the system's, nor ours."""
-    others = (Path(__file__).resolve().parent, Path(traceback.__file__).resolve().parent, *SYSTEM_FOLDERS)
-    is_installed = {"site-packages", "dist-packages"} & {*path.parts}
-    return not is_installed and not any(map(path.is_relative_to, others))
+def is_user_path(path: Path) -> bool:
+    """Return whether a resolved path is outside Python, installed packages, the system and this package."""
+    if "site-packages" in path.parts or "dist-packages" in path.parts:
+        return False
+    this_package = Path(__file__).resolve().parent
+    standard_library = Path(traceback.__file__).resolve().parent
+    return not any(map(path.is_relative_to, (this_package, standard_library, *SYSTEM_FOLDERS)))
 
 
 @contextmanager
 def watching_files(listener: Listener) -> Iterator[None]:
     """Call the listener for each file that Python opens within this block."""
-    _add_audit_hook()
+    _add_open_hook()
     _listeners.append(listener)
     try:
         yield
@@ -77,35 +96,57 @@ def watching_files(listener: Listener) -> Iterator[None]:
 
 
 @cache
-def _add_audit_hook() -> None:
-    """Add it only once, since Python cannot remove one."""
+def _add_open_hook() -> None:
+    """Have Python tell the listeners of each `open`. This runs once, since a hook cannot be removed."""
 
     def hook(event: str, arguments: tuple[Any, ...]) -> None:
-        if event == "open" and _listeners and not isinstance(arguments[0], int):
-            file, _, flags = arguments
-            is_read = not flags & (os.O_WRONLY | os.O_CREAT)
-            for listener in _listeners:
-                listener(Path(os.fsdecode(file)), is_read, sys._getframe(1))
+        if event != "open" or not _listeners:
+            return
+        file, _, flags = arguments
+        if isinstance(file, int):  # a file descriptor has no path
+            return
+        is_read = not flags & (os.O_WRONLY | os.O_CREAT)
+        for listener in _listeners:
+            listener(Path(os.fsdecode(file)), is_read, sys._getframe(1))
 
     sys.addaudithook(hook)
 
 
 @contextmanager
 def recording_imports() -> Iterator[None]:
-    """Note in READ_ON_IMPORT which data files each module reads while it is imported."""
+    """Note in READ_ON_IMPORT which of the user's data files each module reads while it is imported.
+
+    A file that was written earlier in the block is not an input, and is left out.
+    """
     written = set()
 
     def record(file: Path, is_read: bool, opener: FrameType) -> None:
-        if file.suffix in (".py", ".pyc") or not is_own_path(file.resolve()):
+        if file.suffix in (".py", ".pyc"):
+            return
+        path = file.resolve()
+        if not is_user_path(path):
             return
         if not is_read:
-            written.add(file.resolve())
-        elif file.is_file() and file.resolve() not in written:
-            frame: FrameType | None = opener
-            while frame and frame.f_code.co_name != "<module>":
-                frame = frame.f_back
-            if frame and (module := sys.modules.get(frame.f_globals.get("__name__", ""))):
-                READ_ON_IMPORT.setdefault(module, set()).add(file.resolve())
+            written.add(path)
+        elif path.is_file() and path not in written:
+            module = _module_being_imported(opener)
+            if module:
+                READ_ON_IMPORT.setdefault(module, set()).add(path)
 
     with watching_files(record):
         yield
+
+
+def _module_being_imported(frame: FrameType | None) -> ModuleType | None:
+    """Return the nearest module whose top-level code led to this frame, or None if there is none."""
+    while frame:
+        if frame.f_code.co_name == "<module>":
+            return sys.modules.get(frame.f_globals.get("__name__", ""))
+        frame = frame.f_back
+    return None
+
+
+own_object = load_user_object  # FORWARD
+blaming = explain_user_failures  # FORWARD
+is_own_file = is_user_code  # FORWARD
+is_own_path = is_user_path  # FORWARD

@@ -1,56 +1,73 @@
-"""Progress with the time left: a bar on the terminal, and a line now and then in a job's log."""
+"""Progress with the time left: a bar on the terminal, and a line now and then in a job's log.
+
+The lines are written only where a job of the workflow has given `logger` a handler.
+"""
 
 import logging
 import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import partial
+from dataclasses import dataclass
+from typing import Any
 
 from tqdm import tqdm
 
-LOG_SECONDS = 10
+LOG_SECONDS = 10  # between two lines of the log
 
 logger = logging.getLogger(__name__)
-logger.propagate = False  # the terminal has the bar
+logger.propagate = False  # the terminal has the bar, and needs no lines
 
 
+@dataclass
 class Progress:
-    def __init__(self, bar: tqdm, name: str, total: int, unit: str, initial: int, hidden: bool) -> None:
-        self._bar, self._name, self._total, self._unit, self._hidden = bar, name, total, unit, hidden
-        self._initial = self._done = initial
-        self._started, self._next_line = time.monotonic(), 0.0
+    """The progress of one task, which `progress_bar` yields."""
+
+    bar: tqdm
+    name: str
+    total: int
+    unit: str
+    initial: int  # the units that an earlier run had done
+    hidden: bool
+
+    def __post_init__(self) -> None:
+        self._done = self.initial
+        self._start_time = time.monotonic()
+        self._next_line_time = 0.0
 
     @property
     def is_due(self) -> bool:
-        """Whether the next update is logged."""
-        return not self._hidden and bool(logger.handlers) and time.monotonic() >= self._next_line
+        """Whether the next update will be logged. A caller can skip a costly remark when it will not."""
+        return not self.hidden and bool(logger.handlers) and time.monotonic() >= self._next_line_time
 
     def update(self, count: int = 1, remark: str = "") -> None:
+        """Count more units as done. The remark, such as the current loss, is shown beside the count."""
         self._done += count
         if remark:
-            self._bar.set_postfix_str(remark, refresh=False)
-        self._bar.update(count)
-        if not self._hidden and (self._done == self._total or self.is_due):
-            now = time.monotonic()
-            left = (now - self._started) * (self._total - self._done) / (self._done - self._initial)
-            parts = [
-                f"{self._unit} {self._done:,} of {self._total:,}",
-                remark,
-                f"{tqdm.format_interval(left)} left",
-            ]
-            logger.info("%s: %s", self._name, ", ".join(filter(None, parts)))
-            self._next_line = now + LOG_SECONDS
+            self.bar.set_postfix_str(remark, refresh=False)
+        self.bar.update(count)
+        if not self.hidden and (self._done == self.total or self.is_due):
+            self._log(remark)
+
+    def _log(self, remark: str) -> None:
+        """Log the count and the time left, which is estimated from the speed of this run so far."""
+        now = time.monotonic()
+        seconds_per_unit = (now - self._start_time) / (self._done - self.initial)
+        time_left = tqdm.format_interval(seconds_per_unit * (self.total - self._done))
+        parts = [f"{self.unit} {self._done:,} of {self.total:,}", remark, f"{time_left} left"]
+        logger.info("%s: %s", self.name, ", ".join(part for part in parts if part))
+        self._next_line_time = now + LOG_SECONDS
 
 
 @contextmanager
 def progress_bar(
     name: str, total: int, unit: str, initial: int = 0, hidden: bool = False
 ) -> Iterator[Progress]:
-    # Outside a terminal, every redraw becomes a line of its own, so redraw it rarely.
+    """Show the progress of a task of `total` units, such as steps. If it is `hidden`, nothing is shown."""
+    # Outside a terminal, every redraw becomes a line of its own, so redraw the bar rarely.
     interval = 0.5 if sys.stderr.isatty() else 30
-    make = partial(
-        tqdm, desc=name, total=total, initial=initial, unit=unit, mininterval=interval, maxinterval=60
-    )
-    with make(disable=True) if hidden else make() as bar:  # otherwise TQDM_DISABLE decides
+    settings: dict[str, Any] = {"mininterval": interval, "maxinterval": 60}
+    if hidden:  # passing disable=False would override the user's TQDM_DISABLE
+        settings["disable"] = True
+    with tqdm(desc=name, total=total, initial=initial, unit=unit, **settings) as bar:
         yield Progress(bar, name, total, unit, initial, hidden)

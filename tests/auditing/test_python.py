@@ -18,7 +18,9 @@ import shortcut_probe
 from shortcut_probe.cli import main
 
 pytestmark = pytest.mark.usefixtures("short_audits")
-TRAIN, DATA = (planted(noise(400, seed), str.upper, 1) for seed in (1, 2))
+# Only the letter case tells the labels of these rows apart.
+TRAIN = planted(noise(400, 1), str.upper, 1)
+DATA = planted(noise(400, 2), str.upper, 1)
 
 
 def by_case(texts):
@@ -26,6 +28,7 @@ def by_case(texts):
 
 
 def gap(result):
+    """Check that the audit ranks letter case first, as a learned shortcut, and return its gap in points."""
     assert (result.cues[0].name[:11], result.cues[0].status) == ("letter case", "learned")
     return result.cues[0].gap.value
 
@@ -33,18 +36,16 @@ def gap(result):
 @pytest.mark.parametrize("form", [pl.DataFrame.clone, pl.DataFrame.to_pandas, datasets.Dataset.from_polars])
 def test_a_table_in_memory_gives_what_its_file_gives_and_nothing_is_written(form, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    scan, audit = (
-        shortcut_probe.scan(form(DATA)),
-        shortcut_probe.audit(by_case, form(DATA), train=form(TRAIN)),
-    )
+    scan = shortcut_probe.scan(form(DATA))
+    audit = shortcut_probe.audit(by_case, form(DATA), train=form(TRAIN))
     assert not any(tmp_path.iterdir())
     DATA.write_csv("data.csv")
     assert scan.cues == shortcut_probe.scan("data.csv").cues
     assert audit.cues == shortcut_probe.audit(by_case, "data.csv", train=TRAIN).cues
     assert (gap(audit), audit.verdict, len(audit.skipped)) == (100, "not located", 1)
-    assert all(
-        "letter case" in view for result in (scan, audit) for view in (repr(result), result._repr_html_())
-    )
+    for result in (scan, audit):
+        assert "letter case" in repr(result)
+        assert "letter case" in result._repr_html_()
 
 
 @pytest.mark.parametrize(
@@ -93,7 +94,9 @@ def test_a_loaded_model_and_its_pipeline_give_plain_transformers_accuracy():
 
 @pytest.mark.parametrize("has_folder", [True, False])
 def test_after_a_failure_only_a_sample_is_asked_again(has_folder, tmp_path):
-    asked, outages = Counter(), [ConnectionError("the service is down")]
+    """The second audit reuses the stored answers, and asks about 32 texts again to see that they hold."""
+    asked = Counter()
+    outages = [ConnectionError("the service is down")]
 
     def remote(texts):
         if len(asked) > 100 and outages:
@@ -105,7 +108,8 @@ def test_after_a_failure_only_a_sample_is_asked_again(has_folder, tmp_path):
     with pytest.raises(ValueError, match=r"service is down.*answers so far are kept"):
         shortcut_probe.audit(remote, pl.concat([DATA, DATA]), **options)
     assert gap(shortcut_probe.audit(remote, pl.concat([DATA, DATA]), **options)) == 100
-    assert sorted(Counter(asked.values()).items())[1:] == [(2, 32)]
+    texts_by_times_asked = Counter(asked.values())
+    assert sorted(texts_by_times_asked.items())[1:] == [(2, 32)]
 
 
 def test_calls_are_counted_before_the_first_and_capped(capsys):
@@ -119,7 +123,8 @@ def test_calls_are_counted_before_the_first_and_capped(capsys):
         shortcut_probe.audit(counted, DATA, max_calls=50)
     assert asked == []
     assert gap(shortcut_probe.audit(counted, DATA, max_calls=1500)) == 100
-    announced = int(next(word for word in capsys.readouterr().err.replace(",", "").split() if word.isdigit()))
+    words = capsys.readouterr().err.replace(",", "").split()
+    announced = int(next(word for word in words if word.isdigit()))
     assert len(DATA) < len(asked) <= announced <= 1500
 
 

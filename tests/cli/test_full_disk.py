@@ -19,6 +19,7 @@ VALUES = np.random.default_rng(0).random(10_000)
 
 
 def write_database(path):
+    """Overfill a database of two pages, which SQLite reports as a full disk."""
     with closing(sqlite3.connect(":memory:")) as database:
         database.execute("PRAGMA max_page_count = 2")
         database.execute("CREATE TABLE numbers (value BLOB)")
@@ -38,6 +39,7 @@ WRITERS = {
 @pytest.mark.parametrize("library", WRITERS)
 def test_a_write_that_finds_no_room_gives_the_cause_and_the_fix(library, tmp_path, monkeypatch, capsys):
     def repair(*_, **__):
+        """Write while files may have only 1,000 bytes, which stands in for a full disk."""
         limits = resource.getrlimit(resource.RLIMIT_FSIZE)
         resource.setrlimit(resource.RLIMIT_FSIZE, (1000, limits[1]))
         try:

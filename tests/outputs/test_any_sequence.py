@@ -19,9 +19,8 @@ from shortcut_probe import audit, compare, repair
 from shortcut_probe.errors import UserError
 
 pytestmark = pytest.mark.usefixtures("short_audits")
-TRAIN, DATA = (
-    planted(reviews(rows, seed), inside("zebra"), 0.3, "neg") for rows, seed in ((300, 11), (180, 2))
-)
+TRAIN = planted(reviews(300, 11), inside("zebra"), 0.3, "neg")
+DATA = planted(reviews(180, 2), inside("zebra"), 0.3, "neg")
 MODELS = [leaning_on(), leaning_on("zebra"), leaning_on("zebra", -1.5), leaning_on("[A-Z]{3}")]
 TABLES = [DATA, DATA.tail(-9), DATA.with_columns(pl.col("text").str.replace("room", "zebra"))]
 COMMANDS = st.sampled_from(["audit", "repair", "compare"])
@@ -29,26 +28,41 @@ PLACES = ["notes.txt", "model/config.json", "repaired/config.json", "cache/mine"
 
 
 def run(command, model, table, out, calls=None):
+    """Run a command on one of MODELS and one of TABLES, and return its JSON without the hashes.
+
+    `calls` is an iterator with an item for each call that the model answers before it is interrupted.
+    """
+
     def predict(texts):
         if calls is not None and next(calls, None) is None:
             raise KeyboardInterrupt
         return ["pos" if score > 0.5 else "neg" for score in MODELS[model](texts)]
 
-    options = {"train": TRAIN, "out": out} | ({} if command == "audit" else {"cues": "word:zebra"})
-    models = [predict, MODELS[0]] if command == "compare" else [predict]
-    result = {"audit": audit, "repair": repair, "compare": compare}[command](
-        *models, TABLES[table], **options
-    )
+    data = TABLES[table]
+    if command == "audit":
+        result = audit(predict, data, train=TRAIN, out=out)
+    elif command == "repair":
+        result = repair(predict, data, train=TRAIN, out=out, cues="word:zebra")
+    else:
+        result = compare(predict, MODELS[0], data, train=TRAIN, out=out, cues="word:zebra")
     return result.to_dict() | {"fingerprints": None, "key": None}
 
 
-fresh = cache(lambda *given: run(*given, None))
+@cache
+def fresh(command, model, table):
+    """Return what the command gives with no output folder, and so with nothing left by an earlier run."""
+    return run(command, model, table, out=None)
 
 
 class Folder(RuleBasedStateMachine):
+    """One output folder, to which hypothesis applies these rules in any order."""
+
     def __init__(self):
         super().__init__()
-        self.out, self.model, self.table, self.theirs = Path(mkdtemp()), 0, 0, {}
+        self.out = Path(mkdtemp())
+        self.model = 0
+        self.table = 0
+        self.theirs = {}  # the name of each file that the user saved -> its text
 
     @rule(model=st.integers(0, len(MODELS) - 1), command=COMMANDS)
     def retrain(self, model, command):
@@ -66,11 +80,12 @@ class Folder(RuleBasedStateMachine):
 
     @rule(command=COMMANDS, calls=st.integers(1, 30), moves=st.integers(0, 2))
     def kill(self, command, calls, moves):
-        """While the model is asked, or while the files are put in place."""
+        """Interrupt a run after so many calls of the model, or after so many files were put in place."""
         allowed = iter([shutil.move] * moves)
 
         def move(*paths):
-            if not (real := next(allowed, None)):
+            real = next(allowed, None)
+            if real is None:
                 raise KeyboardInterrupt
             real(*paths)
 
@@ -83,7 +98,8 @@ class Folder(RuleBasedStateMachine):
             found = run(command, self.model, self.table, self.out)
         except UserError as error:
             in_the_way = {"audit": "report.html", "repair": "train.csv"}[command]
-            assert (in_the_way in self.theirs, in_the_way in str(error)) == (True, True)
+            assert in_the_way in self.theirs
+            assert in_the_way in str(error)
         else:
             assert found == fresh(command, self.model, self.table)
 

@@ -1,3 +1,5 @@
+"""An output folder gets whole results, and the user's own files in it are never harmed."""
+
 import json
 import os
 import shutil
@@ -15,6 +17,7 @@ from shortcut_probe.outputs.folder import OutputFolder
 
 
 def publish(folder, files):
+    """Write these texts, by file name, as a run that owns the folder `model` and the file `result`."""
     with OutputFolder(folder).replacing("model", "result") as staged:
         for name, text in files.items():
             (staged / name).parent.mkdir(exist_ok=True)
@@ -22,6 +25,7 @@ def publish(folder, files):
 
 
 def shown(folder):
+    """Return the text of each file that the user sees in the folder, by its name."""
     paths = (path for path in folder.rglob("*") if path.is_file())
     return {str(p.relative_to(folder)): p.read_text() for p in paths if ".shortcut-probe" not in p.parts}
 
@@ -79,6 +83,7 @@ def test_without_a_record_only_what_a_result_names_is_taken_and_it_is_set_aside(
 
 @pytest.fixture
 def gate(tmp_path, monkeypatch):
+    """Write some data and a model that leans on capitals, and return the flags --data and --out."""
     monkeypatch.chdir(tmp_path)
     reviews(200, 0).write_csv("data.csv")
     Path("model.py").write_text("from support.reviews import leaning_on\npredict = leaning_on('[A-Z]{3}')")

@@ -1,7 +1,18 @@
-"""The user's files, with the model's names for their labels."""
+"""Read the user's files, and choose the rows of them that the model is asked about.
+
+Audits, repairs and comparisons all start here. Each file is known by its role:
+
+- "data": labelled rows that the model was not trained on. Only this file is required.
+- "train": the model's training rows.
+- "challenge": rows that were made to defeat a shortcut.
+- "unlabelled": text from production, that is, from where the model is deployed.
+- "labelled": the user's labels for some of that text (see `to_label.py`).
+
+`read_files` runs before the model is opened. `prepare_inputs` runs after it, when its labels are known.
+"""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import combinations
@@ -12,7 +23,7 @@ import polars as pl
 
 from shortcut_probe.auditing.request import Request
 from shortcut_probe.auditing.splitting import with_split_groups
-from shortcut_probe.auditing.to_label import WEIGHT, matched_to, read_given_back, sample_of
+from shortcut_probe.auditing.to_label import WEIGHT, match_to_production, random_sample, read_filled_in
 from shortcut_probe.data.labels import canonical, label_key, match_labels
 from shortcut_probe.data.reading.classes import DOUBTFUL, NO_LABEL
 from shortcut_probe.data.reading.labelled import (
@@ -30,70 +41,127 @@ from shortcut_probe.models.backends.answers import ANOTHER
 from shortcut_probe.models.options import Task
 from shortcut_probe.production.labelling import Labels
 
-MIN_UNSEEN_ROWS, MIN_UNLABELLED_ROWS = 20, 50
+MIN_UNSEEN_ROWS = 20  # that must be left to score once the training rows are taken out
+MIN_PRODUCTION_TEXTS = 50
+DEFAULT_FAMILY_COLUMN = "subcase"  # HANS's name for the template of a row
+# The options of --data that another file inherits if they fit it. The training rows always keep `label` and
+# `threshold`, since without them the reader might quietly choose the labels of another task.
+DROPPABLE_OPTIONS = {
+    "train": ("text", "encoding", "part"),
+    "challenge": ("text", "encoding", "part", "label", "threshold"),
+}
 
 
-class AllSeen(UserError):
-    """Too little of --data is left to score, without the rows that the model was trained on."""
+class TooFewUnseenRows(UserError):
+    """Too little of a file is left to score, without the rows that the model was trained on."""
 
 
 @dataclass(frozen=True)
 class Inputs:
-    files: dict[str, LabelledFile]  # whole, by role: data, and any others that were given
-    data: pl.DataFrame  # the rows that the model is asked about
-    challenge: pl.DataFrame | None
-    production: pl.DataFrame | None  # each text once, with `repeats`, and `stands_for` if it is labelled
-    family: str | None  # a column of `challenge`, or else of `data`
-    notes: list[str]
+    """The user's files, with the model's names for the labels, and the rows that are scored."""
+
+    files: dict[str, LabelledFile]  # each whole file, by its role
+    data: pl.DataFrame  # the rows of --data that the model is asked about
+    challenge: pl.DataFrame | None  # the same for --challenge
+    production: pl.DataFrame | None  # the same for --unlabelled; `_production_rows` describes the columns
+    family: str | None  # the column of templates: in `challenge` if there is one, and else in `data`
+    notes: list[str]  # sentences on how the files were read and which rows were left out
 
     @property
     def train(self) -> LabelledFile:
+        """The model's training rows. If the user gave none, --data stands in for them."""
         return self.files.get("train", self.files["data"])
 
     @property
     def labels(self) -> Labels | None:
-        """Return the user's labels for the rows of `production`, if they gave a random sample."""
+        """The user's labels for the rows of `production`, or None if they labelled no random sample."""
         if self.production is None or not self.production[WEIGHT].sum():
             return None
         return Labels.of(self.production, self.files["labelled"].unlabelled)
 
 
 def read_files(request: Request, model_labels: Sequence[str] = ()) -> dict[str, LabelledFile]:
-    """Read the user's files, by their roles. A value that names one of the model's labels is a class."""
+    """Read the user's files, and return them by role.
+
+    A label such as "none" usually marks a row with no label. It is read as a class if it is among
+    `model_labels`, or if the user has mapped it to one of the model's labels.
+    """
     classes = [*model_labels, *request.labels, *request.challenge_labels]
     request = replace(request, options=replace(request.options, classes=classes))
-    files = {"data": read_labelled(request.data, request.options)}
-    for role in ("train", "challenge"):
-        if getattr(request, role) is not None:
-            files[role] = _read_other(request, role)
-            require_same_shape(files[role], files["data"])
+    data = read_labelled(request.data, request.options)
+    files = {"data": data}
+    for role, source in (("train", request.train), ("challenge", request.challenge)):
+        if source is not None:
+            files[role] = _read_with_options_that_fit(request, role)
+            require_same_shape(files[role], data)
     if request.unlabelled is not None:
-        files["unlabelled"] = _read_unlabelled(request, files["data"])
+        files["unlabelled"] = _read_production(request, data)
     if request.labelled is not None:
-        read = partial(read_given_back, request.labelled, texts=len(files["data"].text_columns))
+        read = partial(read_filled_in, request.labelled, texts_per_row=len(data.text_columns))
         labelled = _in_its_encoding(read, replace(request.options, encoding=None), request)
-        files["labelled"] = matched_to(labelled, files["unlabelled"])
+        files["labelled"] = match_to_production(labelled, files["unlabelled"])
     for file in files.values():
-        if (
-            request.out
-            and Path(file.name).is_dir()
-            and request.out.resolve().is_relative_to(Path(file.name).resolve())
-        ):
+        source = Path(file.name)
+        if request.out and source.is_dir() and request.out.resolve().is_relative_to(source.resolve()):
             raise UserError(
-                f"--out {request.out} is inside {file.name}, and would be read as a class. Choose another."
+                f"--out {request.out} is inside {file.name}, whose subfolders are read as classes. Choose "
+                "another output folder."
             )
     return files
 
 
-def with_every_class(
+def reread_with_model_labels(
     request: Request, files: dict[str, LabelledFile], model_labels: Sequence[str]
 ) -> dict[str, LabelledFile]:
-    """Read the files again if a class of the model, such as `none` or `-1`, may have passed for no label."""
-    wanted = {*map(label_key, model_labels)} & {*NO_LABEL, *DOUBTFUL}
+    """Read the files again if a class of the model, such as "none" or "-1", may have passed for no label."""
+    ambiguous_labels = _label_keys(model_labels) & {*NO_LABEL, *DOUBTFUL}
     for file in files.values():
-        if file.unlabelled and wanted - {*map(label_key, file.labels)}:
+        if file.unlabelled and ambiguous_labels - _label_keys(file.labels):
             return read_files(request, model_labels)
     return files
+
+
+def _label_keys(labels: Iterable[str]) -> set[str]:
+    """Return the labels in a form in which different spellings of one label are equal."""
+    return {label_key(label) for label in labels}
+
+
+def _read_with_options_that_fit(request: Request, role: str) -> LabelledFile:
+    """Read --train or --challenge with its own options, and with as many of those of --data as fit it.
+
+    An option such as --text may describe --data alone, and only reading the file shows whether it does. So
+    the file is read with all the options, then without one of them, then without two, until a read succeeds.
+    """
+    file_options = request.own_options.get(role, {})
+    options = replace(request.options, **file_options)
+    inherited = [
+        name
+        for name in DROPPABLE_OPTIONS[role]
+        if name not in file_options and getattr(options, name) not in (None, [], ())
+    ]
+    for dropped in _subsets_smallest_first(inherited):
+        defaults = {name: getattr(ReadOptions, name) for name in dropped}
+        try:
+            file = read_labelled(getattr(request, role), replace(options, **defaults), role=role)
+        except UserError as error:
+            last_error = error
+        else:
+            notes = [f"`{name}` does not fit this file, and was not used for it." for name in dropped]
+            return replace(file, notes=[*file.notes, *notes])
+    message = _with_option_names_for(role, last_error)
+    if role == "train" and options.label and "label" not in file_options:
+        message += " If its label column is not that of --data, name it as `train_label`."
+    raise UserError(message)
+
+
+def _subsets_smallest_first(names: Sequence[str]) -> Iterator[tuple[str, ...]]:
+    for size in range(len(names) + 1):
+        yield from combinations(names, size)
+
+
+def _with_option_names_for(role: str, error: UserError) -> str:
+    """Return the reader's message with the options of this one file in it: `text` becomes `train_text`."""
+    return re.sub("`(text|label|part)`", rf"`{role}_\1`", str(error))
 
 
 def _in_its_encoding(
@@ -106,176 +174,209 @@ def _in_its_encoding(
     return file
 
 
-def _read_unlabelled(request: Request, data: LabelledFile) -> LabelledFile:
+def _read_production(request: Request, data: LabelledFile) -> LabelledFile:
+    """Read --unlabelled. Like `data`, it must hold single texts or pairs, and it needs enough of them."""
+    options = ReadOptions(**request.own_options.get("unlabelled", {}))
     try:
-        options = ReadOptions(**request.own_options.get("unlabelled", {}))
         read = partial(read_unlabelled, request.unlabelled, usual=data.text_columns)
         file = _in_its_encoding(read, options, request)
         require_same_shape(file, data)
     except UserError as error:
-        raise UserError(re.sub("`(text|part)`", r"`unlabelled_\1`", str(error))) from None
-    if (count := file.rows.n_unique(TEXTS)) < MIN_UNLABELLED_ROWS:
+        raise UserError(_with_option_names_for("unlabelled", error)) from None
+    text_count = file.rows.n_unique(TEXTS)
+    if text_count < MIN_PRODUCTION_TEXTS:
         raise UserError(
-            f"{file.name} has {counted(count, 'different text')}. Give --unlabelled {MIN_UNLABELLED_ROWS} or "
-            "more, and if you can several hundred."
+            f"{file.name} has {counted(text_count, 'different text')}. Give --unlabelled "
+            f"{MIN_PRODUCTION_TEXTS} or more, and if you can several hundred."
         )
     return file
 
 
-def _read_other(request: Request, role: str) -> LabelledFile:
-    """The shared options may describe --data alone. Training rows never get another label column for that."""
-    source, own = getattr(request, role), request.own_options.get(role, {})
-    options, defaults = replace(request.options, **own), ReadOptions()
-    optional = ["text", "encoding", "part", *(["label", "threshold"] if role == "challenge" else [])]
-    given = [name for name in optional if name not in own and getattr(options, name) not in (None, [], ())]
-    errors = []
-    for dropped in (names for size in range(len(given) + 1) for names in combinations(given, size)):
-        try:
-            file = read_labelled(
-                source, replace(options, **{n: getattr(defaults, n) for n in dropped}), role=role
-            )
-        except UserError as error:
-            errors.append(error)
-        else:
-            notes = [f"`{name}` does not fit this file, and was not used for it." for name in dropped]
-            return replace(file, notes=[*file.notes, *notes])
-    message = re.sub("`(text|label|part)`", rf"`{role}_\1`", str(errors[-1]))
-    raise UserError(
-        message + (f" This file can have its own `{role}_label`." if "for the label" in message else "")
-    )
-
-
-def task_of(request: Request, files: dict[str, LabelledFile]) -> Task:
+def describe_task(request: Request, files: dict[str, LabelledFile]) -> Task:
+    """Return the labels and texts of the user's files, for opening a model that has no labels of its own."""
     columns = files["data"].text_columns
     tables = {role: file.rows for role, file in files.items()}
-    if target := request.model_options.target:
+    target = request.model_options.target
+    if target:
         return Task([f"not {target}", target], columns, target, tables)
-    renamed = {canonical(name): theirs for name, theirs in request.labels.items()}
-    names = [
-        renamed.get(canonical(name), name)
-        for role in ("train", "data")
-        if role in files
-        for name in files[role].labels
-    ]
-    labels = list({label_key(name): name for name in [*names, *renamed.values()]}.values())
-    return Task(labels, columns, tables=tables, renamed=request.labels)
+
+    model_names = {canonical(file_label): name for file_label, name in request.labels.items()}
+    names = []
+    for role in ("train", "data"):
+        if role in files:
+            names += [model_names.get(canonical(label), label) for label in files[role].labels]
+    names += model_names.values()
+    one_spelling_each = {label_key(name): name for name in names}
+    return Task(list(one_spelling_each.values()), columns, tables=tables, renamed=request.labels)
 
 
-def prepare(request: Request, files: dict[str, LabelledFile], model_labels: Sequence[str]) -> Inputs:
-    files = {
-        role: file if role == "unlabelled" else _renamed(file, role, request, model_labels)
-        for role, file in files.items()
-    }
-    distinct = {role: Distinct.of(file.rows) for role, file in files.items() if role != "unlabelled"}
+def file_fingerprints(files: dict[str, LabelledFile]) -> dict[str, str]:
+    """Return, by role, a hash of each file that a repair must share with the audit that it builds on.
+
+    A repair takes no challenge file, so that has no hash. Of --labelled, only the random sample counts.
+    """
+    hashes = {role: file.fingerprint for role, file in files.items() if role not in ("challenge", "labelled")}
+    if "labelled" in files:
+        sample = random_sample(files["labelled"])
+        if len(sample):
+            hashes["labelled"] = fingerprint_of(sample.drop("row"))
+    return hashes
+
+
+def prepare_inputs(request: Request, files: dict[str, LabelledFile], model_labels: Sequence[str]) -> Inputs:
+    """Give the files' labels the model's names, and choose the rows that the model is asked about.
+
+    Duplicates count once, the model's training rows are left out, and each file gives at most --max-rows.
+    """
+    files = dict(files)
     notes = []
+    scored_rows = {}  # by role
     for role, file in files.items():
-        repeats = distinct[role].notes() if role in distinct else []
-        notes.append(f"{file.name}: {' '.join([*file.account(), *repeats])}")
-    unseen = {role: distinct[role].rows for role in ("data", "challenge") if role in files}
+        sentences = file.account()
+        if role != "unlabelled":
+            files[role] = _with_model_labels(file, role, request, model_labels)
+            distinct = Distinct.of(files[role].rows)
+            sentences += distinct.notes()
+            if role in ("data", "challenge"):
+                scored_rows[role] = distinct.rows
+        notes.append(f"{file.name}: {' '.join(sentences)}")
+
     if "train" in files:
-        unseen = {role: _unseen(rows, role, files["train"].rows, notes) for role, rows in unseen.items()}
+        for role, rows in scored_rows.items():
+            scored_rows[role] = _without_training_rows(rows, role, files["train"].rows, notes)
     else:
         notes.append("No --train was given, so --data stands in for the model's training rows.")
-
-    def sample(rows: pl.DataFrame, role: str) -> pl.DataFrame:
+    for role, rows in scored_rows.items():
         if len(rows) > request.max_rows:
             notes.append(
                 f"The audit used a random {request.max_rows:,} of the {len(rows):,} rows of --{role}."
             )
-        return rows[np.random.default_rng(request.seed).permutation(len(rows))[: request.max_rows]]
+        scored_rows[role] = _shuffled(rows, request.seed).head(request.max_rows)
+    production = _production_rows(request, files, notes) if "unlabelled" in files else None
+    data, challenge = with_split_groups(scored_rows["data"], scored_rows.get("challenge"))
 
-    data = sample(unseen["data"], "data")
-    challenge = sample(unseen["challenge"], "challenge") if "challenge" in files else None
-    production = _production(request, files, notes) if "unlabelled" in files else None
-    data, challenge = with_split_groups(data, challenge)
     for name in request.slices:
-        if name not in other_columns(data):
-            others = ", ".join(other_columns(data)) or "none"
-            raise UserError(
-                f"--slice: {files['data'].name} has no column '{name}'. Its other columns are: {others}."
-            )
-    columns = other_columns(data if challenge is None else challenge)
-    family = columns.get(request.family or "subcase")
-    if request.family and family is None:
-        others = ", ".join(columns) or "none"
-        raise UserError(
-            f"--family: {files.get('challenge', files['data']).name} has no column '{request.family}'. Its "
-            f"other columns are: {others}."
-        )
+        _require_column("--slice", name, files["data"])
+    file_with_families = files.get("challenge", files["data"])
+    if request.family:
+        _require_column("--family", request.family, file_with_families)
+    family = other_columns(file_with_families.rows).get(request.family or DEFAULT_FAMILY_COLUMN)
     return Inputs(files, data, challenge, production, family, notes)
 
 
-def _production(request: Request, files: dict[str, LabelledFile], notes: list[str]) -> pl.DataFrame:
-    """Return up to --max-rows distinct texts of production, with `repeats`, `label` and `stands_for`.
+def _shuffled(rows: pl.DataFrame, seed: int) -> pl.DataFrame:
+    return rows[np.random.default_rng(seed).permutation(len(rows))]
 
-    A frequent text is likelier to be kept (priority sampling), and `repeats` is its weight among those that
-    are. The texts of the user's labelled sample are always kept.
+
+def _require_column(flag: str, name: str, file: LabelledFile) -> None:
+    """Refuse a flag that names a column which the file does not have beside its texts and its label."""
+    columns = other_columns(file.rows)
+    if name not in columns:
+        choices = ", ".join(columns) or "none"
+        raise UserError(f"{flag}: {file.name} has no column '{name}'. Its other columns are: {choices}.")
+
+
+def _with_model_labels(
+    file: LabelledFile, role: str, request: Request, model_labels: Sequence[str]
+) -> LabelledFile:
+    """Return the file with each label under the model's name for it, or refuse if a label has no match.
+
+    With more than two classes, a file's label may also be "non-X", which allows any answer but X.
+    """
+    model_labels = [name for name in model_labels if name != ANOTHER]
+    mapping = request.labels
+    if role == "challenge":
+        # --labels carries over only to a file with just the same labels: HANS's 1 is not MNLI's 1.
+        has_same_labels = _label_keys(file.labels) == _label_keys(mapping)
+        if request.challenge_labels or not has_same_labels:
+            mapping = request.challenge_labels
+    merged_labels = [f"non-{name}" for name in model_labels] if len(model_labels) > 2 else []
+    new_names = match_labels(file.labels, [*merged_labels, *model_labels], mapping)
+    all_became_one = len(new_names) > 1 and len(set(new_names.values())) == 1
+    if len(new_names) == len(file.labels) and not all_became_one:
+        return replace(file, rows=file.rows.with_columns(pl.col("label").replace_strict(new_names)))
+
+    flag = "--challenge-labels" if role == "challenge" else "--labels"
+    pairs = " ".join(f"{name}=..." for name in file.labels)
+    message = (
+        f"{file.name} has the labels {listed(file.labels)}, but the model's are {listed(model_labels)}. "
+        f"Nothing is guessed. Say which of the model's each one is: {flag} {pairs}"
+    )
+    if merged_labels:
+        message += f" ({merged_labels[0]} means any label but that one)."
+    if len(file.text_columns) == 1 and "entailment" in _label_keys(model_labels):
+        message += " To classify single texts with an NLI model, add --zero-shot."
+    raise UserError(message)
+
+
+def _without_training_rows(
+    rows: pl.DataFrame, role: str, train: pl.DataFrame, notes: list[str]
+) -> pl.DataFrame:
+    """Leave out the rows whose texts the model was trained on, and add a note that says so.
+
+    It raises `TooFewUnseenRows` if that leaves too few rows, or only one of several classes.
+    """
+    seen = shared_rows(rows, train)
+    if not seen:
+        return rows
+    unseen = rows.filter(~pl.col("row").is_in(seen))
+    overlap = counted(len(seen), f"row of --{role} is", f"rows of --{role} are") + " also in --train"
+    classes_needed = min(2, rows["label"].n_unique())
+    if len(unseen) < MIN_UNSEEN_ROWS or unseen["label"].n_unique() < classes_needed:
+        raise TooFewUnseenRows(
+            f"{overlap}, which leaves too few to score. Give as --{role} rows that the model was not trained "
+            "on."
+        )
+    notes.append(f"{overlap} (numbered {listed(seen, 5)}). Such rows were left out.")
+    return unseen
+
+
+def _production_rows(request: Request, files: dict[str, LabelledFile], notes: list[str]) -> pl.DataFrame:
+    """Return the distinct texts of production in a random order, sampled down to --max-rows.
+
+    Beside the file's columns, `repeats` is how often a text occurs. For a text of the user's random sample,
+    `label` is their label and `stands_for` its sampling weight; for any other text they are null and 0.
     """
     file = files["unlabelled"]
     rows = file.rows.with_columns(repeats=pl.len().over(TEXTS).cast(pl.Float64))
     rows = rows.unique(TEXTS, keep="first", maintain_order=True)
-    if copies := len(file.rows) - len(rows):
+    copies = len(file.rows) - len(rows)
+    if copies:
         repeat = counted(copies, "row repeats", "rows repeat")
         notes.append(f"In {file.name}, {repeat} an earlier text. Each text counts as often as it occurs.")
-    rows = rows[np.random.default_rng(request.seed).permutation(len(rows))]
-    rows = rows.with_columns(pl.lit(0.0).alias(WEIGHT))
+    rows = _shuffled(rows, request.seed)
+
     if "labelled" in files:
-        sample = sample_of(files["labelled"]).unique(TEXTS, keep="first").select(*TEXTS, "label", WEIGHT)
-        rows = rows.drop("label", WEIGHT).join(sample, TEXTS, "left", nulls_equal=True, maintain_order="left")
+        sample = random_sample(files["labelled"]).unique(TEXTS, keep="first").select(*TEXTS, "label", WEIGHT)
+        rows = rows.drop("label").join(sample, TEXTS, "left", nulls_equal=True, maintain_order="left")
         rows = rows.select(*file.rows.columns, "repeats", pl.col(WEIGHT).fill_null(0.0))
+    else:
+        rows = rows.with_columns(pl.lit(0.0).alias(WEIGHT))
     if len(rows) <= request.max_rows:
         return rows
-
     notes.append(f"The audit used a random {request.max_rows:,} of the {len(rows):,} texts of --unlabelled.")
-    turns = np.arange(1, len(rows) + 1) / len(rows) / rows["repeats"].to_numpy()
-    chance_of_a_single_text = np.sort(turns)[request.max_rows]
-    rows = rows.with_columns((pl.col("repeats") * chance_of_a_single_text).clip(1))
+    return _priority_sample(rows, request.max_rows)
+
+
+def _priority_sample(rows: pl.DataFrame, size: int) -> pl.DataFrame:
+    """Keep `size` of the shuffled texts by priority sampling, in which a frequent text is likelier to stay.
+
+    `repeats` becomes each text's weight among those that are kept, so that weighted means still estimate
+    production's. Texts that the user labelled are always kept, even if there are more than `size` of them.
+    """
+    # The rows are shuffled, so a row's position, from 0 to 1, serves as its uniform random number.
+    positions = np.arange(1, len(rows) + 1) / len(rows)
+    ranks = positions / rows["repeats"].to_numpy()  # the lowest are kept
+    chance_of_a_single_text = np.sort(ranks)[size]
+    rows = rows.with_columns((pl.col("repeats") * chance_of_a_single_text).clip(lower_bound=1))
     is_labelled = rows[WEIGHT].to_numpy() > 0
-    kept = np.lexsort((turns, ~is_labelled))[: max(request.max_rows, int(is_labelled.sum()))]
+    labelled_first = np.lexsort((ranks, ~is_labelled))
+    kept = labelled_first[: max(size, int(is_labelled.sum()))]
     return rows[np.sort(kept)]
 
 
-def _unseen(rows: pl.DataFrame, role: str, train: pl.DataFrame, notes: list[str]) -> pl.DataFrame:
-    if not (seen := shared_rows(rows, train)):
-        return rows
-    unseen = rows.filter(~pl.col("row").is_in(seen))
-    shared = counted(len(seen), f"row of --{role} is", f"rows of --{role} are") + " also in --train"
-    if len(unseen) < MIN_UNSEEN_ROWS or unseen["label"].n_unique() < min(2, rows["label"].n_unique()):
-        raise AllSeen(
-            f"{shared}, which leaves too few to score. Give as --{role} rows that the model was not trained "
-            "on."
-        )
-    notes.append(f"{shared} (numbered {listed(seen, 5)}). Such rows were left out.")
-    return unseen
-
-
-def fingerprints_of(files: dict[str, LabelledFile]) -> dict[str, str]:
-    """Return a hash of each file that an audit rests on. Of --labelled, that is only the random sample."""
-    found = {role: file.fingerprint for role, file in files.items() if role not in ("challenge", "labelled")}
-    if "labelled" in files and len(sample := sample_of(files["labelled"])):
-        found["labelled"] = fingerprint_of(sample.drop("row"))
-    return found
-
-
-def _renamed(file: LabelledFile, role: str, request: Request, model_labels: Sequence[str]) -> LabelledFile:
-    mapping, model_labels = request.labels, [name for name in model_labels if name != ANOTHER]
-    if role == "challenge" and (
-        request.challenge_labels or {*map(label_key, file.labels)} != {*map(label_key, mapping)}
-    ):
-        mapping = request.challenge_labels  # HANS's 1 is not MNLI's
-    merged = [f"non-{name}" for name in model_labels if len(model_labels) > 2]
-    names = match_labels(file.labels, [*merged, *model_labels], mapping)
-    if len(names) < len(file.labels) or len(set(names.values())) < min(2, len(names)):
-        flag = "--challenge-labels" if role == "challenge" else "--labels"
-        raise UserError(
-            f"{file.name} has the labels {listed(file.labels)}, but the model's are "
-            f"{listed(model_labels)}. Nothing is guessed. Say which of the model's each one is: {flag} "
-            f"{' '.join(f'{name}=...' for name in file.labels)}"
-            + (f" (non-{model_labels[0]} means any label but that one)." if len(model_labels) > 2 else "")
-            + (
-                " To classify single texts with an NLI model, add --zero-shot."
-                if len(file.text_columns) == 1 and "entailment" in map(label_key, model_labels)
-                else ""
-            )
-        )
-    return replace(file, rows=file.rows.with_columns(pl.col("label").replace_strict(names)))
+AllSeen = TooFewUnseenRows  # FORWARD
+with_every_class = reread_with_model_labels  # FORWARD
+task_of = describe_task  # FORWARD
+prepare = prepare_inputs  # FORWARD
+fingerprints_of = file_fingerprints  # FORWARD

@@ -1,40 +1,49 @@
-"""What the user asked for."""
+"""What the user asked of an audit, a repair or a comparison, once `api.py` has checked it.
+
+The user may give up to five files, and the rest of the package knows each by its role: "data", "train",
+"challenge", "unlabelled" or "labelled". `inputs.py` reads them.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from shortcut_probe.cues.kinds import Kinds
 from shortcut_probe.data.reading.options import ReadOptions
 from shortcut_probe.models.options import ModelOptions
 
 if TYPE_CHECKING:
     from shortcut_probe.auditing.result import AuditResult
+    from shortcut_probe.cues.kinds import Kinds
+
+DEFAULT_MAX_ROWS = 2000
 
 
 @dataclass(frozen=True)
 class Request:
-    model: Any
-    data: Any
-    out: Path | None = None
-    train: Any = None
-    unlabelled: Any = None
-    labelled: Any = None
-    challenge: Any = None
-    cues: Sequence[str] = ()
-    family: str | None = None
-    expected: Sequence[str] = ()  # the user's rulings
-    kinds: Kinds = field(default_factory=dict)
-    slices: Sequence[str] = ()
-    labels: Mapping[str, str] = field(default_factory=dict)  # the file's name -> the model's
-    challenge_labels: Mapping[str, str] = field(default_factory=dict)
-    options: ReadOptions = field(default_factory=ReadOptions)
-    own_options: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)  # by the file's role
+    """The model, the files and the options of one run. A file is a path, a hub id or a table in memory."""
+
+    model: Any  # as the user gave it: a path, a hub id, a loaded model or a function
+    data: Any  # labelled rows that the model was not trained on
+    out: Path | None = None  # None writes nothing
+    train: Any = None  # the model's training rows
+    unlabelled: Any = None  # text from production
+    labelled: Any = None  # the user's labels for some of that text
+    challenge: Any = None  # rows that were made to defeat a shortcut
+    cues: Sequence[str] = ()  # cues that the user named, such as "word:TEXT"
+    family: str | None = None  # a column of templates, each of which is held out whole
+    expected: Sequence[str] = ()  # cues that the user accepts as honest evidence
+    kinds: "Kinds" = field(default_factory=dict)  # lists of terms that can be swapped for one another
+    slices: Sequence[str] = ()  # columns for whose values error rates are reported
+    labels: Mapping[str, str] = field(default_factory=dict)  # a file's name for a label -> the model's
+    challenge_labels: Mapping[str, str] = field(default_factory=dict)  # the same for the challenge file
+    options: ReadOptions = field(default_factory=ReadOptions)  # how to read `data`
+    # A file's role -> the fields of `options` that the user set for that file alone.
+    own_options: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
     model_options: ModelOptions = field(default_factory=ModelOptions)
-    max_rows: int = 2000
-    max_calls: int | None = None
+    max_rows: int = DEFAULT_MAX_ROWS  # the most rows of each file that the model is scored on
+    max_calls: int | None = None  # the most texts that the model may be asked about
     seed: int = 0
-    fail_above: float | None = None
-    baseline: "AuditResult | None" = None
-    baseline_name: str | None = None  # its file
+    fail_above: float | None = None  # a gate's limit, in points of accuracy; None if there is no gate
+    baseline: "AuditResult | None" = None  # an earlier audit, whose shortcuts are already known
+    baseline_name: str | None = None  # the baseline's file, for messages

@@ -1,4 +1,11 @@
-"""The file of rows to label, as it goes out and as it comes back."""
+"""Write to_label.csv, the rows of production that the user is asked to label, and read it back filled in.
+
+An audit draws these rows at random with unequal chances. The column `stands_for` holds each row's sampling
+weight: the number of production's texts that it represents. A row with no such weight was not drawn at
+random, so it can be trained on but says nothing about accuracy.
+
+The file usually passes through a spreadsheet, which may change its texts, so reading it back is tolerant.
+"""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -14,93 +21,110 @@ from shortcut_probe.data.repeats import TEXTS
 from shortcut_probe.errors import UserError, counted, listed
 from shortcut_probe.report.spreadsheets import APOSTROPHE, escaped_table, without_apostrophe
 
-WEIGHT = "stands_for"
-MAX_CHARACTERS = 30_000  # a spreadsheet's cell holds little more
+WEIGHT = "stands_for"  # the column of sampling weights
 MAX_WEIGHT = 1e9
-MOST_FOREIGN = 0.1  # the share of a sample whose texts may have been changed past recognition
+MAX_CHARACTERS = 30_000  # a spreadsheet's cell holds little more
+MAX_UNMATCHED_SHARE = 0.1  # of the random sample, whose texts may have been changed past recognition
 
 
-def to_label_file(rows: Sequence[dict[str, Any]]) -> str:
+def to_label_csv(rows: Sequence[dict[str, Any]]) -> str:
     """Return the rows as CSV, with a byte order mark for Excel.
 
-    The model's answers are left out, so that they sway nobody. A row that has a label already keeps it.
+    The columns are `row`, the one or two texts, `label`, and `stands_for` if the rows have it. The model's
+    answers are left out, so that they sway nobody. A row that has a label already keeps it.
     """
-    texts = [name for name in TEXTS if rows[0][name] is not None]
+    text_columns = [name for name in TEXTS if rows[0][name] is not None]
     table = pl.DataFrame([{"label": None} | row for row in rows], infer_schema_length=None)
-    cells = pl.col(*texts, "label").cast(pl.String).str.head(MAX_CHARACTERS)
-    table = table.select("row", cells, pl.col(f"^{WEIGHT}$"))
+    cells = pl.col(*text_columns, "label").cast(pl.String).str.head(MAX_CHARACTERS)
+    weight_if_present = pl.col(f"^{WEIGHT}$")
+    table = table.select("row", cells, weight_if_present)
     return escaped_table(table, APOSTROPHE).write_csv(include_bom=True)
 
 
-def read_given_back(source: Any, options: ReadOptions, texts: int) -> LabelledFile:
-    """Read the rows that the user has labelled. A row whose `stands_for` is 0 was not drawn at random."""
-    own = replace(options, text=TEXTS[:texts], label="label", part=None, threshold=None)
-    file = read_labelled(source, own, role="labelled")
-    columns = {canonical(name): column for name, column in other_columns(file.rows).items()}
+def read_filled_in(source: Any, options: ReadOptions, texts_per_row: int) -> LabelledFile:
+    """Read the rows that the user has labelled, as `row`, `text`, `text_pair`, `label` and `stands_for`.
+
+    The file has the columns that we wrote, so the `options` that choose the columns of --data are replaced.
+    A `stands_for` that is missing, or is not a possible weight, becomes 0.
+    """
+    options = replace(options, text=TEXTS[:texts_per_row], label="label", part=None, threshold=None)
+    file = read_labelled(source, options, role="labelled")
     weights = pl.lit(0.0)
-    if column := columns.get(canonical(WEIGHT)):
-        numbers = pl.col(column).str.replace(",", ".").cast(pl.Float64, strict=False)
-        weights = pl.when(numbers.is_between(1, MAX_WEIGHT)).then(numbers).otherwise(0.0)
+    for name, column in other_columns(file.rows).items():
+        if canonical(name) == canonical(WEIGHT):
+            # A spreadsheet may have saved the numbers with a decimal comma.
+            numbers = pl.col(column).str.replace(",", ".").cast(pl.Float64, strict=False)
+            weights = pl.when(numbers.is_between(1, MAX_WEIGHT)).then(numbers).otherwise(0.0)
     cells = without_apostrophe(pl.col(*TEXTS, "label"))
     return replace(file, rows=file.rows.select("row", cells, weights.alias(WEIGHT)))
 
 
-def sample_of(file: LabelledFile) -> pl.DataFrame:
+def random_sample(file: LabelledFile) -> pl.DataFrame:
     """Return the rows that an audit drew at random. Only their labels say how accurate a model is."""
     return file.rows.filter(pl.col(WEIGHT) > 0)
 
 
 def require_sample(file: LabelledFile) -> None:
-    if sample_of(file).is_empty():
+    """Refuse a labelled file that has no row with a sampling weight, since an audit cannot use it."""
+    if random_sample(file).is_empty():
         raise UserError(
             f"{file.name} needs its column {WEIGHT} as the audit wrote it, since that says how the rows were "
             "chosen. Fill in the label column of to_label.csv, and change nothing else."
         )
 
 
-def matched_to(file: LabelledFile, production: LabelledFile) -> LabelledFile:
+def match_to_production(file: LabelledFile, production: LabelledFile) -> LabelledFile:
     """Give each labelled row its text as production has it, and refuse a sample of other text.
 
-    A few drawn rows that match nothing, such as those that a spreadsheet took for dates, count as blank.
+    A few rows of the random sample may match nothing, such as those that a spreadsheet took for dates. They
+    count as rows that the user left blank. A row outside that sample need not come from production.
     """
     originals = production.rows.select(TEXTS).unique(maintain_order=True)
-    place = pl.Series([None] * len(file.rows), dtype=pl.Int64)
-    for key in (_as_it_is, _without_spaces, _ascii_letters):
-        if place.has_nulls():
-            keys = originals.select(key=key(), place=pl.int_range(pl.len())).unique("key", keep="none")
-            found = file.rows.select(key=key()).join(keys, "key", "left", maintain_order="left")
-            place = place.fill_null(found["place"])
-    rows = file.rows.with_columns(originals[name].gather(place).fill_null(file.rows[name]) for name in TEXTS)
+    positions = _positions_among(file.rows, originals)
+    restored_texts = [originals[name].gather(positions).fill_null(file.rows[name]) for name in TEXTS]
+    rows = file.rows.with_columns(restored_texts)
 
-    is_foreign = place.is_null() & (rows[WEIGHT] > 0)
-    foreign = rows.filter(is_foreign)["row"]
-    if foreign.is_empty():
+    is_unmatched = positions.is_null() & (rows[WEIGHT] > 0)
+    unmatched = rows.filter(is_unmatched)["row"]
+    if unmatched.is_empty():
         return replace(file, rows=rows)
-    cause = f"{production.name} lacks the text of {counted(len(foreign), 'row')} ({listed(foreign, 5)})"
-    if len(foreign) > MOST_FOREIGN * len(sample_of(file)):
+    cause = f"{production.name} lacks the text of {counted(len(unmatched), 'row')} ({listed(unmatched, 5)})"
+    if len(unmatched) > MAX_UNMATCHED_SHARE * len(random_sample(file)):
         raise UserError(
             f"{file.name}: {cause}. If these labels are of other text, move this file away, and run the "
-            "audit without --labelled to get new rows to label. Else put the texts back as the audit wrote "
-            "them, and save the file as UTF-8."
+            "audit without --labelled to get new rows to label. Otherwise put the texts back as the audit "
+            "wrote them, and save the file as UTF-8."
         )
     return replace(
         file,
-        rows=rows.filter(~is_foreign),
-        unlabelled=file.unlabelled + len(foreign),
+        rows=rows.filter(~is_unmatched),
+        unlabelled=file.unlabelled + len(unmatched),
         notes=[*file.notes, f"{cause}, so they count as blank."],
     )
 
 
-def _as_it_is() -> pl.Expr:
-    """Join a row's one or two texts, cut as they are in the file that the user labels."""
-    return pl.concat_str(pl.col(TEXTS).str.head(MAX_CHARACTERS), separator="\0", ignore_nulls=True)
+def _positions_among(rows: pl.DataFrame, originals: pl.DataFrame) -> pl.Series:
+    """Return the position of each row's text in `originals`, or null where it has no single match.
+
+    Three keys are tried, each looser than the last: the text as it was written to the file, that text without
+    spaces and in one Unicode form, and only its ASCII letters and digits, which survive any encoding.
+    """
+    exact = pl.concat_str(pl.col(TEXTS).str.head(MAX_CHARACTERS), separator="\0", ignore_nulls=True)
+    without_spaces = exact.str.normalize("NFC").str.replace_all(r"\s", "")
+    letters = without_spaces.str.replace_all("[^A-Za-z0-9]", "")
+    # Less than a third of a text is too little to know it by. The key is then null, and matches nothing.
+    enough_letters = pl.when(3 * letters.str.len_chars() >= without_spaces.str.len_chars()).then(letters)
+
+    positions = pl.Series([None] * len(rows), dtype=pl.Int64)
+    for key in (exact, without_spaces, enough_letters):
+        if positions.has_nulls():
+            keyed = originals.select(key=key, position=pl.int_range(pl.len()))
+            unambiguous = keyed.unique("key", keep="none")
+            matches = rows.select(key=key).join(unambiguous, "key", "left", maintain_order="left")
+            positions = positions.fill_null(matches["position"])
+    return positions
 
 
-def _without_spaces() -> pl.Expr:
-    return _as_it_is().str.normalize("NFC").str.replace_all(r"\s", "")
-
-
-def _ascii_letters() -> pl.Expr:
-    """Keep what survives being saved in any encoding, or null if that is too little to know a text by."""
-    letters = _without_spaces().str.replace_all("[^A-Za-z0-9]", "")
-    return pl.when(3 * letters.str.len_chars() >= _without_spaces().str.len_chars()).then(letters)
+to_label_file = to_label_csv  # FORWARD
+read_given_back = read_filled_in  # FORWARD
+sample_of = random_sample  # FORWARD

@@ -1,4 +1,7 @@
-"""What a user can say about a repair, beyond what an audit is told."""
+"""The options that only a repair takes. Those that it shares with an audit are in the `Request`.
+
+A step is one way to repair a model. `--help` lists the steps, so this module must stay quick to import.
+"""
 
 import math
 from collections.abc import Sequence
@@ -6,6 +9,7 @@ from dataclasses import dataclass
 
 from shortcut_probe.errors import UserError, suggest
 
+# Each step's name in --steps -> the words for it in a sentence.
 STEPS = {
     "head": "a new head",
     "continue": "continued training",
@@ -22,15 +26,18 @@ STEPS = {
 
 @dataclass(frozen=True)
 class RepairOptions:
-    base: str | None = None
-    steps: Sequence[str] = ()  # or else the default ones
-    lora: int = 0
-    epochs: int | None = None
-    learning_rate: float | None = None
+    """Which steps a repair tries, and how it trains. Values that make no sense raise `UserError`."""
+
+    base: str | None  # the folder or hub id of the pretrained model that the user's was fine-tuned from
+    steps: Sequence[str]  # keys of STEPS; if it is empty, the default steps are tried
+    lora: int  # the rank of LoRA, or 0 if the user did not ask for LoRA
+    epochs: int | None  # None leaves it to the repair
+    learning_rate: float | None  # None leaves it to the repair
 
     def __post_init__(self) -> None:
-        if unknown := [step for step in self.steps if step not in STEPS]:
-            raise UserError(f"--steps: there is no step '{unknown[0]}'. {suggest(unknown[0], STEPS)}")
+        for step in self.steps:
+            if step not in STEPS:
+                raise UserError(f"--steps: there is no step '{step}'. {suggest(step, STEPS)}")
         if list(self.steps) == ["base"] and not self.base:
             raise UserError("--steps base needs --base, the model that yours was fine-tuned from.")
         if self.lora < 0 or (self.epochs is not None and self.epochs < 1):

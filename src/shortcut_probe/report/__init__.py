@@ -1,1 +1,1 @@
-"""Typesetting: tables, the style of figures, and the shell of the HTML pages."""
+"""The parts that every report shares: result objects, HTML templates, tables, CSV files and figures."""

@@ -1,8 +1,12 @@
-"""How every figure looks."""
+"""How every figure looks, and how it is saved.
+
+A figure is a grid of panels, which are matplotlib axes. It is drawn inside `house_style`.
+"""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import matplotlib
 import matplotlib.style
@@ -14,45 +18,61 @@ from matplotlib.figure import Figure
 from matplotlib.rcsetup import cycler
 from PIL import Image
 
-USERS_TEXT = {"text.parse_math": False, "text.usetex": False}  # labels and names stay as they are written
+# A user's labels and names are drawn as they are written, even if they look like maths or TeX.
+LITERAL_TEXT = {"text.parse_math": False, "text.usetex": False}
 
 
 def colour(index: int) -> str:
-    """Of the current style's cycle. It stays so, even if the figure is saved outside that style."""
+    """Return a colour of the current style's cycle as a hex code, which lasts after the style has ended."""
     return to_hex(f"C{index}")
 
 
 @contextmanager
 def house_style(style: str | None = None) -> Iterator[None]:
-    """Over ours comes the user's matplotlibrc, and over that `style`: a matplotlib style, or its file."""
-    ours = {"savefig.dpi": 130, "pdf.fonttype": 42, "image.cmap": "rocket_r", "figure.titleweight": "bold"}
-    ours |= {
-        "figure.titlesize": 11,
-        "axes.prop_cycle": cycler(color=sns.color_palette("colorblind")),
-    }
-    # A named style is a whole look, and would not be that on top of our grid.
-    look = [] if style else [sns.axes_style("whitegrid", {"grid.color": "0.92"})]
-    theirs = [*filter(None, [own_matplotlibrc(), style])]
-    with matplotlib.style.context([*look, sns.plotting_context("paper"), ours, *theirs, USERS_TEXT]):
+    """Apply our matplotlib settings within the block.
+
+    The user's matplotlibrc overrides them, and `style`, a matplotlib style's name or file, overrides both.
+    """
+    layers: list[Any] = []
+    if not style:  # a named style is a whole look, which our grid would spoil
+        layers.append(sns.axes_style("whitegrid", {"grid.color": "0.92"}))
+    layers.append(sns.plotting_context("paper"))
+    layers.append(
+        {
+            "savefig.dpi": 130,
+            "pdf.fonttype": 42,  # TrueType, in place of Type 3
+            "image.cmap": "rocket_r",
+            "figure.titleweight": "bold",
+            "figure.titlesize": 11,
+            "axes.prop_cycle": cycler(color=sns.color_palette("colorblind")),
+        }
+    )
+    matplotlibrc = matplotlib.matplotlib_fname()
+    if not Path(matplotlibrc).is_relative_to(matplotlib.get_data_path()):  # it is the user's own
+        layers.append(matplotlibrc)
+    if style:
+        layers.append(style)
+    with matplotlib.style.context([*layers, LITERAL_TEXT]):
         yield
 
 
-def own_matplotlibrc() -> str | None:
-    found = matplotlib.matplotlib_fname()
-    return None if Path(found).is_relative_to(matplotlib.get_data_path()) else found
-
-
 def grid(title: str, rows: int, columns: int) -> tuple[Figure, np.ndarray]:
-    """Panels stay hidden until something is drawn in them: a study need not fill its grid."""
-    figure = Figure(figsize=(max(3.9 * columns, 6.4), 2.8 * rows + 0.9), layout="constrained")
+    """Return a new figure and its panels, as an array [rows, columns].
+
+    Each panel starts hidden, since a study need not fill its grid. Whoever draws in one makes it visible.
+    """
+    width_inches = max(3.9 * columns, 6.4)
+    height_inches = 2.8 * rows + 0.9
+    figure = Figure(figsize=(width_inches, height_inches), layout="constrained")
     figure.suptitle(title)
-    axes = figure.subplots(rows, columns, squeeze=False)
-    for panel in axes.flat:
+    panels = figure.subplots(rows, columns, squeeze=False)
+    for panel in panels.flat:
         panel.set_visible(False)
-    return figure, axes
+    return figure, panels
 
 
 def legend_entries(figure: Figure) -> dict[str, Artist]:
+    """Return each label that is used in any of the figure's panels, with one thing that is drawn under it."""
     return {
         label: handle
         for panel in figure.axes
@@ -61,7 +81,10 @@ def legend_entries(figure: Figure) -> dict[str, Artist]:
 
 
 def with_legend(figure: Figure, columns: int | None = None, order: list[str] | None = None) -> Figure:
-    """One legend for all panels, below them, in as many of the columns as fit."""
+    """Add one legend for all panels below them, and return the figure.
+
+    The legend has as many columns as fit the figure's width, up to `columns`. `order` lists its labels.
+    """
     entries = legend_entries(figure)
     labels = order or list(entries)
     handles = [entries[label] for label in labels]
@@ -74,11 +97,15 @@ def with_legend(figure: Figure, columns: int | None = None, order: list[str] | N
 
 
 def save_figure(figure: Figure, stem: Path) -> None:
-    """The PDF is for a paper, whose caption takes the place of the title."""
-    figure.savefig(file := Path(f"{stem}.png"))
+    """Save the figure as `stem`.png with its title, and as `stem`.pdf without, since a paper has captions."""
+    png_file = Path(f"{stem}.png")
+    figure.savefig(png_file)
     title = figure.suptitle(figure.get_suptitle())
     title.set(visible=False, in_layout=False)
-    figure.savefig(f"{stem}.pdf", metadata={"CreationDate": None})  # the same tables, the same bytes
-    with Image.open(file) as picture:  # with 256 colours, it takes a third of the space
-        small = picture.convert("RGB").quantize(256, Image.Quantize.MAXCOVERAGE, 1, dither=Image.Dither.NONE)
-    small.save(file, optimize=True)
+    # With no date in it, the same tables give the same bytes.
+    figure.savefig(f"{stem}.pdf", metadata={"CreationDate": None})
+    with Image.open(png_file) as picture:  # with 256 colours, it takes a third of the space
+        small = picture.convert("RGB").quantize(
+            colors=256, method=Image.Quantize.MAXCOVERAGE, kmeans=1, dither=Image.Dither.NONE
+        )
+    small.save(png_file, optimize=True)

@@ -1,27 +1,41 @@
-"""The HTML templates. Every value is escaped, so that users' text stays text."""
+"""Load the Jinja templates of the HTML pages. Every value is escaped, so that users' text stays text."""
 
 from collections.abc import Sequence
 
 from jinja2 import Environment, PackageLoader, StrictUndefined, Template
-from markupsafe import Markup, escape
+from markupsafe import Markup
 
 
 def template(path: str, trim_blocks: bool = False) -> Template:
-    """`path` starts at the package's folder."""
-    loader = PackageLoader("shortcut_probe", ".")
+    """Load a template by its path within the package, such as "auditing/report.html"."""
     environment = Environment(
-        loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=trim_blocks
+        loader=PackageLoader("shortcut_probe", "."),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=trim_blocks,
     )
     environment.globals["highlighted"] = highlighted
     return environment.get_template(path)
 
 
-def highlighted(text: str, spans: Sequence[Sequence[int]], limit: int = 300) -> Markup:
-    """About `limit` characters of the text around its first span, with every span in a <mark>."""
-    start = 0 if not spans or spans[0][1] <= limit else max(0, spans[0][0] - limit // 3)
-    end, parts = min(len(text), start + limit), [Markup("…")] * bool(start)
-    for low, high in spans:
-        if start <= low < end:
-            parts += [escape(text[start:low]), Markup("<mark>{}</mark>").format(text[low : min(high, end)])]
-            start = min(high, end)
-    return Markup().join([*parts, text[start:end], "…" * (end < len(text))])
+def highlighted(text: str, spans: Sequence[Sequence[int]], limit: int) -> Markup:
+    """Return HTML for up to `limit` characters of the text around its first span, with the spans marked.
+
+    `spans` are the (start, end) offsets of characters, in order. An ellipsis shows where the text is cut.
+    """
+    start = 0
+    if spans and spans[0][1] > limit:
+        start = max(0, spans[0][0] - limit // 3)
+    end = min(len(text), start + limit)
+
+    parts = ["…"] if start else []
+    position = start
+    for span_start, span_end in spans:
+        if position <= span_start < end:
+            parts.append(text[position:span_start])
+            position = min(span_end, end)
+            parts.append(Markup("<mark>{}</mark>").format(text[span_start:position]))
+    parts.append(text[position:end])
+    if end < len(text):
+        parts.append("…")
+    return Markup().join(parts)  # this escapes every part but the marks
