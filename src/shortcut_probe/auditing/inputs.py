@@ -169,7 +169,7 @@ def _in_its_encoding(
 ) -> LabelledFile:
     """Read a file that may be Unicode even though --encoding names another encoding for --data."""
     file = read(options)
-    if request.options.encoding and not (file.encoding or "utf").startswith("utf"):
+    if request.options.encoding and not (file.encoding or "utf").startswith(("utf", "ascii")):
         return read(replace(options, encoding=request.options.encoding))
     return file
 
