@@ -1,30 +1,52 @@
-"""From bytes in an unknown encoding to UTF-8 with plain line ends."""
+"""Turning the bytes of a user's file into text, and reading the short lists that users keep in text files."""
 
+import os
 import re
+from pathlib import Path
 
 import chardet
 
-from shortcut_probe.errors import UserError
+from shortcut_probe.errors import UserError, about
+
+MAX_LIST_BYTES = 1_000_000
 
 
 def as_utf8(data: bytes, encoding: str | None) -> tuple[bytes, str]:
-    """And the name of the encoding."""
-    era = chardet.EncodingEra.MODERN_WEB
-    name = (
-        encoding
-        or chardet.detect(data, encoding_era=era, max_bytes=len(data) + 1, prefer_superset=True)["encoding"]
-    )
-    if name is None:
+    """Return the text as UTF-8 with Unix line ends, and the name of the encoding that it was stored in.
+
+    If `encoding` is None, chardet chooses it, from the whole file and not only from its start.
+    """
+    if not encoding:
+        guess = chardet.detect(data, encoding_era=chardet.EncodingEra.MODERN_WEB, max_bytes=len(data) + 1)
+        encoding = guess["encoding"]
+    if encoding is None:
         raise UserError("it is not text. Save it as CSV, TSV, JSON, Parquet or xlsx.")
     try:
-        text = data.decode(name)
+        text = data.decode(encoding)
     except LookupError:
-        raise UserError(f"there is no encoding '{name}'. Use a name such as utf-8 or cp1250.") from None
+        raise UserError(f"there is no encoding '{encoding}'. Use a name such as utf-8 or cp1250.") from None
     except UnicodeDecodeError as error:
         raise UserError(
-            f"it is not text in {name} (byte {error.start:,}). Name its `encoding`, or save it as UTF-8."
+            f"it is not text in {encoding} (byte {error.start:,}). Name its `encoding`, or save it as UTF-8."
         ) from None
-    name = "utf-8" if data.isascii() and b"\0" not in data[:100] else name.lower()
-    # A mark also starts each of several files that were joined; Ctrl-Z ends one from DOS.
-    data = text.replace("\ufeff", "").rstrip("\x1a\0").encode("utf-8", "replace")
-    return re.sub(rb"\r(?:\r?\n)?", b"\n", data), name
+    # Files that were joined have a byte order mark at the start of each part. One from DOS ends with Ctrl-Z.
+    text = text.replace("\ufeff", "").rstrip("\x1a\0")
+    return re.sub(rb"\r(?:\r?\n)?", b"\n", text.encode("utf-8", "replace")), encoding.lower()
+
+
+def read_lines(path: str | os.PathLike[str]) -> list[str]:
+    """Return the entries of a list that has one on each line, such as a list of words.
+
+    Blank lines and comments are left out. A comment starts with "#" and a space, so a hashtag is an entry.
+    """
+    with about(os.fspath(path)):
+        try:
+            with Path(path).expanduser().open("rb") as file:
+                data = file.read(MAX_LIST_BYTES + 1)
+        except OSError as error:
+            raise UserError(f"it cannot be read ({error.strerror}). Name a text file.") from None
+        if len(data) > MAX_LIST_BYTES:
+            raise UserError("it is over 1 MB. Name a short list, with one entry a line.")
+        data, _ = as_utf8(data, None)
+    lines = [line.strip() for line in data.decode().split("\n")]
+    return [line for line in lines if line and line.split()[0] != "#"]

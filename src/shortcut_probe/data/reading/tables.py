@@ -58,7 +58,11 @@ def read_table(
     rows = rows.select(
         pl.all().fill_null("").str.replace_all("\r\n?", "\n").str.strip_chars("\0").str.strip_chars()
     )
-    if encoding and not options.encoding and not all(name.startswith("utf") for name in encoding.split(", ")):
+    if (
+        encoding
+        and not options.encoding
+        and not all(name.startswith(("utf", "ascii")) for name in encoding.split(", "))
+    ):
         notes.insert(
             0, f"It is not UTF-8, and was read as {encoding}. If that is wrong, name its `encoding`."
         )
