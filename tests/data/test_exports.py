@@ -13,9 +13,8 @@ from hypothesis import strategies as st
 
 import shortcut_probe
 from shortcut_probe.cli import main
-from shortcut_probe.data.reading.labelled import read_any_labels
+from shortcut_probe.data.reading.labelled import read_any_labels, read_labelled
 from shortcut_probe.data.reading.options import ReadOptions
-from shortcut_probe.data.reading.targets import read_labelled
 from shortcut_probe.errors import UserError
 
 ROWS = [

@@ -11,8 +11,8 @@ import xlsxwriter
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+from shortcut_probe.data.reading.labelled import read_labelled
 from shortcut_probe.data.reading.options import ReadOptions
-from shortcut_probe.data.reading.targets import read_labelled
 from shortcut_probe.errors import UserError
 
 ROWS = [
@@ -321,7 +321,7 @@ def test_size_limits(read, monkeypatch, limit, content):
 
 
 def test_a_pipe_over_the_limit_is_refused_and_not_cut(monkeypatch):
-    for module in ("options", "formats.packed"):
+    for module in ("options", "formats.containers"):
         monkeypatch.setattr(f"shortcut_probe.data.reading.{module}.MAX_BYTES", 300)
     source, sink = os.pipe()
     with os.fdopen(sink, "w") as file:

@@ -2,8 +2,8 @@
 
 import pytest
 
+from shortcut_probe.data.reading.labelled import read_labelled
 from shortcut_probe.data.reading.options import ReadOptions
-from shortcut_probe.data.reading.targets import read_labelled
 from shortcut_probe.data.reading.unlabelled import read_unlabelled
 from shortcut_probe.errors import UserError
 

@@ -5,8 +5,14 @@ from hypothesis import strategies as st
 from sklearn.linear_model import LogisticRegression
 from sklearn.preprocessing import StandardScaler
 
-from shortcut_probe.probes.entanglement import Cdre, cdre, chance_limit, probe_split
-from shortcut_probe.probes.layers import deep_layers, layer_metrics
+from shortcut_probe.probes.entanglement import (
+    Cdre,
+    cdre,
+    chance_limit,
+    deep_layers,
+    layer_metrics,
+    probe_split,
+)
 from shortcut_probe.probes.logistic import fit_probes
 
 

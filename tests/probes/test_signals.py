@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from shortcut_probe.probes.signals import head_sensitivity, linear_cka
+from shortcut_probe.probes.entanglement import head_sensitivity, linear_cka
 
 CONCEPT, CUE = np.arange(24) % 2, np.arange(24) // 2 % 2
 

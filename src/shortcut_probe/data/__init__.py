@@ -1,1 +1,1 @@
-"""Labelled rows: where they come from, their shortcuts, and their splits."""
+"""Labelled rows and where they come from: the reader of users' files, the built-in sources, and labels."""

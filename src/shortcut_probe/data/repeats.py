@@ -1,4 +1,7 @@
-"""Rows whose texts occur more than once."""
+"""Finding rows whose texts occur more than once, within one file or in two.
+
+The tables here have the columns row (its number in the file), text, text_pair and label.
+"""
 
 from dataclasses import dataclass
 
@@ -6,30 +9,34 @@ import polars as pl
 
 from shortcut_probe.errors import counted, listed
 
-TEXTS = ["text", "text_pair"]
+TEXT_COLUMNS = ["text", "text_pair"]
+TEXTS = TEXT_COLUMNS  # FORWARD
 
 
 @dataclass(frozen=True)
-class Distinct:
+class DistinctRows:
+    """A file's rows without duplicates, and what was repeated."""
+
     rows: pl.DataFrame  # each text once with each of its labels
-    duplicates: int
-    conflicts: list[list[int]]  # for each text with several labels, a row with each
+    duplicates: int  # the number of rows that were dropped
+    conflicts: list[list[int]]  # for each text that has several labels, the number of a row with each
 
     @classmethod
-    def of(cls, rows: pl.DataFrame) -> "Distinct":
+    def from_rows(cls, rows: pl.DataFrame) -> "DistinctRows":
+        """Keep the first row of each combination of texts and label, in the file's order."""
         # Few rows share even the hash of their first text, and only those are compared.
-        is_alike = rows["text"].hash().is_duplicated()
-        alike = rows.select(*TEXTS, "label", "row").with_row_index().filter(is_alike)
-        alike = alike.unique([*TEXTS, "label"], keep="first", maintain_order=True)
-        kept = rows.filter((~is_alike).scatter(alike["index"], True))
-        disputed = alike.filter(pl.len().over(TEXTS) > 1)
-        return cls(
-            kept,
-            len(rows) - len(kept),
-            disputed.group_by(TEXTS, maintain_order=True).agg("row")["row"].to_list(),
-        )
+        may_repeat = rows["text"].hash().is_duplicated()
+        suspects = rows.select(*TEXT_COLUMNS, "label", "row").with_row_index().filter(may_repeat)
+        firsts = suspects.unique([*TEXT_COLUMNS, "label"], keep="first", maintain_order=True)
+        kept = rows.filter((~may_repeat).scatter(firsts["index"], True))
+        disputed = firsts.filter(pl.len().over(TEXT_COLUMNS) > 1)
+        conflicts = disputed.group_by(TEXT_COLUMNS, maintain_order=True).agg("row")["row"].to_list()
+        return cls(kept, len(rows) - len(kept), conflicts)
+
+    of = from_rows  # FORWARD
 
     def notes(self) -> list[str]:
+        """Return the sentences that tell the user about duplicates and conflicting labels."""
         notes = []
         if self.duplicates:
             duplicates = counted(self.duplicates, "row is a duplicate", "rows are duplicates")
@@ -41,6 +48,9 @@ class Distinct:
         return notes
 
 
+Distinct = DistinctRows  # FORWARD
+
+
 def shared_rows(rows: pl.DataFrame, other: pl.DataFrame) -> list[int]:
-    """The numbers of those whose texts `other` has too."""
-    return rows.join(other, TEXTS, "semi", nulls_equal=True, maintain_order="left")["row"].to_list()
+    """Return the numbers of the rows whose texts are also in `other`, whatever their labels."""
+    return rows.join(other, TEXT_COLUMNS, "semi", nulls_equal=True, maintain_order="left")["row"].to_list()

@@ -1,4 +1,8 @@
-"""The built-in sources. A version is part of the cache key: raise it whenever the rows change."""
+"""The built-in sources: the data sets that a study can name without giving a file.
+
+This module only describes them, and imports nothing heavy, so that a dry run can use it. `source_rows` reads
+their rows.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -7,33 +11,39 @@ from functools import partial
 
 @dataclass(frozen=True)
 class Hub:
+    """Where a data set is on the Hugging Face hub."""
+
     id: str
     config: str | None = None
     revision: str = "main"
     renamed: Mapping[str, str] = field(default_factory=dict)  # our name of a split or column -> the hub's
-    note: str | None = None
+    note: str | None = None  # a caveat for the user about this copy of the data set
 
 
 @dataclass(frozen=True)
 class Source:
-    title: str
-    labels: tuple[str, ...]
+    """What is known of a data set before it is read."""
+
+    title: str  # its name in tables and figures
+    labels: tuple[str, ...]  # in the order of their ids
     text_columns: tuple[str, ...]
-    positive: str | None = None  # the entanglement study's two classes are this label and the others
+    positive: str | None = None  # the entanglement study's two classes are this label and all the others
     evaluation_splits: tuple[str, ...] = ("validation",)  # the first is required, the rest optional
-    extra_columns: tuple[str, ...] = ()
+    extra_columns: tuple[str, ...] = ()  # kept beside the texts and the label
     hub: Hub | None = None
-    generator: str | None = None
-    published_rows: Mapping[str, int] = field(default_factory=dict)  # labelled rows, by split
-    version: int = 1
+    generator: str | None = None  # "module:function", for a source that is made and not downloaded
+    published_rows: Mapping[str, int] = field(default_factory=dict)  # the labelled rows of each split
+    version: int = 1  # part of the cache key: raise it whenever the rows change
     tokens_per_row: int = 40  # roughly, for estimates of cost
 
     @property
     def task_labels(self) -> list[str]:
+        """The entanglement study's negative and positive class, or [] if that study cannot use the source."""
         if not self.positive:
             return []
         others = [label for label in self.labels if label != self.positive]
-        return [others[0] if len(others) == 1 else f"non-{self.positive}", self.positive]
+        negative = others[0] if len(others) == 1 else f"non-{self.positive}"
+        return [negative, self.positive]
 
     @property
     def has_pairs(self) -> bool:
@@ -46,8 +56,12 @@ _sentiment = partial(Source, labels=("negative", "positive"), text_columns=("sen
 _nli = partial(Source, labels=NLI, text_columns=("premise", "hypothesis"))
 _paraphrase = partial(Source, labels=PARAPHRASE)
 _CONVERTED = "refs/convert/parquet"  # the hub's Parquet copy of a data set that is a script
-_STRESS_NAMES = {"numerical": "numerical_reasoning", "label": "gold_label"}
-_STRESS_NAMES |= {"premise": "sentence1", "hypothesis": "sentence2"}
+_STRESS_NAMES = {
+    "numerical": "numerical_reasoning",
+    "label": "gold_label",
+    "premise": "sentence1",
+    "hypothesis": "sentence2",
+}
 _PAWS_NOTE = "PAWS from the hub is PAWS-Wiki, whose size fits the paper's figures. It is not PAWS-QQP."
 
 SOURCES = {
@@ -115,4 +129,5 @@ OWN_SOURCE = Source("", (), ("text", "text_pair"))  # all that is known of a use
 
 
 def source_title(name: str) -> str:
+    """Return a source's name for tables and figures. A user's own source goes by its name in the config."""
     return SOURCES[name].title if name in SOURCES else name

@@ -18,9 +18,12 @@ ADVERBS = "very really so quite truly rather simply"
 
 @dataclass(frozen=True)
 class Wording:
-    """In a frame, {word} has the sentence's polarity and {opposite} the other."""
+    """The opinion words and the sentence frames of one split.
 
-    negative: str
+    In a frame, {word} and {word2} have the sentence's polarity, and {opposite} has the other one.
+    """
+
+    negative: str  # words, separated by spaces
     positive: str
     plain: tuple[str, ...]
     negated: tuple[str, ...]
@@ -63,10 +66,18 @@ VALIDATION = Wording(
 
 
 def generate() -> dict[str, pl.DataFrame]:
-    return {"train": _split(TRAIN, rows=12000, seed=0), "validation": _split(VALIDATION, rows=2000, seed=1)}
+    """Return the two splits, which are always the same. Each has a `sentence` and a `label`, "0" or "1"."""
+    return {
+        "train": _draw_split(TRAIN, rows=12000, seed=0),
+        "validation": _draw_split(VALIDATION, rows=2000, seed=1),
+    }
 
 
-def _split(wording: Wording, rows: int, seed: int) -> pl.DataFrame:
+def _draw_split(wording: Wording, rows: int, seed: int) -> pl.DataFrame:
+    """Draw `rows` different sentences, negative and positive in turn.
+
+    The order of the random draws decides the corpus. If it changes, raise the source's version.
+    """
     rng = random.Random(seed)
     words = (wording.negative.split(), wording.positive.split())
     labels: dict[str, int] = {}
@@ -84,4 +95,4 @@ def _split(wording: Wording, rows: int, seed: int) -> pl.DataFrame:
             adverb=rng.choice(ADVERBS.split()),
         )
         labels.setdefault(sentence, label)
-    return pl.DataFrame({"sentence": list(labels), "label": list(map(str, labels.values()))})
+    return pl.DataFrame({"sentence": list(labels), "label": [str(label) for label in labels.values()]})

@@ -1,4 +1,9 @@
-"""LS: how well a linear classifier can tell the classes apart in a model's states."""
+"""Linear separability (LS): how well a logistic regression can tell the classes apart in a model's states.
+
+The module also deals rows into folds for the rest of the package. A *group* is a set of rows that must stay
+in one fold, such as the copies of a text. A *family* is a set of rows from one template or subcase: holding
+out whole families shows whether a probe has learned the label, or only which family has which label.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -13,26 +18,13 @@ from shortcut_probe.probes.softmax import Design, fitted_scores
 
 @dataclass(frozen=True)
 class Separability:
-    """Accuracies from 0 to 1. A control is the same fit with the labels shuffled."""
+    """A probe's accuracies, from 0 to 1. A control is the same fit with the labels shuffled."""
 
-    in_sample: float
+    in_sample: float  # on the rows that it was fitted to
     cross_validated: float
     in_sample_control: float
     cross_validated_control: float
-    held_out_family: float | None = None
-
-
-def assign_folds(groups: np.ndarray, count: int, seed: int) -> np.ndarray:
-    """Each row's fold. The rows of a group stay together."""
-    names, members = np.unique(groups, return_inverse=True)
-    return (np.random.default_rng(seed).permutation(len(names)) % count)[members]
-
-
-def family_folds(families: np.ndarray, labels: np.ndarray, count: int, seed: int) -> np.ndarray:
-    """Folds of whole families. Those of each label are dealt out in turn, so that folds stay balanced."""
-    _, first_rows, members = np.unique(families, return_index=True, return_inverse=True)
-    order = np.lexsort((np.random.default_rng(seed).random(len(first_rows)), labels[first_rows]))
-    return (np.argsort(order) % count)[members]
+    held_out_family: float | None = None  # cross-validated over whole families; None if none were given
 
 
 def linear_separability(
@@ -48,7 +40,8 @@ def linear_separability(
 ) -> Separability:
     """Measure how well a logistic regression predicts `labels`, in sample and out of fold.
 
-    `states` is [rows, features], and the other arrays are [rows]. No group is split between folds.
+    `states` is [rows, features], and the other arrays are [rows]. No group is split between folds. `C` is the
+    inverse strength of the L2 penalty.
     """
     states = as_states(states)
     labels = as_codes("labels", labels, len(states))
@@ -60,37 +53,61 @@ def linear_separability(
     design = Design(states, standardize)
     fold_of = assign_folds(groups, folds, seed)
     shuffled = np.random.default_rng(seed).permutation(labels)
-    real, control = (_accuracies(design, targets, fold_of, C) for targets in (labels, shuffled))
-    by_family = None
+    real = _accuracies(design, labels, fold_of, C)
+    control = _accuracies(design, shuffled, fold_of, C)
+    held_out_family = None
     if families is not None:
         families = as_codes("families", families, len(states))
-        by_family = _accuracies(design, labels, family_folds(families, labels, folds, seed), C)[1]
-    return Separability(*real, *control, by_family)
+        _, held_out_family = _accuracies(design, labels, family_folds(families, labels, folds, seed), C)
+    return Separability(*real, *control, held_out_family)
 
 
-def _accuracies(design: Design, labels: np.ndarray, fold_of: np.ndarray, C: float) -> tuple[float, float]:
-    """In sample, and out of fold."""
-    if fold_of.max() == 0:
-        raise ValueError("cross-validation needs rows of at least two groups")
-    subsets = fold_of != np.arange(fold_of.max() + 2)[:, None]  # the last one leaves nothing out
-    right = fitted_scores(design, labels, subsets, C).argmax(0) == labels
-    return float(right[-1].mean()), float(right[fold_of, np.arange(len(labels))].mean())
+def assign_folds(groups: np.ndarray, count: int, seed: int) -> np.ndarray:
+    """Return each row's fold, from 0 to `count` - 1, at random. Rows with the same group share a fold."""
+    names, group_of_row = np.unique(groups, return_inverse=True)
+    fold_of_group = np.random.default_rng(seed).permutation(len(names)) % count
+    return fold_of_group[group_of_row]
+
+
+def family_folds(families: np.ndarray, labels: np.ndarray, count: int, seed: int) -> np.ndarray:
+    """Return each row's fold, keeping families whole and the folds balanced in their labels.
+
+    A family's label is that of its first row. The families of each label are shuffled and dealt out in turn.
+    """
+    _, first_rows, family_of_row = np.unique(families, return_index=True, return_inverse=True)
+    shuffle_keys = np.random.default_rng(seed).random(len(first_rows))
+    order = np.lexsort((shuffle_keys, labels[first_rows]))  # by label first
+    return (np.argsort(order) % count)[family_of_row]
 
 
 def out_of_fold_labels(
     design: Design, labels: np.ndarray, fold_of: np.ndarray, strengths: Sequence[float]
 ) -> np.ndarray:
-    """Each fold is predicted with the C that cross-validation on the other folds prefers."""
+    """Predict each row's label by nested cross-validation, choosing C among `strengths`.
+
+    Each fold is predicted with the C that cross-validation on the other folds prefers. That takes a fit
+    without each pair of folds, which serves both folds of the pair. The pair (k, k) leaves out only fold k.
+    """
     folds = range(fold_of.max() + 1)
-    left_out = [pair for pair in combinations_with_replacement(folds, 2) if len(set(pair)) < len(folds)]
-    subsets = np.array([~np.isin(fold_of, pair) for pair in left_out])
-    guesses = [
-        dict(zip(left_out, fitted_scores(design, labels, subsets, C).argmax(0), strict=True))
-        for C in strengths
-    ]
+    pairs = [pair for pair in combinations_with_replacement(folds, 2) if len(set(pair)) < len(folds)]
+    subsets = np.array([~np.isin(fold_of, pair) for pair in pairs])
+    # The predicted labels, as [strengths, pairs, rows].
+    guesses = np.array([fitted_scores(design, labels, subsets, C).argmax(0) for C in strengths])
     predicted = np.empty_like(labels)
     for fold in folds:
-        inner = [(pair, fold_of == sum(pair) - fold) for pair in left_out if pair.count(fold) == 1]
-        hits = [sum((by_pair[pair] == labels)[rows].sum() for pair, rows in inner) for by_pair in guesses]
-        predicted[fold_of == fold] = guesses[int(np.argmax(hits))][fold, fold][fold_of == fold]
+        in_fold = fold_of == fold
+        # [pairs, rows]: a fit without this fold and another one is validated on that other one.
+        is_validation = ~subsets & ~in_fold & np.array([[fold in pair] for pair in pairs])
+        hits = ((guesses == labels) & is_validation).sum(axis=(1, 2))
+        predicted[in_fold] = guesses[hits.argmax(), pairs.index((fold, fold)), in_fold]
     return predicted
+
+
+def _accuracies(design: Design, labels: np.ndarray, fold_of: np.ndarray, C: float) -> tuple[float, float]:
+    """Return the in-sample accuracy of a fit to all rows, and the cross-validated accuracy."""
+    if fold_of.max() == 0:
+        raise ValueError("cross-validation needs rows of at least two groups")
+    # Fit k leaves out fold k. There is one more fit than there are folds, so the last leaves nothing out.
+    subsets = fold_of != np.arange(fold_of.max() + 2)[:, None]
+    is_correct = fitted_scores(design, labels, subsets, C).argmax(0) == labels  # [fits, rows]
+    return float(is_correct[-1].mean()), float(is_correct[fold_of, np.arange(len(labels))].mean())

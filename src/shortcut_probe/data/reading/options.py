@@ -1,4 +1,4 @@
-"""What a user can say about a file, and the limits on its size."""
+"""What a user can say about how to read a file, and the limits on a file's size."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,25 +10,26 @@ MAX_ROWS = 10_000_000
 MAX_COLUMNS = 5000
 MAX_CELLS = 100_000_000
 MAX_CLASSES = 1000
+MAX_LABEL_SPELLINGS = 4 * MAX_CLASSES  # different cells of a label column, before spellings are merged
 
 
 @dataclass(frozen=True)
 class ReadOptions:
-    """Each is needed only where the file is ambiguous."""
+    """The user's answers about a file. Each is needed only where the file is ambiguous."""
 
-    text: Sequence[str] = ()
-    label: str | None = None
-    no_label: Sequence[str] | None = None  # the values that mean "no gold label"
+    text: Sequence[str] = ()  # the column of the text, or the two columns of a pair
+    label: str | None = None  # the column of the label, or several yes-or-no columns joined by commas
+    no_label: Sequence[str] | None = None  # the values that mean "no gold label"; None for the usual ones
     encoding: str | None = None
-    part: str | None = (
-        None  # a sheet, a JSON key, a subfolder, a file in a zip, or a data set's [config/]split
-    )
-    target: str | None = None  # one label, to set against its absence
-    threshold: float | None = None  # from which a score is the class 1
+    # A sheet, a JSON key, a subfolder, a file in a zip, or a data set's [config/]split.
+    part: str | None = None
+    target: str | None = None  # one label, whose presence and absence become the two classes
+    threshold: float | None = None  # a score of this or more is the class 1, and a lower one is 0
     classes: Sequence[str] = ()  # values that are known to be classes, even if they look like "no label"
 
 
 def require_size(size: int = 0, rows: int = 0, columns: int = 0) -> None:
+    """Refuse a file that is over a limit. A reader passes what it knows so far; `size` is in bytes."""
     if columns > MAX_COLUMNS:
         raise UserError(
             f"it has more than {MAX_COLUMNS:,} columns. Keep only the texts, the label and a few more."

@@ -1,1 +1,1 @@
-"""One file for each way of storing a table. All give a table of strings."""
+"""The readers of each way to store a table. `reading.tables` chooses among them."""
