@@ -50,6 +50,7 @@ def lines(objects):
 
 
 def table(**columns):
+    """Return as many rows as ROWS has, repeating each column's values in turn."""
     size = len(ROWS)
     return pl.DataFrame({name: (list(values) * size)[:size] for name, values in columns.items()})
 
@@ -60,6 +61,7 @@ def annotation(label, question="sentiment", **flags):
 
 
 def label_studio(rows):
+    """Return a full JSON export in which each task also has a skipped annotation and a prediction."""
     tasks = [
         {
             "id": n,
@@ -73,7 +75,8 @@ def label_studio(rows):
 
 
 def zipped(**files):
-    with zipfile.ZipFile(data := io.BytesIO(), "w") as archive:
+    data = io.BytesIO()
+    with zipfile.ZipFile(data, "w") as archive:
         for name, content in files.items():
             archive.writestr(f"{name}.jsonl", content)
     return data.getvalue()
@@ -84,6 +87,7 @@ def doccano(rows):
 
 
 def chat(text, label):
+    """Return a chat whose last exchange is the text and its label, after an example that must not count."""
     turns = (
         ("system", "Sort it."),
         ("user", "an example"),
@@ -95,7 +99,8 @@ def chat(text, label):
 
 
 def as_parquet(frame):
-    frame.write_parquet(data := io.BytesIO())
+    data = io.BytesIO()
+    frame.write_parquet(data)
     return data.getvalue()
 
 
@@ -134,7 +139,7 @@ WRITERS = {
 pieces = st.sampled_from([*"ab ,;|\t\n\"'\\é€=#{[", "NA", "null", "1.0"])
 texts = st.lists(pieces, max_size=10).map(lambda parts: f"a {''.join(parts)} z")
 tables = st.lists(texts, min_size=4, max_size=10).map(
-    lambda own: [(t, ("yes", "no")[n % 2]) for n, t in enumerate(own)]
+    lambda items: [(t, ("yes", "no")[n % 2]) for n, t in enumerate(items)]
 )
 seeded = settings(
     suppress_health_check=[HealthCheck.function_scoped_fixture], max_examples=15, derandomize=True
@@ -161,7 +166,8 @@ def test_any_table_comes_back_from_folders(tmp_path_factory, rows, encoding):
     root = tmp_path_factory.mktemp("folders")
     for split in ("train", "test"):
         for n, (text, label) in enumerate(rows):
-            (folder := root / split / label).mkdir(parents=True, exist_ok=True)
+            folder = root / split / label
+            folder.mkdir(parents=True, exist_ok=True)
             (folder / f"{n}.txt").write_text(text if split == "train" else "other", encoding)
             (folder / ".DS_Store").write_bytes(b"\0\1")
     assert sorted(pairs_of(read_labelled(root, ReadOptions(part="train")))) == sorted(rows)
@@ -204,8 +210,8 @@ def test_a_dotted_path_reaches_into_objects_and_lists(read):
 def test_label_studio_takes_the_majority_and_asks_which_question(read):
     votes = [["pos", "neg", "pos"], ["pos", "neg"], [], ["neg"]]
     tasks = [
-        {"data": {"text": t}, "annotations": [*map(annotation, own)]}
-        for t, own in zip(TEXTS, votes, strict=False)
+        {"data": {"text": t}, "annotations": [annotation(vote) for vote in items]}
+        for t, items in zip(TEXTS, votes, strict=False)
     ]
     tasks[0]["annotations"] += [annotation("long", "size")]
     with pytest.raises(UserError, match="any of sentiment, size"):
@@ -221,25 +227,34 @@ def test_prodigys_answer_is_the_class_where_the_label_is_constant(read):
     assert (file.labels, file.unlabelled) == ({"not SPAM": 30, "SPAM": 15}, 15)
 
 
-SETS = [["a"], ["b", "a"], ["a", "b"], ["c"], ["b"], ["c", "a"]]
+LABEL_SETS = [["a"], ["b", "a"], ["a", "b"], ["c"], ["b"], ["c", "a"]]
 
 
 @pytest.mark.parametrize(
     ("content", "options"),
     [
-        (lines(table(text=TEXTS, label=SETS).to_dicts()), {}),
-        (as_parquet(table(text=TEXTS, labels=SETS)), {}),
-        *((table(text=TEXTS, label=map(form, SETS)), {}) for form in (str, "#".join, "|".join, ", ".join)),
-        (table(text=TEXTS, label=[json.dumps({"choices": own}) if own[1:] else own[0] for own in SETS]), {}),
+        (lines(table(text=TEXTS, label=LABEL_SETS).to_dicts()), {}),
+        (as_parquet(table(text=TEXTS, labels=LABEL_SETS)), {}),
+        *(
+            (table(text=TEXTS, label=map(form, LABEL_SETS)), {})
+            for form in (str, "#".join, "|".join, ", ".join)
+        ),
         (
-            "\n".join(
-                f"{' '.join(f'__label__{x}' for x in own)} {t}"
-                for t, own in zip(TEXTS, SETS * 10, strict=True)
+            table(
+                text=TEXTS,
+                label=[json.dumps({"choices": items}) if items[1:] else items[0] for items in LABEL_SETS],
             ),
             {},
         ),
         (
-            table(text=TEXTS, **{name: [int(name in own) for own in SETS] for name in "abc"}),
+            "\n".join(
+                f"{' '.join(f'__label__{x}' for x in items)} {t}"
+                for t, items in zip(TEXTS, LABEL_SETS * 10, strict=True)
+            ),
+            {},
+        ),
+        (
+            table(text=TEXTS, **{name: [int(name in items) for items in LABEL_SETS] for name in "abc"}),
             {"label": "a,b,c"},
         ),
     ],
@@ -254,13 +269,13 @@ def test_multi_label_files(saved, content, options):
 
 
 def test_lists_of_labels_in_memory_keep_their_names():
-    rows = table(text=TEXTS, labels=[["abc".index(name) for name in own] for own in SETS])
+    rows = table(text=TEXTS, labels=[["abc".index(name) for name in items] for items in LABEL_SETS])
     features = datasets.Features(
         text=datasets.Value("string"), labels=datasets.List(datasets.ClassLabel(names=[*"abc"]))
     )
     for source in (
         datasets.Dataset.from_list(rows.to_dicts(), features),
-        table(text=TEXTS, labels=SETS).to_pandas(),
+        table(text=TEXTS, labels=LABEL_SETS).to_pandas(),
     ):
         assert read_any_labels(source, ReadOptions()).labels == {"a": 40, "b": 30, "c": 20}
 
@@ -272,8 +287,8 @@ def test_a_comma_inside_a_class_is_no_list_and_an_empty_list_is_no_label(read):
 
 
 def test_a_scan_ranks_the_cues_of_each_label():
-    texts = [f"item {n}{' !' if 'c' in own else ''}" for n, own in enumerate(SETS * 30)]
-    result = shortcut_probe.scan(pl.DataFrame({"text": texts, "label": SETS * 30}))
+    texts = [f"item {n}{' !' if 'c' in items else ''}" for n, items in enumerate(LABEL_SETS * 30)]
+    result = shortcut_probe.scan(pl.DataFrame({"text": texts, "label": LABEL_SETS * 30}))
     assert (result.multi_label, result.labels) == (True, {"a": 120, "b": 90, "c": 60})
     assert (result.cues[0]["label"], result.cues[0]["rows"], result.cues[0]["effect"]) == ("c", 60, 1)
 
@@ -316,7 +331,8 @@ def test_a_doubtful_first_or_last_row_is_named(read):
     body = pl.DataFrame(ROWS, orient="row").write_csv(include_header=False)
     assert "Took the row (thanks, greeting) for the header" in read("thanks,greeting\n" + body).notes[0]
     file = read(f"text,label\n{body}Total,60\n")
-    assert (pairs_of(file), "row 61 ('Total', '60')" in file.notes[0]) == (ROWS, True)
+    assert pairs_of(file) == ROWS
+    assert "row 61 ('Total', '60')" in file.notes[0]
     assert "Only row 1 ('so-so', 'meh')" in read(f"text,label\nso-so,meh\n{body}").notes[0]
 
 
@@ -349,14 +365,15 @@ def test_a_leak_comes_first_and_repeats_are_reported():
 
 
 def test_each_file_can_have_its_own_columns_and_train_never_gets_another_label():
-    data, train = table(text=TEXTS, topic=["pos", "neg"]), table(body=TEXTS[:10], label=["pos", "neg"])
-    audit = lambda **own: shortcut_probe.audit(  # noqa: E731
-        lambda texts: ["pos" if "fine" in text else "neg" for text in texts],
-        pl.concat([data, data]),
-        train=train,
-        label="topic",
-        **own,
-    )
+    data = table(text=TEXTS, topic=["pos", "neg"])
+    train = table(body=TEXTS[:10], label=["pos", "neg"])
+
+    def model(texts):
+        return ["pos" if "fine" in text else "neg" for text in texts]
+
+    def audit(**options):
+        return shortcut_probe.audit(model, pl.concat([data, data]), train=train, label="topic", **options)
+
     with pytest.raises(UserError, match=r"train table: it has no column 'topic'.*`train_label`"):
         audit()
     result = audit(train_label="label", train_text="body")
@@ -379,13 +396,12 @@ def test_no_message_is_longer_than_a_screen(saved, capsys, content):
     assert len(capsys.readouterr().err) < 80 * 20
 
 
-def flat_export(answers, **imported):
-    """Label Studio's JSON-MIN."""
-    rows = [
-        {"text": text, **imported, "id": n, "annotator": 1, "annotation_id": n, "mood": answer}
+def flat_export(answers):
+    """Return the rows of Label Studio's JSON-MIN export, with these answers to the question `mood`."""
+    return [
+        {"text": text, "id": n, "annotator": 1, "annotation_id": n, "mood": answer}
         for n, (text, answer) in enumerate(zip(TEXTS, answers, strict=True))
     ]
-    return rows
 
 
 def labels_in(path, **options):

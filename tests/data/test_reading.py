@@ -1,3 +1,5 @@
+"""A table comes back the same however it was saved, and a file that cannot be read is refused."""
+
 import csv
 import gzip
 import io
@@ -20,11 +22,14 @@ ROWS = [
     for n in range(8)
     for word, label in (("fine", "good"), ("cold", "bad"))
 ]
-HEADER, RULE = ("text", "label"), ("---", "---")
+HEADER = ("text", "label")
+RULE = ("---", "---")  # the line below a Markdown table's header
 
 
 @pytest.fixture
 def read(tmp_path):
+    """Save and read content under a name that tells nothing of its format, and looks like a glob."""
+
     def labelled(content, **options):
         path = tmp_path / "any name [1].dat"
         path.write_bytes(content.encode() if isinstance(content, str) else content)
@@ -48,9 +53,8 @@ def markdown(rows):
 
 
 def workbook(**sheets):
-    with xlsxwriter.Workbook(
-        data := io.BytesIO(), {"strings_to_formulas": False, "strings_to_urls": False}
-    ) as book:
+    data = io.BytesIO()
+    with xlsxwriter.Workbook(data, {"strings_to_formulas": False, "strings_to_urls": False}) as book:
         for name, rows in sheets.items():
             sheet = book.add_worksheet(name)
             for number, row in enumerate(rows):
@@ -59,7 +63,8 @@ def workbook(**sheets):
 
 
 def parquet(rows):
-    pl.DataFrame(rows, HEADER, orient="row").write_parquet(data := io.BytesIO())
+    data = io.BytesIO()
+    pl.DataFrame(rows, HEADER, orient="row").write_parquet(data)
     return data.getvalue()
 
 
@@ -67,6 +72,7 @@ def objects(rows):
     return [dict(zip(HEADER, row, strict=True)) for row in rows]
 
 
+# Tables whose texts are made of the characters and words that trouble parsers.
 awkward = st.lists(
     st.sampled_from([*"ab ,;|\t\n\"'\\é€=#{[", "NA", "null", '""', "1.0"]), min_size=1, max_size=12
 ).map("".join)
@@ -173,16 +179,21 @@ def test_two_separators_that_fit_are_named_and_a_first_line_settles_it(read, sep
 
 
 def test_a_few_odd_rows_do_not_change_the_separator(read):
-    rows = [(f"guest {n} came{', and left' * (n % 5 < 3)}", "ab"[n % 2]) for n in range(100)]
-    padded = [(*row, *[""] * {20: 1, 40: 2}.get(n, 0)) for n, row in enumerate(rows)]
+    """Most texts hold a comma, and two rows end with extra empty fields."""
+    texts = [f"guest {n} came, and left" if n % 5 < 3 else f"guest {n} came" for n in range(100)]
+    rows = [(text, "ab"[n % 2]) for n, text in enumerate(texts)]
+    padded = rows.copy()
+    padded[20] += ("",)
+    padded[40] += ("", "")
     assert pairs_of(read(delimited([("Export",), ("Frage", "Urteil"), *padded], ";"))) == rows
 
 
 def test_stray_quotes_in_several_columns_do_not_change_the_separator(read):
-    rows = [
-        ['"' * ((n + c) % 11 == 0) + f"guest {n} left{', cold' * (c == 0)}" for c in range(9)] + ["ab"[n % 2]]
-        for n in range(60)
-    ]
+    rows = []
+    for n in range(60):
+        texts = [f"guest {n} left, cold", *[f"guest {n} left"] * 8]
+        texts = [f'"{text}' if (n + column) % 11 == 0 else text for column, text in enumerate(texts)]
+        rows.append([*texts, "ab"[n % 2]])
     file = read("".join("\t".join(row) + "\n" for row in rows), text=["1"])
     assert pairs_of(file) == [(row[0], row[-1]) for row in rows]
 
@@ -261,10 +272,31 @@ def test_other_scripts_in_windows_encodings(read, text, encoding):
     assert pairs_of(read(delimited([HEADER, *rows]).encode(encoding))) == rows
 
 
+@pytest.mark.parametrize(
+    ("save", "encoding"),
+    [
+        (lambda text: text.encode(), "ascii"),
+        (lambda text: text.encode("utf-8-sig"), "utf-8-sig"),
+        (lambda text: text.replace("\n", "\r\n").encode("utf-16"), "utf-16"),
+    ],
+)
+def test_ascii_and_unicode_files_have_one_fingerprint_and_no_warning(read, save, encoding):
+    content = delimited([HEADER, *ROWS]).replace("é", "e")
+    file = read(save(content))
+    assert (file.encoding, file.notes) == (encoding, [])
+    assert file.fingerprint == read(content, encoding="utf-8").fingerprint
+
+
+def test_the_marks_of_joined_files_and_of_dos_are_not_text(read):
+    joined = delimited([HEADER, *ROWS[:8]]).encode("utf-8-sig") + delimited(ROWS[8:]).encode("utf-8-sig")
+    assert pairs_of(read(joined + b"\x1a")) == ROWS
+
+
 def test_a_guessed_encoding_is_named_and_can_be_overruled(read):
-    text, encoding = "Мы долго", "cp1251"
+    text = "Мы долго"
+    encoding = "cp1251"
     too_short = delimited([(text[:7], n % 2) for n in range(30)]).encode(encoding)
-    assert "It is not UTF-8, and was read as" in read(too_short, text=["1"]).notes[0]
+    assert "Its encoding was guessed to be" in read(too_short, text=["1"]).notes[0]
     with pytest.raises(UserError, match="not text in utf-8"):
         read(too_short, encoding="utf-8")
     assert read(too_short, encoding=encoding, text=["1"]).rows["text"][0] == text[:7].strip()
@@ -338,8 +370,13 @@ def test_a_hub_data_set_gives_its_labels_names(monkeypatch):
         [{"text": text, "label": label} for text, label in [*ROWS, ("hidden", -1)]], features
     )
     calls = []
+
+    def load_dataset(repository, config, split, revision):
+        calls.append((repository, config, split))
+        return rows
+
     monkeypatch.setattr(datasets, "load_dataset_builder", lambda *_, **__: rows)
-    monkeypatch.setattr(datasets, "load_dataset", lambda *a, **k: calls.append((*a, k["split"])) or rows)
+    monkeypatch.setattr(datasets, "load_dataset", load_dataset)
     file = read_labelled("acme/reviews", ReadOptions(part="short/test"))
     assert (pairs_of(file), file.unlabelled, calls) == (ROWS, 1, [("acme/reviews", "short", "test")])
     with pytest.raises(UserError, match="No such file"):

@@ -1,3 +1,5 @@
+"""The public probes accept arrays of any type, and refuse missing values."""
+
 import enum
 
 import numpy as np
@@ -7,10 +9,11 @@ import pytest
 from shortcut_probe import cdre, linear_separability
 
 STATES = np.random.default_rng(0).normal(size=(80, 6))
-CONCEPT, SHORTCUT = STATES[:, 0] > 0, STATES[:, 1] > 0
+CONCEPT = STATES[:, 0] > 0
+SHORTCUT = STATES[:, 1] > 0
 
 
-def both(states, concept):
+def both_measures(states, concept):
     return cdre(states, concept, SHORTCUT).value, linear_separability(states, concept).cross_validated
 
 
@@ -29,7 +32,10 @@ def test_a_missing_label_among_strings_is_no_class(missing):
 
 
 def test_an_offset_and_the_type_of_the_labels_change_nothing():
-    answer, whole = enum.Enum("Answer", "NO YES"), np.round(10 * STATES).astype(int)
-    assert both(STATES + 1e9, CONCEPT) == pytest.approx(both(STATES, CONCEPT), abs=1e-4)
-    assert both(whole + 10**9, CONCEPT) == pytest.approx(both(whole, CONCEPT), abs=1e-4)
-    assert both(STATES, [answer.YES if value else answer.NO for value in CONCEPT]) == both(STATES, CONCEPT)
+    answer = enum.Enum("Answer", "NO YES")
+    whole = np.round(10 * STATES).astype(int)
+    assert both_measures(STATES + 1e9, CONCEPT) == pytest.approx(both_measures(STATES, CONCEPT), abs=1e-4)
+    assert both_measures(whole + 10**9, CONCEPT) == pytest.approx(both_measures(whole, CONCEPT), abs=1e-4)
+    assert both_measures(STATES, [answer.YES if value else answer.NO for value in CONCEPT]) == both_measures(
+        STATES, CONCEPT
+    )

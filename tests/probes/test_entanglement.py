@@ -1,3 +1,5 @@
+"""CDRE and its solver, checked against planted angles and against scikit-learn."""
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -23,12 +25,12 @@ def planted(rows, features, degrees, seed=0, strength=1.0):
     basis = np.linalg.qr(rng.normal(size=(features, 2)))[0].T
     angle = np.radians(degrees)
     directions = basis[0], np.cos(angle) * basis[0] + np.sin(angle) * basis[1]
-    return states, *(
-        (states @ d + rng.logistic(size=rows) / (4 * strength) > 0).astype(int) for d in directions
-    )
+    concept, shortcut = (states @ d + rng.logistic(size=rows) / (4 * strength) > 0 for d in directions)
+    return states, concept.astype(int), shortcut.astype(int)
 
 
 def converged(features, target, C=1.0):
+    """Return scikit-learn's probe, fitted far more tightly than by default."""
     return LogisticRegression(C=C, tol=1e-9, max_iter=20000).fit(features, target)
 
 
@@ -49,7 +51,8 @@ def test_cdre_and_accuracies_match_scikit_learn(rows, features, C, standardize):
     fitted, held_out = probe_split(concept, shortcut, 0.2, 0)
     scaled = StandardScaler(with_std=standardize).fit(states[fitted]).transform(states)
     first, second = (converged(scaled[fitted], target[fitted], C) for target in (concept, shortcut))
-    a, b = first.coef_[0], second.coef_[0]
+    a = first.coef_[0]
+    b = second.coef_[0]
     assert result.value == pytest.approx(abs(a @ b) / np.linalg.norm(a) / np.linalg.norm(b), abs=2e-4)
     assert result.concept_accuracy == first.score(scaled[held_out], concept[held_out])
     assert result.shortcut_accuracy == second.score(scaled[held_out], shortcut[held_out])
@@ -57,9 +60,11 @@ def test_cdre_and_accuracies_match_scikit_learn(rows, features, C, standardize):
 
 @given(st.integers(4, 40), st.integers(1, 60), st.sampled_from([0.01, 1.0, 100.0]), st.integers(0, 999))
 def test_probes_are_at_the_optimum_whatever_the_shape(rows, features, C, seed):
+    """At the optimum the gradient is 0: the weights are -C X'(p - y), and the errors p - y sum to 0."""
     rng = np.random.default_rng(seed)
     states = rng.normal(size=(rows, features))
-    states[1], states[:, 0] = states[0], 3.0  # a repeated row and a constant feature
+    states[1] = states[0]  # a repeated row
+    states[:, 0] = 3.0  # a constant feature
     targets = np.array([rng.permutation(np.arange(rows) % 2), np.arange(rows) < 1]).astype(int)
     probes = fit_probes(states, targets, C)
     scaled = StandardScaler().fit_transform(states)
@@ -79,7 +84,8 @@ def test_directions_act_on_unscaled_states():
 
 def test_null_is_passed_by_entangled_states_only():
     rng = np.random.default_rng(0)
-    concept, shortcut = np.arange(200) % 2, np.arange(200) // 2 % 2
+    concept = np.arange(200) % 2
+    shortcut = np.arange(200) // 2 % 2
     apart = rng.normal(size=(200, 100))
     shared = apart.copy()
     apart[:, :10] += 2 * concept[:, None]
@@ -106,7 +112,8 @@ def test_constant_states_have_no_entanglement():
 
 
 def test_split_is_stratified_and_fixed():
-    concept, shortcut = np.arange(100) % 2, np.arange(100) // 50
+    concept = np.arange(100) % 2
+    shortcut = np.arange(100) // 50
     fitted, held_out = probe_split(concept, shortcut, 0.2, 0)
     assert sorted([*fitted, *held_out]) == list(range(100))
     assert np.bincount((2 * concept + shortcut)[held_out]).tolist() == [5, 5, 5, 5]

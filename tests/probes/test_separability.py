@@ -1,3 +1,5 @@
+"""Linear separability, its folds and its solver, checked against scikit-learn."""
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -26,6 +28,7 @@ def blobs(rows, features, classes, distance, seed=0):
 
 
 def converged(C=1.0, standardize=True):
+    """Return scikit-learn's probe, set to fit far more tightly than by default."""
     return make_pipeline(
         StandardScaler(with_std=standardize), LogisticRegression(C=C, tol=1e-8, max_iter=50000)
     )
@@ -36,8 +39,10 @@ def converged(C=1.0, standardize=True):
 def test_all_four_accuracies_are_scikit_learns(classes, distance, C, standardize):
     states, labels = blobs(1500, 24, classes, distance)
     ours = linear_separability(states, labels, C=C, standardize=standardize)
-    model, folds = converged(C, standardize), PredefinedSplit(assign_folds(np.arange(1500), 5, 0))
-    expected, states = [], states.astype(float)
+    model = converged(C, standardize)
+    folds = PredefinedSplit(assign_folds(np.arange(1500), 5, 0))
+    expected = []
+    states = states.astype(float)
     for targets in (labels, np.random.default_rng(0).permutation(labels)):
         expected += [
             model.fit(states, targets).score(states, targets),
@@ -67,7 +72,8 @@ def test_few_rows_fit_any_labels_but_only_in_sample():
 def test_a_probe_that_only_learns_the_family_fails_on_held_out_families():
     rng = np.random.default_rng(0)
     families = np.arange(1200) % 30
-    states, labels = np.eye(30)[families] + rng.normal(0, 0.03, (1200, 30)), families % 2
+    states = np.eye(30)[families] + rng.normal(0, 0.03, (1200, 30))
+    labels = families % 2
     templates = linear_separability(states, labels, families=families)
     assert templates.cross_validated > 0.99
     assert templates.held_out_family < 0.65
@@ -91,7 +97,8 @@ def test_family_folds_are_whole_and_balanced():
 
 def test_nested_cross_validation_is_scikit_learns():
     states, labels = blobs(200, 40, 2, 1.5)
-    folds, expected = assign_folds(np.arange(200), 5, 0), np.empty(200)
+    folds = assign_folds(np.arange(200), 5, 0)
+    expected = np.empty(200)
     for fold in range(5):
         rest = folds != fold
         search = GridSearchCV(

@@ -1,3 +1,5 @@
+"""The two measures that are reported beside CDRE, checked against their definitions."""
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -5,7 +7,8 @@ from hypothesis import strategies as st
 
 from shortcut_probe.probes.entanglement import head_sensitivity, linear_cka
 
-CONCEPT, CUE = np.arange(24) % 2, np.arange(24) // 2 % 2
+CONCEPT = np.arange(24) % 2
+CUE = np.arange(24) // 2 % 2
 
 
 @given(st.integers(1, 60), st.integers(0, 999))

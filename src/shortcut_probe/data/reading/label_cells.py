@@ -179,7 +179,7 @@ def _as_number(cell: str) -> float | None:
 def _apply_threshold(column: pl.Series, threshold: float, missing: set[str]) -> pl.Series:
     """Replace each score by "1" from the threshold on, and by "0" below it. Cells in `missing` stay."""
     classes = {}
-    for cell in column.unique():
+    for cell in column.unique(maintain_order=True):
         number = _as_number(cell)
         if label_key(cell) in missing:
             classes[cell] = cell
@@ -218,7 +218,10 @@ def _flags_as_lists(columns: Sequence[pl.Series]) -> pl.Series:
     """
     names_if_yes = []
     for column in columns:
-        says_yes = {cell: bool(re.fullmatch(f"{YES}|x|y", canonical(cell))) for cell in column.unique()}
+        says_yes = {
+            cell: bool(re.fullmatch(f"{YES}|x|y", canonical(cell)))
+            for cell in column.unique(maintain_order=True)
+        }
         for cell, is_yes in says_yes.items():
             if cell and not is_yes and not re.fullmatch(f"{NO}|n", canonical(cell)):
                 fix = "For scores, give a `threshold`" if is_number(cell) else "Name one `label` column"

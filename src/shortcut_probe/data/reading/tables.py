@@ -60,7 +60,7 @@ def read_table(
     # The files of a folder may have several encodings. Any but Unicode and ASCII is a guess.
     encodings = encoding.split(", ") if encoding else []
     if not options.encoding and not all(name.startswith(("utf", "ascii")) for name in encodings):
-        note = f"It is not UTF-8, and was read as {encoding}. If that is wrong, name its `encoding`."
+        note = f"Its encoding was guessed to be {encoding}. If that is wrong, name its `encoding`."
         notes.insert(0, note)
     if part:
         rows = _rows_in_split(rows, part, notes)
