@@ -8,9 +8,8 @@ from typing import Any
 from benchmarks.measured.studies import MEASURED, STUDIES, MeasuredStudy, joined
 from shortcut_probe.papers.entanglement import rendering as entanglement
 from shortcut_probe.papers.page import write_page
-from shortcut_probe.papers.registry import ANALYSES
 from shortcut_probe.papers.separability import rendering as separability
-from shortcut_probe.pipeline.analysis import PAGE
+from shortcut_probe.pipeline.analysis import PAGE, load_analysis
 from shortcut_probe.pipeline.stages.drawing import make_figure, saved
 from shortcut_probe.report.style import house_style
 
@@ -37,7 +36,7 @@ def write_report(analysis: str) -> None:
             separability.write_tables(tables, notes, folder / "tables", files)
         pictures: dict[Path, str] = {}
         for name, entry in (
-            ANALYSES[analysis].figures([run for study in studies for run in study.plan.runs]).items()
+            load_analysis(analysis).figures([run for study in studies for run in study.plan.runs]).items()
         ):
             if shown := _shown_in(name, "role" in entry.options, studies):
                 with house_style():

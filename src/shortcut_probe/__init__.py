@@ -4,11 +4,13 @@ from pathlib import Path
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any
 
+from shortcut_probe import papers
+
 if TYPE_CHECKING:
     from shortcut_probe.api import audit, compare, repair, scan
     from shortcut_probe.auditing.result import AuditResult
     from shortcut_probe.discovery.scan.result import ScanResult
-    from shortcut_probe.pipeline.store.loading import load_study
+    from shortcut_probe.pipeline.stored_study import load_study
     from shortcut_probe.probes.entanglement import cdre
     from shortcut_probe.probes.separability import linear_separability
     from shortcut_probe.repairing.comparison import Comparison
@@ -17,7 +19,10 @@ if TYPE_CHECKING:
     from shortcut_probe.training.method import Method
 
 __version__ = "0.1.0"
-SNAKEFILE = str(Path(__file__).parent / "rules" / "main.smk")  # for a project's Snakefile to include
+_PACKAGE = Path(__file__).parent
+# A wheel holds a copy of the repository's workflow in the package. An editable install uses the checkout's.
+_PROJECT = _PACKAGE / "project" if (_PACKAGE / "project").is_dir() else _PACKAGE.parents[1]
+SNAKEFILE = str(_PROJECT / "workflow" / "rules" / "main.smk")  # for a project's Snakefile to include
 __all__ = [
     "SNAKEFILE",
     "AuditResult",
@@ -34,9 +39,10 @@ __all__ = [
     "repair",
     "scan",
 ]
+# The module that defines each public name.
 _HOMES = {
     "Method": "training.method",
-    "load_study": "pipeline.store.loading",
+    "load_study": "pipeline.stored_study",
     "audit": "api",
     "scan": "api",
     "repair": "api",
@@ -50,9 +56,12 @@ _HOMES = {
     "linear_separability": "probes.separability",
 }
 
+# Python runs this file before any module of the package, so every entry point finds the papers registered.
+papers.register()
+
 
 def __getattr__(name: str) -> Any:
-    """On first use, so that a dry run imports neither numpy nor torch."""
+    """Import a public name on its first use, so that a dry run imports neither numpy nor torch."""
     if name not in _HOMES:
         raise AttributeError(f"module 'shortcut_probe' has no attribute '{name}'")
     return resolve_name(f"shortcut_probe.{_HOMES[name]}:{name}")

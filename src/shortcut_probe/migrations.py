@@ -5,14 +5,18 @@ of the package knows only today's files, and calls a function here to bring an o
 functions work on plain JSON, tables and paths, so that any layer may call them.
 
 Every format is still at version 1, but the releases have added keys and files within it. So the sections
-below go by the release that wrote the file. `tests/released` holds real files of those releases.
+below go by the last release that wrote the older form: 77fc7e8, then 51b6b22, then c00e3cf. A function that
+needs code from a higher layer is given a callback. `tests/released` holds real files of those releases.
 """
 
-from collections.abc import Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from shortcut_probe.errors import UserError
 from shortcut_probe.files import read_json
 
 # Format 1, as 77fc7e8 wrote it.
@@ -44,7 +48,116 @@ def pair_template_beside(checkpoint: Path) -> str | None:
     return None
 
 
-# Format 1, as 77fc7e8 and 51b6b22 wrote it.
+def upgraded_page_text(text: dict[str, Any]) -> dict[str, Any]:
+    """Return the content of a study's report.json. The pages of 77fc7e8 always began with the claims."""
+    return {"claims_first": True} | text
+
+
+def predates_table(path: Path) -> bool:
+    """Return whether a study's table is missing because 77fc7e8 did not write it yet."""
+    return path.name == "groups.csv" and not path.exists()
+
+
+# Format 1, as 51b6b22 and earlier releases wrote it.
+
+
+def upgraded_manifest(manifest: dict[str, Any]) -> dict[str, Any]:
+    """Return a job's manifest with the keys that these releases did not write.
+
+    A job with no finishing time counts as older than every job that has one.
+    """
+    return {"finished": 0, "attempt": 1, "allowed_mb": None} | manifest
+
+
+def repeats_shared_runs(name: str, columns: Iterable[str]) -> bool:
+    """Return whether a study's table lists a run once for each experiment that shares it.
+
+    Today's tables list it once, and name the other experiments in the column `also_in`.
+    """
+    return name in ("runs", "scores", "layers", "dynamics") and "also_in" not in columns
+
+
+def released_project_files() -> dict[str, list[str]]:
+    """Return the SHA-256 hashes of each file that `init` wrote before it kept a record of its files."""
+    return dict(read_json(Path(__file__).with_name("released_projects.json")))
+
+
+# These releases left files with such endings out of a local model's key, although a tokenizer may read them.
+UNHASHED_SUFFIXES = (".codes", ".spm", ".tokenizer")
+Settings = dict[str, Any]  # of a job, as its manifest holds them
+
+
+@dataclass(frozen=True)
+class UnrecordedJobs:
+    """The cached jobs from before a user's models, sources and cues were looked up by their content.
+
+    Such a job's key was made from names and files, and `cache/identities` has no record of it. If the user's
+    model, source or cue is still the same, a method here returns what stood for it in that key. A study then
+    goes on using the old key, and nothing is trained again. Otherwise the method returns None.
+    """
+
+    cache: Path
+    recorded: list[Settings]  # the identities that are known by their content, and so need no search
+
+    def model(
+        self, folder: Path, hashes: dict[str, str], is_tokenizer_file: Callable[[str], bool]
+    ) -> Settings | None:
+        """Find the model in `folder`. `hashes` has the hash of each file that is loaded from it today.
+
+        The old key may name stray files too. It may also lack one of the tokenizer's, which counts as
+        unchanged if it is older than the job.
+        """
+        for job_folder, settings in self._jobs("fetch_model"):
+            old_hashes = settings.get("files")
+            if not old_hashes or settings in self.recorded:
+                continue
+            fetched_at = (job_folder / "manifest.json").stat().st_mtime
+            differing = [name for name in hashes if old_hashes.get(name) != hashes[name]]
+            were_only_left_out = all(
+                name not in old_hashes
+                and name.endswith(UNHASHED_SUFFIXES)
+                and (folder / name).stat().st_mtime < fetched_at
+                for name in differing
+            )
+            has_lost_a_file = any(is_tokenizer_file(name) and name not in hashes for name in old_hashes)
+            if were_only_left_out and not has_lost_a_file:
+                return settings
+        return None
+
+    def source(self, has_same_rows: Callable[[Path], bool]) -> Settings | None:
+        """Find a user's source. `has_same_rows` is given the folder of a job that fetched one."""
+        for folder, settings in self._jobs("fetch_data"):
+            is_users = "options" in settings  # a built-in source had none
+            has_rows = (folder / "rows.parquet").exists()
+            if is_users and has_rows and settings not in self.recorded and has_same_rows(folder):
+                return settings
+        return None
+
+    def cue(self, source_key: str, gives_same_sets: Callable[[Path, Settings], bool]) -> Settings | None:
+        """Find a user's cue on one source. Each data set that was drawn with it must be the same today.
+
+        `gives_same_sets` is given the folder and the settings of each `dataset` job.
+        """
+        jobs_by_cue = defaultdict(list)
+        for folder, settings in self._jobs("dataset"):
+            cue = settings["shortcut"]
+            is_users = "code" in cue  # a built-in shortcut had none
+            has_rows = (folder / "rows.parquet").exists()
+            if is_users and has_rows and settings["source"] == source_key and cue not in self.recorded:
+                jobs_by_cue[str(cue)].append((folder, settings))
+        for jobs in jobs_by_cue.values():
+            with suppress(UserError):  # today's cue cannot draw these sets, so it is another cue
+                if all(gives_same_sets(folder, settings) for folder, settings in jobs):
+                    _, settings = jobs[0]
+                    return dict(settings["shortcut"])
+        return None
+
+    def _jobs(self, stage: str) -> Iterator[tuple[Path, Settings]]:
+        """Yield the folder and the settings of each finished job. A user's copy of one has another name."""
+        for folder in sorted((self.cache / stage).glob("*")):
+            manifest = _read_result(folder / "manifest.json", required_key="settings")
+            if manifest.get("key") == folder.name:
+                yield folder, manifest["settings"]
 
 
 def upgraded_repair(values: dict[str, Any]) -> dict[str, Any]:
@@ -167,3 +280,21 @@ def _unchanged_since(result_file: Path, files: Iterable[Path]) -> list[Path]:
     """Return the result file, and those of the files that have not been changed since it was written."""
     latest = result_file.stat().st_mtime + SLACK_SECONDS
     return [result_file, *(path for path in files if path.is_file() and path.stat().st_mtime <= latest)]
+
+
+# Format 1, as c00e3cf and earlier releases wrote it.
+
+
+def has_sound_snapshots(run: Path, starts_in_bf16: Callable[[], bool]) -> bool:
+    """Return whether a run is cached whose early snapshots can be kept, though it did not read them in fp32.
+
+    These releases read every snapshot in the precision of training. That lost nothing if the hardware had no
+    bf16, or if the pretrained weights were not stored in bf16. See `pipeline/early_snapshots.py`.
+    """
+    manifest = _read_result(run / "manifest.json")
+    if not manifest:
+        return False
+    try:
+        return manifest["precision"] == "fp32" or not starts_in_bf16()
+    except UserError:  # the model has to be fetched again, which the new run's check will say
+        return False

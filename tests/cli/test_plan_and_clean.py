@@ -14,13 +14,13 @@ from transformers import AutoModel
 from shortcut_probe.cli import main
 from shortcut_probe.errors import UserError
 from shortcut_probe.pipeline.estimates.costs import CUDA_MB, Costs
-from shortcut_probe.pipeline.estimates.model_size import ModelSize
-from shortcut_probe.pipeline.execution.running import StudyRun, key_lock
+from shortcut_probe.pipeline.execution.cleaning import size_of
+from shortcut_probe.pipeline.locks import StudyRun, key_lock
 from shortcut_probe.pipeline.plan import Plan
 from shortcut_probe.pipeline.registry import GPU_STAGES
 from shortcut_probe.pipeline.stages.__main__ import run_job
-from shortcut_probe.pipeline.store.cleaning import size_of
 from shortcut_probe.pipeline.store.manifest import is_done
+from shortcut_probe.pipeline.store.model_size import ModelSize
 
 
 @pytest.fixture
@@ -126,6 +126,9 @@ def test_plan_counts_on_a_profiles_jobs_and_time_limit(config, say, monkeypatch)
     assert "about 72.0GB more than now with 30 at a time" in on_cluster
     assert "one job: 240 minutes" in on_cluster
     assert "GPU memory: about 27.4GB" in on_cluster
+    Path("unlimited").mkdir()
+    Path("unlimited/config.yaml").write_text("jobs: unlimited")
+    assert "about 72.0GB more than now with 10 at a time" in say("plan", "--profile", "unlimited", *flags)
 
 
 @pytest.mark.parametrize(

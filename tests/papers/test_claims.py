@@ -4,11 +4,10 @@ import pytest
 from scipy import stats
 from support.made_up import entanglement_tables, separability_tables
 
-from shortcut_probe.papers.claims import Verdict, above, below, every
-from shortcut_probe.papers.eligibility import doubt_about
+from shortcut_probe.papers.claims import Verdict, above, below, doubt_about, every
 from shortcut_probe.papers.entanglement import claims as first
 from shortcut_probe.papers.entanglement import method_claims as methods
-from shortcut_probe.papers.entanglement.overview import overview_panels
+from shortcut_probe.papers.entanglement.repairs import overview_panels
 from shortcut_probe.papers.separability import claims as second
 from shortcut_probe.stats import SeedMean
 

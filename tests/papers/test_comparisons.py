@@ -11,7 +11,7 @@ from PIL import Image
 from scipy import stats
 from support.made_up import entanglement_tables
 
-from shortcut_probe.papers.entanglement import comparisons, repairs, signals
+from shortcut_probe.papers.entanglement import figures, repairs, signals
 from shortcut_probe.papers.entanglement.rendering import write_tables
 from shortcut_probe.papers.page import write_page
 from shortcut_probe.papers.published import Paper
@@ -65,7 +65,7 @@ def test_a_method_with_fewer_seeds_is_set_against_the_loss_in_those_seeds():
 
 
 def test_the_figure_draws_each_methods_mean():
-    panel = comparisons.repairs_figure(TABLES).axes[0]
+    panel = figures.repairs_figure(TABLES).axes[0]
     assert [label.get_text() for label in panel.get_yticklabels()][::3] == ["Baseline", "Pool added"]
     np.testing.assert_allclose(panel.lines[0].get_xdata(), [50, 164 / 3, 79, 79.4])
 

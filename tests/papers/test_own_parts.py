@@ -14,7 +14,7 @@ from support.training import assert_same_model, plain_loop, small_run
 from shortcut_probe import load_study
 from shortcut_probe.errors import UserError
 from shortcut_probe.pipeline.estimates.forecast import forecast
-from shortcut_probe.pipeline.execution.profile import Limits
+from shortcut_probe.pipeline.estimates.profile import Limits
 from shortcut_probe.pipeline.plan import Plan
 from shortcut_probe.pipeline.registry import PROBE_STAGES, STAGES, ProbeStage
 from shortcut_probe.pipeline.stages.__main__ import run_job

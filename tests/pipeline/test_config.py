@@ -7,8 +7,7 @@ from shortcut_probe.papers.entanglement.config import EntanglementExperiment
 from shortcut_probe.papers.separability.config import SeparabilityExperiment
 from shortcut_probe.pipeline.config.schema import Section
 from shortcut_probe.pipeline.config.study import Study
-from shortcut_probe.pipeline.config.validation import read_config
-from shortcut_probe.pipeline.plan import Plan
+from shortcut_probe.pipeline.plan import Plan, read_config
 
 LS = {"analysis": "separability"}
 

@@ -6,8 +6,8 @@ import torch
 from support.studies import ROOT, run_in_process, small_config, small_separability
 
 from shortcut_probe.models import hardware
+from shortcut_probe.pipeline import early_snapshots
 from shortcut_probe.pipeline.config.files import load_config
-from shortcut_probe.pipeline.keys import early_snapshots
 from shortcut_probe.pipeline.plan import Plan
 from shortcut_probe.pipeline.store.arrays import read_states
 from shortcut_probe.pipeline.store.manifest import is_done, read_manifest

@@ -7,7 +7,7 @@ from support.studies import run_in_process, sentences
 
 from shortcut_probe.data.sources import NLI
 from shortcut_probe.errors import UserError
-from shortcut_probe.papers.separability.evaluation_sets import EVALUATION_SETS
+from shortcut_probe.papers.separability.config import EVALUATION_SETS
 from shortcut_probe.pipeline.plan import Plan
 from shortcut_probe.pipeline.stages.__main__ import run_job
 from shortcut_probe.pipeline.store.artefacts import read_rows
@@ -128,7 +128,7 @@ def test_a_repository_gives_the_rows_of_the_folder(fetch, data_dir, repository):
 
 def test_the_hub_is_read_at_the_commit_that_is_recorded(tmp_path, repository, monkeypatch):
     calls, load = [], datasets.load_dataset
-    monkeypatch.setattr("shortcut_probe.pipeline.stages.fetch.dataset_commit", lambda *_: "abc123")
+    monkeypatch.setattr("shortcut_probe.pipeline.store.sources.dataset_commit", lambda *_: "abc123")
     monkeypatch.setattr(
         datasets, "load_dataset", lambda *a, **k: calls.append((a, k)) or load(str(repository), "sst2")
     )

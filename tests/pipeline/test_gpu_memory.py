@@ -14,9 +14,9 @@ from torch.utils._pytree import tree_leaves
 
 from shortcut_probe.models import hardware
 from shortcut_probe.models.hardware import Hardware
-from shortcut_probe.pipeline.estimates import model_size
 from shortcut_probe.pipeline.estimates.costs import Costs
 from shortcut_probe.pipeline.stages.__main__ import run_job
+from shortcut_probe.pipeline.store import model_size
 from shortcut_probe.pipeline.store.manifest import read_manifest
 
 

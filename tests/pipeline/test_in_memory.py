@@ -10,11 +10,11 @@ from safetensors.torch import load_file
 from support.studies import run_in_process, small_config, small_separability
 
 from shortcut_probe.models.hardware import Hardware
-from shortcut_probe.pipeline.execution.handover import is_waiting, will_train
 from shortcut_probe.pipeline.plan import Plan
 from shortcut_probe.pipeline.stages import in_memory
 from shortcut_probe.pipeline.stages.__main__ import run_job
 from shortcut_probe.pipeline.store.arrays import read_predictions, read_states, states_writer
+from shortcut_probe.pipeline.store.handover import is_waiting, will_train
 from shortcut_probe.pipeline.store.manifest import read_manifest
 
 COSTS = ("seconds", "finished", "peak_mb")

@@ -13,7 +13,7 @@ import pytest
 
 from shortcut_probe import fingerprints
 from shortcut_probe.data.sources import SOURCES
-from shortcut_probe.pipeline.keys.model_files import is_tokenizer_file
+from shortcut_probe.pipeline.keys.origins import is_tokenizer_file
 from shortcut_probe.pipeline.plan import Plan
 from shortcut_probe.pipeline.registry import SHORTCUTS, STAGES
 from shortcut_probe.training.registry import METHODS

@@ -13,12 +13,12 @@ import torch
 from support.studies import run_in_process, small_config
 
 from shortcut_probe.errors import UserError
-from shortcut_probe.pipeline.estimates.model_size import ModelSize
-from shortcut_probe.pipeline.execution import slurm
-from shortcut_probe.pipeline.execution.gpus import least_used_gpus, memory_advice
 from shortcut_probe.pipeline.job import job_file
 from shortcut_probe.pipeline.plan import Plan
+from shortcut_probe.pipeline.stages import machine
 from shortcut_probe.pipeline.stages.__main__ import main, run_job
+from shortcut_probe.pipeline.stages.machine import least_used_gpus, memory_advice
+from shortcut_probe.pipeline.store.model_size import ModelSize
 
 
 @pytest.fixture
@@ -94,12 +94,12 @@ def test_running_out_of_gpu_memory_ends_in_advice(config, monkeypatch):
     ("left", "seconds"), [("2:00", 90), ("1-02:00:00", 93_000), ("1:00:00", 3000), ("UNLIMITED", math.inf)]
 )
 def test_the_deadline_leaves_time_to_save(monkeypatch, left, seconds):
-    monkeypatch.setattr(slurm, "_ask", lambda *_: left)
+    monkeypatch.setattr(machine, "_ask", lambda *_: left)
     monkeypatch.setattr(time, "monotonic", lambda: 0)
     monkeypatch.setenv("SLURM_JOB_ID", "7")
-    assert slurm.deadline() == math.inf  # the user's own allocation
-    monkeypatch.setenv(slurm.OWN_SUBMISSION, "1")
-    assert slurm.deadline() == seconds
+    assert machine.deadline() == math.inf  # the user's own allocation
+    monkeypatch.setenv(machine.OWN_SUBMISSION, "1")
+    assert machine.deadline() == seconds
 
 
 def test_a_run_that_stops_at_every_deadline_ends_with_the_numbers_of_an_unbroken_one(config, monkeypatch):
@@ -111,8 +111,8 @@ def test_a_run_that_stops_at_every_deadline_ends_with_the_numbers_of_an_unbroken
         raise KeyboardInterrupt
 
     unbroken = run_in_process(config | {"results_dir": config["results_dir"] / "unbroken"}, "extract_final")
-    monkeypatch.setattr(slurm, "deadline", lambda: 0)
-    monkeypatch.setattr(slurm, "requeue", stop)
+    monkeypatch.setattr(machine, "deadline", lambda: 0)
+    monkeypatch.setattr(machine, "requeue", stop)
     for _ in range(8):  # its steps
         with pytest.raises(KeyboardInterrupt):
             run_job(*run_in_process(config, "dataset").jobs("finetune"))

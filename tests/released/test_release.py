@@ -23,10 +23,10 @@ from support.studies import ROOT
 from shortcut_probe import AuditResult, load_study
 from shortcut_probe.cli import main
 from shortcut_probe.files import files_in
-from shortcut_probe.papers.sharing import by_experiment
 from shortcut_probe.pipeline.config.files import load_config
 from shortcut_probe.pipeline.plan import Plan
 from shortcut_probe.pipeline.registry import STAGES
+from shortcut_probe.pipeline.store.study_tables import by_experiment
 from shortcut_probe.training.registry import METHODS
 
 HERE = Path(__file__).parent
@@ -128,6 +128,7 @@ def test_an_upgrade_replaces_our_files_and_names_the_users(as_released, capsys):
     assert sorted(path.name for path in Path("workflow/rules").iterdir()) == ["own.smk", "probe.smk"]
     named = re.findall(r"^Left (\S+): you have changed it", output, re.MULTILINE)
     assert named == ["config.yaml", "workflow/profiles/slurm/config.yaml", "workflow/rules/probe.smk"]
+    assert "probe.smk: you have changed it. It is no longer used." in output
     assert main(["init", "--upgrade"]) == 0
     assert files_of(as_released.folder) == after
 

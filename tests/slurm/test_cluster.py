@@ -252,8 +252,8 @@ SLOW_SECOND_TURN = """
 def slow(event, arguments):
     if event == "os.rename" and "step-000004" in str(arguments[1]) and not os.path.exists("slowed"):
         open("slowed", "w").close()
-        from shortcut_probe.pipeline.execution import slurm
-        time.sleep(slurm.deadline() - time.monotonic() + 2)
+        from shortcut_probe.pipeline.stages import machine
+        time.sleep(machine.deadline() - time.monotonic() + 2)
 sys.addaudithook(slow)
 """
 

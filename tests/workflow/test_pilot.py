@@ -12,8 +12,8 @@ from shortcut_probe.models.random_weights import config_of
 from shortcut_probe.models.shapes import SHAPES
 from shortcut_probe.pipeline.config.files import load_config
 from shortcut_probe.pipeline.estimates.forecast import forecast
+from shortcut_probe.pipeline.estimates.profile import Limits
 from shortcut_probe.pipeline.execution import readiness
-from shortcut_probe.pipeline.execution.profile import Limits
 from shortcut_probe.pipeline.plan import Plan
 
 

@@ -62,7 +62,9 @@ def test_an_installed_package_writes_a_project_that_plans_the_default_study(tmp_
     def files(folder):
         return {path.relative_to(folder) for path in (folder / "workflow").rglob("*")}
 
-    assert files(project.folder) == files(ROOT)
+    rules = {Path("workflow/rules"), *(path.relative_to(ROOT) for path in ROOT.glob("workflow/rules/*"))}
+
+    assert files(project.folder) == files(ROOT) - rules
     assert not list(project.folder.rglob("*.smk"))
     assert project.pending()["finetune"] == project.pending("--profile", "slurm")["collect_run"] == 5
 

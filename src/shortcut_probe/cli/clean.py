@@ -18,8 +18,8 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(arguments: Namespace) -> int:
     from shortcut_probe.pipeline.config.files import load_config
+    from shortcut_probe.pipeline.execution.cleaning import remove, size_of, unused_artefacts
     from shortcut_probe.pipeline.plan import Plan
-    from shortcut_probe.pipeline.store.cleaning import remove, size_of, unused_artefacts
 
     unused, reports = unused_artefacts(
         [Plan(load_config(path, arguments.config)) for path in arguments.studies]

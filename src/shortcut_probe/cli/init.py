@@ -12,7 +12,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> int:
-    from shortcut_probe.pipeline.project import init, packaged_project, upgrade
+    from shortcut_probe.pipeline.project import init, packaged_files, upgrade
 
     folder = arguments.folder
     if not arguments.upgrade:
@@ -21,11 +21,11 @@ def run(arguments: Namespace) -> int:
         return 0
     kept = upgrade(folder)
     print(f"Upgraded {folder}. Its results are as they were.")
+    packaged = packaged_files()
     for name, reason in kept.items():
-        today = packaged_project() / name
-        fix = f"Today's is {today}." if today.exists() else "It is no longer used."
+        fix = f"Today's is {packaged[name]}." if name in packaged else "It is no longer used."
         print(f"Left {folder / name}: {reason}. {fix}")
     if "Snakefile" in kept and b"SNAKEFILE" not in (folder / "Snakefile").read_bytes():
         print("Before you run `snakemake`, put these lines in place of ours, above your own rules.\n")
-        print((packaged_project() / "Snakefile").read_text(encoding="utf-8"))
+        print(packaged["Snakefile"].read_text(encoding="utf-8"))
     return 0

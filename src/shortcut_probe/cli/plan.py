@@ -13,7 +13,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 def run(arguments: Namespace) -> int:
     from shortcut_probe.pipeline.config.files import merged_config
     from shortcut_probe.pipeline.estimates.forecast import forecast
-    from shortcut_probe.pipeline.execution.profile import Limits, snakemake_flags
+    from shortcut_probe.pipeline.estimates.profile import Limits, snakemake_flags
     from shortcut_probe.pipeline.plan import Plan
 
     flags = snakemake_flags(["--profile", arguments.profile] if arguments.profile else [])

@@ -9,6 +9,7 @@ from typing import Any
 from PIL import Image
 
 from shortcut_probe.files import atomic, read_json, write_json
+from shortcut_probe.migrations import upgraded_page_text
 from shortcut_probe.papers.claims import METHOD, Claim
 from shortcut_probe.papers.published import MARK, Paper
 from shortcut_probe.report.templates import template
@@ -52,7 +53,7 @@ def _table(panel: Panel) -> dict[str, Any]:
 def write_page(path: Path, tables: Path, figures: Mapping[Path, str]) -> None:
     """`figures` are pictures, with their captions."""
     page = template("papers/page.html", trim_blocks=True).render(
-        {"legends": {}, "claims_first": True} | read_json(tables / TEXT),  # format 1 may lack these
+        upgraded_page_text(read_json(tables / TEXT)),
         name=path.parent.name,
         figures=[(caption, _embedded(file)) for file, caption in figures.items()],
         method=METHOD,

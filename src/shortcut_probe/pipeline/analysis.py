@@ -1,20 +1,27 @@
 """What makes a kind of study: its keys, its jobs, its tables and its figures."""
 
+import hashlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
+from pkgutil import resolve_name
 from typing import Any
 
+from shortcut_probe.errors import UserError, suggest
 from shortcut_probe.pipeline.config.study import Experiment
 from shortcut_probe.pipeline.graph import JobGraph
+from shortcut_probe.pipeline.registry import ANALYSES
 from shortcut_probe.pipeline.store.manifest import MANIFEST
+from shortcut_probe.pipeline.store.planned_runs import PlannedRun
 
 FIGURE_FORMATS = ("png", "pdf")
 PAGE = "report.html"
 LOSS_TABLE, LOSS_FIGURE = "losses.csv", "training"
-
-# A run's place in the tables, and under "jobs" the artefacts that they read: role -> "stage/key".
-PlannedRun = dict[str, Any]
 Condition = Callable[[Sequence[PlannedRun]], bool]
+# A model can do its task if its accuracy is this share of the way from chance to 100%.
+HEADWAY = 0.4
+
+PROJECT_RC = Path("matplotlibrc")
 
 
 def always(runs: Sequence[PlannedRun]) -> bool:
@@ -37,6 +44,7 @@ class Analysis:
     add_runs: Callable[[JobGraph, Any], list[PlannedRun]]
     write_report: str
     read_tables: str
+    write_page: str
     tables: Mapping[str, Condition]
     main_table: str
     figures: Callable[[Sequence[PlannedRun]], dict[str, FigureEntry]]  # those that the runs have data for
@@ -47,6 +55,11 @@ class Analysis:
 
     def figure_names(self, runs: Sequence[PlannedRun]) -> list[str]:
         return [*self.figures(runs), *([LOSS_FIGURE] if _trains(runs) else [])]
+
+
+def load_analysis(name: str) -> Analysis:
+    """Import and return the analysis that a config names with its key `analysis`."""
+    return resolve_name(ANALYSES[name])
 
 
 def _trains(runs: Sequence[PlannedRun]) -> bool:
@@ -60,3 +73,23 @@ def figure_files(names: Sequence[str]) -> list[str]:
         f"figures/{MANIFEST}",
         PAGE,
     ]
+
+
+def style_settings(style: str | None) -> dict[str, object]:
+    files = [path for path in (PROJECT_RC, Path(style or "")) if path.is_file()]
+    if style and Path(style) not in files:
+        require_style(style)
+    return {"style": style, "style_files": [hashlib.sha256(path.read_bytes()).hexdigest() for path in files]}
+
+
+def require_style(style: str) -> None:
+    import matplotlib.style
+
+    try:
+        with matplotlib.style.context(style):
+            pass
+    except OSError:
+        names = [name for name in matplotlib.style.available if not name.startswith("_")]
+        raise UserError(
+            f"style: '{style}' is neither a file nor a matplotlib style. {suggest(style, names)}"
+        ) from None

@@ -13,6 +13,7 @@ from shortcut_probe.pipeline.job import Context, Job, make_key
 from shortcut_probe.pipeline.keys.identities import Identities
 from shortcut_probe.pipeline.keys.origins import (
     MEMO,
+    DrawSets,
     Origin,
     data_origin,
     model_origin,
@@ -20,7 +21,7 @@ from shortcut_probe.pipeline.keys.origins import (
     own_origin,
     random_origin,
 )
-from shortcut_probe.pipeline.keys.settings import FetchSettings, Settings
+from shortcut_probe.pipeline.settings import FetchSettings, Settings
 
 
 class JobGraph:
@@ -87,8 +88,9 @@ class JobGraph:
                 "set aside to score it. Name rows that it has not seen as `validation`."
             )
 
-    def own_shortcut(self, name: str, source: Job) -> Origin:
-        return own_cue(name, self.study.cues[name], source, self.identities)
+    def own_shortcut(self, name: str, source: Job, draw_sets: DrawSets) -> Origin:
+        """Identify a user's cue. `draw_sets` serves to recognise it in the cache of an earlier release."""
+        return own_cue(name, self.study.cues[name], source, self.identities, draw_sets)
 
     def model(self, model: Model, in_tables: bool = True) -> Job:
         origin = (

@@ -9,8 +9,11 @@ from typing import Any, Self
 
 from pydantic import TypeAdapter
 
+from shortcut_probe.errors import UserError
 from shortcut_probe.files import read_json, write_json
 from shortcut_probe.pipeline.registry import STAGES
+
+ERROR_PREFIX = "Error: "  # starts the line of a job's log that says why it failed
 
 
 @dataclass(frozen=True)
@@ -112,3 +115,11 @@ def make_key(stage: str, name: str, settings: dict[str, Any]) -> str:
 
 def readable_part(key: str) -> str:
     return key.rpartition("-")[0]
+
+
+def require_same(subject: str, then: Any, now: Any) -> None:
+    if then != now:
+        raise UserError(
+            f"{subject} has changed since this study started, so its results would be stored under the old "
+            "key. Run snakemake again, which plans for it as it is now."
+        )

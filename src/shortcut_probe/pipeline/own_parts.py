@@ -11,7 +11,7 @@ from shortcut_probe.fingerprints import Fingerprints
 from shortcut_probe.own_code import blaming, own_object
 from shortcut_probe.pipeline.keys.identities import Identities, content_hash
 from shortcut_probe.pipeline.keys.origins import Origin
-from shortcut_probe.pipeline.stages.own_files import FileGuard, named_files
+from shortcut_probe.pipeline.keys.own_files import FileGuard, named_files
 
 NEEDS = (None, "cues", "pool")
 TRIAL_FEATURES = 768
@@ -21,7 +21,7 @@ def method_origin(name: str, code: str, options: Mapping[str, Any], identities: 
     with about(f"own_methods.{name}"):
         read = identities.content(f"{code} {json.dumps(options)}", lambda: json.dumps(_method(code, options)))
     content = json.loads(read) | {"options": options}
-    identity = identities.of(content_hash(content), {"name": name, "version": 1} | content, lambda: None)
+    identity = identities.of(content_hash(content), {"name": name, "version": 1} | content)
     return Origin(identity["name"], identity, {"code": code})
 
 

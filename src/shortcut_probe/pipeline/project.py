@@ -3,27 +3,26 @@
 import hashlib
 import os
 import shutil
-from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
 import yaml
 
+from shortcut_probe import SNAKEFILE
 from shortcut_probe.errors import UserError
-from shortcut_probe.files import files_in, read_json
+from shortcut_probe.files import files_in
+from shortcut_probe.migrations import released_project_files
 from shortcut_probe.outputs.folder import OutputFolder
 
 PARTS = ("config.yaml", "workflow", "Snakefile")
 # Where Snakemake looks for the default profile, and for `--profile slurm`.
 LINKS = {"profiles": "workflow/profiles", "slurm": "workflow/profiles/slurm"}
-# The hashes of what `init` wrote before it kept a record, by file.
-RELEASED = Path(__file__).with_name("released_projects.json")
+RULES = "workflow/rules"  # a project includes them from the package, so that an upgrade of it reaches them
 
 
 def packaged_project() -> Path:
-    """The folder with the Snakefile: inside the package, or the checkout for an editable install."""
-    package = Path(__file__).parents[1]
-    return package / "project" if (package / "project").is_dir() else package.parents[1]
+    """Return the folder with our Snakefile: inside the package, or the checkout for an editable install."""
+    return Path(SNAKEFILE).parents[2]
 
 
 def init(folder: Path) -> None:
@@ -31,7 +30,7 @@ def init(folder: Path) -> None:
         raise UserError(
             f"{folder / taken[0]} exists already, and nothing is overwritten. Use a new folder, or --upgrade."
         )
-    _write(OutputFolder(folder), list(_packaged_files()), [])
+    _write(OutputFolder(folder), list(packaged_files()), [])
     try:
         for name, target in LINKS.items():
             (folder / name).symlink_to(target)
@@ -45,7 +44,7 @@ def upgrade(folder: Path) -> dict[str, str]:
         raise UserError(f"{folder} has no Snakefile. Name a folder that `shortcut-probe init` wrote.")
     if folder.resolve() == packaged_project().resolve() or (folder / "src/shortcut_probe").is_dir():
         raise UserError(f"{folder} is a clone of shortcut-probe. Upgrade it with `git pull`.")
-    project, released, packaged = OutputFolder(folder), read_json(RELEASED), _packaged_files()
+    project, released, packaged = OutputFolder(folder), released_project_files(), packaged_files()
     with project.locked():
         recorded = {path.relative_to(folder).as_posix() for path in project.own_files(*PARTS)}
         hashes = {name: _hash(folder / name) for name in {*released, *packaged, *recorded}}
@@ -67,19 +66,20 @@ def upgrade(folder: Path) -> dict[str, str]:
 
 
 def _write(project: OutputFolder, new: list[str], old: list[str]) -> None:
-    packaged = _packaged_files()
+    packaged = packaged_files()
     with project.replacing(*old, *new) as staging:
         for name in new:
             (staging / name).parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(packaged[name], staging / name)
 
 
-def _packaged_files() -> dict[str, Path]:
-    def files(part: Path) -> Iterator[Path]:
-        yield from files_in(part) if part.is_dir() else [part]
-
+def packaged_files() -> dict[str, Path]:
+    """Return the files that `init` copies, by their names within a project."""
     root = packaged_project()
-    return {file.relative_to(root).as_posix(): file for part in PARTS for file in files(root / part)}
+    files = []
+    for part in (root / name for name in PARTS):
+        files += files_in(part) if part.is_dir() else [part]
+    return {file.relative_to(root).as_posix(): file for file in files if file.parent != root / RULES}
 
 
 def _hash(path: Path) -> str | None:

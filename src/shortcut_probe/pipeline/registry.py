@@ -1,9 +1,13 @@
-"""The stages and shortcuts. Code is referred to by string, so planning imports none of it.
+"""The stages, the kinds of study and the built-in shortcuts.
+
+The pipeline's own stages are listed here. `shortcut_probe.papers` adds the stages and the analyses of the two
+papers. Code is named by a string, as "module:name", so that planning a study imports none of it.
 
 A version is part of the cache key. Raise it whenever the maths changes: tests/test_golden.py holds
 the numbers of each version.
 """
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 ROWS, LOSSES, STATES = "rows.parquet", "losses.parquet", "states"
@@ -19,7 +23,7 @@ class Stage:
 
 @dataclass(frozen=True)
 class ProbeStage(Stage):
-    """It works on stored states, and gets its rule from this entry.
+    """A stage that works on stored states and needs no model. Its rule is in `workflow/rules/probe.smk`.
 
     With `by_layer`, the entanglement study runs it on every snapshot's probe rows. Its settings are the
     config section of its name, and its metrics become columns of the tables.
@@ -29,36 +33,37 @@ class ProbeStage(Stage):
     by_layer: bool = False
 
 
-_SHARED = "shortcut_probe.pipeline.stages"
-_ENTANGLEMENT = "shortcut_probe.papers.entanglement.stages"
-_SEPARABILITY = "shortcut_probe.papers.separability"
+_STAGES = "shortcut_probe.pipeline.stages"
+# In the order of the chain: a stage reads only what the stages before it have written.
 STAGES = {
-    "fetch_model": Stage(1, f"{_SHARED}.fetch:fetch_model"),
-    "fetch_data": Stage(1, f"{_SHARED}.fetch:fetch_data", (ROWS,)),
-    "check": Stage(2, f"{_SHARED}.check:run"),
-    "dataset": Stage(1, f"{_ENTANGLEMENT}:dataset", (ROWS,)),
-    "training_set": Stage(1, f"{_SEPARABILITY}.rows:training_set", (ROWS,)),
-    "evaluation_set": Stage(1, f"{_SEPARABILITY}.rows:evaluation_set", (ROWS,)),
-    "check_method": Stage(1, f"{_SHARED}.check_method:run"),
-    "finetune": Stage(1, f"{_SHARED}.finetune:run", (LOSSES,)),
-    "extract_pretrained": Stage(1, f"{_SHARED}.extract:pretrained", (PREDICTIONS,)),
-    "extract_snapshots": Stage(1, f"{_SHARED}.extract:snapshots", (PREDICTIONS,)),
-    "extract_final": Stage(1, f"{_SHARED}.extract:final", (PREDICTIONS,)),
-    "probe": ProbeStage(3, f"{_ENTANGLEMENT}:probe", (METRICS, "directions.safetensors"), by_layer=True),
-    "own_metric": ProbeStage(1, f"{_ENTANGLEMENT}:own_metric"),
-    "repair": ProbeStage(1, f"{_ENTANGLEMENT}:repair", ("head.safetensors", PREDICTIONS)),
-    "separability": ProbeStage(2, f"{_SEPARABILITY}.probing:separability"),
-    "bag_of_words": ProbeStage(1, f"{_SEPARABILITY}.probing:bag_of_words"),
-    "project": ProbeStage(1, f"{_SEPARABILITY}.probing:project", ("points.parquet",)),
-    "few_labels": ProbeStage(1, f"{_SEPARABILITY}.probing:few_labels", ("curves.parquet",)),
-    "aggregate": Stage(6, f"{_SHARED}.report:aggregate"),
-    "figures": Stage(5, f"{_SHARED}.report:figures"),
+    "fetch_model": Stage(1, f"{_STAGES}.fetch:fetch_model"),
+    "fetch_data": Stage(1, f"{_STAGES}.fetch:fetch_data", (ROWS,)),
+    "check": Stage(2, f"{_STAGES}.check:run"),
+    "check_method": Stage(1, f"{_STAGES}.check_method:run"),
+    "finetune": Stage(1, f"{_STAGES}.finetune:run", (LOSSES,)),
+    "extract_pretrained": Stage(1, f"{_STAGES}.extract:pretrained", (PREDICTIONS,)),
+    "extract_snapshots": Stage(1, f"{_STAGES}.extract:snapshots", (PREDICTIONS,)),
+    "extract_final": Stage(1, f"{_STAGES}.extract:final", (PREDICTIONS,)),
+    "aggregate": Stage(6, f"{_STAGES}.report:aggregate"),
+    "figures": Stage(5, f"{_STAGES}.report:figures"),
 }
 REPORT_STAGES = ("aggregate", "figures")
 GPU_STAGES = ("finetune", "extract_pretrained", "extract_snapshots", "extract_final")
 CHECK_STAGES = ("check", "check_method")  # they use a GPU where there is one, but ask no cluster for one
 MODEL_STAGES = (*CHECK_STAGES, *GPU_STAGES)
-PROBE_STAGES = {name: stage for name, stage in STAGES.items() if isinstance(stage, ProbeStage)}
+PROBE_STAGES: dict[str, ProbeStage] = {}  # `register_stages` fills it
+ANALYSES: dict[str, str] = {}  # for each value of the config key `analysis`, the name of its `Analysis`
+
+
+def register_stages(stages: Mapping[str, Stage], before: str) -> None:
+    """Put stages into the chain, just ahead of the stage that `before` names."""
+    chain = list(STAGES.items())
+    position = list(STAGES).index(before)
+    chain[position:position] = stages.items()
+    STAGES.clear()
+    STAGES.update(chain)
+    PROBE_STAGES.update({name: stage for name, stage in stages.items() if isinstance(stage, ProbeStage)})
+
 
 OWN_METRIC = "own"  # what the stage calls it, so that a new name in the config computes nothing
 VIEWS = ("aligned", "clean", "conflicting")

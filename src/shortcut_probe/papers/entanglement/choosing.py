@@ -1,12 +1,17 @@
-"""Of a method's candidate settings, the one that the validation rows prefer; and what the method cost."""
+"""What the tables say of a run besides its scores.
+
+That is which of a method's candidate settings the validation rows prefer, what the method cost, and the sizes
+of the run's groups. A group is one label with one value of the cue.
+"""
 
 import json
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from shortcut_probe.pipeline.store.results import RunResult
+from shortcut_probe.pipeline.registry import OWN_SHORTCUT, SHORTCUTS
+from shortcut_probe.pipeline.store.stored_run import StoredRun
 from shortcut_probe.stats import worst_group_accuracy
 from shortcut_probe.training.registry import needs_of
 
@@ -15,8 +20,8 @@ CANDIDATE = ("settings", "worst_group", "mean_of_groups", "chosen")
 
 @dataclass(frozen=True)
 class Choice:
-    result: RunResult  # the chosen run; or an unfinished one, since a choice needs them all
-    tried: Sequence[RunResult]
+    result: StoredRun  # the chosen run; or an unfinished one, since a choice needs them all
+    tried: Sequence[StoredRun]
     candidates: list[dict[str, Any]]  # settings, their scores on the validation rows, and whether chosen
 
     @property
@@ -46,10 +51,10 @@ class Choice:
         return " + ".join(f"{sizes[kind]:,} {kind}" for kind, is_used in kinds.items() if is_used) or "none"
 
 
-def choices(results: Sequence[RunResult]) -> Iterator[Choice]:
+def choices(results: Sequence[StoredRun]) -> Iterator[Choice]:
     by_cell = defaultdict(list)
     for result in results:
-        by_cell[json.dumps(result.cell)].append(result)
+        by_cell[json.dumps(result.place)].append(result)
     for tried in by_cell.values():
         if unfinished := [result for result in tried if result.missing]:
             yield Choice(unfinished[0], tried, [])
@@ -64,7 +69,7 @@ def choices(results: Sequence[RunResult]) -> Iterator[Choice]:
         yield Choice(chosen, tried, candidates if len(candidates) > 1 else [])
 
 
-def _validation_scores(tried: Sequence[RunResult]) -> dict[str, tuple[float, float]]:
+def _validation_scores(tried: Sequence[StoredRun]) -> dict[str, tuple[float, float]]:
     if repair := tried[0].manifests.get("repair"):
         strengths = repair["settings"]["method"]["options"]["C"]
         return {f"C={C}": tuple(found) for C, found in zip(strengths, repair["merits"], strict=True)}
@@ -74,7 +79,43 @@ def _validation_scores(tried: Sequence[RunResult]) -> dict[str, tuple[float, flo
     varied = [name for name in options[0] if len({repr(own[name]) for own in options}) > 1]
     scores = {}
     for result, own in zip(tried, options, strict=True):
-        rows, settings = result.predictions("held_out").collect(), " ".join(f"{n}={own[n]}" for n in varied)
+        rows, settings = (
+            result.scan_predictions("held_out").collect(),
+            " ".join(f"{n}={own[n]}" for n in varied),
+        )
         correct = (rows["prediction"] == rows["label"]).to_numpy()
         scores[settings] = worst_group_accuracy(correct, rows["group"].to_numpy())
     return scores
+
+
+def task_labels(result: StoredRun) -> list[str]:
+    """In the order of the rows' numbers, which an outside checkpoint's outputs need not have."""
+    final = result.manifests[result.roles("final")[0]]
+    return list(final.get("task_labels", final["labels"]))
+
+
+def group_sizes(result: StoredRun) -> list[dict[str, Any]]:
+    """Return each group's label, cue and numbers of rows.
+
+    `train_rows` is None for a model that was trained elsewhere, or by a release that did not count them.
+    """
+    train, rows = (
+        result.manifests.get("run", {}).get("groups"),
+        result.scan_predictions("final").select("set", "group"),
+    )
+    counts = Counter(rows.collect().iter_rows())
+    labels, entry = task_labels(result), SHORTCUTS.get(result.place["shortcut"], OWN_SHORTCUT)
+    cues = (*entry.values, "no cue")  # which is -1
+    numbers = sorted(
+        tuple(map(int, group.split("/"))) for group in {*(train or ()), *(group for _, group in counts)}
+    )
+    return [
+        {
+            "label": labels[label],
+            "cue": cues[cue],
+            "train_rows": train and train.get(f"{label}/{cue}", 0),
+            "scored_rows": counts["aligned", f"{label}/{cue}"] + counts["conflicting", f"{label}/{cue}"],
+            "clean_rows": counts["clean", f"{label}/{cue}"],
+        }
+        for label, cue in numbers
+    ]

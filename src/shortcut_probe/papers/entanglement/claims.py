@@ -23,10 +23,9 @@ from shortcut_probe.papers.claims import (
 from shortcut_probe.stats import SeedMean
 
 from . import method_claims
-from .cells import cell_title, finished, most_biased
+from .cells import cell_title, finished, most_biased, with_task_titles
 from .signals import MIN_RUNS, UNCONTROLLED, with_gap
 from .tables import CELL, DESIGNS, SETTING, EntanglementTables, unbiased_doubt
-from .titles import with_task_titles
 
 RISE = 0.05  # of CDRE; the paper's contrast is 0.23 or more against 0.01
 CORRELATION = 0.3

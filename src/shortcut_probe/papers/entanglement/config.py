@@ -1,4 +1,4 @@
-"""The keys of an entanglement experiment."""
+"""The config keys of an entanglement experiment, and the settings that its own stages are given."""
 
 import math
 from itertools import product
@@ -12,6 +12,7 @@ from shortcut_probe.pipeline.config.own import CodeName, OwnMethod
 from shortcut_probe.pipeline.config.schema import Count, Name, Positive, Section, Seed, Several, Share, one_of
 from shortcut_probe.pipeline.config.study import Checkpoint, Experiment, LinearProbe, SourceName
 from shortcut_probe.pipeline.registry import SHORTCUTS, STAGES
+from shortcut_probe.pipeline.settings import Settings, Variant
 from shortcut_probe.training.registry import ELSEWHERE, METHODS, STRENGTHS, method_entry
 
 # Half of the rows for each label, and half of those for each value of the shortcut attribute.
@@ -205,3 +206,31 @@ class EntanglementExperiment(Experiment):
                 "Raise sizes.probe or probe.test_fraction."
             )
         return None
+
+
+class DatasetSettings(Settings):
+    labels: list[str]
+    shortcut: Variant
+    ratio: float
+    seed: int
+    sizes: dict[str, int]
+    refits: bool = False
+    edits: bool = False  # a method needs the training rows in every form
+
+
+class ProbeSettings(Settings):
+    C: float
+    standardize: bool
+    test_fraction: float
+    permutations: int
+    deep_fraction: float
+    seed: int
+
+
+class MetricSettings(Settings):
+    code: str  # its hash
+    deep_fraction: float
+
+
+class RepairSettings(Settings):
+    method: Variant

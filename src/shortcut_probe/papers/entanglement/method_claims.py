@@ -6,8 +6,17 @@ from dataclasses import astuple, replace
 
 import polars as pl
 
-from shortcut_probe.papers.claims import CellVerdict, Claim, above, all_of, any_of, below, every, scale_of
-from shortcut_probe.papers.eligibility import stuck_at_chance
+from shortcut_probe.papers.claims import (
+    CellVerdict,
+    Claim,
+    above,
+    all_of,
+    any_of,
+    below,
+    every,
+    scale_of,
+    stuck_at_chance,
+)
 from shortcut_probe.stats import SeedMean
 
 from .cells import cell_title, most_biased

@@ -15,7 +15,7 @@ from shortcut_probe.papers.published import MARK, number
 from shortcut_probe.report.style import colour, legend_entries
 from shortcut_probe.report.style import with_legend as with_shared_legend
 
-from .titles import PAPER
+from .cells import PAPER
 
 # A line's label, its place in the cycle of colours, and its marker.
 VIEW_LINES = {

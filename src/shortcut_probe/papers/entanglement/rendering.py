@@ -11,13 +11,14 @@ from shortcut_probe.papers.claims import write_claims
 from shortcut_probe.papers.page import write_text
 from shortcut_probe.papers.published import Place
 from shortcut_probe.pipeline.registry import SHORTCUTS
-from shortcut_probe.pipeline.store.results import RunResult
+from shortcut_probe.pipeline.store.stored_run import StoredRun
 from shortcut_probe.report.spreadsheets import write_csv
 from shortcut_probe.report.typesetting import MISSING, Panel, number, write_notes, write_panels
 from shortcut_probe.stats import SeedMean
 from shortcut_probe.training.registry import method_entry
 
-from . import overview, repairs
+from . import repairs
+from .cells import PAPER, papers_cells, score_title, setting_cells, with_task_titles
 from .claims import claims
 from .signals import correlations, signal_panel
 from .tables import (
@@ -33,7 +34,6 @@ from .tables import (
     swept,
     write_tidy,
 )
-from .titles import PAPER, papers_cells, score_title, setting_cells, with_task_titles
 
 SWEPT = {"aligned": "Aligned", "clean": "Clean", "gap": "Gap"}
 PAPERS_METHODS = ("baseline", "cdre", "jtt")
@@ -41,7 +41,7 @@ OOD = "OOD is accuracy (%) on the clean view; the gap is aligned minus clean."
 
 
 def write_report(
-    results: Sequence[RunResult], notes: Sequence[str], folder: Path, files: Sequence[str]
+    results: Sequence[StoredRun], notes: Sequence[str], folder: Path, files: Sequence[str]
 ) -> None:
     tables = make_tables(results)
     write_tables(tables, [*notes, *shortfalls(results, tables.runs)], folder)
@@ -74,8 +74,8 @@ def write_tables(tables: EntanglementTables, notes: Sequence[str], folder: Path)
     write_panels(folder / "repairs", [*by_method, differences], [repairs.LEGEND, *notes])
     write_panels(folder / "signals", [signals], notes)
     write_panels(folder / "summary", [summary], notes)
-    advice, groups = overview.overview_panels(runs), overview.group_panels(tables)
-    write_panels(folder / "overview", advice, [overview.LEGEND, *notes])
+    advice, groups = repairs.overview_panels(runs), repairs.group_panels(tables)
+    write_panels(folder / "overview", advice, [repairs.OVERVIEW_LEGEND, *notes])
     write_notes(folder, notes)
 
     verdicts = claims(tables)
@@ -91,7 +91,7 @@ def write_tables(tables: EntanglementTables, notes: Sequence[str], folder: Path)
         "Settings": [_settings(runs)],
         "Every cell": [summary],
     }
-    legends = {"Which method to use": overview.LEGEND, "Repairs": repairs.LEGEND}
+    legends = {"Which method to use": repairs.OVERVIEW_LEGEND, "Repairs": repairs.LEGEND}
     is_own = not (set(runs["source"]) <= set(SOURCES) and set(runs["shortcut"]) <= set(SHORTCUTS))
     if is_own:
         sections["Beside the paper"] = sections.pop("Beside the paper")

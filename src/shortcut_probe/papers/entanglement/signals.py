@@ -6,8 +6,8 @@ import polars as pl
 from shortcut_probe.report.typesetting import Panel
 from shortcut_probe.training.registry import METHODS
 
+from .cells import with_task_titles
 from .tables import own_columns
-from .titles import with_task_titles
 
 SIGNALS = {
     "cdre_crossed": "CDRE, crossed",

@@ -13,9 +13,9 @@ from safetensors.numpy import save_file
 from shortcut_probe.errors import about
 from shortcut_probe.files import atomic
 from shortcut_probe.pipeline.job import Job
-from shortcut_probe.pipeline.keys.settings import Variant
 from shortcut_probe.pipeline.own_parts import measured, unchanged_code
 from shortcut_probe.pipeline.registry import OWN_METRIC
+from shortcut_probe.pipeline.settings import Variant
 from shortcut_probe.pipeline.store.arrays import (
     PREDICTIONS,
     read_last_layer,
@@ -39,8 +39,8 @@ from shortcut_probe.probes.signals import head_sensitivity, linear_cka
 from shortcut_probe.stats import worst_group_accuracy
 from shortcut_probe.training.registry import METHODS
 
+from .config import DatasetSettings, MetricSettings, ProbeSettings, RepairSettings
 from .sets import Sizes, build_sets, require_repair_rows
-from .settings import DatasetSettings, MetricSettings, ProbeSettings, RepairSettings
 
 
 def dataset(job: Job, settings: DatasetSettings) -> dict[str, Any]:

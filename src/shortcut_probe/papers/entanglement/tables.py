@@ -9,17 +9,17 @@ from typing import Any
 import polars as pl
 
 from shortcut_probe.errors import UserError
-from shortcut_probe.papers.eligibility import doubt_about
-from shortcut_probe.papers.sharing import ALSO_IN, by_experiment, once_each
+from shortcut_probe.migrations import predates_table
+from shortcut_probe.papers.claims import doubt_about
 from shortcut_probe.pipeline.registry import DESIGNS, OWN_METRIC, OWN_SHORTCUT, SHORTCUTS, STAGES, VIEWS
-from shortcut_probe.pipeline.store.results import RunResult
+from shortcut_probe.pipeline.store.stored_run import StoredRun
+from shortcut_probe.pipeline.store.study_tables import ALSO_IN, by_experiment, once_each
 from shortcut_probe.report.spreadsheets import write_csv
-from shortcut_probe.stats import SeedMean
+from shortcut_probe.stats import SeedMean, worst_group_accuracy
 from shortcut_probe.training.registry import method_entry
 
-from .choosing import CANDIDATE, Choice, choices
+from .choosing import CANDIDATE, Choice, choices, group_sizes, task_labels
 from .config import TAKEN
-from .groups import group_sizes, task_labels
 
 SETTING = ("experiment", "source", "shortcut", "model")
 GROUP = (*SETTING, "ratio", "seed", "label", "cue", "train_rows", "scored_rows", "clean_rows")
@@ -42,16 +42,16 @@ class EntanglementTables:
     groups: pl.DataFrame = field(default_factory=lambda: pl.DataFrame([], GROUP))  # ... and label and cue
 
 
-def make_tables(results: Sequence[RunResult]) -> EntanglementTables:
+def make_tables(results: Sequence[StoredRun]) -> EntanglementTables:
     runs, dynamics, layers, candidates, groups = [], [], [], [], []
     for choice in choices(results):
         result = choice.result
-        cell = [pl.lit(result.cell[name]).alias(name) for name in CELL]
+        cell = [pl.lit(result.place[name]).alias(name) for name in CELL]
         if result.missing:
             runs.append(pl.select(*cell))
             continue
-        candidates += [result.cell | entry for entry in choice.candidates]
-        groups += [result.cell | group for group in group_sizes(result)]
+        candidates += [result.place | entry for entry in choice.candidates]
+        groups += [result.place | group for group in group_sizes(result)]
         probes = _probes(result)
         deep = probes.filter(pl.col("layer").is_null()).drop("layer").pivot("design", index="step")
         runs.append(_final_scores(choice, deep, own_metrics(probes)).select(*cell, pl.all()))
@@ -79,7 +79,7 @@ def make_tables(results: Sequence[RunResult]) -> EntanglementTables:
     )
 
 
-def _probes(result: RunResult) -> pl.DataFrame:
+def _probes(result: StoredRun) -> pl.DataFrame:
     """A row for each step, design and layer, and a column for each metric."""
     parts = []
     for measure in dict.fromkeys(role.partition(":")[0] for role in result.folders if ":" in role):
@@ -90,11 +90,11 @@ def _probes(result: RunResult) -> pl.DataFrame:
     return rows.pivot("metric", index=["step", "design", "layer"], values="value")
 
 
-def _answers(result: RunResult, *names: str) -> pl.DataFrame:
+def _answers(result: StoredRun, *names: str) -> pl.DataFrame:
     """With each prediction as the number of the task's label."""
     labels, parts = task_labels(result), []
     for role in result.roles(*names):
-        rows = result.predictions(role).select("step", "set", "label", "group", "prediction")
+        rows = result.scan_predictions(role).select("step", "set", "label", "group", "prediction")
         numbers = [labels.index(name) for name in result.manifests[role].get("labels", labels)]
         parts.append(rows.with_columns(pl.col("prediction").replace_strict(dict(enumerate(numbers)))))
     return pl.concat(parts).collect()
@@ -114,10 +114,9 @@ def _final_scores(choice: Choice, deep: pl.DataFrame, metrics: Sequence[str]) ->
     settings, clean = training.get("settings"), final.filter(set="clean")
     penalty = (
         settings["method"]["options"]
-        if settings and method_entry(result.cell["method"]).section == "cdre"
+        if settings and method_entry(result.place["method"]).section == "cdre"
         else {}
     )
-    key = training.get("key") or result.folders[result.roles("final")[0]].name
     signals = SIGNALS | ({"head_sensitivity": pl.lit(None, pl.Float64)} if is_refit else {})
     return (
         view_scores(final)
@@ -137,10 +136,10 @@ def _final_scores(choice: Choice, deep: pl.DataFrame, metrics: Sequence[str]) ->
             settings=pl.lit(choice.settings, pl.String),
             extra_labels=pl.lit(choice.extra_labels),
             seconds=pl.lit(choice.seconds, pl.Float64),
-            run=pl.lit(key),
+            run=pl.lit(result.key),
             head=pl.lit(result.manifests.get("repair", {}).get("key"), pl.String),
             chance=pl.lit(100 * clean["label"].value_counts()["count"].to_numpy().max() / len(clean)),
-            recipe=pl.lit(recipe_of(settings) if settings else key),
+            recipe=pl.lit(recipe_of(settings) if settings else result.key),
         )
     )
 
@@ -169,9 +168,9 @@ def unbiased_doubt(setting: pl.DataFrame) -> str | None:
     return doubt_about(seeds["unbiased_clean"], seeds["chance"].to_numpy().mean() if len(seeds) else None)
 
 
-def shortfalls(results: Sequence[RunResult], runs: pl.DataFrame) -> list[str]:
+def shortfalls(results: Sequence[StoredRun], runs: pl.DataFrame) -> list[str]:
     asked = {
-        result.cell["experiment"]: result.manifests[result.roles("final")[0]]["settings"]["eval"]
+        result.place["experiment"]: result.manifests[result.roles("final")[0]]["settings"]["eval"]
         for result in results
         if not result.missing
     }
@@ -188,15 +187,19 @@ def shortfalls(results: Sequence[RunResult], runs: pl.DataFrame) -> list[str]:
 
 def view_scores(predictions: pl.DataFrame) -> pl.DataFrame:
     """For each step: the accuracy on each view, the gap, and the accuracy of the worst group."""
-    accuracy = 100 * (pl.col("prediction") == pl.col("label")).mean()
+    is_correct = pl.col("prediction") == pl.col("label")
     views = predictions.group_by("step").agg(
-        (100 * (pl.col("prediction") == pl.col("label")).filter(set=view).mean()).alias(view)
-        for view in VIEWS
+        (100 * is_correct.filter(set=view).mean()).alias(view) for view in VIEWS
     )
-    # Together, these two views hold every pair of label and cue.
-    groups = predictions.filter(pl.col("set").is_in(("aligned", "conflicting"))).group_by("step", "group")
-    worst = groups.agg(worst_group=accuracy).group_by("step").agg(pl.col("worst_group").min())
-    return views.with_columns(gap=pl.col("aligned") - pl.col("clean")).join(worst, on="step")
+    # Together, these two views hold every pair of label and cue. numpy sorts numbers faster than names.
+    scored = predictions.filter(pl.col("set").is_in(("aligned", "conflicting")))
+    scored = scored.select("step", pl.col("group").rank("dense"), correct=is_correct)
+    worst_by_step = []
+    for (step,), rows in scored.group_by("step"):
+        worst, _ = worst_group_accuracy(rows["correct"].to_numpy(), rows["group"].to_numpy())
+        worst_by_step.append((step, 100 * worst))
+    worst_groups = pl.DataFrame(worst_by_step, {"step": pl.Int64, "worst_group": pl.Float64}, orient="row")
+    return views.with_columns(gap=pl.col("aligned") - pl.col("clean")).join(worst_groups, on="step")
 
 
 def varying(runs: pl.DataFrame, column: str) -> pl.DataFrame:
@@ -241,11 +244,8 @@ def read_tables(folder: Path) -> EntanglementTables:
         ]
         return table.cast(dict.fromkeys(empty, pl.Float64))  # a CSV does not say what an empty column holds
 
-    # The tables of format 1 may lack `groups`.
     names = [field.name for field in fields(EntanglementTables)]
-    return EntanglementTables(
-        *(read(name) for name in names if name != "groups" or (folder / "groups.csv").exists())
-    )
+    return EntanglementTables(*(read(name) for name in names if not predates_table(folder / f"{name}.csv")))
 
 
 def own_columns(runs: pl.DataFrame) -> dict[str, str]:

@@ -8,12 +8,11 @@ from shortcut_probe.data.sources import OWN_SOURCE, SOURCES, Source
 from shortcut_probe.pipeline.graph import JobGraph, inference
 from shortcut_probe.pipeline.job import Job, Load, readable_part
 from shortcut_probe.pipeline.keys.origins import Origin
-from shortcut_probe.pipeline.keys.settings import CheckSettings, Settings
 from shortcut_probe.pipeline.own_parts import metric_hashes
 from shortcut_probe.pipeline.registry import DESIGNS, PROBE_STAGES, SHORTCUTS, STAGES, VIEWS
+from shortcut_probe.pipeline.settings import CheckSettings, Settings
 
-from .config import EntanglementExperiment
-from .settings import MetricSettings
+from .config import DatasetSettings, EntanglementExperiment, MetricSettings
 
 
 @dataclass(frozen=True)
@@ -32,7 +31,7 @@ class TaskJobs:
     @cached_property
     def _cue(self) -> Origin:
         if (name := self.shortcut) not in SHORTCUTS:
-            return self.graph.own_shortcut(name, self.source)
+            return self.graph.own_shortcut(name, self.source, _draw_sets)
         options = self.experiment.options(name)
         return Origin(name, {"name": name, "version": SHORTCUTS[name].version, "options": options})
 
@@ -101,3 +100,12 @@ class TaskJobs:
                 )
                 jobs[f"{metric}:{role}"] = self.graph.add("own_metric", name, settings, inputs, code=code)
         return jobs
+
+
+def _draw_sets(source: Any, labels: list[str], values: dict[str, Any]) -> Any:
+    """Return the table that a `dataset` job with these settings draws from the source's rows."""
+    from .stages import drawn_sets  # brings polars in
+
+    settings = DatasetSettings(**values)
+    sets, _ = drawn_sets(source, labels, settings.shortcut, settings)
+    return sets

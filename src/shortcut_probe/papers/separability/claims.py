@@ -18,12 +18,13 @@ from shortcut_probe.papers.claims import (
     Verdict,
     above,
     below,
+    doubt_about,
     enough_seeds,
     every,
     judged,
     scale_of,
+    stuck_at_chance,
 )
-from shortcut_probe.papers.eligibility import doubt_about, stuck_at_chance
 from shortcut_probe.stats import SeedMean
 
 from .config import ordinary_sets

@@ -1,5 +1,6 @@
-"""The keys of a separability experiment."""
+"""The config keys of a separability experiment, the sets that it can score, and its own stages' settings."""
 
+from dataclasses import dataclass
 from typing import Annotated, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field
@@ -16,8 +17,7 @@ from shortcut_probe.pipeline.config.study import (
     TokenKeys,
     Training,
 )
-
-from .evaluation_sets import EVALUATION_SETS
+from shortcut_probe.pipeline.settings import Settings
 
 Rows = Annotated[
     Annotated[int, Field(ge=20)] | None, BeforeValidator(lambda value: None if value == "all" else value)
@@ -27,6 +27,31 @@ _STRESS = ["st_lm", "st_n", "st_wo", "st_nu"]
 _NLI_SETS = ["mnli_m", "mnli_mm", "snli", "sick", "hans", *_STRESS]
 DEFAULT_SETS = {"mnli": _NLI_SETS, "snli": _NLI_SETS, "qqp": ["qqp", "paws"]}
 ORDINARY_SETS = {"mnli": ["mnli_m", "mnli_mm"], "snli": ["snli"], "qqp": ["qqp"]}  # like the training rows
+
+
+@dataclass(frozen=True)
+class EvaluationSet:
+    title: str
+    version: int
+    source: str
+    splits: tuple[str, ...]
+    suffixes: tuple[str, str] = ("", "")  # added to the premise and the hypothesis
+
+
+_MISMATCHED = ("validation_mismatched",)
+EVALUATION_SETS = {
+    "mnli_m": EvaluationSet("MNLI-m", 1, "mnli", ("validation_matched",)),
+    "mnli_mm": EvaluationSet("MNLI-mm", 1, "mnli", _MISMATCHED),
+    "snli": EvaluationSet("SNLI", 1, "snli", ("validation",)),
+    "sick": EvaluationSet("SICK", 1, "sick", ("train", "validation", "test")),
+    "hans": EvaluationSet("HANS", 1, "hans", ("validation",)),
+    "st_lm": EvaluationSet("ST-LM", 1, "mnli", _MISMATCHED, (5 * " and true is true", "")),
+    "st_n": EvaluationSet("ST-N", 1, "mnli", _MISMATCHED, ("", " and false is not true")),
+    "st_wo": EvaluationSet("ST-WO", 1, "mnli", _MISMATCHED, ("", " and true is true")),
+    "st_nu": EvaluationSet("ST-NU", 1, "stress_test", ("numerical",)),
+    "qqp": EvaluationSet("QQP", 1, "qqp", ("validation",)),
+    "paws": EvaluationSet("PAWS", 1, "paws", ("train",)),
+}
 
 
 def ordinary_sets(source: str) -> list[str]:
@@ -160,3 +185,33 @@ class SeparabilityExperiment(Experiment):
                     "to it. Give it an experiment of its own."
                 )
         return None
+
+
+class TrainingSetSettings(Settings):
+    rows: int | None
+    labels: list[str]
+    selection: str
+    fraction: float
+    seed: int
+
+
+class EvaluationSetSettings(Settings):
+    set: str
+    suffixes: list[str]
+    rows: int | None
+    # Of a user's own rows:
+    split: str | None = None
+    labels: dict[str, str] = {}  # the file's -> the task's
+    subcase: str | None = None
+
+
+class LsSettings(Settings):
+    C: float
+    folds: int
+    seed: int
+    standardize: bool = True
+
+
+class FewLabelsSettings(Settings):
+    labels: list[int]
+    draws: int

@@ -9,7 +9,7 @@ from matplotlib.ticker import NullLocator
 from shortcut_probe.data.sources import source_title
 from shortcut_probe.report.style import colour, grid, with_legend
 
-from .few_labels import LINES, curves_of
+from .overview import LINES, curves_of
 from .tables import (
     MEASURES,
     SeparabilityTables,

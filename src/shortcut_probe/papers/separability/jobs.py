@@ -6,12 +6,12 @@ from itertools import product
 from typing import Any
 
 from shortcut_probe.data.sources import SOURCES
-from shortcut_probe.pipeline.analysis import PlannedRun
 from shortcut_probe.pipeline.config.study import Checkpoint, Model
+from shortcut_probe.pipeline.early_snapshots import snapshot_settings, with_snapshot_precision
 from shortcut_probe.pipeline.graph import JobGraph, inference, named
 from shortcut_probe.pipeline.job import Job, Load, readable_part
-from shortcut_probe.pipeline.keys.early_snapshots import snapshot_settings, with_snapshot_precision
-from shortcut_probe.pipeline.keys.settings import (
+from shortcut_probe.pipeline.registry import STAGES
+from shortcut_probe.pipeline.settings import (
     CheckSettings,
     ExtractSettings,
     FinetuneSettings,
@@ -19,12 +19,11 @@ from shortcut_probe.pipeline.keys.settings import (
     TokenSettings,
     Variant,
 )
-from shortcut_probe.pipeline.registry import STAGES
+from shortcut_probe.pipeline.store.planned_runs import PlannedRun
 from shortcut_probe.training.registry import METHODS
 
-from .config import SeparabilityExperiment, ordinary_sets
+from .config import FewLabelsSettings, LsSettings, SeparabilityExperiment, TrainingSetSettings, ordinary_sets
 from .set_jobs import SetJobs
-from .settings import FewLabelsSettings, LsSettings, TrainingSetSettings
 
 WORDS_KEYS = {"C", "folds", "seed"}  # of `probe`, those that the bag of words uses
 BALANCED_SHARE = 0.6  # of the training rows, roughly; for estimates of cost

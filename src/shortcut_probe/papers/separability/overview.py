@@ -1,4 +1,4 @@
-"""What a separability study says to do about a challenge set, and the groups of rows that it scored."""
+"""What a separability study says to do about a challenge set, and how few labels would repair a head."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -10,8 +10,10 @@ from shortcut_probe.stats import SeedMean
 
 from .claims import FIX, MODEL, against_all, task_doubt
 from .config import ordinary_sets
-from .few_labels import curves_of
 from .tables import SeparabilityTables, cell_title, first_experiment, set_title
+
+CURVE = ("source", "model", "set")
+LINES = {"challenge": "Challenge rows", "unseen": "Unseen subcases", "ordinary": "Ordinary rows"}
 
 MAX_LOSS = 5  # points on ordinary rows
 LEGEND = (
@@ -19,6 +21,38 @@ LEGEND = (
     f"most {MAX_LOSS} on ordinary rows. A refit is judged on the subcases that it never saw, where the set "
     "has subcases."
 )
+
+
+def curves_of(tables: SeparabilityTables) -> list[pl.DataFrame]:
+    rows = first_experiment(tables.few_labels, *CURVE)
+    rows = rows.filter(pl.col("selection") == pl.col("selection").first().over(CURVE))
+    return rows.filter(pl.col("fraction") == pl.col("fraction").max().over(CURVE)).partition_by(CURVE)
+
+
+def few_label_panels(tables: SeparabilityTables) -> list[Panel]:
+    panels = []
+    for curve in curves_of(tables):
+        # Draws are repeats only where there are no seeds.
+        unit = "seed" if curve["seed"].n_unique() > 1 else "draw"
+        measures = {
+            name: title
+            for name, title in (LINES | {"worst_group": "Worst group"}).items()
+            if curve[name].count()
+        }
+        means = curve.group_by("labels", unit).agg(pl.mean(*measures, "seconds")).sort("labels", unit)
+        rows = [
+            {"Extra labels": f"{own['labels'][0]:,}" if own["labels"][0] else "none: its own head"}
+            | {title: SeedMean.over_seeds(own[name]).text() for name, title in measures.items()}
+            | {"Seconds": f"{own['seconds'].to_numpy().mean():.1f}"}
+            for own in means.partition_by("labels")
+        ]
+        caption = (
+            f"{cell_title(curve)}: accuracy (%) of a head refitted on some challenge rows among ordinary "
+            "ones. Each is the mean of its labels' accuracies on held-out rows, with a 95% t interval over "
+            f"{unit}s."
+        )
+        panels.append(Panel(caption, rows))
+    return panels
 
 
 class Attempt(NamedTuple):

@@ -1,4 +1,4 @@
-"""Tables 1, 2, 3, 4 and 8 of the separability paper."""
+"""Tables 1, 2, 3, 4 and 8 of the separability paper, and a summary of every cell over its seeds."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -11,15 +11,16 @@ from shortcut_probe.data.sources import SOURCES, source_title
 from shortcut_probe.papers.claims import write_claims
 from shortcut_probe.papers.page import write_text
 from shortcut_probe.papers.published import Paper, Place
-from shortcut_probe.pipeline.store.results import RunResult
+from shortcut_probe.pipeline.store.stored_run import StoredRun
 from shortcut_probe.report.spreadsheets import write_csv
 from shortcut_probe.report.typesetting import MISSING, Panel, number, write_notes, write_panels
+from shortcut_probe.stats import SeedMean
 
 from . import overview
-from .claims import claims
-from .few_labels import few_label_panels
-from .summary import SELECTIONS, change_panel, summary_table
+from .claims import against_all, claims
+from .overview import few_label_panels
 from .tables import (
+    MEASURES,
     MIN_ROWS_PER_FEATURE,
     SeparabilityTables,
     first_experiment,
@@ -36,9 +37,12 @@ OVER_SEEDS = "With several seeds: mean ± standard deviation."
 
 Table = tuple[pl.DataFrame, list[Panel]]  # the numbers, and their layout
 
+SELECTIONS = {"all": "all", "balanced": "overlap-balanced", "random": "random, as many"}
+CELL = ("source", "model", "selection", "fraction", "set")
+
 
 def write_report(
-    results: Sequence[RunResult], notes: Sequence[str], folder: Path, files: Sequence[str]
+    results: Sequence[StoredRun], notes: Sequence[str], folder: Path, files: Sequence[str]
 ) -> None:
     write_tables(make_tables(results), [*notes, *sample_notes(results)], folder, files)
 
@@ -249,3 +253,35 @@ def _best_and_worst(tables: SeparabilityTables) -> Table:
             lines,
         )
     ]
+
+
+def summary_table(tables: SeparabilityTables) -> tuple[pl.DataFrame, Panel]:
+    numbers, rows = [], []
+    for runs in first_experiment(tables.scores, *CELL).partition_by(CELL):
+        estimates = {measure: SeedMean.over_seeds(runs[measure]) for measure in MEASURES}
+        cell = runs.select(CELL).row(0, named=True)
+        numbers += [cell | {"measure": measure} | vars(estimate) for measure, estimate in estimates.items()]
+        rows.append(
+            _headings(runs) | {MEASURES[measure]: found.text() for measure, found in estimates.items()}
+        )
+    caption = "Every cell of the study (%): the mean over seeds and, with several, its 95% t interval."
+    return pl.DataFrame(numbers, infer_schema_length=None), Panel(caption, rows)
+
+
+def change_panel(tables: SeparabilityTables) -> Panel:
+    rows = [
+        _headings(runs) | {"Accuracy": SeedMean.over_seeds(runs["change"]).text(sign="+")}
+        for runs in against_all(tables.scores).partition_by(CELL)
+    ]
+    return Panel("Against training on all rows: points, paired by seed, with 95% t intervals.", rows)
+
+
+def _headings(runs: pl.DataFrame) -> dict[str, str]:
+    source, model, selection, fraction, name = runs.select(CELL).row(0)
+    return {
+        "Tuned on": source_title(source),
+        "Model": model,
+        "Training rows": SELECTIONS[selection] + (f", {100 * fraction:g}%" if fraction < 1 else ""),
+        "Set": set_title(name),
+        "Seeds": str(runs["accuracy"].count()) if runs["seed"].count() else "-",
+    }

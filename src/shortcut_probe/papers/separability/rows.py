@@ -13,7 +13,7 @@ from shortcut_probe.pipeline.job import Job
 from shortcut_probe.pipeline.store.artefacts import read_rows, write_rows
 from shortcut_probe.pipeline.store.manifest import inherited
 
-from .settings import EvaluationSetSettings, TrainingSetSettings
+from .config import EvaluationSetSettings, TrainingSetSettings
 
 BINS = 100
 

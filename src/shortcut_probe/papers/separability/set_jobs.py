@@ -9,9 +9,7 @@ from shortcut_probe.errors import UserError, listed
 from shortcut_probe.pipeline.graph import JobGraph
 from shortcut_probe.pipeline.job import Job, Load
 
-from .config import SeparabilityExperiment
-from .evaluation_sets import EVALUATION_SETS, EvaluationSet
-from .settings import EvaluationSetSettings
+from .config import EVALUATION_SETS, EvaluationSet, EvaluationSetSettings, SeparabilityExperiment
 
 
 @dataclass(frozen=True)

@@ -11,12 +11,12 @@ import polars as pl
 from shortcut_probe.data.labels import allowed_answers
 from shortcut_probe.data.sources import NLI, PARAPHRASE, source_title
 from shortcut_probe.errors import counted
-from shortcut_probe.papers.sharing import by_experiment, once_each
 from shortcut_probe.pipeline.store.arrays import scan_table
-from shortcut_probe.pipeline.store.results import RunResult
+from shortcut_probe.pipeline.store.stored_run import StoredRun
+from shortcut_probe.pipeline.store.study_tables import by_experiment, once_each
 from shortcut_probe.report.spreadsheets import write_csv
 
-from .evaluation_sets import EVALUATION_SETS
+from .config import EVALUATION_SETS
 
 MIN_ROWS_PER_FEATURE = 10  # below this, a probe fits almost any labels in sample
 LS = ("in_sample", "in_sample_control", "cross_validated", "cross_validated_control", "held_out_family")
@@ -53,11 +53,11 @@ class SeparabilityTables:
     points: pl.DataFrame
 
 
-def make_tables(results: Sequence[RunResult]) -> SeparabilityTables:
+def make_tables(results: Sequence[StoredRun]) -> SeparabilityTables:
     makers = (_scores, _accuracies, _dynamics, _layers, _overlap, _variance, _few_labels)
     small = {
         name: pl.DataFrame(
-            [result.cell | row for result in results for row in make(result)], CELL | SCHEMAS[name]
+            [result.place | row for result in results for row in make(result)], CELL | SCHEMAS[name]
         )
         for make, name in zip(makers, SCHEMAS, strict=False)
     }
@@ -112,12 +112,12 @@ def is_inflated(table: pl.DataFrame) -> bool:
     return bool((table["rows"] < MIN_ROWS_PER_FEATURE * table["features"]).any())
 
 
-def sample_notes(results: Sequence[RunResult]) -> list[str]:
+def sample_notes(results: Sequence[StoredRun]) -> list[str]:
     """Where a model read only a sample of a set, or only the start of a row."""
     notes: list[str] = []
     samples: dict[str, dict[str, None]] = defaultdict(dict)
     for result in results:
-        model = result.cell["model"]
+        model = result.place["model"]
         for name in _sets(result):
             rows, final = (result.manifests.get(f"{role}:{name}") for role in ("rows", "final"))
             if rows and rows["rows"] < rows["source_rows"]:
@@ -125,7 +125,7 @@ def sample_notes(results: Sequence[RunResult]) -> list[str]:
             if final:
                 limit = final["settings"]["tokens"]["max_length"]
                 if cut := len(
-                    result.predictions(f"final:{name}").select("tokens").filter(tokens=limit).collect()
+                    result.scan_predictions(f"final:{name}").select("tokens").filter(tokens=limit).collect()
                 ):
                     notes.append(
                         f"{set_title(name)}, {model}: {counted(cut, 'row reaches', 'rows reach')} "
@@ -137,18 +137,18 @@ def sample_notes(results: Sequence[RunResult]) -> list[str]:
     return list(dict.fromkeys(notes))
 
 
-def _sets(result: RunResult) -> list[str]:
+def _sets(result: StoredRun) -> list[str]:
     return [role.removeprefix("final:") for role in result.folders if role.startswith("final:")]
 
 
-def _scored(result: RunResult, role: str) -> pl.DataFrame:
+def _scored(result: StoredRun, role: str) -> pl.DataFrame:
     """With `correct`: the best of all the model's labels, and only then HANS's merging of two of them."""
-    rows = result.predictions(role).drop("logits").collect()
+    rows = result.scan_predictions(role).drop("logits").collect()
     allowed = allowed_answers(rows["label"], result.manifests[role]["labels"])
     return rows.with_columns(correct=100.0 * allowed[range(len(rows)), rows["prediction"].to_numpy()])
 
 
-def _metrics(result: RunResult, role: str, prefix: str = "") -> list[dict[str, Any]]:
+def _metrics(result: StoredRun, role: str, prefix: str = "") -> list[dict[str, Any]]:
     """A row for each step, set and layer. None, if the study has no such job or it has not finished."""
     if role not in result.manifests:
         return []
@@ -156,11 +156,11 @@ def _metrics(result: RunResult, role: str, prefix: str = "") -> list[dict[str, A
     return metrics.pivot("metric", index=["step", "set", "layer"], values="value").to_dicts()
 
 
-def _last_layer(result: RunResult, role: str, prefix: str = "") -> list[dict[str, Any]]:
+def _last_layer(result: StoredRun, role: str, prefix: str = "") -> list[dict[str, Any]]:
     return [row for row in _metrics(result, role, prefix) if row["layer"] is None]
 
 
-def _scores(result: RunResult) -> Iterator[dict[str, Any]]:
+def _scores(result: StoredRun) -> Iterator[dict[str, Any]]:
     for name in _sets(result):
         row = {
             "set": name,
@@ -178,7 +178,7 @@ def _scores(result: RunResult) -> Iterator[dict[str, Any]]:
         yield row
 
 
-def _accuracies(result: RunResult) -> Iterator[dict[str, Any]]:
+def _accuracies(result: StoredRun) -> Iterator[dict[str, Any]]:
     for name in _sets(result):
         if f"final:{name}" not in result.manifests:
             yield {"set": name, "part": ""}
@@ -193,7 +193,7 @@ def _accuracies(result: RunResult) -> Iterator[dict[str, Any]]:
             yield from groups.agg(rows=pl.len(), accuracy=pl.mean("correct")).sort("part").to_dicts()
 
 
-def _dynamics(result: RunResult) -> Iterator[dict[str, Any]]:
+def _dynamics(result: StoredRun) -> Iterator[dict[str, Any]]:
     if {"snapshots", "dynamics"} <= set(result.manifests):
         scores = _scored(result, "snapshots").group_by("step", "set").agg(pl.mean("correct"), pl.len())
         accuracy = {(step, name): share for step, name, share, _ in scores.iter_rows()}
@@ -205,28 +205,28 @@ def _dynamics(result: RunResult) -> Iterator[dict[str, Any]]:
                 yield row | sizes | {"accuracy": accuracy.get((row["step"], row["set"]))}
 
 
-def _layers(result: RunResult) -> Iterator[dict[str, Any]]:
+def _layers(result: StoredRun) -> Iterator[dict[str, Any]]:
     for name in _sets(result):
         yield from (row for row in _metrics(result, f"separability:{name}") if row["layer"] is not None)
 
 
-def _overlap(result: RunResult) -> Iterator[dict[str, Any]]:
+def _overlap(result: StoredRun) -> Iterator[dict[str, Any]]:
     for stage, counts in result.manifests.get("training_set", {}).get("overlap", {}).items():
         for overlap, label, rows in counts:
             yield {"stage": stage, "overlap": overlap, "label": label, "rows": rows}
 
 
-def _projections(result: RunResult) -> list[str]:
+def _projections(result: StoredRun) -> list[str]:
     return [role for role in ("projection", "untuned_projection") if role in result.manifests]
 
 
-def _variance(result: RunResult) -> Iterator[dict[str, Any]]:
+def _variance(result: StoredRun) -> Iterator[dict[str, Any]]:
     for role in _projections(result):
         for component, share in enumerate(result.manifests[role]["explained"], 1):
             yield {"role": role, "component": component, "explained": 100 * share}
 
 
-def _few_labels(result: RunResult) -> Iterator[dict[str, Any]]:
+def _few_labels(result: StoredRun) -> Iterator[dict[str, Any]]:
     if "few_labels" in result.manifests:
         curves = scan_table(result.folders["few_labels"] / "curves.parquet")
         yield from (
@@ -234,8 +234,8 @@ def _few_labels(result: RunResult) -> Iterator[dict[str, Any]]:
         )
 
 
-def _points(result: RunResult) -> Iterator[pl.DataFrame]:
-    cell = [pl.lit(result.cell[name], kind).alias(name) for name, kind in CELL.items()]
+def _points(result: StoredRun) -> Iterator[pl.DataFrame]:
+    cell = [pl.lit(result.place[name], kind).alias(name) for name, kind in CELL.items()]
     for role in _projections(result):
         points = scan_table(result.folders[role] / "points.parquet")
         yield points.select(*cell, pl.lit(role).alias("role"), pl.all()).collect()

@@ -1,5 +1,6 @@
 """What `shortcut-probe plan` prints."""
 
+import sys
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
@@ -7,14 +8,13 @@ from pathlib import Path
 from tabulate import tabulate
 from tqdm import tqdm
 
-from shortcut_probe.pipeline.estimates.costs import Costs
-from shortcut_probe.pipeline.estimates.gpu_hours import gpu_hours
+from shortcut_probe.pipeline.estimates.costs import FAST, SLOW, UPDATE_BYTES, Card, Costs
+from shortcut_probe.pipeline.estimates.profile import Limits
 from shortcut_probe.pipeline.estimates.reasons import reasons
-from shortcut_probe.pipeline.execution.handover import will_train
-from shortcut_probe.pipeline.execution.profile import Limits
 from shortcut_probe.pipeline.job import Job
 from shortcut_probe.pipeline.plan import Plan
 from shortcut_probe.pipeline.registry import GPU_STAGES, STAGES
+from shortcut_probe.pipeline.store.handover import will_train
 from shortcut_probe.pipeline.store.manifest import is_done, read_manifest
 
 LISTED = [stage for stage in STAGES if stage not in ("aggregate", "figures")]
@@ -44,7 +44,10 @@ def forecast(plan: Plan, limits: Limits) -> str:
             f"{table}\n\n{gpu_hours(costs, left)}\nDisk and memory need the models' sizes. Run `snakemake "
             "fetch` with the same config first."
         )
-    disk = _disk(costs, left, limits.jobs or plan.study.parallel_runs)
+    at_once = limits.jobs or plan.study.parallel_runs
+    if at_once == sys.maxsize:  # which is how Snakemake reads `jobs: unlimited`
+        at_once = len(left)
+    disk = _disk(costs, left, at_once)
     return f"{table}\n\n{disk}\n{_requests(costs, left, limits)}\n{_time(costs, left)}"
 
 
@@ -85,32 +88,61 @@ def _requests(costs: Costs, left: Sequence[Job], limits: Limits) -> str:
 
 
 def _time(costs: Costs, left: Sequence[Job]) -> str:
-    """Each job costs a start-up, and its arithmetic at the rate of the most similar finished jobs."""
+    """Say how long the jobs will take here, at the speed of the most similar jobs that have finished."""
     plan = costs.plan
-    seconds = {
-        (job.stage, job.key): read_manifest(Path(job.folder))["seconds"]
-        for job in plan.jobs()
-        if job.stage not in ("aggregate", "figures") and is_done(job)
-    }
-    measured = [job for stage in GPU_STAGES for job in plan.jobs(stage) if is_done(job)]
-    if (
-        not any(job.stage == "finetune" for job in measured) and any(job.stage == "finetune" for job in left)
-    ) or not measured:
+    finished = [job for stage in GPU_STAGES for job in plan.jobs(stage) if is_done(job)]
+    has_trained = any(job.stage == "finetune" for job in finished)
+    has_to_train = any(job.stage == "finetune" for job in left)
+    if not finished or (has_to_train and not has_trained):
         return f"{gpu_hours(costs, left)}\nTime here: unknown until one run of this study has finished."
-    # A check does little but import the libraries and load the model.
-    loading = min((value for (stage, _), value in seconds.items() if stage == "check"), default=0.0)
+
+    checks = [job for job in plan.jobs("check") if is_done(job)]
+    manifests = {job.key: read_manifest(Path(job.folder)) for job in (*checks, *finished)}
+    # A check does little but import the libraries and load the model, so it measures a job's start.
+    start_seconds = min((manifests[job.key]["seconds"] for job in checks), default=0.0)
+    work = {job.key: costs.work(job) for job in (*finished, *left)}
+
+    def computing_seconds(job: Job) -> float:
+        return max(manifests[job.key]["seconds"] - work[job.key].starts * start_seconds, 0)
+
     total = 0.0
-
-    def start_up(job: Job) -> float:
-        return 0.0 if "run" in job.inputs else loading  # a run does its own extractions
-
     for job in left:
-        stage = [other for other in measured if other.stage == job.stage] or measured
-        alike = [other for other in stage if other.settings["model"] == job.settings["model"]] or stage
-        working = sum(max(seconds[other.stage, other.key] - start_up(other), 0) for other in alike)
-        total += start_up(job) + costs.flops(job) * working / sum(map(costs.flops, alike))
-    devices = sorted({read_manifest(Path(job.folder))["device"] for job in measured})
+        same_stage = [other for other in finished if other.stage == job.stage] or finished
+        same_model = [other for other in same_stage if other.settings["model"] == job.settings["model"]]
+        similar = same_model or same_stage
+        seconds = sum(computing_seconds(other) for other in similar)
+        flops = sum(work[other.key].flops for other in similar)
+        total += work[job.key].starts * start_seconds + work[job.key].flops * seconds / flops
+    devices = sorted({manifests[job.key]["device"] for job in finished})
     return (
         f"Time: about {total / 60:,.0f} minutes of training and extraction, one job after "
-        f"another, going by {len(measured)} finished on {', '.join(devices)}."
+        f"another, going by {len(finished)} finished on {', '.join(devices)}."
     )
+
+
+def gpu_hours(costs: Costs, jobs: Sequence[Job]) -> str:
+    """Give a rough range of the jobs' GPU hours, from arithmetic alone, with what it assumes."""
+
+    def hours_on(card: Card) -> float:
+        return sum(card.seconds(costs.work(job, card.unknown_model)) for job in jobs) / 3600
+
+    low = hours_on(FAST)
+    high = hours_on(SLOW)
+    text = (
+        f"GPU hours: roughly {_rounded(low)} to {_rounded(high)}, from a card like an H100 to one like a "
+        "V100. That is arithmetic, not a measurement: 6 operations for each weight and token in training and "
+        f"2 in extraction, at {FAST.teraflops:g} to {SLOW.teraflops:g} TFLOP/s; {UPDATE_BYTES} bytes a "
+        f"weight for each step, at {FAST.terabytes:g} to {SLOW.terabytes:g} TB/s; at least "
+        f"{1000 * FAST.step_seconds:g} to {1000 * SLOW.step_seconds:g} ms a step; and "
+        f"{FAST.start_seconds:g} to {SLOW.start_seconds:g} s to start a job."
+    )
+    if any(costs.model_size(job) is None for job in jobs):
+        text += (
+            f" A model that has not been fetched counts as {FAST.unknown_model.parameters / 1e6:,.0f} to "
+            f"{SLOW.unknown_model.parameters / 1e6:,.0f} million weights."
+        )
+    return text
+
+
+def _rounded(hours: float) -> str:
+    return f"{float(f'{hours:.2g}'):,g}"

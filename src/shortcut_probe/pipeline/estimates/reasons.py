@@ -66,7 +66,7 @@ class _Earlier:
                 if all(
                     manifest["settings"].get(role) == job.settings.get(role) for role in ("run", "states")
                 ):
-                    options.append((self._changes(job, manifest), -manifest.get("finished", 0)))
+                    options.append((self._changes(job, manifest), -manifest["finished"]))
         return (
             "; ".join(min(options, key=lambda option: (len(option[0]), option[1]))[0]) if options else "new"
         )

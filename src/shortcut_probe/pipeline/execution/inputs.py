@@ -1,114 +1,163 @@
-"""The files that each rule's jobs wait for."""
+"""The files that each rule's jobs wait for, as Snakemake's input functions.
+
+A job's inputs are other jobs, each in a *role* such as "model", "dataset", "run" or "states". A rule names a
+role and the files that it reads, and the plan says which folders those are for the key in the wildcards. The
+input's manifest is always among the files, since only that proves a folder whole.
+
+Snakemake runs a job again if an input is missing or has a later date. The cache must survive being copied or
+cleaned, so most inputs are declared only for as long as the job may still have to run.
+"""
 
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from shortcut_probe.pipeline.execution.failures import has_failed
-from shortcut_probe.pipeline.execution.freshness import Freshness
-from shortcut_probe.pipeline.execution.handover import CHECKPOINT, SNAPSHOTS, checkpoint_of, will_train
+from shortcut_probe.errors import UserError
+from shortcut_probe.pipeline.execution.progress import has_failed
+from shortcut_probe.pipeline.job import Job
 from shortcut_probe.pipeline.plan import Plan
-from shortcut_probe.pipeline.registry import GPU_STAGES, PREDICTIONS, PROBE_STAGES, ROWS, STAGES
-from shortcut_probe.pipeline.store.manifest import MANIFEST, is_done
+from shortcut_probe.pipeline.registry import GPU_STAGES, PREDICTIONS, PROBE_STAGES, ROWS, STAGES, STATES
+from shortcut_probe.pipeline.store.handover import CHECKPOINT, SNAPSHOTS, checkpoint_of, is_staged, will_train
+from shortcut_probe.pipeline.store.manifest import MANIFEST, is_done, read_manifest
 
-Files = Callable[[Any], list[str]]  # of a job's wildcards
+InputFunction = Callable[[Any], list[str]]  # from a job's wildcards to its files
 
 
 class RuleInputs:
-    def __init__(self, plan: Plan, workflow: Any) -> None:
-        self._plan, self._workflow, self._freshness = plan, workflow, Freshness(plan)
-        self.passed = str(plan.results / "cache" / "preflight" / plan.aggregate.key / "passed")
+    """The inputs of a study's rules. A method that takes `wildcards` is itself an input function."""
 
-    def upstream(self, stage: str, role: str, *names: str) -> Files:
-        """Files of the inputs whose role starts with `role`. Only its manifest proves an input whole."""
+    def __init__(self, plan: Plan, workflow: Any) -> None:
+        self._plan = plan
+        self._workflow = workflow
+        self._finishing_times: dict[str, float | None] = {}  # by folder: what `_current_since` has found
+        cache = plan.results / "cache"
+        self.preflight_marker = str(cache / "preflight" / plan.aggregate.key / "passed")
+        self.ended_marker = str(cache / "ended" / "{key}")  # says that a staged run has had its turn
+
+    def always(self, role: str, *names: str) -> InputFunction:
+        """Wait for these files of every input whose role starts with `role`."""
+        return lambda wildcards: _files_of(self._job(wildcards), role, *names)
+
+    def until_done(self, role: str, *names: str) -> InputFunction:
+        """Like `always`, but only until the job is done. Deleting the input then repeats no work."""
 
         def files(wildcards: Any) -> list[str]:
-            folders = self._plan.job(stage, wildcards.key).inputs_like(role)
-            return [str(folder / name) for folder in folders for name in (*names, MANIFEST)]
+            job = self._job(wildcards)
+            return [] if is_done(job) else _files_of(job, role, *names)
 
         return files
 
-    def of_fetched(self, stage: str) -> dict[str, Files]:
-        """Of a job that starts from a model as it was fetched."""
+    def until_current(self, role: str, *names: str) -> InputFunction:
+        """Like `always`, but only until the job has been done on the weights or states as they are now."""
 
-        def rows(wildcards: Any) -> list[str]:
-            job = self._plan.job(stage, wildcards.key)
-            trains_again = stage == "finetune" and will_train(job) and not checkpoint_of(Path(job.folder))
-            return (
-                self.upstream(stage, "dataset", ROWS)(wildcards) if trains_again or not is_done(job) else []
-            )
+        def files(wildcards: Any) -> list[str]:
+            job = self._job(wildcards)
+            return _files_of(job, role, *names) if self._may_run(job) else []
 
-        return {
-            "model": self._until_done(stage, self.upstream(stage, "model")),
-            "check": self._until_done(stage, self.upstream(stage, "check")),
-            "rows": rows,
-            "preflight": self._until_done(stage, lambda wildcards: [self.passed]),
-        }
+        return files
 
-    def of_extraction(self, stage: str) -> dict[str, Files]:
-        """A run has usually done the work. If the weights that it would take are gone, it trains again."""
-        if stage == "extract_pretrained":
-            return self.of_fetched(stage)
+    def passed_preflight(self, wildcards: Any) -> list[str]:
+        """Wait for the rule `preflight`, until the job is done."""
+        return [] if is_done(self._job(wildcards)) else [self.preflight_marker]
 
-        def weights(wildcards: Any) -> list[str]:
-            run = self._plan.job(stage, wildcards.key).input("run")
-            names = {SNAPSHOTS} if stage == "extract_snapshots" else set()
-            if self._plan.study.keep != "none":
-                names.add(CHECKPOINT)
-            elif not (run / CHECKPOINT).exists():
-                names.add(SNAPSHOTS)
-            return self.upstream(stage, "run", *sorted(names))(wildcards)
+    def training_rows(self, wildcards: Any) -> list[str]:
+        """Wait for a run's rows until it is done, and again if it must train again for its lost weights."""
+        run = self._job(wildcards)
+        needs_rows = not is_done(run) or (will_train(run) and not checkpoint_of(Path(run.folder)))
+        return _files_of(run, "dataset", ROWS) if needs_rows else []
 
-        return {"run": self._until_current(stage, weights), "rows": self._rows(stage)}
+    def weights_of_run(self, wildcards: Any) -> list[str]:
+        """Wait for the weights that an extraction would load. If they are gone, Snakemake trains again."""
+        job = self._job(wildcards)
+        if not self._may_run(job):
+            return []
+        names = {SNAPSHOTS} if job.stage == "extract_snapshots" else set()
+        if self._plan.study.keep != "none":
+            names.add(CHECKPOINT)
+        elif not (job.input("run") / CHECKPOINT).exists():
+            names.add(SNAPSHOTS)  # under `keep: none`, that folder holds the spare checkpoint
+        return _files_of(job, "run", *sorted(names))
 
-    def of_collected(self, wildcards: Any) -> dict[str, list[str]]:
-        return {role: files(wildcards) for role, files in self.of_extraction(wildcards.stage).items()}
-
-    def of_probe(self, stage: str) -> dict[str, Files]:
-        states = self.upstream(stage, "states", "states", PREDICTIONS)
-        return {"states": self._until_current(stage, states), "rows": self._rows(stage)}
-
-    def of_tables(self) -> list[str]:
-        files = {stage: STAGES[stage].files for stage in (*GPU_STAGES, *PROBE_STAGES)}
-        # The tables give these sets' sizes. They are cheap, and made again without reaching any model.
-        files |= {"training_set": (), "evaluation_set": ()}
-        if not self._plan.stamp.exists():  # a check may have become stricter since the runs were cached
-            files["check"] = ()
-        jobs = [job for stage in files for job in self._plan.jobs(stage)]
-        return [str(job.path(name)) for job in jobs for name in (*files[job.stage], MANIFEST)]
-
-    def fetched(self) -> list[str]:
-        stages = ("fetch_model", "fetch_data")
-        return [str(job.path(MANIFEST)) for stage in stages for job in self._plan.jobs(stage)]
-
-    def preflight(self) -> list[str]:
-        jobs = [job for stage in GPU_STAGES for job in self._plan.jobs(stage) if not is_done(job)]
-        folders = {folder for job in jobs for folder in job.inputs_like("check") + job.inputs_like("dataset")}
-        return sorted(str(folder / MANIFEST) for folder in folders)
+    def end_of_run(self, wildcards: Any) -> list[str]:
+        """Wait for a run on a cluster to end, unless its results are staged already."""
+        return [] if is_staged(self._job(wildcards)) else [self.ended_marker.format(key=wildcards.key)]
 
     def probes_within_reach(self, wildcards: Any) -> list[str]:
-        """On a cluster, a finished run's probes may have waited in one submission with a failed run's."""
-        return [
-            str(job.path(MANIFEST))
-            for stage in PROBE_STAGES
-            for job in self._plan.jobs(stage)
-            if all(Path(folder, MANIFEST).exists() for folder in job.inputs.values())
-            and not has_failed(self._plan.log(stage, job.key))
-        ]
+        """Wait for the probes whose inputs are there, and which have not failed themselves.
 
-    def _rows(self, stage: str) -> Files:
-        return self._until_done(stage, self.upstream(stage, "dataset", ROWS))
+        On a cluster, a finished run's probes may have been held up in one submission with a failed run's.
+        """
+        manifests = []
+        for job in self._jobs_of(*PROBE_STAGES):
+            has_inputs = all(Path(folder, MANIFEST).exists() for folder in job.inputs.values())
+            if has_inputs and not has_failed(self._plan.log(job.stage, job.key)):
+                manifests.append(str(job.path(MANIFEST)))
+        return manifests
 
-    def _until_done(self, stage: str, files: Files) -> Files:
-        """Cheap inputs count only until the job is done, so touching or deleting them repeats no work."""
-        return lambda wildcards: [] if is_done(self._plan.job(stage, wildcards.key)) else files(wildcards)
+    def downloads(self) -> list[str]:
+        """Return the manifests of all the study's models and sources."""
+        return [str(job.path(MANIFEST)) for job in self._jobs_of("fetch_model", "fetch_data")]
 
-    def _until_current(self, stage: str, files: Files) -> Files:
-        """Weights and states count only while the job may have to run: Snakemake would go by their dates."""
+    def checks_and_data_sets(self) -> list[str]:
+        """Return the manifests of the checks and data sets that the unfinished model jobs need."""
+        manifests: set[str] = set()
+        for job in self._jobs_of(*GPU_STAGES):
+            if not is_done(job):
+                manifests.update(_files_of(job, "check"), _files_of(job, "dataset"))
+        return sorted(manifests)
 
-        def inputs(wildcards: Any) -> list[str]:
-            asked, job = self._workflow.dag_settings, self._plan.job(stage, wildcards.key)
-            is_forced = asked.forceall or asked.forcerun or asked.forcetargets
-            return [] if not is_forced and self._freshness.is_current(job) else files(wildcards)
+    def results(self) -> list[str]:
+        """Return every file that the study's tables are made from."""
+        files = []
+        for job in self._jobs_of(*GPU_STAGES, *PROBE_STAGES):
+            files += [job.path(name) for name in (*STAGES[job.stage].files, MANIFEST)]
+        # The tables give the sizes of these sets. They are cheap, and made again without reaching any model.
+        stages = ["training_set", "evaluation_set"]
+        if not self._plan.stamp.exists():  # a check may have become stricter since the runs were cached
+            stages.append("check")
+        files += [job.path(MANIFEST) for job in self._jobs_of(*stages)]
+        return [str(file) for file in files]
 
-        return inputs
+    def _job(self, wildcards: Any) -> Job:
+        return self._plan.job_with_key(wildcards.key)
+
+    def _jobs_of(self, *stages: str) -> list[Job]:
+        return [job for stage in stages for job in self._plan.jobs(stage)]
+
+    def _may_run(self, job: Job) -> bool:
+        """Return whether a job is not current, or might be among those that the user has forced."""
+        flags = self._workflow.dag_settings
+        is_forced = flags.forceall or flags.forcerun or flags.forcetargets
+        return bool(is_forced) or self._current_since(job) is None
+
+    def _current_since(self, job: Job) -> float | None:
+        """Return when a job finished, or None if it is unfinished or older than its weights or states.
+
+        The times come from the manifests. The dates of files cannot say, because a copy changes them.
+        """
+        if job.folder not in self._finishing_times:
+            self._finishing_times[job.folder] = None
+            try:
+                finished = read_manifest(Path(job.folder))["finished"]
+            except UserError:
+                return None
+            folders = [*job.inputs_like("run"), *job.inputs_like("states")]
+            input_times = [self._current_since(self._plan.job_in(folder)) for folder in folders]
+            is_newest = all(time is not None and time <= finished for time in input_times)
+            if is_newest and not _must_run_again(job):
+                self._finishing_times[job.folder] = finished
+        return self._finishing_times[job.folder]
+
+
+def _files_of(job: Job, role: str, *names: str) -> list[str]:
+    """Return these files and the manifest of each of a job's inputs whose role starts with `role`."""
+    return [str(folder / name) for folder in job.inputs_like(role) for name in (*names, MANIFEST)]
+
+
+def _must_run_again(job: Job) -> bool:
+    """Return whether an extraction has lost some of its files, or a run must train again for such a loss."""
+    if job.stage == "finetune":
+        return will_train(job) or any(_must_run_again(extraction) for extraction in job.context.extractions)
+    if not job.stage.startswith("extract") or not Path(job.folder).exists():
+        return False
+    return not (job.path(STATES).exists() and job.path(PREDICTIONS).exists())

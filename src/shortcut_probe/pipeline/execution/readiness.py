@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from shortcut_probe.pipeline.store.manifest import read_manifest
-from shortcut_probe.pipeline.store.results import RunResult
+from shortcut_probe.pipeline.store.stored_run import StoredRun
 
 FULL = 0.9  # of the memory that a job was allowed, or of its GPU's
 
@@ -20,10 +20,10 @@ def problems(manifests: Sequence[dict[str, Any]]) -> list[str]:
             job.get("packed") is False
         ),
         "needed a retry. See its SLURM log, and raise its mem_mb or runtime, or lower token_budget": (
-            lambda job: job.get("attempt", 1) > 1
+            lambda job: job["attempt"] > 1
         ),
         f"used over {FULL:.0%} of its host memory. Raise its mem_mb in the profile": lambda job: (
-            job.get("allowed_mb") and job["peak_mb"] > FULL * job["allowed_mb"]
+            job["allowed_mb"] and job["peak_mb"] > FULL * job["allowed_mb"]
         ),
         f"used over {FULL:.0%} of its GPU's memory. Set gradient_checkpointing, or use a larger GPU": (
             lambda job: "gpu_peak_mb" in job and job["gpu_peak_mb"] > FULL * job["gpu_total_mb"]
@@ -39,7 +39,7 @@ def problems(manifests: Sequence[dict[str, Any]]) -> list[str]:
 
 def main(tables: Path) -> int:
     runs = read_manifest(tables)["settings"]["runs"]
-    results = [RunResult.read(tables.parents[1] / "cache", run) for run in runs]
+    results = [StoredRun(tables.parents[1] / "cache", run) for run in runs]
     jobs = [*{(job["stage"], job["key"]): job for run in results for job in run.manifests.values()}.values()]
     devices = Counter(f"{job['device']} in {job['precision']}" for job in jobs if "device" in job)
     minutes = sum(job["seconds"] for job in jobs if "device" in job) / 60

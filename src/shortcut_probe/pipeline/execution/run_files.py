@@ -1,15 +1,14 @@
 """A run's files, for a rule of the user's own."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any
 
 from shortcut_probe.errors import UserError, suggest
-from shortcut_probe.pipeline.analysis import PlannedRun
-from shortcut_probe.pipeline.execution.handover import CHECKPOINT
 from shortcut_probe.pipeline.job import Job
 from shortcut_probe.pipeline.plan import Plan
 from shortcut_probe.pipeline.registry import LOSSES, PREDICTIONS, ROWS, STATES
-from shortcut_probe.pipeline.store.choosing_runs import ALIASES, matching
+from shortcut_probe.pipeline.store.handover import CHECKPOINT
+from shortcut_probe.pipeline.store.planned_runs import ALIASES, PlannedRun, find_roles, matching
 
 # For each kind: the roles that may have it, of which the first that a run has counts; and its file.
 KINDS = {
@@ -22,7 +21,7 @@ KINDS = {
 }
 
 
-def run_files(plan: Plan, kind: str, which: Mapping[str, Any]) -> Callable[[Any], list[str]]:
+def run_files(plan: Plan, /, kind: str, **which: Any) -> Callable[[Any], list[str]]:
     """An input function. Wildcards with the names of a run's keys choose among the runs, as `which` does."""
     if kind not in KINDS:
         raise UserError(f"run_files: a run has no '{kind}'. {suggest(kind, KINDS)}")
@@ -31,7 +30,7 @@ def run_files(plan: Plan, kind: str, which: Mapping[str, Any]) -> Callable[[Any]
 
     def files(wildcards: Any) -> list[str]:
         keys = {*ALIASES, *plan.runs[0]}
-        chosen = {key: value for key, value in wildcards.items() if key in keys} | dict(which)
+        chosen = {key: value for key, value in wildcards.items() if key in keys} | which
         places = [_method_settings(plan, run) | run for run in plan.runs]
         found = [file for index in matching(places, chosen) for file in _files(plan, plan.runs[index], kind)]
         if not found:
@@ -56,11 +55,8 @@ def _files(plan: Plan, run: PlannedRun, kind: str) -> list[str]:
     if kind == "checkpoint" and "repair" in run["jobs"]:  # it would have the baseline's head
         return []
     for wanted in roles:
-        if jobs := [
-            _job(plan, name)
-            for role, name in run["jobs"].items()
-            if role.replace("@", ":").split(":")[0] == wanted
-        ]:
+        jobs = [_job(plan, run["jobs"][role]) for role in find_roles(run, wanted)]
+        if jobs:
             folders = [
                 folder
                 for job in jobs

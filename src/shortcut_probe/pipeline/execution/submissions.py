@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from shortcut_probe.pipeline.estimates.costs import Costs
-from shortcut_probe.pipeline.execution.profile import Limits, group_of
+from shortcut_probe.pipeline.estimates.profile import Limits, group_of
 from shortcut_probe.pipeline.job import Job
 from shortcut_probe.pipeline.plan import Plan
 from shortcut_probe.pipeline.registry import CHECK_STAGES, GPU_STAGES

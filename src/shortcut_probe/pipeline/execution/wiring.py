@@ -1,4 +1,8 @@
-"""What the rules in `rules/` ask about a study. An artefact is the folder cache/<stage>/<key>."""
+"""What the rules in `workflow/rules/` know about a study: its plan, its commands and Snakemake's hooks.
+
+Snakemake reads the rules in the process that the user starts. On a cluster that process only submits the
+jobs, and each job reads the rules again on its node, with the config that `Wiring.on_start` has saved.
+"""
 
 import atexit
 import os
@@ -15,27 +19,25 @@ from snakemake.settings.types import DeploymentMethod
 
 from shortcut_probe.errors import UserError
 from shortcut_probe.pipeline.execution.executor import replace_slurm_executor
-from shortcut_probe.pipeline.execution.failures import Failures
-from shortcut_probe.pipeline.execution.handover import is_waiting
-from shortcut_probe.pipeline.execution.inputs import Files, RuleInputs
-from shortcut_probe.pipeline.execution.milestones import BRIEF, Milestones
-from shortcut_probe.pipeline.execution.run_files import run_files
-from shortcut_probe.pipeline.execution.running import StudyRun
-from shortcut_probe.pipeline.execution.slurm import OWN_SUBMISSION
-from shortcut_probe.pipeline.execution.staging import STAGED, is_staged
+from shortcut_probe.pipeline.execution.inputs import RuleInputs
+from shortcut_probe.pipeline.execution.progress import BRIEF, Failures, Milestones
 from shortcut_probe.pipeline.execution.submissions import CPUS_PER_GPU, Submissions
 from shortcut_probe.pipeline.execution.warm import OWNER
 from shortcut_probe.pipeline.job import job_file
+from shortcut_probe.pipeline.locks import StudyRun
 from shortcut_probe.pipeline.plan import Plan
 from shortcut_probe.pipeline.project import packaged_project
-from shortcut_probe.pipeline.registry import STAGES
-from shortcut_probe.pipeline.store.manifest import MANIFEST, is_done
+from shortcut_probe.pipeline.stages.machine import OWN_SUBMISSION
+from shortcut_probe.pipeline.store.handover import is_staged, is_waiting
+from shortcut_probe.pipeline.store.manifest import is_done
 
-ATTEMPTS = "_attempts"  # in a saved config, since a job on a cluster is not told of the retries
-ENVIRONMENT = Path("envs", "jobs.yaml")
+ATTEMPTS = "_attempts"  # a key of the saved config, since a job on a cluster is not told of the retries
+CONDA_FILE = Path("envs", "jobs.yaml")
 # A conda environment holds only the dependencies. It finds this package, and no other, in this folder.
 PACKAGE_FOLDER = Path(".snakemake", "package")
-RUN_ALONE = "{params.python:q} -m shortcut_probe.pipeline.stages {params.job:q} {log:q}"
+RUN_IN_NEW_PROCESS = "{params.python:q} -m shortcut_probe.pipeline.stages {params.job:q} {log:q}"
+# This forks the job from a process that has imported its libraries already, which works only on Linux.
+RUN_IN_WARM_PROCESS = "{params.python:q} -m shortcut_probe.pipeline.execution.warm {params.job:q} {log:q}"
 # `threads` would be capped by the login node's cores, so on a cluster a model job asks for its CPUs by name.
 CLUSTER_VARIABLES = f"OMP_NUM_THREADS={CPUS_PER_GPU} MKL_NUM_THREADS={CPUS_PER_GPU} {OWN_SUBMISSION}=1"
 # A job that asked for no GPU may land beside the GPUs of other jobs. SLURM does not always hide them.
@@ -43,76 +45,73 @@ ONLY_GIVEN_GPUS = "CUDA_VISIBLE_DEVICES=${{CUDA_VISIBLE_DEVICES:-}}"
 
 
 class Wiring:
+    """One study, joined to the Snakemake `workflow` that runs it."""
+
     def __init__(self, workflow: Any, config: Mapping[str, Any]) -> None:
         replace_slurm_executor()
-        self._workflow, self._attempts = workflow, config.get(ATTEMPTS)
-        self.plan = plan = Plan({key: value for key, value in config.items() if key != ATTEMPTS})
-        self.inputs, self.submissions = RuleInputs(plan, workflow), Submissions(plan, workflow)
-        self._failures, self._run = Failures(plan.results / "logs"), StudyRun(plan)
-        self._milestones = Milestones(plan) if os.environ.get(BRIEF) else None
+        os.environ[OWNER] = f"{os.getpid()}-{uuid4().hex}"
+        self._workflow = workflow
+        self._saved_attempts = config.get(ATTEMPTS)
+        self.plan = Plan({key: value for key, value in config.items() if key != ATTEMPTS})
+        self.inputs = RuleInputs(self.plan, workflow)
+        self.submissions = Submissions(self.plan, workflow)
+        self._failures = Failures(self.plan.results / "logs")
+        self._running_study = StudyRun(self.plan)
+        self._milestones = Milestones(self.plan) if os.environ.get(BRIEF) else None
 
-        self.stages_runs = bool(
-            self._attempts
-            if workflow.remote_exec
-            else self.submissions.is_submitting or any(map(is_staged, plan.jobs("finetune")))
-        )
-        self.staged_folder, self.ended = self.file(STAGED, ""), self.file("ended", "")
+        # Whether a run writes to a staged folder, which the rule `collect_run` then moves into the cache.
+        if workflow.remote_exec:
+            self.uses_staging = bool(self._saved_attempts)
+        else:
+            has_staged_run = any(is_staged(run) for run in self.plan.jobs("finetune"))
+            self.uses_staging = self.submissions.is_submitting or has_staged_run
 
         self._uses_conda = DeploymentMethod.CONDA in workflow.deployment_settings.deployment_method
-        self.environment = str(
-            (ENVIRONMENT if ENVIRONMENT.exists() else packaged_project() / ENVIRONMENT).absolute()
-        )
-        in_conda = ["env", f"PYTHONPATH={PACKAGE_FOLDER.absolute()}", "python"]
-        self.python = in_conda if self._uses_conda else [sys.executable]
-        os.environ[OWNER] = f"{os.getpid()}-{uuid4().hex}"
-        self.run_job = (
-            RUN_ALONE.replace(".stages", ".execution.warm") if sys.platform == "linux" else RUN_ALONE
-        )
-        command = f"{CLUSTER_VARIABLES} {RUN_ALONE}" if self.submissions.on_cluster else self.run_job
-        self.run_model_job = command + " {resources.attempt_number}"
-        self.run_check = f"{ONLY_GIVEN_GPUS} {self.run_job}" if self.submissions.on_cluster else self.run_job
+        conda_file = CONDA_FILE if CONDA_FILE.exists() else packaged_project() / CONDA_FILE
+        self.conda_file = str(conda_file.absolute())
+        python_in_conda = ["env", f"PYTHONPATH={PACKAGE_FOLDER.absolute()}", "python"]
+        self.python = python_in_conda if self._uses_conda else [sys.executable]
 
-    def file(self, stage: str, name: str) -> str:
-        return str(self.plan.results / "cache" / stage / "{key}" / name)
-
-    def outputs(self, stage: str) -> list[str]:
-        return [self.file(stage, name) for name in (*STAGES[stage].files, MANIFEST)]
+        # The shell commands of the rules. Each runs the job that `params` and `log` describe.
+        self.run_job = RUN_IN_WARM_PROCESS if sys.platform == "linux" else RUN_IN_NEW_PROCESS
+        if self.submissions.on_cluster:
+            self.run_check = f"{ONLY_GIVEN_GPUS} {self.run_job}"
+            self.run_model_job = f"{CLUSTER_VARIABLES} {RUN_IN_NEW_PROCESS} {{resources.attempt_number}}"
+        else:
+            self.run_check = self.run_job
+            self.run_model_job = f"{self.run_job} {{resources.attempt_number}}"
 
     def log(self, stage: str, key: str = "{key}") -> str:
+        """Return a job's log file. By default it holds the wildcard `key`."""
         return str(self.plan.log(stage, key))
 
     def params(self, stage: str, key: str = "{key}") -> dict[str, Any]:
+        """Return what a job's command needs: the Python to run, and the file with the job's settings."""
         return {"python": self.python, "job": str(job_file(self.plan.results, stage, key))}
 
-    def reported(self, files: Sequence[Path], category: str, *suffixes: str) -> list[Any]:
-        """The files, of which those with these suffixes go into `snakemake --report`."""
-        shown = {file: report(str(file), category=category, labels={"file": file.name}) for file in files}
-        return [shown[file] if file.suffix in suffixes else str(file) for file in files]
+    def training_attempts(self) -> int:
+        """Return how often a staged run may be tried. Zero has a run write straight to its cache folder."""
+        if self._saved_attempts:
+            return int(self._saved_attempts)
+        return self._workflow.execution_settings.retries + 1 if self.uses_staging else 0
 
-    def run_files(self, kind: str, **which: Any) -> Files:
-        return run_files(self.plan, kind, which)
+    def keys_to_collect(self) -> str:
+        """Return a regular expression for the keys of the extractions that their runs do as they train.
 
-    def attempts(self) -> int:
-        """That a staged run gets. 0 has it write to its own folder."""
-        return self._attempts or (self._workflow.execution_settings.retries + 1 if self.stages_runs else 0)
+        It matches nothing unless this process submits to a cluster, since collecting only saves a submission.
+        """
+        runs = self.plan.jobs("finetune") if self.submissions.is_submitting else []
+        keys = []
+        for run in runs:
+            for extraction in run.context.extractions:
+                # A new run waits for the rows of its extractions, so it will be able to do them all.
+                will_be_done_by_run = not is_done(run) and not is_done(extraction)
+                if is_waiting(extraction) or will_be_done_by_run:
+                    keys.append(re.escape(extraction.key))
+        return "|".join(keys) or "(?!)"
 
-    def awaited(self, wildcards: Any) -> list[str]:
-        is_there = is_staged(self.plan.job("finetune", wildcards.key))
-        return [] if is_there else [self.ended.format(key=wildcards.key)]
-
-    def collected_keys(self) -> str:
-        """A pattern for the extractions that their runs will have done."""
-        keys = [
-            job.key
-            for run in (self.plan.jobs("finetune") if self.submissions.is_submitting else [])
-            for job in run.context.extractions
-            # A new run waits for their rows.
-            if is_waiting(job) or not (is_done(run) or is_done(job))
-        ]
-        return "|".join(map(re.escape, keys)) or "(?!)"
-
-    def change_markers(self) -> list[Path]:
-        """A new temporary file if the study's folder belongs to another config, and nothing otherwise.
+    def config_change_markers(self) -> list[Path]:
+        """Return a new temporary file if the study's folder belongs to another config, and else no file.
 
         Snakemake does not look for a missing input while its target exists, but it does notice a newer one.
         """
@@ -122,43 +121,57 @@ class Wiring:
         atexit.register(marker.close)
         return [Path(marker.name)]
 
-    def without_rate_limit(self, wildcards: Any) -> list[str]:
-        """The limit leaves a repeating timer behind for each finished job: 300 take half a core.
+    def turn_off_rate_limit(self, wildcards: Any) -> list[str]:
+        """Lift Snakemake's limit on jobs per second for a local study. It poses as an input function.
 
-        No flag turns it off, and only an input function runs between this setting's making and its use.
+        The limit leaves a repeating timer behind for each finished job, and 300 of those take half a core. No
+        flag turns it off, and only an input function runs between the making of this setting and its use.
         """
         if self._workflow.scheduling_settings and self._workflow.local_exec:
             self._workflow.scheduling_settings.max_jobs_per_timespan = None
         return []
 
-    def start(self) -> None:
+    def on_start(self) -> None:
+        """Claim the study's part of the cache, and save each job's settings and the config."""
         if self._milestones:
             self._milestones.follow()
         if self._uses_conda:
-            (link := PACKAGE_FOLDER / "shortcut_probe").unlink(missing_ok=True)
+            link = PACKAGE_FOLDER / "shortcut_probe"
+            link.unlink(missing_ok=True)
             PACKAGE_FOLDER.mkdir(parents=True, exist_ok=True)
             link.symlink_to(Path(__file__).parents[2])
         try:
-            self._run.start()
-            # A job on a cluster reads the Snakefile and the config when it leaves the queue. It gets today's.
-            self._workflow.config_settings.configfiles = [
-                self.plan.save({ATTEMPTS: self.attempts()}).resolve()
-            ]
+            self._running_study.start()
+            saved_config = self.plan.save({ATTEMPTS: self.training_attempts()})
         except UserError as error:
             sys.exit(f"Error: {error}")
+        # A job on a cluster reads the config only when it leaves the queue, and must not see later edits.
+        self._workflow.config_settings.configfiles = [saved_config.resolve()]
 
-    def succeed(self) -> None:
+    def on_success(self) -> None:
+        """Print the study's main table, and where its tables, figures and report are."""
         if self._milestones:
             self._milestones.report()
         plan = self.plan
         table = plan.aggregate.path(plan.analysis.main_table)
-        if plan.stamp.exists() and table.exists():  # the run may have stopped short of this config's tables
+        if plan.stamp.exists() and table.exists():  # the target may have been short of this config's tables
             print(f"\n{table.read_text(encoding='utf-8')}\nTables: {plan.aggregate.folder}")
             if is_done(plan.figures):
                 print(f"Figures: {plan.figures.folder}\nReport: {plan.figure_files[-1]}")
 
-    def fail(self) -> None:
+    def on_error(self) -> None:
+        """Print each failed job's message once, at the end of Snakemake's output."""
         print("", *self._failures.messages(), sep="\n", file=sys.stderr)
-        if any(map(is_done, self.plan.jobs("finetune"))):
+        if any(is_done(run) for run in self.plan.jobs("finetune")):
             advice = "For the tables of what did finish, run `snakemake partial` with the same flags."
             print(advice, file=sys.stderr)
+
+
+def with_report_flags(files: Sequence[Path], category: str, suffixes: Sequence[str]) -> list[Any]:
+    """Return a rule's outputs, with those that have these suffixes marked for `snakemake --report`."""
+    return [
+        report(str(file), category=category, labels={"file": file.name})
+        if file.suffix in suffixes
+        else str(file)
+        for file in files
+    ]

@@ -6,14 +6,12 @@ a stray file trains nothing.
 
 import hashlib
 import json
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from shortcut_probe.errors import UserError
 from shortcut_probe.files import read_json, write_json
-from shortcut_probe.pipeline.store.manifest import read_manifest
+from shortcut_probe.migrations import UnrecordedJobs
 
 Identity = dict[str, Any]
 SNAPSHOT = "_identities"  # in a saved config: a job on a cluster must plan as the login node did
@@ -34,25 +32,27 @@ class Identities:
             self.contents[name] = read()
         return self.contents[name]
 
-    def of(self, content: str, new: Identity, earlier: Callable[[], Identity | None]) -> Identity:
-        """`earlier` finds it among artefacts whose identity was not recorded."""
+    def of(
+        self,
+        content: str,
+        new: Identity,
+        find_earlier: Callable[[UnrecordedJobs], Identity | None] | None = None,
+    ) -> Identity:
+        """Return the identity under which this content was first cached, or `new` if it has not been.
+
+        `find_earlier` looks for the content among the jobs of the releases that recorded no identities.
+        """
         if content not in self.known:
             try:
                 self.known[content] = read_json(self._file(content))
             except (OSError, ValueError):
-                self.known[content] = earlier() or new
+                earlier = find_earlier(self._unrecorded_jobs()) if find_earlier else None
+                self.known[content] = earlier or new
         return self.known[content]
 
-    def unrecorded(
-        self, stage: str, part: Callable[[Identity], Any] = dict
-    ) -> Iterator[tuple[Path, Identity]]:
-        """The finished artefacts of a stage, with their settings. `part` takes the identity from those."""
-        recorded = [*self.known.values(), *map(read_json, self._file("").parent.glob("*.json"))]
-        for folder in sorted((self._cache / stage).glob("*")):
-            with suppress(UserError, KeyError, TypeError, NotADirectoryError):
-                manifest = read_manifest(folder)
-                if manifest["key"] == folder.name and part(manifest["settings"]) not in recorded:
-                    yield folder, manifest["settings"]
+    def _unrecorded_jobs(self) -> UnrecordedJobs:
+        saved = [read_json(file) for file in (self._cache / "identities").glob("*.json")]
+        return UnrecordedJobs(self._cache, [*self.known.values(), *saved])
 
     def save(self) -> dict[str, Any]:
         """Returns the snapshot."""

@@ -4,27 +4,82 @@ A hub model or built-in source is identified by its declared id and revision, an
 """
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
+from fnmatch import fnmatch
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from shortcut_probe.data.sources import OWN_SOURCE, SOURCES
 from shortcut_probe.errors import UserError, about
-from shortcut_probe.files import files_in
+from shortcut_probe.files import files_in, read_json
 from shortcut_probe.fingerprints import Fingerprints
 from shortcut_probe.hub_ids import is_data_set_id
 from shortcut_probe.models.shapes import SHAPES
 from shortcut_probe.pipeline.config.own import OwnShortcut, OwnSource
 from shortcut_probe.pipeline.config.study import Model, Study
-from shortcut_probe.pipeline.job import Job
-from shortcut_probe.pipeline.keys.identities import Identities, Identity, content_hash
-from shortcut_probe.pipeline.keys.model_files import is_tokenizer_file, loaded_files
+from shortcut_probe.pipeline.job import Job, require_same
+from shortcut_probe.pipeline.keys.identities import Identities, content_hash
 from shortcut_probe.pipeline.registry import OWN_SHORTCUT
-from shortcut_probe.pipeline.store.manifest import MANIFEST
+from shortcut_probe.pipeline.settings import wanted_splits
+
+if TYPE_CHECKING:
+    import polars as pl
+
+# A test holds this to the names that transformers' tokenizers declare.
+TOKENIZER_FILES = (
+    *(
+        "tokenizer.json",
+        "tokenizer.*.json",
+        "tokenizer_config.json",
+        "special_tokens_map.json",
+        "tekken.json",
+    ),
+    *(
+        "added_tokens.json",
+        "vocab.txt",
+        "vocab.json",
+        "vocab-*.json",
+        "*_vocab.json",
+        "merges.txt",
+        "dict.txt",
+    ),
+    *("bpe.codes", "*.model", "*.spm", "*.tokenizer", "byte_maps.json", "emoji.json", "normalizer.json"),
+    *("word_pronunciation.json", "word_shape.json"),
+)
+ADAPTER_FILES = ("adapter_config.json", "adapter_model.safetensors", "adapter_model.bin")
+# transformers takes the first that there is.
+WEIGHTS = (
+    "model.safetensors",
+    "model.safetensors.index.json",
+    "pytorch_model.bin",
+    "pytorch_model.bin.index.json",
+)
+
 
 MEMO = "fingerprints.json"
-UNLISTED = (".codes", ".spm", ".tokenizer")  # the keys of format 1 may lack such files
+# Given a source's rows, the task's labels and a `dataset` job's settings, it returns that job's table.
+DrawSets = Callable[["pl.DataFrame", list[str], dict[str, Any]], "pl.DataFrame"]
+
+
+def loaded_files(folder: Path) -> list[str]:
+    names = {path.name for path in folder.iterdir() if path.is_file()}
+    weights = [name for name in WEIGHTS if name in names][:1]
+    with suppress(OSError, ValueError, KeyError, TypeError):
+        weights = [read_json(folder / "config.json")["transformers_weights"]]
+    with suppress(OSError, ValueError, KeyError, TypeError, IndexError):
+        if weights[0].endswith(".index.json"):
+            weights += read_json(folder / weights[0])["weight_map"].values()
+    adapter = ADAPTER_FILES if ADAPTER_FILES[0] in names else ()
+    return sorted(
+        name for name in names if name in ("config.json", *weights, *adapter) or is_tokenizer_file(name)
+    )
+
+
+def is_tokenizer_file(name: str) -> bool:
+    return any(fnmatch(name, pattern) for pattern in TOKENIZER_FILES)
 
 
 @dataclass(frozen=True)
@@ -41,7 +96,9 @@ def model_origin(model: Model, fingerprints: Fingerprints, identities: Identitie
             f"models.{model.id}", lambda: content_hash(_model_files(folder, fingerprints))
         )
         files = {} if content in identities.known else _model_files(folder, fingerprints)
-        identity = identities.of(content, {"files": files}, lambda: _earlier_model(identities, folder, files))
+        identity = identities.of(
+            content, {"files": files}, lambda jobs: jobs.model(folder, files, is_tokenizer_file)
+        )
         return Origin("local", identity, {"folder": str(folder), "content": content})
     if any(folder.glob("checkpoint-*")):
         raise UserError(
@@ -97,18 +154,18 @@ def own_origin(name: str, source: OwnSource, identities: Identities, section: st
                 f"{section}.{name}{key}: there is no file '{path}'. A relative path starts from the folder "
                 "in which snakemake runs."
             )
-    from shortcut_probe.pipeline.keys.own_content import earlier_source, source_content  # brings polars in
+    from shortcut_probe.pipeline.keys.own_content import has_rows, source_content  # brings polars in
 
     content = identities.content(f"{section}.{name} {source}", lambda: source_content(name, source))
     new = {"source": name, "version": OWN_SOURCE.version, "rows": content}
-    identity = identities.of(content, new, lambda: earlier_source(identities, content))
+    identity = identities.of(content, new, lambda jobs: jobs.source(partial(has_rows, content)))
     return Origin(
         identity["source"], identity, {"own": source.paths, "source": source.model_dump(), "content": content}
     )
 
 
-def own_cue(name: str, cue: OwnShortcut, source: Job, identities: Identities) -> Origin:
-    from shortcut_probe.pipeline.keys.own_content import earlier_cue, function_content
+def own_cue(name: str, cue: OwnShortcut, source: Job, identities: Identities, draw_sets: DrawSets) -> Origin:
+    from shortcut_probe.pipeline.keys.own_content import function_content, gives_same_sets
 
     values = None
     if cue.functions:
@@ -116,7 +173,8 @@ def own_cue(name: str, cue: OwnShortcut, source: Job, identities: Identities) ->
             values = identities.content(f"cues.{name} on {source.key}", lambda: function_content(cue, source))
     content = content_hash([source.key, OWN_SHORTCUT.version, cue.without_function(), values])
     new = {"name": name, "version": OWN_SHORTCUT.version, "options": cue.model_dump(), "code": values}
-    identity = identities.of(content, new, lambda: earlier_cue(identities, cue, source))
+    is_same = partial(gives_same_sets, cue, source, draw_sets)
+    identity = identities.of(content, new, lambda jobs: jobs.cue(source.key, is_same))
     return Origin(identity["name"], identity, {"cue": cue.model_dump(), "cue_content": values})
 
 
@@ -132,44 +190,13 @@ def require_unchanged(job: Job) -> None:
         require_same(path, job.settings["files"][split], fingerprints.of(Path(path).expanduser()))
 
 
-def require_same(subject: str, then: Any, now: Any) -> None:
-    if then != now:
-        raise UserError(
-            f"{subject} has changed since this study started, so its results would be stored under the old "
-            "key. Run snakemake again, which plans for it as it is now."
-        )
-
-
 def _model_files(folder: Path, fingerprints: Fingerprints) -> dict[str, str]:
     return {name: fingerprints.of(folder / name) for name in loaded_files(folder)}
-
-
-def _earlier_model(identities: Identities, folder: Path, files: dict[str, str]) -> Identity | None:
-    """Such a key may name stray files. It may also lack a tokenizer's, which must then be older than it."""
-    for fetched, settings in identities.unrecorded("fetch_model"):
-        named, made = settings.get("files", {}), (fetched / MANIFEST).stat().st_mtime
-        is_same = (
-            named[name] == content
-            if name in named
-            else name.endswith(UNLISTED) and (folder / name).stat().st_mtime < made
-            for name, content in files.items()
-        )
-        if named and all(is_same) and all(name in files for name in named if is_tokenizer_file(name)):
-            return settings
-    return None
 
 
 def _clone_files(clone: Path, fingerprints: Fingerprints) -> dict[str, str]:
     content = [path for path in files_in(clone) if path.suffix == ".parquet" or path == clone / "README.md"]
     return {str(path.relative_to(clone)): fingerprints.of(path) for path in content}
-
-
-def wanted_splits(source: str, splits: Sequence[str] | None) -> tuple[list[str], list[str]]:
-    """The required and the optional ones."""
-    if splits:
-        return list(splits), []
-    first, *others = SOURCES[source].evaluation_splits
-    return ["train", first], others
 
 
 def _holds_only_others(data_dir: Path, name: str) -> bool:

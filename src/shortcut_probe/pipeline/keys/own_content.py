@@ -1,23 +1,19 @@
 """Reading a user's rows and running their cue function, to learn what a study's jobs will really get."""
 
 import json
-from collections import defaultdict
-from contextlib import suppress
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import polars as pl
 
 from shortcut_probe.data.reading.labelled import fingerprint_of
-from shortcut_probe.errors import UserError
-from shortcut_probe.papers.entanglement.settings import DatasetSettings
-from shortcut_probe.papers.entanglement.stages import drawn_sets
 from shortcut_probe.pipeline.config.own import OwnShortcut, OwnSource
 from shortcut_probe.pipeline.job import Job
-from shortcut_probe.pipeline.keys.identities import Identities, Identity
-from shortcut_probe.pipeline.keys.settings import FetchSettings, Variant
-from shortcut_probe.pipeline.stages.fetch import read_own, read_source
+from shortcut_probe.pipeline.settings import FetchSettings, Variant
 from shortcut_probe.pipeline.store.artefacts import ROWS, cue_fingerprint, make_shortcut, read_rows
 from shortcut_probe.pipeline.store.manifest import is_done, read_manifest
+from shortcut_probe.pipeline.store.sources import read_own, read_source
 
 
 def source_content(name: str, source: OwnSource) -> str:
@@ -41,40 +37,31 @@ def agreeing_share(variant: Variant, labels: list[str], source: Job) -> str:
     return f"{(shortcut.values(train) == concepts).sum() / len(train):.2f}"
 
 
-def earlier_source(identities: Identities, content: str) -> Identity | None:
-    for folder, settings in identities.unrecorded("fetch_data"):
-        if (
-            "options" in settings
-            and (folder / ROWS).exists()
-            and fingerprint_of(read_rows(folder)) == content
-        ):
-            return settings
-    return None
+def has_rows(content: str, folder: Path) -> bool:
+    """Return whether the rows in a job's folder have this fingerprint."""
+    return fingerprint_of(read_rows(folder)) == content
 
 
 def function_content(cue: OwnShortcut, source: Job) -> str:
     return cue_fingerprint(cue, _rows(source))
 
 
-def earlier_cue(identities: Identities, cue: OwnShortcut, source: Job) -> Identity | None:
-    """One whose data sets are just what this cue gives."""
-    data_sets: dict[str, list[tuple[Path, Identity]]] = defaultdict(list)
-    for folder, settings in identities.unrecorded("dataset", lambda settings: settings["shortcut"]):
-        if settings["source"] == source.key and "code" in settings["shortcut"] and (folder / ROWS).exists():
-            data_sets[str(settings["shortcut"])].append((folder, settings))
-    for found in data_sets.values():
-        shortcut = found[0][1]["shortcut"]
-        if OwnShortcut(**shortcut["options"]).without_function() == cue.without_function():
-            with suppress(UserError):
-                if not cue.functions or all(_is_drawn_alike(*entry, cue, _rows(source)) for entry in found):
-                    return dict(shortcut)
-    return None
-
-
-def _is_drawn_alike(folder: Path, settings: Identity, cue: OwnShortcut, source: pl.DataFrame) -> bool:
-    ours = DatasetSettings(**settings | {"shortcut": settings["shortcut"] | {"options": cue.model_dump()}})
-    labels = ours.labels or read_manifest(folder)["labels"]
-    return drawn_sets(source, labels, ours.shortcut, ours)[0].equals(read_rows(folder))
+def gives_same_sets(
+    cue: OwnShortcut,
+    source: Job,
+    draw_sets: Callable[..., pl.DataFrame],
+    folder: Path,
+    settings: dict[str, Any],
+) -> bool:
+    """Return whether a cue gives the rows of the cached `dataset` job that has this folder and settings."""
+    cached_cue = OwnShortcut(**settings["shortcut"]["options"])
+    if cached_cue.without_function() != cue.without_function():
+        return False
+    if not cue.functions:
+        return True
+    with_this_cue = settings | {"shortcut": settings["shortcut"] | {"options": cue.model_dump()}}
+    labels = settings["labels"] or read_manifest(folder)["labels"]
+    return draw_sets(_rows(source), labels, with_this_cue).equals(read_rows(folder))
 
 
 def _rows(source: Job) -> pl.DataFrame:

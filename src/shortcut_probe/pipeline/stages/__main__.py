@@ -19,18 +19,22 @@ from shortcut_probe.errors import UserError, lack_of_space
 from shortcut_probe.files import follow_umask
 from shortcut_probe.outputs.folder import OutputFolder
 from shortcut_probe.pipeline.analysis import PAGE
-from shortcut_probe.pipeline.estimates.model_size import ModelSize
-from shortcut_probe.pipeline.execution.failures import record_failure
-from shortcut_probe.pipeline.execution.gpus import least_used_gpus, memory_advice, require_given_gpu
-from shortcut_probe.pipeline.execution.handover import checkpoint_of, collect, is_waiting
-from shortcut_probe.pipeline.execution.running import alone
-from shortcut_probe.pipeline.execution.staging import is_staged, staged
-from shortcut_probe.pipeline.job import Job
+from shortcut_probe.pipeline.job import ERROR_PREFIX, Job
 from shortcut_probe.pipeline.keys.origins import require_unchanged
+from shortcut_probe.pipeline.locks import alone
 from shortcut_probe.pipeline.registry import GPU_STAGES, MODEL_STAGES, REPORT_STAGES, STAGES
+from shortcut_probe.pipeline.stages.machine import least_used_gpus, memory_advice, require_given_gpu
+from shortcut_probe.pipeline.store.handover import checkpoint_of, collect, is_staged, is_waiting, staged
 from shortcut_probe.pipeline.store.manifest import MANIFEST, write_manifest
+from shortcut_probe.pipeline.store.model_size import ModelSize
 
-# Each library that writes has an exception of its own, but all quote the system's words.
+
+def record_failure(log_file: Path, message: str) -> None:
+    try:
+        with log_file.open("a", encoding="utf-8") as log:
+            log.write(f"{ERROR_PREFIX}{message}\n")
+    except OSError:  # the disk is full
+        print(f"{ERROR_PREFIX}{message}", file=sys.stderr)
 
 
 def import_stage(stage: str) -> None:

@@ -10,7 +10,7 @@ from shortcut_probe.cues.shortcuts import Shortcut
 from shortcut_probe.errors import UserError
 from shortcut_probe.models.tokenizing import Texts, Tokenizing
 from shortcut_probe.pipeline.job import Job
-from shortcut_probe.pipeline.keys.settings import Variant
+from shortcut_probe.pipeline.settings import Variant
 from shortcut_probe.pipeline.stages.extraction import TEXTS
 from shortcut_probe.pipeline.stages.opening import model_name
 from shortcut_probe.pipeline.store.artefacts import current_shortcut, make_shortcut, read_rows

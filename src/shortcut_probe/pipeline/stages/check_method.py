@@ -16,7 +16,7 @@ from shortcut_probe.models.fast.classifier import Classifier
 from shortcut_probe.models.loading import load_tokenizer
 from shortcut_probe.own_code import blaming
 from shortcut_probe.pipeline.job import Job
-from shortcut_probe.pipeline.keys.settings import FinetuneSettings
+from shortcut_probe.pipeline.settings import FinetuneSettings
 from shortcut_probe.pipeline.stages.finetune import make_method, make_run
 from shortcut_probe.pipeline.stages.opening import open_classifier, open_fetched
 from shortcut_probe.pipeline.store.artefacts import pretrained_folder, read_rows

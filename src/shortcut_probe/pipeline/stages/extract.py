@@ -12,12 +12,12 @@ from shortcut_probe.errors import UserError
 from shortcut_probe.models.architecture import is_decoder, last_linear, output_labels
 from shortcut_probe.models.hardware import keep_freed_memory
 from shortcut_probe.models.loading import load_finetuned, load_tokenizer
-from shortcut_probe.pipeline.execution.handover import SNAPSHOTS, checkpoint_of
 from shortcut_probe.pipeline.job import Job, readable_part
-from shortcut_probe.pipeline.keys.settings import ExtractSettings
+from shortcut_probe.pipeline.settings import ExtractSettings
 from shortcut_probe.pipeline.stages.extraction import Extraction, Inference
 from shortcut_probe.pipeline.stages.opening import cached_tokenizing, open_classifier, open_fetched
 from shortcut_probe.pipeline.store.artefacts import scan_rows, task_labels
+from shortcut_probe.pipeline.store.handover import SNAPSHOTS, checkpoint_of
 from shortcut_probe.pipeline.store.manifest import read_manifest
 from shortcut_probe.training.snapshots import load_snapshot
 

@@ -1,7 +1,8 @@
 """Fine-tune one model, in a work folder that a failed job leaves for the next attempt."""
 
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from pkgutil import resolve_name
@@ -17,18 +18,17 @@ from shortcut_probe.models.architecture import is_decoder
 from shortcut_probe.models.fast.classifier import Classifier
 from shortcut_probe.models.hardware import Hardware, detect_hardware, keep_freed_memory
 from shortcut_probe.models.loading import load_pretrained, load_tokenizer
-from shortcut_probe.pipeline.execution import slurm
-from shortcut_probe.pipeline.execution.handover import CHECKPOINT, EXTRACTED, SNAPSHOTS, SPARE_CHECKPOINT
 from shortcut_probe.pipeline.job import Job, readable_part
 from shortcut_probe.pipeline.keys.origins import require_unchanged
-from shortcut_probe.pipeline.keys.settings import FinetuneSettings
 from shortcut_probe.pipeline.own_parts import unchanged_code
 from shortcut_probe.pipeline.registry import DESIGNS, LOSSES
+from shortcut_probe.pipeline.settings import FinetuneSettings
+from shortcut_probe.pipeline.stages import machine
 from shortcut_probe.pipeline.stages.in_memory import InMemory
 from shortcut_probe.pipeline.stages.opening import cached_tokenizing, open_classifier
-from shortcut_probe.pipeline.stages.tracking import tracking
 from shortcut_probe.pipeline.store.arrays import write_table
 from shortcut_probe.pipeline.store.artefacts import pretrained_folder, read_rows, task_labels
+from shortcut_probe.pipeline.store.handover import CHECKPOINT, EXTRACTED, SNAPSHOTS, SPARE_CHECKPOINT
 from shortcut_probe.pipeline.store.manifest import inherited, read_manifest
 from shortcut_probe.training.loop import train
 from shortcut_probe.training.method import Method
@@ -158,8 +158,8 @@ def make_run(
         seed=settings.seed,
         work=work,
         save_every_seconds=60 * job.context.save_every_minutes,
-        deadline=slurm.deadline(),
-        at_deadline=slurm.requeue,
+        deadline=machine.deadline(),
+        at_deadline=machine.requeue,
     )
 
 
@@ -182,3 +182,24 @@ def _move_into_place(work: Path, job: Job) -> None:
         if (work / name).exists():
             shutil.move(work / name, job.path(name))
     shutil.rmtree(work)
+
+
+@contextmanager
+def tracking(job: Job) -> Iterator[Callable[[int, dict[str, float]], None] | None]:
+    """A run is tracked under its key, so an attempt that resumes it goes on with the same curve."""
+    if not (name := job.context.log_with):
+        yield None
+        return
+    from accelerate.tracking import TensorBoardTracker, WandBTracker
+
+    logs = Path(job.folder).parents[2] / "logs"
+    if name == "tensorboard":
+        tracker = TensorBoardTracker(job.key, logs / name, flush_secs=10)
+    else:
+        run = {"name": job.key, "id": job.key[-10:], "resume": "allow", "config": job.settings}
+        tracker = WandBTracker("shortcut-probe", dir=logs, **run)
+    tracker.start()
+    try:
+        yield lambda step, values: tracker.log(values, step=step)
+    finally:
+        tracker.finish()

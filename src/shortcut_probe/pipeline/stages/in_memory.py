@@ -16,12 +16,12 @@ from transformers import PreTrainedModel
 from shortcut_probe.errors import first_line
 from shortcut_probe.files import write_json
 from shortcut_probe.models.fast.classifier import Classifier
-from shortcut_probe.pipeline.execution.handover import EXTRACTED, FACTS, SNAPSHOTS, waiting_folder
 from shortcut_probe.pipeline.job import Job
-from shortcut_probe.pipeline.keys.settings import ExtractSettings
+from shortcut_probe.pipeline.settings import ExtractSettings
 from shortcut_probe.pipeline.stages.extract import extraction_of, facts_of
 from shortcut_probe.pipeline.stages.extraction import Extraction
 from shortcut_probe.pipeline.store.arrays import PREDICTIONS, predictions_writer, scan_table
+from shortcut_probe.pipeline.store.handover import EXTRACTED, FACTS, SNAPSHOTS, waiting_folder
 from shortcut_probe.pipeline.store.manifest import MANIFEST
 from shortcut_probe.training.snapshots import read_snapshot, save_snapshot, snapshot_weights
 

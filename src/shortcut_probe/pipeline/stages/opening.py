@@ -21,7 +21,7 @@ from shortcut_probe.models.loading import (
 )
 from shortcut_probe.models.tokenizing import Tokenizing
 from shortcut_probe.pipeline.job import Job
-from shortcut_probe.pipeline.keys.settings import ModelSettings
+from shortcut_probe.pipeline.settings import ModelSettings
 from shortcut_probe.pipeline.store.artefacts import pretrained_folder, task_labels, tokenizer_folder
 from shortcut_probe.pipeline.store.manifest import inherited, read_manifest
 

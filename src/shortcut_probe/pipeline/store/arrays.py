@@ -12,7 +12,7 @@ from safetensors import SafetensorError, safe_open
 
 from shortcut_probe.errors import UserError, first_line
 from shortcut_probe.files import atomic
-from shortcut_probe.pipeline.registry import METRICS, PREDICTIONS, STATES
+from shortcut_probe.pipeline.registry import PREDICTIONS, STATES
 
 HEADER_BYTES = 248  # with the 8 bytes that give its length, the data starts aligned
 
@@ -97,10 +97,6 @@ def scan_table(path: Path) -> pl.LazyFrame:
             f"{path} is damaged ({first_line(error)}). Delete it and run snakemake again."
         ) from None
     return table
-
-
-def read_metrics(folder: Path) -> pl.DataFrame:
-    return scan_table(folder / METRICS).collect()
 
 
 def scan_predictions(folder: Path) -> pl.LazyFrame:

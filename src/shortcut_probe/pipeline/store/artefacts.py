@@ -13,10 +13,9 @@ from shortcut_probe.cues.registry import parse_cue
 from shortcut_probe.cues.shortcuts import Shortcut, own
 from shortcut_probe.errors import UserError
 from shortcut_probe.pipeline.config.own import OwnShortcut
-from shortcut_probe.pipeline.job import Job
-from shortcut_probe.pipeline.keys.origins import require_same
-from shortcut_probe.pipeline.keys.settings import Variant
+from shortcut_probe.pipeline.job import Job, require_same
 from shortcut_probe.pipeline.registry import METRICS, ROWS, SHORTCUTS
+from shortcut_probe.pipeline.settings import Variant
 from shortcut_probe.pipeline.store.arrays import scan_table, write_table
 from shortcut_probe.pipeline.store.manifest import read_manifest
 

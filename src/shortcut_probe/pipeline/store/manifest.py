@@ -12,6 +12,7 @@ from typing import Any
 from shortcut_probe import __version__
 from shortcut_probe.errors import UserError
 from shortcut_probe.files import read_json, write_json
+from shortcut_probe.migrations import upgraded_manifest
 from shortcut_probe.pipeline.job import Job
 from shortcut_probe.pipeline.registry import STAGES
 
@@ -67,7 +68,7 @@ def read_manifest(folder: Path) -> dict[str, Any]:
         raise UserError(f"{path} is damaged. Delete {folder} and run snakemake again.") from None
     if manifest["format_version"] > FORMAT_VERSION:
         raise UserError(f"{path} was written by a newer shortcut-probe. Upgrade to read it.")
-    return manifest
+    return upgraded_manifest(manifest)
 
 
 def study_settings(folder: Path) -> dict[str, Any]:

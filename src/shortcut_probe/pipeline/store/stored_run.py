@@ -1,4 +1,7 @@
-"""What one run of a study left in the cache, for a notebook."""
+"""What one run of a study left in the cache. The tables read runs this way, and so does a user's notebook.
+
+`planned_runs.py` explains a run's place and the roles of its jobs.
+"""
 
 from contextlib import suppress
 from dataclasses import dataclass
@@ -11,12 +14,17 @@ import polars as pl
 
 from shortcut_probe.data.labels import allowed_answers
 from shortcut_probe.errors import UserError, listed
-from shortcut_probe.pipeline.analysis import PlannedRun
-from shortcut_probe.pipeline.execution.handover import CHECKPOINT
 from shortcut_probe.pipeline.job import Job, job_file
-from shortcut_probe.pipeline.registry import LOSSES, ROWS
-from shortcut_probe.pipeline.store.arrays import read_predictions, read_states, scan_table, states_shape
+from shortcut_probe.pipeline.registry import LOSSES, METRICS, ROWS
+from shortcut_probe.pipeline.store.arrays import (
+    read_states,
+    scan_predictions,
+    scan_table,
+    states_shape,
+)
+from shortcut_probe.pipeline.store.handover import CHECKPOINT
 from shortcut_probe.pipeline.store.manifest import MANIFEST, read_manifest
+from shortcut_probe.pipeline.store.planned_runs import PlannedRun, find_roles
 
 
 @dataclass(frozen=True)
@@ -38,26 +46,53 @@ class States:
 
 
 class StoredRun:
+    """The files of one run's jobs. Each is read only when it is asked for."""
+
     def __init__(self, cache: Path, planned: PlannedRun) -> None:
-        self._cache, self._jobs = cache, planned["jobs"]
+        self._cache = cache
+        self._planned = planned
         self.place = {key: value for key, value in planned.items() if key != "jobs"}
-        self.key = self.key_of(planned)
-        self.identity = self.key, self._jobs.get("repair")
+        self.folders: dict[str, Path] = {role: cache / job for role, job in planned["jobs"].items()}
 
     def __repr__(self) -> str:
         return f"<run {', '.join(f'{key}={value}' for key, value in self.place.items())}>"
 
-    @staticmethod
-    def key_of(planned: PlannedRun) -> str:
-        """That of its training; or, if it was trained elsewhere, of its first scoring."""
-        jobs = planned["jobs"]
-        return Path(jobs.get("run") or next(jobs[role] for role in jobs if role.startswith("final"))).name
+    @property
+    def key(self) -> str:
+        """The key of the run's training job or, if it was trained elsewhere, of its first scoring job."""
+        return self.folders[self.roles("run", "final")[0]].name
+
+    @cached_property
+    def manifests(self) -> dict[str, dict[str, Any]]:
+        """The manifest of each job that has finished, by role."""
+        finished = [role for role, folder in self.folders.items() if (folder / MANIFEST).exists()]
+        return {role: read_manifest(self.folders[role]) for role in finished}
+
+    @property
+    def missing(self) -> list[str]:
+        """The roles of the jobs that have not finished."""
+        return [role for role in self.folders if role not in self.manifests]
+
+    def roles(self, *names: str) -> list[str]:
+        """Return the run's roles that have these names, with those of single steps and single sets."""
+        return find_roles(self._planned, *names)
+
+    def scan_predictions(self, *names: str) -> pl.LazyFrame:
+        """Return the predictions of the jobs in these roles as they are stored, without texts or names."""
+        return pl.concat(
+            _with_step(scan_predictions(self._folder(role)), role) for role in self.roles(*names)
+        )
+
+    def metrics(self, *names: str) -> pl.DataFrame:
+        """Return the step, set, layer, metric and value of all that the jobs in these roles measured."""
+        tables = [_with_step(scan_table(self._folder(role) / METRICS), role) for role in self.roles(*names)]
+        return pl.concat(tables).collect()
 
     @cached_property
     def settings(self) -> dict[str, Any]:
         """Its method's."""
         with suppress(UserError, KeyError):
-            return dict(read_manifest(self._cache / self._jobs["run"])["settings"]["method"]["options"])
+            return dict(read_manifest(self.folders["run"])["settings"]["method"]["options"])
         return {}
 
     @property
@@ -68,10 +103,10 @@ class StoredRun:
     @property
     def checkpoint(self) -> Path:
         """The folder that `AutoModelForSequenceClassification.from_pretrained` opens."""
-        if "repair" in self._jobs:
+        if "repair" in self.folders:
             raise UserError(
                 f"{self.place['method']} trains no model. Take the baseline's checkpoint, and load "
-                f"{self._cache / self._jobs['repair'] / 'head.safetensors'} into it."
+                f"{self.folders['repair'] / 'head.safetensors'} into it."
             )
         if not (folder := self._trained() / CHECKPOINT).is_dir():
             raise UserError(f"{folder} was not kept. To keep it, train the run again with `keep: final`.")
@@ -80,9 +115,9 @@ class StoredRun:
     @property
     def predictions(self) -> pl.DataFrame:
         """The final model's, on every scored row, with its text. `label` and `prediction` are names."""
-        roles = self._roles("final")
-        if "repair" in self._jobs:
-            return self._rows(roles[0], read_predictions(self._folder("repair"))).drop("state_row")
+        roles = self.roles("final")
+        if "repair" in self.folders:
+            return self._rows(roles[0], answered_by="repair").drop("state_row")
         return pl.concat([self._rows(role) for role in roles], how="diagonal_relaxed").drop("state_row")
 
     @property
@@ -118,22 +153,20 @@ class StoredRun:
         """For each step and set that has states, the role of its job."""
         # Of a separability run, the final states have all of a set's rows, and its snapshots only a sample.
         roles = (
-            self._roles("final", "snapshots")
+            self.roles("final", "snapshots")
             if "selection" in self.place
-            else self._roles("snapshots", "untuned")
+            else self.roles("snapshots", "untuned")
         )
         found: dict[tuple[int, str], str] = {}
         for role in roles:
-            rows = self._at_its_step(read_predictions(self._folder(role)), role).drop_nulls("state_row")
+            rows = self.scan_predictions(role).drop_nulls("state_row").collect()
             for place in rows.select("step", "set").unique(maintain_order=True).rows():
                 found.setdefault(place, role)
         return found
 
-    def _roles(self, *names: str) -> list[str]:
-        return [role for name in names for role in self._jobs if role.replace("@", ":").split(":")[0] == name]
-
     def _folder(self, role: str) -> Path:
-        if not ((folder := self._cache / self._jobs[role]) / MANIFEST).exists():
+        folder = self.folders[role]
+        if not (folder / MANIFEST).exists():
             raise UserError(
                 f"{folder} is missing. A run's files are in the cache beside its study's folder: copy that "
                 "too, or run snakemake again."
@@ -141,19 +174,16 @@ class StoredRun:
         return folder
 
     def _trained(self) -> Path:
-        if "run" not in self._jobs:
+        if "run" not in self.folders:
             raise UserError(
                 f"{self.place['model']} was trained elsewhere, so it has only predictions and states."
             )
         return self._folder("run")
 
-    @staticmethod
-    def _at_its_step(rows: pl.DataFrame, role: str) -> pl.DataFrame:
-        return rows.with_columns(step=pl.lit(int(role.partition("@")[2]), pl.Int64)) if "@" in role else rows
-
-    def _rows(self, role: str, predictions: pl.DataFrame | None = None) -> pl.DataFrame:
+    def _rows(self, role: str, answered_by: str | None = None) -> pl.DataFrame:
+        """Return the rows that a job scored, with texts and label names. A refit may give the answers."""
         folder = self._folder(role)
-        rows = self._at_its_step(read_predictions(folder) if predictions is None else predictions, role)
+        rows = self.scan_predictions(answered_by or role).collect()
         manifest = read_manifest(folder)
         if rows["label"].dtype != pl.String:
             labels = manifest.get("task_labels", manifest["labels"])
@@ -179,3 +209,9 @@ class StoredRun:
             ]
             return pl.concat(scan_table(path).select(*schema) for path in sets).collect()
         return pl.DataFrame(schema=schema)
+
+
+def _with_step(table: pl.LazyFrame, role: str) -> pl.LazyFrame:
+    """Give a table the step that its role names, if any. The job of such a checkpoint stored it as step 0."""
+    step = role.partition("@")[2]
+    return table.with_columns(step=pl.lit(int(step), pl.Int64)) if step else table

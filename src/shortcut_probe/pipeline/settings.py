@@ -1,9 +1,11 @@
 """What the shared stages are told. A job's key is the hash of its settings."""
 
+from collections.abc import Sequence
 from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, model_serializer
 
+from shortcut_probe.data.sources import SOURCES
 from shortcut_probe.pipeline.config.study import Training
 
 
@@ -83,3 +85,11 @@ class ReportSettings(Settings):
     figures: list[str] = []
     allow_gaps: bool = False
     style: str | None = None
+
+
+def wanted_splits(source: str, splits: Sequence[str] | None) -> tuple[list[str], list[str]]:
+    """The required and the optional ones."""
+    if splits:
+        return list(splits), []
+    first, *others = SOURCES[source].evaluation_splits
+    return ["train", first], others

@@ -13,10 +13,10 @@ from filelock import BaseFileLock, FileLock, Timeout
 
 from shortcut_probe.errors import UserError
 from shortcut_probe.files import read_json, write_json
-from shortcut_probe.pipeline.execution.handover import will_train
 from shortcut_probe.pipeline.job import Job
 from shortcut_probe.pipeline.plan import Plan
 from shortcut_probe.pipeline.registry import REPORT_STAGES
+from shortcut_probe.pipeline.store.handover import will_train
 from shortcut_probe.pipeline.store.manifest import is_done
 
 

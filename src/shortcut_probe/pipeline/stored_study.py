@@ -8,10 +8,11 @@ from typing import TYPE_CHECKING, Any
 import polars as pl
 
 from shortcut_probe.errors import UserError, listed
-from shortcut_probe.papers.sharing import ALSO_IN, by_experiment, once_each
-from shortcut_probe.pipeline.store.choosing_runs import matching
+from shortcut_probe.migrations import repeats_shared_runs
 from shortcut_probe.pipeline.store.manifest import study_settings
+from shortcut_probe.pipeline.store.planned_runs import matching
 from shortcut_probe.pipeline.store.stored_run import StoredRun
+from shortcut_probe.pipeline.store.study_tables import ALSO_IN, by_experiment, once_each
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -57,7 +58,7 @@ class StoredStudy:
             self._read("scores").cast({"seed": pl.Int64, "fraction": pl.Float64}),
             ["source", "model", "selection", "fraction", "seed"],
         )
-        keys = [{**planned, "run": StoredRun.key_of(planned)} for planned in self._settings["runs"]]
+        keys = [run.place | {"run": run.key} for run in self._stored_runs()]
         keyed = pl.DataFrame(
             keys, {name: scores.schema[name] for name in ("experiment", *place)} | {"run": pl.String}
         )
@@ -73,12 +74,13 @@ class StoredStudy:
 
         Of a method's candidates it is the chosen one, unless a setting is named too.
         """
-        cache = self.folder.resolve().parent / "cache"
-        runs = [StoredRun(cache, planned) for planned in self._settings["runs"]]
+        runs = self._stored_runs()
         runs = [runs[index] for index in matching([run.settings | run.place for run in runs], which)]
         if "runs" in self._files:
             runs = [run for run in runs if run.key in self.runs["run"]] or runs
-        if len(distinct := {run.identity: run for run in runs}) > 1:
+        # A refit of the head has its baseline's key.
+        distinct = {(run.key, run.folders.get("repair")): run for run in runs}
+        if len(distinct) > 1:
             places = [run.settings | run.place for run in distinct.values()]
             keys = [key for key in places[0] if len({str(place.get(key)) for place in places}) > 1]
             choices = "; ".join(
@@ -93,6 +95,10 @@ class StoredStudy:
 
         return Drawing(self.folder, style).figure(name)
 
+    def _stored_runs(self) -> list[StoredRun]:
+        cache = self.folder.resolve().parent / "cache"
+        return [StoredRun(cache, planned) for planned in self._settings["runs"]]
+
     def _read(self, name: str) -> pl.DataFrame:
         path = self.folder / "tables" / self._files[name]
         if path.suffix == ".parquet":
@@ -100,9 +106,4 @@ class StoredStudy:
         table = pl.read_csv(
             path, schema_overrides=dict.fromkeys(NAMES, pl.String), infer_schema_length=None, glob=False
         )
-        # The tables of format 1 may list a run once for each experiment that shares it.
-        return (
-            once_each(table)
-            if name in ("runs", "scores", "layers", "dynamics") and ALSO_IN not in table
-            else table
-        )
+        return once_each(table) if repeats_shared_runs(name, table.columns) else table

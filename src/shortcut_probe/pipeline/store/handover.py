@@ -1,7 +1,15 @@
-"""What a run leaves for its extractions: their results, or else its weights. Needs no torch."""
+"""What a training job leaves for later jobs to pick up. Nothing here needs torch.
+
+A run usually does its extractions while its weights are in memory, and leaves their results waiting in its
+own folder. Otherwise it leaves the weights, and the extraction jobs load them.
+
+On a cluster a run writes to a *staged* folder, and a local rule then moves that into place. Short runs share
+a submission, and Snakemake deletes the outputs of all its jobs if one of them fails.
+"""
 
 import shutil
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +21,8 @@ from shortcut_probe.pipeline.store.manifest import is_done
 EXTRACTED, FACTS = "extracted", "facts.json"
 CHECKPOINT, SNAPSHOTS = "checkpoint", "snapshots"
 SPARE_CHECKPOINT = f"{SNAPSHOTS}/{CHECKPOINT}"  # under `keep: none`. Snakemake deletes it with that folder.
+
+STAGED = "staged"
 
 
 def waiting_folder(run: Path, job: Job) -> Path:
@@ -52,3 +62,11 @@ def will_train(run: Job) -> bool:
         return is_waiting(job) or (has_snapshots and checkpoint_of(Path(run.folder)) is not None)
 
     return not (is_done(run) and all(is_done(job) or can_be_done(job) for job in run.context.extractions))
+
+
+def staged(run: Job) -> Job:
+    return replace(run, folder=str(Path(run.folder).parents[1] / STAGED / run.key))
+
+
+def is_staged(run: Job) -> bool:
+    return is_done(staged(run))

@@ -1,11 +1,32 @@
-"""Finding a study's runs by their place in its tables."""
+"""A run as a study plans it, and how to find runs and their jobs.
+
+A run's *place* is its values of experiment, model, method, seed and so on, which label its row in the tables.
+A *role* says what a job is to the run, such as "final" for the scoring of the final model. A role may end in
+"@" and a step, for the checkpoints of a model that was trained elsewhere, or in ":" and the name of a set.
+"""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from shortcut_probe.errors import UserError, listed, suggest
 
+# A run's place in the tables, and under "jobs" the artefacts that they read: role -> "stage/key".
+PlannedRun = dict[str, Any]
+
+
 ALIASES = {"cue": "shortcut"}
+
+
+def find_roles(run: PlannedRun, *names: str) -> list[str]:
+    """Return the run's roles that have these names, with those of single steps and single sets."""
+    roles = []
+    for name in names:
+        for role, job in run["jobs"].items():
+            # Other roles with a colon are measures, which a user may have given any name.
+            is_of_a_set = job.startswith("extract") and role.startswith(f"{name}:")
+            if role == name or role.startswith(f"{name}@") or is_of_a_set:
+                roles.append(role)
+    return roles
 
 
 def matching(places: Sequence[Mapping[str, Any]], which: Mapping[str, Any]) -> list[int]:

@@ -1,9 +1,10 @@
-"""A few lines of progress, in place of Snakemake's log of every job."""
+"""What a study tells its user: a few lines of progress, and at the end the messages of the failed jobs."""
 
 import threading
 import time
+from pathlib import Path
 
-from shortcut_probe.pipeline.job import readable_part
+from shortcut_probe.pipeline.job import ERROR_PREFIX, readable_part
 from shortcut_probe.pipeline.plan import Plan
 from shortcut_probe.pipeline.registry import GPU_STAGES, PROBE_STAGES
 from shortcut_probe.pipeline.store.manifest import is_done
@@ -53,3 +54,28 @@ class Milestones:
     def _say(self, line: str) -> None:
         minutes, seconds = divmod(round(time.monotonic() - self._started), 60)
         print(f"{minutes:2}:{seconds:02}  {line}", flush=True)
+
+
+def has_failed(log_file: Path) -> bool:
+    return log_file.exists() and bool(_messages(log_file))
+
+
+def _messages(log_file: Path) -> list[str]:
+    return [
+        line for line in log_file.read_text("utf-8", "replace").splitlines() if line.startswith(ERROR_PREFIX)
+    ]
+
+
+class Failures:
+    """The messages of the jobs that fail after this object is made."""
+
+    def __init__(self, logs: Path) -> None:
+        self._logs = logs
+        self._before = self._times()
+
+    def messages(self) -> list[str]:
+        written = [log for log, time in self._times().items() if self._before.get(log) != time]
+        return list(dict.fromkeys(message for log in written for message in _messages(log)))
+
+    def _times(self) -> dict[Path, int]:
+        return {log: log.stat().st_mtime_ns for log in sorted(self._logs.glob("*/*.log"))}

@@ -8,11 +8,11 @@ from pathlib import Path
 from filelock import Timeout
 
 from shortcut_probe.errors import UserError
-from shortcut_probe.pipeline.execution.running import key_lock, running_studies
-from shortcut_probe.pipeline.execution.staging import STAGED, staged
 from shortcut_probe.pipeline.job import Job, job_file
+from shortcut_probe.pipeline.locks import key_lock, running_studies
 from shortcut_probe.pipeline.plan import Plan
 from shortcut_probe.pipeline.registry import STAGES
+from shortcut_probe.pipeline.store.handover import STAGED, staged
 from shortcut_probe.pipeline.store.manifest import MANIFEST, is_done, read_manifest
 
 

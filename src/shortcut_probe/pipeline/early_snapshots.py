@@ -7,12 +7,11 @@ by half the grid's spacing, bf16 arithmetic rounds it back. The snapshots then s
 from pathlib import Path
 from typing import Any
 
-from shortcut_probe.errors import UserError
-from shortcut_probe.pipeline.estimates.model_size import is_stored_in_bf16
+from shortcut_probe.migrations import has_sound_snapshots
 from shortcut_probe.pipeline.graph import JobGraph
 from shortcut_probe.pipeline.job import Job, make_key
-from shortcut_probe.pipeline.keys.settings import FinetuneSettings
-from shortcut_probe.pipeline.store.manifest import MANIFEST, read_manifest
+from shortcut_probe.pipeline.settings import FinetuneSettings
+from shortcut_probe.pipeline.store.model_size import is_stored_in_bf16
 
 # AdamW moves a weight by about the learning rate in each step.
 GRID_SPACING = 2**-13  # at a weight of 0.02
@@ -29,8 +28,12 @@ def with_snapshot_precision(
         return settings
     run = graph.cache / "finetune" / make_key("finetune", name, settings.model_dump())
     model = graph.jobs["fetch_model", settings.model]
+
+    def cached_state() -> str:
+        return "sound" if has_sound_snapshots(run, lambda: _starts_in_bf16(model)) else "unusable"
+
     # The answer is saved with the config, so that a job on a cluster plans as the login node did.
-    if graph.identities.content(f"state of {run.name}", lambda: _cached_state(run, model)) == "sound":
+    if graph.identities.content(f"state of {run.name}", cached_state) == "sound":
         return settings
     return settings.model_copy(update={"fp32_snapshots": True})
 
@@ -40,19 +43,8 @@ def snapshot_settings(run: Job) -> dict[str, Any]:
     return {"precision": "fp32", "fp32_snapshots": True} if run.settings.get("fp32_snapshots") else {}
 
 
-def _cached_state(run: Path, model: Job) -> str:
-    """Return "missing", "rounded" or "sound" for a run that was cached without `fp32_snapshots`.
-
-    It is sound if its hardware had no bf16, or if its weights did not start on the grid.
-    """
-    if not (run / MANIFEST).exists():
-        return "missing"
-    if read_manifest(run)["precision"] == "fp32":
-        return "sound"
+def _starts_in_bf16(model: Job) -> bool:
+    """Return whether the weights that a `fetch_model` job got are stored in bf16."""
     from shortcut_probe.pipeline.store.artefacts import fetched_folder  # brings polars in
 
-    try:
-        checkpoint = fetched_folder(Path(model.folder), model.context.folder)
-    except UserError:  # the model has to be fetched again, which the new run's check will say
-        return "missing"
-    return "rounded" if is_stored_in_bf16(checkpoint) else "sound"
+    return is_stored_in_bf16(fetched_folder(Path(model.folder), model.context.folder))

@@ -1,0 +1,110 @@
+"""Running a model over rows, for its hidden states and its predictions.
+
+A run has usually done its own extractions, and then these jobs only move the results into place. They have
+priority over new training, so that a run's results are whole as soon as it ends.
+"""
+
+
+rule extract_pretrained:
+    """Run a model as it was fetched over some rows, and write its states and predictions. The model is either
+    step 0 of the runs that start from it, or a checkpoint that was trained elsewhere.
+    """
+    input:
+        model=_inputs.until_done("model"),
+        check=_inputs.until_done("check"),
+        rows=_inputs.until_done("dataset", "rows.parquet"),
+        preflight=_inputs.passed_preflight,
+    output:
+        directory(_cache / "extract_pretrained/{key}/states"),
+        _cache / "extract_pretrained/{key}/predictions.parquet",
+        _cache / "extract_pretrained/{key}/manifest.json",
+    log:
+        _study.log("extract_pretrained"),
+    params:
+        **_study.params("extract_pretrained"),
+    threads: _submissions.model_threads
+    resources:
+        **_submissions.resources("extract_pretrained"),
+    group:
+        _submissions.group("extract_pretrained")
+    conda:
+        _study.conda_file
+    shell:
+        _study.run_model_job
+
+
+rule extract_snapshots:
+    """Run each snapshot of a run over a sample of rows, and write the states and predictions of each step."""
+    input:
+        run=_inputs.weights_of_run,
+        rows=_inputs.until_done("dataset", "rows.parquet"),
+    output:
+        directory(_cache / "extract_snapshots/{key}/states"),
+        _cache / "extract_snapshots/{key}/predictions.parquet",
+        _cache / "extract_snapshots/{key}/manifest.json",
+    log:
+        _study.log("extract_snapshots"),
+    params:
+        **_study.params("extract_snapshots"),
+    threads: _submissions.model_threads
+    resources:
+        **_submissions.resources("extract_snapshots"),
+    group:
+        _submissions.group("extract_snapshots")
+    priority: 10
+    conda:
+        _study.conda_file
+    shell:
+        _study.run_model_job
+
+
+rule extract_final:
+    """Run a run's final weights over the rows that are scored, and write their states and predictions."""
+    input:
+        run=_inputs.weights_of_run,
+        rows=_inputs.until_done("dataset", "rows.parquet"),
+    output:
+        directory(_cache / "extract_final/{key}/states"),
+        _cache / "extract_final/{key}/predictions.parquet",
+        _cache / "extract_final/{key}/manifest.json",
+    log:
+        _study.log("extract_final"),
+    params:
+        **_study.params("extract_final"),
+    threads: _submissions.model_threads
+    resources:
+        **_submissions.resources("extract_final"),
+    group:
+        _submissions.group("extract_final")
+    priority: 10
+    conda:
+        _study.conda_file
+    shell:
+        _study.run_model_job
+
+
+ruleorder: collect > extract_snapshots > extract_final
+
+
+rule collect:
+    """On a cluster, move what a run has extracted into the extraction's folder, with no new submission."""
+    input:
+        run=_inputs.weights_of_run,
+        rows=_inputs.until_done("dataset", "rows.parquet"),
+    output:
+        directory(_cache / "{stage}/{key}/states"),
+        _cache / "{stage}/{key}/predictions.parquet",
+        _cache / "{stage}/{key}/manifest.json",
+    log:
+        _study.log("{stage}"),
+    params:
+        **_study.params("{stage}"),
+    wildcard_constraints:
+        stage="extract_snapshots|extract_final",
+        key=_study.keys_to_collect(),
+    localrule: True
+    priority: 10
+    conda:
+        _study.conda_file
+    shell:
+        _study.run_job
