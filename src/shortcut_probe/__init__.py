@@ -1,10 +1,10 @@
 """Measure whether a text classifier leans on a shortcut, and what repairs it. docs/python.md has the API."""
 
-from pathlib import Path
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any
 
 from shortcut_probe import papers
+from shortcut_probe.pipeline import PACKAGED_PROJECT
 
 if TYPE_CHECKING:
     from shortcut_probe.api import audit, compare, repair, scan
@@ -19,10 +19,7 @@ if TYPE_CHECKING:
     from shortcut_probe.training.method import Method
 
 __version__ = "0.1.0"
-_PACKAGE = Path(__file__).parent
-# A wheel holds a copy of the repository's workflow in the package. An editable install uses the checkout's.
-_PROJECT = _PACKAGE / "project" if (_PACKAGE / "project").is_dir() else _PACKAGE.parents[1]
-SNAKEFILE = str(_PROJECT / "workflow" / "rules" / "main.smk")  # for a project's Snakefile to include
+SNAKEFILE = str(PACKAGED_PROJECT / "workflow" / "rules" / "main.smk")  # for a project's Snakefile to include
 __all__ = [
     "SNAKEFILE",
     "AuditResult",

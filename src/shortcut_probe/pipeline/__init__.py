@@ -1,1 +1,21 @@
-"""From a config to a list of cached jobs. Light on purpose: every Snakemake start imports it."""
+"""From a study's config to its cached jobs. Planning is light on purpose: every Snakemake start does it.
+
+`workflow/rules/main.smk` shows the chain of stages. Each part below imports only from those after it:
+
+    execution, stored_study    running a study through Snakemake; opening a finished one in a notebook
+    stages                     what a job of each shared stage does
+    estimates, locks, project  what a study will need; who is at work in a cache; the files of `init`
+    plan                       from a config to every job
+    analysis, early_snapshots  what a kind of study must provide; which snapshots need fp32
+    graph, own_parts           adding jobs; a user's own methods and metrics
+    keys                       what stands for a model, a source or a user's code in a key
+    store                      the files in the cache
+    settings, config           what a stage is told; what the user writes
+    job, registry              one job; the list of stages
+"""
+
+from pathlib import Path
+
+_PACKAGE = Path(__file__).parents[1]
+# The folder with our Snakefile, workflow/ and envs/. A wheel holds a copy; a checkout has them at its root.
+PACKAGED_PROJECT = _PACKAGE / "project" if (_PACKAGE / "project").is_dir() else _PACKAGE.parents[1]

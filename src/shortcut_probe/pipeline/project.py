@@ -8,21 +8,16 @@ from pathlib import Path
 
 import yaml
 
-from shortcut_probe import SNAKEFILE
 from shortcut_probe.errors import UserError
 from shortcut_probe.files import files_in
 from shortcut_probe.migrations import released_project_files
 from shortcut_probe.outputs.folder import OutputFolder
+from shortcut_probe.pipeline import PACKAGED_PROJECT
 
 PARTS = ("config.yaml", "workflow", "Snakefile")
 # Where Snakemake looks for the default profile, and for `--profile slurm`.
 LINKS = {"profiles": "workflow/profiles", "slurm": "workflow/profiles/slurm"}
 RULES = "workflow/rules"  # a project includes them from the package, so that an upgrade of it reaches them
-
-
-def packaged_project() -> Path:
-    """Return the folder with our Snakefile: inside the package, or the checkout for an editable install."""
-    return Path(SNAKEFILE).parents[2]
 
 
 def init(folder: Path) -> None:
@@ -42,7 +37,7 @@ def upgrade(folder: Path) -> dict[str, str]:
     """Returns the files that it left as they are, each with the reason."""
     if not (folder / "Snakefile").is_file():
         raise UserError(f"{folder} has no Snakefile. Name a folder that `shortcut-probe init` wrote.")
-    if folder.resolve() == packaged_project().resolve() or (folder / "src/shortcut_probe").is_dir():
+    if folder.resolve() == PACKAGED_PROJECT.resolve() or (folder / "src/shortcut_probe").is_dir():
         raise UserError(f"{folder} is a clone of shortcut-probe. Upgrade it with `git pull`.")
     project, released, packaged = OutputFolder(folder), released_project_files(), packaged_files()
     with project.locked():
@@ -75,7 +70,7 @@ def _write(project: OutputFolder, new: list[str], old: list[str]) -> None:
 
 def packaged_files() -> dict[str, Path]:
     """Return the files that `init` copies, by their names within a project."""
-    root = packaged_project()
+    root = PACKAGED_PROJECT
     files = []
     for part in (root / name for name in PARTS):
         files += files_in(part) if part.is_dir() else [part]

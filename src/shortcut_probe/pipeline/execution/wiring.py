@@ -18,6 +18,7 @@ from snakemake.io import report
 from snakemake.settings.types import DeploymentMethod
 
 from shortcut_probe.errors import UserError
+from shortcut_probe.pipeline import PACKAGED_PROJECT
 from shortcut_probe.pipeline.execution.executor import replace_slurm_executor
 from shortcut_probe.pipeline.execution.inputs import RuleInputs
 from shortcut_probe.pipeline.execution.progress import BRIEF, Failures, Milestones
@@ -26,7 +27,6 @@ from shortcut_probe.pipeline.execution.warm import OWNER
 from shortcut_probe.pipeline.job import job_file
 from shortcut_probe.pipeline.locks import StudyRun
 from shortcut_probe.pipeline.plan import Plan
-from shortcut_probe.pipeline.project import packaged_project
 from shortcut_probe.pipeline.stages.machine import OWN_SUBMISSION
 from shortcut_probe.pipeline.store.handover import is_staged, is_waiting
 from shortcut_probe.pipeline.store.manifest import is_done
@@ -67,7 +67,7 @@ class Wiring:
             self.uses_staging = self.submissions.is_submitting or has_staged_run
 
         self._uses_conda = DeploymentMethod.CONDA in workflow.deployment_settings.deployment_method
-        conda_file = CONDA_FILE if CONDA_FILE.exists() else packaged_project() / CONDA_FILE
+        conda_file = CONDA_FILE if CONDA_FILE.exists() else PACKAGED_PROJECT / CONDA_FILE
         self.conda_file = str(conda_file.absolute())
         python_in_conda = ["env", f"PYTHONPATH={PACKAGE_FOLDER.absolute()}", "python"]
         self.python = python_in_conda if self._uses_conda else [sys.executable]
