@@ -25,10 +25,9 @@ from shortcut_probe.arguments import (
     ScanArguments,
 )
 from shortcut_probe.auditing.request import Request
-from shortcut_probe.data.reading.labelled import read_any_labels
-from shortcut_probe.data.reading.lines import read_lines
+from shortcut_probe.data.reading.decoding import read_lines
+from shortcut_probe.data.reading.labelled import for_target, read_any_labels
 from shortcut_probe.data.reading.options import ReadOptions
-from shortcut_probe.data.reading.targets import for_target
 from shortcut_probe.errors import UserError
 from shortcut_probe.models.options import CHAT_FORMS, HYPOTHESIS, OFF, ON, ModelOptions
 from shortcut_probe.repairing.options import RepairOptions
@@ -218,7 +217,7 @@ def _with_baseline(request: Request, baseline: "AuditResult | str | os.PathLike[
 
     A baseline makes the audit a gate, so the request gets the policy's limit if the user set none.
     """
-    from shortcut_probe.auditing.policy import POLICY
+    from shortcut_probe.auditing.policy.cues import POLICY
     from shortcut_probe.auditing.result import AuditResult
 
     if isinstance(baseline, str | os.PathLike):

@@ -25,21 +25,21 @@ from shortcut_probe.auditing.request import Request
 from shortcut_probe.auditing.splitting import with_split_groups
 from shortcut_probe.auditing.to_label import WEIGHT, match_to_production, random_sample, read_filled_in
 from shortcut_probe.data.labels import canonical, label_key, match_labels
-from shortcut_probe.data.reading.classes import DOUBTFUL, NO_LABEL
+from shortcut_probe.data.reading.label_cells import AMBIGUOUS_VALUES, NO_LABEL_VALUES
 from shortcut_probe.data.reading.labelled import (
     LabelledFile,
     fingerprint_of,
     other_columns,
+    read_labelled,
     require_same_shape,
 )
 from shortcut_probe.data.reading.options import ReadOptions
-from shortcut_probe.data.reading.targets import read_labelled
 from shortcut_probe.data.reading.unlabelled import read_unlabelled
-from shortcut_probe.data.repeats import TEXTS, Distinct, shared_rows
+from shortcut_probe.data.repeats import TEXT_COLUMNS, DistinctRows, shared_rows
 from shortcut_probe.errors import UserError, counted, listed
 from shortcut_probe.models.backends.answers import ANOTHER
 from shortcut_probe.models.options import Task
-from shortcut_probe.production.labelling import Labels
+from shortcut_probe.production.labelling import ProductionLabels
 
 MIN_UNSEEN_ROWS = 20  # that must be left to score once the training rows are taken out
 MIN_PRODUCTION_TEXTS = 50
@@ -73,11 +73,11 @@ class Inputs:
         return self.files.get("train", self.files["data"])
 
     @property
-    def labels(self) -> Labels | None:
+    def labels(self) -> ProductionLabels | None:
         """The user's labels for the rows of `production`, or None if they labelled no random sample."""
         if self.production is None or not self.production[WEIGHT].sum():
             return None
-        return Labels.of(self.production, self.files["labelled"].unlabelled)
+        return ProductionLabels.from_rows(self.production, self.files["labelled"].unlabelled)
 
 
 def read_files(request: Request, model_labels: Sequence[str] = ()) -> dict[str, LabelledFile]:
@@ -114,7 +114,7 @@ def reread_with_model_labels(
     request: Request, files: dict[str, LabelledFile], model_labels: Sequence[str]
 ) -> dict[str, LabelledFile]:
     """Read the files again if a class of the model, such as "none" or "-1", may have passed for no label."""
-    ambiguous_labels = _label_keys(model_labels) & {*NO_LABEL, *DOUBTFUL}
+    ambiguous_labels = _label_keys(model_labels) & {*NO_LABEL_VALUES, *AMBIGUOUS_VALUES}
     for file in files.values():
         if file.unlabelled and ambiguous_labels - _label_keys(file.labels):
             return read_files(request, model_labels)
@@ -183,7 +183,7 @@ def _read_production(request: Request, data: LabelledFile) -> LabelledFile:
         require_same_shape(file, data)
     except UserError as error:
         raise UserError(_with_option_names_for("unlabelled", error)) from None
-    text_count = file.rows.n_unique(TEXTS)
+    text_count = file.rows.n_unique(TEXT_COLUMNS)
     if text_count < MIN_PRODUCTION_TEXTS:
         raise UserError(
             f"{file.name} has {counted(text_count, 'different text')}. Give --unlabelled "
@@ -235,7 +235,7 @@ def prepare_inputs(request: Request, files: dict[str, LabelledFile], model_label
         sentences = file.account()
         if role != "unlabelled":
             files[role] = _with_model_labels(file, role, request, model_labels)
-            distinct = Distinct.of(files[role].rows)
+            distinct = DistinctRows.from_rows(files[role].rows)
             sentences += distinct.notes()
             if role in ("data", "challenge"):
                 scored_rows[role] = distinct.rows
@@ -338,8 +338,8 @@ def _production_rows(request: Request, files: dict[str, LabelledFile], notes: li
     `label` is their label and `stands_for` its sampling weight; for any other text they are null and 0.
     """
     file = files["unlabelled"]
-    rows = file.rows.with_columns(repeats=pl.len().over(TEXTS).cast(pl.Float64))
-    rows = rows.unique(TEXTS, keep="first", maintain_order=True)
+    rows = file.rows.with_columns(repeats=pl.len().over(TEXT_COLUMNS).cast(pl.Float64))
+    rows = rows.unique(TEXT_COLUMNS, keep="first", maintain_order=True)
     copies = len(file.rows) - len(rows)
     if copies:
         repeat = counted(copies, "row repeats", "rows repeat")
@@ -347,8 +347,12 @@ def _production_rows(request: Request, files: dict[str, LabelledFile], notes: li
     rows = _shuffled(rows, request.seed)
 
     if "labelled" in files:
-        sample = random_sample(files["labelled"]).unique(TEXTS, keep="first").select(*TEXTS, "label", WEIGHT)
-        rows = rows.drop("label").join(sample, TEXTS, "left", nulls_equal=True, maintain_order="left")
+        sample = (
+            random_sample(files["labelled"])
+            .unique(TEXT_COLUMNS, keep="first")
+            .select(*TEXT_COLUMNS, "label", WEIGHT)
+        )
+        rows = rows.drop("label").join(sample, TEXT_COLUMNS, "left", nulls_equal=True, maintain_order="left")
         rows = rows.select(*file.rows.columns, "repeats", pl.col(WEIGHT).fill_null(0.0))
     else:
         rows = rows.with_columns(pl.lit(0.0).alias(WEIGHT))

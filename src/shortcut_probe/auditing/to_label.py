@@ -14,10 +14,9 @@ from typing import Any
 import polars as pl
 
 from shortcut_probe.data.labels import canonical
-from shortcut_probe.data.reading.labelled import LabelledFile, other_columns
+from shortcut_probe.data.reading.labelled import LabelledFile, other_columns, read_labelled
 from shortcut_probe.data.reading.options import ReadOptions
-from shortcut_probe.data.reading.targets import read_labelled
-from shortcut_probe.data.repeats import TEXTS
+from shortcut_probe.data.repeats import TEXT_COLUMNS
 from shortcut_probe.errors import UserError, counted, listed
 from shortcut_probe.report.spreadsheets import APOSTROPHE, escaped_table, without_apostrophe
 
@@ -33,7 +32,7 @@ def to_label_csv(rows: Sequence[dict[str, Any]]) -> str:
     The columns are `row`, the one or two texts, `label`, and `stands_for` if the rows have it. The model's
     answers are left out, so that they sway nobody. A row that has a label already keeps it.
     """
-    text_columns = [name for name in TEXTS if rows[0][name] is not None]
+    text_columns = [name for name in TEXT_COLUMNS if rows[0][name] is not None]
     table = pl.DataFrame([{"label": None} | row for row in rows], infer_schema_length=None)
     cells = pl.col(*text_columns, "label").cast(pl.String).str.head(MAX_CHARACTERS)
     weight_if_present = pl.col(f"^{WEIGHT}$")
@@ -47,7 +46,7 @@ def read_filled_in(source: Any, options: ReadOptions, texts_per_row: int) -> Lab
     The file has the columns that we wrote, so the `options` that choose the columns of --data are replaced.
     A `stands_for` that is missing, or is not a possible weight, becomes 0.
     """
-    options = replace(options, text=TEXTS[:texts_per_row], label="label", part=None, threshold=None)
+    options = replace(options, text=TEXT_COLUMNS[:texts_per_row], label="label", part=None, threshold=None)
     file = read_labelled(source, options, role="labelled")
     weights = pl.lit(0.0)
     for name, column in other_columns(file.rows).items():
@@ -55,7 +54,7 @@ def read_filled_in(source: Any, options: ReadOptions, texts_per_row: int) -> Lab
             # A spreadsheet may have saved the numbers with a decimal comma.
             numbers = pl.col(column).str.replace(",", ".").cast(pl.Float64, strict=False)
             weights = pl.when(numbers.is_between(1, MAX_WEIGHT)).then(numbers).otherwise(0.0)
-    cells = without_apostrophe(pl.col(*TEXTS, "label"))
+    cells = without_apostrophe(pl.col(*TEXT_COLUMNS, "label"))
     return replace(file, rows=file.rows.select("row", cells, weights.alias(WEIGHT)))
 
 
@@ -79,9 +78,9 @@ def match_to_production(file: LabelledFile, production: LabelledFile) -> Labelle
     A few rows of the random sample may match nothing, such as those that a spreadsheet took for dates. They
     count as rows that the user left blank. A row outside that sample need not come from production.
     """
-    originals = production.rows.select(TEXTS).unique(maintain_order=True)
+    originals = production.rows.select(TEXT_COLUMNS).unique(maintain_order=True)
     positions = _positions_among(file.rows, originals)
-    restored_texts = [originals[name].gather(positions).fill_null(file.rows[name]) for name in TEXTS]
+    restored_texts = [originals[name].gather(positions).fill_null(file.rows[name]) for name in TEXT_COLUMNS]
     rows = file.rows.with_columns(restored_texts)
 
     is_unmatched = positions.is_null() & (rows[WEIGHT] > 0)
@@ -109,7 +108,7 @@ def _positions_among(rows: pl.DataFrame, originals: pl.DataFrame) -> pl.Series:
     Three keys are tried, each looser than the last: the text as it was written to the file, that text without
     spaces and in one Unicode form, and only its ASCII letters and digits, which survive any encoding.
     """
-    exact = pl.concat_str(pl.col(TEXTS).str.head(MAX_CHARACTERS), separator="\0", ignore_nulls=True)
+    exact = pl.concat_str(pl.col(TEXT_COLUMNS).str.head(MAX_CHARACTERS), separator="\0", ignore_nulls=True)
     without_spaces = exact.str.normalize("NFC").str.replace_all(r"\s", "")
     letters = without_spaces.str.replace_all("[^A-Za-z0-9]", "")
     # Less than a third of a text is too little to know it by. The key is then null, and matches nothing.
