@@ -12,9 +12,8 @@ Audits, repairs and comparisons all start here. Each file is known by its role:
 """
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from itertools import combinations
 from pathlib import Path
 
@@ -97,8 +96,9 @@ def read_files(request: Request, model_labels: Sequence[str] = ()) -> dict[str, 
     if request.unlabelled is not None:
         files["unlabelled"] = _read_production(request, data)
     if request.labelled is not None:
-        read = partial(read_filled_in, request.labelled, texts_per_row=len(data.text_columns))
-        labelled = _in_its_encoding(read, replace(request.options, encoding=None), request)
+        # We wrote this file in UTF-8, so it may still be that, whatever --encoding says of --data.
+        options = replace(request.options, encoding=None, fallback_encoding=request.options.encoding)
+        labelled = read_filled_in(request.labelled, options, len(data.text_columns))
         files["labelled"] = match_to_production(labelled, files["unlabelled"])
     for file in files.values():
         source = Path(file.name)
@@ -164,22 +164,12 @@ def _with_option_names_for(role: str, error: UserError) -> str:
     return re.sub("`(text|label|part)`", rf"`{role}_\1`", str(error))
 
 
-def _in_its_encoding(
-    read: Callable[[ReadOptions], LabelledFile], options: ReadOptions, request: Request
-) -> LabelledFile:
-    """Read a file that may be Unicode even though --encoding names another encoding for --data."""
-    file = read(options)
-    if request.options.encoding and not (file.encoding or "utf").startswith(("utf", "ascii")):
-        return read(replace(options, encoding=request.options.encoding))
-    return file
-
-
 def _read_production(request: Request, data: LabelledFile) -> LabelledFile:
     """Read --unlabelled. Like `data`, it must hold single texts or pairs, and it needs enough of them."""
-    options = ReadOptions(**request.own_options.get("unlabelled", {}))
+    file_options = request.own_options.get("unlabelled", {})
+    options = ReadOptions(fallback_encoding=request.options.encoding, **file_options)
     try:
-        read = partial(read_unlabelled, request.unlabelled, usual=data.text_columns)
-        file = _in_its_encoding(read, options, request)
+        file = read_unlabelled(request.unlabelled, options, data.text_columns)
         require_same_shape(file, data)
     except UserError as error:
         raise UserError(_with_option_names_for("unlabelled", error)) from None

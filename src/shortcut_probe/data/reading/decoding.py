@@ -9,16 +9,20 @@ import chardet
 from shortcut_probe.errors import UserError, about
 
 MAX_LIST_BYTES = 1_000_000
+SURE_ENCODINGS = ("utf", "ascii")  # how the names start of the encodings that are detected, and not guessed
 
 
-def as_utf8(data: bytes, encoding: str | None) -> tuple[bytes, str]:
+def as_utf8(data: bytes, encoding: str | None, fallback: str | None = None) -> tuple[bytes, str]:
     """Return the text as UTF-8 with Unix line ends, and the name of the encoding that it was stored in.
 
-    If `encoding` is None, chardet chooses it, from the whole file and not only from its start.
+    If `encoding` is None, chardet chooses it, from the whole file and not only from its start. If
+    chardet finds neither Unicode nor ASCII, `fallback` takes the place of its guess.
     """
     if not encoding:
         guess = chardet.detect(data, encoding_era=chardet.EncodingEra.MODERN_WEB, max_bytes=len(data) + 1)
         encoding = guess["encoding"]
+        if fallback and not (encoding or "").lower().startswith(SURE_ENCODINGS):
+            encoding = fallback
     if encoding is None:
         raise UserError("it is not text. Save it as CSV, TSV, JSON, Parquet or xlsx.")
     try:

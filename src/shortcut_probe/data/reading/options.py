@@ -21,6 +21,7 @@ class ReadOptions:
     label: str | None = None  # the column of the label, or several yes-or-no columns joined by commas
     no_label: Sequence[str] | None = None  # the values that mean "no gold label"; None for the usual ones
     encoding: str | None = None
+    fallback_encoding: str | None = None  # used in place of a guess, if the file is not Unicode or ASCII
     # A sheet, a JSON key, a subfolder, a file in a zip, or a data set's [config/]split.
     part: str | None = None
     target: str | None = None  # one label, whose presence and absence become the two classes

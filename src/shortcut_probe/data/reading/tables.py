@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import polars as pl
 
-from shortcut_probe.data.reading.decoding import as_utf8
+from shortcut_probe.data.reading.decoding import SURE_ENCODINGS, as_utf8
 from shortcut_probe.data.reading.formats import containers, delimited, plain_text, records, typed
 from shortcut_probe.data.reading.grid import table_from_cells
 from shortcut_probe.data.reading.options import ReadOptions
@@ -59,7 +59,8 @@ def read_table(
     )
     # The files of a folder may have several encodings. Any but Unicode and ASCII is a guess.
     encodings = encoding.split(", ") if encoding else []
-    if not options.encoding and not all(name.startswith(("utf", "ascii")) for name in encodings):
+    is_named = options.encoding or options.fallback_encoding
+    if not is_named and not all(name.startswith(SURE_ENCODINGS) for name in encodings):
         note = f"Its encoding was guessed to be {encoding}. If that is wrong, name its `encoding`."
         notes.insert(0, note)
     if part:
@@ -104,7 +105,7 @@ def _read_text(
     data: bytes, options: ReadOptions, part: str | None, usual_texts: Sequence[str] | None, notes: list[str]
 ) -> _RawTable:
     """Decode a text file and read it in the first format that fits. CSV is last, as it has no signature."""
-    data, encoding = as_utf8(data, options.encoding)
+    data, encoding = as_utf8(data, options.encoding, options.fallback_encoding)
     data = plain_text.without_code_fence(data)
     if not data.strip():
         raise UserError("it is empty.")

@@ -119,7 +119,7 @@ def read_class_folders(root: Path, options: ReadOptions, notes: list[str]) -> tu
     encodings = Counter[str]()
     for path in files:
         with about(path.relative_to(root)):
-            text, encoding = as_utf8(file_bytes(path), options.encoding)
+            text, encoding = as_utf8(file_bytes(path), options.encoding, options.fallback_encoding)
         rows.append((text.decode(), path.parent.name))
         encodings[encoding] += 1
     unread = [path for path in entries if not path.is_dir()]
