@@ -8,7 +8,7 @@ from support.studies import ROOT
 PACKAGE = ROOT / "src/shortcut_probe"
 LAYERS = [
     {"cli"},
-    {"__init__", "api"},
+    {"__init__", "api", "arguments"},
     {"pipeline", "papers"},
     {"repairing"},
     {"auditing"},

@@ -15,8 +15,12 @@ SPACE = " "
 
 
 def escape_formulas(cells: pl.Series, mark: str) -> pl.Series:
-    """Put the mark before each cell of text that starts like a formula and is not a number."""
-    is_formula = cells.str.contains(f"^{FORMULA}") & cells.cast(pl.Float64, strict=False).is_null()
+    """Put the mark before each cell of text that starts like a formula.
+
+    A spreadsheet runs neither a number nor a sign on its own, and labels often look like these.
+    """
+    is_number = cells.cast(pl.Float64, strict=False).is_not_null()
+    is_formula = cells.str.contains(f"^{FORMULA}") & ~is_number & (cells.str.len_chars() > 1)
     return (mark + cells).zip_with(is_formula, cells).alias(cells.name)
 
 
