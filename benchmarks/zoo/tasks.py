@@ -1,182 +1,196 @@
-"""The zoo's data sets, as training and held-out rows with the columns text, label and perhaps text_pair.
+"""The zoo's data sets. `TASKS` maps each name to a function that loads it from the data folder.
 
-A further column is a truth to score against, and no audit sees it.
+Every table has the columns `text` and `label`, and perhaps a second text. Any further column says which
+rows have the true cue, and no audit sees it. results/measured/detection.md lists the files and sources.
 """
 
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 import polars as pl
 
-Splits = tuple[pl.DataFrame, pl.DataFrame]
 SENTIMENT = pl.col("label").replace_strict({0: "negative", 1: "positive"})
+NLI_LABELS = ["entailment", "neutral", "contradiction"]
+# These data sets came with a known shortcut, and with a file of rows on which that shortcut fails.
+NATURAL = ("amazon", "tickets", "newsgroups", "fake-news", "cebab", "hc3", "fever", "preferences")
+# These data sets must play no part in developing the audit, so that they can test it.
+HELD_OUT = ("questions", "pros_cons", "newswire", "tweets", "opinions", "mnli", "sick")
+# The tasks from the Shortcut Maze (Zhou et al., 2024), with the names of their files.
+MAZES = {"maze_word": "single-word", "maze_category": "category", "maze_tone": "tone"}
+
+
+class Splits(NamedTuple):
+    """The training rows of a data set, and the test rows from which an audit's --data is taken."""
+
+    train: pl.DataFrame
+    test: pl.DataFrame
 
 
 def shuffled(rows: pl.DataFrame) -> pl.DataFrame:
+    """Return the rows in a random order that is the same on every call."""
     return rows.sample(fraction=1, shuffle=True, seed=0)
 
 
-def _last(rows: pl.DataFrame) -> pl.DataFrame:
-    return pl.concat([rows[-1000:], rows[-3000:-1000]])
-
-
-def _parquet(folder: Path, *names: str) -> pl.DataFrame:
+def _read_shuffled(folder: Path, *names: str) -> pl.DataFrame:
+    """Read these Parquet files, named without their suffix, into one shuffled table."""
     return shuffled(pl.concat([pl.read_parquet(folder / f"{name}.parquet") for name in names]))
 
 
+def _read_splits(folder: Path, train: str, *tests: str) -> Splits:
+    """Read one Parquet file as the training rows, and the others as the test rows."""
+    return Splits(_read_shuffled(folder, train), _read_shuffled(folder, *tests))
+
+
+def _each(splits: Splits, change: Callable[[pl.DataFrame], pl.DataFrame]) -> Splits:
+    """Apply the same change to the training rows and the test rows."""
+    return Splits(change(splits.train), change(splits.test))
+
+
+def _hold_out_a_third(rows: pl.DataFrame) -> Splits:
+    """Drop repeated texts, and keep a random third of the rows, but at most 5,000, for the test."""
+    rows = shuffled(rows.unique("text", keep="first", maintain_order=True))
+    test_size = min(len(rows) // 3, 5000)
+    return Splits(rows[test_size:], rows[:test_size])
+
+
 def sst2(folder: Path) -> Splits:
-    train, test = (
-        _parquet(folder, name).select(SENTIMENT, text="sentence") for name in ("sst2/train", "sst2/test")
-    )
-    return train, test
+    """Load SST-2: sentiment of phrases and sentences from film reviews."""
+    splits = _read_splits(folder, "sst2/train", "sst2/test")
+    return _each(splits, lambda rows: rows.select(SENTIMENT, text="sentence"))
 
 
-def reviews(folder: Path) -> Splits:
-    rows = _parquet(folder, "words/reviews").with_columns(SENTIMENT)
-    return rows[:-3000], _last(rows)
+def sentiment_file(folder: Path, name: str) -> Splits:
+    """Load one file with the labels 0 and 1, and keep its last 3,000 rows for the test.
+
+    The very last 1,000 are put first, which makes them the rows that an audit gets.
+    """
+    rows = _read_shuffled(folder, name).with_columns(SENTIMENT)
+    return Splits(rows[:-3000], pl.concat([rows[-1000:], rows[-3000:-1000]]))
 
 
 def long_reviews(folder: Path) -> Splits:
-    train, test = (
-        pl.read_csv(folder / f"as-found/cad_sentiment_orig_{name}.tsv", separator="\t").select(
-            text="Text", label="Sentiment"
+    """Load whole IMDb reviews, labelled Positive or Negative."""
+
+    def read(part: str) -> pl.DataFrame:
+        rows = pl.read_csv(folder / f"as-found/cad_sentiment_orig_{part}.tsv", separator="\t")
+        return shuffled(rows.select(text="Text", label="Sentiment"))
+
+    return Splits(read("train"), read("test"))
+
+
+def maze_without_cue(folder: Path, name: str, cue_pattern: str) -> Splits:
+    """Load a task of the Shortcut Maze, and delete its planted cue from every text."""
+    splits = _read_splits(folder, f"maze/{name}-train", f"maze/{name}-test")
+    return _each(splits, lambda rows: rows.with_columns(pl.col("text").str.replace_all(cue_pattern, "")))
+
+
+def pairs(folder: Path, name: str, labels: list[str], test: str = "validation") -> Splits:
+    """Load up to 10,000 training and 3,000 test pairs. `labels` gives the name of each label id."""
+
+    def read(part: str) -> pl.DataFrame:
+        return _read_shuffled(folder, f"{name}/{part}").select(
+            pl.col("label").replace_strict(dict(enumerate(labels))),
+            text=pl.col("^(premise|question1)$"),
+            text_pair=pl.col("^(hypothesis|question2)$"),
         )
-        for name in ("train", "test")
-    )
-    return shuffled(train), shuffled(test)
+
+    return Splits(read("train").head(10_000), read(test).head(3000))
 
 
-def banking(folder: Path) -> Splits:
-    return _parquet(folder, "banking77/train"), _parquet(folder, "banking77/test")
-
-
-def delivery(folder: Path) -> Splits:
-    rows = _parquet(folder, "waimai/train").with_columns(SENTIMENT)
-    return rows[:-3000], _last(rows)
-
-
-def hate(folder: Path) -> Splits:
-    return _parquet(folder, "hate/stormfront-train"), _parquet(folder, "hate/stormfront-validation")
-
-
-def maze(shortcut: str, *tests: str) -> Callable[[Path], Splits]:
-    names = [f"maze/{shortcut}-{name}" for name in tests]
-    return lambda folder: (_parquet(folder, f"maze/{shortcut}-train"), _parquet(folder, *names))
-
-
-def plain_maze(shortcut: str, cue: str) -> Callable[[Path], Splits]:
-    """The maze's rows, without what the pattern `cue` matches."""
-
-    def splits(folder: Path) -> Splits:
-        train, test = maze(shortcut, "test")(folder)
-        clean = pl.col("text").str.replace_all(cue, "")
-        return train.with_columns(clean), test.with_columns(clean)
-
-    return splits
-
-
-def pairs(name: str, labels: list[str], held_out: str = "validation") -> Callable[[Path], Splits]:
-    def splits(folder: Path) -> Splits:
-        train, test = (
-            _parquet(folder, f"{name}/{part}").select(
-                pl.col("label").replace_strict(dict(enumerate(labels))),
-                text=pl.col("^(premise|question1)$"),
-                text_pair=pl.col("^(hypothesis|question2)$"),
-            )
-            for part in ("train", held_out)
-        )
-        return train.head(10_000), test.head(3000)
-
-    return splits
-
-
-def _split(rows: pl.DataFrame) -> Splits:
-    rows = shuffled(rows.unique("text", keep="first", maintain_order=True))
-    held_out = min(len(rows) // 3, 5000)
-    return rows[held_out:], rows[:held_out]
+def natural(folder: Path, name: str) -> Splits:
+    """Load one of the data sets in NATURAL. Both splits have its shortcut."""
+    return _read_splits(folder, f"natural/{name}/train", f"natural/{name}/dev")
 
 
 def products(folder: Path) -> Splits:
-    """Sentiment that does not go with the kind of product."""
-    return _split(_parquet(folder, "natural/amazon/fair", "natural/amazon/spare"))
+    """Load Amazon reviews whose sentiment does not go with the kind of product."""
+    return _hold_out_a_third(_read_shuffled(folder, "natural/amazon/fair", "natural/amazon/spare"))
 
 
 def departments(folder: Path) -> Splits:
-    train, test = (rows.select("text", label="domain") for rows in products(folder))
-    return train, test
+    """Load the Amazon reviews with the kind of product as their label."""
+    return _each(products(folder), lambda rows: rows.select("text", label="domain"))
 
 
-def natural(name: str) -> Callable[[Path], Splits]:
-    return lambda folder: (_parquet(folder, f"natural/{name}/train"), _parquet(folder, f"natural/{name}/dev"))
-
-
-def _lines(folder: Path, *names: str) -> pl.Series:
-    texts = ((folder / "nltk/corpora" / name).read_text("latin-1") for name in names)
+def _nltk_lines(folder: Path, *names: str) -> pl.Series:
+    """Return the non-empty lines of these files of NLTK's corpora."""
+    texts = [(folder / "nltk/corpora" / name).read_text("latin-1") for name in names]
     return pl.Series([line for text in texts for line in text.split("\n") if line])
 
 
-def _matched(lines: pl.Series, pattern: str) -> pl.DataFrame:
+def _parse_lines(lines: pl.Series, pattern: str) -> pl.DataFrame:
+    """Return a row for each line that matches the regex, with a column for each named group."""
     return lines.str.extract_groups(pattern).struct.unnest().drop_nulls()
 
 
 def questions(folder: Path) -> Splits:
-    return _split(_matched(_lines(folder, "qc/train.txt", "qc/test.txt"), r"^(?<label>\w+):\w+ (?<text>.+)"))
+    """Load TREC questions, labelled by the coarse type of their answer."""
+    lines = _nltk_lines(folder, "qc/train.txt", "qc/test.txt")
+    return _hold_out_a_third(_parse_lines(lines, r"^(?<label>\w+):\w+ (?<text>.+)"))
 
 
 def pros_cons(folder: Path) -> Splits:
-    lines = _lines(folder, "pros_cons/IntegratedPros.txt", "pros_cons/IntegratedCons.txt")
-    return _split(_matched(lines, r"<(?<label>Pros|Cons)>\s*(?<text>\S.{9,}?)\s*</"))
+    """Load short notes on products, of ten characters or more, labelled Pros or Cons."""
+    lines = _nltk_lines(folder, "pros_cons/IntegratedPros.txt", "pros_cons/IntegratedCons.txt")
+    return _hold_out_a_third(_parse_lines(lines, r"<(?<label>Pros|Cons)>\s*(?<text>\S.{9,}?)\s*</"))
 
 
 def newswire(folder: Path) -> Splits:
-    """The stories that have one topic, if it is among the eight commonest."""
-    rows = _matched(_lines(folder, "reuters/cats.txt"), r"^(?<file>\S+) (?<label>\S+)$")
-    common = rows["label"].value_counts(sort=True)["label"].head(8)
-    rows = rows.filter(pl.col("label").is_in(common.implode()))
-    texts = [" ".join(" ".join(_lines(folder, f"reuters/{name}")).split())[:1000] for name in rows["file"]]
-    return _split(rows.select("label", text=pl.Series(texts)))
+    """Load the first 1,000 characters of each Reuters story whose only topic is among the eight commonest."""
+    rows = _parse_lines(_nltk_lines(folder, "reuters/cats.txt"), r"^(?<file>\S+) (?<label>\S+)$")
+    commonest = rows["label"].value_counts(sort=True)["label"].head(8)
+    rows = rows.filter(pl.col("label").is_in(commonest.implode()))
+    texts = []
+    for name in rows["file"]:
+        words = " ".join(_nltk_lines(folder, f"reuters/{name}")).split()
+        texts.append(" ".join(words)[:1000])
+    return _hold_out_a_third(rows.select("label", text=pl.Series(texts)))
 
 
 def tweets(folder: Path) -> Splits:
-    """Without handles, links, or the emoticons that the labels were taken from."""
-    text = pl.col("text").str.replace_all(r"@\w+|http\S+|>?[:;=]\s?-?[()DpP\]]+", "").str.strip_chars()
-    parts = (
-        pl.read_ndjson(
-            folder / f"nltk/corpora/twitter_samples/{name}_tweets.json", schema={"text": pl.String}
-        )
-        .select(text, label=pl.lit(name))
-        .filter(pl.col("text").str.len_chars() > 10)
-        for name in ("negative", "positive")
-    )
-    return _split(pl.concat(parts))
+    """Load tweets by sentiment, without handles, links, or the emoticons that their labels came from."""
+    cleaned = pl.col("text").str.replace_all(r"@\w+|http\S+|>?[:;=]\s?-?[()DpP\]]+", "").str.strip_chars()
+    parts = []
+    for label in ("negative", "positive"):
+        file = folder / f"nltk/corpora/twitter_samples/{label}_tweets.json"
+        rows = pl.read_ndjson(file, schema={"text": pl.String}).select(cleaned, label=pl.lit(label))
+        parts.append(rows.filter(pl.col("text").str.len_chars() > 10))
+    return _hold_out_a_third(pl.concat(parts))
 
 
 def opinions(folder: Path) -> Splits:
-    """Sentiment from two sources."""
-    notes, posts = (pl.concat(task(folder)).head(6000) for task in (pros_cons, tweets))
-    notes = notes.with_columns(pl.col("label").replace({"Pros": "positive", "Cons": "negative"}))
-    parts = [notes.with_columns(is_tweet=False), posts.with_columns(is_tweet=True)]
-    return _split(pl.concat(parts, how="diagonal"))
+    """Load sentiment from two sources, product notes and tweets. The column `is_tweet` gives the source."""
+    sentiment = pl.col("label").replace({"Pros": "positive", "Cons": "negative"})
+    notes = pl.concat(pros_cons(folder)).head(6000).with_columns(sentiment, is_tweet=False)
+    posts = pl.concat(tweets(folder)).head(6000).with_columns(is_tweet=True)
+    return _hold_out_a_third(pl.concat([notes, posts], how="diagonal"))
 
 
-NLI = ["entailment", "neutral", "contradiction"]
-NATURAL = ("amazon", "tickets", "newsgroups", "fake-news", "cebab", "hc3", "fever", "preferences")
-FROZEN = ("questions", "pros_cons", "newswire", "tweets", "opinions", "mnli", "sick")
-MAZES = {"maze_word": "single-word", "maze_category": "category", "maze_tone": "tone"}
 TASKS: dict[str, Callable[[Path], Splits]] = {
-    **{task.__name__: task for task in (sst2, reviews, long_reviews, banking, delivery, hate)},
-    **{
-        task.__name__: task
-        for task in (products, departments, questions, pros_cons, newswire, tweets, opinions)
-    },
-    **{name: natural(name) for name in NATURAL},
-    "emotions": plain_maze("category", r"^I wrote this review in [^.]+\.\s*"),
-    "maze_no_word": plain_maze("single-word", r"(?i)honestly,?\s*"),
-    "maze_word": maze("single-word", "test"),
-    "maze_category": maze("category", "test"),
-    "maze_tone": maze("tone", "test", "anti"),  # a style cannot be edited, so some rows must conflict
-    "snli": pairs("snli", NLI),
-    "mnli": pairs("mnli", NLI, "validation_matched"),
-    "sick": pairs("sick", NLI, "test"),
-    "qqp": pairs("qqp", ["different", "duplicate"]),
+    "sst2": sst2,
+    "reviews": partial(sentiment_file, name="words/reviews"),  # sentences on films
+    "delivery": partial(sentiment_file, name="waimai/train"),  # reviews of food deliveries, in Chinese
+    "long_reviews": long_reviews,
+    "banking": lambda folder: _read_splits(folder, "banking77/train", "banking77/test"),
+    "hate": lambda folder: _read_splits(folder, "hate/stormfront-train", "hate/stormfront-validation"),
+    "products": products,
+    "departments": departments,
+    "questions": questions,
+    "pros_cons": pros_cons,
+    "newswire": newswire,
+    "tweets": tweets,
+    "opinions": opinions,
+    **{name: partial(natural, name=name) for name in NATURAL},
+    "emotions": partial(maze_without_cue, name="category", cue_pattern=r"^I wrote this review in [^.]+\.\s*"),
+    "maze_no_word": partial(maze_without_cue, name="single-word", cue_pattern=r"(?i)honestly,?\s*"),
+    "maze_word": lambda folder: _read_splits(folder, "maze/single-word-train", "maze/single-word-test"),
+    "maze_category": lambda folder: _read_splits(folder, "maze/category-train", "maze/category-test"),
+    # A tone cannot be edited, so the test rows include the "anti" file, in which the tone misleads.
+    "maze_tone": lambda folder: _read_splits(folder, "maze/tone-train", "maze/tone-test", "maze/tone-anti"),
+    "snli": partial(pairs, name="snli", labels=NLI_LABELS),
+    "mnli": partial(pairs, name="mnli", labels=NLI_LABELS, test="validation_matched"),
+    "sick": partial(pairs, name="sick", labels=NLI_LABELS, test="test"),
+    "qqp": partial(pairs, name="qqp", labels=["different", "duplicate"]),
 }
