@@ -9,7 +9,7 @@ from support.classifiers import ARCHITECTURES, plain_logits, randomised, saved, 
 from support.texts import noise
 
 from shortcut_probe.errors import UserError
-from shortcut_probe.models.backends.adapter import base_folder
+from shortcut_probe.models.adapters import base_folder
 from shortcut_probe.models.opening import open_predictor
 from shortcut_probe.models.options import ModelOptions, Task
 

@@ -9,6 +9,7 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from shortcut_probe.hub import download_model
 from shortcut_probe.models.fast.batching import pack, similar_lengths, within_budget
+from shortcut_probe.models.fast.classifier import MAX_PADDING
 from shortcut_probe.models.hardware import Hardware, detect_hardware
 
 TEXTS = [
@@ -75,7 +76,7 @@ def test_skipping_unread_tokens_saves_work_and_changes_no_logit_or_gradient(tiny
 
 
 def test_the_check_catches_a_part_that_mixes_tokens(tiny_model, monkeypatch):
-    monkeypatch.setattr("shortcut_probe.models.fast.hooks.TOKENWISE_PARTS", [("attention.k_lin",) * 2])
+    monkeypatch.setattr("shortcut_probe.models.fast.hooks.TOKENWISE_PARTS", [["attention.k_lin"]])
     classifier, _ = open_model(tiny_model("distilbert"))
     assert classifier.packs
     assert not classifier.skippable
@@ -110,7 +111,7 @@ def test_an_architecture_that_cannot_be_packed_says_so_and_is_padded(tiny_model,
 
 
 def test_the_check_catches_a_dropped_sliding_window(tiny_model, monkeypatch):
-    monkeypatch.setattr("shortcut_probe.models.fast.masks.sliding_window", lambda model: None)
+    monkeypatch.setattr("shortcut_probe.models.fast.batching.sliding_window", lambda model: None)
     assert not open_model(tiny_model("gemma3"))[0].packs
 
 
@@ -159,7 +160,9 @@ def test_packing_fills_the_rectangle():
 
 @given(lengths)
 def test_other_groupings_lose_no_example(lengths):
-    assert sorted(index for group in similar_lengths(lengths) for index in group) == list(range(len(lengths)))
+    assert sorted(index for group in similar_lengths(lengths, MAX_PADDING) for index in group) == list(
+        range(len(lengths))
+    )
     parts = [lengths[part] for part in within_budget(lengths, 100)]
     assert [size for part in parts for size in part] == lengths
     assert all(sum(part) <= 100 or len(part) == 1 for part in parts)

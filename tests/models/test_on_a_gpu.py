@@ -20,10 +20,9 @@ from transformers.integrations import hub_kernels
 
 import shortcut_probe
 from shortcut_probe.cues.embeddings import REVISIONS, load_embeddings
-from shortcut_probe.models.backends.prompted import load_language_model
 from shortcut_probe.models.fast.classifier import make_classifier
 from shortcut_probe.models.hardware import Hardware, detect_hardware
-from shortcut_probe.models.loading import load_pretrained
+from shortcut_probe.models.loading import load_language_model, load_pretrained
 from shortcut_probe.models.tokenizing import Tokens
 from shortcut_probe.pipeline.store.manifest import read_manifest
 

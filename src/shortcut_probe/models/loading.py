@@ -1,4 +1,8 @@
-"""Opening a checkpoint as a sequence classifier, and refusing one that would mislead."""
+"""Loading tokenizers and transformers models from a folder, and refusing a checkpoint that would mislead.
+
+transformers fills any weight that a checkpoint lacks with random numbers, and only warns. Here that is an
+error, except for a head that is about to be trained. No code from the hub is ever fetched or run.
+"""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -7,18 +11,26 @@ from unittest.mock import patch
 
 import numpy as np
 import torch
-from transformers import AutoConfig, AutoModelForSequenceClassification, AutoTokenizer, PreTrainedModel
+from transformers import (
+    AutoConfig,
+    AutoModelForCausalLM,
+    AutoModelForSeq2SeqLM,
+    AutoModelForSequenceClassification,
+    AutoTokenizer,
+    PreTrainedModel,
+)
 from transformers.integrations import hub_kernels
 from transformers.utils import logging
 
 from shortcut_probe.errors import UserError, first_line
 
-# The load report warns about the new head on every load; real faults are raised below.
+# transformers would warn about the new head on every load. Real faults are raised below.
 logging.set_verbosity_error()
 logging.disable_progress_bar()
 
 
-def load_own_tokenizer(folder: Path) -> Any:
+def load_saved_tokenizer(folder: Path) -> Any:
+    """Return the folder's tokenizer just as it was saved, which is how an audit must use it."""
     try:
         tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
     except Exception as error:
@@ -31,19 +43,26 @@ def load_own_tokenizer(folder: Path) -> Any:
 
 
 def load_tokenizer(folder: Path) -> Any:
-    """The tokenizer, set to pad on the right, with a pad token even if its model had none."""
-    tokenizer = load_own_tokenizer(folder)
+    """Return the folder's tokenizer, set up for training: it pads and truncates on the right.
+
+    Many decoders have no pad token, and then the end token or the unknown token serves as one.
+    """
+    tokenizer = load_saved_tokenizer(folder)
     if tokenizer.pad_token is None:
         tokenizer.pad_token = tokenizer.eos_token or tokenizer.unk_token
     if tokenizer.pad_token is None:
         raise UserError(f"The tokenizer in {folder} has no pad, end or unknown token. Give it a pad token.")
-    tokenizer.padding_side = tokenizer.truncation_side = "right"
+    tokenizer.padding_side = "right"
+    tokenizer.truncation_side = "right"
     return tokenizer
 
 
 def load_pretrained(folder: Path, labels: Sequence[str], pad_id: int, seed: int) -> PreTrainedModel:
-    """The checkpoint's backbone under a new head, whatever head it had."""
-    model, absent = load_with_report(
+    """Return the checkpoint's backbone under a new head for these labels, whatever head it had.
+
+    The seed alone decides the new head's weights.
+    """
+    model, missing = load_classifier(
         folder,
         id2label=dict(enumerate(labels)),
         label2id={label: index for index, label in enumerate(labels)},
@@ -52,47 +71,99 @@ def load_pretrained(folder: Path, labels: Sequence[str], pad_id: int, seed: int)
     )
     vars(model.config).pop("chat_form", None)  # it described the training of the old head
     refuse_encoder_decoder(model, folder)
-    backbone = f"{model.base_model_prefix}."
-    require_weights(folder, _of_backbone(model, absent))
+    refuse_missing_weights(folder, _backbone_weights(model, missing))
     rng = np.random.default_rng(seed)
-    spread = getattr(model.config, "initializer_range", 0.02)
+    deviation = getattr(model.config, "initializer_range", 0.02)
     for name, module in model.named_modules():
-        is_new = not name.startswith(backbone) or f"{name}.weight" in absent
+        # The only weights of the backbone that can still be missing are those of BERT's pooler.
+        is_new = not name.startswith(f"{model.base_model_prefix}.") or f"{name}.weight" in missing
         if is_new and isinstance(module, torch.nn.Linear):
-            module.weight.data = torch.tensor(rng.normal(0, spread, module.weight.shape), dtype=torch.float32)
+            weights = rng.normal(0, deviation, module.weight.shape)
+            module.weight.data = torch.tensor(weights, dtype=torch.float32)
             if module.bias is not None:
                 torch.nn.init.zeros_(module.bias)
     return model
 
 
 def load_finetuned(folder: Path, **overrides: Any) -> PreTrainedModel:
-    """A checkpoint as it is, head included."""
-    model, absent = load_with_report(folder, **overrides)
-    if absent and not _of_backbone(model, absent):
+    """Return a trained classifier with its own head. `overrides` replace values in its config."""
+    model, missing = load_classifier(folder, **overrides)
+    if missing and not _backbone_weights(model, missing):
         raise UserError(
             f"The checkpoint in {folder} has no classifier head. Name one that is fine-tuned, or audit a "
             "language model with --prompt."
         )
-    require_weights(folder, absent)
+    refuse_missing_weights(folder, missing)
     return model
 
 
+def load_language_model(folder: Path) -> Any:
+    """Return the checkpoint as a model that generates text: a decoder, or an encoder-decoder such as T5."""
+    try:
+        config = AutoConfig.from_pretrained(folder, trust_remote_code=False)
+        auto_class = AutoModelForSeq2SeqLM if config.is_encoder_decoder else AutoModelForCausalLM
+        model, report = _load_without_hub_code(auto_class, folder, config)
+    except Exception as error:
+        raise UserError(
+            f"The model in {folder} cannot be loaded as a language model: {first_line(error)}. For a "
+            "classifier, leave --prompt out."
+        ) from error
+    refuse_missing_weights(folder, set(report["missing_keys"]))
+    return model
+
+
+def load_classifier(folder: Path, **overrides: Any) -> tuple[PreTrainedModel, set[str]]:
+    """Return the checkpoint as a sequence classifier, and the names of the weights that were left random.
+
+    Those are the weights that the checkpoint lacks, or has in another shape. The caller must deal with them.
+    `overrides` replace values in the config.
+    """
+    try:
+        config = AutoConfig.from_pretrained(folder, trust_remote_code=False)
+        config.update(overrides)
+        if getattr(config, "activation_function", None) == "gelu_new":
+            config.activation_function = "gelu_pytorch_tanh"  # the same function, as one kernel
+        model, report = _load_without_hub_code(
+            AutoModelForSequenceClassification, folder, config, ignore_mismatched_sizes=True
+        )
+    except Exception as error:
+        raise UserError(
+            f"The model in {folder} cannot be loaded as a sequence classifier: {first_line(error)}. "
+            "Check that its files are whole, or choose another model."
+        ) from error
+    misshapen = {name for name, *_ in report["mismatched_keys"]}
+    return model, misshapen.union(report["missing_keys"])
+
+
 def refuse_encoder_decoder(model: PreTrainedModel, folder: Path) -> None:
+    """Refuse a model such as T5 or BART, which can be audited but which a study cannot train or probe."""
     if model.config.is_encoder_decoder:
         raise UserError(
             f"The model in {folder} is an encoder-decoder. A study needs an encoder or a decoder."
         )
 
 
-def load_weights(kind: Any, folder: Path, config: Any, **options: Any) -> tuple[Any, dict[str, Any]]:
-    """In fp32, and with no code from the hub, which on a GPU transformers would otherwise fetch and run."""
+def refuse_missing_weights(folder: Path, missing: set[str]) -> None:
+    """Refuse the checkpoint in this folder if `missing` names any weights."""
+    if missing:
+        raise UserError(
+            f"The checkpoint in {folder} lacks {len(missing)} of the model's weights, such as "
+            f"{min(missing)}, which would be left random. Download or save it again."
+        )
+
+
+def _load_without_hub_code(auto_class: Any, folder: Path, config: Any, **options: Any) -> Any:
+    """Return the model in fp32, and transformers' report of the weights that it did not find.
+
+    On a GPU, transformers would by default fetch kernels from the hub and run them. Each way to that is shut.
+    """
     for name in ("_attn_implementation", "_experts_implementation"):  # a config may name a hub kernel
         if getattr(config, name) not in ("eager", "sdpa"):
             setattr(config, name, None)
     # A few architectures ask for a kernel whatever `use_kernels` says, and do without if that fails.
     refusal = RuntimeError("it needs code from the hub, which is never fetched")
     with patch.object(hub_kernels, "get_kernel_hub", side_effect=refusal, create=True):
-        return kind.from_pretrained(
+        return auto_class.from_pretrained(
             folder,
             config=config,
             # transformers keeps a checkpoint's own dtype. In bf16, most updates at 2e-5 round to nothing.
@@ -104,33 +175,10 @@ def load_weights(kind: Any, folder: Path, config: Any, **options: Any) -> tuple[
         )
 
 
-def load_with_report(folder: Path, **overrides: Any) -> tuple[PreTrainedModel, set[str]]:
-    """The model, and the names of the weights that the checkpoint did not supply."""
-    try:
-        config = AutoConfig.from_pretrained(folder, trust_remote_code=False)
-        config.update(overrides)
-        if getattr(config, "activation_function", None) == "gelu_new":
-            config.activation_function = "gelu_pytorch_tanh"  # the same function, as one kernel
-        model, report = load_weights(
-            AutoModelForSequenceClassification, folder, config, ignore_mismatched_sizes=True
-        )
-    except Exception as error:
-        raise UserError(
-            f"The model in {folder} cannot be loaded as a sequence classifier: {first_line(error)}. "
-            "Check that its files are whole, or choose another model."
-        ) from error
-    return model, set(report["missing_keys"]) | {entry[0] for entry in report["mismatched_keys"]}
+def _backbone_weights(model: PreTrainedModel, names: set[str]) -> set[str]:
+    """Return those of the weights' names that belong to the backbone, and not to the head.
 
-
-def _of_backbone(model: PreTrainedModel, names: set[str]) -> set[str]:
-    """BERT's pooler belongs to the head, and masked-language-model checkpoints often lack it."""
-    backbone = f"{model.base_model_prefix}."
-    return {name for name in names if name.startswith(backbone) and ".pooler." not in name}
-
-
-def require_weights(folder: Path, absent: set[str]) -> None:
-    if absent:
-        raise UserError(
-            f"The checkpoint in {folder} lacks {len(absent)} of the model's weights, such as {min(absent)}, "
-            "which would be left random. Download or save it again."
-        )
+    BERT's pooler counts as head, since the checkpoints of masked language models often lack it.
+    """
+    prefix = f"{model.base_model_prefix}."
+    return {name for name in names if name.startswith(prefix) and ".pooler." not in name}

@@ -1,44 +1,60 @@
-"""What a user can say about a model, and what the data says about its task."""
+"""What a user can say about how to run a model, and what the user's data says about its task.
+
+The command line imports this module to build its help, so it must not import any large library.
+"""
 
 import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from string import Formatter
-from typing import Any
-
-import polars as pl
+from typing import TYPE_CHECKING, Any
 
 from shortcut_probe.errors import UserError
 
-HYPOTHESIS = "This example is {}."
-# How a classifier gets a text: bare, in its chat template, or in that with the opening of a reply.
-OFF, ON, GENERATION = CHAT_FORMS = ("off", "on", "generation")
+if TYPE_CHECKING:
+    import polars as pl
+
+HYPOTHESIS = "This example is {}."  # the default for zero-shot classification, with {} for a label
+
+# The forms in which a classifier may get a text.
+OFF = "off"  # bare
+ON = "on"  # inside the tokenizer's chat template
+GENERATION = "generation"  # inside the template, and followed by the opening of the assistant's reply
+CHAT_FORMS = (OFF, ON, GENERATION)
 
 
 @dataclass(frozen=True)
 class ModelOptions:
-    tokenizer: Any = None  # a folder, a hub id or a loaded tokenizer
-    max_length: int | None = None  # by default, as many tokens as the model reads
-    pair_template: str | None = None
-    chat_template: str | None = None  # one of CHAT_FORMS
-    prompt: str | None = None
-    zero_shot: str | None = None  # the hypothesis, with {} for a label
+    """How to open and run a model. Each field is the command-line flag of the same name."""
+
+    tokenizer: Any = None  # a folder, a hub id or a loaded tokenizer. By default, the model's own.
+    max_length: int | None = None  # in tokens. By default, as many as the model reads.
+    pair_template: str | None = None  # joins a pair into one text, with {text} and {text_pair}
+    chat_template: str | None = None  # one of CHAT_FORMS. By default, the form is worked out.
+    prompt: str | None = None  # makes a language model classify, with {text} for the text
+    zero_shot: str | None = None  # makes an NLI model classify: the hypothesis, with {} for a label
     target: str | None = None  # the one label of a multi-label or one-logit model to audit
     allow_pickle: bool = False
 
-    def within(self, *limits: int) -> int:
+    def token_limit(self, *limits: int) -> int:
+        """Return the smallest of these limits on tokens and the user's `max_length`, if there is one."""
         return min(*limits, self.max_length or sys.maxsize)
+
+    within = token_limit  # FORWARD
 
 
 @dataclass(frozen=True)
 class Task:
-    """Some models have no labels of their own, and take the data's."""
+    """The classification task, as the user's files show it.
 
-    labels: Sequence[str]
-    columns: Sequence[str]  # the file's names for its one or two texts
-    target: str | None = None
-    tables: Mapping[str, pl.DataFrame] = field(default_factory=dict)  # the user's rows, by the file's role
+    A function or a prompted model has no labels of its own, and takes these.
+    """
+
+    labels: Sequence[str]  # with a target: its absence, and then the target
+    columns: Sequence[str]  # the file's names for its one or two columns of text
+    target: str | None = None  # the one label that is audited against its absence
+    tables: Mapping[str, "pl.DataFrame"] = field(default_factory=dict)  # the user's rows, by the file's role
     renamed: Mapping[str, str] = field(default_factory=dict)  # the file's name for a label -> the model's
 
     @property
@@ -52,19 +68,13 @@ class Task:
 
 
 def require_fields(flag: str, template: str, fields: Sequence[str]) -> None:
+    """Refuse a template for `str.format` unless it has exactly these fields. `flag` names it in the error."""
     try:
-        # A field with a format, such as {text:.20}, could cut its text.
-        found = {name + (form or "") for _, name, form, _ in Formatter().parse(template) if name is not None}
-    except ValueError:
-        found = set()
-    if found != set(fields):
+        # A format is counted as part of the name, and so refused, because {text:.20} would cut the text.
+        parts = Formatter().parse(template)
+        present = {f"{name}{spec}" for _, name, spec, _ in parts if name is not None}
+    except ValueError:  # a brace without its partner
+        present = set()
+    if present != set(fields):
         wanted = " and ".join(f"{{{name}}}" for name in fields)
         raise UserError(f"{flag} must hold {wanted}, and no other field. Write any other brace twice.")
-
-
-def require_words(flag: str, labels: Sequence[str]) -> None:
-    if all(label.lstrip("-").isdecimal() for label in labels):
-        raise UserError(
-            f"With {flag}, the model reads the labels' names, but these are numbers. Give each a word: "
-            f"--labels {' '.join(f'{label}=...' for label in labels)}"
-        )

@@ -1,4 +1,7 @@
-"""What the audit needs of a model, whatever kind it is."""
+"""The interface through which an audit or a repair uses a model, whatever kind of model it is.
+
+A model's "answer" for a text is one row of `Predictions`. The implementations are in backends/.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Sequence
@@ -13,10 +16,14 @@ from shortcut_probe.models.tokenizing import Texts, Tokenizing
 
 @dataclass(frozen=True)
 class Predictions:
-    """Each array has a row for each text. What a predictor cannot give has no columns."""
+    """A model's answers, as arrays with one row for each text.
+
+    An array that the model cannot give has no columns. The fields' names are also the names of the arrays
+    in stored answers.
+    """
 
     logits: np.ndarray  # [texts, labels]
-    truncated: np.ndarray  # a mask of the texts that reach the model's limit
+    truncated: np.ndarray  # [texts]: whether the text reaches the model's limit on tokens
     states: np.ndarray  # [texts, features]: what the encoder hands to the head
     head_features: np.ndarray  # [texts, features]: what enters the head's last linear layer
 
@@ -24,50 +31,70 @@ class Predictions:
         return Predictions(*(array[rows] for array in vars(self).values()))
 
     @staticmethod
-    def of(logits: np.ndarray, truncated: np.ndarray | None = None) -> "Predictions":
-        mask = np.zeros(len(logits), dtype=bool) if truncated is None else truncated
-        return Predictions(logits.astype(np.float32), mask, *np.zeros((2, len(logits), 0), dtype=np.float32))
+    def from_logits(logits: np.ndarray, truncated: np.ndarray | None = None) -> "Predictions":
+        """Return the answers of a model that gives no hidden states. By default, no text was truncated."""
+        if truncated is None:
+            truncated = np.zeros(len(logits), dtype=bool)
+        no_features = np.zeros((len(logits), 0), dtype=np.float32)
+        return Predictions(logits.astype(np.float32), truncated, no_features, no_features)
 
     @staticmethod
     def joined(parts: Sequence["Predictions"]) -> "Predictions":
-        return Predictions(*map(np.concatenate, zip(*(vars(part).values() for part in parts), strict=True)))
+        """Return the rows of all the parts, one part after another."""
+        arrays_by_field = zip(*(vars(part).values() for part in parts), strict=True)
+        return Predictions(*map(np.concatenate, arrays_by_field))
 
 
 class Predictor(ABC):
-    """Labels and `predict` are enough to test reliance. States and a replaceable head are optional."""
+    """A text classifier, as an audit sees it.
 
-    labels: list[str]
-    batch_size = 256  # texts in one call of `predict`, after which the answers are stored
+    `labels` and `predict` are enough to test whether the model relies on a cue. With hidden states, the audit
+    can also locate the cue in the model, and with a replaceable head it can try a new head.
+    """
+
+    labels: list[str]  # in the order of the logits' columns
+    batch_size = 256  # texts in one call of `predict`. The answers are stored after each call.
+
+    # What the cache of answers needs to know.
     is_hashed = True  # whether `identity` covers all that decides the answers. If not, they are spot-checked.
-    has_both_outputs = False  # whether its answers and its probabilities come from different methods
-    source: str | None = None  # the hash of a function's file
+    has_both_outputs = False  # whether the model's label and its probabilities come from different methods
+    source: str | None = None  # the hash of the file that holds a function or a pickle
     failed: Collection[Texts] = ()  # the texts that got no answer
-    has_states = has_head = has_bias = False
-    tokenizing: Tokenizing | None = None  # if it is known how much of a text the model sees
+
+    # What the model offers beyond logits.
+    has_states = False  # whether its answers hold hidden states, and `with_all_layers` works
+    has_head = False  # whether `save_with_head` works
+    has_bias = False  # whether the head's last linear layer has a bias
+    tokenizing: Tokenizing | None = None  # None if it is not known how much of a text the model sees
     checkpoint: str | None = None  # the folder or hub id, if it is a classifier that a study can train
+
     opening_notes: Sequence[str] = ()  # what was decided for the user when the model was opened
 
     @abstractmethod
-    def predict(self, texts: Sequence[Texts]) -> Predictions: ...
+    def predict(self, texts: Sequence[Texts]) -> Predictions:
+        """Return the model's answers, in the order of the texts."""
 
     @abstractmethod
     def identity(self) -> Any:
-        """What decides the answers, as plain values."""
+        """Return what decides the model's answers, as values that JSON can hold.
+
+        The stored answers are found by a hash of this value, so any change to its form discards them.
+        """
 
     def is_answer(self, answer: Predictions) -> bool:
-        """False for one that names no label. It may be a failure, so it is never stored."""
+        """Return whether one text's answer names a label. Others may be failures, and are never stored."""
         return True
 
     def is_edit(self, text: Texts) -> bool:
-        """Return whether the text is known to be in none of the user's files."""
+        """Return whether the text is known to be in none of the user's files, so that the audit made it."""
         return False
 
     def notes(self) -> list[str]:
-        """What the user should know about how the answers were read."""
+        """Return sentences that tell the user how the model's answers so far were read."""
         return []
 
     def with_all_layers(self) -> "Predictor":
-        """Its states are [texts, layers, features]: each layer's mean over tokens."""
+        """Return a predictor whose states are [texts, layers, features]: each layer's mean over tokens."""
         raise NotImplementedError
 
     def save_with_head(self, weights: np.ndarray, bias: np.ndarray, folder: Path) -> None:

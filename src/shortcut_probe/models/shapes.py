@@ -1,24 +1,42 @@
-"""The shapes of the papers' models, so that a plan and a pilot on random weights need no download."""
+"""The sizes of the papers' models, and checkpoints of those sizes with random weights.
+
+With these, a study can estimate its cost, or run a pilot, without downloading a model. Planning imports this
+module, so torch and transformers are imported only inside the functions that need them.
+"""
 
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 
 @dataclass(frozen=True)
 class ModelShape:
-    architecture: str
+    """The sizes that decide how much memory and time a model takes."""
+
+    architecture: str  # transformers' `model_type`
     parameters: int  # of the backbone
     layers: int
-    width: int
-    heads: int
-    inner_width: int
+    width: int  # of the hidden states
+    heads: int  # of attention
+    inner_width: int  # of the feed-forward layers
     vocabulary: int
     extra: dict[str, Any] = field(default_factory=dict)  # further keys of its config
 
     def tiny(self) -> "ModelShape":
-        """The same architecture, small enough for a CPU."""
-        extra = self.extra | ({"num_key_value_heads": 1, "head_dim": 16} if "head_dim" in self.extra else {})
-        return ModelShape(self.architecture, 80_000, 2, 32, 2, 64, 2000, extra)
+        """Return a shape of the same architecture that is small enough for a CPU."""
+        extra = dict(self.extra)
+        if "head_dim" in extra:
+            extra |= {"num_key_value_heads": 1, "head_dim": 16}
+        return ModelShape(
+            self.architecture,
+            80_000,
+            layers=2,
+            width=32,
+            heads=2,
+            inner_width=64,
+            vocabulary=2000,
+            extra=extra,
+        )
 
 
 _LLAMA = {"num_key_value_heads": 8, "head_dim": 64}
@@ -32,3 +50,42 @@ SHAPES = {
     "google-bert/bert-large-uncased": ModelShape("bert", 335_141_888, 24, 1024, 16, 4096, 30_522),
     "FacebookAI/roberta-base": ModelShape("roberta", 124_645_632, 12, 768, 12, 3072, 50_265, _ROBERTA),
 }
+
+
+def config_for_shape(shape: ModelShape) -> Any:
+    """Return the transformers config of a model of this shape."""
+    from transformers import AutoConfig
+
+    inner_width_key = "hidden_dim" if shape.architecture == "distilbert" else "intermediate_size"
+    return AutoConfig.for_model(
+        shape.architecture,
+        hidden_size=shape.width,
+        num_hidden_layers=shape.layers,
+        num_attention_heads=shape.heads,
+        vocab_size=shape.vocabulary,
+        pad_token_id=0,
+        **{inner_width_key: shape.inner_width},
+        **shape.extra,
+    )
+
+
+def save_random_model(shape: ModelShape, folder: Path) -> None:
+    """Save a checkpoint of random weights, which takes the memory and about the time of a real one.
+
+    Its tokenizer has one token for each word. It knows only the words of the synthetic reviews and of the
+    speaker prefix, as they are and in capitals.
+    """
+    import torch
+    from tokenizers import Tokenizer, models, pre_tokenizers, trainers
+    from transformers import AutoModel, PreTrainedTokenizerFast
+
+    from shortcut_probe.data.synthetic import generate
+
+    text = " ".join([*generate()["train"]["sentence"], "Speaker 1 2 :"])
+    tokenizer = Tokenizer(models.WordLevel(unk_token="[UNK]"))
+    tokenizer.pre_tokenizer = pre_tokenizers.Whitespace()
+    trainer = trainers.WordLevelTrainer(special_tokens=["[PAD]", "[UNK]"], show_progress=False)
+    tokenizer.train_from_iterator([text, text.upper()], trainer)
+    PreTrainedTokenizerFast(tokenizer_object=tokenizer, pad_token="[PAD]").save_pretrained(folder)
+    torch.manual_seed(0)
+    AutoModel.from_config(config_for_shape(shape), dtype=torch.bfloat16).save_pretrained(folder)

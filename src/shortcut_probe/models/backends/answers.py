@@ -1,4 +1,11 @@
-"""Reading what a function returns for each text: a label, a score, or one for each label."""
+"""Reading what a user's function returns for each text, and turning it into logits.
+
+A function may answer with a label, with one score, or with a score for each label, in the forms that common
+libraries use. docs/models.md lists them. Each answer is first brought into a "plain" form: a label, a float,
+a dict of scores, or None for a failure. It then becomes a dict of scores, and last a row of logits.
+
+A "target" is the one label of a multi-label model that is audited against its absence.
+"""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -12,132 +19,192 @@ from shortcut_probe.data.labels import canonical, label_order, match_labels, no_
 from shortcut_probe.errors import UserError, shortened
 from shortcut_probe.models.options import Task
 
-ANOTHER = "(another answer)"
-LEAST = 1e-6  # the probability of a label that was not the answer
-WRAPPER = (
+OTHER_ANSWER = "(another answer)"  # an extra label for every answer that is none of the real labels
+ANOTHER = OTHER_ANSWER  # FORWARD
+MIN_PROBABILITY = 1e-6  # given to a label that was not the answer, so that its logit is finite
+SUM_TOLERANCE = 0.01  # how far the probabilities of labels that exclude each other may add up away from 1
+QUOTED_CHARACTERS = 40  # of an answer that a message quotes
+WRAPPER_ADVICE = (
     "Wrap it in a function that returns a label, or a dict from each label to its probability, for each "
     "text: `def predict(texts): return [label_of(text) for text in texts]`."
 )
-Scores = Mapping[Any, float]
+Scores = Mapping[Any, float]  # from the model's name for a label to its probability or logit
 
 
-class Answers:
+class AnswerReader:
+    """Reads the answers of one model, and remembers what it had to assume about them.
+
+    Its errors start with "it", since the caller puts the model's name before them.
+    """
+
     def __init__(self, task: Task, classes: Sequence[str] | None, are_decisions: bool = False) -> None:
-        """`classes` are the model's own labels, in the order of its columns, if it names them.
+        """`classes` are the model's own labels, in the order of its scores, or None if it names none.
 
-        `are_decisions` says that the answers are those of a `predict` that goes with a `predict_proba`.
+        `are_decisions` says that the answers come from a `predict` that goes with a `predict_proba`.
         """
-        self._target, self._order = task.target, classes
+        self._target = task.target
+        self._classes = classes
+        # Whether the labels are the model's own. They are the task's if the model names none, or if one of
+        # its classes is the target.
         self.is_named = classes is not None and not (task.target and match_labels([task.target], classes))
-        own = classes if self.is_named else None
-        self.columns = list(own or no_and_yes(task.labels) or sorted(task.labels, key=label_order))
-        self.labels = self.columns if self.is_named else [*self.columns, ANOTHER]
-        self.assumed_order = False
-        self.are_logits: bool | None = None  # of single scores. One answer cannot tell, so a batch does.
-        self._meanings = self._meanings_of_decisions(task) if are_decisions else {}
+        model_labels = classes if self.is_named else None
+        self.real_labels = list(
+            model_labels or no_and_yes(task.labels) or sorted(task.labels, key=label_order)
+        )
+        self.labels = self.real_labels if self.is_named else [*self.real_labels, OTHER_ANSWER]
+        self.assumed_order = False  # whether a list of scores has been read in the order of `real_labels`
+        self.are_logits: bool | None = None  # whether single scores are logits. None until one is seen.
+        self._meanings = self._decision_meanings(task) if are_decisions else {}
         self._column = cache(self._find_column)
 
     def read(self, answers: Sequence[Any]) -> list[Scores | None]:
-        """Each answer's scores by label, or None where the function gave none."""
+        """Return each answer's scores by label, or None where the function gave no answer."""
         try:
-            plain = [self._plain(answer) for answer in answers]
-            self._settle_scale([answer for answer in plain if isinstance(answer, float)])
-            return [None if answer is None else self._scores(answer) for answer in plain]
-        except UserError:
+            plain_answers = [self._to_plain(answer) for answer in answers]
+            self._settle_scale([answer for answer in plain_answers if isinstance(answer, float)])
+            return [None if answer is None else self._to_scores(answer) for answer in plain_answers]
+        except UserError:  # it is a ValueError too, but has a better message already
             raise
         except (TypeError, ValueError, KeyError):
             raise UserError(
-                f"its answers, such as {shortened(repr(answers[0]))}, cannot be read. {WRAPPER}"
+                f"its answers, such as {shortened(repr(answers[0]))}, cannot be read. {WRAPPER_ADVICE}"
             ) from None
 
     def logits(self, scores: Scores) -> np.ndarray:
+        """Return one answer's logit for each of `labels`.
+
+        Scores that all lie between 0 and 1 are taken for probabilities, and any others for logits. A label
+        without a score gets a logit below all the others. Of several scores for a label, the largest counts.
+        """
         values = np.array(list(scores.values()))
-        are_probabilities = not ((values < 0) | (values > 1)).any()
-        values = np.log(values + LEAST) if are_probabilities else values
-        logits = np.full(len(self.labels), min(values.min() - 1, np.log(LEAST)))
+        if not ((values < 0) | (values > 1)).any():
+            values = np.log(values + MIN_PROBABILITY)
+        lowest = min(values.min() - 1, np.log(MIN_PROBABILITY))
+        logits = np.full(len(self.labels), lowest)
         np.maximum.at(logits, [self._column(str(name)) for name in scores], values)
         return logits
 
-    def _meanings_of_decisions(self, task: Task) -> dict[str, str]:
-        """Return the label that each answer means, where `predict` does not give the label's own name."""
-        meanings = {name: name for name in self._order or self.columns}
-        if task.target and not self.is_named:  # any other class is the target's absence
-            meanings = {name: task.labels[bool(match_labels([name], [task.target]))] for name in meanings}
+    def _decision_meanings(self, task: Task) -> dict[str, str]:
+        """Return the label that each answer of `predict` means, for when it is not the label's own name.
+
+        With a target, every other class means the target's absence. And `predict` may give the position of a
+        class, unless the classes are themselves numbers.
+        """
+        meanings = {name: name for name in self._classes or self.real_labels}
+        if task.target and not self.is_named:
+            absent, present = task.labels
+            meanings = {name: present if match_labels([name], [task.target]) else absent for name in meanings}
         if not any(canonical(name).lstrip("-").isdecimal() for name in meanings):
             meanings |= {str(position): label for position, label in enumerate(meanings.values())}
         return meanings
 
-    def _plain(self, answer: Any) -> Any:
-        """A label, one score, or a dict of scores."""
-        answer = answer.tolist() if hasattr(answer, "tolist") else answer
+    def _to_plain(self, answer: Any) -> Any:
+        """Return one text's answer as a label, a float or a dict of scores, or as None if it is a failure."""
+        if hasattr(answer, "tolist"):  # an array or a number of numpy or torch
+            answer = answer.tolist()
         if isinstance(answer, list | tuple):
-            answer = self._from_list(answer)
+            answer = self._list_to_plain(answer)
         if isinstance(answer, Mapping) and "label" in answer:  # as a transformers pipeline gives
             answer = answer["label"]
         if isinstance(answer, Mapping):
-            answer = {name: float(score) for name, score in answer.items()}
-            if not answer or any(map(math.isnan, answer.values())):
-                return None
-            # The scores of a multi-label model are independent, so the largest says nothing of the target.
-            if self._target:
-                own = {column: name for name, column in match_labels(map(str, answer), self.columns).items()}
-                if list(own) == [self._target]:
-                    return answer[own[self._target]]
+            return self._dict_to_plain(answer)
         is_blank = isinstance(answer, str) and not answer.strip()
-        return None if is_blank or (isinstance(answer, float) and math.isnan(answer)) else answer
+        is_nan = isinstance(answer, float) and math.isnan(answer)
+        return None if is_blank or is_nan else answer
 
-    def _from_list(self, items: Sequence[Any]) -> Any:
+    def _dict_to_plain(self, answer: Mapping[Any, Any]) -> Scores | float | None:
+        """Return a dict's scores as floats, or None if it is empty or has a NaN.
+
+        The scores of a multi-label model are independent, so the largest says nothing about the target. If
+        the dict has a score for the target and none for its absence, that one score is returned instead.
+        """
+        scores = {name: float(score) for name, score in answer.items()}
+        if not scores or any(map(math.isnan, scores.values())):
+            return None
+        if self._target:
+            matches = match_labels(map(str, scores), self.real_labels)
+            name_by_label = {label: name for name, label in matches.items()}
+            if list(name_by_label) == [self._target]:
+                return scores[name_by_label[self._target]]
+        return scores
+
+    def _list_to_plain(self, items: Sequence[Any]) -> Any:
+        """Return the label, score or dict of scores that a list or tuple stands for. None if it is empty."""
         if self._target and not self.is_named and all(isinstance(item, str) for item in items):
-            return self.columns[self._target in match_labels(items, self.columns).values()]
+            # These are all the labels that apply to the text, so an empty list is an answer too.
+            absent, present = self.real_labels
+            return present if self._target in match_labels(items, self.real_labels).values() else absent
         if not items:
             return None
-        if isinstance(items[0], Mapping):
+        first = items[0]
+        if isinstance(first, Mapping):  # as a transformers pipeline gives for all of its labels
             return {item["label"]: item["score"] for item in items}
         if len(items) == 1:
-            return self._plain(items[0])
-        if isinstance(items[0], list | tuple):  # (label, score) pairs, or fastText's (labels, scores)
-            return items[0][0] if isinstance(items[0][-1], str) else dict(items)
-        is_label = isinstance(items[0], str) or (type(items[0]) is int and 0 < items[1] != 1 - items[0])
-        if len(items) == 2 and is_label and not isinstance(items[1], str | int):
-            return items[0]
-        names, numbers = self._order or self.columns, [float(item) for item in items]
-        are_independent = self._target and min(numbers) >= 0 and abs(sum(numbers) - 1) > 0.01
-        if len(numbers) != len(names) or (are_independent and not self._order):
+            return self._to_plain(first)
+        if isinstance(first, list | tuple):  # fastText's (labels, scores), or else (label, score) pairs
+            return first[0] if isinstance(first[-1], str) else dict(items)
+        if len(items) == 2 and _is_label_and_confidence(*items):
+            return first
+        return self._name_scores([float(item) for item in items])
+
+    def _name_scores(self, numbers: list[float]) -> Scores:
+        """Return a list of scores by label, in the model's order of classes or else in an assumed one."""
+        names = self._classes or self.real_labels
+        # Such scores are a multi-label model's, and without its classes nothing says which is the target's.
+        are_independent = self._target and min(numbers) >= 0 and abs(sum(numbers) - 1) > SUM_TOLERANCE
+        if len(numbers) != len(names) or (are_independent and not self._classes):
             raise UserError(
                 f"it gives {len(numbers)} numbers for a text, which are not one for each of the labels "
                 f"{', '.join(names)}. Return a dict from each label to its probability."
             )
-        self.assumed_order = not self._order
+        self.assumed_order = not self._classes
         return dict(zip(names, numbers, strict=True))
 
     def _settle_scale(self, numbers: Sequence[float]) -> None:
+        """Decide from the first batch of single scores whether they are logits, and hold later ones to that.
+
+        One answer cannot tell, since a logit may lie between 0 and 1 too.
+        """
         outside = [number for number in numbers if not 0 <= number <= 1 and not self._is_label(number)]
         if self.are_logits is None and numbers:
             self.are_logits = bool(outside)
-        if outside and not self.are_logits and len(self.columns) == 2:
+        if outside and not self.are_logits and len(self.real_labels) == 2:
             raise UserError(
                 f"its first scores looked like probabilities, but it has now given {outside[0]:g}. Return "
                 "probabilities, such as `scipy.special.expit(logits)`."
             )
 
     def _is_label(self, number: float) -> bool:
-        return number.is_integer() and bool(match_labels([str(number)], self.columns))
+        """Return whether a float is really the name of a label, as 2.0 is if the labels are 1 and 2."""
+        return number.is_integer() and bool(match_labels([str(number)], self.real_labels))
 
-    def _scores(self, answer: Any) -> Scores:
+    def _to_scores(self, answer: Any) -> Scores:
+        """Return a plain answer as scores. A single score is that of the second of two labels."""
         if isinstance(answer, Mapping):
             return answer
-        if (
-            isinstance(answer, float)
-            and len(self.columns) == 2
-            and (self.are_logits or not self._is_label(answer))
-        ):
-            second = float(expit(answer)) if self.are_logits else answer
-            return dict(zip(self.columns, (1 - second, second), strict=True))
+        may_be_score = isinstance(answer, float) and len(self.real_labels) == 2
+        if may_be_score and (self.are_logits or not self._is_label(answer)):
+            probability = float(expit(answer)) if self.are_logits else answer
+            negative, positive = self.real_labels
+            return {negative: 1 - probability, positive: probability}
         return {answer: 1.0}
 
     def _find_column(self, name: str) -> int:
-        match = match_labels([{"True": "1", "False": "0"}.get(name, name)], self.columns, self._meanings)
-        match = match_labels([name], self.columns) or match
-        if not match and self.is_named:
-            raise UserError(f"it answered '{name[:40]}', which is not among its labels.")
-        return self.labels.index(next(iter(match.values()), ANOTHER))
+        """Return the position in `labels` of the label that the model calls by this name."""
+        matches = match_labels([name], self.real_labels)
+        if not matches:
+            as_number = {"True": "1", "False": "0"}.get(name, name)
+            matches = match_labels([as_number], self.real_labels, self._meanings)
+        if not matches and self.is_named:
+            raise UserError(f"it answered '{name[:QUOTED_CHARACTERS]}', which is not among its labels.")
+        label = next(iter(matches.values()), OTHER_ANSWER)
+        return self.labels.index(label)
+
+
+def _is_label_and_confidence(first: Any, second: Any) -> bool:
+    """Return whether two values are a label and its score, as in ("spam", 0.9), and not two labels' scores.
+
+    A whole number counts as a label too, except in a pair such as (0, 1.0) that reads as two probabilities.
+    """
+    may_be_label = isinstance(first, str) or (type(first) is int and second > 0 and second != 1 - first)
+    return may_be_label and not isinstance(second, str | int)

@@ -1,1 +1,5 @@
-"""Packing and kernels. Each is used only where it gives the results of plain transformers."""
+"""The fast ways to run a classifier, for training and for extracting hidden states.
+
+classifier.py is the entry point. It tries packing and the skipping of unread tokens on each model, and uses
+them only where they give the results of plain transformers.
+"""

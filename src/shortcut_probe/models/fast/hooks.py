@@ -1,79 +1,100 @@
-"""Hooks for a head that reads one token of each example. `slots` are those tokens in the flattened batch."""
+"""Forward hooks that make use of the fact that a classifier's head reads only one token of each example.
+
+`slots` are the places of those tokens in the flattened batch, one for each example. Each context manager here
+removes its hooks when it ends.
+"""
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from typing import Any
 
 import torch
 
-# The first and last module of each part of a block that works on every token apart from the others.
+# The parts of a transformer block whose output for a token depends on no other token, and is needed for no
+# other token's result. Keys and values are therefore not among them. A part is a chain of modules.
 TOKENWISE_PARTS = (
-    ("attention.self.query",) * 2,  # BERT, RoBERTa
-    ("attention.output.dense",) * 2,
-    ("intermediate", "output.dense"),
-    ("attention.q_lin",) * 2,  # DistilBERT
-    ("attention.out_lin",) * 2,
-    ("ffn",) * 2,
-    ("self_attn.q_proj",) * 2,  # Llama, Gemma
-    ("self_attn.o_proj",) * 2,
-    ("attn.c_proj",) * 2,  # GPT-2
-    ("mlp",) * 2,
+    # BERT and RoBERTa
+    ["attention.self.query"],
+    ["attention.output.dense"],
+    ["intermediate", "output.dense"],
+    # DistilBERT
+    ["attention.q_lin"],
+    ["attention.out_lin"],
+    ["ffn"],
+    # Llama, Gemma and GPT-2
+    ["self_attn.q_proj"],
+    ["self_attn.o_proj"],
+    ["attn.c_proj"],
+    ["mlp"],
 )
+BlockPart = tuple[torch.nn.Module, torch.nn.Module]  # the first and the last module of such a part
 
 
-def _gather(states: torch.Tensor, slots: torch.Tensor) -> torch.Tensor:
-    return states.flatten(0, 1)[slots, None]
-
-
-@contextmanager
-def head_on_slots(model: Any, slots: torch.Tensor) -> Iterator[None]:
-    """An encoder's head reads the first token of each row. Show it one row for each slot instead."""
-
-    def after_backbone(_module: Any, _inputs: Any, output: Any) -> None:
-        output.last_hidden_state = _gather(output.last_hidden_state, slots)
-
-    pooler = getattr(model.base_model, "pooler", None)
-    if pooler is None:
-        hook = model.base_model.register_forward_hook(after_backbone)
-    else:
-        hook = pooler.register_forward_pre_hook(lambda _module, inputs: (_gather(inputs[0], slots),))
-    with hook:
-        yield
-
-
-@contextmanager
-def inputs_of(module: torch.nn.Module) -> Iterator[list[torch.Tensor]]:
-    seen: list[torch.Tensor] = []
-    with module.register_forward_pre_hook(lambda _module, inputs: seen.append(inputs[0])):
-        yield seen
-
-
-def last_block_parts(model: Any) -> list[tuple[torch.nn.Module, torch.nn.Module]]:
+def last_block_parts(model: Any) -> list[BlockPart]:
+    """Return those of TOKENWISE_PARTS that the model's last block has, or none if no block is found."""
     depth = getattr(model.config.get_text_config(), "num_hidden_layers", None)
-    for stack in model.base_model.modules():
-        if isinstance(stack, torch.nn.ModuleList) and len(stack) == depth:
-            modules = dict(stack[-1].named_modules())
-            return [(modules[a], modules[b]) for a, b in TOKENWISE_PARTS if a in modules and b in modules]
+    for blocks in model.base_model.modules():
+        if isinstance(blocks, torch.nn.ModuleList) and len(blocks) == depth:
+            modules = dict(blocks[-1].named_modules())
+            present = [names for names in TOKENWISE_PARTS if modules.keys() >= set(names)]
+            return [(modules[names[0]], modules[names[-1]]) for names in present]
     return []
 
 
 @contextmanager
-def skipping_unpooled(
-    parts: list[tuple[torch.nn.Module, torch.nn.Module]],
-    slots: torch.Tensor,
-    shape: torch.Size,
-    filler: float,
+def skipping_unread_tokens(
+    parts: list[BlockPart], slots: torch.Tensor, shape: torch.Size, filler: float
 ) -> Iterator[None]:
-    """Of the last block's output only the slots are pooled, so its `parts` need not work on other tokens."""
+    """Run these parts of the last block only on the slots, since nothing reads its output for other tokens.
 
-    def scatter(_module: Any, _inputs: Any, output: torch.Tensor) -> torch.Tensor:
+    Each part's output is spread back over the batch's `shape`, [rows, width], with `filler` for the others.
+    """
+
+    def spread_output(_module: Any, _inputs: Any, output: torch.Tensor) -> torch.Tensor:
         whole = output.new_full((shape.numel(), output.shape[-1]), filler)
         return whole.index_copy_(0, slots, output[:, 0]).unflatten(0, shape)
 
     with ExitStack() as hooks:
         for first, last in parts:
-            hooks.enter_context(
-                first.register_forward_pre_hook(lambda _, inputs: (_gather(inputs[0], slots),))
-            )
-            hooks.enter_context(last.register_forward_hook(scatter))
+            hooks.enter_context(first.register_forward_pre_hook(partial(_select_input, slots)))
+            hooks.enter_context(last.register_forward_hook(spread_output))
         yield
+
+
+@contextmanager
+def head_on_slots(model: Any, slots: torch.Tensor) -> Iterator[None]:
+    """Make an encoder's head classify every example of a packed batch.
+
+    The head reads the first token of each row, so it is shown a batch with one row for each slot. BERT's
+    pooler runs inside the backbone, and is where that model's head starts.
+    """
+
+    def select_output(_module: Any, _inputs: Any, output: Any) -> None:
+        output.last_hidden_state = _select(output.last_hidden_state, slots)
+
+    pooler = getattr(model.base_model, "pooler", None)
+    if pooler is None:
+        hook = model.base_model.register_forward_hook(select_output)
+    else:
+        hook = pooler.register_forward_pre_hook(partial(_select_input, slots))
+    with hook:
+        yield
+
+
+@contextmanager
+def recording_inputs(module: torch.nn.Module) -> Iterator[list[torch.Tensor]]:
+    """Give a list, to which the module's first argument is added on each of its calls."""
+    recorded: list[torch.Tensor] = []
+    with module.register_forward_pre_hook(lambda _module, inputs: recorded.append(inputs[0])):
+        yield recorded
+
+
+def _select(states: torch.Tensor, slots: torch.Tensor) -> torch.Tensor:
+    """Return the slots of states [rows, width, features] as a batch of lone tokens, [slots, 1, features]."""
+    return states.flatten(0, 1)[slots, None]
+
+
+def _select_input(slots: torch.Tensor, _module: Any, inputs: Any) -> tuple[torch.Tensor]:
+    """Replace a module's input by its slots alone. With `slots` bound, this is a forward pre-hook."""
+    return (_select(inputs[0], slots),)
