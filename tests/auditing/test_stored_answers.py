@@ -20,39 +20,43 @@ from shortcut_probe.models.opening import open_predictor
 from shortcut_probe.models.options import ModelOptions, Task
 
 pytestmark = pytest.mark.usefixtures("short_audits")
-TRAIN, DATA = (
-    planted(reviews(rows, seed), inside("zebra"), 0.3, "neg") for rows, seed in ((400, 11), (200, 2))
-)
-HONEST, BIASED = leaning_on(), leaning_on("zebra")
+TRAIN = planted(reviews(400, 11), inside("zebra"), 0.3, "neg")
+DATA = planted(reviews(200, 2), inside("zebra"), 0.3, "neg")
+HONEST = leaning_on()
+BIASED = leaning_on("zebra")
 
 
 class Service:
-    """It answers with labels alone, and nothing in its code shows which model is behind it."""
+    """A function that gives labels alone and counts its texts. Its code does not show which model it is."""
 
     def __init__(self, model):
-        self.model, self.asked = model, Counter()
+        self.model = model
+        self.asked = Counter()
 
     def __call__(self, texts):
         self.asked.update(texts)
         return ["pos" if score > 0.5 else "neg" for score in self.model(texts)]
 
 
-def audited(model, out=None):
+def audit_json(model, out=None):
+    """Return an audit's JSON without its fingerprints, which hold the random id of a run."""
     return audit(model, DATA, train=TRAIN, out=out).to_dict() | {"fingerprints": None}
 
 
-def opened(model):
+def predictor_for(model):
     return open_predictor(model, ModelOptions(), Task(["neg", "pos"], ["text"]))
 
 
 @cache
-def fresh(model):
-    return audited(Service(model))
+def fresh_audit_json(model):
+    """Return the JSON of an audit of the model that has no stored answers to draw on."""
+    return audit_json(Service(model))
 
 
 def test_a_second_audit_asks_about_a_sample_and_gives_the_same(tmp_path):
-    first, second = Service(BIASED), Service(BIASED)
-    assert audited(first, tmp_path) == audited(second, tmp_path)
+    first = Service(BIASED)
+    second = Service(BIASED)
+    assert audit_json(first, tmp_path) == audit_json(second, tmp_path)
     assert 32 <= second.asked.total() < first.asked.total() / 5
 
 
@@ -71,7 +75,8 @@ def test_after_a_finished_run_every_row_is_asked_about_again(tmp_path, command):
             compare(HONEST, service, DATA, **options)
         return service.asked.keys()
 
-    first, second = asked(), asked()
+    first = asked()
+    second = asked()
     rows = first & {*DATA["text"], *production["text"]}
     assert len(rows) > 150
     assert rows <= second < first
@@ -83,8 +88,10 @@ def test_a_change_on_one_row_is_noticed_and_drops_the_stored_edits(tmp_path):
     def changed(texts):
         return np.where(np.array(texts) == text, 1 - BIASED(texts), BIASED(texts))
 
-    before = audited(first := Service(BIASED), tmp_path)
-    after = audited(second := Service(changed), tmp_path)
+    first = Service(BIASED)
+    second = Service(changed)
+    before = audit_json(first, tmp_path)
+    after = audit_json(second, tmp_path)
     assert abs(after["accuracy"]["value"] - before["accuracy"]["value"]) == pytest.approx(
         100 / before["accuracy"]["rows"]
     )
@@ -95,21 +102,22 @@ def test_a_run_that_is_interrupted_after_a_finished_one_resumes(tmp_path):
     texts = [(text, None) for text in DATA["text"].unique()]
 
     def run(count):
+        """Ask about the first texts, without finishing. Return the model, and how many reached it."""
         service = Service(BIASED)
-        model = CachedPredictor(opened(service), AnswerStore(tmp_path))
+        model = CachedPredictor(predictor_for(service), AnswerStore(tmp_path))
         model.predict(texts[:count])
         return model, service.asked.total()
 
     run(len(texts))[0].finish()
     assert run(150)[1] == 150
-    assert run(len(texts))[1] == len(texts) - 150 + 32
+    assert run(len(texts))[1] == len(texts) - 150 + 32  # the rest, and a first sample
 
 
 def test_a_model_that_differs_only_on_edits_is_noticed(tmp_path):
     """No row of the data is in capitals, so the first sample agrees."""
-    before = audited(Service(HONEST), tmp_path)
+    before = audit_json(Service(HONEST), tmp_path)
     changed = leaning_on("[A-Z]{3}")
-    assert audited(Service(changed), tmp_path) == fresh(changed) != before
+    assert audit_json(Service(changed), tmp_path) == fresh_audit_json(changed) != before
 
 
 def test_two_models_of_one_name_each_get_their_own_answers(tmp_path):
@@ -125,8 +133,10 @@ def test_a_service_with_noise_keeps_its_answers_and_says_so(tmp_path):
     def noisy(texts):
         return np.where(rng.random(len(texts)) < 0.1, rng.random(len(texts)), BIASED(texts))
 
-    audited(first := Service(noisy), tmp_path)
-    assert "does not always repeat" in " ".join(audited(second := Service(noisy), tmp_path)["notes"])
+    first = Service(noisy)
+    second = Service(noisy)
+    audit_json(first, tmp_path)
+    assert "does not always repeat" in " ".join(audit_json(second, tmp_path)["notes"])
     assert second.asked.total() < first.asked.total() / 4
 
 
@@ -139,10 +149,10 @@ def test_failures_stop_the_audit_and_are_never_stored(tmp_path, failure):
     service = Failing(BIASED)
     service.limit = 300
     with pytest.raises(ValueError, match=r"gave no answer|it answers 'Error 429'"):
-        audited(service, tmp_path)
+        audit_json(service, tmp_path)
     assert not (tmp_path / "audit.json").exists()
     service.limit = np.inf
-    assert audited(service, tmp_path) == fresh(BIASED) | {"model": "Failing"}
+    assert audit_json(service, tmp_path) == fresh_audit_json(BIASED) | {"model": "Failing"}
 
 
 def test_a_mended_function_is_not_judged_by_its_old_answers(tmp_path):
@@ -156,18 +166,21 @@ def test_a_mended_function_is_not_judged_by_its_old_answers(tmp_path):
 
 def test_a_repair_takes_an_audits_answers_and_checks_its_model_and_data(tmp_path):
     def repaired(service, data=DATA):
+        """Return the cues that the repair took on, and whether it audited the model again."""
         result = repair(service, data, train=TRAIN, audit=tmp_path / "audit", out=tmp_path / "repair")
         return [cue["cue"] for cue in result.cues], "audited again" in " ".join(result.notes)
 
-    audited(Service(HONEST), tmp_path / "audit")
+    audit_json(Service(HONEST), tmp_path / "audit")
     assert repaired(Service(BIASED)) == (["word:zebra"], True)
-    audited(Service(BIASED), tmp_path / "audit")
+    audit_json(Service(BIASED), tmp_path / "audit")
     assert repaired(Service(BIASED)) == (["word:zebra"], False)
     assert repaired(Service(BIASED), DATA.tail(-1)) == (["word:zebra"], True)
 
 
 def test_answers_in_safetensors_files_are_taken_in(tmp_path):
-    audited(earlier := Service(HONEST))
+    """Earlier releases kept a function's answers in such files, which this test writes by hand."""
+    earlier = Service(HONEST)
+    audit_json(earlier)
     texts = list(earlier.asked)
     is_positive = HONEST(texts) > 0.5
     logits = np.log(np.stack([~is_positive, is_positive, 0 * is_positive], 1) + 1e-6).astype(np.float32)
@@ -178,28 +191,27 @@ def test_answers_in_safetensors_files_are_taken_in(tmp_path):
         arrays | {"keys": keys, "logits": logits, "truncated": np.zeros(len(texts), bool)},
         tmp_path / "cache/predictions/old/batch.safetensors",
     )
-    audited(service := Service(HONEST), tmp_path)
+    service = Service(HONEST)
+    audit_json(service, tmp_path)
     assert len(service.asked.keys() & set(texts)) < len(texts) / 2
 
 
 @pytest.mark.parametrize("damage", [b"garbage", "garbage", save({"logits": np.zeros(2)})])
 @pytest.mark.parametrize("reader", ["audit", "repair"])
 def test_a_damaged_answer_names_the_file_to_delete(tmp_path, damage, reader):
-    CachedPredictor(opened(HONEST), AnswerStore(tmp_path / "audit")).predict([("good", None)])
+    CachedPredictor(predictor_for(HONEST), AnswerStore(tmp_path / "audit")).predict([("good", None)])
     with closing(sqlite3.connect(tmp_path / "audit/answers.sqlite")) as database, database:
         database.execute("UPDATE batches SET answers = ?", [damage])
     others = [tmp_path / "audit"] if reader == "repair" else []
     with pytest.raises(ValueError, match=r"audit/answers.sqlite are damaged.*Delete that file"):
-        CachedPredictor(opened(HONEST), AnswerStore(tmp_path / reader, others))
+        CachedPredictor(predictor_for(HONEST), AnswerStore(tmp_path / reader, others))
 
 
 def test_rows_that_were_trained_on_are_never_scored():
     data = pl.concat([TRAIN, DATA.head(60)])
     result = audit(HONEST, data, train=TRAIN)
-    assert (result.outcome, result.accuracy.rows) == (
-        "inconclusive",
-        len(data.join(TRAIN, "text", "anti").unique()),
-    )
+    unseen = data.join(TRAIN, "text", "anti").unique()
+    assert (result.outcome, result.accuracy.rows) == ("inconclusive", len(unseen))
     result = audit(HONEST, TRAIN, train=TRAIN)
     assert (result.exit_code(10), result.accuracy) == (3, None)
     assert all("leaves too few to score" in view for view in (repr(result), result._repr_html_()))
@@ -208,6 +220,7 @@ def test_rows_that_were_trained_on_are_never_scored():
 def test_without_the_word_vectors_an_audit_stops_before_it_asks(monkeypatch):
     monkeypatch.setattr(embeddings, "_file", lambda *_: 1 / 0)
     monkeypatch.setattr(embeddings, "load_embeddings", embeddings.load_embeddings.__wrapped__)
+    service = Service(BIASED)
     with pytest.raises(ValueError, match="hf download sentence-transformers"):
-        audit(service := Service(BIASED), DATA)
+        audit(service, DATA)
     assert not service.asked

@@ -1,3 +1,5 @@
+"""The fast paths give the logits, states and gradients that plain transformers gives for each row alone."""
+
 import numpy as np
 import pytest
 import torch
@@ -35,6 +37,7 @@ def one_at_a_time(model, examples):
 
 
 def gradients(model, logits, states):
+    """Return the gradient, as one vector, of an arbitrary loss that uses every logit and the last states."""
     loss = (logits * torch.linspace(-1, 1, logits.numel()).view_as(logits)).sum() + states[:, -1, 0].sum()
     return torch.cat([part.flatten() for part in torch.autograd.grad(loss, list(model.parameters()))])
 
@@ -50,7 +53,8 @@ def test_batches_give_the_logits_states_and_gradients_of_lone_rows(
     assert classifier.packs
     classifier.packs = packs
     classifier.model.set_attn_implementation(attention)
-    ours, theirs = classifier(tokenize(rows), "all"), one_at_a_time(classifier.model, tokenize(rows))
+    ours = classifier(tokenize(rows), "all")
+    theirs = one_at_a_time(classifier.model, tokenize(rows))
     torch.testing.assert_close(tuple(ours), theirs, atol=1e-4, rtol=1e-4)
     model = classifier.model
     torch.testing.assert_close(gradients(model, *ours), gradients(model, *theirs), atol=1e-4, rtol=1e-4)
@@ -60,8 +64,11 @@ def test_batches_give_the_logits_states_and_gradients_of_lone_rows(
 @pytest.mark.parametrize("packs", [True, False])
 def test_skipping_unread_tokens_saves_work_and_changes_no_logit_or_gradient(tiny_model, architecture, packs):
     classifier, tokenize = open_model(tiny_model(architecture), labels="abc")
-    classifier.packs, model, examples = packs, classifier.model, tokenize(PAIRS)
-    ours, theirs = classifier(examples).logits, one_at_a_time(model, examples)[0]
+    classifier.packs = packs
+    model = classifier.model
+    examples = tokenize(PAIRS)
+    ours = classifier(examples).logits
+    theirs, _ = one_at_a_time(model, examples)
     torch.testing.assert_close(ours, theirs, atol=1e-4, rtol=1e-4)
     no_states = torch.zeros(1, 1, 1)
     expected = gradients(model, theirs, no_states)
@@ -76,6 +83,7 @@ def test_skipping_unread_tokens_saves_work_and_changes_no_logit_or_gradient(tiny
 
 
 def test_the_check_catches_a_part_that_mixes_tokens(tiny_model, monkeypatch):
+    """Every token attends to the keys, so they cannot be skipped."""
     monkeypatch.setattr("shortcut_probe.models.fast.hooks.TOKENWISE_PARTS", [["attention.k_lin"]])
     classifier, _ = open_model(tiny_model("distilbert"))
     assert classifier.packs
@@ -120,11 +128,10 @@ def test_bf16_arithmetic_keeps_fp32_weights_and_outputs(tiny_model, architecture
     exact, tokenize = open_model(tiny_model(architecture))
     rough, _ = open_model(tiny_model(architecture), Hardware(torch.device("cpu"), torch.bfloat16))
     assert {weight.dtype for weight in rough.parameters()} == {torch.float32}
-    for a, b in zip(
-        exact.predict(tokenize(SINGLES), "all"), rough.predict(tokenize(SINGLES), "all"), strict=True
-    ):
-        assert b.dtype == np.float32
-        assert 0 < np.abs(a - b).max() < 0.1 * np.abs(a).max()
+    examples = tokenize(SINGLES)
+    for fp32, bf16 in zip(exact.predict(examples, "all"), rough.predict(examples, "all"), strict=True):
+        assert bf16.dtype == np.float32
+        assert 0 < np.abs(fp32 - bf16).max() < 0.1 * np.abs(fp32).max()
 
 
 @pytest.mark.parametrize(
@@ -137,15 +144,16 @@ def test_bf16_only_where_the_hardware_has_it(monkeypatch, device, native, asked,
     monkeypatch.setattr(
         torch.cuda, "is_bf16_supported", lambda including_emulation: native or including_emulation
     )
+    # With a GPU, the CPU is given the opposite ability, which must not count.
     flags = "avx2 avx512_bf16" if native == (device == "cpu") else "avx2"
     monkeypatch.setattr("shortcut_probe.models.hardware.cpu_info", lambda: flags)
     assert detect_hardware(asked) == Hardware(torch.device("cuda:0" if device == "cuda" else device), dtype)
 
 
-lengths = st.lists(st.integers(1, 128), min_size=1, max_size=80)
+LENGTHS = st.lists(st.integers(1, 128), min_size=1, max_size=80)
 
 
-@given(lengths, st.sampled_from([128, 512, 10**9]))
+@given(LENGTHS, st.sampled_from([128, 512, 10**9]))
 def test_packing_places_each_example_once_within_the_width(lengths, max_width):
     rows = pack(lengths, max_width)
     assert sorted(index for row in rows for index in row) == list(range(len(lengths)))
@@ -158,11 +166,10 @@ def test_packing_fills_the_rectangle():
     assert sum(sizes) > 0.97 * len(rows) * max(sum(sizes[index] for index in row) for row in rows)
 
 
-@given(lengths)
+@given(LENGTHS)
 def test_other_groupings_lose_no_example(lengths):
-    assert sorted(index for group in similar_lengths(lengths, MAX_PADDING) for index in group) == list(
-        range(len(lengths))
-    )
+    groups = similar_lengths(lengths, MAX_PADDING)
+    assert sorted(index for group in groups for index in group) == list(range(len(lengths)))
     parts = [lengths[part] for part in within_budget(lengths, 100)]
     assert [size for part in parts for size in part] == lengths
     assert all(sum(part) <= 100 or len(part) == 1 for part in parts)

@@ -1,3 +1,5 @@
+"""Our CPU kernels for dropout, attention and linear layers compute what torch's own do."""
+
 import pytest
 import torch
 from scipy import stats
@@ -12,12 +14,13 @@ def test_dropout_drops_its_share_independently_and_keeps_the_mean(probability):
     torch.manual_seed(0)
     ones = torch.ones(301, 333, requires_grad=True)
     with CpuKernels():
-        first, second = (torch.nn.Dropout(probability)(ones) for _ in range(2))
+        first = torch.nn.Dropout(probability)(ones)
+        second = torch.nn.Dropout(probability)(ones)
     dropped = first == 0
     for hits, share in (
         (dropped, probability),
-        (dropped & (second == 0), probability**2),
-        (dropped[:, 0:-1:2] & dropped[:, 1::2], probability**2),
+        (dropped & (second == 0), probability**2),  # in both calls
+        (dropped[:, 0:-1:2] & dropped[:, 1::2], probability**2),  # neighbours, which share a random number
     ):
         assert stats.binomtest(int(hits.sum()), hits.numel(), share).pvalue > 1e-3
     assert first.max().item() == pytest.approx(1 / (1 - probability), rel=1e-4)
@@ -31,6 +34,7 @@ def test_dropout_is_off_in_evaluation():
 
 @pytest.mark.parametrize("scale", [None, 0.7])
 def test_attention_is_torchs_with_dropout_on_its_weights(monkeypatch, scale):
+    """Dropout is replaced by a plain scaling, so that the result can be compared exactly."""
     torch.manual_seed(0)
     query, key, value = torch.randn(3, 2, 4, 9, 8)
     mask = torch.zeros(9, 9).masked_fill(torch.ones(9, 9).triu(1).bool(), torch.finfo().min)
@@ -48,7 +52,8 @@ def test_attention_is_torchs_with_dropout_on_its_weights(monkeypatch, scale):
 @pytest.mark.parametrize("has_bias", [True, False])
 def test_the_onednn_product_is_torchs(has_bias):
     torch.manual_seed(0)
-    layer, inputs = torch.nn.Linear(256, 512, has_bias), torch.randn(40, 8, 256).transpose(0, 1)
+    layer = torch.nn.Linear(256, 512, has_bias)
+    inputs = torch.randn(40, 8, 256).transpose(0, 1)  # large enough for oneDNN, and not contiguous
     with torch.no_grad():
         expected = layer(inputs)
         with OneDnnLinear():

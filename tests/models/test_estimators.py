@@ -23,27 +23,30 @@ from shortcut_probe.models.options import ModelOptions, Task
 
 TEXTS, LABELS = (column.to_list() for column in reviews(200, 0))
 ROWS = [(text, None) for text in TEXTS]
-TRANSFORMED = []
+TRANSFORMED = []  # every text that has gone through `record_texts`
 
 
-def opened(model, labels=("neg", "pos"), target=None):
+def predictor_for(model, labels=("neg", "pos"), target=None):
     return open_predictor(model, ModelOptions(allow_pickle=True), Task(labels, ["text"], target))
 
 
-def answers(predictor, rows=ROWS):
+def predicted_labels(predictor, rows=ROWS):
+    """Return the label that the predictor gives each row."""
     return [predictor.labels[best] for best in predictor.predict(rows).logits.argmax(1)]
 
 
-def counted(texts):
+def record_texts(texts):
+    """Serve as a pipeline's first step, to show how often the pipeline makes its features."""
     TRANSFORMED.extend(texts)
     return texts
 
 
-def pipeline(first=counted, last=None):
+def pipeline(first=record_texts, last=None):
     return make_pipeline(FunctionTransformer(first), TfidfVectorizer(), last or LogisticRegression())
 
 
-def strict(model):
+def with_high_threshold(model):
+    """Wrap the model so that it says "pos" only at 0.8 or more, and so often differs from its probabilities."""
     return FixedThresholdClassifier(model, threshold=0.8)
 
 
@@ -60,20 +63,21 @@ class Wrapper:
 @pytest.mark.parametrize(
     "model",
     [
-        strict(pipeline()),
-        pipeline(last=strict(LogisticRegression())),
-        GridSearchCV(strict(pipeline()), {"threshold": [0.8]}, cv=2),
+        with_high_threshold(pipeline()),
+        pipeline(last=with_high_threshold(LogisticRegression())),
+        GridSearchCV(with_high_threshold(pipeline()), {"threshold": [0.8]}, cv=2),
         TunedThresholdClassifierCV(pipeline(), thresholds=[0.75, 0.8], cv=2),
     ],
 )
 def test_the_answer_is_that_of_predict_and_the_features_are_made_once(model):
     model.fit(TEXTS, LABELS)
-    expected, probabilities = model.predict(TEXTS), model.predict_proba(TEXTS)
+    expected = model.predict(TEXTS)
+    probabilities = model.predict_proba(TEXTS)
     agrees = model.classes_[probabilities.argmax(1)] == expected
     assert 0.1 < agrees.mean() < 0.9
     for given in (model, model.predict_proba):
-        predictor = opened(given)
-        assert answers(predictor) == expected.tolist()
+        predictor = predictor_for(given)
+        assert predicted_labels(predictor) == expected.tolist()
     TRANSFORMED.clear()
     logits = predictor.predict(ROWS).logits
     assert TRANSFORMED == TEXTS
@@ -82,31 +86,31 @@ def test_the_answer_is_that_of_predict_and_the_features_are_made_once(model):
 
 def test_a_calibrated_pipeline_makes_its_features_as_often_as_predict_does():
     model = CalibratedClassifierCV(pipeline(), ensemble=False, cv=2).fit(TEXTS, LABELS)
-    predictor = opened(model)
-    assert answers(predictor) == model.predict(TEXTS).tolist()
+    predictor = predictor_for(model)
+    assert predicted_labels(predictor) == model.predict(TEXTS).tolist()
     TRANSFORMED.clear()
     predictor.predict(ROWS)
     assert TRANSFORMED == TEXTS
 
 
 def test_a_wrapper_may_predict_the_number_of_a_column():
-    model = strict(pipeline()).fit(TEXTS, LABELS)
-    assert answers(opened(Wrapper(model))) == model.predict(TEXTS).tolist()
+    model = with_high_threshold(pipeline()).fit(TEXTS, LABELS)
+    assert predicted_labels(predictor_for(Wrapper(model))) == model.predict(TEXTS).tolist()
 
 
 def test_with_a_target_any_other_class_is_its_absence():
-    model = strict(pipeline()).fit(TEXTS, LABELS)
+    model = with_high_threshold(pipeline()).fit(TEXTS, LABELS)
     expected = np.where(model.predict(TEXTS) == "pos", "pos", "not pos").tolist()
-    assert answers(opened(model, ["not pos", "pos"], "pos")) == expected
+    assert predicted_labels(predictor_for(model, ["not pos", "pos"], "pos")) == expected
 
 
 def test_answers_that_were_stored_from_the_probabilities_alone_are_not_used(tmp_path):
     model = Wrapper(pipeline().fit(TEXTS, LABELS))
-    earlier = opened(model)
+    earlier = predictor_for(model)
     earlier.has_both_outputs = False
     CachedPredictor(earlier, AnswerStore(tmp_path)).predict(ROWS)
     assert CachedPredictor(earlier, AnswerStore(tmp_path)).stored == len(set(ROWS))
-    assert CachedPredictor(opened(model), AnswerStore(tmp_path)).stored == 0
+    assert CachedPredictor(predictor_for(model), AnswerStore(tmp_path)).stored == 0
 
 
 @pytest.mark.parametrize(
@@ -120,15 +124,15 @@ def test_answers_that_were_stored_from_the_probabilities_alone_are_not_used(tmp_
 def test_a_pipeline_gets_the_frame_or_series_that_it_was_fitted_on(first, given):
     model = pipeline(first).fit(given, LABELS)
     vars(model[0]).pop("feature_names_in_", None)  # as a step of one's own does not record them
-    assert type(opened(model).as_input(ROWS[:1])) is type(given)
-    assert answers(opened(model)) == model.predict(given).tolist()
+    assert type(predictor_for(model).as_input(ROWS[:1])) is type(given)
+    assert predicted_labels(predictor_for(model)) == model.predict(given).tolist()
 
 
 def test_a_pipeline_that_takes_none_of_the_inputs_says_how_each_failed():
     model = pipeline(lambda frame: frame["body"]).fit(pd.DataFrame({"body": TEXTS}), LABELS)
     del model[0].feature_names_in_
     with pytest.raises(UserError, match=r"a list \(TypeError.*a frame of text \(KeyError: 'body'\).*wrap it"):
-        answers(opened(model))
+        predicted_labels(predictor_for(model))
 
 
 @pytest.fixture
@@ -153,7 +157,7 @@ def test_a_pickle_finds_its_own_module_and_opens_from_an_mlflow_folder(pickled, 
     (tmp_path / "own_cleaning.py").rename(tmp_path / place / "own_cleaning.py")
     (tmp_path / "saved/MLmodel").write_text("flavors:\n  sklearn:\n    pickled_model: model.pkl\n")
     for name in ("saved/model.pkl", "saved"):
-        assert answers(opened(tmp_path / name)) == pickled
+        assert predicted_labels(predictor_for(tmp_path / name)) == pickled
     with pytest.raises(UserError, match="--allow-pickle"):
         open_predictor(tmp_path / "saved", ModelOptions(), Task(["neg", "pos"], ["text"]))
 
@@ -161,10 +165,10 @@ def test_a_pickle_finds_its_own_module_and_opens_from_an_mlflow_folder(pickled, 
 @pytest.mark.usefixtures("pickled")
 def test_a_pickle_whose_code_is_missing_names_it(tmp_path):
     with pytest.raises(UserError, match="needs the module own_cleaning"):
-        opened(tmp_path / "saved/model.pkl")
+        predictor_for(tmp_path / "saved/model.pkl")
     (tmp_path / "script.pkl").write_bytes(b"c__main__\nmy_split\n.")
     with pytest.raises(UserError, match=r"my_split.*move it to a module"):
-        opened(tmp_path / "script.pkl")
+        predictor_for(tmp_path / "script.pkl")
 
 
 @pytest.mark.parametrize(
@@ -182,4 +186,4 @@ def test_a_folder_of_another_format_says_what_to_give(files, message, tmp_path):
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).write_text("{}")
     with pytest.raises(UserError, match=message):
-        opened(tmp_path)
+        predictor_for(tmp_path)

@@ -17,15 +17,14 @@ from shortcut_probe.models.options import ModelOptions, Task
 pytestmark = pytest.mark.usefixtures("no_topics")
 SCORES = np.array([0.1, 0.45, 0.55, 0.6, 0.9])
 LOGITS = np.log(SCORES / (1 - SCORES))
+NAMES = ["no", "no", "yes", "yes", "yes"]  # the labels that those scores mean
 TEXTS = [(str(row), None) for row in range(5)]
 
 
-def answered(returned, labels=("no", "yes"), target=None):
+def labels_read_from(returned, labels=("no", "yes"), target=None):
+    """Return the labels that are read from a function which returns this for the five texts."""
     predictor = open_predictor(lambda texts: returned, ModelOptions(), Task(labels, ["text"], target))
     return [predictor.labels[best] for best in predictor.predict(TEXTS).logits.argmax(1)]
-
-
-NAMES = ["no", "no", "yes", "yes", "yes"]
 
 
 @pytest.mark.parametrize(
@@ -40,11 +39,11 @@ NAMES = ["no", "no", "yes", "yes", "yes"]
     ],
 )
 def test_logits_pairs_and_fasttexts_answers_are_read(returned):
-    assert answered(returned) == NAMES
+    assert labels_read_from(returned) == NAMES
 
 
 def test_whole_numbers_that_are_labels_are_not_scores():
-    assert answered([1.0, 2.0, 2.0, 1.0, 1.0], ["1", "2"]) == ["1", "2", "2", "1", "1"]
+    assert labels_read_from([1.0, 2.0, 2.0, 1.0, 1.0], ["1", "2"]) == ["1", "2", "2", "1", "1"]
 
 
 @pytest.mark.parametrize(
@@ -58,18 +57,18 @@ def test_whole_numbers_that_are_labels_are_not_scores():
     ],
 )
 def test_a_multi_label_function_is_judged_by_its_target_alone(returned):
-    assert answered(returned, ["not toxic", "toxic"], "toxic") == ["not toxic"] * 2 + ["toxic"] * 3
+    assert labels_read_from(returned, ["not toxic", "toxic"], "toxic") == ["not toxic"] * 2 + ["toxic"] * 3
 
 
 @pytest.mark.parametrize("answer", [["yes", "no"], {"yes": "high"}, [{"name": "yes"}]])
 def test_an_answer_that_cannot_be_read_shows_the_wrapper_to_write(answer):
     with pytest.raises(ValueError, match="def predict"):
-        answered([answer] * 5)
+        labels_read_from([answer] * 5)
 
 
 @pytest.mark.parametrize("failure", [None, " ", {}, [], float("nan"), {"yes": float("nan")}])
 def test_a_few_failures_count_as_wrong(failure):
-    assert answered([*NAMES[:4], failure]) == [*NAMES[:4], "(another answer)"]
+    assert labels_read_from([*NAMES[:4], failure]) == [*NAMES[:4], "(another answer)"]
 
 
 def test_a_pipeline_that_was_fitted_on_a_frame_gets_one():

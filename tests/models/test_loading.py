@@ -1,3 +1,5 @@
+"""A checkpoint is loaded with the right head and pad token, and a damaged one is refused."""
+
 import shutil
 
 import pytest
@@ -12,7 +14,8 @@ from shortcut_probe.models.loading import load_finetuned, load_pretrained, load_
 
 
 @pytest.fixture
-def own_model(tiny_model, tmp_path):
+def checkpoint(tiny_model, tmp_path):
+    """Return the folder of a copy of the tiny GPT-2, which a test may change."""
     return shutil.copytree(tiny_model("gpt2"), tmp_path / "model")
 
 
@@ -32,25 +35,28 @@ def test_the_seed_alone_decides_the_new_head(tiny_model, architecture):
     assert 0 < (first != other).float().mean() < 0.05
 
 
-def test_a_fine_tuned_checkpoint_gets_a_new_head_of_the_right_size(own_model):
-    load_pretrained(own_model, "abc", 0, seed=0).save_pretrained(own_model)
-    assert load_finetuned(own_model).config.id2label == {0: "a", 1: "b", 2: "c"}
-    assert load_pretrained(own_model, "xy", 0, seed=0).score.out_features == 2
+def test_a_fine_tuned_checkpoint_gets_a_new_head_of_the_right_size(checkpoint):
+    load_pretrained(checkpoint, "abc", 0, seed=0).save_pretrained(checkpoint)
+    assert load_finetuned(checkpoint).config.id2label == {0: "a", 1: "b", 2: "c"}
+    assert load_pretrained(checkpoint, "xy", 0, seed=0).score.out_features == 2
 
 
 @pytest.mark.parametrize("damage", ["missing", "misshapen"])
-def test_a_backbone_weight_is_never_left_random(own_model, damage):
-    weights = load_file(own_model / "model.safetensors")
+def test_a_backbone_weight_is_never_left_random(checkpoint, damage):
+    weights = load_file(checkpoint / "model.safetensors")
     name = "transformer.h.1.mlp.c_fc.weight"
-    kept = weights.pop(name)
-    save_file(weights | ({name: kept[:3]} if damage == "misshapen" else {}), own_model / "model.safetensors")
+    if damage == "misshapen":
+        weights[name] = weights[name][:3]
+    else:
+        del weights[name]
+    save_file(weights, checkpoint / "model.safetensors")
     with pytest.raises(UserError, match=f"lacks 1 of the model's weights, such as {name}"):
-        load_pretrained(own_model, "ab", 0, seed=0)
+        load_pretrained(checkpoint, "ab", 0, seed=0)
 
 
-def test_a_checkpoint_without_a_head_is_not_fine_tuned(own_model):
+def test_a_checkpoint_without_a_head_is_not_fine_tuned(checkpoint):
     with pytest.raises(UserError, match="has no classifier head"):
-        load_finetuned(own_model)
+        load_finetuned(checkpoint)
 
 
 @pytest.mark.parametrize(
@@ -61,17 +67,19 @@ def test_a_checkpoint_without_a_head_is_not_fine_tuned(own_model):
         ("tokenizer*", None, "tokenizer"),
     ],
 )
-def test_a_broken_folder_is_explained(own_model, pattern, content, message):
-    for path in own_model.glob(pattern):
-        path.write_bytes(content) if content else path.unlink()
+def test_a_broken_folder_is_explained(checkpoint, pattern, content, message):
+    for path in checkpoint.glob(pattern):
+        if content:
+            path.write_bytes(content)
+        else:
+            path.unlink()
     with pytest.raises(UserError, match=message):
-        open_model(own_model)
+        open_model(checkpoint)
 
 
 def test_an_encoder_decoder_is_refused(tmp_path):
-    tf.T5Model(
-        tf.T5Config(vocab_size=9, d_model=4, d_kv=2, d_ff=4, num_layers=1, num_heads=1)
-    ).save_pretrained(tmp_path)
+    config = tf.T5Config(vocab_size=9, d_model=4, d_kv=2, d_ff=4, num_layers=1, num_heads=1)
+    tf.T5Model(config).save_pretrained(tmp_path)
     with pytest.raises(UserError, match="is an encoder-decoder"):
         load_pretrained(tmp_path, "ab", 0, seed=0)
 

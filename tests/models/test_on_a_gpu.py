@@ -29,7 +29,7 @@ from shortcut_probe.pipeline.store.manifest import read_manifest
 
 @pytest.fixture
 def lookups(monkeypatch):
-    """Poses as CUDA. Returns the hosts that were looked up, none of which is reached."""
+    """Make the CPU pose as CUDA. Return a list of the hosts that get looked up, none of which is reached."""
     hosts = []
     for repository in REVISIONS:  # an audit has downloaded these before
         load_embeddings(repository)
@@ -49,7 +49,7 @@ def lookups(monkeypatch):
 
 
 def test_plain_transformers_asks_the_hub_for_code_on_this_device(lookups, tiny_model):
-    """So the other tests can fail."""
+    """This shows that the fixture would notice a lookup, and so that the other tests can fail."""
     with pytest.raises(Exception, match=r"no network|kernels-community"):
         tf.AutoModelForSequenceClassification.from_pretrained(tiny_model("llama")).train()
     assert lookups
@@ -67,19 +67,16 @@ def test_a_study_trains_and_extracts(lookups, tiny_model, tmp_path, architecture
 
 @pytest.mark.parametrize("given", ["folder", "live"])
 def test_an_audit_and_a_repair_run(request, tmp_path, given, short_audits):
-    training, data = (
-        planted(reviews(*size), "{} sent by my old pager".format, 1.0, "neg")
-        for size in ((700, 11), (500, 2))
-    )
+    add_footer = "{} sent by my old pager".format
+    training = planted(reviews(700, 11), add_footer, 1.0, "neg")
+    data = planted(reviews(500, 2), add_footer, 1.0, "neg")
     twin = train(save_base(tmp_path / "base"), reviews(700, 11), tmp_path / "twin", epochs=6)
     model = folder = train(twin, training, tmp_path / "model")
     if given == "live":  # with transformers' defaults, and left in training mode
         model = tf.AutoModelForSequenceClassification.from_pretrained(folder).train()
         model = (model, tf.AutoTokenizer.from_pretrained(folder))
-    lookups, options = (
-        request.getfixturevalue("lookups"),
-        {"train": training, "cues": "closing:sent by my old pager"},
-    )
+    lookups = request.getfixturevalue("lookups")  # only now, since the training above is plain transformers'
+    options = {"train": training, "cues": "closing:sent by my old pager"}
     assert shortcut_probe.audit(model, data, **options).outcome == "shortcut"
     assert shortcut_probe.repair(model, data, steps="continue", epochs=3, **options).step == "continue"
     assert lookups == []
@@ -99,10 +96,11 @@ def test_a_language_model_and_a_config_that_names_a_kernel_fetch_nothing(lookups
 @pytest.mark.parametrize("packs", [True, False])
 def test_every_width_is_a_multiple_of_8_and_the_logits_are_plain_transformers(lookups, packs):
     model, tokenizer = tiny_classifier("gemma3", pad_token_id=0)
-    classifier, widths = make_classifier(model, detect_hardware("fp32"), 128), []
+    classifier = make_classifier(model, detect_hardware("fp32"), 128)
     classifier.packs = packs
     texts = [("x" * length,) for length in (32, 64, 9)]  # with the start token, 1 mod 32
     expected = plain_logits(model, tokenizer, texts)
+    widths = []
     model.get_input_embeddings().register_forward_hook(lambda _, ids, __: widths.append(ids[0].shape[1]))
     found = [classifier.predict([Tokens(np.array(tokenizer(*text)["input_ids"]))])[0] for text in texts]
     assert widths == [40, 72, 16]
@@ -110,11 +108,12 @@ def test_every_width_is_a_multiple_of_8_and_the_logits_are_plain_transformers(lo
 
 
 class Tf32(TorchFunctionMode):
-    """Products that keep 10 bits of each factor."""
+    """Imitates TF32, whose products keep 10 bits of each factor, by adding noise of that size."""
 
     def __torch_function__(self, func, types, args=(), kwargs=None):
         if func is torch.nn.functional.linear:
-            args = [*(part * (1 + (2 * torch.rand_like(part) - 1) / 2**11) for part in args[:2]), *args[2:]]
+            noisy = [factor * (1 + (2 * torch.rand_like(factor) - 1) / 2**11) for factor in args[:2]]
+            args = [*noisy, *args[2:]]
         return func(*args, **(kwargs or {}))
 
 
