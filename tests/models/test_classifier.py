@@ -27,7 +27,8 @@ PAIRS = list(zip(TEXTS, reversed(TEXTS), strict=True))
 
 def one_at_a_time(model, examples):
     """The oracle: transformers' own forward pass on each example, with no padding and no mask of ours."""
-    logits, states = [], []
+    logits = []
+    states = []
     for example in examples:
         types = {} if example.types is None else {"token_type_ids": torch.tensor(example.types)[None]}
         output = model(torch.tensor(example.ids)[None], output_hidden_states=True, **types)

@@ -46,7 +46,7 @@ def pipeline(first=record_texts, last=None):
 
 
 def with_high_threshold(model):
-    """Wrap the model so that it says "pos" only at 0.8 or more, and so often differs from its probabilities."""
+    """Wrap the model so that it says "pos" only at 0.8 or more, and not whenever that is likelier."""
     return FixedThresholdClassifier(model, threshold=0.8)
 
 
