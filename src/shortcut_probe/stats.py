@@ -1,4 +1,15 @@
-"""Percentages and means with their 95% intervals."""
+"""The statistics that the whole package shares: percentages with 95% intervals, and weights for rows.
+
+There is one kind of interval for each kind of figure:
+
+- `share` gives Wilson's interval, for an accuracy or any other percentage of rows.
+- `Draws` gives a bootstrap interval, for figures that have no simple formula, such as F1, a paired
+  difference, or the minimum over several groups.
+- `weighted_sum` combines the intervals of independent estimates.
+- `SeedMean` gives Student's interval, for a mean over training seeds.
+
+A *cue* is a feature of a text that a model might use as a shortcut, such as a word or a topic.
+"""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -11,13 +22,16 @@ from scipy.stats import sem, t
 
 from shortcut_probe.report.typesetting import MISSING
 
-MIN_GROUP = 30  # rows, for a group's accuracy to count
-Z_95 = float(ndtri(0.975))
-MAX_WEIGHT, RAKES = 20, 10
+MIN_GROUP = 30  # the rows that a group needs for its accuracy to count
+Z_95 = float(ndtri(0.975))  # about 1.96
+MAX_WEIGHT = 20  # the cap on a row's weight, so that a few rare rows cannot decide everything
+RAKING_ROUNDS = 10
 
 
 @dataclass(frozen=True)
 class Estimate:
+    """A figure in percent or in points, with its 95% interval and the number of rows behind it."""
+
     value: float
     low: float
     high: float
@@ -51,7 +65,7 @@ def _effective_rows(hits: np.ndarray, weights: np.ndarray | None, clusters: np.n
     if weights is None and clusters is None:
         return len(hits)
     weights = np.ones(len(hits)) if weights is None else weights
-    cluster = np.arange(len(hits)) if clusters is None else np.unique(clusters, return_inverse=True)[1]
+    cluster = np.arange(len(hits)) if clusters is None else value_numbers(clusters)
     residuals = hits - hits.mean()
     related_pairs = np.sum(np.bincount(cluster) ** 2) - len(hits)
     correlation = 1.0  # the safe guess where the hits cannot show it
@@ -63,82 +77,59 @@ def _effective_rows(hits: np.ndarray, weights: np.ndarray | None, clusters: np.n
     return float(weights.sum() ** 2 / (if_independent + correlation * (if_copies - if_independent)))
 
 
-def combined(parts: Sequence[Estimate], weights: Sequence[float]) -> Estimate:
-    """A weighted sum, with its interval recovered from theirs (Newcombe's method, for two or more)."""
+def weighted_sum(parts: Sequence[Estimate], weights: Sequence[float]) -> Estimate:
+    """Return a weighted sum of independent estimates. The weights [1, -1] give a difference.
+
+    The interval follows Newcombe's method: on each side, the parts' margins are added in quadrature.
+    """
     value = sum(weight * part.value for part, weight in zip(parts, weights, strict=True))
-    reaches = np.array(
-        [
-            sorted([weight * (part.low - part.value), weight * (part.high - part.value)])
-            for part, weight in zip(parts, weights, strict=True)
-        ]
-    )
-    below, above = np.linalg.norm(reaches, axis=0)
-    return Estimate(value, value - float(below), value + float(above), sum(part.rows for part in parts))
+    margins = []
+    for part, weight in zip(parts, weights, strict=True):
+        # A negative weight swaps the lower margin with the upper one.
+        margins.append(sorted([weight * (part.low - part.value), weight * (part.high - part.value)]))
+    below, above = np.linalg.norm(margins, axis=0).tolist()
+    return Estimate(value, value - below, value + above, sum(part.rows for part in parts))
+
+
+combined = weighted_sum  # FORWARD
 
 
 def mean_of(parts: Sequence[Estimate]) -> Estimate:
-    return combined(parts, [1 / len(parts)] * len(parts))
-
-
-def unbiasing_weights(labels: np.ndarray, *cues: np.ndarray) -> np.ndarray:
-    """Weights under which each cue is independent of the label, and each label keeps its share of the rows.
-
-    Several cues are raked in turn, since their combinations would have too few rows.
-    """
-    rows, *others = (np.unique(values, return_inverse=True)[1] for values in (labels, *cues))
-    sizes, weights = np.bincount(rows)[rows], np.ones(len(rows))
-    for columns in others * (RAKES if others[1:] else 1):
-        cells = columns * (rows.max(initial=0) + 1) + rows
-        wanted = sizes * np.bincount(columns)[columns] / len(rows)
-        weights = (weights * wanted / np.bincount(cells, weights)[cells]).clip(max=MAX_WEIGHT)
-        weights = weights * sizes / np.bincount(rows, weights)[rows]
-    return weights
-
-
-def cue_log_odds(labels: np.ndarray, cues: np.ndarray) -> np.ndarray:
-    """[rows, labels]: log P(label | cue) - log P(label). Each value of the cue gets one row at the prior."""
-    values, truth = np.unique(cues, return_inverse=True)[1], np.eye(labels.max() + 1)[labels]
-    counts, prior = np.eye(values.max() + 1)[values].T @ truth, truth.mean(0).clip(1e-9)
-    return np.asarray(np.log((counts + prior) / (counts.sum(1, keepdims=True) + 1) / prior))[values]
-
-
-def resampled(weights: np.ndarray, size: int, rng: np.random.Generator) -> np.ndarray:
-    """Row numbers. Each is drawn within one of the number of times that its weight calls for."""
-    return np.searchsorted(weights.cumsum() / weights.sum(), (np.arange(size) + rng.random()) / size).clip(
-        max=len(weights) - 1
-    )
+    """Return the mean of independent estimates. Each counts equally, however many rows it has."""
+    return weighted_sum(parts, [1 / len(parts)] * len(parts))
 
 
 @dataclass(frozen=True)
 class Draws:
-    """A percentage on the rows as they are, and then on each resample of them."""
+    """A figure in percent or in points, computed on the rows as they are and on each bootstrap resample."""
 
-    values: np.ndarray
+    values: np.ndarray  # [1 + resamples]; the first is for the rows as they are
     rows: int
-    deciding_rows: int | None = None  # if fewer than `rows` decide how sure it is
-    is_signed: bool = False
+    deciding_rows: int | None = None  # the rows that limit its precision, if they are fewer than `rows`
+    is_signed: bool = False  # whether it runs from -100, as a difference does, and not from 0
 
     @property
     def value(self) -> float:
         return float(self.values[0])
 
     def __sub__(self, other: "Draws") -> "Draws":
+        """Return the paired difference. Both figures must come from the same resamples."""
         deciding = min(part.deciding_rows or part.rows for part in (self, other))
         return Draws(self.values - other.values, min(self.rows, other.rows), deciding, is_signed=True)
 
     def estimate(self, tests: int = 1) -> Estimate:
-        """The intervals of that many `tests` all hold at once (Bonferroni's correction)."""
-        value, (low, high) = float(self.values[0]), np.percentile(self.values[1:], [2.5, 97.5]).tolist()
-        # A bootstrap is too sure where all rows agree, so Wilson's reach for that case is added.
-        reach = 100 * 3.84 / ((self.deciding_rows or self.rows) + 3.84)
-        wider = float(ndtri(0.025 / tests) / ndtri(0.025))
-        low, high = value - wider * hypot(value - low, reach), value + wider * hypot(high - value, reach)
-        return Estimate(
-            value,
-            max(low, min(value, -100.0 if self.is_signed else 0.0)),
-            min(high, max(value, 100.0)),
-            self.rows,
-        )
+        """Return the figure with a percentile interval, widened so that `tests` of them all hold at once."""
+        value = self.value
+        low, high = np.percentile(self.values[1:], [2.5, 97.5]).tolist()
+        # A bootstrap is too sure where all rows agree, so Wilson's margin for that case is added to its own.
+        z_squared = 3.84
+        margin = 100 * z_squared / ((self.deciding_rows or self.rows) + z_squared)
+        bonferroni = float(ndtri(0.025 / tests) / ndtri(0.025))
+        low = value - bonferroni * hypot(value - low, margin)
+        high = value + bonferroni * hypot(high - value, margin)
+        floor = min(value, -100.0 if self.is_signed else 0.0)
+        ceiling = max(value, 100.0)
+        return Estimate(value, max(low, floor), min(high, ceiling), self.rows)
 
 
 Accuracy = TypeVar("Accuracy", Estimate, Draws)
@@ -173,27 +164,80 @@ def _by_group(values: np.ndarray, groups: np.ndarray) -> dict[str, np.ndarray]:
     return {str(group): values[groups == group] for group in np.unique(groups)}
 
 
+def value_numbers(values: np.ndarray) -> np.ndarray:
+    """Replace each value by its place among the sorted distinct values, from 0 up."""
+    return np.unique(values, return_inverse=True)[1]
+
+
+def unbiasing_weights(labels: np.ndarray, *cues: np.ndarray) -> np.ndarray:
+    """Return row weights under which each cue is independent of the label, and each label keeps its share.
+
+    Every array is [rows], and the weights average 1. Several cues are balanced in turn, again and again
+    (raking), since their combinations would have too few rows to be balanced directly.
+    """
+    label = value_numbers(labels)
+    label_sizes = np.bincount(label)[label]
+    weights = np.ones(len(label))
+    rounds = RAKING_ROUNDS if len(cues) > 1 else 1
+    for cue in [value_numbers(values) for values in cues] * rounds:
+        cell = cue * (label.max(initial=0) + 1) + label
+        size_if_independent = label_sizes * np.bincount(cue)[cue] / len(label)
+        weights = (weights * size_if_independent / np.bincount(cell, weights)[cell]).clip(max=MAX_WEIGHT)
+        weights = weights * label_sizes / np.bincount(label, weights)[label]
+    return weights
+
+
+def cue_log_odds(labels: np.ndarray, cues: np.ndarray) -> np.ndarray:
+    """Return log P(label | cue) - log P(label) for each row's value of the cue, as [rows, labels].
+
+    `labels` are numbers from 0 up. For smoothing, each value of the cue gets one more row, which is spread
+    over the labels by their prior.
+    """
+    cue = value_numbers(cues)
+    one_hot_labels = np.eye(labels.max() + 1)[labels]
+    counts = np.eye(cue.max() + 1)[cue].T @ one_hot_labels
+    prior = one_hot_labels.mean(0).clip(1e-9)
+    posterior = (counts + prior) / (counts.sum(1, keepdims=True) + 1)
+    return np.asarray(np.log(posterior / prior))[cue]
+
+
+def systematic_sample(weights: np.ndarray, size: int, rng: np.random.Generator) -> np.ndarray:
+    """Return `size` row numbers in ascending order, drawn in proportion to the rows' weights.
+
+    The draws are evenly spaced, so each row's count is within one of what its weight calls for.
+    """
+    points = (np.arange(size) + rng.random()) / size
+    return np.searchsorted(weights.cumsum() / weights.sum(), points).clip(max=len(weights) - 1)
+
+
+resampled = systematic_sample  # FORWARD
+
+
 @dataclass(frozen=True)
 class SeedMean:
+    """The mean of a figure over training seeds, with its 95% interval. What is not known is None."""
+
     mean: float | None
     low: float | None = None
     high: float | None = None
-    seeds: int | None = None  # None: a finished checkpoint, whose interval is over rows
+    seeds: int | None = None  # None for a finished checkpoint, whose interval is over rows
 
     @classmethod
     def over_seeds(cls, values: Iterable[float | None]) -> Self:
-        """Student's t, from two seeds up."""
-        found = np.array([value for value in values if value is not None and not np.isnan(value)])
-        if len(found) < 2:
-            return cls(float(found[0]) if len(found) else None, seeds=len(found))
-        half = float(t.ppf(0.975, len(found) - 1) * sem(found))
-        return cls(mean := float(found.mean()), mean - half, mean + half, len(found))
+        """Average the values that are not missing. With two or more, the mean gets Student's t interval."""
+        known = np.array([value for value in values if value is not None and not np.isnan(value)])
+        if len(known) < 2:
+            return cls(float(known[0]) if len(known) else None, seeds=len(known))
+        mean = float(known.mean())
+        half_width = float(t.ppf(0.975, len(known) - 1) * sem(known))
+        return cls(mean, mean - half_width, mean + half_width, len(known))
 
     @property
     def half_width(self) -> float | None:
         return None if self.high is None or self.mean is None else self.high - self.mean
 
     def text(self, digits: int = 1, sign: str = "") -> str:
+        """Format the mean as in "71.3 ± 2.0". With the sign "+", a positive mean gets a plus."""
         if self.mean is None:
             return MISSING
         interval = "" if self.half_width is None else f" ± {self.half_width:.{digits}f}"

@@ -31,13 +31,14 @@ def test_the_study_starts_and_its_clean_view_does_not_reward_the_cue(
     for label in range(1, classes):
         table = planted(table, edit, 0.2, f"c{label}")
     table.write_csv(tmp_path / "train.csv")
-    file, cue = read_labelled(tmp_path / "train.csv", ReadOptions()), parse_cue(spec, False)
+    file = read_labelled(tmp_path / "train.csv", ReadOptions())
+    cue = parse_cue(spec, False)
     config = yaml.safe_load(retraining_study(str(tiny_model("bert")), 16, ReadOptions(), file, cue))
-    sets = read_rows(
-        run_in_process(config | {"results_dir": tmp_path}, "dataset").jobs("dataset")[0].path("")
-    )
+    study = run_in_process(config | {"results_dir": tmp_path}, "dataset")
+    sets = read_rows(study.jobs("dataset")[0].path(""))
 
     def agreement(name):
+        """Return the share of a set's rows in which the cue goes with the first label."""
         part = sets.filter(set=name)
         return (cue.detect(part) == part.select(pl.col("label") == 0).to_numpy()[:, 0]).mean()
 

@@ -10,8 +10,7 @@ from support.reviews import leaning_on, reviews
 from shortcut_probe.cues.corpus import Corpus
 from shortcut_probe.cues.formats import FORMATS
 from shortcut_probe.cues.registry import parse_cue
-from shortcut_probe.effects.contrasts import Target, edited, unedited
-from shortcut_probe.effects.ease import Ease
+from shortcut_probe.effects.contrasts import Target, WordEvidence, edited_contrast, unedited_contrast
 from shortcut_probe.effects.editing import both_forms
 from shortcut_probe.effects.responses import Responses
 from shortcut_probe.effects.table import Estimator
@@ -37,18 +36,24 @@ def target(spec):
 
 
 def effect_of_edit(model, rows, spec="word:zebra", tests=1):
-    asked, cue = responses(model, rows), target(spec)
+    asked = responses(model, rows)
+    cue = target(spec)
     forms = both_forms(cue.cue, rows, asked.model.predictor)
-    return Estimator(asked, tests=tests).effect(edited(cue, forms, has_placebo=True))
+    return Estimator(asked, tests=tests).effect(edited_contrast(cue, forms, has_placebo=True))
 
 
 def flipping(**shares):
-    """On rows such as "Pos 17", it is right unless a word turns it: to neg, or for a share below 0 to pos."""
+    """Return a model that reads the label from rows such as "Pos 17", unless a word turns its answer.
+
+    Each keyword is such a word, with the percentage of rows that it turns to neg, or if negative, to pos.
+    """
 
     def answer(text):
         label, number = (next(w for w in text.split() if test(w)) for test in (str.istitle, str.isdigit))
         share = next((share for word, share in shares.items() if word in text), 0)
-        return ("neg" if share > 0 else "pos") if int(number) // 2 % 100 < abs(share) else label.lower()
+        if int(number) // 2 % 100 >= abs(share):
+            return label.lower()
+        return "neg" if share > 0 else "pos"
 
     return lambda texts: [*map(answer, texts)]
 
@@ -78,20 +83,25 @@ def test_intervals_widen_with_the_number_of_cues_as_bonferronis_do():
 @pytest.mark.parametrize("is_edited", [True, False])
 def test_the_gaps_interval_covers_the_truth(rows, share, is_edited):
     """The cue turns a share of the other label's rows, so the gap is half of that."""
-    rng, covered, cue = np.random.default_rng(0), 0, target("word:zebra")
+    rng = np.random.default_rng(0)
+    cue = target("word:zebra")
+    covered = 0
 
     def model(texts):
         return ["neg" if "neg" in text or ("zebra" in text and "weak" in text) else "pos" for text in texts]
 
     for _ in range(100):
-        labels, has = np.tile(["neg", "pos"], rows), np.repeat([not is_edited, False], rows)
+        labels = np.tile(["neg", "pos"], rows)
+        has = np.repeat([not is_edited, False], rows)
         parts = zip(labels, has, rng.random(2 * rows) < share, strict=True)
         data = table(
             [f"{a} {n}{' zebra' * int(b)}{' weak' * int(c)}" for n, (a, b, c) in enumerate(parts)], labels
         )
         asked = responses(model, data)
         forms = both_forms(cue.cue, data, asked.model.predictor)
-        gap = Estimator(asked).gap(edited(cue, forms) if is_edited else unedited(cue, data, None, has))
+        gap = Estimator(asked).gap(
+            edited_contrast(cue, forms) if is_edited else unedited_contrast(cue, data, None, has)
+        )
         covered += gap.low <= 50 * share <= gap.high
     assert covered >= 91
 
@@ -113,26 +123,28 @@ def test_the_cost_is_accuracy_less_that_of_groups_weighted_as_if_independent(see
         for cue in (has, ~has)
     )
     asked = responses(lambda texts: [text[:3] for text in texts], rows)
-    cost = Estimator(asked).effect(unedited(target("negation"), rows, None, has)).cost
+    cost = Estimator(asked).effect(unedited_contrast(target("negation"), rows, None, has)).cost
     assert cost.value == pytest.approx(100 * (is_right.mean() - fair))
 
 
 def test_matching_removes_a_gap_that_only_shows_harder_rows_and_keeps_a_real_one():
     """The mark goes on the negative rows that are plain, and on the positive ones that are not."""
     rows = reviews(3000, 0)
-    is_neg, lean = (rows["label"] == "neg").to_numpy(), leaning_on()(rows["text"])
+    is_neg = (rows["label"] == "neg").to_numpy()
+    lean = leaning_on()(rows["text"])
     has = np.random.default_rng(0).random(len(rows)) < np.where(lean < 0.5, 0.75, 0.25)
     rows = table(
         [text + " never" * int(h) for text, h in zip(rows["text"], has, strict=True)],
         np.where(is_neg, "neg", "pos"),
     )
-    ease, cue = Ease(rows, Corpus(rows)), target("negation")
+    cue = target("negation")
+    evidence = WordEvidence(rows, Corpus(rows)).towards(cue)
 
-    def gap(model, ease):
-        return Estimator(responses(model, rows)).gap(unedited(cue, rows, ease, has)).value
+    def gap(model, matched_on):
+        return Estimator(responses(model, rows)).gap(unedited_contrast(cue, rows, matched_on, has)).value
 
-    assert gap(leaning_on(), None) > 2 * gap(leaning_on(), ease.of(cue)) + 2
-    assert gap(leaning_on("never"), ease.of(cue)) > 45
+    assert gap(leaning_on(), None) > 2 * gap(leaning_on(), evidence) + 2
+    assert gap(leaning_on("never"), evidence) > 45
 
 
 @pytest.mark.parametrize("name", FORMATS)

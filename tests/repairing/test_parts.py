@@ -14,9 +14,9 @@ from support.tiny_models import save_tiny_model
 from shortcut_probe import compare, repair
 from shortcut_probe.cues.redrawing import redrawn, with_cues
 from shortcut_probe.cues.registry import parse_cue
-from shortcut_probe.repairing.conclusion import Conclusion
-from shortcut_probe.repairing.removal import can_remove, without_cues_in
-from shortcut_probe.stats import resampled, unbiasing_weights
+from shortcut_probe.repairing.proof.conclusion import Conclusion
+from shortcut_probe.repairing.steps.trainable import can_remove, tokenizer_without
+from shortcut_probe.stats import systematic_sample, unbiasing_weights
 
 pytestmark = pytest.mark.usefixtures("no_topics")
 SPECS = [
@@ -31,7 +31,8 @@ ROWS = reviews(40, 0).with_columns(text_pair=pl.lit(None, pl.String))
 
 @given(st.permutations(SPECS), st.integers(1, 5), st.integers(0, 99))
 def test_each_row_gets_exactly_the_cues_that_were_drawn_whatever_it_had(specs, count, seed):
-    cues, rows = [parse_cue(spec, False) for spec in specs[:count]], ROWS
+    cues = [parse_cue(spec, False) for spec in specs[:count]]
+    rows = ROWS
     for wanted in np.random.default_rng(seed).random((2, len(ROWS), count)) < 0.5:
         rows = with_cues(rows, cues, wanted)
         assert np.array_equal(np.transpose([cue.detect(rows) for cue in cues]), wanted)
@@ -51,7 +52,7 @@ def test_resampling_makes_a_cue_independent_of_the_label_and_keeps_the_labels_sh
     rng = np.random.default_rng(seed)
     labels = rng.choice(3, 900, p=[0.5, 0.3, 0.2])
     cues = rng.random(900) < np.array([0.9, 0.2, 0.3])[labels]
-    rows = resampled(unbiasing_weights(labels, cues), 90_000, rng)
+    rows = systematic_sample(unbiasing_weights(labels, cues), 90_000, rng)
     assert [cues[rows][labels[rows] == n].mean() for n in range(3)] == pytest.approx(
         [cues.mean()] * 3, abs=0.01
     )
@@ -79,7 +80,7 @@ def test_a_saved_tokenizer_gives_the_same_tokens_with_the_cue_and_without(spec, 
     cue = parse_cue(spec, False).as_in(examples)
     assert can_remove(cue)
     save_tiny_model(tmp_path, architecture)
-    without_cues_in(tf.AutoTokenizer.from_pretrained(tmp_path), [cue]).save_pretrained(tmp_path)
+    tokenizer_without(tf.AutoTokenizer.from_pretrained(tmp_path), [cue]).save_pretrained(tmp_path)
     rows = ROWS if spec.isascii() else ROWS.with_columns(text=pl.lit("今天的菜很好"))
     present, absent = (edit(rows)["text"].to_list() for edit in (cue.insert, cue.remove))
     assert present != absent
@@ -93,10 +94,12 @@ def test_paired_intervals_cover_the_true_difference():
     def model(wrong):
         return lambda texts: [text[0] if text[1] != wrong else "pq"[text[0] == "p"] for text in texts]
 
-    covered, widths = [], []
+    covered = []
+    widths = []
     for seed in range(20):
         rng = np.random.default_rng(seed)
-        labels, kinds = rng.choice([*"pq"], 200), rng.choice([*"abc"], 200, p=[0.06, 0.02, 0.92])
+        labels = rng.choice([*"pq"], 200)
+        kinds = rng.choice([*"abc"], 200, p=[0.06, 0.02, 0.92])
         texts = [f"{label}{kind}{n} ." for n, (label, kind) in enumerate(zip(labels, kinds, strict=True))]
         rows = pl.DataFrame({"text": texts, "label": labels})
         change = compare(model("a"), model("b"), rows, cues="closing:.").difference.in_distribution
@@ -139,21 +142,18 @@ def test_users_text_stays_text_in_the_page_and_the_spreadsheet():
 )
 def test_a_model_that_has_lost_a_label_or_accuracy_is_not_called_repaired(worst, f1, outcome):
     before = Some(neutral_f1=Some(value=80))
-    scores = Some(cues=[], worst_group=Some(value=worst, rows=50), neutral_f1=Some(value=f1))
+    scores = Some(cues=[], usual_cues=[], worst_group=Some(value=worst, rows=50), neutral_f1=Some(value=f1))
     winner = Some(has_learned_the_task=True, validation=scores)
-    assert (
-        Conclusion(
-            winner, before, scores, Some(forecast=None, fall=None, shortcuts=[], other_doubts=[])
-        ).outcome
-        == outcome
-    )
+    clean_audit = Some(forecast=None, fall=None, shortcuts=[], other_doubts=[])
+    assert Conclusion(winner, before, scores, clean_audit).outcome == outcome
 
 
 @pytest.mark.parametrize(
     ("spec", "pattern"), [("format:space-before-punctuation", r" \.$"), ("format:html", "<p>")]
 )
 def test_the_corrected_rows_have_a_format_in_half_of_each_label(spec, pattern):
-    cue, rows = parse_cue(spec, False), reviews(500, 0).with_columns(text_pair=pl.lit(None, pl.String))
+    cue = parse_cue(spec, False)
+    rows = reviews(500, 0).with_columns(text_pair=pl.lit(None, pl.String))
     rows = with_cues(rows, [cue], (rows["label"] == "neg").to_numpy()[:, None]).drop("text_pair")
     result = repair(leaning_on(pattern), rows, cues=[spec, "typo"])
     shares = pl.read_csv(result.train_file).group_by("label").agg(pl.col("text").str.contains(pattern).mean())

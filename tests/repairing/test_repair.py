@@ -27,7 +27,9 @@ from shortcut_probe.outputs.folder import OutputFolder
 from shortcut_probe.repairing.folder import NAMES
 
 pytestmark = pytest.mark.usefixtures("short_audits", "shallow_encoder")  # the tutorial's test has whole ones
-PLAIN_TRAIN, PLAIN_DATA, FRESH = reviews(700, 11), reviews(500, 2), reviews(400, 3)
+PLAIN_TRAIN = reviews(700, 11)
+PLAIN_DATA = reviews(500, 2)
+FRESH = reviews(400, 3)  # rows that no repair sees
 FOOTER = "closing:sent by my old pager"
 UNKNOWN_CASE = "case"  # a ruling: these models have never seen a word in upper case, and cannot read one
 
@@ -37,6 +39,7 @@ def footer(text):
 
 
 def biased(edit, share=1.0):
+    """Return the training rows and the data, with the edit made in this share of the negative rows."""
     return [planted(rows, edit, share, "neg") for rows in (PLAIN_TRAIN, PLAIN_DATA)]
 
 
@@ -56,11 +59,13 @@ def model(twin, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def twin(base, tmp_path_factory):
+    """Return an honest model, trained on the same rows without the shortcut."""
     return train(base, PLAIN_TRAIN, tmp_path_factory.mktemp("twin"), epochs=6)
 
 
 @pytest.fixture
 def files(tmp_path, monkeypatch):
+    """Write the rows to files with the user's own columns and labels, and return the flags that read them."""
     monkeypatch.chdir(tmp_path)
     for name, rows in (("my train.csv", TRAIN), ("data.csv", DATA)):
         rows.select(Review="text", Stars=pl.col("label").replace({"neg": "1", "pos": "5"})).write_csv(name)
@@ -70,6 +75,7 @@ def files(tmp_path, monkeypatch):
 
 
 def assert_scores_are_the_saved_models(result):
+    """Check the reported scores against the answers that plain transformers gets from the saved model."""
     rows = pl.read_parquet(result.model_folder.parent / "scored.parquet")
     assert answers(result.model_folder, rows["text"]).tolist() == rows["after"].to_list()
     plain, usual = (rows.filter(form=form) for form in ("unchanged", "as in the rows"))
@@ -114,7 +120,8 @@ def test_the_audits_command_gives_a_model_that_is_level_with_an_honest_one(model
 def test_each_way_of_training_saves_a_plain_model_without_the_gap(model, base, twin, step, lora):
     base = twin if lora else base  # LoRA needs a base that knows the words
     result = repair(model, DATA, train=TRAIN, cues=FOOTER, base=base, steps=step, lora=lora, epochs=5)
-    assert (result.step, result.before.cues[0].gap.value > 50) == (step, True)
+    assert result.step == step
+    assert result.before.cues[0].gap.value > 50
     assert abs(result.after.cues[0].gap.value) < 5
     assert_scores_are_the_saved_models(result)
     assert worst_group(result.model_folder, FRESH, footer) > 70
@@ -173,10 +180,8 @@ def test_each_step_for_a_cue_that_cannot_be_edited_lifts_the_worst_group(model, 
         planted(table, footer, share, "pos").with_columns(site=pl.col("text").str.contains("pager").cast(str))
         for table, share in zip([*biased(footer, 0.9), *fair], (0.1, 0.1, 0.5), strict=True)
     )
-    steps, production = (
-        ["base", "adjust", "production", "subsample", "groupdro", "poe"],
-        production.drop("label").head(150),
-    )
+    steps = ["base", "adjust", "production", "subsample", "groupdro", "poe"]
+    production = production.drop("label").head(150)
     result = repair(
         model,
         data,
@@ -188,7 +193,8 @@ def test_each_step_for_a_cue_that_cannot_be_edited_lifts_the_worst_group(model, 
         epochs=3,
     )
     lifted = [tried.step for tried in result.candidates if tried.validation.worst_group.value > 60]
-    assert (lifted, result.before.worst_group.value < 30) == (steps, True)
+    assert lifted == steps
+    assert result.before.worst_group.value < 30
     assert worst_group(result.model_folder, reviews(400, 4), footer) > 70
     assert_scores_are_the_saved_models(result)
     shares = pl.read_csv(result.train_file).group_by("label").agg(pl.col("site").mean())["site"]
@@ -212,11 +218,9 @@ def test_a_model_that_we_cannot_train_gets_rows_that_cure_it(tmp_path):
     assert (result.exit_code, result.model_folder) == (1, None)
     assert "train.csv" in repr(result)
     both = compare(model, fitted(pl.read_csv(result.train_file)), DATA, train=TRAIN)
-    assert (both.cues, both.a.cues[0].gap.low > 80, abs(both.b.cues[0].gap.value) < 3) == (
-        [FOOTER],
-        True,
-        True,
-    )
+    assert both.cues == [FOOTER]
+    assert both.a.cues[0].gap.low > 80
+    assert abs(both.b.cues[0].gap.value) < 3
 
 
 @pytest.mark.parametrize("kind", ["one logit", "decoder", "adapter"])
@@ -224,9 +228,8 @@ def test_a_model_that_we_cannot_train_gets_rows_that_cure_it(tmp_path):
 def test_other_kinds_of_model_keep_their_form(kind, base, tmp_path):
     start = save_base(tmp_path / "base", "llama") if kind == "decoder" else base
     outputs = 1 if kind == "one logit" else 2
-    model = train(
-        train(start, PLAIN_TRAIN, tmp_path / "twin", 6, outputs), TRAIN, tmp_path / "model", 1, outputs
-    )
+    honest = train(start, PLAIN_TRAIN, tmp_path / "twin", 6, outputs)
+    model = train(honest, TRAIN, tmp_path / "model", 1, outputs)
     given = model
     if kind == "adapter":
         loaded = tf.AutoModelForSequenceClassification.from_pretrained(model)
@@ -248,7 +251,9 @@ def test_an_interrupted_repair_goes_on_to_the_same_model_and_a_finished_one_is_k
     from shortcut_probe.training.counterfactual import PairedForms
 
     options = {"train": TRAIN, "cues": FOOTER, "steps": ["head", "continue"], "epochs": 2, "max_length": 120}
-    whole, steps, before_step = repair(model, DATA, **options), [], PairedForms.before_step
+    whole = repair(model, DATA, **options)
+    steps = []
+    before_step = PairedForms.before_step
 
     def interrupted(self, step, classifier):
         steps.append(step)
@@ -256,11 +261,11 @@ def test_an_interrupted_repair_goes_on_to_the_same_model_and_a_finished_one_is_k
             raise KeyboardInterrupt
         before_step(self, step, classifier)
 
-    monkeypatch.setattr("shortcut_probe.repairing.network_steps.SAVE_EVERY_SECONDS", 0)
+    monkeypatch.setattr("shortcut_probe.repairing.steps.network_steps.SAVE_EVERY_SECONDS", 0)
     monkeypatch.setattr(PairedForms, "before_step", interrupted)
     with pytest.raises(KeyboardInterrupt):
         repair(model, DATA, out=tmp_path, **options)
-    monkeypatch.setattr("shortcut_probe.repairing.network_steps.NetworkPlanner._new_head", None)
+    monkeypatch.setattr("shortcut_probe.repairing.steps.network_steps.NetworkPlanner._refit_head", None)
     resumed = repair(model, DATA, out=tmp_path, **options)
     assert steps[19:21] == [19, 19]
     assert len({(r.model_folder / "model.safetensors").read_bytes() for r in (whole, resumed)}) == 1
@@ -315,7 +320,7 @@ def test_a_cue_that_the_model_ignores_needs_no_repair():
 def test_bad_input_is_refused_before_any_training(
     model, files, tmp_path, capsys, monkeypatch, flags, message
 ):
-    monkeypatch.setattr("shortcut_probe.repairing.network_steps.train", None)
+    monkeypatch.setattr("shortcut_probe.repairing.steps.network_steps.train", None)
     shutil.copy("my train.csv", "train.csv")
     (tmp_path / "taken/model").mkdir(parents=True)
     (tmp_path / "taken/model/config.json").write_text("mine")

@@ -24,19 +24,23 @@ from shortcut_probe.cli import main
 from shortcut_probe.cues.embeddings import encoder_for
 from shortcut_probe.cues.registry import parse_cue
 from shortcut_probe.discovery.candidate import Evidence
-from shortcut_probe.repairing.detector import Detector
-from shortcut_probe.repairing.no_repair import without_targets
-from shortcut_probe.repairing.pseudo_labels import pseudo_labels
-from shortcut_probe.repairing.result import NOTHING
+from shortcut_probe.repairing.groups import Detector
+from shortcut_probe.repairing.proof.no_repair import without_targets
+from shortcut_probe.repairing.result import NOTHING_TO_REPAIR
+from shortcut_probe.repairing.steps.planner import pseudo_labels
 from shortcut_probe.stats import Estimate
 
 pytestmark = pytest.mark.usefixtures("short_audits", "shallow_encoder")
-TRAIN, DATA, FAIR = notes(1000, 0.9, 0), notes(1200, 0.9, 1), notes(4000, 0.5, 2)
-MODEL, TWIN = bag_of_words(TRAIN), bag_of_words(notes(1000, 0.5, 3))
+TRAIN = notes(1000, 0.9, 0)
+DATA = notes(1200, 0.9, 1)
+FAIR = notes(4000, 0.5, 2)  # the subject says nothing about the label
+MODEL = bag_of_words(TRAIN)
+TWIN = bag_of_words(notes(1000, 0.5, 3))  # an honest model
 COLUMN = "column:is_sport=true"
 
 
-def worst(model, rows=FAIR):
+def worst_group(model, rows=FAIR):
+    """Return the model's lowest accuracy, in percent, over the combinations of label and subject."""
     hits = rows.with_columns(
         hit=model.predict(rows["text"].to_list()).astype(str) == rows["label"].to_numpy()
     )
@@ -44,8 +48,9 @@ def worst(model, rows=FAIR):
 
 
 def won_back(model, biased=MODEL, twin=TWIN):
-    assert worst(twin) - worst(biased) > 10
-    return (worst(model) - worst(biased)) / (worst(twin) - worst(biased))
+    """Return how far its worst group has come from the biased model's to the twin's."""
+    assert worst_group(twin) - worst_group(biased) > 10
+    return (worst_group(model) - worst_group(biased)) / (worst_group(twin) - worst_group(biased))
 
 
 def repaired(model=MODEL, data=DATA, **options):
@@ -55,11 +60,12 @@ def repaired(model=MODEL, data=DATA, **options):
 def test_a_pipeline_comes_back_as_a_file_that_opens_without_us_and_has_the_reported_scores(tmp_path):
     weights = MODEL[-1].coef_.copy()
     result = repaired(out=tmp_path / "out")
-    model, test = joblib.load(result.model_file), DATA[[row - 1 for row in result.rows["test"]]]
+    model = joblib.load(result.model_file)
+    test = DATA[[row - 1 for row in result.rows["test"]]]
     assert (result.outcome, result.model_folder, result.after.from_edits) == ("repaired", None, [])
     assert won_back(model) > 0.85
-    assert result.after.worst_group.value == pytest.approx(worst(model, test))
-    assert result.after.worst_group.low < worst(model) < result.after.worst_group.high
+    assert result.after.worst_group.value == pytest.approx(worst_group(model, test))
+    assert result.after.worst_group.low < worst_group(model) < result.after.worst_group.high
     before, after = (100 * m.score(test["text"], test["label"]) for m in (MODEL, model))
     assert f"falls from {before:.0f}% to {after:.0f}%" in repr(result)
     assert np.array_equal(MODEL[-1].coef_, weights)
@@ -93,7 +99,8 @@ def test_a_model_that_cannot_be_saved_gets_weighted_rows_and_lines_that_use_them
     result = repaired(mine.fit(TRAIN["text"], TRAIN["label"]), out=tmp_path)
     assert (result.outcome, result.model_file) == ("not repaired", None)
     monkeypatch.chdir(tmp_path)
-    exec(result.code, made := {})
+    made = {}
+    exec(result.code, made)
     rows = made["rows"]
     mine.fit(rows["text"], rows["label"], logisticregression__sample_weight=made["weights"])
     assert won_back(mine) > 0.7
@@ -103,8 +110,10 @@ def test_a_model_that_cannot_be_saved_gets_weighted_rows_and_lines_that_use_them
 @pytest.mark.usefixtures("no_search")
 def test_words_that_stand_for_a_subject_are_judged_on_real_rows_and_production_is_tried():
     train, data = (rows.head(500).drop("is_sport") for rows in (TRAIN, DATA))
-    cue, production = f"terms:{','.join(SPORT_WORDS[:24])}", notes(200, 0.5, 4)["text"].to_list()
-    result = repaired(biased := bag_of_words(train), data, train=train, cues=cue, unlabelled=production)
+    cue = f"terms:{','.join(SPORT_WORDS[:24])}"
+    production = notes(200, 0.5, 4)["text"].to_list()
+    biased = bag_of_words(train)
+    result = repaired(biased, data, train=train, cues=cue, unlabelled=production)
     assert won_back(joblib.load(result.model_file), biased) > 0.7
     assert [tried.step for tried in result.candidates] == ["adjust", "production"]
     assert result.after.from_edits == []
@@ -114,7 +123,8 @@ def test_words_that_stand_for_a_subject_are_judged_on_real_rows_and_production_i
 def test_writing_several_cues_into_the_rows_leaves_each_label_its_share_of_real_rows():
     train, data = (rows.head(500).drop("is_sport") for rows in (TRAIN, DATA))
     cues = [f"terms:{','.join(SPORT_WORDS[start : start + 8])}" for start in (0, 8, 16)]
-    result = repaired(biased := bag_of_words(train), data, train=train, cues=cues, steps="adjust")
+    biased = bag_of_words(train)
+    result = repaired(biased, data, train=train, cues=cues, steps="adjust")
     before, after = (
         np.sum(m.predict(train["text"]) == "1") for m in (biased, joblib.load(result.model_file))
     )
@@ -124,7 +134,8 @@ def test_writing_several_cues_into_the_rows_leaves_each_label_its_share_of_real_
 @pytest.mark.usefixtures("no_search")
 def test_a_column_that_only_the_data_has_is_learned_for_the_training_rows():
     train = TRAIN.head(500)
-    result = repaired(biased := bag_of_words(train), DATA.head(500), train=train.drop("is_sport"))
+    biased = bag_of_words(train)
+    result = repaired(biased, DATA.head(500), train=train.drop("is_sport"))
     assert won_back(joblib.load(result.model_file), biased) > 0.7
 
 
@@ -136,12 +147,15 @@ def test_two_cues_that_cannot_be_edited_are_repaired_together():
             text=pl.when("is_old").then("thus " + pl.col("text")).otherwise("text")
         )
 
-    train, data, fair = with_site(TRAIN, 0.85), with_site(DATA, 0.85), with_site(FAIR, 0.5)
-    result = repaired(biased := bag_of_words(train), data, train=train, cues=[COLUMN, "column:is_old=true"])
+    train = with_site(TRAIN, 0.85)
+    data = with_site(DATA, 0.85)
+    fair = with_site(FAIR, 0.5)
+    biased = bag_of_words(train)
+    result = repaired(biased, data, train=train, cues=[COLUMN, "column:is_old=true"])
     for model, scores in ((biased, result.before), (joblib.load(result.model_file), result.after)):
-        truth = min(worst(model, rows) for rows in (fair, fair.with_columns(is_sport="is_old")))
+        truth = min(worst_group(model, rows) for rows in (fair, fair.with_columns(is_sport="is_old")))
         assert scores.worst_group.low < truth < scores.worst_group.high
-    assert truth > worst(TWIN) - 8
+    assert truth > worst_group(TWIN) - 8
 
 
 @pytest.mark.usefixtures("no_search")
@@ -151,9 +165,13 @@ def test_a_footer_that_gives_the_label_away_does_not_make_the_original_look_good
         rows.with_columns(pl.when(label="0").then(footer).otherwise("text")) for rows in (TRAIN, DATA)
     )
     result = repaired(bag_of_words(train), data, train=train, cues=[COLUMN, "closing:sent by my old pager"])
-    assert (result.before.neutral.value < 70, result.after.from_edits) == (True, ["neutral", "worst_group"])
+    assert result.before.neutral.value < 70
+    assert result.after.from_edits == ["neutral", "worst_group"]
     assert "Worst group (our edits)" in repr(result)
-    assert min(worst(joblib.load(result.model_file), rows) for rows in (FAIR, FAIR.with_columns(footer))) > 75
+    assert (
+        min(worst_group(joblib.load(result.model_file), rows) for rows in (FAIR, FAIR.with_columns(footer)))
+        > 75
+    )
 
 
 @pytest.mark.usefixtures("no_search")
@@ -166,17 +184,21 @@ def test_with_several_labels_each_keeps_its_share():
         )
 
     train, data, fair = map(third, (TRAIN, DATA, FAIR))
-    result = repaired(biased := bag_of_words(train), data, train=train)
+    biased = bag_of_words(train)
+    result = repaired(biased, data, train=train)
     model = joblib.load(result.model_file)
     before, after = (np.unique(m.predict(train["text"]), return_counts=True)[1] for m in (biased, model))
     assert after == pytest.approx(before, abs=5)
-    assert worst(model, fair) > worst(biased, fair) + 20
+    assert worst_group(model, fair) > worst_group(biased, fair) + 20
 
 
 def test_too_few_rows_that_conflict_prove_nothing_and_the_listed_ones_are_trained_on(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    train, data, production = notes(300, 0.97, 5), notes(400, 0.98, 6), notes(300, 0.5, 7)
-    joblib.dump(biased := bag_of_words(train), "model.joblib")
+    train = notes(300, 0.97, 5)
+    data = notes(400, 0.98, 6)
+    production = notes(300, 0.5, 7)
+    biased = bag_of_words(train)
+    joblib.dump(biased, "model.joblib")
     for name, rows in (("train", train), ("data", data), ("new", production.drop("label"))):
         rows.write_csv(f"{name}.csv")
     flags = "repair --model model.joblib --allow-pickle --data data.csv --train train.csv --out out"
@@ -193,16 +215,19 @@ def test_too_few_rows_that_conflict_prove_nothing_and_the_listed_ones_are_traine
     filled = first.to_label_file.read_bytes()
     main([*flags, "--labelled", str(first.to_label_file)])
     second = RepairResult.load("out")
-    assert worst(joblib.load(second.model_file)) > worst(biased) + 40
+    assert worst_group(joblib.load(second.model_file)) > worst_group(biased) + 40
     assert len({*listed["text"]} & {*pl.read_csv("out/weighted.csv")["text"]}) >= len(listed) // 2
     assert Path("out/conflicts_to_label.csv").read_bytes() == filled
-    assert (min(second.rows["test"]) < 0, second.outcome) == (True, "inconclusive")  # some are from the list
+    assert min(second.rows["test"]) < 0  # some test rows are from the list
+    assert second.outcome == "inconclusive"
 
 
 @pytest.mark.usefixtures("no_search")
 def test_rows_that_conflict_only_in_the_data_are_trained_on_and_never_scored():
-    train, data = notes(600, 1, 5), notes(800, 0.5, 6)
-    result = repaired(biased := bag_of_words(train), data, train=train)
+    train = notes(600, 1, 5)
+    data = notes(800, 0.5, 6)
+    biased = bag_of_words(train)
+    result = repaired(biased, data, train=train)
     trained = {*pl.read_csv(result.train_file)["text"]}
     chosen, test = (
         {*data["text"].gather([n - 1 for n in result.rows[part]])} for part in ("validation", "test")
@@ -227,6 +252,7 @@ def test_a_cue_for_review_is_not_trained_out_unless_it_is_named():
 
 @pytest.fixture(scope="module")
 def named(no_topics, tmp_path_factory):
+    """Return an audit in which the subject was named, and so found to be a shortcut."""
     out = tmp_path_factory.mktemp("audit")  # without stored answers, a repair would audit again
     audit(MODEL, DATA, train=TRAIN, cues=COLUMN, expected=OPINIONS, out=out)
     return AuditResult.load(out)
@@ -250,11 +276,12 @@ def test_after_a_pass_a_link_that_may_have_broken_must_be_known_to_cost_little()
         return without_targets(with_cue(most, left), False, lambda cue: False)["outcome"]
 
     assert outcome(9, 15) == "inconclusive"
-    assert {outcome(4, 15), outcome(9, 80), outcome(9, None)} == {NOTHING}
+    assert {outcome(4, 15), outcome(9, 80), outcome(9, None)} == {NOTHING_TO_REPAIR}
 
 
 @pytest.mark.parametrize(
-    ("ruling", "outcome"), [("word:soup", NOTHING), ("soup", NOTHING), ("word:pie", "inconclusive")]
+    ("ruling", "outcome"),
+    [("word:soup", NOTHING_TO_REPAIR), ("soup", NOTHING_TO_REPAIR), ("word:pie", "inconclusive")],
 )
 def test_with_every_shortcut_accepted_another_cue_in_doubt_needs_its_own_ruling(named, ruling, outcome):
     (shortcut,) = named.shortcuts
@@ -277,7 +304,8 @@ def test_a_detector_corrects_most_mistakes_of_a_rough_one():
 @pytest.mark.parametrize("seed", range(5))
 def test_pseudo_labels_do_not_follow_what_a_group_adds_to_the_scores(seed):
     rng = np.random.default_rng(seed)
-    labels, groups = rng.integers(3, size=900), rng.integers(3, size=900)
+    labels = rng.integers(3, size=900)
+    groups = rng.integers(3, size=900)
     scores = 3 * np.eye(3)[labels] + 4 * np.eye(3)[groups] + rng.normal(0, 0.5, (900, 3))
     assert np.mean(scores.argmax(1) == labels) < 0.5
     assert np.mean(pseudo_labels(scores, groups, ["0", "1", "2"]).cast(int).to_numpy() == labels) > 0.9

@@ -14,13 +14,15 @@ TRAIN, DATA = (
     planted(notes(600, 0.5, seed).drop("is_sport"), "{} sent by my old pager".format, 0.9, "0")
     for seed in (0, 1)
 )
-MODEL, OTHER = bag_of_words(TRAIN), in_other_words(notes(300, 0.5, 2))
-WORSE = relabelled(OTHER)
+MODEL = bag_of_words(TRAIN)
+OTHER = in_other_words(notes(300, 0.5, 2))  # production, which is another kind of text
+WORSE = relabelled(OTHER)  # the same, with labels by which accuracy falls
 GIVEN = {"train": TRAIN, "expected": OPINIONS, "unlabelled": OTHER["text"]}
 
 
 @pytest.fixture(scope="module")
 def asked(shallow_encoder, no_topics):
+    """Return an audit that has drawn a sample of production for the user to label."""
     return audit(MODEL, DATA, cues=CUE, **GIVEN)
 
 
@@ -44,14 +46,16 @@ def test_the_labels_decide_whether_it_is_repaired_and_are_never_trained_on(asked
 
 def test_another_kind_of_text_with_no_labels_proves_no_repair(asked):
     result = repair(MODEL, DATA, audit=asked, **GIVEN)
-    assert (result.outcome, "There is no forecast" in result.sentence) == ("inconclusive", True)
+    assert result.outcome == "inconclusive"
+    assert "There is no forecast" in result.sentence
 
 
 @pytest.mark.usefixtures("no_search")
 def test_a_repair_that_leaves_out_its_audits_labels_is_not_proved(asked):
     labelled = audit(MODEL, DATA, cues=CUE, labelled=filled_in(asked, WORSE), **GIVEN)
     result = repair(MODEL, DATA, audit=labelled, train=TRAIN, expected=OPINIONS)
-    assert (result.outcome, "Give it that --labelled" in result.sentence) == ("inconclusive", True)
+    assert result.outcome == "inconclusive"
+    assert "Give it that --labelled" in result.sentence
 
 
 @pytest.mark.parametrize("cues", [CUE, None])
@@ -59,12 +63,15 @@ def test_there_is_never_nothing_to_repair_while_the_labels_show_a_fall(asked, cu
     train, data = (notes(600, 0.5, seed).drop("is_sport") for seed in (0, 1))
     options = GIVEN | {"train": train, "cues": cues, "labelled": filled_in(asked, WORSE)}
     result = repair(bag_of_words(train), data, **options)
-    assert (result.exit_code, "in production" in result.sentence) == (3, True)
+    assert result.exit_code == 3
+    assert "in production" in result.sentence
 
 
 @pytest.mark.usefixtures("no_search")
 def test_the_list_of_conflicting_rows_keeps_the_labels_that_were_given(tmp_path):
-    train, data, production = notes(300, 0.97, 5), notes(400, 0.95, 6), notes(300, 0.5, 7)
+    train = notes(300, 0.97, 5)
+    data = notes(400, 0.95, 6)
+    production = notes(300, 0.5, 7)
     model = bag_of_words(train)
     options = {"train": train, "unlabelled": production.drop("label"), "cues": "column:is_sport=true"}
     labels = filled_in(audit(model, data, **options), production)
@@ -85,7 +92,8 @@ def test_a_class_that_looks_like_no_label_is_kept(name):
         texts = [f"hello hello thanks , caller {n}" for n in range(first, first + 40)]
         return pl.concat([rows, pl.DataFrame({"text": texts, "label": name})])
 
-    train, data = with_greetings(TRAIN, 0), with_greetings(DATA, 100)
+    train = with_greetings(TRAIN, 0)
+    data = with_greetings(DATA, 100)
     model = bag_of_words(train)
     result = repair(model, data, train=train, cues=CUE)
     assert [*joblib.load(result.model_file).classes_] == [*model.classes_]

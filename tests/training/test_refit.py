@@ -49,7 +49,8 @@ def test_the_worst_group_decides_and_the_mean_breaks_ties():
 
 def nli(rows, is_challenge, by_template=False):
     """Ordinary rows have their class in features 0 to 2. The own head calls every challenge row class 0."""
-    rng, families = np.random.default_rng(rows), np.arange(rows) % 12
+    rng = np.random.default_rng(rows)
+    families = np.arange(rows) % 12
     classes = families % (2 if is_challenge else 3)
     states = rng.normal(0, 0.2, (rows, 16))
     states[np.arange(rows), 0 if is_challenge else classes] += 1
@@ -62,7 +63,8 @@ def nli(rows, is_challenge, by_template=False):
 
 @pytest.mark.parametrize("by_template", [False, True])
 def test_unseen_subcases_tell_a_rule_from_memorised_templates(by_template):
-    (challenge, families), (ordinary, _) = nli(1200, True, by_template), nli(600, False)
+    challenge, families = nli(1200, True, by_template)
+    ordinary, _ = nli(600, False)
     own, refitted = refit_curve(challenge, ordinary, families, [5000, 128], seed=0)
     assert (own["labels"], refitted["labels"]) == (0, 128)
     assert own["challenge"] == pytest.approx(0.5, abs=0.02)

@@ -1,56 +1,67 @@
-"""The rows on which a fault shows: a challenge file, or rows with and without the cue."""
+"""The rows on which a model's fault shows, for locating that fault and for refitting the head.
+
+They are either the rows of a challenge file, grouped by label, or rows with and without a cue, grouped by
+label and cue. A *family* is a set of rows that the user has marked as alike, such as those of one template.
+Holding whole families out shows whether a classifier has learned a rule, or only the templates.
+"""
 
 from dataclasses import dataclass
 
 import numpy as np
-import polars as pl
 
 from shortcut_probe.auditing.splitting import folds_apart
+from shortcut_probe.effects.contrasts import GROUP_SUFFIXES, group_names
 from shortcut_probe.effects.scored import Scored
 from shortcut_probe.stats import MIN_GROUP
 
 
 @dataclass(frozen=True)
 class HardRows:
+    """Scored rows with their groups. Indexing it with a mask or with row numbers selects rows."""
+
     scored: Scored
-    groups: np.ndarray  # [rows] of names
-    families: np.ndarray | None
+    groups: np.ndarray  # [rows]: the name of each row's group
+    families: np.ndarray | None  # [rows], or None unless there are at least two families
     is_challenge: bool
 
     @classmethod
-    def of(cls, scored: Scored, family: str | None, is_challenge: bool) -> "HardRows":
-        group = pl.col("label")
-        if not is_challenge:
-            group += pl.when("cue").then(pl.lit(", with the cue")).otherwise(pl.lit(", without the cue"))
-        families = scored.rows[family].to_numpy() if family and scored.rows[family].n_unique() > 1 else None
-        return cls(scored, scored.rows.select(group).to_series().to_numpy(), families, is_challenge)
+    def from_scored(cls, scored: Scored, family: str | None, is_challenge: bool) -> "HardRows":
+        """Group the rows. `family` names a column. Rows that are no challenge set need the column `cue`."""
+        rows = scored.rows
+        groups = rows["label"] if is_challenge else group_names(rows, rows["label"])
+        families = rows[family].to_numpy() if family and rows[family].n_unique() > 1 else None
+        return cls(scored, groups.to_numpy(), families, is_challenge)
 
     @property
-    def smallest_group(self) -> int:
-        sizes = np.unique(self.groups, return_counts=True)[1]
-        expected = self.scored.rows["label"].n_unique() * (1 if self.is_challenge else 2)
-        return int(sizes.min()) if len(sizes) == expected > 0 else 0
-
-    @property
-    def lack(self) -> str | None:
-        """Which group has too few rows for a probe, if any."""
-        if self.smallest_group >= MIN_GROUP:
-            return None
-        suffixes = [""] if self.is_challenge else [", with the cue", ", without the cue"]
+    def group_sizes(self) -> dict[str, int]:
+        """The number of rows in each group that the labels call for, including any empty group."""
+        suffixes = [""] if self.is_challenge else [*GROUP_SUFFIXES.values()]
         names = [label + suffix for label in self.scored.rows["label"].unique().sort() for suffix in suffixes]
-        name = min(names, key=lambda name: np.sum(self.groups == name), default="each")
-        return f"To locate the fault, each group needs {MIN_GROUP} rows. '{name}' has {self.smallest_group}."
+        return {name: int(np.sum(self.groups == name)) for name in names}
+
+    @property
+    def smallest_size(self) -> int:
+        return min(self.group_sizes.values(), default=0)
+
+    @property
+    def has_enough_rows(self) -> bool:
+        """Whether every group is large enough for a classifier to be fitted and scored on it."""
+        return self.smallest_size >= MIN_GROUP
 
     def __getitem__(self, rows: np.ndarray) -> "HardRows":
         families = None if self.families is None else self.families[rows]
         return HardRows(self.scored[rows], self.groups[rows], families, self.is_challenge)
 
     def folds(self, count: int) -> np.ndarray:
-        """Each row's fold, or -1 for one that must be left out."""
+        """Return each row's fold, or -1 for a row that would tie two folds together.
+
+        No two folds share a family, or rows that are related by their `split_group`.
+        """
         labels = self.scored.rows["label"].rank("dense").to_numpy()
         return folds_apart(self.scored.split_groups, self.families, labels, count)
 
-    def balanced(self) -> "HardRows":
-        """The first rows of each group, as many as the smallest has."""
-        members = (np.flatnonzero(self.groups == group) for group in np.unique(self.groups))
-        return self[np.sort(np.concatenate([rows[: self.smallest_group] for rows in members]))]
+    def balanced_rows(self) -> np.ndarray:
+        """Return the numbers of the first rows of each group, as many as the smallest group has."""
+        size = self.smallest_size
+        firsts = [np.flatnonzero(self.groups == group)[:size] for group in np.unique(self.groups)]
+        return np.sort(np.concatenate(firsts))

@@ -1,129 +1,170 @@
-"""The table of effects that audit, repair and compare all read."""
+"""A cue's effect on a model: the figures that audit, repair and compare all report.
+
+A row *agrees* with a cue if the cue points at its true label, and *conflicts* with it otherwise. The *gap* is
+the accuracy on rows that agree, less that on rows that conflict, so it says how much the model follows the
+cue. The *cost* is the accuracy that would be lost if the cue stopped predicting the label, so it also depends
+on how closely the two go together in the data. A *placebo* is a harmless edit of the same kind as the cue.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 import numpy as np
 import polars as pl
 
-from shortcut_probe.effects.contrasts import FEWEST, GROUPS, USUAL, Contrast
-from shortcut_probe.effects.responses import Responses
-from shortcut_probe.stats import Draws, Estimate, combined, share
+from shortcut_probe.effects.contrasts import MIN_CELL_ROWS, USUAL_FORM, Contrast
+from shortcut_probe.effects.responses import Responses, cell_masks
+from shortcut_probe.stats import Draws, Estimate, share, weighted_sum
 
 
 @dataclass(frozen=True, kw_only=True)
 class Effect:
-    """One cue in one form. Its figures are in points, and None where a group has too few rows."""
+    """The effect of one form of one cue. A figure is None if it does not apply, or has too few rows."""
 
     id: str = ""
     name: str
-    form: str = USUAL
-    edited: bool
-    gap: Estimate | None = None  # `agrees`, less `conflicts`, less `placebo_gap`
-    cost: Estimate | None = None  # the accuracy that would go if the cue stopped predicting the label
-    agrees: Estimate | None = None
-    conflicts: Estimate | None = None
-    flips: Estimate | None = None
-    placebo: str | None = None
+    form: str = USUAL_FORM
+    edited: bool  # whether it was measured by editing texts, and not by comparing real rows
+    gap: Estimate | None = None  # in points: `agrees`, less `conflicts`, less `placebo_gap`
+    cost: Estimate | None = None  # in points
+    agrees: Estimate | None = None  # the accuracy on rows that agree with the cue
+    conflicts: Estimate | None = None  # the accuracy on rows that conflict with it
+    flips: Estimate | None = None  # the percentage of answers that the edit changes
+    placebo: str | None = None  # the placebo's name
     placebo_flips: Estimate | None = None
-    placebo_gap: Estimate | None = None
-    groups: dict[str, Estimate] = field(default_factory=dict)
+    placebo_gap: Estimate | None = None  # the part of the gap that the placebo explains
+    groups: dict[str, Estimate] = field(default_factory=dict)  # accuracy by label, with and without the cue
 
     @property
     def size(self) -> float:
-        """Of the gap, whichever way it points."""
+        """The gap's size in points, whichever way it points. It is 0 if there is no gap."""
         return abs(self.gap.value) if self.gap else 0.0
 
     @property
-    def least(self) -> float:
-        """The size that the gap surely has."""
+    def sure_size(self) -> float:
+        """The smallest size of gap that the interval allows. It is 0 if the interval includes 0."""
         return max(self.gap.low, -self.gap.high, 0) if self.gap else 0.0
+
+    least = sure_size  # FORWARD
 
 
 @dataclass(frozen=True)
 class Estimator:
-    """Of a model's figures, or their change from `before`. Gaps and costs hold for `tests` cues at once."""
+    """Gives a model's figures with their intervals, or with `before`, their change from another model's."""
 
     responses: Responses
     before: Responses | None = None
-    tests: int = 1
+    tests: int = 1  # the number of cues whose gaps and costs must all be inside their intervals at once
 
-    def __call__(self, figure: Callable[[Responses], Draws], tests: int = 1) -> Estimate:
+    def bootstrap(self, figure: Callable[[Responses], Draws], tests: int = 1) -> Estimate:
+        """Estimate any figure, or its paired change, given a function that computes it for one model."""
         draws = figure(self.responses)
-        return (draws - figure(self.before) if self.before else draws).estimate(tests)
+        if self.before:
+            draws -= figure(self.before)
+        return draws.estimate(tests)
 
     def accuracy(self, rows: pl.DataFrame, weight: str = "") -> Estimate:
         """Return the accuracy on the rows with Wilson's interval, or its change with the bootstrap's."""
         if self.before:
-            return self(lambda model: model.accuracy(rows, weight))
+            return self.bootstrap(lambda model: model.accuracy(rows, weight))
         weights = rows[weight].to_numpy() if weight else None
         estimate = share(self.responses.correct(rows), weights, rows["split_group"].to_numpy())
         return replace(estimate, rows=rows["row"].n_unique())
 
     def group_accuracy(self, rows: pl.DataFrame) -> Estimate:
         """Return the accuracy of one of a cue's groups, from the same draws as the gap and worst group."""
-        return self(lambda model: model.accuracy(rows, "weight"))
+        return self.bootstrap(lambda model: model.accuracy(rows, "weight"))
 
     def gap(self, contrast: Contrast) -> Estimate | None:
-        def net(model: Responses) -> Draws:
+        """Return the gap, less what any placebo explains. It is None if a cell has too few rows."""
+
+        def net_gap(model: Responses) -> Draws:
             gap = model.gap(contrast.rows)
             return gap if contrast.placebo is None else gap - _placebo_gap(model, contrast)
 
-        return self(net, self.tests) if contrast.smallest_group[0] >= contrast.fewest else None
+        if contrast.smallest_group[0] < contrast.min_rows:
+            return None
+        return self.bootstrap(net_gap, self.tests)
 
     def effect(self, contrast: Contrast) -> Effect:
-        target, rows, placebo = contrast.target, contrast.rows, contrast.placebo
-        found: dict[str, Any] = {
-            "groups": {name: self.group_accuracy(part) for name, part in contrast.groups.items()}
-        }
-        if target.is_edited and len(rows):
-            found["flips"] = self(lambda model: model.flips(rows))
-        if gap := self.gap(contrast):
-            found |= {
-                "gap": gap,
-                "cost": self._cost(contrast, gap),
-                "agrees": self(lambda model: model.by_agreement(rows)[0]),
-                "conflicts": self(lambda model: model.by_agreement(rows)[1]),
-            }
-        if gap and placebo is not None:
-            found |= {
-                "placebo": contrast.placebo_name,
-                "placebo_flips": self(lambda model: model.flips(placebo)),
-                "placebo_gap": self(lambda model: _placebo_gap(model, contrast)),
-            }
-        return Effect(id=target.id, name=target.name, form=contrast.form, edited=target.is_edited, **found)
+        """Return every figure that the contrast has enough rows for."""
+        target = contrast.target
+        rows = contrast.rows
+        has_edits = target.is_edited and len(rows) > 0
+        effect = Effect(
+            id=target.id,
+            name=target.name,
+            form=contrast.form,
+            edited=target.is_edited,
+            groups={name: self.group_accuracy(group) for name, group in contrast.groups.items()},
+            flips=self.bootstrap(lambda model: model.flips(rows)) if has_edits else None,
+            gap=self.gap(contrast),
+        )
+        if effect.gap is None:
+            return effect
+        effect = replace(
+            effect,
+            cost=self._cost(contrast, effect.gap),
+            agrees=self.bootstrap(lambda model: model.by_agreement(rows)[0]),
+            conflicts=self.bootstrap(lambda model: model.by_agreement(rows)[1]),
+        )
+        placebo = contrast.placebo
+        if placebo is None:
+            return effect
+        return replace(
+            effect,
+            placebo=contrast.placebo_name,
+            placebo_flips=self.bootstrap(lambda model: model.flips(placebo)),
+            placebo_gap=self.bootstrap(lambda model: _placebo_gap(model, contrast)),
+        )
 
     def _cost(self, contrast: Contrast, gap: Estimate) -> Estimate:
-        """From the rows as they are, since one edit understates a cue that comes with other words."""
-        target, rows = contrast.target, contrast.target.marked(self.responses.rows)
-        if Contrast(target, rows).smallest_group[0] >= FEWEST:
-            by_rows = self(lambda model: model.gap(rows), self.tests)
-            # An edit that keeps the meaning cannot overstate it, and rows that conflict may be odd ones.
-            is_plain = target.is_edited and target.cue.meaning == "kept" and gap.low > by_rows.high
-            gap = gap if is_plain else by_rows
-        return replace(combined([gap], [cost_per_point(rows)]), rows=len(rows))
+        """Return the cue's cost, given the contrast's own gap.
 
-
-def cost_per_point(rows: pl.DataFrame) -> float:
-    """Weighting the four groups as if cue and side were independent moves accuracy by this times the gap."""
-    return 2 * float(np.cov(rows["cue"].to_numpy(), rows["side"].to_numpy(), bias=True)[0, 1])
-
-
-def rough_cost(rows: pl.DataFrame, correct: np.ndarray) -> float:
-    return cost_per_point(rows) * rough_gap(rows, correct)
+        Where there are enough real rows, their gap is used instead, since a single edit understates a cue
+        that comes with other words.
+        """
+        target = contrast.target
+        rows = target.marked(self.responses.rows)
+        if Contrast(target, rows).smallest_group[0] >= MIN_CELL_ROWS:
+            real_gap = self.bootstrap(lambda model: model.gap(rows), self.tests)
+            # An edit that keeps the meaning cannot overstate the gap, and conflicting rows may be odd ones.
+            edit_is_surer = target.is_edited and target.cue.meaning == "kept" and gap.low > real_gap.high
+            if not edit_is_surer:
+                gap = real_gap
+        return replace(weighted_sum([gap], [_cost_per_point(rows)]), rows=len(rows))
 
 
 def rough_gap(rows: pl.DataFrame, correct: np.ndarray) -> float:
-    """With no interval. A group with no rows counts as half right."""
-    side, cue = rows["side"].to_numpy(), rows["cue"].to_numpy()
-    hits = (correct[(side == is_label) & (cue == has)] for is_label, has in GROUPS)
-    return float(np.dot([50, 50, -50, -50], [(part.sum() + 0.5) / (len(part) + 1) for part in hits]))
+    """Return a quick gap in points with no interval, for rows that have the columns `cue` and `side`.
+
+    Each cell gets one more row that is half right, so an empty cell counts as 50%.
+    """
+    accuracies = [(correct[in_cell].sum() + 0.5) / (in_cell.sum() + 1) for in_cell in cell_masks(rows).T]
+    return float(np.dot([50, 50, -50, -50], accuracies))
+
+
+def rough_cost(rows: pl.DataFrame, correct: np.ndarray) -> float:
+    """Return a quick cost in points with no interval, for rows that have the columns `cue` and `side`."""
+    return _cost_per_point(rows) * rough_gap(rows, correct)
+
+
+def _cost_per_point(rows: pl.DataFrame) -> float:
+    """Return the points of cost for each point of gap, which is twice the covariance of `cue` and `side`.
+
+    Making the two independent takes a share equal to that covariance from each of the two agreeing cells,
+    and gives it to each of the two conflicting ones.
+    """
+    return 2 * float(np.cov(rows["cue"].to_numpy(), rows["side"].to_numpy(), bias=True)[0, 1])
 
 
 def _placebo_gap(model: Responses, contrast: Contrast) -> Draws:
-    """As much of it as explains the cue's own. A placebo that pulls the other way must not make a gap."""
+    """Return as much of the placebo's gap as explains the cue's own.
+
+    A placebo that is stronger than the cue, or that pulls the other way, must not create a gap.
+    """
     assert contrast.placebo is not None
-    own, placebo = model.gap(contrast.rows), model.gap(contrast.placebo)
-    explained = np.clip(own.values[0] / placebo.values[0], 0, 1) if placebo.values[0] else 0
-    return replace(placebo, values=explained * placebo.values)
+    cue_gap = model.gap(contrast.rows)
+    placebo_gap = model.gap(contrast.placebo)
+    fraction = np.clip(cue_gap.value / placebo_gap.value, 0, 1) if placebo_gap.value else 0
+    return replace(placebo_gap, values=fraction * placebo_gap.values)

@@ -1,4 +1,9 @@
-"""Trying the steps in turn, and choosing among their models on the validation rows."""
+"""Trying a repair's steps in turn, and choosing among their models on the validation rows.
+
+Each *step* is one way of making a *candidate* model. A candidate is *enough* if it has no gap on any cue and
+has learned the task, by the thresholds in `criteria`. *Neutral* scores are from rows in which the cues say
+nothing about the label. The test rows play no part here, so they can still prove the winner.
+"""
 
 import shutil
 import sys
@@ -7,113 +12,181 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import numpy as np
+import polars as pl
+from sklearn.metrics import f1_score
 from tqdm import tqdm
 
+from shortcut_probe.cues.cue import EditableCue
+from shortcut_probe.cues.redrawing import with_cues
 from shortcut_probe.effects.responses import Responses
+from shortcut_probe.effects.scored import texts_in
 from shortcut_probe.models.caching import CachedPredictor
-from shortcut_probe.repairing.evaluation import Evaluation
+from shortcut_probe.probes.words import predict_from_words, word_features
+from shortcut_probe.repairing.corrected import corrected_rows
+from shortcut_probe.repairing.criteria import Bars, has_no_gap, value_of
 from shortcut_probe.repairing.options import STEPS
+from shortcut_probe.repairing.proof.evaluation import Evaluation
+from shortcut_probe.repairing.proof.scores import model_scores
 from shortcut_probe.repairing.result import CandidateModel
-from shortcut_probe.repairing.scores import ModelScores
-from shortcut_probe.repairing.steps import Step, StepFailed
-from shortcut_probe.repairing.verdicts import Bars, has_no_gap, largest_gap, value
+from shortcut_probe.repairing.steps.planner import Planner, Step, StepFailed
 from shortcut_probe.report.results import printable
 from shortcut_probe.training.monitor import Diverged
 
-FIRST_STEPS = ("head", "continue", "base")  # the others are for when these leave a gap
+MAIN_STEPS = ("head", "continue", "base")  # the others are for when none of these is enough
+TIMED_TEXTS = 100  # the texts on which the model's speed is measured
+BAG_OF_WORDS_ROWS = 20_000  # the most rows that the bag of words is trained on
 
 
 @dataclass(frozen=True)
 class StepSearch:
+    """Runs the steps from the cheapest up. A step whose model is already in `work` is not run again."""
+
     steps: Sequence[Step]
     validation: Evaluation
     bars: Bars
-    work: Path
+    work: Path  # holds a folder for each step
     open_model: Callable[[Path], CachedPredictor]
     original: CachedPredictor
     seed: int
     failures: list[str] = field(default_factory=list)  # for each step that gave no model, a sentence on why
 
-    def folder(self, step: str) -> Path:
+    def model_folder(self, step: str) -> Path:
         return self.work / step / "model"
 
-    def announce(self, seconds_a_text: float | None) -> None:
-        say(
-            "The steps, from cheap to dear."
-            + " The repair stops once one is enough." * (not self.validation.unedited)
-        )
+    def announce(self, train: pl.DataFrame) -> None:
+        """Print the steps, each with a rough time that is based on the model's speed on training rows."""
+        seconds_a_text = self._seconds_a_text(train)
+        heading = "The steps, with the cheapest first."
+        if not self.validation.unedited:
+            heading += " The repair stops once one is enough."
+        say(heading)
         for number, step in enumerate(self.steps, 1):
             cost = f", roughly {tqdm.format_interval(step.work * seconds_a_text)}" if seconds_a_text else ""
             settings = f" ({step.settings})" if step.settings else ""
             say(f"  {number}. {STEPS[step.name]}{settings}: {step.texts:,} texts{cost}")
 
     def run(self) -> list[CandidateModel]:
-        tried: list[CandidateModel] = []
+        """Return the candidates in the order in which they were made."""
+        candidates: list[CandidateModel] = []
         for number, step in enumerate(self.steps, 1):
-            best = best_of(tried)
-            # Few real rows conflict with a cue, so a small gap on them is too unsure to stop at.
-            if (
-                best
-                and not self.validation.unedited
-                and best.is_enough
-                and (self.bars.loses_nothing(best.validation) or step.name not in FIRST_STEPS)
-            ):
+            best = best_candidate(candidates)
+            if best and self._can_stop_before(step, best):
                 break
             say(f"Step {number}: {STEPS[step.name]}.")
             try:
-                tried.append(candidate := self._try(step, best))
+                candidates.append(self._make_candidate(step, best))
             except Diverged:
                 self._record_failure(step, "training diverged, and a lower --learning-rate may help")
-                continue
             except StepFailed as error:
                 self._record_failure(step, str(error))
-                continue
-            scores = candidate.validation
-            say(
-                f"  On the validation rows: largest gap {largest_gap(scores):.1f}, neutral accuracy "
-                f"{value(scores.neutral):.1f}%, worst group {value(scores.worst_group):.1f}%."
-            )
-        return tried
+        return candidates
+
+    def _can_stop_before(self, step: Step, best: CandidateModel) -> bool:
+        """Return whether the best candidate so far makes this step and all later ones needless."""
+        # Few real rows conflict with a cue, so a small gap on them is too unsure to stop at.
+        if self.validation.unedited or not best.is_enough:
+            return False
+        return self.bars.loses_nothing(best.validation) or step.name not in MAIN_STEPS
+
+    def _make_candidate(self, step: Step, best: CandidateModel | None) -> CandidateModel:
+        """Run the step, and score its model as it was saved, so the scores are those that a user will get."""
+
+        def open_best() -> CachedPredictor:
+            return self.open_model(self.model_folder(best.step)) if best else self.original
+
+        started = time.monotonic()
+        folder = self.model_folder(step.name)
+        if not folder.exists():
+            # The folder gets its name only when it is whole, so an interrupted step runs again.
+            unfinished = folder.with_name("partial")
+            checkpoints = folder.with_name("training")
+            shutil.rmtree(unfinished, ignore_errors=True)
+            step.make(unfinished, checkpoints, open_best)
+            unfinished.rename(folder)
+            shutil.rmtree(checkpoints, ignore_errors=True)
+        responses = Responses(self.open_model(folder), self.validation.rows, self.seed)
+        scores = model_scores(self.validation, responses)
+        say(
+            f"  On the validation rows: largest gap {scores.largest_gap:.1f}, neutral accuracy "
+            f"{value_of(scores.neutral):.1f}%, worst group {value_of(scores.worst_group):.1f}%."
+        )
+        has_learned_the_task = self.bars.has_learned_the_task(scores, step.is_from_base)
+        is_enough = has_learned_the_task and has_no_gap(scores)
+        seconds = round(time.monotonic() - started)
+        return CandidateModel(step.name, step.settings, seconds, has_learned_the_task, is_enough, scores)
 
     def _record_failure(self, step: Step, cause: str) -> None:
         sentence = f"The step '{step.name}' gave no model: {cause.rstrip('.')}."
         self.failures.append(sentence)
         say(f"  {printable(sentence)}")
 
-    def _try(self, step: Step, best: CandidateModel | None) -> CandidateModel:
-        """It is scored as it was saved, so the scores are those that its user will get."""
-        folder, started = self.folder(step.name), time.monotonic()
-        if not folder.exists():
-            shutil.rmtree(partial := folder.with_name("partial"), ignore_errors=True)
-            step.make(
-                partial,
-                folder.with_name("training"),
-                lambda: self.open_model(self.folder(best.step)) if best else self.original,
-            )
-            partial.rename(folder)
-            shutil.rmtree(folder.with_name("training"), ignore_errors=True)
-        scores = ModelScores.of(
-            self.validation, Responses(self.open_model(folder), self.validation.rows, self.seed)
-        )
-        is_sound = self.bars.has_learned_the_task(scores, step.is_from_base)
-        seconds = round(time.monotonic() - started)
-        return CandidateModel(
-            step.name, step.settings, seconds, is_sound, is_sound and has_no_gap(scores), scores
-        )
+    def _seconds_a_text(self, rows: pl.DataFrame) -> float | None:
+        """Time the original model's inference. Return None if it is no network with a head."""
+        predictor = self.original.predictor
+        if not predictor.has_head:
+            return None
+        # The texts are all of about the median length, since texts of like length are batched together.
+        texts = sorted(texts_in(rows.head(10 * TIMED_TEXTS)), key=lambda text: len(str(text)))
+        texts = texts[len(texts) // 2 :][:TIMED_TEXTS]
+        started = time.monotonic()
+        predictor.predict(texts)
+        return (time.monotonic() - started) / len(texts)
 
 
-def best_of(candidates: Sequence[CandidateModel]) -> CandidateModel | None:
-    """For edits: of those that are enough, the most accurate. If none is, that with the best worst group."""
+def best_candidate(candidates: Sequence[CandidateModel]) -> CandidateModel | None:
+    return max(candidates, key=_merit, default=None)
 
-    def merit(candidate: CandidateModel) -> tuple[bool, float]:
-        scores = candidate.validation
-        if not all(cue.edited for cue in scores.cues):
-            # Accuracy where a cue misleads, or where it helps if that is lower. One group's is too noisy.
-            return candidate.has_learned_the_task, value(scores.neutral_f1) - largest_gap(scores) / 2
-        return candidate.is_enough, value(scores.neutral_f1 if candidate.is_enough else scores.worst_group)
 
-    return max(candidates, key=merit, default=None)
+def _merit(candidate: CandidateModel) -> tuple[bool, float]:
+    """Return the key by which candidates are ranked, where higher is better.
+
+    If every cue is edited, the most accurate of those that are enough wins, or failing that, the one with the
+    best worst group. On real rows, one group's accuracy is too noisy to choose by. So neutral F1 less half of
+    the gap is used, which is about the score where a cue misleads, or where it helps if that is lower.
+    """
+    scores = candidate.validation
+    if scores.has_unedited_cues:
+        return candidate.has_learned_the_task, value_of(scores.neutral_f1) - scores.largest_gap / 2
+    return candidate.is_enough, value_of(scores.neutral_f1 if candidate.is_enough else scores.worst_group)
+
+
+def measure_bars(validation: Evaluation, planner: Planner, seed: int) -> Bars:
+    """Score the original model and a bag of words, to set what a candidate must reach."""
+    original = Responses(planner.model, validation.rows, seed)
+    # The validation rows may lack the training rows' bias, so the original is also tried with it written in.
+    biased = _with_training_bias(validation.rows, planner.rows, planner.cues)
+    return Bars(
+        original=value_of(model_scores(validation, original).neutral_f1),
+        with_shortcuts=max(original.f1(validation.rows).value, original.f1(biased).value),
+        bag_of_words=_bag_of_words_f1(corrected_rows(planner.shortened_rows, planner.targets), validation),
+        chance=100 / len(original.labels),
+    )
+
+
+def _with_training_bias(rows: pl.DataFrame, train: pl.DataFrame, cues: Sequence[EditableCue]) -> pl.DataFrame:
+    """Edit the rows so that each cue is as common in each label as it is in the training rows."""
+    rates = np.zeros((len(rows), len(cues)))
+    for number, cue in enumerate(cues):
+        by_label = train.select("label", has_cue=cue.detect(train)).group_by("label").mean()
+        rates[:, number] = rows["label"].replace_strict(dict(by_label.rows()), default=0.0)
+    return with_cues(rows, cues, np.random.default_rng(0).random(rates.shape) < rates)
+
+
+def _bag_of_words_f1(train: pl.DataFrame, evaluation: Evaluation) -> float:
+    """Train a bag of words, and return its neutral F1 in percent."""
+    train = train.sample(min(len(train), BAG_OF_WORDS_ROWS), seed=0)
+    rows = evaluation.neutral
+    texts = [[*train[name], *rows[name]] for name in ("text", "text_pair") if not train[name].has_nulls()]
+    features = word_features(*texts)
+    answers = predict_from_words(features[: len(train)], train["label"].to_numpy(), features[len(train) :])
+    labels = evaluation.rows["label"].unique().sort().to_list()
+    f1 = f1_score(
+        rows["label"], answers, labels=labels, average="macro", sample_weight=np.array(rows["weight"])
+    )
+    return 100 * float(f1)
 
 
 def say(line: str) -> None:
+    """Print a line of progress on stderr, which leaves stdout to the result."""
     print(line, file=sys.stderr, flush=True)

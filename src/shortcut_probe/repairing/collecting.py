@@ -1,9 +1,12 @@
-"""The rows that conflict with a cue: how many more are needed, and where in production to find them."""
+"""Telling the user which rows to collect when a repair falls short, and where in production to find them.
+
+A row *conflicts* with a cue if it has the cue without the cue's label, or that label without the cue. For a
+cue that cannot be edited, only such rows can teach a model to ignore it, or prove that the model does.
+"""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import polars as pl
@@ -15,90 +18,127 @@ from shortcut_probe.data.reading.labelled import LabelledFile
 from shortcut_probe.effects.contrasts import Target
 from shortcut_probe.production.ridge import GroupedRidge, TextKernel, penalised_inverse
 from shortcut_probe.repairing.folder import TO_LABEL
-from shortcut_probe.repairing.grouping import group_cues
+from shortcut_probe.repairing.groups import group_cues
+from shortcut_probe.repairing.result import Findings
 from shortcut_probe.repairing.splits import RepairRows
 from shortcut_probe.stats import MIN_GROUP
 
-TO_TRAIN, TO_PROVE, LISTED = 100, 2 * MIN_GROUP, 50  # rows of each kind
+# These count the rows of each kind of conflict.
+NEEDED_TO_TRAIN = 100
+NEEDED_TO_PROVE = 2 * MIN_GROUP
+MAX_LISTED = 50
 
 
 @dataclass(frozen=True)
 class Shortage:
+    """One kind of conflicting row, of which there are too few to train on or to prove a repair with."""
+
     target: Target
-    has_cue: bool  # and so the other label
+    has_cue: bool  # whether the rows have the cue and another label, or else the cue's label and no cue
     in_train: int
     in_data: int
     labels: Sequence[str]  # all of the task's
 
     @property
-    def facts(self) -> dict[str, str | int | bool]:
+    def for_train(self) -> int:
+        return max(NEEDED_TO_TRAIN - self.in_train, 0)
+
+    @property
+    def for_data(self) -> int:
+        return max(NEEDED_TO_PROVE - self.in_data, 0)
+
+    @property
+    def description(self) -> str:
+        """The kind of row, as the end of the phrase "rows with ..."."""
         wanted = [label for label in self.labels if (label in self.target.sides) != self.has_cue]
         label = f"the label {' or '.join(wanted)}"
         if self.has_cue and len(wanted) > 1:
             label = f"a label other than {' or '.join(self.target.sides)}"
-        return {
-            "id": self.target.id,
-            "rows": f"{label} that {'have' if self.has_cue else 'lack'} the cue ({self.target.name})",
-            "has_cue": self.has_cue,
-            "for_train": max(TO_TRAIN - self.in_train, 0),
-            "for_data": max(TO_PROVE - self.in_data, 0),
-        }
+        return f"{label} that {'have' if self.has_cue else 'lack'} the cue ({self.target.name})"
 
     @property
     def sentence(self) -> str:
-        facts = self.facts
-        parts = [f"{facts['for_train']} to train on (there are {self.in_train})"] * (self.in_train < TO_TRAIN)
-        parts += [f"{facts['for_data']} for --data (it has {self.in_data})"] * (self.in_data < TO_PROVE)
-        return f"Collect more rows with {facts['rows']}: {', and '.join(parts)}."
+        needs = []
+        if self.for_train:
+            needs.append(f"{self.for_train} to train on (there are {self.in_train})")
+        if self.for_data:
+            needs.append(f"{self.for_data} for --data (it has {self.in_data})")
+        return f"Collect more rows with {self.description}: {', and '.join(needs)}."
 
 
-def shortages(targets: Sequence[Target], rows: RepairRows) -> Iterator[Shortage]:
-    for target in (target for target in targets if not target.is_edited):
-        train, validation, test = map(target.conflicts_in, (rows.train, rows.validation, rows.test))
-        for has_cue, in_train in train.items():
-            in_data = validation[has_cue] + test[has_cue]
-            if in_train < TO_TRAIN or in_data < TO_PROVE:
-                yield Shortage(target, has_cue, in_train, in_data, sorted({*rows.train["label"]}))
+def ask_for_rows(
+    targets: Sequence[Target], rows: RepairRows, labelled: LabelledFile | None, folder: Path | None
+) -> Findings:
+    """Say which rows to collect, and write a list of production's likeliest ones to the folder.
 
-
-def likeliest(lacking: Sequence[Shortage], rows: RepairRows) -> pl.DataFrame:
-    """Of production's rows, those whose other words most go against their side of the cue."""
-    new, known = rows.production, rows.train.sample(min(len(rows.train), SAMPLE_ROWS), seed=0)
-    if not (len(new) and lacking):
-        return new.clear()
-    encoder = group_cues([shortage.target for shortage in lacking])[0].encoder
-    kernel = TextKernel(texts := texts_of(known, BOTH), len(known), encoder)
-    inverse, chosen = penalised_inverse(kernel(texts)), list[np.ndarray]()
-    for shortage in lacking:
-        marked = shortage.target.marked(known)
-        ridge = GroupedRidge.fit(inverse, marked.select("side").to_numpy(), marked["cue"].to_numpy())
-        scores = kernel.times(texts_of(new, BOTH), ridge.weights[:, 0])
-        order = np.argsort(scores if shortage.has_cue else -scores, kind="stable")
-        chosen.append(order[shortage.target.cue.detect(new)[order] == shortage.has_cue][:LISTED])
-    # In a random order, so that a row's place does not hint at its label.
-    return new[np.random.default_rng(0).permutation(np.unique(np.concatenate(chosen)))]
-
-
-def to_collect(
-    targets: list[Target], rows: RepairRows, labelled: LabelledFile | None, folder: Path | None
-) -> dict[str, Any]:
-    """Say which rows to collect, and list the likeliest. `folder` is None if the user's own list is there.
-
-    The list takes the place of `labelled`, so it ends with that file's rows.
+    `folder` is None if a list that the user has edited is in the way. The next run is given the new list in
+    place of the file `labelled`, so the list ends with that file's rows.
     """
-    lacking = [*shortages(targets, rows)]
-    listed, advice = likeliest(lacking if folder else [], rows), [shortage.sentence for shortage in lacking]
+    shortages = [*_shortages(targets, rows)]
+    advice = [shortage.sentence for shortage in shortages]
+    listed = rows.production.clear()
+    if shortages and rows.production.is_empty():
+        advice.append(
+            "With --unlabelled, a repair lists the texts from production that are likely to be such rows."
+        )
+    elif shortages and folder:
+        listed = _likeliest_conflicts(shortages, rows)
     if folder and len(listed):
         kept = labelled.rows.with_columns(pl.col(WEIGHT).replace(0, None)).to_dicts() if labelled else []
         (folder / TO_LABEL).write_text(to_label_file([*listed.to_dicts(), *kept]), encoding="utf-8")
         advice.append(
-            f"{TO_LABEL} has the {len(listed)} rows of --unlabelled that are likeliest to be such. Fill in "
-            "their labels, and run again with it as --labelled. They are then trained on."
+            f"{TO_LABEL} has the {len(listed)} rows of --unlabelled that are likeliest to be such rows. Fill "
+            "in their labels, and run again with that file as --labelled. They are then trained on."
         )
         if kept:
             advice.append(f"That file ends with the {len(kept)} rows that you have labelled. Leave them in.")
-    elif lacking and not len(rows.production):
-        advice.append(
-            "With --unlabelled, a repair lists the texts from production that are likeliest to be such."
-        )
-    return {"to_collect": [s.facts for s in lacking], "to_label": listed["row"].to_list(), "advice": advice}
+    to_collect = [
+        {
+            "id": s.target.id,
+            "rows": s.description,
+            "has_cue": s.has_cue,
+            "for_train": s.for_train,
+            "for_data": s.for_data,
+        }
+        for s in shortages
+    ]
+    return {"to_collect": to_collect, "to_label": listed["row"].to_list(), "advice": advice}
+
+
+def _shortages(targets: Sequence[Target], rows: RepairRows) -> Iterator[Shortage]:
+    """Yield each kind of conflicting row that is too rare. Edited cues need none, since edits make them."""
+    labels = sorted(set(rows.train["label"]))
+    for target in targets:
+        if target.is_edited:
+            continue
+        in_validation = target.conflicts_in(rows.validation)
+        in_test = target.conflicts_in(rows.test)
+        for has_cue, in_train in target.conflicts_in(rows.train).items():
+            shortage = Shortage(target, has_cue, in_train, in_validation[has_cue] + in_test[has_cue], labels)
+            if shortage.for_train or shortage.for_data:
+                yield shortage
+
+
+def _likeliest_conflicts(shortages: Sequence[Shortage], rows: RepairRows) -> pl.DataFrame:
+    """Return the rows of production that are likeliest to fill the shortages, once they are labelled.
+
+    A ridge regression on the training rows guesses whether a text has the cue's label. It has a separate mean
+    for rows with and without the cue, so it judges by the rest of the text and not by the cue.
+    """
+    production = rows.production
+    train = rows.train.sample(min(len(rows.train), SAMPLE_ROWS), seed=0)
+    texts = texts_of(train, BOTH)
+    encoder = group_cues([shortage.target for shortage in shortages])[0].encoder
+    kernel = TextKernel(texts, len(train), encoder)
+    inverse = penalised_inverse(kernel(texts))
+    chosen = []
+    for shortage in shortages:
+        marked = shortage.target.marked(train)
+        ridge = GroupedRidge.fit(inverse, marked.select("side").to_numpy(), marked["cue"].to_numpy())
+        scores = kernel.times(texts_of(production, BOTH), ridge.weights[:, 0])
+        # A row with the cue conflicts if it lacks the cue's label, so there the lowest scores come first.
+        ranked = np.argsort(scores if shortage.has_cue else -scores, kind="stable")
+        is_wanted = shortage.target.cue.detect(production) == shortage.has_cue
+        chosen.append(ranked[is_wanted[ranked]][:MAX_LISTED])
+    # The order is random, so that a row's place does not hint at its label.
+    return production[np.random.default_rng(0).permutation(np.unique(np.concatenate(chosen)))]

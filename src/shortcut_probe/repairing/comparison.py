@@ -1,10 +1,15 @@
-"""Two models on the same rows and cues."""
+"""The `compare` command: two models, A and B, scored on the same rows and cues.
+
+It proves a repair that the user has made with their own code, and it can gate a new model against an old one.
+A cue's *gap* is how much more accurate a model is where the cue points at the true label than where it points
+away from it. The comparison *fails* if B's gap is surely larger than A's by more than a limit.
+"""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from shortcut_probe import __version__
 from shortcut_probe.auditing.inputs import Inputs, prepare, read_files, task_of, with_every_class
@@ -14,8 +19,7 @@ from shortcut_probe.auditing.run import audit_model
 from shortcut_probe.cues.corpus import Corpus
 from shortcut_probe.cues.registry import parse_cue
 from shortcut_probe.data.reading.labelled import LabelledFile
-from shortcut_probe.effects.contrasts import USUAL
-from shortcut_probe.effects.ease import Ease
+from shortcut_probe.effects.contrasts import USUAL_FORM, WordEvidence
 from shortcut_probe.effects.responses import Responses
 from shortcut_probe.effects.table import Effect
 from shortcut_probe.errors import UserError, about
@@ -25,21 +29,20 @@ from shortcut_probe.models.caching import CachedPredictor, with_current_answers
 from shortcut_probe.models.opening import model_name, open_predictor
 from shortcut_probe.models.predictor import Predictor
 from shortcut_probe.outputs.folder import OutputFolder
-from shortcut_probe.repairing.evaluation import Evaluation
-from shortcut_probe.repairing.scores import ModelScores
-from shortcut_probe.repairing.tables import as_text, side_by_side
+from shortcut_probe.repairing.proof.evaluation import build_evaluation
+from shortcut_probe.repairing.proof.scores import ModelScores, model_scores, side_by_side, table_lines
 from shortcut_probe.repairing.targets import find_targets
 from shortcut_probe.report.results import Result, printable
 from shortcut_probe.report.templates import template
 from shortcut_probe.stats import Estimate
 
-REPORT, RESULT = "compare.html", "compare.json"
-Opened = tuple[Request, CachedPredictor, Inputs]
+REPORT = "compare.html"
+RESULT = "compare.json"
 
 
 @dataclass(frozen=True, repr=False, kw_only=True)
 class Comparison(Result):
-    """The attributes are the keys of compare.json, which docs/repair-reference.md explains."""
+    """Two models' scores. The attributes are the keys of compare.json, as in docs/repair-reference.md."""
 
     format_version: int = 1
     version: str
@@ -50,21 +53,29 @@ class Comparison(Result):
     b: ModelScores
     difference: ModelScores  # B minus A
     notes: list[str]
-    doubts: list[str] = field(default_factory=list)  # of B's audit
+    doubts: list[str] = field(default_factory=list)  # the reasons why B's audit is inconclusive
     fail_above: float | None = None
 
     def failing(self, fail_above: float | None = None) -> list[Effect]:
-        """B's cues whose gap is surely over `fail_above` points larger than A's."""
-        limit = max((self.fail_above or 0) if fail_above is None else fail_above, 0)
+        """Return B's cues whose gap is surely over `fail_above` points larger than A's.
+
+        By default, the limit is the one that the comparison was given, or else 0.
+        """
+        if fail_above is None:
+            fail_above = self.fail_above or 0
+        limit = max(fail_above, 0)
+        # A sure change may also be a gap that has shrunk, so B's own gap must be sure, and the larger one.
         return [
             b
             for a, b, change in zip(self.a.cues, self.b.cues, self.difference.cues, strict=True)
-            if b.form == USUAL and min(b.least, change.least, b.size - a.size) > limit
+            if b.form == USUAL_FORM and min(b.sure_size, change.sure_size, b.size - a.size) > limit
         ]
 
     def exit_code(self, fail_above: float | None = None) -> int:
-        """1 for a failing cue, 3 if B's audit has doubts, and else 0."""
-        return 1 if self.failing(fail_above) else 3 if self.doubts else 0
+        """Return 1 for a failing cue, 3 if B's audit has doubts, and otherwise 0."""
+        if self.failing(fail_above):
+            return 1
+        return 3 if self.doubts else 0
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Write compare.json and compare.html."""
@@ -73,6 +84,7 @@ class Comparison(Result):
             (staged / REPORT).write_text(self._page(is_whole_page=True), encoding="utf-8")
 
     def _page(self, is_whole_page: bool) -> str:
+        """Render the report, either as a file of its own or as a part of a notebook."""
         extra = {"table": side_by_side(self.a, self.b, self.difference), "is_whole_page": is_whole_page}
         return template("repairing/comparison.html").render(self.to_dict() | extra)
 
@@ -81,108 +93,121 @@ class Comparison(Result):
 
     def __repr__(self) -> str:
         headings = [f"On {self.a.in_distribution.rows:,} rows", "A", "B", "B minus A"]
-        table = as_text(side_by_side(self.a, self.b, self.difference), headings)
-        return "\n".join(
-            map(printable, [self.sentence, f"A: {self.models['a']}", f"B: {self.models['b']}", "", *table])
-        )
+        table = table_lines(side_by_side(self.a, self.b, self.difference), headings)
+        lines = [self.sentence, f"A: {self.models['a']}", f"B: {self.models['b']}", "", *table]
+        return "\n".join(map(printable, lines))
+
+
+class _ComparedModel(NamedTuple):
+    request: Request
+    model: CachedPredictor
+    inputs: Inputs  # with this model's own names for the labels
 
 
 def run_comparison(request: Request, other: Any) -> Comparison:
-    """`request` names the first model. Without named cues, the shortcuts of either are compared."""
+    """Compare the request's model, A, with `other`, B. The cues default to the shortcuts of either."""
     files = read_files(request)
-    for spec in request.cues:
+    for spec in request.cues:  # a mistyped cue is refused before the models are loaded
         parse_cue(spec, len(files["data"].text_columns) > 1)
-    out = request.out and OutputFolder(request.out)
+    out = OutputFolder(request.out) if request.out else None
     if out:
-        names = [model_name(request.model), model_name(other), *(file.name for file in files.values())]
-        out.require_apart([REPORT, RESULT], names)
+        input_names = [model_name(request.model), model_name(other), *(file.name for file in files.values())]
+        out.require_apart([REPORT, RESULT], input_names)
         out.require_free(REPORT, RESULT)
     with out.locked() if out else nullcontext():
         store = store_in(request.out)
-        requests = [request, replace(request, model=other)]
-        predictors = [_predictor(own, files) for own in requests]
-        files = with_every_class(request, files, [*predictors[0].labels, *predictors[1].labels])
-        opened = [
-            _opened(own, files, CachedPredictor(predictor, store, role))
-            for own, predictor, role in zip(requests, predictors, ("", "second"), strict=True)
-        ]
-        result = with_current_answers(lambda: _compared(opened, files))
-        for _, model, _ in opened:
-            model.finish()
+        other_request = replace(request, model=other)
+        first = _open(request, files, out)
+        second = _open(other_request, files, out)
+        files = with_every_class(request, files, [*first.labels, *second.labels])
+        a = _with_inputs(request, files, CachedPredictor(first, store))
+        b = _with_inputs(other_request, files, CachedPredictor(second, store, "second"))
+        result = with_current_answers(lambda: _compare(a, b, files))
+        a.model.finish()
+        b.model.finish()
         if request.out:
             result.save(request.out)
     return result
 
 
-def _compared(opened: Sequence[Opened], files: dict[str, LabelledFile]) -> Comparison:
-    (request, first, inputs), (other, second, theirs) = opened
-    audits: list[AuditResult] = []
-    for own, model, _ in [] if request.cues else opened:  # B is asked only about a costly cue that A lacks
-        audits.append(audit_model(replace(own, baseline=audits[0]) if audits else own, files, model, False))
-    targets = find_targets(request, audits, inputs)
-    predictors, ease = [first.predictor, second.predictor], Ease(inputs.data, Corpus(inputs.train.rows))
-    evaluation = Evaluation.of(inputs.data, targets, predictors, unseen_forms=True, ease=ease)
-    names = dict(zip(inputs.data["label"], theirs.data["label"], strict=True))
-    a, b = Responses(first, inputs.data, request.seed), Responses(second, inputs.data, request.seed, names)
-    *scores, difference = (
-        ModelScores.of(evaluation, model, before, max(len(targets), 1))
-        for model, before in ((a, None), (b, None), (b, a))
-    )
-    result = Comparison(
-        version=__version__,
-        models={"a": model_name(request.model), "b": model_name(other.model)},
-        sentence=" ".join(_sentences(scores, difference)),
-        cues=[target.spec for target in targets],
-        a=scores[0],
-        b=scores[1],
-        difference=difference,
-        notes=[
-            *inputs.notes,
-            *(f"{'AB'[n]}: {doubt}" for n, audit in enumerate(audits) for doubt in audit.doubts),
-            *(f"{name}: {note}" for name, model in (("A", first), ("B", second)) for note in model.notes()),
-        ],
-        doubts=audits[1].doubts if audits else files["data"].doubts,
-        fail_above=request.fail_above,
-    )
-    return replace(result, sentence=_gate(result) + result.sentence)
-
-
-def _gate(result: Comparison) -> str:
-    if result.fail_above is None:
-        return ""
-    if failing := result.failing():
-        return f"Failed: a gap ({failing[0].name}) is surely over {result.fail_above:g} points larger in B. "
-    if result.doubts:
-        return f"Not passed: the audit of B is inconclusive. {result.doubts[0]} "
-    return f"Passed: no gap is surely over {result.fail_above:g} points larger in B. "
-
-
-def _predictor(request: Request, files: dict[str, LabelledFile]) -> Predictor:
-    memo = request.out and OutputFolder(request.out).state
+def _open(request: Request, files: dict[str, LabelledFile], out: OutputFolder | None) -> Predictor:
+    """Open the request's model. An error says which of the two models it is about."""
+    state = out.state if out else None
     with about(model_name(request.model)):
-        return open_predictor(request.model, request.model_options, task_of(request, files), memo)
+        return open_predictor(request.model, request.model_options, task_of(request, files), state)
 
 
-def _opened(request: Request, files: dict[str, LabelledFile], model: CachedPredictor) -> Opened:
-    """--labels may be meant for only one of the models."""
+def _with_inputs(request: Request, files: dict[str, LabelledFile], model: CachedPredictor) -> _ComparedModel:
+    """Match the files' labels to the model's. --labels is dropped if it does not fit this model."""
     with about(model_name(request.model)):
         try:
-            return request, model, prepare(request, files, model.predictor.labels)
-        except UserError:
+            inputs = prepare(request, files, model.predictor.labels)
+        except UserError:  # --labels may be meant for the other model only
             request = replace(request, labels={})
-            return request, model, prepare(request, files, model.predictor.labels)
+            inputs = prepare(request, files, model.predictor.labels)
+    return _ComparedModel(request, model, inputs)
 
 
-def _sentences(scores: Sequence[ModelScores], difference: ModelScores) -> Iterator[str]:
-    def which(figure: Estimate) -> str:
-        if figure.low <= 0 <= figure.high:
-            return "neither model is clearly better"
-        return f"{'B' if figure.value > 0 else 'A'} is better, by {abs(figure.value):.1f} points"
+def _compare(a: _ComparedModel, b: _ComparedModel, files: dict[str, LabelledFile]) -> Comparison:
+    """Audit both models unless the user has named the cues, and score them on A's rows."""
+    request = a.request
+    rows = a.inputs.data
+    audits: dict[str, AuditResult] = {}
+    if not request.cues:
+        audits["A"] = audit_model(request, files, a.model, should_diagnose=False)
+        # With A as its baseline, B's audit asks only about a costly cue that A lacks.
+        audits["B"] = audit_model(
+            replace(b.request, baseline=audits["A"]), files, b.model, should_diagnose=False
+        )
+    targets = find_targets(request, [*audits.values()], a.inputs)
+    predictors = [a.model.predictor, b.model.predictor]
+    evidence = WordEvidence(rows, Corpus(a.inputs.train.rows))
+    evaluation = build_evaluation(rows, targets, predictors, with_other_forms=True, evidence=evidence)
 
-    yield f"On the rows as they are, {which(difference.in_distribution)}."
-    if difference.worst_group:
-        a, b = (max(cue.size for cue in own.cues if cue.form == USUAL) for own in scores)
-        yield f"In the worst group, {which(difference.worst_group)}."
-        yield f"The largest gap is {a:.0f} for A and {b:.0f} for B."
+    labels_in_b = dict(zip(rows["label"], b.inputs.data["label"], strict=True))
+    responses_a = Responses(a.model, rows, request.seed)
+    responses_b = Responses(b.model, rows, request.seed, labels_in_b)
+    tests = max(len(targets), 1)
+    result = Comparison(
+        version=__version__,
+        models={"a": model_name(request.model), "b": model_name(b.request.model)},
+        sentence="",
+        cues=[target.spec for target in targets],
+        a=model_scores(evaluation, responses_a, tests=tests),
+        b=model_scores(evaluation, responses_b, tests=tests),
+        difference=model_scores(evaluation, responses_b, responses_a, tests),
+        notes=[
+            *a.inputs.notes,
+            *(f"{name}: {doubt}" for name, audit in audits.items() for doubt in audit.doubts),
+            *(f"A: {note}" for note in a.model.notes()),
+            *(f"B: {note}" for note in b.model.notes()),
+        ],
+        doubts=audits["B"].doubts if audits else files["data"].doubts,
+        fail_above=request.fail_above,
+    )
+    return replace(result, sentence=" ".join(_sentences(result)))
+
+
+def _sentences(result: Comparison) -> Iterator[str]:
+    """Yield the headline. If the comparison is a gate, it opens with whether B has passed."""
+    if result.fail_above is not None:
+        too_large = f"is surely over {result.fail_above:g} points larger in B"
+        if failing := result.failing():
+            yield f"Failed: a gap ({failing[0].name}) {too_large}."
+        elif result.doubts:
+            yield f"Not passed: the audit of B is inconclusive. {result.doubts[0]}"
+        else:
+            yield f"Passed: no gap {too_large}."
+    yield f"On the rows as they are, {_which_is_better(result.difference.in_distribution)}."
+    if result.difference.worst_group:
+        yield f"In the worst group, {_which_is_better(result.difference.worst_group)}."
+        yield f"The largest gap is {result.a.largest_gap:.0f} for A and {result.b.largest_gap:.0f} for B."
     else:
         yield "The audit found no shortcut in either, so no cue was compared. Name one with --cue."
+
+
+def _which_is_better(b_minus_a: Estimate) -> str:
+    if b_minus_a.low <= 0 <= b_minus_a.high:
+        return "neither model is clearly better"
+    better = "B" if b_minus_a.value > 0 else "A"
+    return f"{better} is better, by {abs(b_minus_a.value):.1f} points"

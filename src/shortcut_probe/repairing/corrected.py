@@ -1,4 +1,8 @@
-"""The corrected training rows, and the file that holds them."""
+"""Correcting the training rows so that the cues no longer predict the label, and writing them to files.
+
+A cue that can be edited is *redrawn*: it is taken out of every row, and written into a random half of each
+label's rows. The other cues sort the rows into *groups*, which are balanced by weighting or resampling them.
+"""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -9,14 +13,15 @@ import polars as pl
 from shortcut_probe.cues.redrawing import redrawn
 from shortcut_probe.data.reading.labelled import LabelledFile, other_columns
 from shortcut_probe.data.repeats import TEXTS
-from shortcut_probe.effects.contrasts import Target, editable
+from shortcut_probe.effects.contrasts import Target, editable_cues
 from shortcut_probe.repairing.folder import TRAIN, WEIGHTED
-from shortcut_probe.repairing.grouping import group_cues, group_numbers
+from shortcut_probe.repairing.groups import group_cues, group_numbers
 from shortcut_probe.report.spreadsheets import write_csv
-from shortcut_probe.stats import resampled, unbiasing_weights
+from shortcut_probe.stats import systematic_sample, unbiasing_weights
 
-MAX_GROWTH = 3
-HOW_TO_USE = f"""\
+MAX_GROWTH = 3  # resampling gives at most this many times as many rows
+# This is shown to a user whose model the repair could not train.
+CODE_FOR_WEIGHTED_ROWS = f"""\
 import numpy as np, pandas as pd
 rows = pd.read_csv("{WEIGHTED}", keep_default_na=False)
 # Any model: weight each row's loss.
@@ -28,40 +33,58 @@ offsets = np.log(counts / counts.sum()).loc[rows["group"]].to_numpy()
 # loss = cross_entropy(logits + offsets[batch], labels[batch])"""
 
 
-def groups_of(rows: pl.DataFrame, targets: Sequence[Target]) -> np.ndarray:
-    cues = group_cues(targets)
-    return group_numbers(rows, cues) if cues else np.zeros(len(rows), dtype=int)
+def balancing_weights(rows: pl.DataFrame, targets: Sequence[Target]) -> np.ndarray:
+    """Return a weight for each row, under which the groups are independent of the label."""
+    return unbiasing_weights(rows["label"].to_numpy(), group_numbers(rows, targets))
 
 
-def weights_of(rows: pl.DataFrame, targets: Sequence[Target]) -> np.ndarray:
-    return unbiasing_weights(rows["label"].to_numpy(), groups_of(rows, targets))
+def balanced_subsample(rows: pl.DataFrame, targets: Sequence[Target]) -> np.ndarray:
+    """Return shuffled row numbers, none of them twice, among which the groups say little about the label."""
+    weights = balancing_weights(rows, targets)
+    return _shuffled_sample(weights, int(weights.sum() / weights.max()))
 
 
-def subsampled(rows: pl.DataFrame, targets: Sequence[Target]) -> np.ndarray:
-    """Row numbers, none of them twice, among which the groups say little about the label."""
-    weights, rng = weights_of(rows, targets), np.random.default_rng(0)
-    return rng.permutation(resampled(weights, int(weights.sum() / weights.max()), rng))
+def oversampled(rows: pl.DataFrame, targets: Sequence[Target]) -> pl.DataFrame:
+    """Repeat the rows of rare groups until the groups say little about the label. No text is edited."""
+    if not group_cues(targets):
+        return rows
+    weights = balancing_weights(rows, targets)
+    # At the first of these sizes, even the lightest row is drawn once.
+    size = min(weights.sum() / weights.min(), MAX_GROWTH * len(rows))
+    return rows[_shuffled_sample(weights, int(np.ceil(size)))]
 
 
-def corrected(rows: pl.DataFrame, targets: Sequence[Target]) -> pl.DataFrame:
-    """Editable cues are redrawn. For the others, the rows that conflict with them are repeated."""
-    if group_cues(targets):
-        weights, rng = weights_of(rows, targets), np.random.default_rng(0)
-        size = int(np.ceil(min(weights.sum() / weights.min(), MAX_GROWTH * len(rows))))
-        rows = rows[rng.permutation(resampled(weights, size, rng))]
-    return redrawn(rows, editable(targets))
+def corrected_rows(rows: pl.DataFrame, targets: Sequence[Target]) -> pl.DataFrame:
+    """Return rows in which no target predicts the label, by oversampling groups and redrawing other cues."""
+    return redrawn(oversampled(rows, targets), editable_cues(targets))
 
 
-def write_rows(
-    rows: pl.DataFrame, targets: Sequence[Target], file: LabelledFile, labels: Mapping[str, str], folder: Path
+def _shuffled_sample(weights: np.ndarray, size: int) -> np.ndarray:
+    rng = np.random.default_rng(0)
+    return rng.permutation(systematic_sample(weights, size, rng))
+
+
+def write_corrected_rows(
+    rows: pl.DataFrame,
+    targets: Sequence[Target],
+    file: LabelledFile,
+    users_labels: Mapping[str, str],
+    folder: Path,
 ) -> None:
-    """Both files have the user's names for the labels, by `labels`. The first has their columns too."""
-    texts, as_theirs = TEXTS[: len(file.text_columns)], pl.col("label").replace(dict(labels))
-    columns = (
-        dict(zip(file.text_columns, texts, strict=True)) | {file.label_column: "label"} | other_columns(rows)
+    """Write train.csv and weighted.csv, for users who train with their own code.
+
+    train.csv has the corrected rows under the columns of the user's `file`. weighted.csv has each row once,
+    with its group and its weight. `users_labels` maps the model's names for the labels back to the user's.
+    """
+    texts = TEXTS[: len(file.text_columns)]
+    label = pl.col("label").replace(dict(users_labels))
+
+    columns = dict(zip(file.text_columns, texts, strict=True))  # our name for each of the user's columns
+    columns |= {file.label_column: "label"} | other_columns(rows)
+    train = corrected_rows(rows, targets).with_columns(label)
+    write_csv(train.select(pl.col(ours).alias(theirs) for theirs, ours in columns.items()), folder / TRAIN)
+
+    weighted = redrawn(rows, editable_cues(targets)).select(
+        *texts, label, group=group_numbers(rows, targets), weight=balancing_weights(rows, targets).round(4)
     )
-    table = corrected(rows, targets).with_columns(as_theirs)
-    write_csv(table.select(pl.col(ours).alias(name) for name, ours in columns.items()), folder / TRAIN)
-    extra = {"group": groups_of(rows, targets), "weight": weights_of(rows, targets).round(4)}
-    table = redrawn(rows, editable(targets)).select(*texts, as_theirs, **extra)
-    write_csv(table.cast(pl.String), folder / WEIGHTED)
+    write_csv(weighted.cast(pl.String), folder / WEIGHTED)

@@ -1,13 +1,17 @@
-"""The cues to repair or compare: those that an audit found to be shortcuts, and those that the user names."""
+"""Selecting the cues to repair or compare: an audit's shortcuts, and the cues that the user names.
+
+A *target* is a cue together with the labels that it points at. A cue's *spec* is how --cue writes it. A line
+of --expected is a *ruling*, by which the user accepts a cue as fair evidence for the label.
+"""
 
 from collections.abc import Sequence
 from dataclasses import replace
 
 from shortcut_probe.auditing.inputs import Inputs
-from shortcut_probe.auditing.reliance import Reliance
+from shortcut_probe.auditing.judging.reliance import Reliance
+from shortcut_probe.auditing.judging.rulings import match_rulings
 from shortcut_probe.auditing.request import Request
 from shortcut_probe.auditing.result import AuditResult
-from shortcut_probe.auditing.rulings import ruled_by
 from shortcut_probe.cues.corpus import Corpus
 from shortcut_probe.cues.cue import Cue
 from shortcut_probe.cues.registry import parse_cue
@@ -16,37 +20,51 @@ from shortcut_probe.effects.contrasts import Target
 
 
 def find_targets(request: Request, audits: Sequence[AuditResult], inputs: Inputs) -> list[Target]:
-    """A cue for review is one only if the user names it. A shortcut that they have accepted is none."""
+    """Return a target for each named cue, and for each shortcut of the audits that no ruling accepts.
+
+    A cue that an audit only marked for review is left alone unless the user names it.
+    """
     corpora = _corpora(request, inputs)
-    found = {str(cue.cue): cue for audit in audits for cue in audit.shortcuts}
-    found |= {str(cue.cue): cue for audit in audits for cue in audit.cues if cue.cue in request.cues}
-    targets: dict[Cue, Target] = {}
-    for spec in [*found, *request.cues]:
-        cue, known = parse_cue(spec, len(corpora.text_columns) > 1), found.get(spec)
-        candidate = _candidate(cue, known, corpora)
-        if spec not in request.cues and ruled_by(request.expected, [candidate], corpora.topics):
+    audited = {str(cue.cue): cue for audit in audits for cue in audit.shortcuts}
+    audited |= {str(cue.cue): cue for audit in audits for cue in audit.cues if cue.cue in request.cues}
+    targets: dict[Cue, Target] = {}  # by cue, since two specs may mean the same one
+    for spec in [*audited, *request.cues]:
+        cue = parse_cue(spec, len(corpora.text_columns) > 1)
+        finding = audited.get(spec)
+        candidate = _candidate(cue, finding, corpora)
+        if spec not in request.cues and match_rulings(request.expected, [candidate], corpora.topics):
             inputs.notes.append(f"--expected accepts a shortcut of the audit ({candidate.target.name}).")
             continue
-        target = replace(candidate.target, spec=spec, sides=candidate.target.sides or (candidate.label,))
-        target = replace(target, may_be_a_subject=candidate.evidence.meaning == "unknown")
-        targets.setdefault(cue, replace(target, id=known.id, name=known.name) if known else target)
+        target = replace(
+            candidate.target,
+            spec=spec,
+            sides=candidate.target.sides or (candidate.label,),
+            may_be_a_subject=candidate.evidence.meaning == "unknown",
+        )
+        if finding:
+            target = replace(target, id=finding.id, name=finding.name)
+        targets.setdefault(cue, target)
     return list(targets.values())
 
 
-def is_accepted(request: Request, inputs: Inputs, found: Reliance) -> bool:
-    """By a line of --expected, which the audit may not have been given."""
-    if found.id in request.expected or not (request.expected and found.cue):
-        return found.id in request.expected
+def is_accepted(request: Request, inputs: Inputs, finding: Reliance) -> bool:
+    """Return whether the repair's rulings accept a cue of an audit, which may have been run without them."""
+    if finding.id in request.expected:
+        return True
+    if not (request.expected and finding.cue):
+        return False
     corpora = _corpora(request, inputs)
-    candidate = _candidate(parse_cue(found.cue, len(corpora.text_columns) > 1), found, corpora)
-    return bool(ruled_by(request.expected, [candidate], corpora.topics))
+    cue = parse_cue(finding.cue, len(corpora.text_columns) > 1)
+    return bool(match_rulings(request.expected, [_candidate(cue, finding, corpora)], corpora.topics))
 
 
 def _corpora(request: Request, inputs: Inputs) -> Corpora:
     return Corpora(Corpus(inputs.train.rows), inputs.data, inputs.files["data"].text_columns, request.kinds)
 
 
-def _candidate(cue: Cue, known: Reliance | None, corpora: Corpora) -> Candidate:
-    label = known.label if known and known.label in corpora.train.label_names else None
-    own = corpora if cue.can_detect(corpora.train.rows) else replace(corpora, train=Corpus(corpora.data))
-    return own.candidate(cue, label, is_named=True)
+def _candidate(cue: Cue, finding: Reliance | None, corpora: Corpora) -> Candidate:
+    """Describe the cue from the training rows. It keeps an audit's label, if those rows have it."""
+    label = finding.label if finding and finding.label in corpora.train.label_names else None
+    if not cue.can_detect(corpora.train.rows):  # it is a column that only --data has
+        corpora = replace(corpora, train=Corpus(corpora.data))
+    return corpora.candidate(cue, label, is_named=True)
