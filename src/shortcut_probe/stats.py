@@ -110,6 +110,7 @@ class Draws:
 
     @property
     def value(self) -> float:
+        """The figure on the rows as they are."""
         return float(self.values[0])
 
     def __sub__(self, other: "Draws") -> "Draws":

@@ -15,7 +15,7 @@ import polars as pl
 import yaml
 
 from shortcut_probe.cues.cue import Cue, EditableCue
-from shortcut_probe.data.reading.classes import class_names, markers_of
+from shortcut_probe.data.reading.label_cells import class_names, no_label_keys
 from shortcut_probe.data.reading.labelled import LabelledFile
 from shortcut_probe.data.reading.options import ReadOptions
 from shortcut_probe.discovery.links import most_enriched
@@ -83,7 +83,7 @@ def _source(train: LabelledFile, options: ReadOptions) -> dict[str, Any]:
     source = {key: value for key, value in vars(options).items() if value is not None and key != "classes"}
     # A study knows no model's classes, so it must be told that a class such as `none` is one.
     if class_names(train.labels, options, []).keys() != train.labels.keys():
-        markers = markers_of(replace(options, classes=[*train.labels]))
+        markers = no_label_keys(replace(options, classes=[*train.labels]))
         source["no_label"] = sorted(markers - {""})
     return source | {"train": _absolute(train.name), "text": train.text_columns, "label": train.label_column}
 

@@ -149,11 +149,7 @@ class RepairCase:
 
         fresh = self._audit_afresh(new.model, rows)
         fresh.write_findings(staged / AUDIT_AFTER)
-        if self.pipeline:
-            shutil.copy(choice.folder / PIPELINE, staged)
-        else:
-            shutil.copytree(choice.folder, staged / MODEL)
-            findings["max_length"] = _record_max_length(new, staged / MODEL)
+        findings |= self._save_winner(choice.folder, new, staged)
 
         measured = [contrast.target for contrast in test.contrasts]
         conclusion = Conclusion(
@@ -171,19 +167,15 @@ class RepairCase:
         is_loss_expected = validation.unedited and conclusion.outcome == REPAIRED
         if not (is_loss_expected or Bars(**findings["bars"]).loses_nothing(winner.validation)):
             advice += self._advice_on_base("A more accurate model may come from")
-        return findings | {
-            "outcome": conclusion.outcome,
-            "sentence": conclusion.sentence,
-            "step": winner.step,
-            "saved_as": self.saved_as,
-            "gain_in_production": conclusion.gain_in_production,
-            "fresh_audit": {
-                "outcome": fresh.outcome,
-                "sentence": fresh.sentence,
-                "shortcuts": [cue.cue for cue in fresh.shortcuts],
-            },
-            "advice": advice,
-        }
+        return findings | conclusion.findings() | {"advice": advice}
+
+    def _save_winner(self, folder: Path, responses: Responses, staged: Path) -> Findings:
+        """Copy the winning model from its folder to `staged`, and return the findings that describe it."""
+        if self.pipeline:
+            shutil.copy(folder / PIPELINE, staged)
+            return {"saved_as": PIPELINE}
+        shutil.copytree(folder, staged / MODEL)
+        return {"saved_as": MODEL, "max_length": _record_max_length(responses, staged / MODEL)}
 
     def _search(
         self, targets: Sequence[Target], rows: RepairRows, validation: Evaluation, key: str
@@ -251,6 +243,7 @@ class RepairCase:
         return audit_model(request, files, model, should_diagnose=False)
 
     def _not_repaired(self, cause: str) -> Findings:
+        """Return the outcome of a repair that offers no model, with advice on what to try next."""
         return {
             "outcome": NOT_REPAIRED,
             "sentence": f"The model was not repaired. {cause}",

@@ -135,6 +135,7 @@ class StepSearch:
 
 
 def best_candidate(candidates: Sequence[CandidateModel]) -> CandidateModel | None:
+    """Return the winner so far, or None if there is no candidate. A tie goes to the earlier step."""
     return max(candidates, key=_merit, default=None)
 
 

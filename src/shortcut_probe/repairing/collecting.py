@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from shortcut_probe.auditing.to_label import WEIGHT, to_label_file
+from shortcut_probe.auditing.to_label import WEIGHT, to_label_csv
 from shortcut_probe.cues.cue import BOTH, texts_of
 from shortcut_probe.cues.topics import SAMPLE_ROWS
 from shortcut_probe.data.reading.labelled import LabelledFile
@@ -41,10 +41,12 @@ class Shortage:
 
     @property
     def for_train(self) -> int:
+        """How many more such rows the training rows need."""
         return max(NEEDED_TO_TRAIN - self.in_train, 0)
 
     @property
     def for_data(self) -> int:
+        """How many more such rows --data needs."""
         return max(NEEDED_TO_PROVE - self.in_data, 0)
 
     @property
@@ -85,7 +87,7 @@ def ask_for_rows(
         listed = _likeliest_conflicts(shortages, rows)
     if folder and len(listed):
         kept = labelled.rows.with_columns(pl.col(WEIGHT).replace(0, None)).to_dicts() if labelled else []
-        (folder / TO_LABEL).write_text(to_label_file([*listed.to_dicts(), *kept]), encoding="utf-8")
+        (folder / TO_LABEL).write_text(to_label_csv([*listed.to_dicts(), *kept]), encoding="utf-8")
         advice.append(
             f"{TO_LABEL} has the {len(listed)} rows of --unlabelled that are likeliest to be such rows. Fill "
             "in their labels, and run again with that file as --labelled. They are then trained on."

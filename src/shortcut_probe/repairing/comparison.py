@@ -12,7 +12,13 @@ from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from shortcut_probe import __version__
-from shortcut_probe.auditing.inputs import Inputs, prepare, read_files, task_of, with_every_class
+from shortcut_probe.auditing.inputs import (
+    Inputs,
+    describe_task,
+    prepare_inputs,
+    read_files,
+    reread_with_model_labels,
+)
 from shortcut_probe.auditing.request import Request
 from shortcut_probe.auditing.result import AuditResult
 from shortcut_probe.auditing.run import audit_model
@@ -22,7 +28,7 @@ from shortcut_probe.data.reading.labelled import LabelledFile
 from shortcut_probe.effects.contrasts import USUAL_FORM, WordEvidence
 from shortcut_probe.effects.responses import Responses
 from shortcut_probe.effects.table import Effect
-from shortcut_probe.errors import UserError, about
+from shortcut_probe.errors import UserError, prefix_errors
 from shortcut_probe.files import write_json
 from shortcut_probe.models.answer_store import store_in
 from shortcut_probe.models.caching import CachedPredictor, with_current_answers
@@ -119,7 +125,7 @@ def run_comparison(request: Request, other: Any) -> Comparison:
         other_request = replace(request, model=other)
         first = _open(request, files, out)
         second = _open(other_request, files, out)
-        files = with_every_class(request, files, [*first.labels, *second.labels])
+        files = reread_with_model_labels(request, files, [*first.labels, *second.labels])
         a = _with_inputs(request, files, CachedPredictor(first, store))
         b = _with_inputs(other_request, files, CachedPredictor(second, store, "second"))
         result = with_current_answers(lambda: _compare(a, b, files))
@@ -133,18 +139,18 @@ def run_comparison(request: Request, other: Any) -> Comparison:
 def _open(request: Request, files: dict[str, LabelledFile], out: OutputFolder | None) -> Predictor:
     """Open the request's model. An error says which of the two models it is about."""
     state = out.state if out else None
-    with about(model_name(request.model)):
-        return open_predictor(request.model, request.model_options, task_of(request, files), state)
+    with prefix_errors(model_name(request.model)):
+        return open_predictor(request.model, request.model_options, describe_task(request, files), state)
 
 
 def _with_inputs(request: Request, files: dict[str, LabelledFile], model: CachedPredictor) -> _ComparedModel:
     """Match the files' labels to the model's. --labels is dropped if it does not fit this model."""
-    with about(model_name(request.model)):
+    with prefix_errors(model_name(request.model)):
         try:
-            inputs = prepare(request, files, model.predictor.labels)
+            inputs = prepare_inputs(request, files, model.predictor.labels)
         except UserError:  # --labels may be meant for the other model only
             request = replace(request, labels={})
-            inputs = prepare(request, files, model.predictor.labels)
+            inputs = prepare_inputs(request, files, model.predictor.labels)
     return _ComparedModel(request, model, inputs)
 
 

@@ -12,7 +12,7 @@ import polars as pl
 
 from shortcut_probe.cues.redrawing import redrawn
 from shortcut_probe.data.reading.labelled import LabelledFile, other_columns
-from shortcut_probe.data.repeats import TEXTS
+from shortcut_probe.data.repeats import TEXT_COLUMNS
 from shortcut_probe.effects.contrasts import Target, editable_cues
 from shortcut_probe.repairing.folder import TRAIN, WEIGHTED
 from shortcut_probe.repairing.groups import group_cues, group_numbers
@@ -76,7 +76,7 @@ def write_corrected_rows(
     train.csv has the corrected rows under the columns of the user's `file`. weighted.csv has each row once,
     with its group and its weight. `users_labels` maps the model's names for the labels back to the user's.
     """
-    texts = TEXTS[: len(file.text_columns)]
+    texts = TEXT_COLUMNS[: len(file.text_columns)]
     label = pl.col("label").replace(dict(users_labels))
 
     columns = dict(zip(file.text_columns, texts, strict=True))  # our name for each of the user's columns

@@ -14,7 +14,13 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from shortcut_probe import __version__
-from shortcut_probe.auditing.inputs import fingerprints_of, prepare, read_files, task_of, with_every_class
+from shortcut_probe.auditing.inputs import (
+    describe_task,
+    file_fingerprints,
+    prepare_inputs,
+    read_files,
+    reread_with_model_labels,
+)
 from shortcut_probe.auditing.policy.doubts import doubt_about_labels, has_swapped_labels
 from shortcut_probe.auditing.request import Request
 from shortcut_probe.auditing.result import AuditResult
@@ -58,8 +64,8 @@ def run_repair(request: Request, options: RepairOptions, audit: AuditResult | No
     out = OutputFolder(temporary.name if temporary else str(request.out))
     input_names = [model_name(request.model), options.base, *(file.name for file in files.values())]
     out.require_apart(folder.NO_INPUTS, filter(None, input_names))
-    predictor = open_predictor(request.model, request.model_options, task_of(request, files), out.state)
-    files = with_every_class(request, files, predictor.labels)
+    predictor = open_predictor(request.model, request.model_options, describe_task(request, files), out.state)
+    files = reread_with_model_labels(request, files, predictor.labels)
     out.require_free(*_output_files(saves_a_network=bool(predictor.has_head or options.base)))
 
     with out.locked():
@@ -94,8 +100,8 @@ def _repair(
     out: OutputFolder,
 ) -> RepairResult:
     """Find the targets, repair the model if it needs that, and write the result to `out`."""
-    inputs = prepare(request, files, model.predictor.labels)
-    production = {role: value for role, value in fingerprints_of(files).items() if role in PRODUCTION_ROLES}
+    inputs = prepare_inputs(request, files, model.predictor.labels)
+    production = {role: value for role, value in file_fingerprints(files).items() if role in PRODUCTION_ROLES}
     missing_inputs = [*_missing_inputs(given_audit, production)] if given_audit else []
     case = RepairCase(request, options, inputs, model, out, missing_inputs)
     inputs.notes.extend(model.predictor.opening_notes)
@@ -203,7 +209,7 @@ def _current_audit(
 
 def _is_current(audit: AuditResult, files: dict[str, LabelledFile], model: CachedPredictor) -> bool:
     """Return whether the audit is known to be of this model and of these files."""
-    if not fingerprints_of(files).items() <= audit.fingerprints.items():
+    if not file_fingerprints(files).items() <= audit.fingerprints.items():
         return False
     # A function is known only by a sample of its answers, which is too little to say that it needs no repair.
     if not model.predictor.is_hashed and not audit.shortcuts:
@@ -238,5 +244,7 @@ def _differs_only_in_an_idle_limit(
         return False
     request = case.request
     options = replace(request.model_options, max_length=limit)
-    limited = open_predictor(request.model, options, task_of(request, case.inputs.files), case.out.state)
+    limited = open_predictor(
+        request.model, options, describe_task(request, case.inputs.files), case.out.state
+    )
     return earlier.key == replace(case, model=CachedPredictor(limited)).key(targets, rows)

@@ -13,10 +13,10 @@ import numpy as np
 import polars as pl
 
 from shortcut_probe.auditing.inputs import Inputs
-from shortcut_probe.auditing.to_label import sample_of
+from shortcut_probe.auditing.to_label import random_sample
 from shortcut_probe.cues.cue import BOTH, EditableCue, texts_of
 from shortcut_probe.cues.redrawing import cue_values, without_cues
-from shortcut_probe.data.repeats import TEXTS
+from shortcut_probe.data.repeats import TEXT_COLUMNS
 from shortcut_probe.effects.contrasts import MIN_CELL_ROWS, Target, editable_cues
 from shortcut_probe.errors import UserError, counted
 from shortcut_probe.probes.separability import assign_folds, family_folds
@@ -68,7 +68,7 @@ def split_rows(inputs: Inputs, targets: Sequence[Target], seed: int) -> RepairRo
     if len(labelled):
         train = _appended(train, labelled)
         inputs.notes.append(f"{counted(len(labelled), 'row')} of --labelled went into the training rows.")
-    production = production.join(train, TEXTS, "anti", nulls_equal=True, maintain_order="left")
+    production = production.join(train, TEXT_COLUMNS, "anti", nulls_equal=True, maintain_order="left")
 
     is_moved = np.zeros(len(validation), dtype=bool)
     if "train" in inputs.files and any(_can_spare_conflicts(validation, train, target) for target in targets):
@@ -167,7 +167,7 @@ def _trainable_labelled_rows(inputs: Inputs) -> pl.DataFrame:
     if "labelled" not in inputs.files:
         return inputs.data.clear()
     file = inputs.files["labelled"]
-    rows = file.rows.join(sample_of(file), TEXTS, "anti", nulls_equal=True, maintain_order="left")
-    rows = rows.select(-pl.col("row").cast(pl.Int64), *TEXTS, "label")
-    other_cells = inputs.files["unlabelled"].rows.drop("row", "label").unique(TEXTS, keep="first")
-    return rows.join(other_cells, TEXTS, "left", nulls_equal=True, maintain_order="left")
+    rows = file.rows.join(random_sample(file), TEXT_COLUMNS, "anti", nulls_equal=True, maintain_order="left")
+    rows = rows.select(-pl.col("row").cast(pl.Int64), *TEXT_COLUMNS, "label")
+    other_cells = inputs.files["unlabelled"].rows.drop("row", "label").unique(TEXT_COLUMNS, keep="first")
+    return rows.join(other_cells, TEXT_COLUMNS, "left", nulls_equal=True, maintain_order="left")

@@ -21,7 +21,7 @@ from shortcut_probe.repairing import criteria
 from shortcut_probe.repairing.criteria import value_of
 from shortcut_probe.repairing.options import STEPS
 from shortcut_probe.repairing.proof.scores import ModelScores
-from shortcut_probe.repairing.result import INCONCLUSIVE, PARTLY_REPAIRED, REPAIRED, CandidateModel
+from shortcut_probe.repairing.result import INCONCLUSIVE, PARTLY_REPAIRED, REPAIRED, CandidateModel, Findings
 from shortcut_probe.stats import Estimate
 
 
@@ -63,6 +63,20 @@ class Conclusion:
         if asked := questions(self.fresh.cues):
             sentence += f" A fresh audit has a question. {asked[0]}"
         return sentence
+
+    def findings(self) -> Findings:
+        """Return the fields of the repair's result that this conclusion decides, apart from the advice."""
+        return {
+            "outcome": self.outcome,
+            "sentence": self.sentence,
+            "step": self.winner.step,
+            "gain_in_production": self.gain_in_production,
+            "fresh_audit": {
+                "outcome": self.fresh.outcome,
+                "sentence": self.fresh.sentence,
+                "shortcuts": [cue.cue for cue in self.fresh.shortcuts],
+            },
+        }
 
     def advice(self) -> Iterator[str]:
         """Yield what the user should know about production, lost accuracy and the saved model."""

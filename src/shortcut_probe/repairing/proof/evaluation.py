@@ -41,6 +41,7 @@ class Evaluation:
 
     @property
     def unedited(self) -> list[Contrast]:
+        """The contrasts of the cues that are measured on real rows."""
         return [contrast for contrast in self.contrasts if not contrast.target.is_edited]
 
     @property

@@ -52,6 +52,7 @@ class ModelScores:
 
     @property
     def largest_gap(self) -> float:
+        """The largest size of any cue's gap in its usual form, in points."""
         return max(cue.size for cue in self.usual_cues)
 
     @property

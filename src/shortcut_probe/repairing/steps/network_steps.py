@@ -25,7 +25,7 @@ import polars as pl
 from accelerate.state import AcceleratorState, GradientState, PartialState
 
 from shortcut_probe.cues.redrawing import two_forms
-from shortcut_probe.data.repeats import TEXTS
+from shortcut_probe.data.repeats import TEXT_COLUMNS
 from shortcut_probe.effects.scored import score, texts_in
 from shortcut_probe.models.caching import CachedPredictor
 from shortcut_probe.models.fast.classifier import make_classifier
@@ -130,7 +130,9 @@ class NetworkPlanner(Planner):
         if not teacher.predictor.has_head:
             raise StepFailed("it needs a transformers model from an earlier step")
         parts = [self.shortened_rows.filter(IS_FIRST_OF_LABEL), self._pseudo_labelled(teacher)]
-        rows = pl.concat([part.select(*TEXTS, "label", "row") for part in parts], how="vertical_relaxed")
+        rows = pl.concat(
+            [part.select(*TEXT_COLUMNS, "label", "row") for part in parts], how="vertical_relaxed"
+        )
         self._save_with_new_head(teacher, rows.with_row_index("split_group"), folder)
 
     def _save_with_new_head(self, model: CachedPredictor, rows: pl.DataFrame, folder: Path) -> None:

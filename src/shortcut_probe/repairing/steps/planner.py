@@ -1,7 +1,8 @@
 """What all steps of a repair share, whatever the kind of model.
 
 A *step* is one way of making a candidate model, and a *planner* lists the steps that suit a model and its
-cues. Some cues can be edited into and out of a text. The others, such as a topic, sort the rows into *groups*.
+cues. Some cues can be edited into and out of a text. The others, such as a topic, sort the rows into
+*groups*.
 """
 
 from abc import ABC, abstractmethod

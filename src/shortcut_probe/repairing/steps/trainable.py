@@ -23,7 +23,7 @@ from shortcut_probe.cues.phrases import SpeakerPrefix, Word
 from shortcut_probe.cues.pools import Slot
 from shortcut_probe.cues.redrawing import as_pooled
 from shortcut_probe.cues.tokens import pattern_of
-from shortcut_probe.errors import about
+from shortcut_probe.errors import prefix_errors
 from shortcut_probe.models.architecture import (
     is_decoder,
     last_linear,
@@ -133,7 +133,7 @@ def trainable_base(
     def new_model() -> Any:
         return load_pretrained(folder, labels, tokenizer.pad_token_id, seed=0)
 
-    with about(f"--base {name}"):
+    with prefix_errors(f"--base {name}"):
         folder = model_folder(name)
         if not options.allow_pickle:
             refuse_pickles(folder)
@@ -151,7 +151,7 @@ def trainable_base(
     tokenizer.model_max_length = max_length
     tokenizing = Tokenizing(tokenizer, max_length, template)
     if original and original.chat:
-        with about(f"--base {name}"):
+        with prefix_errors(f"--base {name}"):
             tokenizing = tokenizing.in_chat(original.chat.opens_reply)
 
     skipped_id = tokenizer.pad_token_id if is_decoder(model) else None
