@@ -72,6 +72,9 @@ def write_tidy(tables: SeparabilityTables, folder: Path) -> None:
     for name in SCHEMAS:
         if name == "points":
             tables.points.write_parquet(folder / "points.parquet")
+        elif name == "accuracies":
+            # Escaping would change the parts "+" and "-". Its other text is ours, or names that were checked.
+            once_each(tables.accuracies).write_csv(folder / "accuracies.csv", float_precision=4)
         else:
             write_csv(once_each(getattr(tables, name)), folder / f"{name}.csv")
 
