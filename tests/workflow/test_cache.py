@@ -97,7 +97,8 @@ def test_an_edit_runs_only_its_own_jobs(project, edit, jobs):
 
 def test_edited_rules_moved_data_and_other_threads_rerun_nothing(project):
     package = shutil.copytree(ROOT / "src/shortcut_probe", project.folder / "site/shortcut_probe")
-    shutil.copytree(ROOT / "envs", project.folder / "envs")
+    for name in ("envs", "workflow"):  # where a wheel has them
+        shutil.copytree(ROOT / name, package / "project" / name)
     wiring = package / "pipeline/execution/wiring.py"
     wiring.write_text(wiring.read_text().replace('"{params.python:q} -m', '"{params.python:q}  -m'))
     (project.folder / "my data").rename(project.folder / "moved")
