@@ -4,7 +4,6 @@
 judges them, and locates the fault. A repair or a comparison calls `audit_model` directly.
 """
 
-from collections.abc import Mapping
 from contextlib import nullcontext
 from dataclasses import replace
 from typing import Any
@@ -24,7 +23,7 @@ from shortcut_probe.auditing.inputs import (
 )
 from shortcut_probe.auditing.judging.cues import judge_cues
 from shortcut_probe.auditing.judging.repeats import without_repeats
-from shortcut_probe.auditing.measuring.accuracy import Accuracies, class_rates, measure_accuracies, slices
+from shortcut_probe.auditing.measuring.accuracy import class_rates, measure_accuracies, slices
 from shortcut_probe.auditing.measuring.cues import Measurement, Measurer
 from shortcut_probe.auditing.policy.cues import POLICY
 from shortcut_probe.auditing.policy.doubts import Doubt, DoubtKind
@@ -97,15 +96,7 @@ def audit_model(
     data = discovery.data
 
     # 2. Measure.
-    measurer = Measurer(
-        discovery.responses,
-        Ease(inputs.data, discovery.scan.corpus),
-        bar_for=POLICY.bar,
-        notable_gap=POLICY.notable,
-        large_gap=POLICY.large,
-        is_notable=POLICY.is_notable,
-    )
-    measurements = measurer.measure(discovery.shortlist)
+    measurements = _measure(discovery)
     accuracies = measure_accuracies(data, discovery.challenge, discovery.production)
     lacks_swaps = len(discovery.swaps) < len(request.kinds)
     is_incomplete = lacks_swaps or any(measurement.is_cut_short for measurement in measurements)
@@ -118,19 +109,21 @@ def audit_model(
 
     # 4. Locate.
     diagnosis = Diagnosis(verdict=decision.verdict)
-    hard_rows = None
-    if decision.outcome == SHORTCUT:
-        hard_rows = "challenge" if decision.challenge_failed else "cue"
-        if should_diagnose:
-            diagnosis = _locate(decision, by_id, accuracies, discovery, inputs)
-            # If only the challenge set failed, the study is of the first cue that the training rows teach.
-            taught = [cue for cue in decision.shortcuts or cues if cue.predicts_label_in_train]
-            if taught:
-                train = files.get("train", files["data"])
-                cue = by_id[taught[0].id].candidate.target.cue
-                diagnosis.add_study(request, train, cue, model.predictor, data.predictions.states.shape[1])
+    if decision.outcome == SHORTCUT and should_diagnose:
+        # The fault is located on the challenge set if the model failed it, and else on the shortcuts' rows.
+        contrasts = [by_id[cue.id].contrast for cue in decision.shortcuts]
+        failed = discovery.challenge if decision.challenge_failed else None
+        reference = accuracies.reference if failed else accuracies.overall
+        diagnosis = diagnose(contrasts, failed, reference, data, inputs, model)
+        # If only the challenge set failed, the study is of the first cue that the training rows teach.
+        taught = [cue for cue in decision.shortcuts or cues if cue.predicts_label_in_train]
+        if taught:
+            train = files.get("train", files["data"])
+            cue = by_id[taught[0].id].candidate.target.cue
+            diagnosis.add_study(request, train, cue, model.predictor, data.predictions.states.shape[1])
 
-    if truncated := data.predictions.truncated.sum():
+    truncated = data.predictions.truncated.sum()
+    if truncated:
         subject = counted(truncated, "text reaches", "texts reach")
         inputs.notes.append(f"{subject} the limit on tokens, and may be cut.")
     shortcuts = [by_id[cue.id].candidate.target.cue for cue in cues if cue.is_shortcut]
@@ -151,7 +144,6 @@ def audit_model(
         to_label=discovery.production.to_label if discovery.production else [],
         tested=discovery.describe_search(),
         not_tested=_not_tested(inputs),
-        hard_rows=hard_rows,
         **vars(diagnosis),
         notes=[*inputs.notes, *model.notes()],
         fingerprints={"model": model.fingerprints[0]} | fingerprints_of(files),
@@ -159,18 +151,17 @@ def audit_model(
     )
 
 
-def _locate(
-    decision: Decision,
-    by_id: Mapping[str, Measurement],
-    accuracies: Accuracies,
-    discovery: Discovery,
-    inputs: Inputs,
-) -> Diagnosis:
-    """Locate the fault on the challenge set if the model failed it, and otherwise on the shortcuts' rows."""
-    contrasts = [by_id[cue.id].contrast for cue in decision.shortcuts]
-    failed = discovery.challenge if decision.challenge_failed else None
-    reference = accuracies.reference if decision.challenge_failed else accuracies.overall
-    return diagnose(contrasts, failed, reference, discovery.data, inputs, discovery.responses.model)
+def _measure(discovery: Discovery) -> list[Measurement]:
+    """Measure the shortlisted cues. The policy's bars tell the measurer which of them need more rows."""
+    measurer = Measurer(
+        discovery.responses,
+        Ease(discovery.corpora.data, discovery.scan.corpus),
+        bar_for=POLICY.bar,
+        notable_gap=POLICY.notable,
+        large_gap=POLICY.large,
+        is_notable=POLICY.is_notable,
+    )
+    return measurer.measure(discovery.shortlist)
 
 
 def _result(
@@ -188,6 +179,7 @@ def _result(
         outcome=decision.outcome,
         doubts=[doubt.text for doubt in decision.doubts],
         _doubt_kinds=tuple(doubt.kind for doubt in decision.doubts),
+        hard_rows=decision.hard_rows,
         challenge_failed=decision.challenge_failed,
         challenge_change=decision.challenge_change,
         fall_change=decision.fall_change,

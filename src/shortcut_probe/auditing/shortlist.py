@@ -50,11 +50,11 @@ def shortlist(
             trial_edits.append(candidate)
 
     with_bar = _without_covered([cue for cue in tied_to_label if _has_bar(cue)], named)
-    # Cues that are known not to bear on the meaning come first, and then the likeliest strays.
+    # Words that may carry meaning come last. Among them, those whose link is likeliest an accident lead.
     with_bar.sort(key=lambda cue: (cue.evidence.meaning == "unknown", -cue.evidence.stray))
     kept = [*named, *with_bar[:MAX_WITH_BAR]]
 
-    # A gradual topic seems to be the label itself, seen roughly.
+    # A gradual topic is left out, since it seems to be only a rough view of the label itself.
     others = [cue for cue in tied_to_label if not _has_bar(cue) and not cue.evidence.is_gradual]
     others.sort(key=lambda cue: -cost_of(cue) * cost_weight(cue))
     kept += _without_covered([cue for cue in others if cue.target.is_edited], kept, MAX_OTHER_WORDS)

@@ -48,6 +48,7 @@ class LinkTest:
 
     @property
     def percent_left(self) -> Estimate:
+        """Return `left` in percent, with its 95% interval."""
         margin = Z_95 * self.error
         return Estimate(100 * self.left, 100 * (self.left - margin), 100 * (self.left + margin), self.rows)
 
@@ -57,7 +58,7 @@ class LabelShare:
     """The label's share of the rows on one side of a cue, from 0 to 1."""
 
     before: float  # in the labelled rows
-    now: float  # in production. As an unbiased estimate, it may lie outside 0 to 1.
+    now: float  # in production. It is an estimate that is not clipped, so it may lie outside 0 to 1.
     variance: float  # of the difference between the two
     rows: int  # of production
 

@@ -80,7 +80,9 @@ def examine_production(
         if candidate.target.sides and candidate.evidence.predicts_label
     }
     has_cause = np.zeros(len(evidence.labels) + len(rows), dtype=bool)
-    if cause_and_test := find_cause(tests, tester, cost_of, corpora):
+    cause_and_test = find_cause(tests, tester, cost_of, corpora)
+    if cause_and_test:
+        # The other links are tested again with the cause held fixed, so that it does not count against them.
         cause, cause_test = cause_and_test
         has_cause = evidence.detect(cause.target.cue)
         others = [candidate for candidate in shortlist if tests.get(candidate) and candidate != cause]

@@ -62,6 +62,7 @@ class Slice:
 
 
 def measure_accuracies(data: Scored, challenge: Scored | None, production: Production | None) -> Accuracies:
+    """Gather the accuracies on --data, and on the challenge set and production if those were given."""
     overall = share(data.correct())
     return Accuracies(
         data=data,

@@ -156,6 +156,7 @@ class Policy:
         return effect.cost is not None and effect.cost.low > self.notable
 
     def is_shortcut(self, cue: "Reliance") -> bool:
+        """Return whether a judged cue has a shortcut's status, and a gap whose size is surely notable."""
         return cue.status in SHORTCUT_STATUSES and cue.least > self.notable
 
     def is_question(self, cue: "Reliance") -> bool:

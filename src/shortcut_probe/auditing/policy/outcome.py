@@ -55,6 +55,13 @@ class Decision:
     fall_change: str | None = None
 
     @property
+    def hard_rows(self) -> str | None:
+        """Name the rows on which the fault shows, "challenge" or "cue", or return None if there is none."""
+        if self.challenge_failed:
+            return "challenge"
+        return "cue" if self.shortcuts else None
+
+    @property
     def verdict(self) -> str:
         """Return the verdict as far as it is known before any fault has been located."""
         if self.outcome == SHORTCUT:
