@@ -1,3 +1,5 @@
+"""The GPU benchmark's command, which `--tiny` lets a CPU run."""
+
 import json
 import subprocess
 import sys

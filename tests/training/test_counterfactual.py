@@ -8,50 +8,54 @@ import torch
 from peft import LoraConfig, get_peft_model
 from support.studies import run_in_process, small_config
 from support.training import TEXTS, assert_same_model, open_model, plain_loop, row_losses, small_run
+from torch.distributions import Categorical, kl_divergence
 from transformers import AutoModelForSequenceClassification
 
 from shortcut_probe.pipeline.store.artefacts import read_rows
-from shortcut_probe.training.counterfactual import Counterfactual, PairedForms
 from shortcut_probe.training.loop import train
 from shortcut_probe.training.method import Method
+from shortcut_probe.training.methods.counterfactual import Counterfactual, PairedForms
 from shortcut_probe.training.run import Examples
 from shortcut_probe.training.snapshots import load_snapshot, save_snapshot
 
 ROWS = len(TEXTS)
+BOTH_FORMS = TEXTS + [text.upper() for text in TEXTS]
 
 
 def in_two_forms(folder, work, **schedule):
-    run, tokenize = small_run(folder, work, **schedule), open_model(folder)[1]
-    tokens = tokenize([(text, None) for text in [*TEXTS, *map(str.upper, TEXTS)]])
+    """Return the small run with each row in two forms: as it is, and in upper case."""
+    run = small_run(folder, work, **schedule)
+    _, tokenize = open_model(folder)
+    tokens = tokenize([(text, None) for text in BOTH_FORMS])
     return replace(run, train=Examples(tokens, np.tile(run.train.labels, 2), forms=2))
 
 
 def test_over_two_epochs_each_row_is_seen_once_in_each_form(tiny_model, tmp_path):
     steps = Counterfactual(in_two_forms(tiny_model("bert"), tmp_path)).steps()
-    assert sorted(np.concatenate([batch for step in steps for batch in step])) == [*range(2 * ROWS)]
+    assert sorted(np.concatenate([batch for step in steps for batch in step])) == list(range(2 * ROWS))
     assert len(steps) == len(Method(small_run(tiny_model("bert"), tmp_path)).steps())
 
 
 def test_paired_forms_minimise_the_loss_and_their_divergence(tiny_model, tmp_path, monkeypatch):
+    """The oracle adds torch's own KL divergences, through a detached head, at half of the weight of 2."""
     folder = tiny_model("bert")
     run = in_two_forms(folder, tmp_path, accumulation=1, epochs=1)
-    method, layer = PairedForms(run, 2.0), []
-    monkeypatch.setattr("support.training.TEXTS", [*TEXTS, *map(str.upper, TEXTS)])
+    method = PairedForms(run, weight=2.0)
+    head_calls = []
+    monkeypatch.setattr("support.training.TEXTS", BOTH_FORMS)
 
-    def record(module, inputs, output):
+    def record_head_call(module, inputs, output):
         if getattr(module, "out_features", 0) == 2:
-            layer[:] = module, inputs[0]
+            head_calls.append((module, inputs[0]))
 
     def loss(logits, rows):
-        head, features = layer
+        head, features = head_calls[-1]
         forms = torch.nn.functional.linear(features, head.weight.detach(), head.bias.detach()).chunk(2)
-        first, second = (torch.distributions.Categorical(logits=form) for form in forms)
-        divergence = torch.distributions.kl_divergence(first, second) + torch.distributions.kl_divergence(
-            second, first
-        )
+        first, second = (Categorical(logits=form) for form in forms)
+        divergence = kl_divergence(first, second) + kl_divergence(second, first)
         return row_losses(logits, rows % ROWS).mean() + divergence.mean()
 
-    with torch.nn.modules.module.register_module_forward_hook(record):
+    with torch.nn.modules.module.register_module_forward_hook(record_head_call):
         expected = plain_loop(folder, run, loss, method.steps())
     assert_same_model(train(method)[0], expected, run)
 
@@ -62,18 +66,21 @@ def test_lora_trains_as_peft_does_and_its_snapshots_are_merged(
 ):
     folder = tiny_model(architecture)
     run = small_run(folder, tmp_path, lora=2)
-    found, _ = train(Method(run), lambda step, classifier: save_snapshot(classifier, tmp_path, 0))
-    snapshot, untrained = open_model(folder)[0], open_model(folder)[0].model
+    # Each step overwrites the snapshot, so the last one remains.
+    trained, _ = train(Method(run), lambda step, classifier: save_snapshot(classifier, tmp_path, 0))
+    snapshot = run.new_classifier()
+    untrained = run.new_classifier().model
     load_snapshot(snapshot, tmp_path, 0)
-    assert_same_model(found, snapshot, run)
-    assert found.model.state_dict().keys() == untrained.state_dict().keys()
-    assert torch.equal(*(model.get_input_embeddings().weight for model in (found.model, untrained)))
+    assert_same_model(trained, snapshot, run)
+    assert trained.model.state_dict().keys() == untrained.state_dict().keys()
+    assert torch.equal(trained.model.get_input_embeddings().weight, untrained.get_input_embeddings().weight)
 
     def with_peft(folder):
+        """Open the model for the plain loop, with peft's LoRA on all but the head."""
         classifier, tokenize = open_model(folder)
         heads = ("pooler", "classifier", "score")
         kinds = {"Linear", "Conv1D"}
-        names = [n for n, m in classifier.model.named_modules() if type(m).__name__ in kinds]
+        names = [name for name, layer in classifier.model.named_modules() if type(layer).__name__ in kinds]
         names = [name for name in names if not any(head in name for head in heads)]
         torch.manual_seed(run.seed)
         get_peft_model(
@@ -85,7 +92,7 @@ def test_lora_trains_as_peft_does_and_its_snapshots_are_merged(
         return classifier, tokenize
 
     monkeypatch.setattr("support.training.open_model", with_peft)
-    assert_same_model(found, plain_loop(folder, run), run)
+    assert_same_model(trained, plain_loop(folder, run), run)
 
 
 @pytest.mark.parametrize(
@@ -95,6 +102,7 @@ def test_lora_trains_as_peft_does_and_its_snapshots_are_merged(
 def test_a_study_gives_the_method_its_training_rows_in_every_form(
     tiny_model, data_dir, tmp_path, source, shortcut, forms
 ):
+    """A cue that cannot be edited has no forms. The checkpoint, trained with LoRA, loads as a plain one."""
     config = small_config(
         tiny_model("gpt2"),
         source=source,

@@ -1,3 +1,5 @@
+"""The training loop: its results against a plain loop, and splitting, resuming and snapshots."""
+
 import gc
 import weakref
 from dataclasses import replace
@@ -21,23 +23,27 @@ from torch.overrides import TorchFunctionMode
 
 from shortcut_probe.errors import UserError
 from shortcut_probe.models.hardware import Hardware
-from shortcut_probe.training.adaptive_cdre import AdaptiveCdre
-from shortcut_probe.training.cdre import CdreRegulariser
-from shortcut_probe.training.groupdro import GroupDro
-from shortcut_probe.training.jtt import JustTrainTwice
 from shortcut_probe.training.loop import train
 from shortcut_probe.training.method import Method
-from shortcut_probe.training.poe import ProductOfExperts
+from shortcut_probe.training.methods.cdre import AdaptiveCdre, CdreRegulariser
+from shortcut_probe.training.methods.groupdro import GroupDro
+from shortcut_probe.training.methods.jtt import JustTrainTwice
+from shortcut_probe.training.methods.logit_offsets import ProductOfExperts
 from shortcut_probe.training.snapshots import load_snapshot, save_snapshot, snapshot_steps
 
+CDRE_SETTINGS = {"weight": 0.1, "warmup_steps": 1, "design": "crossed", "C": 1.0, "standardize": True}
 METHODS = {
     "baseline": Method,
-    "cdre": lambda run: CdreRegulariser(run, 0.1, 1, 4, "crossed", 1.0, True),
-    "jtt": lambda run: JustTrainTwice(run, 1, 5.0),
-    "groupdro": lambda run: GroupDro(run, 1.0),
-    "poe": lambda run: ProductOfExperts(run, 0.01),
-    "adaptive_cdre": lambda run: AdaptiveCdre(run, 0.1, 1, 2, "crossed", 1.0, True),
+    "cdre": partial(CdreRegulariser, refit_every=4, **CDRE_SETTINGS),
+    "jtt": partial(JustTrainTwice, first_epochs=1, upweight=5.0),
+    "groupdro": partial(GroupDro, step_size=1.0),
+    "poe": partial(ProductOfExperts, clip=0.01),
+    "adaptive_cdre": partial(AdaptiveCdre, refit_every=2, **CDRE_SETTINGS),
 }
+
+
+def embeddings_of(classifier):
+    return classifier.model.get_input_embeddings().weight
 
 
 @pytest.mark.parametrize("architecture", ["gpt2", "llama", "gemma3", "distilbert", "bert", "roberta"])
@@ -48,31 +54,35 @@ def test_training_equals_a_plain_padded_loop(tiny_model, tmp_path, architecture)
 
 def test_embeddings_of_absent_tokens_decay_as_in_a_plain_loop(tiny_model, tmp_path):
     run = small_run(tiny_model("gemma3"), tmp_path, weight_decay=5.0)
-    models = train(Method(run))[0], plain_loop(tiny_model("gemma3"), run), run.new_classifier()
-    ours, plain, before = (classifier.model.get_input_embeddings().weight for classifier in models)
+    ours = embeddings_of(train(Method(run))[0])
+    plain = embeddings_of(plain_loop(tiny_model("gemma3"), run))
+    before = embeddings_of(run.new_classifier())
     torch.testing.assert_close(ours, plain, atol=1e-4, rtol=0)
-    assert (ours[-1] / before[-1] < 0.96).all()
+    assert (ours[-1] / before[-1] < 0.96).all()  # no text has the last token
 
 
 @pytest.mark.parametrize("architecture", PACKABLE)
 def test_no_step_makes_the_host_wait_for_a_value(tiny_model, tmp_path, architecture, monkeypatch):
-    """On a GPU each of these calls would. Only the loss log is read, after the last step."""
+    """On a GPU, each watched call would wait. The only one is the read of the losses after the last step."""
     monkeypatch.setattr("shortcut_probe.progress.Progress.is_due", False)  # a log line, every ten seconds
-    reads, waiting = [], {"item", "tolist", "numpy", "cpu", "nonzero", "__bool__", "__float__", "__int__"}
+    events = []  # the watched calls, between the numbers of the steps
+    waiting = {"item", "tolist", "numpy", "cpu", "nonzero", "__bool__", "__float__", "__int__"}
 
     class Watch(TorchFunctionMode):
         def __torch_function__(self, func, types, args=(), kwargs=None):
             if func.__name__ in waiting:
-                reads.append(func.__name__)
+                events.append(func.__name__)
             return func(*args, **kwargs or {})
 
     with Watch():
-        train(Method(small_run(tiny_model(architecture), tmp_path)), lambda step, _: reads.append(step))
-    assert reads[reads.index(0) :] == [0, 1, 2, 3, 4, 5, "tolist", 6]
+        train(Method(small_run(tiny_model(architecture), tmp_path)), lambda step, _: events.append(step))
+    assert events[events.index(0) :] == [0, 1, 2, 3, 4, 5, "tolist", 6]
 
 
 def test_a_line_that_falls_due_during_a_snapshot_has_that_steps_loss(tiny_model, tmp_path, monkeypatch):
-    now, lines = [0.0], []
+    """The clock jumps a minute in each `on_step`, as if a snapshot were slow, so each step logs a line."""
+    now = [0.0]
+    lines = []
     monkeypatch.setattr("shortcut_probe.progress.time", SimpleNamespace(monotonic=lambda: now[-1]))
     log = SimpleNamespace(handlers=[None], info=lambda _, name, line: lines.append(line))
     monkeypatch.setattr("shortcut_probe.progress.logger", log)
@@ -96,7 +106,9 @@ def test_jtt_restarts_with_its_first_errors_upweighted(tiny_model, tmp_path):
 
 
 def test_jtt_frees_its_first_model_before_it_loads_the_second(tiny_model, tmp_path):
-    run, weights, alive = small_run(tiny_model("llama"), tmp_path), [], []
+    run = small_run(tiny_model("llama"), tmp_path)
+    weights = []  # weak references to those of every model so far
+    alive = []  # how many of them are still in memory, each time that a model is loaded
 
     def new_classifier():
         alive.append(sum(weight() is not None for weight in weights))
@@ -142,9 +154,10 @@ def test_gradient_checkpointing_runs_blocks_twice_and_changes_nothing(
     tiny_model, tmp_path, architecture, method
 ):
     dropout = {"resid_pdrop": 0.2} if architecture == "gpt2" else {}
-    run, calls = small_run(tiny_model(architecture, **dropout), tmp_path), []
+    run = small_run(tiny_model(architecture, **dropout), tmp_path)
+    calls = []  # for each training pass through the last block, whether that model recomputes
 
-    def counted(recompute):
+    def watched_classifier(recompute):
         classifier = run.new_classifier()
         if recompute:
             classifier.recompute_activations()
@@ -153,10 +166,11 @@ def test_gradient_checkpointing_runs_blocks_twice_and_changes_nothing(
         )
         return classifier
 
-    plain, saving = (
-        train(METHODS[method](replace(run, new_classifier=partial(counted, r))))[0] for r in (False, True)
-    )
-    assert torch.equal(weights_of(plain), weights_of(saving))
+    def trained_weights(recompute):
+        watched_run = replace(run, new_classifier=partial(watched_classifier, recompute))
+        return weights_of(train(METHODS[method](watched_run))[0])
+
+    assert torch.equal(trained_weights(recompute=False), trained_weights(recompute=True))
     assert calls.count(True) == 2 * calls.count(False)
 
 
@@ -177,7 +191,8 @@ def test_a_resumed_run_ends_with_the_weights_of_an_unbroken_one(tiny_model, tmp_
         if step == 4:
             raise KeyboardInterrupt
 
-    run, seen = replace(run, work=tmp_path / "broken", save_every_seconds=0), []
+    run = replace(run, work=tmp_path / "broken", save_every_seconds=0)
+    seen = []
     with pytest.raises(KeyboardInterrupt):
         train(METHODS[method](run), interrupt)
     resumed, resumed_history = train(METHODS[method](run), lambda step, _: seen.append(step))
@@ -190,7 +205,8 @@ def test_a_resumed_run_ends_with_the_weights_of_an_unbroken_one(tiny_model, tmp_
 def test_small_updates_reach_a_checkpoint_that_was_saved_in_bf16(tiny_model, tmp_path, arithmetic):
     folder = tiny_model("llama", dtype=torch.bfloat16)
     run = small_run(folder, tmp_path, Hardware(torch.device("cpu"), arithmetic), learning_rate=2e-5)
-    before, after = (weights_of(c.model.model.layers) for c in (run.new_classifier(), train(Method(run))[0]))
+    before = weights_of(run.new_classifier().model.model.layers)
+    after = weights_of(train(Method(run))[0].model.model.layers)
     assert (before != after).float().mean() > 0.99
     assert (before.bfloat16() != after.bfloat16()).float().mean() < 0.1  # what bf16 weights would have kept
 

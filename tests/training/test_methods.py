@@ -6,36 +6,40 @@ import numpy as np
 import pytest
 import torch
 from sklearn.linear_model import LogisticRegression
-from support.training import TEXTS, assert_same_model, plain_loop, small_run
-from torch.nn.functional import cross_entropy
+from support.training import TEXTS, assert_same_model, plain_loop, row_losses, small_run
 
 from shortcut_probe.probes.entanglement import Cdre
-from shortcut_probe.training.adaptive_cdre import AdaptiveCdre
-from shortcut_probe.training.cdre import CdreRegulariser
-from shortcut_probe.training.groupdro import GroupDro
-from shortcut_probe.training.logit_adjustment import LogitAdjustment
 from shortcut_probe.training.loop import train
 from shortcut_probe.training.method import Method
-from shortcut_probe.training.poe import ProductOfExperts, cue_expert
-from shortcut_probe.training.pooled import PoolAdded
+from shortcut_probe.training.methods.cdre import AdaptiveCdre, CdreRegulariser, PoolAdded
+from shortcut_probe.training.methods.groupdro import GroupDro
+from shortcut_probe.training.methods.logit_offsets import LogitAdjustment, ProductOfExperts, cue_expert
 from shortcut_probe.training.run import Examples
 
-CDRE = (0.5, 0, 2, "crossed", 1.0, True)
+CDRE_SETTINGS = {
+    "weight": 0.5,
+    "warmup_steps": 0,
+    "refit_every": 2,
+    "design": "crossed",
+    "C": 1.0,
+    "standardize": True,
+}
 
 
 def test_groupdro_minimises_the_q_weighted_group_losses(tiny_model, tmp_path):
     run = small_run(tiny_model("llama"), tmp_path)
-    method, groups = GroupDro(run, step_size=2.0), 2 * run.train.labels + run.train.attributes
+    method = GroupDro(run, step_size=2.0)
+    groups = 2 * run.train.labels + run.train.attributes
     names = np.unique(groups)
     q = torch.full((len(names),), 1 / len(names))
 
     def loss(logits, rows):
         nonlocal q
-        each = cross_entropy(logits, torch.tensor(rows % 2), reduction="none")
-        means = torch.stack(
-            [each[groups[rows] == name].sum() / max((groups[rows] == name).sum(), 1) for name in names]
-        )
-        total, q = q @ means, q * torch.exp(2.0 * means.detach())
+        losses = row_losses(logits, rows)
+        memberships = [groups[rows] == name for name in names]
+        means = torch.stack([losses[is_member].sum() / max(is_member.sum(), 1) for is_member in memberships])
+        total = q @ means
+        q = q * torch.exp(2.0 * means.detach())
         q = q / q.sum()
         return total
 
@@ -58,10 +62,13 @@ def test_groupdro_samples_the_groups_that_exist_equally(tiny_model, tmp_path):
 
 
 def test_the_cues_expert_is_a_class_balanced_fit_to_the_other_folds():
+    """A logistic regression on the one-hot cue, with almost no penalty, gives the same as counting."""
     rng = np.random.default_rng(0)
     labels = rng.choice(3, 600, p=[0.6, 0.3, 0.1])
-    cues, fold_of = np.where(rng.random(600) < 0.6, labels, rng.integers(3, size=600)) - 1, np.arange(600) % 5
-    one_hot, ours = np.eye(3)[cues], cue_expert(labels, cues, fold_of, 1e-9)
+    cues = np.where(rng.random(600) < 0.6, labels, rng.integers(3, size=600)) - 1  # a cue's value may be -1
+    fold_of = np.arange(600) % 5
+    one_hot = np.eye(3)[cues]
+    ours = cue_expert(labels, cues, fold_of, clip=1e-9)
     for fold in range(5):
         held = fold_of == fold
         model = LogisticRegression(C=1e6, class_weight="balanced", tol=1e-9).fit(
@@ -72,7 +79,8 @@ def test_the_cues_expert_is_a_class_balanced_fit_to_the_other_folds():
 
 def test_the_expert_is_clipped_and_knows_nothing_of_a_value_seen_once():
     labels = np.arange(20) % 2
-    expert = cue_expert(labels, np.where(np.arange(20) == 0, 7, labels), np.arange(20) % 5, 0.05)
+    cues = np.where(np.arange(20) == 0, 7, labels)  # the first row has a value of its own
+    expert = cue_expert(labels, cues, fold_of=np.arange(20) % 5, clip=0.05)
     np.testing.assert_allclose(expert[:3], [[0.5, 0.5], [0.05, 0.95], [0.95, 0.05]])
 
 
@@ -88,6 +96,7 @@ def test_the_product_is_trained_and_the_model_alone_predicts(tiny_model, tmp_pat
 
 
 def test_logit_adjustment_adds_the_cues_counted_odds_in_training_alone(tiny_model, tmp_path):
+    """At a strength of 2, the oracle multiplies the probabilities by (P(label | cue) / P(label)) squared."""
     run = small_run(tiny_model("bert"), tmp_path)
     labels = run.train.labels
     cues = np.where(np.arange(len(labels)) % 5, labels, 0)
@@ -117,25 +126,27 @@ def test_the_control_is_the_baseline_on_both_sets_of_rows(tiny_model, tmp_path):
 def test_the_adaptive_penalty_acts_only_while_cdre_is_above_its_null(
     tiny_model, tmp_path, monkeypatch, switches
 ):
-    run, values = small_run(tiny_model("gpt2"), tmp_path), iter(switches)
+    """Each of the three refits is made to measure a CDRE of 0.1 or 0.3, against a null of 0.2."""
+    run = small_run(tiny_model("gpt2"), tmp_path)
+    values = iter(switches)
     monkeypatch.setattr(
-        "shortcut_probe.training.adaptive_cdre.cdre",
+        "shortcut_probe.training.methods.cdre.cdre",
         lambda *_, **__: Cdre(0.1 + 0.2 * next(values), np.full(20, 0.2), 1, 1, np.empty(0)),
     )
-    method = AdaptiveCdre(run, *CDRE)
+    method = AdaptiveCdre(run, **CDRE_SETTINGS)
     classifier, history = train(method)
     assert [penalty > 0 for _, penalty, _ in history] == np.repeat(switches, 2).tolist()
     assert method.facts() == {"penalty_on": np.mean(switches)}
     if len(set(switches)) == 1:
-        assert_same_model(
-            classifier, train(CdreRegulariser(run, *CDRE) if switches[0] else Method(run))[0], run
-        )
+        equivalent = CdreRegulariser(run, **CDRE_SETTINGS) if switches[0] else Method(run)
+        assert_same_model(classifier, train(equivalent)[0], run)
 
 
 @pytest.mark.parametrize("is_entangled", [False, True])
 def test_the_switch_follows_planted_entanglement(tiny_model, tmp_path, is_entangled):
+    """The states hold the concept and the shortcut along nearly the same direction, or at right angles."""
     targets = np.array([np.arange(400) % 2, np.arange(400) // 2 % 2])
     directions = np.array([[1, 0], [1, 0.2] if is_entangled else [0, 1]]) @ np.eye(2, 30)
     states = 2 * targets.T @ directions + np.random.default_rng(0).normal(size=(400, 30))
-    method = AdaptiveCdre(small_run(tiny_model("gpt2"), tmp_path), *CDRE)
-    assert method.is_wanted(states, targets) == is_entangled
+    method = AdaptiveCdre(small_run(tiny_model("gpt2"), tmp_path), **CDRE_SETTINGS)
+    assert method.should_penalise(states, targets) == is_entangled

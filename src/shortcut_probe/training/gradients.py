@@ -1,4 +1,9 @@
-"""The gradient of one optimiser step, however its rows are shared among passes and processes."""
+"""Computing the gradient of one optimiser step, for the training loop.
+
+A step's rows are divided among the processes, and each process cuts its share into *passes* (micro-batches)
+that fit in memory. These ignore the borders of the step's batches. However the rows are divided, the result
+is the gradient of the same loss. A *position* is an index into the rows of the step.
+"""
 
 from contextlib import nullcontext
 from dataclasses import dataclass
@@ -14,57 +19,80 @@ from shortcut_probe.training.method import Method
 
 
 @dataclass(frozen=True)
-class Gradients:
+class GradientAccumulator:
+    """Runs the forward and backward passes of a step, with the losses that the method defines."""
+
     accelerator: Accelerator
     classifier: Classifier
-    prepared: torch.nn.Module  # the classifier, wrapped so that processes average their gradients
+    distributed: torch.nn.Module  # the classifier, wrapped so that processes average their gradients
     method: Method
 
     def accumulate(self, step: int, batches: list[np.ndarray]) -> torch.Tensor:
-        """Add the step's gradient to the weights'. Returns its task loss and penalty, as means over rows."""
-        rows, accelerator, hardware = np.concatenate(batches), self.accelerator, self.classifier.hardware
-        passes, weights = self._passes(rows), self.method.row_weights(rows)
+        """Add the step's gradient to each weight's `grad`, and tell the method the rows' losses.
+
+        Return the weighted task loss and the penalty, each as a mean over the step's rows.
+        """
+        accelerator = self.accelerator
+        hardware = self.classifier.hardware
+        rows = np.concatenate(batches)
+        passes = self._passes(rows)
+        row_weights = self.method.row_weights(rows)
         is_split = len(passes) > 1 or accelerator.num_processes > 1
-        losses, penalty_gradient = (
-            torch.zeros(len(rows) + 1, device=hardware.device),
-            None,
-        )  # each row's, and the penalty
+        # Each row's loss and then the penalty, in one tensor so that one call sums them over the processes.
+        losses = torch.zeros(len(rows) + 1, device=hardware.device)
+        state_gradients = None
         if is_split and self.method.layers != "none":
-            penalty, penalty_gradient = self._penalty_gradient(step, batches, passes)
+            penalty, state_gradients = self._split_penalty(step, batches, passes)
             losses[-1] = penalty / accelerator.num_processes
 
-        # Every process must take part in the averaging, even in a last step that has no row for it.
-        for number, places in enumerate(passes or [np.arange(1)], 1):
-            with accelerator.no_sync(self.prepared) if number < len(passes) else nullcontext():
-                logits, states = self._forward(self.prepared, step, rows, places)
-                own, slots = self._row_losses(logits, rows[places]) * bool(passes), hardware.tensor(places)
-                losses[slots] = own.detach()
-                task = own @ weights[slots]
-                if penalty_gradient is not None:
-                    extra = (states * penalty_gradient[slots]).sum() * bool(passes)
-                elif is_split:
-                    extra = torch.zeros_like(task)
+        for number, positions in enumerate(passes, 1):
+            # The processes average their gradients only once, in their last pass.
+            with accelerator.no_sync(self.distributed) if number < len(passes) else nullcontext():
+                logits, states = self._forward(self.distributed, step, rows, positions)
+                row_losses = self._row_losses(logits, rows[positions])
+                index = hardware.tensor(positions)
+                loss = row_losses @ row_weights[index]
+                if not is_split:
+                    penalty = self._summed_penalty(states, batches)
+                    losses[-1] += penalty.detach()
+                    loss = loss + penalty
+                elif state_gradients is not None:
+                    # By the chain rule, this term has the penalty's gradient through these rows.
+                    loss = loss + (states * state_gradients[index]).sum()
+                if self._has_rows(rows):
+                    losses[index] = row_losses.detach()
                 else:
-                    extra = self._penalty(states, batches)
-                    losses[-1] += extra.detach()
-                accelerator.backward((task + extra) / (len(rows) / accelerator.num_processes))
+                    loss = 0 * loss
+                accelerator.backward(loss / (len(rows) / accelerator.num_processes))
         losses = accelerator.reduce(losses, "sum")
         self.method.after_step(rows, losses[:-1])
-        return torch.stack([losses[:-1] @ weights, losses[-1]]) / len(rows)
+        return torch.stack([losses[:-1] @ row_weights, losses[-1]]) / len(rows)
+
+    def _has_rows(self, rows: np.ndarray) -> bool:
+        """Return whether this process gets a row. An epoch's last step may have fewer rows than processes."""
+        return self.accelerator.process_index < len(rows)
 
     def _passes(self, rows: np.ndarray) -> list[np.ndarray]:
-        """This process's places among the step's rows, in runs that fit the token budget."""
-        places = np.arange(len(rows))[self.accelerator.process_index :: self.accelerator.num_processes]
-        lengths = [len(self.method.run.train.tokens[row]) for row in rows[places]]
-        return [places[part] for part in within_budget(lengths, self.classifier.token_budget)]
+        """Return the positions of this process's rows, cut into passes that fit the token budget.
 
-    def _forward(self, model: torch.nn.Module, step: int, rows: np.ndarray, places: np.ndarray) -> Output:
-        # Dropout depends on these alone, so a repeated pass, or a resumed run, draws the same.
+        Every process must take part in averaging the gradients. So one that has no rows gets a dummy pass
+        over the first row, whose results the caller must discard.
+        """
+        if not self._has_rows(rows):
+            return [np.arange(1)]
+        positions = np.arange(self.accelerator.process_index, len(rows), self.accelerator.num_processes)
+        lengths = [len(self.method.run.train.tokens[row]) for row in rows[positions]]
+        return [positions[part] for part in within_budget(lengths, self.classifier.token_budget)]
+
+    def _forward(self, model: torch.nn.Module, step: int, rows: np.ndarray, positions: np.ndarray) -> Output:
+        """Run one pass, seeded so that a repeat of it, or a run that has resumed, draws the same dropout."""
         run = self.method.run
-        torch.manual_seed(int(np.random.SeedSequence([run.seed, step, places[0]]).generate_state(1)[0]))
-        return model([run.train.tokens[row] for row in rows[places]], self.method.layers)
+        (seed,) = np.random.SeedSequence([run.seed, step, positions[0]]).generate_state(1)
+        torch.manual_seed(int(seed))
+        return model([run.train.tokens[row] for row in rows[positions]], self.method.layers)
 
     def _row_losses(self, logits: torch.Tensor, rows: np.ndarray) -> torch.Tensor:
+        """Return the method's loss for each row, and refuse a user's method that returns another shape."""
         labels = self.classifier.hardware.tensor(self.method.run.train.labels[rows])
         losses = self.method.loss(logits, labels, rows)
         if losses.shape != labels.shape:
@@ -74,27 +102,28 @@ class Gradients:
             )
         return losses.float()
 
-    def _penalty(self, states: torch.Tensor, batches: list[np.ndarray]) -> torch.Tensor:
-        """Summed over rows. Each batch has its own."""
-        parts = states.split([len(batch) for batch in batches])
-        return torch.stack([len(part) * self.method.penalty(part) for part in parts]).sum()
+    def _summed_penalty(self, states: torch.Tensor, batches: list[np.ndarray]) -> torch.Tensor:
+        """Return the sum of each batch's penalty times its size, given the states of all the step's rows."""
+        batch_states = states.split([len(batch) for batch in batches])
+        return torch.stack([len(part) * self.method.penalty(part) for part in batch_states]).sum()
 
-    def _penalty_gradient(
+    def _split_penalty(
         self, step: int, batches: list[np.ndarray], passes: list[np.ndarray]
     ) -> tuple[torch.Tensor, torch.Tensor]:
-        """A penalty needs a whole batch's states at once.
+        """Return a split step's summed penalty, and its gradient on the states [rows, layers, features].
 
-        So read them first, and find its gradient on each.
+        A penalty needs the states of a whole batch at once, which no single pass has. So all states are first
+        computed without a graph and gathered from the processes. The real passes then carry this gradient
+        back to the weights.
         """
-        rows, hardware = np.concatenate(batches), self.classifier.hardware
+        rows = np.concatenate(batches)
         with torch.no_grad():
-            parts = [
-                self._forward(self.classifier, step, rows, places).states
-                for places in passes or [np.arange(1)]
-            ]
+            parts = [self._forward(self.classifier, step, rows, positions).states for positions in passes]
             states = parts[0].new_zeros((len(rows), *parts[0].shape[1:]))
-            for places, part in zip(passes, parts, strict=False):
-                states[hardware.tensor(places)] = part
+            if self._has_rows(rows):
+                for positions, part in zip(passes, parts, strict=True):
+                    states[self.classifier.hardware.tensor(positions)] = part
         states = self.accelerator.reduce(states, "sum").requires_grad_()
-        penalty = self._penalty(states, batches) + 0 * states.sum()  # a batch may be too small for one
+        # The penalty of a tiny batch may be a constant. The second term gives autograd a path even then.
+        penalty = self._summed_penalty(states, batches) + 0 * states.sum()
         return penalty.detach(), torch.autograd.grad(penalty, states)[0]

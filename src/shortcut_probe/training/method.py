@@ -1,4 +1,7 @@
-"""The hooks that a method has on the loop. As it stands, this class is the baseline."""
+"""`Method`, the base class through whose hooks a training method changes the loop.
+
+Users subclass it too, so its attributes and hooks are public. docs/extending.md describes them.
+"""
 
 from typing import TYPE_CHECKING, Any
 
@@ -6,56 +9,63 @@ import numpy as np
 import torch
 
 from shortcut_probe.models.hardware import Hardware
-from shortcut_probe.training.run import Run
+from shortcut_probe.training.run import Run, StepPlan
 
 if TYPE_CHECKING:  # every job that opens a user's module would otherwise import transformers
     from shortcut_probe.models.fast.classifier import Classifier, Layers
 
 
 class Method:
-    """A way to fine-tune. Subclass it, take your settings in `__init__`, and override any of its hooks.
+    """A way to fine-tune. Used as it is, this class is the baseline: plain cross-entropy on shuffled rows.
 
-    `rows` are always numbers of rows in `self.run.train`. docs/extending.md has an example.
+    Subclass it, take your settings in `__init__`, and override any of its hooks. The loop calls `prepare` and
+    `steps` first. In each optimiser step it calls `before_step`, `row_weights`, then `loss` and `penalty`,
+    and last `after_step`. In every hook, `rows` holds indices into `self.run.train`.
     """
 
-    # Further labels that it is given: "cues" in `run.train.attributes`, or a balanced "pool" in `run.pools`.
+    # The extra labels that the method asks for. With "cues", `run.train.attributes` holds each training row's
+    # cue. With "pool", `run.pools` holds a few rows in which the cue is independent of the label.
     needs: str | None = None
-    layers: "Layers" = "none"  # the pooled states that `penalty` is given: "last" or "all"
-    hardware = Hardware(torch.device("cpu"), torch.float32)  # the loop sets it, before the first step
+    layers: "Layers" = "none"  # the layers whose mean-pooled states `penalty` receives: "last" or "all"
+    hardware = Hardware(torch.device("cpu"), torch.float32)  # the loop replaces it before the first step
 
     def __init__(self, run: Run) -> None:
         self.run = run
-        self.state: dict[str, Any] = {}  # saved and restored with the optimiser; tensors and plain values
+        # Tensors and plain values that change in training. No other attribute is restored when a run resumes.
+        self.state: dict[str, Any] = {}
 
     def tensor(self, values: np.ndarray) -> torch.Tensor:
-        """The values in fp32, on the model's device."""
+        """Return the values as an fp32 tensor on the model's device."""
         return self.hardware.tensor(np.array(values, dtype=np.float32))
 
     def prepare(self) -> None:
-        """Called once, before the model is loaded."""
+        """Do any work that must come before the model is loaded. A run that resumes calls this again."""
 
-    def steps(self) -> list[list[np.ndarray]]:
-        """For each optimiser step, the rows of each of its batches. The same on every call."""
+    def steps(self) -> StepPlan:
+        """Return, for each optimiser step, the rows of each of its batches.
+
+        Every call must return the same, since a run that resumes skips the steps that it has taken.
+        """
         return self.run.schedule.plan(len(self.run.train.labels), self.run.seed)
 
     def before_step(self, step: int, classifier: "Classifier") -> None:
-        """`step` optimiser steps have been taken."""
+        """Get ready for the next optimiser step. `step` is the number of steps taken so far."""
 
     def loss(self, logits: torch.Tensor, labels: torch.Tensor, rows: np.ndarray) -> torch.Tensor:
-        """The loss of each row. A step's rows may come in several calls."""
+        """Return each row's loss, from logits [rows, classes]. A step's rows may come in several calls."""
         return torch.nn.functional.cross_entropy(logits, labels, reduction="none")
 
     def row_weights(self, rows: np.ndarray) -> torch.Tensor:
-        """The weight of each row's loss, given all the rows of a step."""
+        """Return the weight of each row's loss, given all rows of a step. The weights are not normalised."""
         return torch.ones(len(rows), device=self.hardware.device)
 
     def penalty(self, states: torch.Tensor) -> torch.Tensor:
-        """The extra loss of one batch. states: [rows, layers, features]."""
+        """Return a scalar to add to one whole batch's mean loss. `states` is [rows, layers, features]."""
         return states.new_zeros(())
 
     def after_step(self, rows: np.ndarray, losses: torch.Tensor) -> None:
-        """`losses` are those of all the step's rows, unweighted."""
+        """Take note of a step's losses, which are unweighted and hold one value for each of its rows."""
 
     def facts(self) -> dict[str, Any]:
-        """Plain values for the run's manifest."""
+        """Return plain values to record in the run's manifest, once training has ended."""
         return {}

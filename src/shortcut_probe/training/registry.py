@@ -1,48 +1,66 @@
-"""The methods that a config can name. Their code is named by string, so planning imports none of it."""
+"""The training methods that a study's config can name.
+
+Their classes are named in strings, so that planning a study does not import torch. A *cue* is the feature of
+a text that could serve as a shortcut, and the *pool* is a small set of rows in which it is independent of the
+label.
+"""
 
 from dataclasses import dataclass
 from typing import Any, Literal
 
-STRENGTHS = (0.001, 0.01, 0.1, 1.0, 10.0, 100.0, 1000.0)  # the values of C that a head refit tries
+# The inverse strengths of the L2 penalty that a head refit tries.
+REFIT_C_VALUES = (0.001, 0.01, 0.1, 1.0, 10.0, 100.0, 1000.0)
+STRENGTHS = REFIT_C_VALUES  # FORWARD
+EXTERNAL_METHOD = "external"  # stands as the method of a checkpoint that the study did not train
+ELSEWHERE = EXTERNAL_METHOD  # FORWARD
 
 
 @dataclass(frozen=True)
 class MethodEntry:
-    title: str
-    version: int
-    code: str
-    # Extra labels: the pool's, or each training row's cue, or that cue with a way to edit it.
+    """What planning and reporting need to know about a method."""
+
+    title: str  # shown in tables and figures
+    version: int  # part of the cache key: raise it when the method's results change
+    code: str  # the class, as "module:name". It is not part of any key, so the class may move.
+    # The extra labels that it uses: the pool's, each training row's cue, or that cue with a way to edit it.
     needs: Literal["pool", "cues", "edits"] | None = None
-    section: str | None = None  # of the config
-    refits: bool = False  # it trains nothing, and gives the baseline's run a new last layer
+    section: str | None = None  # the section of the config that holds its settings
+    refits: bool = False  # whether it only gives the baseline's model a new last layer, and trains nothing
 
 
 _TRAINING = "shortcut_probe.training"
+_METHODS = f"{_TRAINING}.methods"
 METHODS = {
     "baseline": MethodEntry("Baseline", 1, f"{_TRAINING}.method:Method"),
-    "cdre": MethodEntry("CDRE-Reg", 1, f"{_TRAINING}.cdre:CdreRegulariser", "pool", "cdre"),
-    "jtt": MethodEntry("JTT", 1, f"{_TRAINING}.jtt:JustTrainTwice", section="jtt"),
-    "adaptive_cdre": MethodEntry(
-        "Adaptive CDRE", 2, f"{_TRAINING}.adaptive_cdre:AdaptiveCdre", "pool", "cdre"
-    ),
-    "pooled": MethodEntry("Pool added", 1, f"{_TRAINING}.pooled:PoolAdded", "pool"),
-    "groupdro": MethodEntry("GroupDRO", 1, f"{_TRAINING}.groupdro:GroupDro", "cues", "groupdro"),
-    "poe": MethodEntry("Product of experts", 1, f"{_TRAINING}.poe:ProductOfExperts", "cues", "poe"),
+    "cdre": MethodEntry("CDRE-Reg", 1, f"{_METHODS}.cdre:CdreRegulariser", "pool", "cdre"),
+    "jtt": MethodEntry("JTT", 1, f"{_METHODS}.jtt:JustTrainTwice", section="jtt"),
+    "adaptive_cdre": MethodEntry("Adaptive CDRE", 2, f"{_METHODS}.cdre:AdaptiveCdre", "pool", "cdre"),
+    "pooled": MethodEntry("Pool added", 1, f"{_METHODS}.cdre:PoolAdded", "pool"),
+    "groupdro": MethodEntry("GroupDRO", 1, f"{_METHODS}.groupdro:GroupDro", "cues", "groupdro"),
+    "poe": MethodEntry("Product of experts", 1, f"{_METHODS}.logit_offsets:ProductOfExperts", "cues", "poe"),
     "logit_adjustment": MethodEntry(
-        "Logit adjustment", 1, f"{_TRAINING}.logit_adjustment:LogitAdjustment", "cues", "logit_adjustment"
+        "Logit adjustment", 1, f"{_METHODS}.logit_offsets:LogitAdjustment", "cues", "logit_adjustment"
     ),
-    "counterfactual": MethodEntry("Counterfactual", 1, f"{_TRAINING}.counterfactual:Counterfactual", "edits"),
+    "counterfactual": MethodEntry("Counterfactual", 1, f"{_METHODS}.counterfactual:Counterfactual", "edits"),
     "dfr": MethodEntry("Head refit", 1, f"{_TRAINING}.refit:Refit", "pool", "refit", refits=True),
-    "leace": MethodEntry("LEACE + refit", 1, f"{_TRAINING}.leace:ErasedRefit", "pool", "refit", refits=True),
+    "leace": MethodEntry("LEACE + refit", 1, f"{_METHODS}.leace:ErasedRefit", "pool", "refit", refits=True),
 }
-ELSEWHERE = "external"  # the method of a checkpoint that the study did not train
 
 
 def method_entry(name: str) -> MethodEntry:
-    """A user's own goes by its name."""
-    return METHODS.get(name) or MethodEntry("Trained elsewhere" if name == ELSEWHERE else name, 1, "")
+    """Return a method's entry. A user's own method and an external checkpoint get one with only a title."""
+    if name in METHODS:
+        return METHODS[name]
+    title = "Trained elsewhere" if name == EXTERNAL_METHOD else name
+    return MethodEntry(title, 1, "")
 
 
-def needs_of(method: dict[str, Any]) -> str | None:
-    """`method` is that of a run's settings."""
+def extra_labels_needed(method: dict[str, Any]) -> str | None:
+    """Return "pool", "cues", "edits" or None, given the `method` part of a run's settings.
+
+    The settings of a user's own method say what it needs. For a built-in method, its entry does.
+    """
     return method.get("needs") or method_entry(method["name"]).needs
+
+
+needs_of = extra_labels_needed  # FORWARD
