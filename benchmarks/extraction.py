@@ -1,7 +1,10 @@
-"""Our extraction against a plain transformers loop. Both start from text; ours also writes its files."""
+"""Timing our extraction of hidden states against a plain transformers loop.
+
+Both start from text, and compute every layer's mean over the tokens. Only ours also writes its files. race.py
+explains `order` and `pause`.
+"""
 
 import tempfile
-from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -9,46 +12,42 @@ from typing import Any
 import torch
 from transformers import AutoModel
 
-from benchmarks.race import comparison, looped, race
-from benchmarks.workloads import MAX_LENGTH, Workload
+from benchmarks.race import Pause, comparison, race, run_laps
+from benchmarks.workloads import BATCH, MAX_LENGTH, Workload, plain_mean_states
 from shortcut_probe.models.hardware import detect_hardware, keep_freed_memory
 from shortcut_probe.pipeline.stages.extraction import Extraction, Inference
 
-BATCH = 32
-
 
 def measure(workload: Workload) -> dict[str, Any]:
-    contenders = {"ours": partial(_ours, workload), "peer": partial(_plain_loop, workload)}
-    return comparison(*race(contenders, [[0]], seconds=20).values())
+    """Race the two over all of the workload's rows, and return the entry of speed.json."""
+    contenders = {"ours": partial(_our_extraction, workload), "peer": partial(_plain_loop, workload)}
+    return comparison(**race(contenders, rounds=[[0]], seconds=20))
 
 
-def _ours(workload: Workload, order: list[int], pause: Callable[[], None]) -> None:
+def _our_extraction(workload: Workload, order: list[int], pause: Pause) -> None:
+    """Extract all rows in each lap, as a study's `extract` stage does."""
     keep_freed_memory()
     classifier = workload.classifier()
     inference = Inference(workload.rows.lazy(), "all")
     extraction = Extraction("ours", classifier, workload.tokenizing(classifier), [inference])
     with tempfile.TemporaryDirectory() as folder:
-        looped(lambda _: extraction.write(Path(folder), [0]), order, pause)
+        run_laps(lambda _: extraction.write(Path(folder), [0]), order, pause)
 
 
-def _plain_loop(workload: Workload, order: list[int], pause: Callable[[], None]) -> None:
-    hardware, tokenizer, texts = detect_hardware(workload.precision), workload.tokenizer(), workload.texts()
+def _plain_loop(workload: Workload, order: list[int], pause: Pause) -> None:
+    """Extract all rows in each lap, in padded batches that keep the rows' order."""
+    hardware = detect_hardware(workload.precision)
+    tokenizer = workload.tokenizer()
+    columns = workload.texts()
     model = AutoModel.from_pretrained(workload.model, dtype=torch.float32).to(hardware.device)
 
-    def pooled(start: int) -> torch.Tensor:
-        batch = tokenizer(
-            *(column[start : start + BATCH] for column in texts),
-            padding=True,
-            truncation=True,
-            max_length=MAX_LENGTH,
-            return_tensors="pt",
-        ).to(hardware.device)
-        mask = batch["attention_mask"][..., None]
-        layers = model(**batch, output_hidden_states=True).hidden_states
-        return torch.stack([(layer * mask).sum(1) / mask.sum(1) for layer in layers], dim=1).cpu()
+    def batch_states(start: int) -> torch.Tensor:
+        texts = [column[start : start + BATCH] for column in columns]
+        batch = tokenizer(*texts, padding=True, truncation=True, max_length=MAX_LENGTH, return_tensors="pt")
+        return plain_mean_states(model, batch.to(hardware.device))
 
     def extract(_: int) -> torch.Tensor:
         with torch.no_grad(), hardware.autocast():
-            return torch.cat([pooled(start) for start in range(0, len(workload.rows), BATCH)])
+            return torch.cat([batch_states(start) for start in range(0, len(workload.rows), BATCH)])
 
-    looped(extract, order, pause)
+    run_laps(extract, order, pause)

@@ -1,8 +1,11 @@
-"""Our training loop against transformers' Trainer, on the same rows."""
+"""Timing our training loop against transformers' Trainer, on the same rows.
+
+A whole epoch would take too long, so a few typical optimiser steps are timed. An array of `steps` is
+[steps, rows], and holds the row indices of each. race.py explains rounds, `order` and `pause`.
+"""
 
 import statistics
 import tempfile
-from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from itertools import cycle
@@ -14,112 +17,137 @@ import torch
 import transformers
 from transformers.trainer_pt_utils import LengthGroupedSampler
 
-from benchmarks.race import Contender, comparison, looped, race
-from benchmarks.workloads import MAX_LENGTH, Workload
-from shortcut_probe.models.fast.classifier import Classifier
+from benchmarks.race import Contender, Pause, comparison, race, run_laps
+from benchmarks.workloads import BATCH, LEARNING_RATE, MAX_LENGTH, Workload
 from shortcut_probe.models.hardware import detect_hardware, keep_freed_memory
 from shortcut_probe.training.loop import train
 from shortcut_probe.training.method import Method
-from shortcut_probe.training.run import Examples, Run, Schedule
+from shortcut_probe.training.run import StepPlan
 
-BATCH, STEPS, RATE = 32, 6, 2e-5
-ROUNDS = [[step, STEPS - 1 - step] for step in range(STEPS // 2)]  # a small step and a large one
-PEAK_SIZE, PEAK_REPEATS = 2048, 3
+TIMED_STEPS = 6
+# The steps are sorted by size, so each round pairs a small one with a large one.
+ROUNDS = [[step, TIMED_STEPS - 1 - step] for step in range(TIMED_STEPS // 2)]
+MATRIX_SIZE = 2048  # of the square matrices whose product shows the machine's peak rate
+PRODUCTS_PER_LAP = 3
+FLOPS_PER_WEIGHT = 6  # for each token: two in the forward pass, and four in the backward pass
 
 
 def measure(workload: Workload, accumulation: int) -> dict[str, Any]:
+    """Return the entry of speed.json for optimiser steps of `accumulation` batches.
+
+    It compares our loop with Trainer on shuffled rows, with Trainer on rows that are grouped by length, and
+    with the rate at which the machine multiplies large matrices.
+    """
     ids = workload.tokenizer()(*workload.texts(), truncation=True, max_length=MAX_LENGTH)["input_ids"]
-    lengths, size = np.array([len(example) for example in ids]), BATCH * accumulation
-    torch.manual_seed(0)
-    epoch = np.random.default_rng(0).permutation(len(lengths))
-    shuffled = _typical_steps(epoch, lengths, size)
-    grouped = _typical_steps(
-        np.array(list(LengthGroupedSampler(size, lengths=lengths.tolist()))), lengths, size
-    )
+    lengths = np.array([len(example) for example in ids])
+    step_rows = BATCH * accumulation
+    shuffled_epoch = _whole_steps(np.random.default_rng(0).permutation(len(lengths)), step_rows)
+    torch.manual_seed(0)  # for the sampler
+    sampler = LengthGroupedSampler(step_rows, lengths=lengths.tolist())
+    grouped_epoch = _whole_steps(np.array(list(sampler)), step_rows)
+    shuffled = _typical_steps(shuffled_epoch, lengths)
+    grouped = _typical_steps(grouped_epoch, lengths)
     contenders: dict[str, Contender] = {
-        "ours": partial(_ours, workload, shuffled),
+        "ours": partial(_our_loop, workload, shuffled),
         "padded": partial(_trainer, workload, shuffled),
         "grouped": partial(_trainer, workload, grouped),
-        "peak": partial(_matmuls, workload.precision),
+        "peak": partial(_matrix_products, workload.precision),
     }
     times = race(contenders, ROUNDS, seconds=30)
 
-    # Grouping makes other steps, so its time is scaled to the real tokens of ours.
-    shares = cycle(float(lengths[shuffled[steps]].sum() / lengths[grouped[steps]].sum()) for steps in ROUNDS)
-    scaled = replace(times["grouped"], rounds=[taken * next(shares) for taken in times["grouped"].rounds])
-    peak = len(ROUNDS[0]) * PEAK_REPEATS * 2 * PEAK_SIZE**3 / statistics.median(times["peak"].rounds)
-    work = cycle(_flops(workload, [shuffled[steps].ravel() for steps in ROUNDS]))
-    rate = statistics.median(next(work) / taken for taken in times["ours"].rounds)
+    # Grouping puts other rows in a step, so its time is scaled to the number of real tokens in ours.
+    scaled_rounds = [
+        seconds * float(lengths[shuffled[steps]].sum() / lengths[grouped[steps]].sum())
+        for seconds, steps in zip(times["grouped"].rounds, cycle(ROUNDS))
+    ]
+    peak_round_flops = len(ROUNDS[0]) * PRODUCTS_PER_LAP * 2 * MATRIX_SIZE**3
+    peak_rate = peak_round_flops / statistics.median(times["peak"].rounds)
+    round_flops = _training_flops(workload, [shuffled[steps].ravel() for steps in ROUNDS])
+    our_rates = [flops / seconds for seconds, flops in zip(times["ours"].rounds, cycle(round_flops))]
     return comparison(times["ours"], times["padded"]) | {
-        "against_grouped": comparison(times["ours"], scaled),
-        "matmul_peak_gflops": round(peak / 1e9),
-        "share_of_peak": round(rate / peak, 2),
+        "against_grouped": comparison(times["ours"], replace(times["grouped"], rounds=scaled_rounds)),
+        "matmul_peak_gflops": round(peak_rate / 1e9),
+        "share_of_peak": round(statistics.median(our_rates) / peak_rate, 2),
+        # These show whether the timed steps have as much padding as the whole epoch.
         "slots_per_token": {
-            name: round(float(_slots(lengths[rows]).sum() / lengths[rows].sum()), 2)
-            for name, rows in (("timed", shuffled), ("epoch", _whole_steps(epoch, size)))
+            name: round(float(_padded_sizes(lengths[steps]).sum() / lengths[steps].sum()), 2)
+            for name, steps in (("timed", shuffled), ("epoch", shuffled_epoch))
         },
     }
 
 
-def _whole_steps(epoch: np.ndarray, size: int) -> np.ndarray:
-    return epoch[: len(epoch) // size * size].reshape(-1, size)
+def _whole_steps(rows: np.ndarray, step_rows: int) -> np.ndarray:
+    """Cut an epoch's row indices into steps, and drop a last step that is incomplete."""
+    return rows[: len(rows) // step_rows * step_rows].reshape(-1, step_rows)
 
 
-def _slots(lengths: np.ndarray) -> np.ndarray:
-    """For each step, its tokens after dynamic padding. lengths: [steps, rows]."""
-    return BATCH * lengths.reshape(len(lengths), -1, BATCH).max(2).sum(1)
+def _padded_sizes(lengths: np.ndarray) -> np.ndarray:
+    """Return each step's tokens when every batch is padded to its longest row. `lengths` is [steps, rows]."""
+    by_batch = lengths.reshape(len(lengths), -1, BATCH)
+    return BATCH * by_batch.max(2).sum(1)
 
 
-def _typical_steps(epoch: np.ndarray, lengths: np.ndarray, size: int) -> np.ndarray:
-    """[STEPS, size]: the steps of a whole epoch that stand at evenly spaced ranks of padded size.
+def _typical_steps(steps: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+    """Choose TIMED_STEPS of an epoch's steps, at evenly spaced ranks of padded size and smallest first.
 
-    Batches made anew from a few steps' rows would not pad as a real run's do.
+    Whole steps are kept, because batches made anew from a few rows would not pad as a real run's do.
     """
-    steps = _whole_steps(epoch, size)
-    ranks = ((np.arange(STEPS) + 0.5) * len(steps) / STEPS).astype(int)
-    return steps[np.argsort(_slots(lengths[steps]), kind="stable")[ranks]]
+    by_size = np.argsort(_padded_sizes(lengths[steps]), kind="stable")
+    ranks = ((np.arange(TIMED_STEPS) + 0.5) * len(steps) / TIMED_STEPS).astype(int)
+    return steps[by_size[ranks]]
 
 
-def _flops(workload: Workload, parts: list[np.ndarray]) -> list[int]:
-    """For each part of the rows, six for each weight of a block and real token, less what we skip."""
+def _training_flops(workload: Workload, row_sets: list[np.ndarray]) -> list[int]:
+    """Return the operations that our loop spends in the blocks' linear layers to train on each set of rows.
+
+    Only real tokens count. A layer that we run on just the token that the head reads counts once for a row.
+    """
     classifier = workload.classifier()
     lengths = np.array([len(example) for example in workload.tokens(classifier)])
-    skipped = {module for part in classifier.skippable for end in part for module in end.modules()}
-    linear = torch.nn.Linear | transformers.Conv1D
+    skipping = {module for part in classifier.skippable for end in part for module in end.modules()}
+    weights_per_row = 0
+    weights_per_token = 0
+    for name, module in classifier.model.base_model.named_modules():
+        if not isinstance(module, torch.nn.Linear | transformers.Conv1D) or "pooler" in name:
+            continue
+        if module in skipping:
+            weights_per_row += module.weight.numel()
+        else:
+            weights_per_token += module.weight.numel()
     return [
-        sum(
-            6 * module.weight.numel() * (len(rows) if module in skipped else int(lengths[rows].sum()))
-            for name, module in classifier.model.base_model.named_modules()
-            if isinstance(module, linear) and "pooler" not in name
-        )
-        for rows in parts
+        FLOPS_PER_WEIGHT * (weights_per_row * len(rows) + weights_per_token * int(lengths[rows].sum()))
+        for rows in row_sets
     ]
 
 
-def _matmuls(precision: str, order: list[int], pause: Callable[[], None]) -> None:
+def _matrix_products(precision: str, order: list[int], pause: Pause) -> None:
+    """Multiply large matrices in each lap. Racing this measures the peak rate under the same load."""
     hardware = detect_hardware(precision)
-    a, b, product = torch.randn(3, PEAK_SIZE, PEAK_SIZE).to(hardware.device, hardware.dtype)
-    looped(lambda _: [torch.mm(a, b, out=product) for _ in range(PEAK_REPEATS)], order, pause)
+    left, right, product = torch.randn(3, MATRIX_SIZE, MATRIX_SIZE).to(hardware.device, hardware.dtype)
+
+    def multiply(_: int) -> None:
+        for _ in range(PRODUCTS_PER_LAP):
+            torch.mm(left, right, out=product)
+
+    run_laps(multiply, order, pause)
 
 
-def _ours(workload: Workload, steps: np.ndarray, order: list[int], pause: Callable[[], None]) -> None:
-    class GivenSteps(Schedule):
-        def plan(self, rows: int, seed: int) -> list[list[np.ndarray]]:
+def _our_loop(workload: Workload, steps: np.ndarray, order: list[int], pause: Pause) -> None:
+    """Train with our loop, taking one of `steps` in each lap."""
+
+    class GivenSteps(Method):
+        def steps(self) -> StepPlan:
             return [list(steps[piece].reshape(-1, BATCH)) for piece in order]
 
-    def on_step(step: int, classifier: Classifier) -> None:
-        pause()
-
     keep_freed_memory()
-    classifier = workload.classifier()
-    # All of the rows, so that the vocabulary in use is a whole run's.
-    examples = Examples(workload.tokens(classifier), workload.rows["label"].to_numpy())
-    schedule = GivenSteps(1, BATCH, steps.shape[1] // BATCH, RATE, "linear", 0.0, 1.0)
     with tempfile.TemporaryDirectory() as work:
-        train(Method(Run("ours", lambda: classifier, examples, {}, schedule, 0, Path(work))), on_step)
+        # The run holds all rows, so that it trains as many embeddings as a whole run would.
+        train(GivenSteps(workload.training_run(Path(work))), lambda step, classifier: pause())
 
 
-def _trainer(workload: Workload, steps: np.ndarray, order: list[int], pause: Callable[[], None]) -> None:
+def _trainer(workload: Workload, steps: np.ndarray, order: list[int], pause: Pause) -> None:
+    """Train with transformers' Trainer and dynamic padding, taking one of `steps` in each lap."""
+
     class Pausing(transformers.TrainerCallback):
         def on_train_begin(self, *_: Any, **__: Any) -> None:
             pause()
@@ -127,11 +155,10 @@ def _trainer(workload: Workload, steps: np.ndarray, order: list[int], pause: Cal
         on_step_end = on_train_begin
 
     tokenizer = workload.tokenizer()
-    chosen = replace(workload, rows=workload.rows[steps[order].ravel()])
-    encoded = dict(
-        tokenizer(*chosen.texts(), truncation=True, max_length=MAX_LENGTH), labels=chosen.rows["label"]
-    )
-    rows = [dict(zip(encoded, values, strict=True)) for values in zip(*encoded.values(), strict=True)]
+    in_order = replace(workload, rows=workload.rows[steps[order].ravel()])
+    encoded = tokenizer(*in_order.texts(), truncation=True, max_length=MAX_LENGTH)
+    columns = dict(encoded, labels=in_order.rows["label"])
+    rows = [dict(zip(columns, values, strict=True)) for values in zip(*columns.values(), strict=True)]
     model = transformers.AutoModelForSequenceClassification.from_pretrained(
         workload.model, num_labels=workload.classes, pad_token_id=tokenizer.pad_token_id, dtype=torch.float32
     )
@@ -142,10 +169,10 @@ def _trainer(workload: Workload, steps: np.ndarray, order: list[int], pause: Cal
             per_device_train_batch_size=BATCH,
             gradient_accumulation_steps=steps.shape[1] // BATCH,
             num_train_epochs=1,
-            learning_rate=RATE,
+            learning_rate=LEARNING_RATE,
             optim="adamw_torch_fused",
             bf16=hardware.dtype == torch.bfloat16,
-            use_cpu=hardware.device.type == "cpu",
+            use_cpu=hardware.is_cpu,
             train_sampling_strategy="sequential",
             save_strategy="no",
             disable_tqdm=True,

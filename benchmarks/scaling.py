@@ -1,12 +1,10 @@
-"""What ten times the rows cost, and how long Snakemake takes to find that there is nothing to do."""
+"""Measuring how time and memory grow with ten times the rows, and how long Snakemake takes to plan."""
 
-import multiprocessing
 import statistics
 import subprocess
 import sys
 import tempfile
 from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -14,81 +12,96 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from benchmarks.race import peak_kilobytes, timed
+from benchmarks.race import in_new_process, peak_kilobytes, seconds_taken
 from benchmarks.workloads import Workload
 from shortcut_probe.models.hardware import keep_freed_memory
 from shortcut_probe.pipeline.stages.extraction import Extraction, Inference
 from shortcut_probe.probes.separability import linear_separability
 from shortcut_probe.training.loop import train
 from shortcut_probe.training.method import Method
-from shortcut_probe.training.run import Examples, Run, Schedule
+
+FACTOR = 10  # the larger run has this many times the rows of the smaller
+FINETUNE_ROWS = 192  # in the smaller run
+EXTRACT_ROWS = 1500  # in the smaller run
 
 
 def measure(workload: Workload, states: np.ndarray, labels: np.ndarray) -> dict[str, Any]:
-    def some(rows: int) -> Workload:
-        return replace(workload, rows=workload.rows.head(rows))
+    """Return the growth of fine-tuning and extraction on the workload, and of a probe on the states."""
+
+    def first_rows(count: int) -> tuple[Workload]:
+        return (replace(workload, rows=workload.rows.head(count)),)
+
+    def first_states(count: int) -> tuple[np.ndarray, np.ndarray]:
+        return states[:count], labels[:count]
 
     return {
-        "finetune": _growth(_finetune, 192, lambda rows: (some(rows),)),
-        "extract": _growth(_extract, 1500, lambda rows: (some(rows),)),
-        "separability": _growth(_separate, len(labels) // 10, lambda rows: (states[:rows], labels[:rows])),
+        "finetune": _growth(_time_finetuning, FINETUNE_ROWS, first_rows),
+        "extract": _growth(_time_extraction, EXTRACT_ROWS, first_rows),
+        "separability": _growth(_time_separability, len(labels) // FACTOR, first_states),
     }
 
 
 def _growth(
-    work: Callable[..., float], rows: int, arguments: Callable[[int], tuple[Any, ...]]
+    work: Callable[..., float], rows: int, arguments_for: Callable[[int], tuple[Any, ...]]
 ) -> dict[str, Any]:
-    costs = []
-    for count in (rows, 10 * rows):
-        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh:
-            costs.append(fresh.submit(_cost, work, *arguments(count)).result())
-    (short, small), (long, large) = costs
+    """Return by what factors the time and the peak memory grow, from `rows` to FACTOR times as many.
+
+    `work` returns its own seconds. The memory is None where the system does not report it.
+    """
+    small_seconds, small_peak = in_new_process(_cost, work, *arguments_for(rows))
+    large_seconds, large_peak = in_new_process(_cost, work, *arguments_for(FACTOR * rows))
     return {
         "rows": rows,
-        "time": round(long / short, 1),
-        "memory": small and large and round(large / small, 2),
+        "time": round(large_seconds / small_seconds, 1),
+        "memory": round(large_peak / small_peak, 2) if small_peak else None,
     }
 
 
 def _cost(work: Callable[..., float], *arguments: Any) -> tuple[float, int | None]:
+    """Do the work with a job's memory settings, and return its seconds and the peak memory in kilobytes."""
     keep_freed_memory()
     return work(*arguments), peak_kilobytes()
 
 
-def _finetune(workload: Workload) -> float:
-    classifier = workload.classifier()
-    examples = Examples(workload.tokens(classifier), workload.rows["label"].to_numpy())
+def _time_finetuning(workload: Workload) -> float:
+    """Return the seconds of one epoch, without loading and tokenising."""
     with tempfile.TemporaryDirectory() as work:
-        run = Run(
-            "", lambda: classifier, examples, {}, Schedule(1, 32, 1, 2e-5, "linear", 0, 1), 0, Path(work)
-        )
-        return timed(lambda: train(Method(run)))
+        run = workload.training_run(Path(work))
+        return seconds_taken(lambda: train(Method(run)))
 
 
-def _extract(workload: Workload) -> float:
+def _time_extraction(workload: Workload) -> float:
+    """Return the seconds to extract every layer. As in a study, the rows are streamed from a Parquet file."""
     classifier = workload.classifier()
     with tempfile.TemporaryDirectory() as folder:
-        workload.rows.write_parquet(file := Path(folder) / "rows.parquet", row_group_size=4096)
+        file = Path(folder) / "rows.parquet"
+        workload.rows.write_parquet(file, row_group_size=4096)
         inference = Inference(pl.scan_parquet(file), "all")
         extraction = Extraction("", classifier, workload.tokenizing(classifier), [inference])
-        return timed(lambda: extraction.write(Path(folder), [0]))
+        return seconds_taken(lambda: extraction.write(Path(folder), [0]))
 
 
-def _separate(states: np.ndarray, labels: np.ndarray) -> float:
-    return timed(lambda: linear_separability(states, labels))
+def _time_separability(states: np.ndarray, labels: np.ndarray) -> float:
+    return seconds_taken(lambda: linear_separability(states, labels))
 
 
 def workflow_seconds() -> dict[str, float | None]:
-    """The no-op is timed only if the default study has been run."""
+    """Time a dry run of each paper's study, and a run of the default study that has nothing to do.
+
+    The latter, `no_op`, is None unless the default study is up to date.
+    """
 
     def snakemake(*arguments: str) -> str:
         command = [sys.executable, "-m", "snakemake", *arguments]
         return subprocess.check_output(command, stderr=subprocess.STDOUT, text=True)
 
-    def median(*arguments: str, repeats: int = 1) -> float:
-        return round(statistics.median(timed(lambda: snakemake(*arguments)) for _ in range(repeats)), 1)
+    def median_seconds(*arguments: str, repeats: int = 1) -> float:
+        times = [seconds_taken(lambda: snakemake(*arguments)) for _ in range(repeats)]
+        return round(statistics.median(times), 1)
 
-    return {"no_op": median(repeats=3) if "Nothing to be done" in snakemake("--dry-run") else None} | {
-        f"dry_run_{study}": median("--dry-run", "--configfile", f"workflow/studies/{study}.yaml")
-        for study in ("entanglement", "separability")
-    }
+    is_up_to_date = "Nothing to be done" in snakemake("--dry-run")
+    seconds = {"no_op": median_seconds(repeats=3) if is_up_to_date else None}
+    for study in ("entanglement", "separability"):
+        config = f"workflow/studies/{study}.yaml"
+        seconds[f"dry_run_{study}"] = median_seconds("--dry-run", "--configfile", config)
+    return seconds

@@ -1,4 +1,4 @@
-"""Checks the GPU path against the CPU, times it, and writes the figures as JSON."""
+"""Check our code on a GPU against plain transformers on the CPU, time it, and write the results as JSON."""
 
 import argparse
 import json
@@ -10,55 +10,71 @@ from typing import Any
 import torch
 
 from benchmarks.gpu import checks, timing
-from benchmarks.gpu.shapes import SIZES, Shape
-from benchmarks.race import machine
+from benchmarks.gpu.cases import GpuCase
+from benchmarks.race import describe_machine
 from shortcut_probe.files import write_json
 from shortcut_probe.models.hardware import Hardware, detect_hardware
+from shortcut_probe.models.shapes import SHAPES
 
-SWEEP = {"train": 2000, "eval": 500, "probe": 100, "track": 500}
-TINY_SWEEP = {"train": 40, "eval": 20, "probe": 20, "track": 8}
+MODELS = ("meta-llama/Llama-3.2-1B", "google/gemma-3-1b-it", "google-bert/bert-base-uncased")
+# The `sizes` of the study whose stages are timed.
+STUDY_SIZES = {"train": 2000, "eval": 500, "probe": 100, "track": 500}
+TINY_STUDY_SIZES = {"train": 40, "eval": 20, "probe": 20, "track": 8}
 
 
-def measure(shape: Shape, hardware: Hardware, peak: float) -> dict[str, Any]:
-    found: dict[str, Any] = {"errors": checks.errors(shape, hardware)}
-    for work in (timing.training, timing.extraction):
-        seconds = work(shape, hardware)
-        timing.clear()
-        found[work.__name__] = seconds | {"ratio": seconds["peer"] / seconds["ours"]}
-    weights = shape.model(torch.device("meta")).num_parameters(exclude_embeddings=True)
-    flops = 6 * weights * sum(map(len, shape.examples.tokens))
-    found["training"]["share_of_peak"] = flops / found["training"]["ours"] / peak
-    return found
+def measure(case: GpuCase, hardware: Hardware, peak_flops: float) -> dict[str, Any]:
+    """Return one model's errors, and its seconds for training and for extraction.
+
+    Each `ratio` is the usual transformers code's time over ours. `share_of_peak` is our rate in training as a
+    share of `peak_flops`, counting six operations for each weight and real token.
+    """
+    results: dict[str, Any] = {"errors": checks.relative_errors(case, hardware)}
+    for name, time_both in (("training", timing.time_training), ("extraction", timing.time_extraction)):
+        seconds = time_both(case, hardware)
+        timing.reset_between_runs()
+        results[name] = seconds | {"ratio": seconds["peer"] / seconds["ours"]}
+    weights = case.model(torch.device("meta")).num_parameters(exclude_embeddings=True)
+    flops = 6 * weights * sum(map(len, case.examples.tokens))
+    results["training"]["share_of_peak"] = flops / results["training"]["ours"] / peak_flops
+    return results
 
 
 def main() -> int:
+    """Run the benchmark. Return the exit code, which is 1 if a check's error is above its limit."""
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--tiny", action="store_true", help="tiny models, for which a CPU will do")
-    parser.add_argument("--out", type=Path, default=Path("results/gpu.json"))
-    arguments, hardware = parser.parse_args(), detect_hardware()
+    parser.add_argument("--tiny", action="store_true", help="use tiny models, which a CPU can run")
+    parser.add_argument("--out", type=Path, default=Path("results/gpu.json"), help="the JSON file to write")
+    arguments = parser.parse_args()
+    hardware = detect_hardware()
     if hardware.is_cpu and not arguments.tiny:
         parser.error("torch sees no GPU. On a CPU, add --tiny.")
-    peak = timing.peak_flops(256 if arguments.tiny else 8192, hardware)
-    results: dict[str, Any] = hardware.describe() | machine() | {"matmul_peak_tflops": peak / 1e12}
+    shapes = [SHAPES[name].tiny() if arguments.tiny else SHAPES[name] for name in MODELS]
+    rows = 64 if arguments.tiny else 1024
+    matrix_size = 256 if arguments.tiny else 8192
+    study_sizes = TINY_STUDY_SIZES if arguments.tiny else STUDY_SIZES
+
+    peak_flops = timing.peak_flops(matrix_size, hardware)
+    results: dict[str, Any] = hardware.describe() | describe_machine()
+    results["matmul_peak_tflops"] = peak_flops / 1e12
     with tempfile.TemporaryDirectory() as scratch:
-        shapes = [
-            Shape(*((size.tiny(), 64) if arguments.tiny else (size, 1024)), Path(scratch)) for size in SIZES
-        ]
-        for shape in shapes:
-            results[shape.size.architecture] = measure(shape, hardware, peak)
-            write_json(arguments.out, results)
-        results["whole_run"] = timing.whole_run(shapes[0], hardware, TINY_SWEEP if arguments.tiny else SWEEP)
+        cases = [GpuCase(shape, rows, Path(scratch)) for shape in shapes]
+        for case in cases:
+            results[case.shape.architecture] = measure(case, hardware, peak_flops)
+            write_json(arguments.out, results)  # so that a later failure does not lose these results
+        results["whole_run"] = timing.time_stages(cases[0], study_sizes)
     write_json(arguments.out, results)
     print(json.dumps(results, indent=1))
-    faults = [
-        f"{name}: {check}"
-        for name in (size.architecture for size in SIZES)
-        for check, error in results[name]["errors"].items()
-        if not error <= checks.LIMITS[check]
+
+    failures = [
+        f"{shape.architecture}: {check}"
+        for shape in shapes
+        for check, error in results[shape.architecture]["errors"].items()
+        if not error <= checks.ERROR_LIMITS[check]  # NaN fails too
     ]
-    if faults:
-        print(f"Error: these differ from the CPU's: {', '.join(faults)}.", file=sys.stderr)
-    return int(bool(faults))
+    if failures:
+        print(f"Error: these checks are above their limits: {', '.join(failures)}.", file=sys.stderr)
+        return 1
+    return 0
 
 
 if __name__ == "__main__":

@@ -1,4 +1,7 @@
-"""Random models and made-up rows. Speed does not depend on the weights."""
+"""What the GPU benchmark runs on: random models with the shapes of the papers' models, and made-up rows.
+
+Speed does not depend on the values of the weights, so nothing needs to be downloaded.
+"""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -8,51 +11,51 @@ from typing import Any
 
 import numpy as np
 import torch
-import transformers as tf
+from transformers import AutoModelForSequenceClassification
 
+from benchmarks.workloads import MAX_LENGTH, plain_schedule
 from shortcut_probe.models.fast.classifier import Classifier, make_classifier
 from shortcut_probe.models.hardware import Hardware
-from shortcut_probe.models.random_weights import config_of, save_random_model
-from shortcut_probe.models.shapes import SHAPES, ModelShape
+from shortcut_probe.models.random_weights import config_of
+from shortcut_probe.models.shapes import ModelShape
 from shortcut_probe.models.tokenizing import Tokens
-from shortcut_probe.training.run import Examples, Run, Schedule
-
-SIZES = [
-    SHAPES[name]
-    for name in ("meta-llama/Llama-3.2-1B", "google/gemma-3-1b-it", "google-bert/bert-base-uncased")
-]
-BATCH, RATE, MAX_LENGTH = 32, 2e-5, 128
+from shortcut_probe.training.run import Examples, Run
 
 
 @dataclass(frozen=True)
-class Shape:
-    size: ModelShape
+class GpuCase:
+    """A model's shape, with the number of rows to run it on and a folder for temporary files."""
+
+    shape: ModelShape
     rows: int
     scratch: Path
 
     def model(self, device: torch.device) -> Any:
+        """Return a transformers classifier with random weights, the same on every call for one device."""
         torch.manual_seed(0)
         with device:
-            return tf.AutoModelForSequenceClassification.from_config(config_of(self.size))
+            return AutoModelForSequenceClassification.from_config(config_of(self.shape))
 
     def classifier(self, hardware: Hardware) -> Classifier:
+        """Return the random model as our own code runs it."""
         return make_classifier(self.model(hardware.device), hardware, MAX_LENGTH)
 
     @cached_property
     def examples(self) -> Examples:
-        """About as long as MNLI's, with as long a tail."""
+        """Random rows whose lengths are distributed about as MNLI's are. The id 0 is left for padding."""
         rng = np.random.default_rng(0)
         lengths = rng.lognormal(3.5, 0.45, self.rows).clip(4, MAX_LENGTH).astype(int)
-        ids = [rng.zipf(1.2, (length,)) % (self.size.vocabulary - 1) + 1 for length in lengths]
-        return Examples([*map(Tokens, ids)], rng.integers(2, size=self.rows))
+        tokens = [Tokens(rng.zipf(1.2, (length,)) % (self.shape.vocabulary - 1) + 1) for length in lengths]
+        return Examples(tokens, labels=rng.integers(2, size=self.rows))
 
     def run(self, hardware: Hardware, epochs: int = 1) -> Run:
-        schedule = Schedule(epochs, BATCH, 1, RATE, "linear", 0.0, 1.0)
-        work = Path(mkdtemp(dir=self.scratch))
+        """Return a training run with a work folder of its own, so that it resumes no other run."""
         return Run(
-            self.size.architecture, lambda: self.classifier(hardware), self.examples, {}, schedule, 0, work
+            name=self.shape.architecture,
+            new_classifier=lambda: self.classifier(hardware),
+            train=self.examples,
+            pools={},
+            schedule=plain_schedule(epochs),
+            seed=0,
+            work=Path(mkdtemp(dir=self.scratch)),
         )
-
-    def save(self) -> Path:
-        save_random_model(self.size, self.scratch / "model")
-        return self.scratch / "model"

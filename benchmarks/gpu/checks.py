@@ -1,5 +1,6 @@
-"""Our path on the device, against plain transformers on the CPU. Each figure is a relative error."""
+"""Checking our code's results on the device against plain transformers on the CPU."""
 
+from collections.abc import Iterable
 from contextlib import suppress
 from copy import deepcopy
 from dataclasses import replace
@@ -7,54 +8,73 @@ from dataclasses import replace
 import torch
 from torch.nn.functional import cross_entropy
 
-from benchmarks.gpu.shapes import BATCH, MAX_LENGTH, Shape
+from benchmarks.gpu.cases import GpuCase
+from benchmarks.workloads import BATCH, MAX_LENGTH
 from shortcut_probe.models.fast.classifier import Classifier, make_classifier
 from shortcut_probe.models.hardware import Hardware
 from shortcut_probe.training.loop import train
 from shortcut_probe.training.method import Method
 
-ROWS = 8
-LIMITS = {"logits": 1e-3, "gradients": 1e-3, "native_logits": 0.1, "resume": 0.05}
+COMPARED_ROWS = 8
+TRAINING_STEPS = 4
+INTERRUPTED_STEP = 3
+# The largest relative error with which each check passes.
+ERROR_LIMITS = {"logits": 1e-3, "gradients": 1e-3, "native_logits": 0.1, "resume": 0.05}
 
 
-def errors(shape: Shape, hardware: Hardware) -> dict[str, float]:
-    """On two layers and a small vocabulary, which run the same kernels."""
-    shape = replace(shape, size=replace(shape.size, layers=2, vocabulary=2000), rows=4 * BATCH)
-    plain, tokens = shape.model(torch.device("cpu")).eval(), shape.examples.tokens[:ROWS]
+def relative_errors(case: GpuCase, hardware: Hardware) -> dict[str, float]:
+    """Return the relative error of each check in ERROR_LIMITS.
+
+    `logits` and `gradients` are computed in fp32, and `native_logits` in the device's usual precision. The
+    model is cut to two layers and a small vocabulary, which run the same kernels.
+    """
+    case = replace(case, shape=replace(case.shape, layers=2, vocabulary=2000), rows=TRAINING_STEPS * BATCH)
+    tokens = case.examples.tokens[:COMPARED_ROWS]
+    labels = torch.tensor(case.examples.labels[:COMPARED_ROWS])
+    plain = case.model(torch.device("cpu")).eval()
     ours = make_classifier(deepcopy(plain), replace(hardware, dtype=torch.float32), MAX_LENGTH)
-    expected = torch.cat([plain(input_ids=torch.tensor(example.ids[None])).logits for example in tokens])
-    found = ours(tokens).logits.cpu()
-    for logits in (expected, found):
-        cross_entropy(logits, torch.tensor(shape.examples.labels[:ROWS])).backward()
-    gradients = (_flat([weight.grad for weight in model.parameters()]) for model in (ours.model, plain))
+
+    plain_logits = torch.cat([plain(input_ids=torch.tensor(example.ids[None])).logits for example in tokens])
+    our_logits = ours(tokens).logits.cpu()
+    cross_entropy(plain_logits, labels).backward()
+    cross_entropy(our_logits, labels).backward()
+    plain_gradients = _flatten(weight.grad for weight in plain.parameters())
+    our_gradients = _flatten(weight.grad for weight in ours.model.parameters())
     ours.hardware = hardware
+    native_logits, _ = ours.predict(tokens)
     return {
-        "logits": _error(found, expected),
-        "gradients": _error(*gradients),
-        "native_logits": _error(torch.tensor(ours.predict(tokens)[0]), expected),
-        "resume": _resume_error(shape, hardware),
+        "logits": _relative_error(our_logits, plain_logits),
+        "gradients": _relative_error(our_gradients, plain_gradients),
+        "native_logits": _relative_error(torch.tensor(native_logits), plain_logits),
+        "resume": _resume_error(case, hardware),
     }
 
 
-def _resume_error(shape: Shape, hardware: Hardware) -> float:
-    """Of the change in the weights. A GPU does not add up in one order, so it need not be 0."""
+def _resume_error(case: GpuCase, hardware: Hardware) -> float:
+    """Compare the change in the weights of a run that was interrupted and resumed with an unbroken run's.
 
-    def stop(step: int, classifier: Classifier) -> None:
-        if step == 3:
+    A GPU does not always add numbers in the same order, so the error need not be 0.
+    """
+
+    def interrupt(step: int, classifier: Classifier) -> None:
+        if step == INTERRUPTED_STEP:
             raise InterruptedError
 
-    broken = replace(shape.run(hardware), save_every_seconds=0)
+    interrupted_run = replace(case.run(hardware), save_every_seconds=0)
     with suppress(InterruptedError):
-        train(Method(broken), stop)
-    start = _flat([*shape.model(hardware.device).parameters()])
-    return _error(
-        *(_flat([*train(Method(run))[0].model.parameters()]) - start for run in (broken, shape.run(hardware)))
-    )
+        train(Method(interrupted_run), interrupt)
+    initial_weights = _flatten(case.model(hardware.device).parameters())
+    resumed, _ = train(Method(interrupted_run))
+    unbroken, _ = train(Method(case.run(hardware)))
+    resumed_change = _flatten(resumed.model.parameters()) - initial_weights
+    unbroken_change = _flatten(unbroken.model.parameters()) - initial_weights
+    return _relative_error(resumed_change, unbroken_change)
 
 
-def _flat(tensors: list[torch.Tensor | None]) -> torch.Tensor:
+def _flatten(tensors: Iterable[torch.Tensor | None]) -> torch.Tensor:
+    """Join the tensors into one vector on the CPU. None, the gradient of an unused weight, is left out."""
     return torch.cat([tensor.detach().cpu().flatten() for tensor in tensors if tensor is not None])
 
 
-def _error(found: torch.Tensor, expected: torch.Tensor) -> float:
-    return float(((found - expected).norm() / expected.norm()).detach())
+def _relative_error(actual: torch.Tensor, expected: torch.Tensor) -> float:
+    return float(((actual - expected).norm() / expected.norm()).detach())
