@@ -109,12 +109,12 @@ def test_an_edit_runs_just_what_depends_on_it(project):
 
 
 def test_the_other_two_studies_run(project, tiny_model):
-    project.run("tables", "--configfile", "separability.yaml")
+    project.run("--configfile", "separability.yaml")
     runs = load_study(project.folder / "results/challenge").runs
     assert runs.select("train_rows", pl.col("cross_validated_reversed").is_between(0, 100)).rows() == [
         (800, True)
     ]
     python(project, "train_elsewhere.py", tiny_model("bert"))
-    assert "finetune" not in project.run("tables", "--configfile", "checkpoints.yaml").jobs
+    assert "finetune" not in project.run("--configfile", "checkpoints.yaml").jobs
     study = load_study(project.folder / "results/checkpoints")
     assert study.dynamics["step"].to_list() == study.run().steps == [0, 10, 20, 25]

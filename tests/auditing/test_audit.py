@@ -159,7 +159,7 @@ def test_few_rows_give_no_verdict_and_a_study_that_runs(audit, tmp_path):
     assert "a random 80 of the 300 rows" in " ".join(result["notes"])
     assert (result["cues"][0]["status"], result["repair"]) == ("learned", None)
     config = yaml.safe_load((tmp_path / "out" / result["retraining_study"]).read_text())
-    config |= {"results_dir": tmp_path / "retrained", "training": config["training"] | {"epochs": 1}}
+    config |= {"results_dir": tmp_path / "retrained"}
     assert len(run_in_process(config).jobs("finetune")) == len(config["methods"]) > 1
     assert audit("gpt2", 1, "--max-rows", "30")["verdict"] == "too few rows"
 

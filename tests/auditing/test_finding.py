@@ -163,9 +163,9 @@ def test_the_users_own_terms_are_swapped(tmp_path):
     assert (cue.status, cue.terms, cue.name[:14]) == ("learned", ("globex",), "swap of brands")
 
 
-def test_a_ruling_quiets_the_gate_for_that_cue_alone():
+@pytest.mark.parametrize("ruling", ["zebra", "word:zebra", 'word: "zebra"'])
+def test_a_ruling_quiets_the_gate_for_that_cue_alone(ruling):
     train, data = biased(inside("zebra"))
-    ruling = "zebra"
     result = audit(leaning_on("zebra"), data, train=train, expected=[ruling, "okapi", *HONEST])
     assert (result.exit_code(10), [c.status for c in result.cues if "zebra" in c.name]) == (0, ["expected"])
     assert "1 of the rulings in --expected matched no cue, such as 'okapi'." in result.notes

@@ -112,4 +112,4 @@ class Folder(RuleBasedStateMachine):
 
 
 TestFolder = Folder.TestCase
-TestFolder.settings = settings(max_examples=4, stateful_step_count=8)
+TestFolder.settings = settings(max_examples=6, stateful_step_count=8)

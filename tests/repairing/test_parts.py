@@ -96,7 +96,7 @@ def test_paired_intervals_cover_the_true_difference():
 
     covered = []
     widths = []
-    for seed in range(20):
+    for seed in range(40):
         rng = np.random.default_rng(seed)
         labels = rng.choice([*"pq"], 200)
         kinds = rng.choice([*"abc"], 200, p=[0.06, 0.02, 0.92])
@@ -105,7 +105,7 @@ def test_paired_intervals_cover_the_true_difference():
         change = compare(model("a"), model("b"), rows, cues="closing:.").difference.in_distribution
         covered.append(change.low <= 4 <= change.high)
         widths.append(change.high - change.low)
-    assert sum(covered) >= 17
+    assert sum(covered) >= 35
     assert np.mean(widths) == pytest.approx(2 * 196 * np.sqrt((0.08 - 0.04**2) / 200), rel=0.15)
 
 

@@ -115,7 +115,9 @@ def test_the_audits_command_gives_a_model_that_is_level_with_an_honest_one(model
     assert not {*rows["Review"]} & {*pl.read_parquet("my audit/repair/scored.parquet")["text"]}
 
 
-@pytest.mark.parametrize(("step", "lora"), [("continue", 0), ("base", 8), ("base", 0), ("removal", 0)])
+@pytest.mark.parametrize(
+    ("step", "lora"), [("continue", 0), ("continue", 8), ("base", 8), ("base", 0), ("removal", 0)]
+)
 @pytest.mark.usefixtures("no_search")
 def test_each_way_of_training_saves_a_plain_model_without_the_gap(model, base, twin, step, lora):
     base = twin if lora else base  # LoRA needs a base that knows the words
