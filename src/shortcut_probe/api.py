@@ -24,7 +24,7 @@ from shortcut_probe.arguments import (
     RepairArguments,
     ScanArguments,
 )
-from shortcut_probe.auditing.request import Request
+from shortcut_probe.auditing.reading.request import Request
 from shortcut_probe.data.reading.decoding import read_lines
 from shortcut_probe.data.reading.labelled import for_target, read_any_labels
 from shortcut_probe.data.reading.options import ReadOptions

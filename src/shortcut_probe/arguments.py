@@ -17,7 +17,7 @@ from dataclasses import KW_ONLY, dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from shortcut_probe.auditing.request import DEFAULT_MAX_ROWS
+from shortcut_probe.auditing.reading.request import DEFAULT_MAX_ROWS
 from shortcut_probe.models.options import CHAT_FORMS, HYPOTHESIS, ON
 from shortcut_probe.repairing.options import STEPS
 

@@ -10,7 +10,7 @@ from sklearn.kernel_ridge import KernelRidge
 from support.subjects import accuracy, bag_of_words, notes
 
 from shortcut_probe import AuditResult, audit
-from shortcut_probe.auditing.to_label import read_given_back, to_label_file
+from shortcut_probe.auditing.reading.to_label import read_given_back, to_label_file
 from shortcut_probe.data.reading.options import ReadOptions
 from shortcut_probe.data.reading.unlabelled import read_unlabelled
 from shortcut_probe.errors import UserError

@@ -8,8 +8,8 @@ import pytest
 from support.subjects import OPINIONS, accuracy, bag_of_words, filled_in, in_other_words, notes, relabelled
 
 from shortcut_probe import AuditResult, audit
-from shortcut_probe.auditing.inputs import prepare, read_files
-from shortcut_probe.auditing.request import Request
+from shortcut_probe.auditing.reading.inputs import prepare, read_files
+from shortcut_probe.auditing.reading.request import Request
 from shortcut_probe.data.reading.options import ReadOptions
 from shortcut_probe.errors import UserError
 from shortcut_probe.repairing.no_repair import without_targets

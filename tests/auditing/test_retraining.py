@@ -7,7 +7,7 @@ from support.reviews import inside
 from support.studies import run_in_process
 from support.texts import noise, planted
 
-from shortcut_probe.auditing.retraining import retraining_study
+from shortcut_probe.auditing.locating.retraining import retraining_study
 from shortcut_probe.cues.registry import parse_cue
 from shortcut_probe.data.reading.options import ReadOptions
 from shortcut_probe.data.reading.targets import read_labelled

@@ -14,8 +14,8 @@ from support.studies import run_in_process
 from support.texts import noise
 
 from shortcut_probe import audit
-from shortcut_probe.auditing.location import place_of
-from shortcut_probe.auditing.retraining import retraining_study
+from shortcut_probe.auditing.locating.location import place_of
+from shortcut_probe.auditing.locating.retraining import retraining_study
 from shortcut_probe.cues.registry import parse_cue
 from shortcut_probe.data.labels import allowed_answers
 from shortcut_probe.data.reading.options import ReadOptions

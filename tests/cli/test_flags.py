@@ -8,8 +8,8 @@ import pytest
 
 import shortcut_probe
 from shortcut_probe.arguments import RepairArguments
-from shortcut_probe.auditing.inputs import read_files
-from shortcut_probe.auditing.request import Request
+from shortcut_probe.auditing.reading.inputs import read_files
+from shortcut_probe.auditing.reading.request import Request
 from shortcut_probe.cli import _parser, main
 from shortcut_probe.cli.api_commands import _repair_command
 from shortcut_probe.cli.flags import keywords

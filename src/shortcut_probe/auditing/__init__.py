@@ -7,7 +7,8 @@ that sways the model although it should not decide the label. `run.py` takes an 
 2. Measure: `measuring/` estimates the model's accuracy and each cue's effect on it. It decides nothing.
 3. Judge: `judging/` gives each cue its line in the result. The rules for every status, for the outcome and
    for the exit code are in `policy/`.
-4. Locate: `diagnosis.py` tests whether a fault lies in the model's head or in its encoder.
+4. Locate: `locating/` tests whether a fault lies in the model's head or in its encoder.
 
-`result.py` holds what the audit found, and `reporting/` puts that into words.
+`reading/` opens the user's files. `result.py` holds what the audit found, and `reporting/` puts that into
+words.
 """

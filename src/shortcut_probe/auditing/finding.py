@@ -13,10 +13,10 @@ from typing import Any
 
 import polars as pl
 
-from shortcut_probe.auditing.inputs import Inputs
 from shortcut_probe.auditing.judging.reliance import Reliance
 from shortcut_probe.auditing.measuring.cues import LAST_ROUND
-from shortcut_probe.auditing.request import Request
+from shortcut_probe.auditing.reading.inputs import Inputs
+from shortcut_probe.auditing.reading.request import Request
 from shortcut_probe.auditing.shortlist import shortlist, with_baseline, with_source_marked
 from shortcut_probe.cues.cue import Cue
 from shortcut_probe.cues.registry import parse_cue

@@ -27,15 +27,15 @@ from shortcut_probe.auditing.folder import (
 )
 from shortcut_probe.auditing.judging.reliance import Reliance
 from shortcut_probe.auditing.judging.rulings import rulings_file
-from shortcut_probe.auditing.location import Location
+from shortcut_probe.auditing.locating.location import Location
+from shortcut_probe.auditing.locating.new_head import Repair
 from shortcut_probe.auditing.measuring.accuracy import Rates, Slice, fall_in_production
-from shortcut_probe.auditing.new_head import Repair
 from shortcut_probe.auditing.policy.doubts import DoubtKind
 from shortcut_probe.auditing.policy.outcome import SHORTCUT, exit_code, failing_cues, surely_falls
+from shortcut_probe.auditing.reading.to_label import to_label_file
 from shortcut_probe.auditing.reporting.page import render_page
 from shortcut_probe.auditing.reporting.sentences import terminal_text
 from shortcut_probe.auditing.summary import is_a_summary, summary
-from shortcut_probe.auditing.to_label import to_label_file
 from shortcut_probe.errors import UserError, first_line
 from shortcut_probe.files import read_json, write_json
 from shortcut_probe.migrations import upgraded_audit
@@ -115,6 +115,11 @@ class AuditResult(Result):
             raise UserError(
                 f"{file} is not a finished audit ({first_line(error)}). Run the audit again."
             ) from None
+
+    @property
+    def loaded_from(self) -> Path | None:
+        """Return the folder that the audit was loaded from, or None if it was just run."""
+        return self._home
 
     @property
     def shortcuts(self) -> list[Reliance]:

@@ -9,10 +9,17 @@ from dataclasses import replace
 from typing import Any
 
 from shortcut_probe import __version__
-from shortcut_probe.auditing.diagnosis import Diagnosis, diagnose
 from shortcut_probe.auditing.finding import Discovery, discover
 from shortcut_probe.auditing.folder import EDITABLE, NEVER_INPUTS, REPAIRED, REPORT, RESULT, RETRAIN, TO_LABEL
-from shortcut_probe.auditing.inputs import (
+from shortcut_probe.auditing.judging.cues import judge_cues
+from shortcut_probe.auditing.judging.repeats import without_repeats
+from shortcut_probe.auditing.locating.diagnosis import Diagnosis, diagnose
+from shortcut_probe.auditing.measuring.accuracy import class_rates, measure_accuracies, slices
+from shortcut_probe.auditing.measuring.cues import Measurement, Measurer
+from shortcut_probe.auditing.policy.cues import POLICY
+from shortcut_probe.auditing.policy.doubts import Doubt, DoubtKind
+from shortcut_probe.auditing.policy.outcome import INCONCLUSIVE, SHORTCUT, Decision, decide
+from shortcut_probe.auditing.reading.inputs import (
     AllSeen,
     Inputs,
     fingerprints_of,
@@ -21,18 +28,11 @@ from shortcut_probe.auditing.inputs import (
     task_of,
     with_every_class,
 )
-from shortcut_probe.auditing.judging.cues import judge_cues
-from shortcut_probe.auditing.judging.repeats import without_repeats
-from shortcut_probe.auditing.measuring.accuracy import class_rates, measure_accuracies, slices
-from shortcut_probe.auditing.measuring.cues import Measurement, Measurer
-from shortcut_probe.auditing.policy.cues import POLICY
-from shortcut_probe.auditing.policy.doubts import Doubt, DoubtKind
-from shortcut_probe.auditing.policy.outcome import INCONCLUSIVE, SHORTCUT, Decision, decide
+from shortcut_probe.auditing.reading.request import Request
+from shortcut_probe.auditing.reading.to_label import require_sample
 from shortcut_probe.auditing.reporting.sentences import headline
-from shortcut_probe.auditing.request import Request
 from shortcut_probe.auditing.result import AuditResult
 from shortcut_probe.auditing.summary import is_a_summary
-from shortcut_probe.auditing.to_label import require_sample
 from shortcut_probe.cues.kinds import IDENTITY
 from shortcut_probe.cues.registry import parse_cue
 from shortcut_probe.data.reading.labelled import LabelledFile

@@ -15,8 +15,8 @@ from typing import NamedTuple
 import polars as pl
 
 from shortcut_probe import __version__
-from shortcut_probe.auditing.inputs import Inputs
-from shortcut_probe.auditing.request import Request
+from shortcut_probe.auditing.reading.inputs import Inputs
+from shortcut_probe.auditing.reading.request import Request
 from shortcut_probe.auditing.result import AuditResult
 from shortcut_probe.auditing.run import audit_model
 from shortcut_probe.cues.registry import parse_cue

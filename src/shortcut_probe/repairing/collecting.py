@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from shortcut_probe.auditing.to_label import WEIGHT, to_label_csv
+from shortcut_probe.auditing.reading.to_label import WEIGHT, to_label_csv
 from shortcut_probe.cues.cue import BOTH, texts_of
 from shortcut_probe.cues.topics import SAMPLE_ROWS
 from shortcut_probe.data.reading.labelled import LabelledFile

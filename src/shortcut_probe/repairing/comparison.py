@@ -12,14 +12,14 @@ from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from shortcut_probe import __version__
-from shortcut_probe.auditing.inputs import (
+from shortcut_probe.auditing.reading.inputs import (
     Inputs,
     describe_task,
     prepare_inputs,
     read_files,
     reread_with_model_labels,
 )
-from shortcut_probe.auditing.request import Request
+from shortcut_probe.auditing.reading.request import Request
 from shortcut_probe.auditing.result import AuditResult
 from shortcut_probe.auditing.run import audit_model
 from shortcut_probe.cues.corpus import Corpus

@@ -14,15 +14,15 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from shortcut_probe import __version__
-from shortcut_probe.auditing.inputs import (
+from shortcut_probe.auditing.policy.doubts import doubt_about_labels, has_swapped_labels
+from shortcut_probe.auditing.reading.inputs import (
     describe_task,
     file_fingerprints,
     prepare_inputs,
     read_files,
     reread_with_model_labels,
 )
-from shortcut_probe.auditing.policy.doubts import doubt_about_labels, has_swapped_labels
-from shortcut_probe.auditing.request import Request
+from shortcut_probe.auditing.reading.request import Request
 from shortcut_probe.auditing.result import AuditResult
 from shortcut_probe.auditing.run import audit_model
 from shortcut_probe.cues.registry import parse_cue
@@ -70,7 +70,7 @@ def run_repair(request: Request, options: RepairOptions, audit: AuditResult | No
 
     with out.locked():
         # The model's answers from earlier audits are used again. New ones are stored unless all is temporary.
-        audit_folder = audit._home if audit else None
+        audit_folder = audit.loaded_from if audit else None
         earlier_stores = [out.path / folder.AUDIT_BEFORE]
         if audit_folder:
             earlier_stores.append(audit_folder)
@@ -196,25 +196,27 @@ def _current_audit(
     """Return the given audit if it is current, or else a new one. Named cues alone need no audit."""
     request = case.request
     if given:
-        if _is_current(given, files, case.model):
+        reason = _why_audit_again(given, files, case.model)
+        if reason is None:
             return given
-        case.inputs.notes.append(
-            "The model was audited again, as --audit is not known to be of this model and data."
-        )
+        case.inputs.notes.append(f"The model was audited again, as {reason}.")
         request = replace(request, cues=[*request.cues, *(cue.cue for cue in given.shortcuts if cue.cue)])
     elif request.cues:
         return None
     return audit_model(request, files, case.model, should_diagnose=False)
 
 
-def _is_current(audit: AuditResult, files: dict[str, LabelledFile], model: CachedPredictor) -> bool:
-    """Return whether the audit is known to be of this model and of these files."""
-    if not file_fingerprints(files).items() <= audit.fingerprints.items():
-        return False
+def _why_audit_again(
+    audit: AuditResult, files: dict[str, LabelledFile], model: CachedPredictor
+) -> str | None:
+    """Return why the given audit cannot be relied on, or None if it is of this model and of these files."""
+    has_same_files = file_fingerprints(files).items() <= audit.fingerprints.items()
+    if not has_same_files or audit.fingerprints["model"] not in model.fingerprints:
+        return "--audit is not known to be of this model and data"
     # A function is known only by a sample of its answers, which is too little to say that it needs no repair.
     if not model.predictor.is_hashed and not audit.shortcuts:
-        return False
-    return audit.fingerprints["model"] in model.fingerprints
+        return "--audit found no shortcut, and a function or a pickle can change while its file does not"
+    return None
 
 
 def _finished_repair(

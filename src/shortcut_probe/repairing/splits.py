@@ -12,8 +12,8 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from shortcut_probe.auditing.inputs import Inputs
-from shortcut_probe.auditing.to_label import random_sample
+from shortcut_probe.auditing.reading.inputs import Inputs
+from shortcut_probe.auditing.reading.to_label import random_sample
 from shortcut_probe.cues.cue import BOTH, EditableCue, texts_of
 from shortcut_probe.cues.redrawing import cue_values, without_cues
 from shortcut_probe.data.repeats import TEXT_COLUMNS

@@ -7,10 +7,10 @@ of --expected is a *ruling*, by which the user accepts a cue as fair evidence fo
 from collections.abc import Sequence
 from dataclasses import replace
 
-from shortcut_probe.auditing.inputs import Inputs
 from shortcut_probe.auditing.judging.reliance import Reliance
 from shortcut_probe.auditing.judging.rulings import match_rulings
-from shortcut_probe.auditing.request import Request
+from shortcut_probe.auditing.reading.inputs import Inputs
+from shortcut_probe.auditing.reading.request import Request
 from shortcut_probe.auditing.result import AuditResult
 from shortcut_probe.cues.corpus import Corpus
 from shortcut_probe.cues.cue import Cue

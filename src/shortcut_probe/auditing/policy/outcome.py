@@ -26,9 +26,9 @@ from shortcut_probe.auditing.policy.doubts import (
 from shortcut_probe.stats import Estimate, combined
 
 if TYPE_CHECKING:
-    from shortcut_probe.auditing.inputs import Inputs
     from shortcut_probe.auditing.judging.reliance import Reliance
-    from shortcut_probe.auditing.request import Request
+    from shortcut_probe.auditing.reading.inputs import Inputs
+    from shortcut_probe.auditing.reading.request import Request
     from shortcut_probe.auditing.result import AuditResult
 
 # The outcomes.

@@ -11,8 +11,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from shortcut_probe.auditing.inputs import Inputs
 from shortcut_probe.auditing.policy.doubts import questions, unknown_in_production
+from shortcut_probe.auditing.reading.inputs import Inputs
 from shortcut_probe.auditing.result import AuditResult
 from shortcut_probe.effects.contrasts import USUAL_FORM
 from shortcut_probe.effects.scored import score

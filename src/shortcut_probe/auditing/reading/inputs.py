@@ -20,9 +20,14 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from shortcut_probe.auditing.request import Request
-from shortcut_probe.auditing.splitting import with_split_groups
-from shortcut_probe.auditing.to_label import WEIGHT, match_to_production, random_sample, read_filled_in
+from shortcut_probe.auditing.reading.request import Request
+from shortcut_probe.auditing.reading.splitting import with_split_groups
+from shortcut_probe.auditing.reading.to_label import (
+    WEIGHT,
+    match_to_production,
+    random_sample,
+    read_filled_in,
+)
 from shortcut_probe.data.labels import canonical, label_key, match_labels
 from shortcut_probe.data.reading.label_cells import AMBIGUOUS_VALUES, NO_LABEL_VALUES
 from shortcut_probe.data.reading.labelled import (

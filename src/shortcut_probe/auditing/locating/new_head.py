@@ -18,8 +18,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from shortcut_probe.auditing.hard_rows import HardRows
-from shortcut_probe.auditing.location import ABOVE_CHANCE, SHORTFALL
+from shortcut_probe.auditing.locating.hard_rows import HardRows
+from shortcut_probe.auditing.locating.location import ABOVE_CHANCE, SHORTFALL
 from shortcut_probe.effects.scored import Scored
 from shortcut_probe.effects.table import rough_gap
 from shortcut_probe.models.predictor import Predictor

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from shortcut_probe.auditing.splitting import folds_apart
+from shortcut_probe.auditing.reading.splitting import folds_apart
 from shortcut_probe.effects.contrasts import GROUP_SUFFIXES, group_names
 from shortcut_probe.effects.scored import Scored
 from shortcut_probe.stats import MIN_GROUP

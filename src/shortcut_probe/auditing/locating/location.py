@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from shortcut_probe.auditing.hard_rows import HardRows
+from shortcut_probe.auditing.locating.hard_rows import HardRows
 from shortcut_probe.effects.contrasts import CELLS
 from shortcut_probe.effects.scored import Scored, score
 from shortcut_probe.models.caching import CachedPredictor

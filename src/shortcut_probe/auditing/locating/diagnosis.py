@@ -14,12 +14,12 @@ from typing import Any
 import polars as pl
 
 from shortcut_probe.auditing.folder import REPAIRED, RETRAIN
-from shortcut_probe.auditing.hard_rows import HardRows
-from shortcut_probe.auditing.inputs import Inputs
-from shortcut_probe.auditing.location import Location, cdre_by_layer, locate
-from shortcut_probe.auditing.new_head import NO_HEAD, CannotRefit, HeadRefit, try_new_head
-from shortcut_probe.auditing.request import Request
-from shortcut_probe.auditing.retraining import retraining_study
+from shortcut_probe.auditing.locating.hard_rows import HardRows
+from shortcut_probe.auditing.locating.location import Location, cdre_by_layer, locate
+from shortcut_probe.auditing.locating.new_head import NO_HEAD, CannotRefit, HeadRefit, try_new_head
+from shortcut_probe.auditing.locating.retraining import retraining_study
+from shortcut_probe.auditing.reading.inputs import Inputs
+from shortcut_probe.auditing.reading.request import Request
 from shortcut_probe.cues.cue import Cue
 from shortcut_probe.data.reading.labelled import LabelledFile
 from shortcut_probe.effects.contrasts import Contrast
