@@ -1,4 +1,21 @@
-"""A cue: something that an example has or lacks. Examples are rows with `text`, `text_pair` and more."""
+"""The interface that every kind of cue implements.
+
+A cue is something that an example has or lacks: a word, a footer, upper case, a topic, a value in a column.
+Examples are the rows of a table with the columns `text` and `text_pair` (null for single texts), and perhaps
+more. A mask is a boolean array with one entry for each example.
+
+The audit asks whether a model's answers depend on a cue. It edits each text into a form with an
+`EditableCue` and a form without it, and compares the answers. For any other `Cue`, it can only compare the
+rows that have the cue with those that lack it, which is weaker evidence.
+
+A cue goes by three strings. All of them are stored in audits, baselines or rulings, so they must not change:
+
+    spec    length:at-least-12          defines it, for `--cue` and `registry.parse_cue`
+    id      length                      recognises it in a later audit, where the bound may differ
+    name    length: at least 12 words   is what a report shows
+
+A new kind sets `type`, implements `detect`, and gets a line in `registry.KINDS`. The rest has defaults.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
@@ -8,64 +25,153 @@ from typing import ClassVar, Self
 import numpy as np
 import polars as pl
 
-BOTH = "both"
+TEXT_FIELDS = ("text", "text_pair")
+BOTH = "both"  # in place of one of those fields: the two texts of a pair together
+
+Span = tuple[int, int]  # the start and the end of a part of a text, in characters
 
 
 def texts_of(examples: pl.DataFrame, field: str) -> pl.Series:
-    both = pl.concat_str("text", "text_pair", separator="\n", ignore_nulls=True)
-    return examples.select(both).to_series() if field == BOTH else examples[field]
+    """Return the texts in a field. For BOTH, the two texts of a pair are joined by a line break."""
+    if field != BOTH:
+        return examples[field]
+    return examples.select(pl.concat_str(TEXT_FIELDS, separator="\n", ignore_nulls=True)).to_series()
 
 
 @dataclass(frozen=True)
 class Cue(ABC):
-    type: ClassVar[str]
-    kind: ClassVar[str] = "form"  # or "word", or "topic"
-    # What becomes of a text's meaning with it: "kept" or "unknown". Else "trait", "topic" or "column".
+    """Something that an example has or lacks. Cues are immutable and hashable, so they can key a dict."""
+
+    type: ClassVar[str]  # the first part of a spec, such as "word" in word:great
+    kind: ClassVar[str] = "form"  # how a scan classes it: "form", "word" or "topic"
+    # How the cue bears on what a text means, which decides whether relying on it can be a fault:
+    #   "kept"      an edit leaves the meaning as it was, as with letter case
+    #   "unknown"   it may carry meaning, as a word may
+    #   "trait"     it is a property of the whole text, such as its length
+    #   "topic"     it is what the text is about
+    #   "column"    it is not in the text at all
     meaning: ClassVar[str] = "unknown"
-    is_broad: ClassVar[bool] = False  # several labels may lean toward it
-    can_be_listed: ClassVar[bool] = True  # if one list holds its terms, it is a cue of that list
-    most_rows: ClassVar[int | None] = None  # of the training rows, if it is slow to detect
-    runs_user_code: ClassVar[bool] = False  # detecting it calls a function that its spec names
-    value: str = ""
+    is_broad: ClassVar[bool] = False  # whether it may point at several labels at once
+    can_be_listed: ClassVar[bool] = True  # whether it belongs to a term list that holds all of its terms
+    most_rows: ClassVar[int | None] = None  # for a slow cue, how many training rows to detect it in
+    runs_user_code: ClassVar[bool] = False  # whether detecting it calls a function that its spec names
+
+    value: str = ""  # the rest of a spec, such as "great" in word:great
     field: str = field(default="text", kw_only=True)  # where it is looked for: text, text_pair or BOTH
+
+    # Which examples have it
 
     @abstractmethod
     def detect(self, examples: pl.DataFrame) -> np.ndarray:
-        """A mask of the examples that have the cue."""
+        """Return a mask of the examples that have the cue."""
+
+    def degree(self, examples: pl.DataFrame) -> np.ndarray:
+        """Return a score for each example, which is higher the more plainly the example has the cue."""
+        return self.detect(examples).astype(float)
 
     def known(self, examples: pl.DataFrame) -> np.ndarray:
-        """A mask of the examples that hold what `detect` needs."""
+        """Return a mask of the examples that hold what `detect` needs, such as a column of their file."""
         return np.ones(len(examples), dtype=bool)
 
     def can_detect(self, examples: pl.DataFrame) -> bool:
+        """Return whether any of the examples holds what `detect` needs."""
         return bool(self.known(examples).any())
 
-    def degree(self, examples: pl.DataFrame) -> np.ndarray:
-        """The higher, the more plainly an example has it."""
-        return self.detect(examples).astype(float)
-
     def applies(self, examples: pl.DataFrame) -> np.ndarray:
-        """A mask of the examples that either have the cue or lack it. Most cues leave no third way."""
+        """Return a mask of the examples that count as either having or lacking the cue in a study.
+
+        For most cues that is every example. A text with no speaker has neither speaker's prefix.
+        """
         return np.ones(len(examples), dtype=bool)
+
+    def in_scope(self, examples: pl.DataFrame) -> np.ndarray:
+        """Return a mask of the examples that have the cue, or the alternative that an edit swaps it for."""
+        return self.detect(examples)
+
+    def texts(self, examples: pl.DataFrame) -> pl.Series:
+        """Return the texts in which the cue is looked for."""
+        return texts_of(examples, self.field)
+
+    def spans(self, text: str) -> list[Span]:
+        """Return the parts of a text in which the cue shows. A cue such as length shows in none."""
+        return []
+
+    def highlights(self, text: str, text_pair: str | None) -> list[list[list[int]]]:
+        """Return what a page highlights: for each text of an example, a list of [start, end]."""
+        return [
+            [list(span) for span in self.spans(content)] if self.field in (name, BOTH) else []
+            for name, content in zip(TEXT_FIELDS, (text, text_pair), strict=True)
+            if content is not None
+        ]
+
+    # What it is made of
 
     @property
     def terms(self) -> list[str]:
-        """The words or phrases that it consists of, as tokens apart by spaces."""
+        """Return the words or phrases that the cue consists of, each as lower-case tokens between spaces."""
         return []
 
     @property
     def vocabulary(self) -> list[str]:
-        """The terms that another cue must share, to be another form of this one."""
+        """Return the terms with which another cue must share a token to count as a form of this one."""
         return self.terms
 
     @property
     def carries_meaning(self) -> bool:
         """Return whether the cue is made of words, as opposed to punctuation or a matter of form."""
-        return any(character.isalnum() for term in self.terms for character in term)
+        return any(character.isalnum() for character in "".join(self.terms))
 
-    def terms_to_report(self, examples: pl.DataFrame) -> Sequence[str]:
-        """Return the terms that an audit lists under the cue. A single term is in its name already."""
-        return self.terms if len(self.terms) > 1 else ()
+    @property
+    def is_letter_case(self) -> bool:
+        """Return whether the cue is a letter case, whose edit rewrites a text's letters and adds nothing."""
+        return self.type == "case"
+
+    @property
+    def is_topic(self) -> bool:
+        """Return whether the cue is what a text is about."""
+        return self.meaning == "topic"
+
+    @property
+    def is_column(self) -> bool:
+        """Return whether the cue is read from another column of the file, which the model never sees."""
+        return self.meaning == "column"
+
+    @property
+    def is_group(self) -> bool:
+        """Return whether the cue is a group of rows, by topic or by column, and not a feature of a text."""
+        return self.is_topic or self.is_column
+
+    # What it is called
+
+    def spec(self, has_pairs: bool) -> str:
+        """Return the cue as `--cue` and a config write it."""
+        suffix = f":{self.value}" if self.value else ""
+        return self._field_prefix(has_pairs) + self.type + suffix
+
+    def id(self, has_pairs: bool) -> str:
+        """Return the name by which a later audit recognises the cue."""
+        if self.stable_name:
+            return self._field_prefix(has_pairs) + self.stable_name
+        return self.spec(has_pairs)
+
+    @property
+    def stable_name(self) -> str:
+        """Return an id for a cue whose spec depends on the rows that it was found in, and otherwise ""."""
+        return ""
+
+    def name(self, text_columns: Sequence[str]) -> str:
+        """Return the cue's name in a report, such as `word in hypothesis: "not"`.
+
+        `text_columns` are the user's own names for the one or two text columns.
+        """
+        heading, detail = self.description()
+        if len(text_columns) > 1 and self.field != BOTH:
+            heading += f" in {text_columns[TEXT_FIELDS.index(self.field)]}"
+        return f"{heading}: {detail}" if detail else heading
+
+    def description(self) -> tuple[str, str]:
+        """Return the two parts of the cue's name: a heading, and a detail that may be empty."""
+        return self.type, f'"{self.value}"' if self.value else ""
 
     @property
     def aliases(self) -> list[str]:
@@ -77,74 +183,81 @@ class Cue(ABC):
         """Return whether the part of its name before the colon is enough to tell it from other cues."""
         return bool(self.stable_name)
 
-    def in_scope(self, examples: pl.DataFrame) -> np.ndarray:
-        """A mask of the examples with the cue, or with what an edit puts in its place."""
-        return self.detect(examples)
+    def terms_to_report(self, examples: pl.DataFrame) -> Sequence[str]:
+        """Return the terms that an audit lists under the cue. A single term is in its name already."""
+        return self.terms if len(self.terms) > 1 else ()
 
-    def titled(self, title: str, spellings: dict[str, str]) -> Self:
-        """As a cue of the list with that title."""
+    def with_term_list(self, title: str, spellings: dict[str, str]) -> Self:
+        """Return the cue as a member of a term list. Only cues of several terms take the list's title.
+
+        `spellings` maps each term of the list to the way that the list writes it.
+        """
         return self
 
-    def spans(self, text: str) -> list[tuple[int, int]]:
-        """Where in a text it shows."""
-        return []
+    titled = with_term_list  # FORWARD
 
-    def name(self, text_columns: Sequence[str]) -> str:
-        subject, detail = self.description()
-        has_place = len(text_columns) > 1 and self.field != BOTH
-        place = f" in {text_columns[self.field == 'text_pair']}" if has_place else ""
-        return subject + place + (f": {detail}" if detail else "")
-
-    def description(self) -> tuple[str, str]:
-        return self.type, self.value and f'"{self.value}"'
-
-    def spec(self, has_pairs: bool) -> str:
-        """How `--cue` and a config write it."""
-        place = "first:" if has_pairs and self.field == "text" else ""
-        return place + self.type + (f":{self.value}" if self.value else "")
-
-    def id(self, has_pairs: bool) -> str:
-        """Its spec, without the parts that depend on the rows that it was found in."""
-        place = "first:" if has_pairs and self.field == "text" else ""
-        return place + self.stable_name if self.stable_name else self.spec(has_pairs)
-
-    @property
-    def stable_name(self) -> str:
-        return ""
-
-    def texts(self, examples: pl.DataFrame) -> pl.Series:
-        return texts_of(examples, self.field)
+    def _field_prefix(self, has_pairs: bool) -> str:
+        """Return "first:" for a cue in the first text of a pair. A bare spec means the second text."""
+        return "first:" if has_pairs and self.field == "text" else ""
 
 
 @dataclass(frozen=True)
 class EditableCue(Cue):
-    """A cue that can be written into a text and taken out of it, with the rest left as it was."""
+    """A cue that can be written into a text and taken out of it, with the rest left as it was.
+
+    An edit returns the same rows in the same order. It must always turn a given text into the same new
+    text, because the model's answers are stored by text.
+    """
 
     @abstractmethod
-    def insert(self, examples: pl.DataFrame) -> pl.DataFrame: ...
+    def insert(self, examples: pl.DataFrame) -> pl.DataFrame:
+        """Return the examples with the cue written in."""
 
     @abstractmethod
-    def remove(self, examples: pl.DataFrame) -> pl.DataFrame: ...
+    def remove(self, examples: pl.DataFrame) -> pl.DataFrame:
+        """Return the examples with the cue taken out, or replaced by its alternative."""
 
-    @abstractmethod
     def placebo(self, examples: pl.DataFrame) -> tuple[pl.DataFrame, str]:
-        """The examples after an edit of the same sort that should mean nothing, and that edit in words."""
+        """Return the examples after a similar edit that should mean nothing, and that edit in words.
+
+        The placebo's effect is subtracted from the cue's, so that a model which any edit upsets is not said
+        to rely on this cue. The default is tiny, since a larger edit could have an effect of its own and
+        hide the cue's.
+        """
+        return self.edit_texts(examples, lambda text: text.replace(" ", "  ", 1)), "doubling one space"
 
     def can_edit(self, examples: pl.DataFrame) -> np.ndarray:
-        """A mask of those that are worth trying. Most cues can be put into any text."""
+        """Return a mask of the examples that are worth trying to edit. Most cues fit into any text."""
         return np.ones(len(examples), dtype=bool)
 
     def is_edit(self, present: pl.DataFrame, absent: pl.DataFrame) -> np.ndarray:
-        """A text with no letters has no case, and one that is only the cue cannot lose it."""
+        """Return a mask of the rows whose edit worked, given the results of `insert` and of `remove`.
+
+        An edit can fail: a text with no letters has no case, and one that is only the cue cannot lose it.
+        """
         return self.detect(present) & ~self.detect(absent)
 
-    def as_in(self, examples: pl.DataFrame) -> Self:
-        """The same cue, but written as these examples write it."""
+    def spelled_as_in(self, examples: pl.DataFrame) -> Self:
+        """Return the same cue, set to write itself as these examples write it, capitals and all."""
         return self
 
-    def edited(self, examples: pl.DataFrame, edit: Callable[[str], str], *fields: str) -> pl.DataFrame:
-        own = "text_pair" if self.field == BOTH and not examples["text_pair"].has_nulls() else "text"
+    as_in = spelled_as_in  # FORWARD
+
+    def edit_texts(
+        self, examples: pl.DataFrame, edit: Callable[[str], str], both_texts: bool = False
+    ) -> pl.DataFrame:
+        """Apply `edit` to the texts in the cue's field, or in both fields. Empty and null texts are skipped.
+
+        Without `both_texts`, a cue that is looked for in BOTH is written into an example's last text.
+        """
+        fields: Sequence[str] = [self.field]
+        if both_texts:
+            fields = TEXT_FIELDS
+        elif self.field == BOTH:
+            fields = ["text" if examples["text_pair"].has_nulls() else "text_pair"]
         return examples.with_columns(
-            pl.Series(name, [text and edit(text) for text in examples[name]], pl.String)
-            for name in fields or [own if self.field == BOTH else self.field]
+            pl.Series(name, [edit(text) if text else text for text in examples[name]], pl.String)
+            for name in fields
         )
+
+    edited = edit_texts  # FORWARD

@@ -1,73 +1,96 @@
-"""Writing several cues into rows, or out of them, whatever their labels."""
+"""Writing several cues into rows, or out of them, whatever the rows' labels.
+
+A repair trains and tests on rows in which the cues say nothing about the label. To redraw the cues is to take
+them out of every row, and write them back into rows that are drawn at random.
+"""
 
 from collections.abc import Callable, Sequence
 
 import numpy as np
 import polars as pl
 
-from shortcut_probe.cues.case import Case
-from shortcut_probe.cues.cue import Cue, EditableCue
-from shortcut_probe.cues.insertion import ANYWHERE, Insertable
-from shortcut_probe.cues.pools import Swap, Terms
-from shortcut_probe.cues.tokens import written
-
-TEXTS = ("text", "text_pair")
+from shortcut_probe.cues.cue import TEXT_FIELDS, Cue, EditableCue
+from shortcut_probe.cues.kinds.insertion import ANYWHERE, Insertable
+from shortcut_probe.cues.kinds.phrases import Terms
+from shortcut_probe.cues.kinds.swaps import Swap
 
 
 def with_cues(rows: pl.DataFrame, cues: Sequence[EditableCue], wanted: np.ndarray) -> pl.DataFrame:
-    """`wanted` [rows, cues] says which row gets which cue. A cue that a row has already stays where it is."""
-    order = sorted(zip(map(as_pooled, cues), wanted.T, strict=True), key=lambda entry: _turn(entry[0]))
-    for cue, mask in order:  # first, since one cue can keep another from its end of the text
-        rows = _edited(rows, ~mask, cue.remove) if isinstance(cue, Insertable) else rows
-    for cue, mask in order:
-        rows = _edited(_edited(rows, ~mask, cue.remove), mask, cue.insert)
+    """Return the rows with just the cues that the mask `wanted` [rows, cues] gives each of them.
+
+    A wanted cue that a row has already stays where it is.
+    """
+    edits = [(swap_as_terms(cue), mask) for cue, mask in zip(cues, wanted.T, strict=True)]
+    edits.sort(key=lambda edit: _edit_order(edit[0]))
+    # Unwanted pieces of text go first, since one of them can keep another cue from its end of the text.
+    for cue, mask in edits:
+        if isinstance(cue, Insertable):
+            rows = _edit_where(rows, ~mask, cue.remove)
+    for cue, mask in edits:
+        rows = _edit_where(rows, ~mask, cue.remove)
+        rows = _edit_where(rows, mask, cue.insert)
     return rows
 
 
 def without_cues(rows: pl.DataFrame, cues: Sequence[EditableCue]) -> pl.DataFrame:
+    """Return the rows with all the cues taken out."""
     return with_cues(rows, cues, np.zeros((len(rows), len(cues)), dtype=bool))
 
 
 def two_forms(rows: pl.DataFrame, cues: Sequence[EditableCue]) -> pl.DataFrame:
-    """The rows with none of the cues, and then again with one or more."""
+    """Return the rows twice over: first with none of the cues, and then with one or more at random."""
     rng = np.random.default_rng(0)
     wanted = rng.random((len(rows), len(cues))) < 1 / (len(cues) + 1)
-    wanted[range(len(rows)), rng.integers(len(cues), size=len(rows))] = True
+    one_for_each_row = rng.integers(len(cues), size=len(rows))
+    wanted[range(len(rows)), one_for_each_row] = True
     return pl.concat([without_cues(rows, cues), with_cues(rows, cues, wanted)])
 
 
 def redrawn(rows: pl.DataFrame, cues: Sequence[EditableCue]) -> pl.DataFrame:
-    """Each cue in half of each label's rows. It is written afresh, so that its place says nothing either."""
+    """Return the rows with each cue in a random half of each label's rows.
+
+    Each cue is written afresh, so that its place in the text says nothing about the label either.
+    """
     wanted = np.zeros((len(rows), len(cues)), dtype=bool)
-    for number in range(len(cues)):
-        order = np.lexsort((np.random.default_rng(number).random(len(rows)), rows["label"].rank("dense")))
-        wanted[order[::2], number] = True
+    for index in range(len(cues)):
+        random_keys = np.random.default_rng(index).random(len(rows))
+        shuffled_within_labels = np.lexsort((random_keys, rows["label"].rank("dense")))
+        wanted[shuffled_within_labels[::2], index] = True
     return with_cues(without_cues(rows, cues), cues, wanted)
 
 
 def cue_values(rows: pl.DataFrame, cues: Sequence[Cue]) -> np.ndarray:
-    """A number for each combination of the cues that a row has."""
+    """Return [rows]: a number from 0 up, which rows share if they have the same combination of the cues."""
     return np.unique([cue.detect(rows) for cue in cues], axis=1, return_inverse=True)[1]
 
 
-def as_pooled(cue: EditableCue) -> EditableCue:
-    """A swap would leave it to the label whether a text has any of its terms at all."""
+def swap_as_terms(cue: EditableCue) -> EditableCue:
+    """Return a plain swap as the cue "any term of either side", and any other cue as it is.
+
+    Redrawing the swap itself would leave the label tied to whether a text has any of its terms at all.
+    """
     if type(cue) is not Swap:
         return cue
-    terms = [*cue.terms, *cue.others]
-    spellings = tuple(cue.spellings.get(term, written(term)) for term in terms)
-    return Terms(",".join(terms), field=cue.field, spellings=spellings)
+    terms = cue.terms + cue.others
+    return Terms(",".join(terms), field=cue.field, spellings=tuple(map(cue.spelling_of, terms)))
 
 
-def _turn(cue: EditableCue) -> int:
-    """Words go in first, then what belongs at an end, and letter case covers them all."""
-    return 2 if isinstance(cue, Case) else int(getattr(cue, "place", None) != ANYWHERE)
+def _edit_order(cue: EditableCue) -> int:
+    """Return a sort key: words that go anywhere come first, and letter case last, so that it covers all."""
+    if isinstance(cue, Insertable) and cue.place == ANYWHERE:
+        return 0
+    return 2 if cue.is_letter_case else 1
 
 
-def _edited(
+def _edit_where(
     rows: pl.DataFrame, mask: np.ndarray, edit: Callable[[pl.DataFrame], pl.DataFrame]
 ) -> pl.DataFrame:
+    """Return all the rows, with the edit applied to the masked ones."""
     if not mask.any():
         return rows
-    part, places = edit(rows.filter(mask)), np.flatnonzero(mask)
-    return rows.with_columns(rows[name].clone().scatter(places, part[name]) for name in TEXTS)
+    edited = edit(rows.filter(mask))
+    positions = np.flatnonzero(mask)
+    return rows.with_columns(rows[name].clone().scatter(positions, edited[name]) for name in TEXT_FIELDS)
+
+
+as_pooled = swap_as_terms  # FORWARD

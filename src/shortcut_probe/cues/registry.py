@@ -1,84 +1,123 @@
-"""The written form of a cue, which `--cue` and config files share: TYPE or TYPE:VALUE."""
+"""The list of the kinds of cue, and the parser of a spec, which is a cue's written form.
+
+`--cue`, config files and stored audits all write a cue as TYPE or TYPE:VALUE. `Cue.spec` writes that form,
+and `parse_cue` reads it.
+"""
 
 import re
-from typing import cast
+from typing import NamedTuple, cast
 
-from shortcut_probe.cues.case import CASES, Case
 from shortcut_probe.cues.cue import BOTH, Cue
-from shortcut_probe.cues.formats import FORMATS, Format, Typo
-from shortcut_probe.cues.gender import Gender
-from shortcut_probe.cues.headers import Headers
-from shortcut_probe.cues.phrases import Bigram, Closing, Opening, Phrase, Punctuation, SpeakerPrefix, Word
-from shortcut_probe.cues.pools import Slot, Style, Swap, Synonyms, Terms
-from shortcut_probe.cues.rules import Column, Function, Negation, Regex
-from shortcut_probe.cues.scales import BOUND, Length, Longer, Overlap
-from shortcut_probe.cues.sources import DAY, Since, Sources
-from shortcut_probe.cues.tokens import SLOT, spaced
-from shortcut_probe.cues.topics import WRITTEN_PLANE, Topic
+from shortcut_probe.cues.kinds.columns import ISO_DAY, Column, Since, Sources
+from shortcut_probe.cues.kinds.headers import Headers
+from shortcut_probe.cues.kinds.phrases import Bigram, Closing, Opening, Phrase, Punctuation, Terms, Word
+from shortcut_probe.cues.kinds.swaps import Gender, Slot, SpeakerPrefix, Swap, Synonyms
+from shortcut_probe.cues.kinds.topics import ENCODED_PLANE, Topic
+from shortcut_probe.cues.kinds.traits import BOUND, Length, Longer, Negation, Overlap, Style
+from shortcut_probe.cues.kinds.typography import CASES, FORMATS, Case, Format, Typo
+from shortcut_probe.cues.kinds.user_defined import Function, Regex
+from shortcut_probe.cues.text.tokens import SLOT, normal_form
 from shortcut_probe.errors import UserError, suggest
 
-TERMS = r" *[^,/ ][^,/]*(?:, *[^,/ ][^,/]*)*"
-# Each kind, the pattern of its value, and an example of one.
-KINDS: list[tuple[type[Cue], str, str]] = [
-    (Case, "|".join(CASES), "upper"),
-    *((kind, r"\s*\S.*", "TEXT") for kind in (Word, Bigram, Phrase, Punctuation, Opening, Closing)),
-    (Terms, TERMS, "A,B,C"),
-    (Swap, f"{TERMS}/{TERMS}", "A,B/C,D"),
-    (Slot, f"{TERMS}/{TERMS} in (opening|closing|phrase):.*{SLOT}.*", f"A,B/C,D in phrase:TEXT {SLOT}"),
-    (Style, f"{TERMS}/{TERMS}", "A,B/C,D"),
-    (Synonyms, f"{TERMS}/{TERMS}", "A/B"),
-    (Headers, f"{TERMS}/{TERMS}", "A,B/C,D"),
-    (Gender, "female|male", "female"),
-    (Topic, f"[^@/]*[^@/, ][^@/]*(@{WRITTEN_PLANE})?", "A,B,C"),
-    (Format, "|".join(FORMATS), "html"),
-    (Typo, "", ""),
-    (SpeakerPrefix, "", ""),
-    (Negation, "", ""),
-    (Length, BOUND, "at-least-12"),
-    (Overlap, BOUND, "at-most-0.25"),
-    (Longer, "", ""),
-    (Regex, ".+", "PATTERN"),
-    (Column, ".+=.*", "NAME=VALUE"),
-    (Sources, r".+=\[.+\]", 'NAME=["A", "B"]'),
-    (Since, f".+={DAY}", "NAME=2020-01-31"),
-    (Function, ".+", "MODULE:NAME"),
+
+class CueSyntax(NamedTuple):
+    """How a spec writes one kind of cue. By default, the kind takes no value."""
+
+    kind: type[Cue]
+    value_pattern: str = ""  # a regular expression that the whole value must match
+    example: str = ""  # a value to suggest when a spec is not understood
+
+
+TERMS = r" *[^,/ ][^,/]*(?:, *[^,/ ][^,/]*)*"  # one or more terms, between commas
+TWO_SIDES = f"{TERMS}/{TERMS}"
+FRAME_START = "(?:opening|closing|phrase):"  # how the phrase around a slot begins
+KINDS = [
+    CueSyntax(Case, "|".join(CASES), "upper"),
+    *(CueSyntax(kind, r"\s*\S.*", "TEXT") for kind in (Word, Bigram, Phrase, Punctuation, Opening, Closing)),
+    CueSyntax(Terms, TERMS, "A,B,C"),
+    CueSyntax(Swap, TWO_SIDES, "A,B/C,D"),
+    CueSyntax(Slot, f"{TWO_SIDES} in {FRAME_START}.*{SLOT}.*", f"A,B/C,D in phrase:TEXT {SLOT}"),
+    CueSyntax(Style, TWO_SIDES, "A,B/C,D"),
+    CueSyntax(Synonyms, TWO_SIDES, "A/B"),
+    CueSyntax(Headers, TWO_SIDES, "A,B/C,D"),
+    CueSyntax(Gender, "female|male", "female"),
+    CueSyntax(Topic, f"[^@/]*[^@/, ][^@/]*(@{ENCODED_PLANE})?", "A,B,C"),
+    CueSyntax(Format, "|".join(FORMATS), "html"),
+    CueSyntax(Typo),
+    CueSyntax(SpeakerPrefix),
+    CueSyntax(Negation),
+    CueSyntax(Length, BOUND, "at-least-12"),
+    CueSyntax(Overlap, BOUND, "at-most-0.25"),
+    CueSyntax(Longer),
+    CueSyntax(Regex, ".+", "PATTERN"),
+    CueSyntax(Column, ".+=.*", "NAME=VALUE"),
+    CueSyntax(Sources, r".+=\[.+\]", 'NAME=["A", "B"]'),
+    CueSyntax(Since, f".+={ISO_DAY}", "NAME=2020-01-31"),
+    CueSyntax(Function, ".+", "MODULE:NAME"),
 ]
-SHORT_FORMS = {case: f"case:{case}" for case in CASES}
-SHORT_FORMS |= {"capitalization": "case:upper", "overlap": "overlap:at-least-0.75"}
+SHORT_FORMS = {
+    "upper": "case:upper",
+    "lower": "case:lower",
+    "capital": "case:capital",
+    "capitalization": "case:upper",
+    "overlap": "overlap:at-least-0.75",
+}
 
 
 def parse_cue(spec: str, has_pairs: bool) -> Cue:
-    """In a pair, a cue is looked for in the second text, unless it starts with first: or both:."""
-    place, _, rest = spec.partition(":") if spec.startswith(("first:", "both:regex:")) else ("", "", spec)
-    name, _, value = SHORT_FORMS.get(rest, rest).partition(":")
-    kind = next((k for k, form, _ in KINDS if k.type == name and re.fullmatch(form, value, re.DOTALL)), None)
-    if kind is None:
-        forms = [*SHORT_FORMS, *(f"{k.type}:{example}".rstrip(":") for k, _, example in KINDS)]
-        raise UserError(f"there is no cue '{spec}'. {suggest(spec, forms)}")
-    if kind in (Overlap, Longer) and not has_pairs:
-        raise UserError(f"{name} compares two texts, but the file has one. Name two `text` columns.")
-    field = "text_pair" if has_pairs and not place else "text"
-    if place == "both" or kind in (Overlap, Longer, Function):
-        field = BOTH
+    """Return the cue that a spec describes, or raise a UserError that suggests what was meant.
+
+    In a pair, a cue is looked for in the second text. `first:` before the spec chooses the first text, and
+    `both:` before a regex chooses both.
+    """
+    field = "text_pair" if has_pairs else "text"
+    bare_spec = spec
+    if spec.startswith(("first:", "both:regex:")):
+        prefix, _, bare_spec = spec.partition(":")
+        field = "text" if prefix == "first" else BOTH
+
+    type_name, _, value = SHORT_FORMS.get(bare_spec, bare_spec).partition(":")
+    for kind, value_pattern, _ in KINDS:
+        if kind.type != type_name or not re.fullmatch(value_pattern, value, re.DOTALL):
+            continue
+        if kind in (Overlap, Longer) and not has_pairs:
+            raise UserError(f"{type_name} compares two texts, but the file has one. Name two `text` columns.")
+        if kind is Regex:
+            _check_regex(value, spec)
+        return _build_cue(kind, value, field)
+
+    examples = [f"{kind.type}:{example}".rstrip(":") for kind, _, example in KINDS]
+    raise UserError(f"there is no cue '{spec}'. {suggest(spec, [*SHORT_FORMS, *examples])}")
+
+
+def _build_cue(kind: type[Cue], value: str, field: str) -> Cue:
+    """Return a cue from a valid value. A kind that concerns the whole example ignores `field`."""
+    if kind in (Overlap, Longer, Function):
+        return kind(value, field=BOTH)
     if issubclass(kind, Column):
-        return kind(value.partition("=")[2], value.partition("=")[0], field=BOTH)
+        column, _, cells = value.partition("=")
+        return kind(cells, column, field=BOTH)
     if kind is Topic:
-        return Topic(_terms(value.partition("@")[0]), value.partition("@")[2], field=BOTH)
+        words, _, plane = value.partition("@")
+        return Topic(_normalise_terms(words), plane, field=BOTH)
     if issubclass(kind, Word):
-        return kind(spaced(value), spellings=(value.strip(),), field=field)
+        return kind(normal_form(value), spellings=(value.strip(),), field=field)
     if kind is Slot:
-        value, frame = re.split(" in (?=(?:opening|closing|phrase):)", value, maxsplit=1)
-        return Slot(
-            _terms(value), field=field, frame=cast(Word, parse_cue(f"{place}:{frame}".lstrip(":"), has_pairs))
-        )
+        fillers, frame_spec = re.split(f" in (?={FRAME_START})", value, maxsplit=1)
+        frame = cast(Word, parse_cue(frame_spec, has_pairs=field == "text_pair"))
+        return Slot(_normalise_terms(fillers), field=field, frame=frame)
     if kind in (Terms, Swap, Style, Synonyms, Headers):
-        return kind(_terms(value), field=field)
-    try:
-        re.compile(value if kind is Regex else "")
-    except (re.error, RecursionError, OverflowError) as error:
-        raise UserError(f"{spec} is not a regular expression ({error}).") from None
+        value = _normalise_terms(value)
     return kind(value, field=field)
 
 
-def _terms(value: str) -> str:
-    return re.sub("[^,/]+", lambda term: spaced(term[0]), value)
+def _check_regex(pattern: str, spec: str) -> None:
+    try:
+        re.compile(pattern)
+    except (re.error, RecursionError, OverflowError) as error:
+        raise UserError(f"{spec} is not a regular expression ({error}).") from None
+
+
+def _normalise_terms(value: str) -> str:
+    """Put each term of a value such as "A,B/C" into normal form, and keep the commas and the slash."""
+    return re.sub("[^,/]+", lambda term: normal_form(term[0]), value)
