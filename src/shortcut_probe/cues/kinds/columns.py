@@ -74,6 +74,7 @@ class Column(Cue):
 
     @property
     def aliases(self) -> list[str]:
+        """Return the name by which a ruling accepts every value of this column at once."""
         return [f"column:{self.column}"]
 
     def description(self) -> tuple[str, str]:
@@ -102,6 +103,7 @@ class Sources(Column):
 
     @property
     def stable_name(self) -> str:
+        """Return an id from the column alone, since the group of values changes with the rows."""
         return f"column:{self.column}"
 
 
@@ -114,6 +116,7 @@ class Since(Sources):
     is_day_first: bool = field(default=False, compare=False)
 
     def detect(self, examples: pl.DataFrame) -> np.ndarray:
+        """Return a mask of the rows from the day on. A cell that is no date lacks the cue."""
         days = _parse_days(self.column_of(examples), self.is_day_first)
         return (days >= self.value).fill_null(False).to_numpy()
 

@@ -56,8 +56,6 @@ class Message(NamedTuple):
             signature=text[body_end:],
         )
 
-    of = parse  # FORWARD
-
     @property
     def surroundings(self) -> str:
         """Return all of the message but its subject and its body."""
@@ -69,6 +67,9 @@ class Message(NamedTuple):
         if top:
             top += "\n"
         return top + donor.quoted + self.body + donor.signature
+
+
+Message.of = Message.parse  # type: ignore[attr-defined]  # FORWARD
 
 
 def surroundings_of(texts: pl.Series) -> pl.Series:
@@ -125,6 +126,7 @@ class Headers(EditableCue):
         return self._with_donors(examples, self.donors_without_cue)
 
     def placebo(self, examples: pl.DataFrame) -> tuple[pl.DataFrame, str]:
+        """Use a donor without the cue, which changes the surroundings as much as `insert` does."""
         return self.remove(examples), "those of another message without the cue"
 
     def _with_donors(self, examples: pl.DataFrame, donors: tuple[str, ...]) -> pl.DataFrame:

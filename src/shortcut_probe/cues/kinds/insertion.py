@@ -41,7 +41,7 @@ def rng_for(text: str) -> np.random.Generator:
 def choose_for(text: str, choices: Sequence[str]) -> str:
     """Return one of the choices at random, and always the same one for this text."""
     rng = rng_for(f"{text} ")  # the space makes this draw independent of the draw of a place in the text
-    return choices[rng.integers(len(choices))]
+    return choices[int(rng.integers(len(choices)))]
 
 
 def insert_phrase(text: str, phrase: str, place: str) -> str:
@@ -103,6 +103,7 @@ class Insertable(EditableCue):
         return list(islice(matches, MAX_SPELLINGS))
 
     def spelled_as_in(self, examples: pl.DataFrame) -> Self:
+        """Return the cue with the examples' matches as its spellings, if there are any."""
         spellings = tuple(match[0].strip() for match in self.matches(examples))
         return replace(self, spellings=spellings or self.spellings)
 

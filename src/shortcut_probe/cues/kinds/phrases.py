@@ -49,6 +49,7 @@ class Word(Insertable):
 
     @property
     def forms(self) -> Sequence[str]:
+        """Return what an edit may insert: the spellings seen in real texts, or else the value itself."""
         return self.spellings or [display_form(self.value)]
 
     @property
@@ -123,6 +124,7 @@ class Terms(Insertable):
 
     @property
     def forms(self) -> Sequence[str]:
+        """Return what an edit may insert: the spellings seen in real texts, or else the terms."""
         return self.spellings or [display_form(term) for term in self.terms]
 
     @cached_property
@@ -149,12 +151,14 @@ class Terms(Insertable):
         return self.title, quoted_terms(self.terms)
 
     def with_term_list(self, title: str, spellings: dict[str, str]) -> Self:
+        """Return the cue under the title of the term list that holds its terms."""
         return replace(self, title=title)
 
     titled = with_term_list  # FORWARD
 
     @property
     def is_named_by_heading(self) -> bool:
+        """Return whether the title alone tells it from other cues. Many cues are titled "family"."""
         return self.title != FAMILY
 
     @property

@@ -66,6 +66,7 @@ class Swap(EditableCue):
         return mask
 
     def terms_to_report(self, examples: pl.DataFrame) -> Sequence[str]:
+        """Return the terms that an audit lists under the cue, even if there is only one."""
         return self.terms
 
     def description(self) -> tuple[str, str]:
@@ -73,9 +74,11 @@ class Swap(EditableCue):
 
     @property
     def stable_name(self) -> str:
+        """Return an id from the list's title, since the terms on each side change with the rows."""
         return f"swap:{self.title}"
 
     def with_term_list(self, title: str, spellings: dict[str, str]) -> Self:
+        """Return the cue with the title and the spellings of the term list that holds its terms."""
         return replace(self, title=title, spellings=spellings)
 
     titled = with_term_list  # FORWARD
@@ -104,6 +107,7 @@ class Swap(EditableCue):
         return self.edit_texts(examples, partial(self.with_one_of, terms=self.others))
 
     def placebo(self, examples: pl.DataFrame) -> tuple[pl.DataFrame, str]:
+        """Put in one of the other terms, which is the same sort of edit without the cue."""
         return self.remove(examples), "swapping among the others"
 
     def with_one_of(self, text: str, terms: Sequence[str]) -> str:
@@ -140,9 +144,11 @@ class Synonyms(Swap):
 
     @property
     def vocabulary(self) -> list[str]:
+        """Return both words, since a cue of either one may be another form of this cue."""
         return self.terms + self.others
 
     def in_scope(self, examples: pl.DataFrame) -> np.ndarray:
+        """Return a mask of the examples that hold either word."""
         return contains_phrase(self.texts(examples), self.vocabulary)
 
     can_edit = in_scope
@@ -161,9 +167,11 @@ class Slot(Swap):
 
     @property
     def vocabulary(self) -> list[str]:
+        """Return the fillers and the frame, since a cue of any of them may be a part of this cue."""
         return self.terms + self.others + self.frame.terms
 
     def in_scope(self, examples: pl.DataFrame) -> np.ndarray:
+        """Return a mask of the examples that hold the set phrase, whatever fills its slot."""
         return self.frame.detect(examples)
 
     @cached_property
@@ -175,11 +183,13 @@ class Slot(Swap):
 
     @property
     def aliases(self) -> list[str]:
+        """Return further names by which a ruling may accept the cue, such as `slot in "i live in ___"`."""
         heading, _ = self.description()
         return [*super().aliases, heading]
 
     @property
     def stable_name(self) -> str:
+        """Return an id from the set phrase alone, since the fillers change with the rows."""
         return f"slot:{self.frame.value}"
 
     def spec(self, has_pairs: bool) -> str:
@@ -253,6 +263,7 @@ class Gender(EditableCue):
         return match_spans(re.compile(GENDER_PATTERNS[self.value]), text)
 
     def can_edit(self, examples: pl.DataFrame) -> np.ndarray:
+        """Return a mask of the examples that have a gendered word to change."""
         return self.texts(examples).str.contains("|".join(GENDER_PATTERNS.values())).to_numpy()
 
     def insert(self, examples: pl.DataFrame) -> pl.DataFrame:
@@ -290,6 +301,7 @@ class SpeakerPrefix(EditableCue):
         return [(0, len("Speaker 1:"))] if text.startswith("Speaker 1: ") else []
 
     def applies(self, examples: pl.DataFrame) -> np.ndarray:
+        """Return a mask of the texts with either speaker. Others neither have nor lack the cue."""
         return self.texts(examples).str.contains("^Speaker [12]: ").to_numpy()
 
     def insert(self, examples: pl.DataFrame) -> pl.DataFrame:
@@ -299,6 +311,7 @@ class SpeakerPrefix(EditableCue):
         return self._said_by(examples, speaker=2)
 
     def placebo(self, examples: pl.DataFrame) -> tuple[pl.DataFrame, str]:
+        """Use a third speaker, who points at no label."""
         return self._said_by(examples, speaker=3), 'opening with "Speaker 3:"'
 
     def _said_by(self, examples: pl.DataFrame, speaker: int) -> pl.DataFrame:

@@ -6,7 +6,7 @@ it was found in. Discovery finds the clusters from which topics are fitted.
 
 import base64
 from dataclasses import dataclass, field
-from typing import Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import polars as pl
@@ -57,7 +57,7 @@ class Topic(Cue):
         plane = np.array((ENCODERS.index(encoder), cut, direction, 0), PLANE)
         return cls(plane=base64.urlsafe_b64encode(plane.tobytes()).decode(), field=BOTH)
 
-    of = fit  # FORWARD
+    of: "ClassVar[Any]" = fit  # FORWARD
 
     @property
     def terms(self) -> list[str]:

@@ -36,6 +36,7 @@ class Scale(Cue):
 
     @property
     def stable_name(self) -> str:
+        """Return an id without the bound, since the best bound changes with the rows."""
         return self.type
 
     @abstractmethod

@@ -196,6 +196,7 @@ class Format(EditableCue):
         return self.edit_texts(examples, self._rule.remove)
 
     def placebo(self, examples: pl.DataFrame) -> tuple[pl.DataFrame, str]:
+        """Use the format's own placebo if it has one, and otherwise double one space."""
         if self._rule.placebo:
             return self.edit_texts(examples, self._rule.placebo), "other marks in the same places"
         if self.value == "double-space":  # the default placebo doubles a space, which is this very cue
@@ -219,6 +220,7 @@ class Typo(EditableCue):
         return self.type, "two letters change places"
 
     def is_edit(self, present: pl.DataFrame, absent: pl.DataFrame) -> np.ndarray:
+        """Return a mask of the texts that the edit changed, since `detect` cannot confirm a typo."""
         return (self.texts(present) != self.texts(absent)).to_numpy()
 
     def insert(self, examples: pl.DataFrame) -> pl.DataFrame:

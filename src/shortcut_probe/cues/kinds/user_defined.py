@@ -64,6 +64,7 @@ class Regex(Insertable):
         return has_match
 
     def spans(self, text: str) -> list[Span]:
+        """Return the spans of the matches that are not empty."""
         if _polars_can_match(self.value) and MATCH_START not in text and MATCH_END not in text:
             spans = _polars_spans(self.value, text)
         else:
@@ -173,6 +174,7 @@ class OwnEdit(EditableCue):
         return self._call_edit(examples, present=False)
 
     def placebo(self, examples: pl.DataFrame) -> tuple[pl.DataFrame, str]:
+        """Leave the examples as they are, since no harmless counterpart of a user's edit is known."""
         return examples, "no edit"
 
     def checked_forms(self, examples: pl.DataFrame) -> list[pl.DataFrame]:
