@@ -1,3 +1,5 @@
+"""`shortcut-probe plan` and `clean`, and the locks and checks that protect a cache while studies run."""
+
 import json
 import os
 import re
@@ -15,7 +17,7 @@ from shortcut_probe.cli import main
 from shortcut_probe.errors import UserError
 from shortcut_probe.pipeline.estimates.costs import CUDA_MB, Costs
 from shortcut_probe.pipeline.execution.cleaning import size_of
-from shortcut_probe.pipeline.locks import StudyRun, key_lock
+from shortcut_probe.pipeline.locks import StudyLock, key_lock
 from shortcut_probe.pipeline.plan import Plan
 from shortcut_probe.pipeline.registry import GPU_STAGES
 from shortcut_probe.pipeline.stages.__main__ import run_job
@@ -33,6 +35,8 @@ def config(tiny_model, tmp_path, monkeypatch):
 
 @pytest.fixture
 def say(capsys):
+    """A function that runs the command, checks its exit code, and returns all that it printed."""
+
     def output(*arguments, code=0):
         capsys.readouterr()
         assert main(arguments) == code
@@ -52,9 +56,8 @@ def test_plan_counts_jobs_and_times_them_once_a_run_is_measured(config, say):
     for job in plan.jobs():
         if is_done(job):
             seconds = {"check": 10, "finetune": 610}.get(job.stage, 10)
-            job.path("manifest.json").write_text(
-                json.dumps(json.loads(job.path("manifest.json").read_text()) | {"seconds": seconds})
-            )
+            manifest = job.path("manifest.json")
+            manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"seconds": seconds}))
     after = say("plan", "--config", "ratios=[0.9,0.5,0.1]")
     assert re.search(r"finetune +1 +2 ", after)
     assert "about 21 minutes" in after  # two runs of 610 s, and four extractions of 10 s
@@ -84,7 +87,8 @@ def test_memory_and_time_follow_the_model_the_rows_and_the_attempt(config):
         (job,) = plan.jobs("finetune")
         return Costs(plan).memory_mb(job, attempt), Costs(plan).minutes(job, attempt)
 
-    small, large = needs(), needs(models="acme/unfetched")
+    small = needs()
+    large = needs(models="acme/unfetched")
     assert large[0] - CUDA_MB > 10 * (small[0] - CUDA_MB)
     assert needs(models="acme/unfetched", sizes={"train": 10**6})[1] > 10 * large[1]
     assert needs(attempt=3) == (3 * small[0], 3 * small[1])
@@ -196,7 +200,9 @@ def test_a_job_refuses_files_that_changed_after_its_key_was_made(config, tiny_mo
     plan = run_in_process(config | {"models": "model", "source": "sst2", "data_dir": "data"}, until="dataset")
     plan.save()
     path = Path("model/model.safetensors" if stage == "finetune" else "data/sst2/train.parquet")
-    times, content = path.stat(), path.read_bytes()
+    # Flip one bit, and keep the file's size and modification time.
+    times = path.stat()
+    content = path.read_bytes()
     path.write_bytes(content[:-1] + bytes([content[-1] ^ 1]))
     os.utime(path, ns=(times.st_atime_ns, times.st_mtime_ns))
     with pytest.raises(UserError, match="has changed since this study started"):
@@ -219,28 +225,30 @@ def test_clean_spares_what_a_report_rests_on_and_live_work(config, say):
     assert all(map(is_done, [*plan.jobs("finetune"), *plan.jobs("dataset")]))
 
     shutil.rmtree(plan.folder)
-    (running := StudyRun(plan)).start()
+    running = StudyLock(plan)
+    running.start()
     assert "Removed 0" in say("clean", "config.yaml", "--delete")
     running._lock.release()
     with key_lock(Path("results/cache"), plan.jobs("finetune")[0].key):
         assert "Kept 1 that a running" in say("clean", "config.yaml", "--delete")
-    assert (is_done(plan.jobs("finetune")[0]), is_done(plan.jobs("dataset")[0])) == (True, False)
+    assert is_done(plan.jobs("finetune")[0])
+    assert not is_done(plan.jobs("dataset")[0])
 
 
 def test_a_second_study_is_told_only_if_it_would_make_what_a_running_one_uses(config):
-    (running := StudyRun(run_in_process(config, until="dataset"))).start()
+    running = StudyLock(run_in_process(config, until="dataset"))
+    running.start()
     with pytest.raises(UserError, match="The study 'small' is running"):
-        StudyRun(Plan(config | {"name": "same"})).start()
-    StudyRun(Plan(config | {"name": "other", "seeds": 1})).start()
+        StudyLock(Plan(config | {"name": "same"})).start()
+    StudyLock(Plan(config | {"name": "other", "seeds": 1})).start()
     del running
 
 
-def test_pickled_weights_need_leave(config, tiny_model):
+def test_pickled_weights_need_allow_pickle(config, tiny_model):
     shutil.copytree(tiny_model("llama"), "model")
     torch.save(AutoModel.from_pretrained("model").state_dict(), "model/pytorch_model.bin")
     Path("model/model.safetensors").unlink()
     with pytest.raises(UserError, match="allow_pickle: true"):
         run_in_process(config | {"models": "model"}, until="check")
-    assert is_done(
-        run_in_process(config | {"models": "model", "allow_pickle": True}, "check").jobs("check")[0]
-    )
+    plan = run_in_process(config | {"models": "model", "allow_pickle": True}, until="check")
+    assert is_done(plan.jobs("check")[0])

@@ -14,7 +14,7 @@ from support.training import assert_same_model, plain_loop, small_run
 from shortcut_probe import load_study
 from shortcut_probe.errors import UserError
 from shortcut_probe.pipeline.estimates.forecast import forecast
-from shortcut_probe.pipeline.estimates.profile import Limits
+from shortcut_probe.pipeline.estimates.profile import ProfileLimits
 from shortcut_probe.pipeline.plan import Plan
 from shortcut_probe.pipeline.registry import PROBE_STAGES, STAGES, ProbeStage
 from shortcut_probe.pipeline.stages.__main__ import run_job
@@ -28,7 +28,7 @@ CUE = {"function": "mine:is_forwarded", "edit": "mine:forward", "label": "negati
 
 @pytest.fixture
 def write(tmp_path, monkeypatch):
-    """Writes modules, as the next process would find them."""
+    """A function that writes modules, and has the next import read them afresh, as a new process would."""
     monkeypatch.chdir(tmp_path)
     names = set()
 
@@ -74,6 +74,7 @@ def test_an_own_loss_trains_as_it_does_in_a_plain_loop(write, tiny_model, tmp_pa
     assert_same_model(ours, plain_loop(tiny_model("bert"), run, loss), run)
 
 
+# A method that reaches values in every way: globals, defaults, a base class, and two other modules.
 LAYERED = """
 import re
 import torch
@@ -148,7 +149,8 @@ def test_a_method_trains_again_just_when_code_or_values_that_it_reaches_change(
 def test_a_new_name_trains_nothing_and_a_file_that_a_setting_names_counts(config, write):
     Path("weights.txt").write_text("1")
     config["own_methods"]["focal"]["gamma"] = "weights.txt"
-    (plan := Plan(config)).save()
+    plan = Plan(config)
+    plan.save()
     write(mine=MINE.replace("Focal", "Hard"))
     renamed = config | {
         "methods": "hard",
@@ -240,18 +242,15 @@ def test_a_method_gets_the_labels_that_it_asks_for_and_the_table_says_so(config,
 
 def test_a_new_metric_trains_nothing_and_is_what_the_function_gives_for_the_stored_states(config):
     run_in_process(config | {"own_metrics": {}})
-    assert {job.stage for job in Plan(config).jobs() if not is_done(job)} <= {
-        "own_metric",
-        "aggregate",
-        "figures",
-    }
+    stages_to_do = {job.stage for job in Plan(config).jobs() if not is_done(job)}
+    assert stages_to_do <= {"own_metric", "aggregate", "figures"}
     study = load_study(run_in_process(config).folder)
     for step in (0, 8):
         states = study.run().states("probe_applied", step)
-        values, cue = states.values, states.rows["attribute"].to_numpy() == 1
-        expected = np.linalg.norm(values[cue].mean(0) - values[~cue].mean(0), axis=1) / np.linalg.norm(
-            values, axis=2
-        ).mean(0)
+        values = states.values
+        has_cue = states.rows["attribute"].to_numpy() == 1
+        shift = values[has_cue].mean(0) - values[~has_cue].mean(0)
+        expected = np.linalg.norm(shift, axis=1) / np.linalg.norm(values, axis=2).mean(0)
         found = study.layers.filter(step=step, design="applied").sort("layer")["norm"]
         assert found.to_list() == pytest.approx(expected, abs=1e-4)
     assert study.runs["norm_applied"].item() == pytest.approx(expected[-1], abs=1e-4)
@@ -264,7 +263,7 @@ def test_a_metric_that_is_not_defined_leaves_empty_cells(config, write):
 
 
 STAGE = """
-from shortcut_probe.pipeline.keys.settings import Settings
+from shortcut_probe.pipeline.settings import Settings
 from shortcut_probe.pipeline.store.artefacts import write_metrics
 from shortcut_probe.pipeline.store.arrays import stored_sets
 
@@ -290,6 +289,7 @@ def test_a_new_probe_stage_is_one_file_and_one_registry_line(write, tiny_model, 
 
 @pytest.fixture
 def edited(config):
+    """A study whose cue is found by one function of the user's, and planted by another."""
     return config | {"methods": "baseline", "cues": {"fwd": CUE}, "shortcuts": "fwd", "ratios": 0.75}
 
 
@@ -326,11 +326,12 @@ def test_the_plan_says_why_each_job_runs_again(config, write):
     run_in_process(config)
 
     def why(**changes):
+        """Return the lines under "Why:" in the plan of the config with these changes merged in."""
         changed = config | {
             key: config.get(key, {}) | value if isinstance(value, dict) else value
             for key, value in changes.items()
         }
-        text = forecast(Plan(changed), Limits.model_validate({}))
+        text = forecast(Plan(changed), ProfileLimits.model_validate({}))
         return [line.strip() for line in text.partition("Why:\n")[2].partition("\n\n")[0].splitlines()]
 
     assert why() == []

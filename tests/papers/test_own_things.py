@@ -14,6 +14,7 @@ from support.studies import ROOT, run_in_process, small_config
 from support.texts import noise
 
 from shortcut_probe.errors import UserError
+from shortcut_probe.pipeline.keys.identities import Identities
 from shortcut_probe.pipeline.plan import Plan
 from shortcut_probe.pipeline.stages.__main__ import run_job
 from shortcut_probe.pipeline.store.artefacts import read_rows
@@ -67,6 +68,7 @@ def test_the_docs_example_runs_with_three_classes_and_every_kind_of_cue(config):
     assert (planted, groups["train_rows"].sum()) == (rows["text"].str.contains("!!").sum(), 60)
 
     channels = dict(pl.read_csv("tickets.csv", separator=";").select("message", "channel").iter_rows())
+    # For each cue, a plain test of whether a text has it, and the label at which it points.
     truth = [
         (lambda text: "!!" in text, 2),
         (lambda text: channels[text] == "chat", 1),
@@ -84,10 +86,12 @@ def test_the_docs_example_runs_with_three_classes_and_every_kind_of_cue(config):
 
 
 def run_keys(config):
+    """Plan and save a study, as starting it would, and return the keys of its runs."""
     for module in ("my_cues", "other_cues"):  # as in a new process
         sys.modules.pop(module, None)
     importlib.invalidate_caches()
-    (plan := Plan(config)).save()
+    plan = Plan(config)
+    plan.save()
     return [job.key for job in plan.jobs("finetune")]
 
 
@@ -129,6 +133,36 @@ def test_an_artefact_whose_identity_was_not_recorded_serves_only_if_its_rows_are
     assert [job.key.rpartition("-")[2] for job in Plan(config).jobs("finetune")] != [before[0][-10:]]
 
 
+def test_a_function_cue_from_an_earlier_release_keeps_its_key_while_it_draws_the_same_rows(
+    config, monkeypatch
+):
+    """Earlier releases keyed the cue by a hash of its source code, and recorded no identities."""
+
+    def old_identity(self, content, new, find_earlier=None):
+        return new | {"code": "a hash of the source code"} if "code" in new else new
+
+    config["shortcuts"] = ["numbers"]
+    with monkeypatch.context() as earlier_release:
+        earlier_release.setattr(Identities, "look_up", old_identity)
+        old_plan = run_in_process(config, "dataset")
+    (old_run,) = old_plan.jobs("finetune")
+    (old_dataset,) = old_plan.jobs("dataset")
+    old_rows = read_rows(old_dataset.path(""))
+
+    module = sys.modules["my_cues"]
+    # The first function draws other rows, and the second cannot draw any.
+    for other_function in (lambda row: "!!" in row["text"], lambda row: False):
+        with monkeypatch.context() as edit:
+            edit.setattr(module, "has_number", other_function)
+            assert Plan(config).jobs("finetune")[0].key != old_run.key
+
+    assert run_keys(config) == [old_run.key]
+    shutil.rmtree(old_dataset.folder)  # from now on, the recorded identity is enough
+    assert run_keys(config) == [old_run.key]
+    run_in_process(config, "dataset")
+    assert read_rows(old_dataset.path("")).equals(old_rows)
+
+
 def test_a_text_behind_a_linked_class_folder_counts(config):
     Path("texts").mkdir()
     for label in ("a", "b"):
@@ -149,7 +183,8 @@ def test_a_job_refuses_a_function_that_changed_after_its_key_was_made(config):
 
 
 def test_a_job_on_a_cluster_plans_from_the_saved_config_alone(config):
-    saved = json.loads((plan := Plan(config)).save().read_text())
+    plan = Plan(config)
+    saved = json.loads(plan.save().read_text())
     Path("tickets.csv").write_text("changed while the job waited")
     assert [job.key for job in Plan(saved).jobs()] == [job.key for job in plan.jobs()]
 

@@ -1,3 +1,5 @@
+"""Reading a config: the message for each mistake, the merging of experiments, and the shipped studies."""
+
 import pytest
 import yaml
 from support.studies import ROOT
@@ -9,7 +11,7 @@ from shortcut_probe.pipeline.config.schema import Section
 from shortcut_probe.pipeline.config.study import Study
 from shortcut_probe.pipeline.plan import Plan, read_config
 
-LS = {"analysis": "separability"}
+SEPARABILITY = {"analysis": "separability"}
 
 
 @pytest.mark.parametrize(
@@ -45,15 +47,18 @@ LS = {"analysis": "separability"}
         ({"models": ["a/bert", "b/bert"]}, "would both appear as 'bert'"),
         ({"source": "hans"}, "the source hans is for `analysis: separability`"),
         ({"fractions": [0.5]}, "no key 'fractions'. It belongs to `analysis: separability`"),
-        (LS | {"ratios": [0.5]}, "no key 'ratios'. It belongs to `analysis: entanglement`"),
-        (LS | {"fractions": [5]}, "For 5%, write 0.05"),
-        (LS | {"fractions": [0]}, "fractions: .*greater than 0"),
-        (LS | {"source": "sst2"}, "fine-tunes on mnli, snli, qqp"),
-        (LS | {"evaluate": ["HANS"]}, "Did you mean 'hans'"),
-        (LS | {"evaluate": ["paws"]}, "a model of MNLI cannot answer the set paws"),
-        (LS | {"snapshots": {"sets": "hans"}}, "Set snapshots.every"),
-        (LS | {"models": {"id": "a/b", "labels": {"x": "y"}}}, "Add `finetuned: true`"),
-        (LS | {"models": {"id": "a/b", "finetuned": True}, "fractions": 0.5}, "is fine-tuned already"),
+        (SEPARABILITY | {"ratios": [0.5]}, "no key 'ratios'. It belongs to `analysis: entanglement`"),
+        (SEPARABILITY | {"fractions": [5]}, "For 5%, write 0.05"),
+        (SEPARABILITY | {"fractions": [0]}, "fractions: .*greater than 0"),
+        (SEPARABILITY | {"source": "sst2"}, "fine-tunes on mnli, snli, qqp"),
+        (SEPARABILITY | {"evaluate": ["HANS"]}, "Did you mean 'hans'"),
+        (SEPARABILITY | {"evaluate": ["paws"]}, "a model of MNLI cannot answer the set paws"),
+        (SEPARABILITY | {"snapshots": {"sets": "hans"}}, "Set snapshots.every"),
+        (SEPARABILITY | {"models": {"id": "a/b", "labels": {"x": "y"}}}, "Add `finetuned: true`"),
+        (
+            SEPARABILITY | {"models": {"id": "a/b", "finetuned": True}, "fractions": 0.5},
+            "is fine-tuned already",
+        ),
         ({"source": "sst2", "data_dir": "nowhere"}, "nowhere/sst2/train.parquet is missing"),
     ],
 )
@@ -85,32 +90,31 @@ def test_the_full_study_has_the_papers_settings():
         "mnli-mitigation": (10000, 2000, 500),
     }
     sizes = {name: (e.sizes.train, e.sizes.eval, e.sizes.probe) for name, e in experiments.items()}
-    assert ({name: sizes[name] for name in papers}, {*sizes.values()}) == (papers, {*papers.values()})
+    assert {name: sizes[name] for name in papers} == papers
+    assert set(sizes.values()) == set(papers.values())
+    defaults = EntanglementExperiment()
     for name, experiment in experiments.items():
         design = ["applied" if name.endswith("applied") else "crossed"]
         assert [model.id for model in experiment.models] == [
             "meta-llama/Llama-3.2-1B",
             "google/gemma-3-1b-it",
         ]
-        assert (experiment.training, experiment.cdre, experiment.jtt) == (
-            EntanglementExperiment().training,
-            EntanglementExperiment().cdre.model_copy(update={"design": design}),
-            EntanglementExperiment().jtt,
-        )
+        assert experiment.training == defaults.training
+        assert experiment.cdre == defaults.cdre.model_copy(update={"design": design})
+        assert experiment.jtt == defaults.jtt
 
 
 def test_the_full_separability_study_has_the_papers_settings():
     _, experiments = read_config(yaml.safe_load((ROOT / "workflow/studies/separability.yaml").read_text()))
-    for name, e in experiments.items():
-        training = e.training
-        assert (training.epochs, training.batch_size * training.accumulation) == (5, 32)
-        assert (training.learning_rate, training.weight_decay, e.sizes.train, e.sizes.eval) == (
-            2e-5,
-            0.02,
-            None,
-            None,
-        )
-        assert len(e.seeds) == (1 if name in ("large", "steps") else 5)
+    for name, experiment in experiments.items():
+        training = experiment.training
+        assert training.epochs == 5
+        assert training.batch_size * training.accumulation == 32
+        assert training.learning_rate == 2e-5
+        assert training.weight_decay == 0.02
+        assert experiment.sizes.train is None
+        assert experiment.sizes.eval is None
+        assert len(experiment.seeds) == (1 if name in ("large", "steps") else 5)
     assert [model.title for model in experiments["snli"].models] == [
         "distilbert-base-uncased",
         "bert-base-uncased",
@@ -121,13 +125,11 @@ def test_the_full_separability_study_has_the_papers_settings():
 def test_the_docs_name_every_key():
     def keys(section, prefix=""):
         for name, field in section.model_fields.items():
-            nested = isinstance(field.default, Section)
-            yield from keys(type(field.default), f"{name}.") if nested else [prefix + name]
+            if isinstance(field.default, Section):
+                yield from keys(type(field.default), f"{name}.")
+            else:
+                yield prefix + name
 
     page = (ROOT / "docs/configuration.md").read_text()
-    assert [
-        key
-        for schema in (Study, EntanglementExperiment, SeparabilityExperiment)
-        for key in keys(schema)
-        if f"`{key}`" not in page
-    ] == []
+    for schema in (Study, EntanglementExperiment, SeparabilityExperiment):
+        assert [key for key in keys(schema) if f"`{key}`" not in page] == []

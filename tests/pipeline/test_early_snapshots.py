@@ -14,6 +14,7 @@ from shortcut_probe.pipeline.store.manifest import is_done, read_manifest
 
 
 def early_config(model, results, **overrides):
+    """Return a study that trains in bf16 where it can, and takes snapshots after steps 1 and 2."""
     config = small_config(
         model, results_dir=results, precision="auto", snapshots={"count": 1, "steps": [1, 2]}
     )
@@ -22,6 +23,7 @@ def early_config(model, results, **overrides):
 
 
 def set_bf16(monkeypatch, is_native):
+    """Make the CPU seem to have, or to lack, bf16 arithmetic."""
     monkeypatch.setattr(hardware, "cpu_info", lambda: "avx512_bf16" if is_native else "")
 
 
@@ -34,7 +36,7 @@ def second_steps_change(config):
 
 
 @pytest.mark.parametrize("keep", ["none", "all"])
-def test_they_show_the_change_that_training_in_fp32_makes(tiny_model, tmp_path, monkeypatch, keep):
+def test_early_snapshots_show_the_change_that_training_in_fp32_makes(tiny_model, tmp_path, monkeypatch, keep):
     set_bf16(monkeypatch, True)
     config = early_config(tiny_model("llama", dtype=torch.bfloat16), tmp_path, keep=keep)
     found = second_steps_change(config)
@@ -42,7 +44,8 @@ def test_they_show_the_change_that_training_in_fp32_makes(tiny_model, tmp_path, 
     assert np.linalg.norm(found - expected) < 0.1 * np.linalg.norm(expected)
 
     plan = Plan(config)
-    (run,), (snapshots,) = plan.jobs("finetune"), plan.jobs("extract_snapshots")
+    (run,) = plan.jobs("finetune")
+    (snapshots,) = plan.jobs("extract_snapshots")
     assert read_manifest(run.path(""))["precision"] == "bf16"
     if keep == "all":  # now from the files
         snapshots.path("manifest.json").unlink()
@@ -66,7 +69,7 @@ def test_a_cached_run_trains_again_only_if_its_snapshots_were_rounded(
     assert [is_done(job) for job in plan.jobs("finetune") + plan.jobs("extract_snapshots")] == [is_kept] * 2
 
 
-def test_the_tables_do_not_call_that_a_mix_of_precisions(tiny_model, tmp_path, monkeypatch):
+def test_the_tables_do_not_call_fp32_snapshots_a_mix_of_precisions(tiny_model, tmp_path, monkeypatch):
     set_bf16(monkeypatch, True)
     plan = run_in_process(early_config(tiny_model("llama"), tmp_path))
     assert read_manifest(plan.aggregate.path(""))["precisions"] == ["bf16"]

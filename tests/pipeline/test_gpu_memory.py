@@ -39,7 +39,7 @@ class LiveTensors(TorchDispatchMode):
 
 @pytest.fixture(scope="module")
 def llama(tmp_path_factory):
-    """As in the real ones, the MLP is four times as wide, and a third of the weights are embeddings."""
+    """A tiny Llama in the real proportions: the MLP is four times as wide, and a third is embeddings."""
     folder = tmp_path_factory.mktemp("llama")
     shape = {"hidden_size": 64, "intermediate_size": 256, "num_hidden_layers": 8, "num_attention_heads": 2}
     tf.LlamaModel(tf.LlamaConfig(vocab_size=4000, **shape)).save_pretrained(folder)
@@ -48,6 +48,7 @@ def llama(tmp_path_factory):
 
 
 def planned_run(config, attempt):
+    """Run the jobs before training. Return the estimates, and the training job at this attempt."""
     plan = run_in_process(config, "dataset")
     (run,) = plan.jobs("finetune")
     return Costs(plan), replace(run, context=replace(run.context, attempt=attempt))

@@ -1,5 +1,6 @@
-"""Which stages an edit reaches. tests/workflow checks that Snakemake acts on it."""
+"""Which stages get new cache keys after an edit. tests/workflow checks that Snakemake then runs them."""
 
+import hashlib
 import os
 import re
 import shutil
@@ -11,7 +12,6 @@ from pathlib import Path
 
 import pytest
 
-from shortcut_probe import fingerprints
 from shortcut_probe.data.sources import SOURCES
 from shortcut_probe.pipeline.keys.origins import is_tokenizer_file
 from shortcut_probe.pipeline.plan import Plan
@@ -19,8 +19,7 @@ from shortcut_probe.pipeline.registry import SHORTCUTS, STAGES
 from shortcut_probe.training.registry import METHODS
 
 BASE = {"ratios": [0.9], "methods": ["baseline"]}
-READERS = {"extract_snapshots", "extract_final", "probe"}
-RUN = {"finetune", *READERS}
+RUN = {"finetune", "extract_snapshots", "extract_final", "probe"}  # training, and all that follows from it
 ALL = {"extract_pretrained", *RUN}
 
 
@@ -30,12 +29,14 @@ def in_empty_folder(tmp_path, monkeypatch):
 
 
 def keys(config):
+    """Return the stage and the key of every cached job of a study."""
     plan = Plan(BASE | config)
     stages = set(STAGES) - {"aggregate", "figures"}
     return {(stage, job.key) for stage in stages for job in plan.jobs(stage)}
 
 
 def reached(before, after):
+    """Return the stages that have a new key."""
     return {stage for stage, _ in after - before}
 
 
@@ -98,8 +99,8 @@ def test_an_edit_reaches_exactly_the_stages_that_it_changes(shared, edit, stages
     ],
 )
 def test_a_new_code_version_reaches_what_it_made(monkeypatch, table, name, stages):
-    before, entry = keys({}), table[name]
-    monkeypatch.setitem(table, name, replace(entry, version=99))
+    before = keys({})
+    monkeypatch.setitem(table, name, replace(table[name], version=99))
     assert reached(before, keys({})) == stages
 
 
@@ -121,10 +122,14 @@ def test_a_file_is_hashed_again_only_when_its_size_or_time_changes(data_dir, tmp
     config = {"source": "sst2", "data_dir": shutil.copytree(data_dir, tmp_path / "data")}
     config = BASE | config | {"results_dir": tmp_path}
     Plan(config).save()
-    hashed, digest = [], fingerprints.hashlib.file_digest
-    monkeypatch.setattr(
-        fingerprints.hashlib, "file_digest", lambda f, kind: hashed.append(f.name) or digest(f, kind)
-    )
+    hashed = []
+    file_digest = hashlib.file_digest
+
+    def recording_digest(file, algorithm):
+        hashed.append(file.name)
+        return file_digest(file, algorithm)
+
+    monkeypatch.setattr(hashlib, "file_digest", recording_digest)
     os.utime(tmp_path / "data/sst2/test.parquet")
     Plan(config).save()
     Plan(config)

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from shortcut_probe.errors import UserError
-from shortcut_probe.own_code import own_object
+from shortcut_probe.own_code import load_user_object
 from shortcut_probe.pipeline.keys.identities import Identities
 from shortcut_probe.pipeline.own_parts import metric_hashes
 
@@ -16,7 +16,11 @@ IMPORTS = "import dataclasses, enum, functools, importlib, json, pathlib, types\
 
 @pytest.fixture
 def measure(tmp_path, monkeypatch):
-    """Returns the key and the result of a metric that returns `value`, with `$` replaced by a number."""
+    """A function that writes a metric, and returns its key and its result.
+
+    The metric returns the expression `value`, and `code` stands above it. `number` replaces each `$`, and is
+    also the content of helper.K and of k.txt, so a second call with another number is an edit of all three.
+    """
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "dont_write_bytecode", True)
 
@@ -32,12 +36,13 @@ def measure(tmp_path, monkeypatch):
         Path("helper.py").write_text(f"K = {number}\n")
         Path("k.txt").write_text(f"{number}\n")
         key = metric_hashes({"metric": "mine:metric"}, 4, Identities(tmp_path, {}))["metric"]
-        return key, own_object("mine:metric")(None, None, None)
+        return key, load_user_object("mine:metric")(None, None, None)
 
     yield measure
     forget()
 
 
+# Each case is some code, and an expression whose value hides behind something that the hash cannot follow.
 HIDDEN = {
     "pydantic default": ("import pydantic\nclass C(pydantic.BaseModel):\n    k: int = $", "C().k"),
     "default factory": (
@@ -85,6 +90,7 @@ def test_an_edit_behind_a_value_that_cannot_be_followed_changes_the_key(measure,
     assert measure(commented, value, 1)[0] == first_key
 
 
+# In these cases the hash can follow the whole way to the value.
 FOLLOWED = {
     "a module's attribute": ("import helper", "helper.K"),
     "import in a function": ("def f():\n    import helper\n    return helper.K", "f()"),

@@ -15,14 +15,12 @@ from contextlib import redirect_stderr, redirect_stdout, suppress
 from typing import Any
 
 from shortcut_probe import __version__
-from shortcut_probe.cli import clean, figures, init, plan
 from shortcut_probe.cli.api_commands import API_COMMANDS
 from shortcut_probe.cli.flags import add_flags, with_flag_names
+from shortcut_probe.cli.study_commands import STUDY_COMMANDS
 from shortcut_probe.errors import UserError, first_line, full_disk_reason
 from shortcut_probe.report.results import printable
 
-# The commands for studies. Each module has `add_arguments` and `run`, and its docstring is its help.
-STUDY_COMMANDS = {"init": init, "plan": plan, "figures": figures, "clean": clean}
 EXIT_ERROR = 2
 EXIT_INTERRUPTED = 130
 
@@ -63,10 +61,10 @@ def _parser() -> ArgumentParser:
         if can_print_json:
             subparser.add_argument("--json", action="store_true", help="print the result as JSON")
         subparser.set_defaults(run=run)
-    for name, module in STUDY_COMMANDS.items():
-        subparser = subparsers.add_parser(name, help=module.__doc__, description=module.__doc__)
-        module.add_arguments(subparser)
-        subparser.set_defaults(run=module.run)
+    for name, (add_arguments, run) in STUDY_COMMANDS.items():
+        subparser = subparsers.add_parser(name, help=run.__doc__, description=run.__doc__)
+        add_arguments(subparser)
+        subparser.set_defaults(run=run)
     return parser
 
 

@@ -4,7 +4,8 @@
 
     execution, stored_study    running a study through Snakemake; opening a finished one in a notebook
     stages                     what a job of each shared stage does
-    estimates, locks, project  what a study will need; who is at work in a cache; the files of `init`
+    estimates                  the time, memory and disk that a study will need
+    locks, project             sharing a cache between studies; the files that `init` writes
     plan                       from a config to every job
     analysis, early_snapshots  what a kind of study must provide; which snapshots need fp32
     graph, own_parts           adding jobs; a user's own methods and metrics

@@ -1,7 +1,9 @@
-"""Which runs have their snapshots read in fp32, whatever the precision of their training.
+"""Decide which runs have their snapshots read in fp32, whatever the precision of their training.
 
-Many checkpoints are published in bf16, so their weights start on its grid. Until training has moved a weight
-by half the grid's spacing, bf16 arithmetic rounds it back. The snapshots then show too little, and a jump.
+A *snapshot* is the model at one step of its training. Many checkpoints are published in bf16, so their
+weights start exactly on the grid of numbers that bf16 can hold. Until training has moved a weight by half the
+grid's spacing, bf16 arithmetic rounds it back. Early snapshots would then show too little change, followed by
+a jump.
 """
 
 from pathlib import Path
@@ -13,15 +15,19 @@ from shortcut_probe.pipeline.job import Job, make_key
 from shortcut_probe.pipeline.settings import FinetuneSettings
 from shortcut_probe.pipeline.store.model_size import is_stored_in_bf16
 
-# AdamW moves a weight by about the learning rate in each step.
-GRID_SPACING = 2**-13  # at a weight of 0.02
-EARLY_STEPS = 4  # these are early at any learning rate, since some models have far larger weights
+GRID_SPACING = 2**-13  # between neighbouring bf16 numbers, at a weight of 0.02
+EARLY_STEPS = 4  # these steps are early at any learning rate, since some models have far larger weights
 
 
 def with_snapshot_precision(
     graph: JobGraph, name: str, settings: FinetuneSettings, first_snapshot: int
 ) -> FinetuneSettings:
-    """Return a run's settings, with `fp32_snapshots` set if its first snapshot is too early for bf16."""
+    """Return a run's settings, with `fp32_snapshots` set if its first snapshot is too early for bf16.
+
+    `first_snapshot` counts optimiser steps. The new setting changes the run's key, so it is left out if the
+    run is cached without it and rounding did its snapshots no harm.
+    """
+    # AdamW moves a weight by about the learning rate in each step.
     movement = first_snapshot * settings.training.learning_rate
     is_early = first_snapshot <= EARLY_STEPS or movement < GRID_SPACING
     if settings.precision == "fp32" or not is_early:
@@ -33,7 +39,7 @@ def with_snapshot_precision(
         return "sound" if has_sound_snapshots(run, lambda: _starts_in_bf16(model)) else "unusable"
 
     # The answer is saved with the config, so that a job on a cluster plans as the login node did.
-    if graph.identities.content(f"state of {run.name}", cached_state) == "sound":
+    if graph.identities.compute_once(f"state of {run.name}", cached_state) == "sound":
         return settings
     return settings.model_copy(update={"fp32_snapshots": True})
 
@@ -45,6 +51,6 @@ def snapshot_settings(run: Job) -> dict[str, Any]:
 
 def _starts_in_bf16(model: Job) -> bool:
     """Return whether the weights that a `fetch_model` job got are stored in bf16."""
-    from shortcut_probe.pipeline.store.artefacts import fetched_folder  # brings polars in
+    from shortcut_probe.pipeline.store.artefacts import fetched_folder  # imports polars
 
     return is_stored_in_bf16(fetched_folder(Path(model.folder), model.context.folder))

@@ -1,4 +1,8 @@
-"""A job: one artefact to make, named by the settings that change it."""
+"""A job, which is the unit of work in a study, and the key under which its result is cached.
+
+A job runs one stage and writes one folder, `cache/<stage>/<key>/`. Its *settings* are all that decides its
+result, and its key ends in their hash. Its *context* is all else that it needs, such as paths.
+"""
 
 import hashlib
 import json
@@ -17,50 +21,59 @@ ERROR_PREFIX = "Error: "  # starts the line of a job's log that says why it fail
 
 
 @dataclass(frozen=True)
-class Load:
-    """Roughly what a model job goes through."""
+class JobSize:
+    """Roughly how much data a model job goes through, for the estimates of time, memory and disk."""
 
-    rows: int = 0
-    tokens: int = 0
-    states: dict[str, int] = field(default_factory=dict)  # the rows that it stores, by "all" or "last" layers
-    snapshots: int = 0
-    distinct_rows: int = 0  # that a run holds in memory
+    rows: int = 0  # a row counts once for each time that the model reads it
+    tokens: int = 0  # in all those rows
+    # The number of rows whose hidden states are stored, for "all" layers and for the "last" layer alone.
+    states: dict[str, int] = field(default_factory=dict)
+    snapshots: int = 0  # how many a run takes during training
+    distinct_rows: int = 0  # how many rows a run holds in memory
 
 
 @dataclass(frozen=True)
 class Context:
-    """Paths and the like, which have no effect on a job's result beyond rounding."""
+    """What a job needs besides its settings. None of it is in the key, or changes more than the rounding."""
 
-    folder: str | None = None  # of a local model to fetch
-    paths: dict[str, str] | None = None  # of a built-in source's files, by split
-    own: dict[str, str] | None = None  # the same for a user's source
+    # Where a fetch job finds local files.
+    folder: str | None = None  # a local model
+    paths: dict[str, str] | None = None  # a built-in source's files under `data_dir`, by split
+    own: dict[str, str] | None = None  # the files of a user's source, by split
     clone: str | None = None  # a local copy of a data set's repository
-    model_folder: str | None = None
-    # A user's model, source and cue as they are now. The key may have the names that they first had.
-    source: dict[str, Any] | None = None
-    cue: dict[str, Any] | None = None
-    content: str | None = None  # the hash of the model's files, or of the source's rows
-    cue_content: str | None = None  # of what a cue's function returns
-    code: str | None = None  # a user's method or metric, as module:name
-    base_folder: str | None = None  # of the local model whose tokenizer a checkpoint borrows
+
+    # The user's own things as the config gives them now. The key may hold the names that they first had.
+    source: dict[str, Any] | None = None  # an entry of `sources`
+    cue: dict[str, Any] | None = None  # an entry of `cues`
+    code: str | None = None  # a method or a metric, as module:name
+    content: str | None = None  # the hash of a local model's files, or of a source's rows, at planning time
+    cue_content: str | None = None  # the hash of what a cue's functions returned at planning time
+
+    # For a job that runs a model.
+    model_folder: str | None = None  # None unless the model is local
+    base_folder: str | None = None  # the local model whose tokenizer a checkpoint borrows
     allow_pickle: bool = False
-    log_with: str | None = None
-    study: str | None = None  # the folder of a report's study, while its own files are staged
-    outputs: list[str] = field(default_factory=list)  # of both report jobs, within that folder
-    work: str | None = None
-    processes: int = 1
+    token_budget: int = 4096  # the most tokens in one forward pass
+    attempt: int = 1  # 2 for the first retry
+    load: JobSize = JobSize()
+    keep: str = "final"  # which weights a run stores: "none", "final" or "all"
+
+    # For a training job.
+    work: str | None = None  # the folder under which runs save their state, to resume from
+    processes: int = 1  # one for each GPU
     save_every_minutes: float = 10.0
     gradient_checkpointing: bool = False
-    token_budget: int = 4096
-    attempt: int = 1
-    load: Load = Load()
-    keep: str = "final"
-    extractions: list["Job"] = field(default_factory=list)  # of a run: it does their work as it trains
+    log_with: str | None = None
+    extractions: list["Job"] = field(default_factory=list)  # the run does their work as it trains
+
+    # For the jobs that write the tables and the figures.
+    study: str | None = None  # the study's folder, since the job first writes to a temporary one
+    outputs: list[str] = field(default_factory=list)  # the files of both jobs, within the study's folder
 
     @property
     def tokens_per_pass(self) -> int:
-        """A job that failed may have run out of memory, so each retry halves the budget."""
-        return self.token_budget >> (self.attempt - 1)
+        """Return the token budget of this attempt. Each retry halves it, in case memory ran out."""
+        return self.token_budget // 2 ** (self.attempt - 1)
 
     @property
     def recomputes_activations(self) -> bool:
@@ -73,53 +86,69 @@ class Context:
 
 @dataclass(frozen=True)
 class Job:
+    """One stage with one choice of its settings, and the folders that it reads and writes."""
+
     stage: str
     key: str
-    folder: str
-    settings: dict[str, Any]  # the stage's Settings, as the key's hash covers them
-    inputs: dict[str, str] = field(default_factory=dict)  # role -> the folder of another job
+    folder: str  # where it writes
+    settings: dict[str, Any]  # the dump of the stage's `Settings`, whose hash is in the key
+    inputs: dict[str, str] = field(default_factory=dict)  # other jobs' folders, by roles such as "model"
     context: Context = Context()
 
     @property
     def trains_all_weights(self) -> bool:
+        """Return whether this is a training job that does not use LoRA."""
         return self.stage == "finetune" and not self.settings["training"].get("lora")
 
     def path(self, name: str) -> Path:
+        """Return the path of a file in the job's own folder."""
         return Path(self.folder) / name
 
     def input(self, role: str) -> Path:
+        """Return the folder of the job that has this role among the inputs."""
         return Path(self.inputs[role])
 
     def inputs_like(self, prefix: str) -> list[Path]:
+        """Return the folders of all inputs whose role starts with `prefix`."""
         return [Path(folder) for role, folder in self.inputs.items() if role.startswith(prefix)]
 
     def save(self, results: Path) -> None:
+        """Write the job as JSON, for the process that will run it."""
         write_json(job_file(results, self.stage, self.key), asdict(self))
 
     @classmethod
     def load(cls, path: Path) -> Self:
+        """Read a job that `save` wrote."""
         return TypeAdapter(cls).validate_python(read_json(path))
 
 
 def job_file(results: Path, stage: str, key: str) -> Path:
-    """Jobs read their settings from here, so that a config edited in the meantime cannot reach them."""
+    """Return where a job is saved. Its process reads that file, so a later edit of the config is safe."""
     return results / "cache" / "jobs" / stage / f"{key}.json"
 
 
 def make_key(stage: str, name: str, settings: dict[str, Any]) -> str:
-    """`name` is for people, and must follow from `settings`: a different name is a different artefact."""
+    """Return a job's key: `name`, and then a hash of the stage, the stage's version and the settings.
+
+    `name` is only for people. It must follow from the settings, since another name means another folder.
+    """
     content = json.dumps([stage, STAGES[stage].version, settings], sort_keys=True)
     readable = re.sub(r"[^A-Za-z0-9_.]+", "-", name).strip("-.")[:120]
     return f"{readable}-{hashlib.sha256(content.encode()).hexdigest()[:10]}"
 
 
 def readable_part(key: str) -> str:
+    """Return a key without its hash."""
     return key.rpartition("-")[0]
 
 
-def require_same(subject: str, then: Any, now: Any) -> None:
-    if then != now:
+def require_same(subject: str, planned: Any, current: Any) -> None:
+    """Raise a `UserError` if the hash of an input, such as a file, has changed since the key was made."""
+    if planned != current:
         raise UserError(
             f"{subject} has changed since this study started, so its results would be stored under the old "
             "key. Run snakemake again, which plans for it as it is now."
         )
+
+
+Load = JobSize  # FORWARD

@@ -1,4 +1,9 @@
-"""From a raw config to every job of its study, with one plain message for whatever is wrong in the config."""
+"""Turn a study's config into its `Plan`, which holds every job, table and figure of the study.
+
+A *study* is one config. It has *experiments*, each of which is a grid of *runs*, and a run needs several
+jobs. Whatever is wrong in the config becomes one `UserError` that names the key. Planning writes nothing
+until `Plan.save` is called.
+"""
 
 import hashlib
 import json
@@ -17,7 +22,7 @@ from shortcut_probe.pipeline.config.schema import MAX_RUNS, Section
 from shortcut_probe.pipeline.config.study import Experiment, Study
 from shortcut_probe.pipeline.graph import JobGraph
 from shortcut_probe.pipeline.job import Context, Job, job_file, make_key
-from shortcut_probe.pipeline.keys.identities import SNAPSHOT
+from shortcut_probe.pipeline.keys.identities import SAVED_IDENTITIES
 from shortcut_probe.pipeline.registry import ANALYSES, STAGES
 from shortcut_probe.pipeline.settings import ReportSettings
 from shortcut_probe.pipeline.store.manifest import MANIFEST
@@ -26,35 +31,52 @@ Schema = TypeVar("Schema", bound=Section)
 
 
 def read_config(config: Mapping[str, Any]) -> tuple[Study, dict[str, Experiment]]:
-    """Each experiment starts from the top level's values, and overrides some."""
+    """Check a raw config. Return its study-wide keys, and each of its experiments by name.
+
+    An experiment starts from the values at the config's top level, and overrides some of them. A config
+    without `experiments` has one, named "main".
+    """
     require_small(dict(config))
-    study = _parse(Study, {key: value for key, value in config.items() if key in Study.model_fields}, ())
+    study = _parse(Study, {key: value for key, value in config.items() if key in Study.model_fields})
     schema = load_analysis(study.analysis).schema
     shared = {key: value for key, value in config.items() if key not in Study.model_fields}
     for key in shared:
         if key not in schema.model_fields:
-            owners = [name for name in ANALYSES if key in load_analysis(name).schema.model_fields]
-            choices = suggest(str(key), [*Study.model_fields, *schema.model_fields])
-            fix = f"It belongs to `analysis: {owners[0]}`." if owners else choices
-            raise UserError(f"there is no key '{key}'. {fix}")
-    own = {"source": study.sources, "shortcut": study.cues}
-    _parse(schema, shared, (), own)
-    experiments, runs = {}, 0
+            raise UserError(f"there is no key '{key}'. {_advice_on_unknown_key(key, schema)}")
+    own_names = {"source": study.sources, "shortcut": study.cues}
+    _parse(schema, shared, own_names)  # so that a mistake at the top level is not blamed on an experiment
+
+    experiments = {}
+    run_count = 0
     for name, overrides in (study.experiments or {"main": None}).items():
-        experiment = _parse(schema, _merge(shared, overrides or {}), ("experiments", name), own)
-        if (runs := runs + experiment.run_count) > MAX_RUNS:
+        values = _merge(shared, overrides or {})
+        experiment = _parse(schema, values, own_names, parents=("experiments", name))
+        run_count += experiment.run_count
+        if run_count > MAX_RUNS:
             raise UserError(
-                f"this study has {runs:,} runs or more, and the limit is {MAX_RUNS:,}. List fewer seeds, "
-                "ratios, models or settings, or split it into several studies."
+                f"this study has {run_count:,} runs or more, and the limit is {MAX_RUNS:,}. List fewer "
+                "seeds, ratios, models or settings, or split it into several studies."
             )
-        if conflict := experiment.conflict():
+        conflict = experiment.conflict()
+        if conflict:
             raise UserError(f"experiments.{name}: {conflict}" if study.experiments else conflict)
         experiments[name] = experiment
     return study, experiments
 
 
+def _advice_on_unknown_key(key: str, schema: type[Experiment]) -> str:
+    """Name the other analysis that has this key, or else suggest a key of the study's own analysis."""
+    for analysis in ANALYSES:
+        if key in load_analysis(analysis).schema.model_fields:
+            return f"It belongs to `analysis: {analysis}`."
+    return suggest(str(key), [*Study.model_fields, *schema.model_fields])
+
+
 def _merge(shared: dict[str, Any], overrides: dict[str, Any]) -> dict[str, Any]:
-    """Sections merge key by key; anything else is replaced."""
+    """Apply an experiment's overrides. A section is merged key by key, and any other value is replaced.
+
+    A mapping under `models` is one model and not a section, so it is replaced too.
+    """
     merged = shared | overrides
     for key, value in overrides.items():
         if key != "models" and isinstance(shared.get(key), dict) and isinstance(value, dict | None):
@@ -62,15 +84,22 @@ def _merge(shared: dict[str, Any], overrides: dict[str, Any]) -> dict[str, Any]:
     return merged
 
 
-def _parse(schema: type[Schema], values: dict[str, Any], parents: tuple[str, ...], own: Any = None) -> Schema:
+def _parse(
+    schema: type[Schema], values: dict[str, Any], own_names: Any = None, parents: tuple[str, ...] = ()
+) -> Schema:
+    """Validate a section of the config, and raise a `UserError` with one line for each mistake.
+
+    `own_names` holds the user's sources and cues, which are valid beside the built-in ones. `parents` are
+    the keys that lead to this section.
+    """
     try:
-        return schema.model_validate(values, context=own)
+        return schema.model_validate(values, context=own_names)
     except ValidationError as error:
         lines = []
         for problem in error.errors():
-            key = ".".join(
-                part for part in (*parents, *problem["loc"]) if isinstance(part, str) and part != "[key]"
-            )
+            # pydantic's location also has list indexes, and "[key]" where a mapping's key is at fault.
+            location = (*parents, *problem["loc"])
+            key = ".".join(part for part in location if isinstance(part, str) and part != "[key]")
             if problem["type"] == "value_error":
                 cause = str(problem["ctx"]["error"])
             elif problem["type"] == "missing":
@@ -84,39 +113,44 @@ def _parse(schema: type[Schema], values: dict[str, Any], parents: tuple[str, ...
 
 
 class Plan:
+    """Every job of the study that a raw config describes, and the tables and figures that it will write."""
+
     def __init__(self, config: Mapping[str, Any]) -> None:
-        self._config = {key: value for key, value in config.items() if key != SNAPSHOT}
+        self._config = {key: value for key, value in config.items() if key != SAVED_IDENTITIES}
         self.study, experiments = read_config(self._config)
         self.analysis = load_analysis(self.study.analysis)
-        self.results = self.study.results_dir
-        self.folder = self.results / self.study.name
-        graph = JobGraph(self.study, config.get(SNAPSHOT, {}))
+        self.results = self.study.results_dir  # holds the cache, the logs and each study's folder
+        self.folder = self.results / self.study.name  # holds this study's tables, figures and report
+
+        self._graph = JobGraph(self.study, config.get(SAVED_IDENTITIES, {}))
+        self._jobs = self._graph.jobs
         self.runs = [
             {"experiment": name} | run
             for name, experiment in experiments.items()
-            for run in self.analysis.add_runs(graph, experiment)
+            for run in self.analysis.add_runs(self._graph, experiment)
         ]
-        self._jobs, self._fingerprints = graph.jobs, graph.fingerprints
-        self._identities = graph.identities
+
         self.table_names = self.analysis.table_names(self.runs)
         self.figure_names = self.analysis.figure_names(self.runs)
         self.table_files = [self.folder / "tables" / name for name in (*self.table_names, MANIFEST)]
         self.figure_files = [self.folder / name for name in figure_files(self.figure_names)]
-        self._outputs = [
-            str(path.relative_to(self.folder)) for path in (*self.table_files, *self.figure_files)
-        ]
-        settings = {"runs": self.runs, "files": self.table_names}
-        self.aggregate = self._report_job("aggregate", "tables", settings)
-        self.partial = self._report_job("aggregate", "partial", settings | {"allow_gaps": True})
-        drawing = {"tables": self.aggregate.key, "figures": self.figure_names}
-        self.figures = self._report_job("figures", "figures", drawing | style_settings(self.study.style))
-        self.stamp = self.folder / f"{self.figures.key}.stamp"  # says which config the folder belongs to
+        self._outputs = [str(path.relative_to(self.folder)) for path in self.table_files + self.figure_files]
+
+        tables = {"runs": self.runs, "files": self.table_names}
+        self.aggregate = self._add_report_job("aggregate", "tables", tables)
+        # `snakemake partial` writes the same tables from whichever runs have finished.
+        self.partial = self._add_report_job("aggregate", "partial", tables | {"allow_gaps": True})
+        figures = {"tables": self.aggregate.key, "figures": self.figure_names}
+        self.figures = self._add_report_job("figures", "figures", figures | style_settings(self.study.style))
+        # This file's name says which config the study's folder was written for.
+        self.stamp = self.folder / f"{self.figures.key}.stamp"
 
     def jobs(self, stage: str | None = None) -> list[Job]:
+        """Return the jobs of one stage, or of all stages, in the order in which they were added."""
         return [job for job in self._jobs.values() if stage in (None, job.stage)]
 
     def job(self, stage: str, key: str) -> Job:
-        """A key from before the config was edited is still known from its saved file."""
+        """Return one job. A job that was planned before the config was edited is read from its saved file."""
         return self._jobs.get((stage, key)) or Job.load(job_file(self.results, stage, key))
 
     def job_with_key(self, key: str) -> Job:
@@ -134,23 +168,28 @@ class Plan:
         return self.job(folder.parent.name, folder.name)
 
     def log(self, stage: str, key: str) -> Path:
+        """Return the path of a job's log file."""
         return self.results / "logs" / stage / f"{key}.log"
 
     def save(self, extra: Mapping[str, Any] | None = None) -> Path:
-        """Write each job's settings, and the whole config, where no later edit reaches them.
+        """Write each job and the whole config into the cache, where no later edit reaches them.
 
-        Returns the latter. It refuses if the study would overwrite a file of the user's.
+        Return the path of the saved config, which also holds the keys of `extra`. Raise a `UserError` if the
+        study would overwrite a file of the user's.
         """
         OutputFolder(self.folder).require_free(*self._outputs)
-        self._fingerprints.save()
+        self._graph.fingerprints.save()
         for job in self._jobs.values():
             job.save(self.results)
-        text = json.dumps({**self._config, **(extra or {}), SNAPSHOT: self._identities.save()}, default=str)
-        path = job_file(self.results, "configs", hashlib.sha256(text.encode()).hexdigest()[:16])
+        config = {**self._config, **(extra or {}), SAVED_IDENTITIES: self._graph.identities.save()}
+        text = json.dumps(config, default=str)
+        digest = hashlib.sha256(text.encode()).hexdigest()
+        path = job_file(self.results, "configs", digest[:16])
         write_json(path, json.loads(text))
         return path
 
-    def _report_job(self, stage: str, subfolder: str, settings: dict[str, Any]) -> Job:
+    def _add_report_job(self, stage: str, subfolder: str, settings: dict[str, Any]) -> Job:
+        """Add a job that writes to the study's folder, where all other jobs write to the cache."""
         settings = ReportSettings(analysis=self.study.analysis, **settings).model_dump()
         key = make_key(stage, self.study.name, settings)
         job = Job(stage, key, str(self.folder / subfolder), settings, {}, Context(outputs=self._outputs))

@@ -10,15 +10,21 @@ the numbers of each version.
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-ROWS, LOSSES, STATES = "rows.parquet", "losses.parquet", "states"
-PREDICTIONS, METRICS = "predictions.parquet", "metrics.parquet"
+# The names of the files in a job's folder. docs/cache.md gives their columns.
+ROWS = "rows.parquet"
+LOSSES = "losses.parquet"
+STATES = "states"  # a folder, with one file for each step
+PREDICTIONS = "predictions.parquet"
+METRICS = "metrics.parquet"
 
 
 @dataclass(frozen=True)
 class Stage:
+    """One step in the chain from a download to the figures."""
+
     version: int
-    code: str
-    files: tuple[str, ...] = ()  # that it writes beside its manifest
+    code: str  # the function that runs a job of this stage, as "module:name"
+    files: tuple[str, ...] = ()  # what a job writes beside its manifest
 
 
 @dataclass(frozen=True)
@@ -65,18 +71,24 @@ def register_stages(stages: Mapping[str, Stage], before: str) -> None:
     PROBE_STAGES.update({name: stage for name, stage in stages.items() if isinstance(stage, ProbeStage)})
 
 
-OWN_METRIC = "own"  # what the stage calls it, so that a new name in the config computes nothing
+# The name under which a user's metric is stored, so that renaming it in the config computes nothing again.
+OWN_METRIC = "own"
+# The versions of the evaluation rows, in which the cue points at the label, is no help, or points elsewhere.
 VIEWS = ("aligned", "clean", "conflicting")
+# The two kinds of probe rows, which docs/entanglement.md compares. In "crossed" rows, the cue is independent
+# of the label.
 DESIGNS = ("crossed", "applied")
 
 
 @dataclass(frozen=True)
 class ShortcutEntry:
-    title: str
+    """A cue that the entanglement study can plant in its training rows."""
+
+    title: str  # for the tables
     version: int
-    code: str
-    needs_pairs: bool = False
-    neutral_ratio: float = 0.0  # at which the cue says nothing about the label
+    code: str  # the function that builds it, as "module:name"
+    needs_pairs: bool = False  # whether each row must have two texts
+    neutral_ratio: float = 0.0  # the ratio at which the cue says nothing about the label
     values: tuple[str, str] = ("without the cue", "with the cue")  # what the cue's 0 and 1 look like
 
 
@@ -92,4 +104,4 @@ SHORTCUTS = {
         "Lexical overlap", 1, f"{_CUES}:lexical_overlap", True, 0.5, ("low overlap", "high overlap")
     ),
 }
-OWN_SHORTCUT = ShortcutEntry("", 1, "", neutral_ratio=0.5)
+OWN_SHORTCUT = ShortcutEntry("", 1, "", neutral_ratio=0.5)  # stands for every cue of a user's

@@ -1,4 +1,8 @@
-"""What the shared stages are told. A job's key is the hash of its settings."""
+"""The settings of the stages that all analyses share.
+
+A job's cache key is the hash of its settings. So if a field is renamed here, every user's cached jobs run
+again. The classes under `config/` describe what the user writes, and an analysis derives these from those.
+"""
 
 from collections.abc import Sequence
 from typing import Any, Literal
@@ -10,85 +14,109 @@ from shortcut_probe.pipeline.config.study import Training
 
 
 class Settings(BaseModel):
-    """The fields are what a stage reads. Further entries only tell its inputs apart in the key."""
+    """All that decides a job's result.
+
+    The declared fields are what the stage reads. Extra entries are allowed, and only serve to change the
+    key, such as the key of an input job.
+    """
 
     model_config = ConfigDict(extra="allow", frozen=True)
 
     @model_serializer(mode="wrap")
-    def _given_only(self, dump: Any) -> dict[str, Any]:
-        """A new field with a default then changes no key."""
+    def _dump_given_fields(self, dump: Any) -> dict[str, Any]:
+        """Dump only the fields that were given, so that adding a field with a default changes no key."""
         return {name: value for name, value in dump(self).items() if name in self.model_fields_set}
 
 
 class Variant(Settings):
-    """A method or a shortcut, with the version of its code."""
+    """A training method or a shortcut, with its options and the version of its code."""
 
     name: str
     version: int
     options: dict[str, Any]
-    code: str | None = None  # the hash of a user's own
-    needs: str | None = None  # of a user's method
+    code: str | None = None  # the hash of a user's method, or of what the functions of a user's cue return
+    needs: str | None = None  # the extra labels that a user's method asks for
 
 
 class FetchSettings(Settings):
-    source: str = ""
-    id: str = ""  # on the hub
+    """The settings of `fetch_model` and `fetch_data`."""
+
+    source: str = ""  # a data set's name
+    id: str = ""  # the repository on the hub
     revision: str = ""
-    splits: list[str] | None = None
-    random: bool = False  # weights in the model's shape, in place of its own
+    splits: list[str] | None = None  # see `wanted_splits`
+    random: bool = False  # whether to make random weights in the model's shape, and download none
 
 
 class TokenSettings(Settings):
-    max_length: int
-    pair_template: str = "{text}\n{text_pair}"
+    """How a row becomes tokens."""
+
+    max_length: int  # in tokens
+    pair_template: str = "{text}\n{text_pair}"  # joins the two texts of a pair for a decoder
 
 
 class ModelSettings(Settings):
-    model: str  # the key of its fetch
+    """What every job that loads a model is told."""
+
+    model: str  # the key of the model's `fetch_model` job
     tokens: TokenSettings
     labels: list[str] = []  # empty for a user's own source, which has not been read yet
-    head: dict[str, str] | None = None  # given to keep the model's own head; it renames the labels
+    # None gives the model a new head. A mapping keeps its own head, and renames the head's labels to ours.
+    head: dict[str, str] | None = None
     seed: int = 0
-    precision: Literal["auto", "fp32"] = "auto"
+    precision: Literal["auto", "fp32"] = "auto"  # "auto" is bf16 where the hardware has it
 
 
 class CheckSettings(ModelSettings):
+    """The settings of `check`, which tries a model before anything is trained."""
+
     shortcut: Variant | None = None
-    eval_length: int = 0
-    # Of a tuned checkpoint:
-    is_like_training: bool = False  # whether the rows of `source` are like those that it was tuned on
-    may_merge: bool = False  # whether all of its sets have two labels, as HANS has
+    eval_length: int = 0  # the token limit in evaluation, where the analysis has one of its own
+    # These two are for a checkpoint that was fine-tuned elsewhere.
+    is_like_training: bool = False  # whether the source's rows are like those that it was tuned on
+    may_merge: bool = False  # whether all of its evaluation sets have two labels, as HANS has
 
 
 class FinetuneSettings(ModelSettings):
+    """The settings of a training run. A snapshot is the model at one step of the run."""
+
     method: Variant
     training: Training
-    snapshots: int | dict[str, int]
-    extra_snapshots: list[int] = []
+    snapshots: int | dict[str, int]  # how many to take, or {"every": steps}
+    extra_snapshots: list[int] = []  # further steps at which to take one
     fp32_snapshots: bool = False  # see early_snapshots.py
 
 
 class ExtractSettings(ModelSettings):
+    """The settings of a job that runs a model on rows, and stores its predictions and hidden states."""
+
     class Part(Settings):
-        input: str  # the role of the job that has the rows
+        """Some sets of rows, and which of their hidden states to store."""
+
+        input: str  # the role of the input job that has the rows
         sets: list[str]
         layers: Literal["none", "last", "all", "readout"]
-        pooling: str
+        pooling: str  # how a text's token states become one vector
 
     readings: list[Part]
 
 
 class ReportSettings(Settings):
+    """The settings of `aggregate`, which writes a study's tables, and of `figures`."""
+
     analysis: str
-    runs: list[dict[str, Any]] = []
-    files: list[str] = []
+    runs: list[dict[str, Any]] = []  # the planned runs
+    files: list[str] = []  # the tables to write
     figures: list[str] = []
-    allow_gaps: bool = False
+    allow_gaps: bool = False  # whether to write the tables although some jobs have not finished
     style: str | None = None
 
 
 def wanted_splits(source: str, splits: Sequence[str] | None) -> tuple[list[str], list[str]]:
-    """The required and the optional ones."""
+    """Return the splits of a built-in source that a fetch requires, and those that it takes if they exist.
+
+    Without `splits`, it requires the training split and the first evaluation split.
+    """
     if splits:
         return list(splits), []
     first, *others = SOURCES[source].evaluation_splits

@@ -1,4 +1,4 @@
-"""A finished study in a notebook. Nothing here imports torch."""
+"""`load_study`, which opens the tables, figures and runs of a finished study, without importing torch."""
 
 import os
 from functools import cached_property
@@ -17,7 +17,8 @@ from shortcut_probe.pipeline.store.study_tables import ALSO_IN, by_experiment, o
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-NAMES = ("experiment", "source", "shortcut", "model", "method", "set", "label", "cue", ALSO_IN)  # even if "1"
+# These columns are read as text, even where every value looks like a number.
+TEXT_COLUMNS = ("experiment", "source", "shortcut", "model", "method", "set", "label", "cue", ALSO_IN)
 
 
 def load_study(folder: str | os.PathLike[str]) -> "StoredStudy":
@@ -26,10 +27,11 @@ def load_study(folder: str | os.PathLike[str]) -> "StoredStudy":
 
 
 class StoredStudy:
-    """Each table is an attribute with the name of its file, such as `layers`. `tables` has them all."""
+    """A finished study. Each table is an attribute with the name of its file, such as `layers`."""
 
     def __init__(self, folder: Path) -> None:
-        self.folder, self._settings = folder, study_settings(folder)
+        self.folder = folder
+        self._settings = study_settings(folder)
         self._files = {
             Path(name).stem: name for name in self._settings["files"] if name.endswith((".csv", ".parquet"))
         }
@@ -41,57 +43,62 @@ class StoredStudy:
         return [*super().__dir__(), *self._files]
 
     def __getattr__(self, name: str) -> pl.DataFrame:
+        """Read the table of this name."""
+        # `self._files` would call this method again on an object that is being copied or unpickled.
         if name not in vars(self).get("_files", ()):
             raise AttributeError(f"this study has no table '{name}'. `tables` has them all.")
         return self._read(name)
 
     @property
     def tables(self) -> dict[str, pl.DataFrame]:
+        """Return every table of the study, by name."""
         return {name: self._read(name) for name in self._files}
 
     @cached_property
     def runs(self) -> pl.DataFrame:
-        """One row for each run. For separability, it has each set's accuracy and cross-validated LS."""
+        """Return a table with one row for each run.
+
+        A separability study has no such file. Its table is built from `scores`, with two columns for each
+        evaluation set: the accuracy, and the cross-validated linear separability.
+        """
         if "runs" in self._files:
             return self._read("runs")
-        scores, place = (
-            self._read("scores").cast({"seed": pl.Int64, "fraction": pl.Float64}),
-            ["source", "model", "selection", "fraction", "seed"],
-        )
-        keys = [run.place | {"run": run.key} for run in self._stored_runs()]
-        keyed = pl.DataFrame(
-            keys, {name: scores.schema[name] for name in ("experiment", *place)} | {"run": pl.String}
-        )
-        rows = keyed.join(
-            by_experiment(scores), ["experiment", *place], nulls_equal=True, maintain_order="left_right"
-        )
+        scores = self._read("scores").cast({"seed": pl.Int64, "fraction": pl.Float64})
+        run_columns = ["experiment", "source", "model", "selection", "fraction", "seed"]
+        schema = {name: scores.schema[name] for name in run_columns} | {"run": pl.String}
+        keys = pl.DataFrame([run.place | {"run": run.key} for run in self._stored_runs()], schema)
+        rows = keys.join(by_experiment(scores), run_columns, nulls_equal=True, maintain_order="left_right")
+        # A run that several experiments share is listed once, under the first of them.
         rows = rows.with_columns(pl.first("experiment").over("run"))
-        index, values = [*keyed.columns, "train_rows"], ["accuracy", "cross_validated"]
-        return rows.pivot("set", index=index, values=values, aggregate_function="first")
+        return rows.pivot(
+            "set",
+            index=[*keys.columns, "train_rows"],
+            values=["accuracy", "cross_validated"],
+            aggregate_function="first",
+        )
 
     def run(self, **which: Any) -> StoredRun:
-        """The one run that has these values of model, cue, ratio, method, seed or any other key of `runs`.
+        """Return the one run with these values of model, cue, ratio, method, seed or another key of `runs`.
 
-        Of a method's candidates it is the chosen one, unless a setting is named too.
+        Where a method was tried with several settings, this is the run that the tables chose, unless you
+        name a setting too. If several runs fit, the error lists the values that tell them apart.
         """
-        runs = self._stored_runs()
-        runs = [runs[index] for index in matching([run.settings | run.place for run in runs], which)]
+        all_runs = self._stored_runs()
+        indexes = matching([run.settings | run.place for run in all_runs], which)
+        runs = [all_runs[index] for index in indexes]
         if "runs" in self._files:
-            runs = [run for run in runs if run.key in self.runs["run"]] or runs
-        # A refit of the head has its baseline's key.
+            chosen = [run for run in runs if run.key in self.runs["run"]]
+            runs = chosen or runs
+        # A refit of the head has its baseline's key, so only its `repair` job tells the two apart.
         distinct = {(run.key, run.folders.get("repair")): run for run in runs}
         if len(distinct) > 1:
-            places = [run.settings | run.place for run in distinct.values()]
-            keys = [key for key in places[0] if len({str(place.get(key)) for place in places}) > 1]
-            choices = "; ".join(
-                f"{key}: {listed(dict.fromkeys(place.get(key) for place in places))}" for key in keys
-            )
+            choices = _differing_values([run.settings | run.place for run in distinct.values()])
             raise UserError(f"{len(distinct)} runs fit that. Choose among them by {choices}.")
         return runs[0]
 
     def figure(self, name: str, style: str | None = None) -> "Figure":
-        """One of the study's figures, drawn from its tables, to change and save as you like."""
-        from shortcut_probe.pipeline.stages.drawing import Drawing  # brings matplotlib in
+        """Draw one of the study's figures from its tables, and return it for you to change and save."""
+        from shortcut_probe.pipeline.stages.drawing import Drawing  # imports matplotlib
 
         return Drawing(self.folder, style).figure(name)
 
@@ -100,10 +107,20 @@ class StoredStudy:
         return [StoredRun(cache, planned) for planned in self._settings["runs"]]
 
     def _read(self, name: str) -> pl.DataFrame:
+        """Read a table. One from an earlier release is brought into today's form."""
         path = self.folder / "tables" / self._files[name]
         if path.suffix == ".parquet":
             return pl.read_parquet(path, glob=False)
-        table = pl.read_csv(
-            path, schema_overrides=dict.fromkeys(NAMES, pl.String), infer_schema_length=None, glob=False
-        )
+        text_types = dict.fromkeys(TEXT_COLUMNS, pl.String)
+        table = pl.read_csv(path, schema_overrides=text_types, infer_schema_length=None, glob=False)
         return once_each(table) if repeats_shared_runs(name, table.columns) else table
+
+
+def _differing_values(runs: list[dict[str, Any]]) -> str:
+    """List the keys in which runs differ, with their values, as in "method: baseline, dfr; seed: 1, 2"."""
+    parts = []
+    for key in runs[0]:
+        values = [run.get(key) for run in runs]
+        if len(set(map(str, values))) > 1:
+            parts.append(f"{key}: {listed(dict.fromkeys(values))}")
+    return "; ".join(parts)

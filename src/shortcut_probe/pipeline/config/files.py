@@ -1,4 +1,7 @@
-"""A config as `snakemake --configfile FILE --config key=value` would see it, and the limits on its size."""
+"""Load a config as `snakemake --configfile FILE --config key=value` would, and limit its size.
+
+The limits matter because YAML's aliases let a file of a few lines expand to billions of values.
+"""
 
 import json
 from collections.abc import Sequence
@@ -8,14 +11,15 @@ from typing import Any
 
 import yaml
 
-from shortcut_probe.errors import UserError, about, first_line, listed
+from shortcut_probe.errors import UserError, first_line, listed, prefix_errors
 
-MAX_BYTES, MAX_DEPTH, MAX_VALUES = 200_000, 30, 100_000
-TOO_DEEP = f"it nests more than {MAX_DEPTH} levels deep. No key needs more than six."
-TOO_LARGE = f"it holds more than {MAX_VALUES:,} values once its aliases are written out. Use fewer."
+MAX_BYTES = 200_000
+MAX_DEPTH = 30
+MAX_VALUES = 100_000
 
 
 def load_config(path: Path, overrides: Sequence[str] = ()) -> dict[str, Any]:
+    """Return the raw config in one file, with the `key=value` overrides applied."""
     return merged_config([path], overrides)
 
 
@@ -42,10 +46,13 @@ def merged_config(paths: Sequence[Path], overrides: Sequence[str]) -> dict[str, 
 
 
 def check_config_file(path: Path) -> None:
-    """Before Snakemake loads it, since that names no line and has no limits."""
+    """Raise a `UserError` if a config file is too large, or is neither JSON nor YAML. It may be missing.
+
+    Call this before Snakemake loads the file, since Snakemake's errors name no line and it has no limits.
+    """
     if not path.is_file():
         return
-    with about(path):
+    with prefix_errors(path):
         if path.stat().st_size > MAX_BYTES:
             raise UserError(f"it is over {MAX_BYTES // 1000} KB. Name a study's config file.")
         try:
@@ -53,7 +60,7 @@ def check_config_file(path: Path) -> None:
             with suppress(ValueError, RecursionError):
                 json.loads(text)  # JSON may have tabs, which YAML may not
                 return
-            _require_few_events(text)
+            _require_small_yaml(text)
             yaml.safe_load(text)
         except UnicodeDecodeError:
             raise UserError("it is not UTF-8. Save it in that encoding.") from None
@@ -67,26 +74,45 @@ def check_config_file(path: Path) -> None:
             raise UserError(f"it is not valid YAML ({first_line(error)}). Correct it.") from None
 
 
-def _require_few_events(text: str) -> None:
-    values, sizes, open_ = 0, {}, []
+def _require_small_yaml(text: str) -> None:
+    """Check the size that YAML would have with its aliases expanded, without building it.
+
+    Each event of the parser counts as one value, and an alias counts as many as the collection that it names.
+    """
+    value_count = 0
+    sizes_by_anchor = {}
+    open_collections = []  # the anchor of each, and the count at its start
     for event in yaml.parse(text):
         if isinstance(event, yaml.CollectionStartEvent):
-            open_.append((event.anchor, values))
+            open_collections.append((event.anchor, value_count))
         elif isinstance(event, yaml.CollectionEndEvent):
-            anchor, before = open_.pop()
-            sizes[anchor] = values - before
-        values += sizes.get(event.anchor, 1) if isinstance(event, yaml.AliasEvent) else 1
-        if len(open_) > MAX_DEPTH or values > MAX_VALUES:
-            raise UserError(TOO_LARGE if values > MAX_VALUES else TOO_DEEP)
+            anchor, count_at_start = open_collections.pop()
+            sizes_by_anchor[anchor] = value_count - count_at_start
+        value_count += sizes_by_anchor.get(event.anchor, 1) if isinstance(event, yaml.AliasEvent) else 1
+        _require_within_limits(value_count, depth=len(open_collections))
 
 
 def require_small(config: Any) -> None:
-    """For a config that is loaded already. Its aliases are still shared, and may form a cycle."""
-    waiting, values = [(config, 0)], 0
+    """Check the size of a config that is loaded already.
+
+    An alias has become a shared object, which may contain itself. The limits also end the walk in that case.
+    """
+    waiting = [(config, 0)]
+    value_count = 0
     while waiting:
         value, depth = waiting.pop()
-        children = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
-        values += len(children)
-        if depth > MAX_DEPTH or values > MAX_VALUES:
-            raise UserError(TOO_LARGE if values > MAX_VALUES else TOO_DEEP)
+        if isinstance(value, dict):
+            value = list(value.values())
+        children = value if isinstance(value, list) else []
+        value_count += len(children)
+        _require_within_limits(value_count, depth)
         waiting += [(child, depth + 1) for child in children]
+
+
+def _require_within_limits(value_count: int, depth: int) -> None:
+    if value_count > MAX_VALUES:
+        raise UserError(
+            f"it holds more than {MAX_VALUES:,} values once its aliases are written out. Use fewer."
+        )
+    if depth > MAX_DEPTH:
+        raise UserError(f"it nests more than {MAX_DEPTH} levels deep. No key needs more than six.")

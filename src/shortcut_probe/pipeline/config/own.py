@@ -1,4 +1,9 @@
-"""The config of a user's own data, cues and methods."""
+"""The config keys for a user's own data sets, cues and training methods.
+
+docs/own-data.md shows them in use. A *cue* is something that a text has or lacks, such as a word. An *edit*
+puts the cue into a text, or takes it out. The fields of a cue are part of cache keys, so an optional field
+with `exclude_if` is left out of the dump until a user sets it, which keeps the keys from before it existed.
+"""
 
 import json
 import re
@@ -8,18 +13,21 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, JsonValue, mo
 
 from shortcut_probe.pipeline.config.schema import Section, Several
 
+CODE_NAME_PATTERN = r"[\w.]+:\w+"  # module:name
+JSON_SCALAR_PATTERN = r"true|false|-?(0|[1-9]\d*)(\.\d+)?([eE][+-]?\d+)?"
 
-def _code_name(value: str) -> str:
-    if not re.fullmatch(r"[\w.]+:\w+", value):
+
+def _check_code_name(value: str) -> str:
+    if not re.fullmatch(CODE_NAME_PATTERN, value):
         raise ValueError(f"write it as module:name, not '{value}'.")
     return value
 
 
-CodeName = Annotated[str, AfterValidator(_code_name)]
+CodeName = Annotated[str, AfterValidator(_check_code_name)]
 
 
 class OwnMethod(BaseModel):
-    """Its other keys are its settings. A list holds the candidates for one."""
+    """An entry of `own_methods`. Each key but `class` is a setting, and a list holds the values to try."""
 
     model_config = ConfigDict(extra="allow", frozen=True)
     __pydantic_extra__: dict[str, Several[JsonValue]]
@@ -28,22 +36,28 @@ class OwnMethod(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _from_name(cls, value: Any) -> Any:
-        return _typed({"class": value} if isinstance(value, str) else value)
+        """Accept a bare "module:name" for a method without settings."""
+        return _parse_scalars({"class": value} if isinstance(value, str) else value)
 
 
-def _typed(value: Any) -> Any:
-    """YAML leaves 1e-3 as text, and so does --config every number within braces."""
+def _parse_scalars(value: Any) -> Any:
+    """Return a value in which each string that spells a number or a Boolean has become one.
+
+    YAML leaves 1e-3 as text, and `--config` does so with every number within braces. No schema declares the
+    types of a user's settings, so pydantic would not convert them.
+    """
     if isinstance(value, dict):
-        return {key: _typed(item) for key, item in value.items()}
+        return {key: _parse_scalars(item) for key, item in value.items()}
     if isinstance(value, list):
-        return [*map(_typed, value)]
-    is_typed = isinstance(value, str) and re.fullmatch(
-        r"true|false|-?(0|[1-9]\d*)(\.\d+)?([eE][+-]?\d+)?", value
-    )
-    return json.loads(value) if is_typed else value
+        return [_parse_scalars(item) for item in value]
+    if isinstance(value, str) and re.fullmatch(JSON_SCALAR_PATTERN, value):
+        return json.loads(value)
+    return value
 
 
 class ReadKeys(Section):
+    """How to read a user's labelled file. docs/files.md describes the keys, and how each is guessed."""
+
     text: Several[str] | None = None
     label: str | None = None
     no_label: list[str] | None = None
@@ -54,21 +68,28 @@ class ReadKeys(Section):
 
 
 class ChallengeSet(ReadKeys):
+    """An entry of `challenge_sets`: a file of rows that are only scored, and never trained on."""
+
     file: str
-    subcase: str | None = None  # a column
+    subcase: str | None = None  # a column that names each row's template
 
     @property
     def source(self) -> "OwnSource":
+        """Return the file as a source with one split, so that it is fetched like any other."""
         return OwnSource(train=self.file, **self.model_dump(exclude={"file", "subcase"}))
 
     @model_validator(mode="before")
     @classmethod
     def _from_path(cls, value: Any) -> Any:
+        """Accept a bare path."""
         return {"file": value} if isinstance(value, str) else value
 
 
 class OwnSource(ReadKeys):
-    """Files, or hub ids. Without `validation`, a share of the training rows is set aside."""
+    """An entry of `sources`: a user's data set, whose splits are files or hub ids.
+
+    Without `validation`, the share `validation_share` of the training rows is set aside for evaluation.
+    """
 
     train: str
     validation: str | None = None
@@ -77,18 +98,25 @@ class OwnSource(ReadKeys):
 
     @property
     def paths(self) -> dict[str, str]:
-        return {split: path for split in ("train", "validation") if (path := getattr(self, split))}
+        """Return the path or hub id of each split that is given."""
+        paths = {"train": self.train, "validation": self.validation}
+        return {split: path for split, path in paths.items() if path}
 
     @model_validator(mode="before")
     @classmethod
     def _from_path(cls, value: Any) -> Any:
+        """Accept a bare path or hub id."""
         return {"train": value} if isinstance(value, str) else value
 
 
 class OwnShortcut(Section):
-    label: str
+    """An entry of `cues`. Exactly one of `cue`, `regex`, `column` and `function` says which rows have it."""
+
+    label: str  # the label at which the cue points
+    # A cue as an audit names it, such as "closing:sent from my phone".
     cue: str | None = Field(default=None, exclude_if=lambda cue: cue is None)
-    edit: bool | str = Field(default=False, exclude_if=lambda edit: not edit)  # or a function that does it
+    # Whether to plant the cue by editing texts, or a function that edits them, as module:name.
+    edit: bool | str = Field(default=False, exclude_if=lambda edit: not edit)
     regex: str | None = None
     column: str | None = None
     value: str | None = None
@@ -97,20 +125,21 @@ class OwnShortcut(Section):
     @model_validator(mode="before")
     @classmethod
     def _from_booleans(cls, value: Any) -> Any:
-        """YAML reads a bare true or false as a Boolean, but files hold text."""
+        """Turn YAML's bare true and false back into text, as a file holds them. Only `edit` is a Boolean."""
         if not isinstance(value, dict):
             return value
         texts = {key: str(item).lower() if isinstance(item, bool) else item for key, item in value.items()}
-        return texts | {"edit": _typed(texts.get("edit", False))}
+        return texts | {"edit": _parse_scalars(texts.get("edit", False))}
 
     @model_validator(mode="after")
-    def _require_one_way(self) -> Self:
+    def _check_definition(self) -> Self:
+        """Refuse a cue that is defined in no way, in two ways, or with keys that do not fit together."""
         if sum(map(bool, (self.cue, self.regex, self.column, self.function))) != 1:
             raise ValueError("give exactly one of `cue`, `regex`, `column` and `function`.")
         if (self.column is None) != (self.value is None):
             raise ValueError("`column` and `value` go together: rows with that value have the cue.")
         for key, name in (("function", self.function), ("edit", self.edit_function)):
-            if name and not re.fullmatch(r"[\w.]+:\w+", name):
+            if name and not re.fullmatch(CODE_NAME_PATTERN, name):
                 raise ValueError(f"write `{key}` as module:function, not '{name}'.")
         if self.column and self.edit:
             raise ValueError("an edit changes the text, so it cannot change a `column`. Leave `edit` out.")
@@ -122,24 +151,32 @@ class OwnShortcut(Section):
 
     @property
     def function_name(self) -> str | None:
+        """Return the user's function that detects the cue, whether `function` or `cue` names it."""
         kind, _, name = self.spec.removeprefix("first:").partition(":")
         return name if kind == "function" else None
 
     @property
     def edit_function(self) -> str | None:
+        """Return the user's function that edits a text, if there is one."""
         return self.edit if isinstance(self.edit, str) else None
 
     @property
     def functions(self) -> list[str]:
+        """Return those of the detecting and the editing function that the cue has."""
         return [name for name in (self.function_name, self.edit_function) if name]
 
     def without_function(self) -> dict[str, Any]:
-        """Functions count by what they return."""
+        """Return the keys without the functions' names. A cache key has a function's results instead."""
         keys = self.model_dump(exclude={"function", "cue"} if self.function_name else None)
-        return keys | ({"edit": "own"} if self.edit_function else {})
+        if self.edit_function:
+            keys["edit"] = "own"
+        return keys
 
     @property
     def spec(self) -> str:
+        """Return the cue in the notation of an audit's `--cue`, such as "column:channel=chat"."""
         if self.column:
             return f"column:{self.column}={self.value}"
-        return self.cue or (f"both:regex:{self.regex}" if self.regex else f"function:{self.function}")
+        if self.regex:
+            return f"both:regex:{self.regex}"
+        return self.cue or f"function:{self.function}"

@@ -1,4 +1,7 @@
-"""The building blocks of the config's schema."""
+"""The base class and the field types from which the config's pydantic schema is built.
+
+A validator raises a `ValueError`, whose text the user sees after the name of the key.
+"""
 
 import re
 from collections.abc import Callable, Collection
@@ -19,8 +22,14 @@ from shortcut_probe.errors import suggest
 
 
 def one_of(kind: str, names: Collection[str]) -> Callable[[str, ValidationInfo], str]:
+    """Return a validator that accepts only `names`, and the user's own names of this kind.
+
+    `kind` is a word such as "source". The validation's context holds the user's names under that word.
+    """
+
     def check(name: str, info: ValidationInfo) -> str:
-        known = [*names, *(info.context or {}).get(kind, ())]  # with the user's own
+        own_names = (info.context or {}).get(kind, ())
+        known = [*names, *own_names]
         if name not in known:
             raise ValueError(f"there is no {kind} '{name}'. {suggest(name, known)}")
         return name
@@ -28,50 +37,56 @@ def one_of(kind: str, names: Collection[str]) -> Callable[[str, ValidationInfo],
     return check
 
 
-def _share(value: float) -> float:
+def _check_share(value: float) -> float:
+    """Refuse a value outside 0 to 1, with a hint if it looks like a percentage."""
     if not 0 <= value <= 1:
         fix = f" For {value:g}%, write {value / 100:g}." if 1 < value <= 100 else ""
         raise ValueError(f"this is a share from 0 to 1, not {value:g}.{fix}")
     return value
 
 
-def _name(value: str) -> str:
-    # Names reach paths, spreadsheets and LaTeX, so they hold nothing that those would interpret.
+def _check_name(value: str) -> str:
+    """Refuse a name with a character that a path, a spreadsheet or LaTeX would interpret."""
     if not re.fullmatch(r"\w[\w.-]*", value):
         raise ValueError(f"'{value}' is not a usable name. Use letters, digits, '_', '-' and '.'.")
     return value
 
 
-def _once_each(values: list[Any]) -> list[Any]:
+def _without_repeats(values: list[Any]) -> list[Any]:
+    """Drop repeated values, in order. They are compared by `repr`, since some cannot be hashed."""
     return list({repr(value): value for value in values}.values())
 
 
-MAX_RUNS = 5000
+MAX_RUNS = 5000  # in one study
 T = TypeVar("T")
-# One value stands for a list of one, and a repeated value counts once.
+# A list that is not empty. One value stands for a list of one, and a repeated value counts once.
 Several = Annotated[
     list[T],
     Field(min_length=1),
     BeforeValidator(lambda value: value if isinstance(value, list | tuple) else [value]),
-    AfterValidator(_once_each),
+    AfterValidator(_without_repeats),
 ]
-Name = Annotated[str, AfterValidator(_name)]
+Name = Annotated[str, AfterValidator(_check_name)]
 Count = Annotated[int, Field(ge=1)]
 Positive = Annotated[float, Field(gt=0)]
-Share = Annotated[float, AfterValidator(_share)]
+Share = Annotated[float, AfterValidator(_check_share)]
 Seed = Annotated[int, Field(ge=0, lt=2**32)]
 Folder = Annotated[Path, AfterValidator(Path.expanduser)]
 
 
 class Section(BaseModel):
+    """A group of config keys. It cannot be changed, and it refuses a key that it does not declare."""
+
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True)
 
     @model_validator(mode="before")
     @classmethod
     def _refuse_unknown_keys(cls, value: Any) -> Any:
+        """Suggest the nearest key for a misspelt one, which pydantic's own error would not do."""
         if value is None:  # a heading whose keys are all commented out
             return {}
-        for key in value if isinstance(value, dict) else ():
-            if key not in cls.model_fields:
-                raise ValueError(f"there is no key '{key}'. {suggest(str(key), cls.model_fields)}")
+        if isinstance(value, dict):
+            for key in value:
+                if key not in cls.model_fields:
+                    raise ValueError(f"there is no key '{key}'. {suggest(str(key), cls.model_fields)}")
         return value

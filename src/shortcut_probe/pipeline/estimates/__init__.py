@@ -1,1 +1,7 @@
-"""What a study will need, and why its jobs have to run."""
+"""What a study will need, for `shortcut-probe plan` and for the requests that its jobs make on a cluster.
+
+forecast  the text that `plan` prints
+reasons   why each job has to run
+costs     the time, memory and disk of one job
+profile   the limits that a Snakemake profile sets
+"""

@@ -1,8 +1,9 @@
-"""What a job needs in time, memory and disk, estimated from the sizes of its model and its rows.
+"""Estimate the time, memory and disk that a job needs, from the sizes of its model and its rows.
 
 Every estimate of time starts from the same count of the job's `Work`, and differs only in the speed that it
 assumes: an old GPU's for a SLURM time limit, and a fast or a slow `Card`'s, or that of the finished jobs, for
-`shortcut-probe plan`. Nothing here uses the network.
+`shortcut-probe plan`. A *run* is a training job, and an *extraction* stores a model's predictions and hidden
+states. Nothing here uses the network.
 """
 
 import math
@@ -17,15 +18,34 @@ from shortcut_probe.pipeline.registry import GPU_STAGES, PROBE_STAGES
 from shortcut_probe.pipeline.store.manifest import read_manifest
 from shortcut_probe.pipeline.store.model_size import ModelSize
 
-UNFETCHED = ModelSize(parameters=1_250_000_000, layers=26, width=2048)  # as large as any in the papers
-SLOW_GPU_FLOPS = 5e12  # a time limit must hold for an old card in fp32
-START_MINUTES = 10
+# This stands in for a model that has not been fetched. It is as large as any in the papers.
+UNFETCHED = ModelSize(parameters=1_250_000_000, layers=26, width=2048)
+
+# Work.
 TRAINING_FLOPS = 6  # for each weight and token
-EXTRACTION_FLOPS = 2
-UPDATE_BYTES = 50  # that an optimiser step moves for each weight
-BASE_MB = 2000  # the interpreter and the libraries
+EXTRACTION_FLOPS = 2  # for each weight and token
+UPDATE_BYTES = 50  # what an optimiser step moves to and from memory, for each weight
+
+# The speeds behind a time limit, which must hold on slow hardware.
+START_MINUTES = 10
+SLOW_GPU_FLOPS = 5e12  # per second, for an old card in fp32
+WRITTEN_BYTES_PER_SECOND = 5e7
+PROBED_BYTES_PER_SECOND = 1e6  # of stored states
+LOADED_WEIGHTS_PER_SECOND = 1e7
+
+# Memory and disk.
+FP32_BYTES = 4
+BF16_BYTES = 2
+BASE_MB = 2000  # for each process: the interpreter and the libraries
 CUDA_MB = 3000  # for each process: CUDA's libraries, and pinned buffers. An allowance, not a measurement.
+LOADING_BYTES = 10  # for each weight: its fp32 copy, beside the file that it came from
+TRAINING_BYTES = 20  # for each weight: the same, and the optimiser's state
+ROW_BYTES = 1500  # for each training row, as text
+TOKEN_BYTES = 40  # for each token of a training row
 ACTIVATION_BYTES = 70  # for each token, layer and feature, with a gated MLP in bf16
+PROBE_BYTES = 40  # for each row and feature that a probe is fitted on
+MAX_PROBE_ROWS = 100_000  # a probe job is assumed to hold no more rows of one input at a time
+PREDICTION_BYTES = 40  # on disk, for each row
 
 
 @dataclass(frozen=True)
@@ -34,7 +54,7 @@ class Work:
 
     flops: int  # floating-point operations
     steps: float  # of the optimiser; 0 for an extraction
-    update_bytes: float  # that all those steps move to and from the GPU's memory
+    update_bytes: float  # what all those steps move to and from the GPU's memory
     starts: int  # 1, or 0 for an extraction that its run does, since that loads no libraries and no model
 
 
@@ -43,42 +63,51 @@ class Card:
     """The assumed speed of a kind of GPU. None of these figures has been measured."""
 
     teraflops: float  # sustained, on short texts
-    terabytes: float  # a second, to and from its memory
+    terabytes: float  # per second, to and from its memory
     step_seconds: float  # the least that a step takes, to launch its kernels
-    start_seconds: float
+    start_seconds: float  # to import the libraries and load the model
     unknown_model: ModelSize  # stands in for a model that has not been fetched
 
     def seconds(self, work: Work) -> float:
+        """Estimate the time of some work on this card. Kernels are launched while earlier ones compute."""
         computing = work.flops / (1e12 * self.teraflops)
         updating = work.update_bytes / (1e12 * self.terabytes)
         launching = work.steps * self.step_seconds
         return work.starts * self.start_seconds + max(computing + updating, launching)
 
 
-FAST = Card(200, 2.5, 0.015, 15, ModelSize(20_000_000, 6, 384))  # like an H100
-SLOW = Card(15, 0.7, 0.06, 60, UNFETCHED)  # like a V100
+# These two bound the range of GPU hours: a small model on a card like an H100, and a large one on a V100.
+SMALL_MODEL = ModelSize(parameters=20_000_000, layers=6, width=384)
+FAST = Card(teraflops=200, terabytes=2.5, step_seconds=0.015, start_seconds=15, unknown_model=SMALL_MODEL)
+SLOW = Card(teraflops=15, terabytes=0.7, step_seconds=0.06, start_seconds=60, unknown_model=UNFETCHED)
 
 
 @dataclass(frozen=True)
 class Costs:
+    """The estimates for the jobs of one study."""
+
     plan: Plan
 
     def model_size(self, job: Job) -> ModelSize | None:
-        """None until a hub model has been fetched, unless it is one of the papers'."""
-        while "model" not in job.settings and (states := job.inputs_like("states")):
-            job = self.plan.job_in(states[0])
+        """Return the size of the model that a job runs, or whose states it reads. Without one, it is zero.
+
+        None means that the size is not known yet, as for a hub model that is not one of the papers' and has
+        not been fetched.
+        """
         if "model" not in job.settings:
-            return ModelSize(0, 0, 0)
+            states = job.inputs_like("states")
+            return self.model_size(self.plan.job_in(states[0])) if states else ModelSize(0, 0, 0)
         fetch = self.plan.job("fetch_model", job.settings["model"])
         if fetch.context.folder:
             return ModelSize.read(Path(fetch.context.folder))
-        if shape := SHAPES.get(fetch.settings["id"]):
+        shape = SHAPES.get(fetch.settings["id"])
+        if shape:
             return ModelSize(shape.parameters, shape.layers, shape.width, shape.vocabulary)
         try:
             size = read_manifest(Path(fetch.folder)).get("size")
         except UserError:
             return None
-        return size and ModelSize(**size)
+        return ModelSize(**size) if size else None
 
     def work(self, job: Job, unknown_model: ModelSize = UNFETCHED) -> Work:
         """Count a model job's work. `unknown_model` stands in for a model that has not been fetched."""
@@ -93,65 +122,70 @@ class Costs:
         return Work(TRAINING_FLOPS * weights * load.tokens, steps, update_bytes, starts=1)
 
     def kept_bytes(self, job: Job) -> int:
-        size, keep = self._size(job), self.plan.study.keep
+        """Estimate what a model job leaves on disk: a run's weights, or an extraction's results."""
+        size = self._assumed_size(job)
+        keep = self.plan.study.keep
+        load = job.context.load
         if job.stage == "finetune":
-            return (0 if keep == "none" else 4 * size.parameters) + self._snapshot_bytes(job)
-        states = job.context.load.states
-        vectors = states.get("last", 0) + states.get("all", 0) * (size.layers + 1)
+            # Snapshots are counted in fp32, although under bf16 most take half of that.
+            copies = {"none": 0, "final": 1, "all": 1 + load.snapshots}[keep]
+            return copies * FP32_BYTES * size.parameters
+        vectors = load.states.get("last", 0) + load.states.get("all", 0) * (size.layers + 1)
         is_bf16 = keep == "none" and job.settings.get("precision") == "auto"
-        return (2 if is_bf16 else 4) * size.width * vectors + 40 * job.context.load.rows
+        value_bytes = BF16_BYTES if is_bf16 else FP32_BYTES
+        return value_bytes * size.width * vectors + PREDICTION_BYTES * load.rows
 
     def temporary_bytes(self, job: Job) -> int:
-        """Of a run in training: the state to resume from, twice while it is replaced."""
-        return 2 * (12 if job.trains_all_weights else 4) * self._size(job).parameters
+        """Estimate the disk that a run's state to resume from takes. It exists twice while it is replaced."""
+        values_per_weight = 3 if job.trains_all_weights else 1  # the weight, and AdamW's two averages
+        return 2 * values_per_weight * FP32_BYTES * self._assumed_size(job).parameters
 
     def gpu_bytes(self, job: Job) -> int:
-        size = self._size(job)
+        """Estimate a model job's peak memory on each GPU, under bf16.
+
+        The activations shrink with the token budget. Even so, smaller passes save little in training, since a
+        step that is split into several passes holds all its gradients beside the activations.
+        """
+        size = self._assumed_size(job)
         if job.stage != "finetune":
             per_feature = 2 * ACTIVATION_BYTES
-        elif job.context.recomputes_activations:  # it also keeps each block's input, in fp32
-            per_feature = 2 * ACTIVATION_BYTES + 4 * size.layers
+        elif job.context.recomputes_activations:  # it also keeps each block's input
+            per_feature = 2 * ACTIVATION_BYTES + FP32_BYTES * size.layers
         else:
             per_feature = size.layers * ACTIVATION_BYTES
         return size.gpu_bytes(job, per_feature * size.width * job.context.tokens_per_pass)
 
     def memory_mb(self, job: Job, attempt: int) -> int:
-        size = self._size(job)
+        """Return the main memory to ask a cluster for. A second attempt asks for twice as much, and so on."""
+        size = self._assumed_size(job)
+        processes = job.context.processes
         if job.stage in PROBE_STAGES:
-            extra = 40 * size.width * self._rows_at_once(job)
-        else:  # fp32 weights beside the file that they came from; in training, the optimiser's state too
-            extra = (
-                (20 if job.stage in ("finetune", "check_method") else 10)
-                * size.parameters
-                * job.context.processes
-            )
+            rows = sum(min(other.context.load.rows, MAX_PROBE_ROWS) for other in self._extractions_read(job))
+            data_bytes = PROBE_BYTES * size.width * rows
+        else:
             load = job.context.load
-            row_bytes = 1500 + 40 * load.tokens / max(load.rows, 1)  # as text and as tokens
-            extra += job.context.processes * round(row_bytes * load.distinct_rows)
-        libraries = (BASE_MB + (CUDA_MB if job.stage in GPU_STAGES else 0)) * job.context.processes
-        return attempt * (libraries + math.ceil(extra / 1e6))
+            weight_bytes = TRAINING_BYTES if job.stage in ("finetune", "check_method") else LOADING_BYTES
+            row_bytes = ROW_BYTES + TOKEN_BYTES * load.tokens / max(load.rows, 1)
+            data_bytes = processes * (weight_bytes * size.parameters + round(row_bytes * load.distinct_rows))
+        library_mb = BASE_MB + CUDA_MB if job.stage in GPU_STAGES else BASE_MB
+        return attempt * (processes * library_mb + math.ceil(data_bytes / 1e6))
 
     def minutes(self, job: Job, attempt: int) -> int:
-        size, seconds = self._size(job), 0.0
+        """Return the time limit to ask a cluster for. A second attempt asks for twice as long, and so on."""
+        seconds = 0.0
         if job.stage in GPU_STAGES:
-            parts = [job, *job.context.extractions]
             seconds = sum(
-                self.work(part).flops / SLOW_GPU_FLOPS + self.kept_bytes(part) / 5e7 for part in parts
+                self.work(part).flops / SLOW_GPU_FLOPS + self.kept_bytes(part) / WRITTEN_BYTES_PER_SECOND
+                for part in (job, *job.context.extractions)
             )
         elif job.stage in PROBE_STAGES:
-            fitted = sum(self.kept_bytes(self.plan.job_in(folder)) for folder in job.inputs_like("states"))
-            seconds = fitted / 1e6
-        return attempt * (START_MINUTES + math.ceil((seconds + size.parameters / 1e7) / 60))
+            seconds = sum(map(self.kept_bytes, self._extractions_read(job))) / PROBED_BYTES_PER_SECOND
+        seconds += self._assumed_size(job).parameters / LOADED_WEIGHTS_PER_SECOND
+        return attempt * (START_MINUTES + math.ceil(seconds / 60))
 
-    def _size(self, job: Job) -> ModelSize:
+    def _assumed_size(self, job: Job) -> ModelSize:
         return self.model_size(job) or UNFETCHED
 
-    def _snapshot_bytes(self, job: Job) -> int:
-        """In fp32. Under bf16 most take half."""
-        if self.plan.study.keep != "all":
-            return 0
-        return 4 * self._size(job).parameters * job.context.load.snapshots
-
-    def _rows_at_once(self, job: Job) -> int:
-        loads = [self.plan.job_in(folder).context.load for folder in job.inputs_like("states")]
-        return sum(min(load.rows, 100_000) for load in loads)
+    def _extractions_read(self, probe: Job) -> list[Job]:
+        """Return the jobs whose stored states a probe job reads."""
+        return [self.plan.job_in(folder) for folder in probe.inputs_like("states")]

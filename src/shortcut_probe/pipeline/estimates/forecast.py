@@ -1,4 +1,7 @@
-"""What `shortcut-probe plan` prints."""
+"""Write the text that `shortcut-probe plan` prints: which jobs have to run, why, and what they will need.
+
+A *run* is a training job. A *model job* is a run, or an extraction of predictions and hidden states.
+"""
 
 import sys
 from collections.abc import Sequence
@@ -9,104 +12,128 @@ from tabulate import tabulate
 from tqdm import tqdm
 
 from shortcut_probe.pipeline.estimates.costs import FAST, SLOW, UPDATE_BYTES, Card, Costs
-from shortcut_probe.pipeline.estimates.profile import Limits
+from shortcut_probe.pipeline.estimates.profile import ProfileLimits
 from shortcut_probe.pipeline.estimates.reasons import reasons
 from shortcut_probe.pipeline.job import Job
 from shortcut_probe.pipeline.plan import Plan
-from shortcut_probe.pipeline.registry import GPU_STAGES, STAGES
+from shortcut_probe.pipeline.registry import GPU_STAGES, REPORT_STAGES, STAGES
 from shortcut_probe.pipeline.store.handover import will_train
 from shortcut_probe.pipeline.store.manifest import is_done, read_manifest
 
-LISTED = [stage for stage in STAGES if stage not in ("aggregate", "figures")]
-_size = partial(tqdm.format_sizeof, suffix="B")
+# The tables and the figures are not in the cache, so they are not counted.
+CACHED_STAGES = [stage for stage in STAGES if stage not in REPORT_STAGES]
+_format_bytes = partial(tqdm.format_sizeof, suffix="B")
 
 
-def forecast(plan: Plan, limits: Limits) -> str:
-    costs, rows, to_do = Costs(plan), [], _to_do(plan)
-    for stage in LISTED:
-        if jobs := plan.jobs(stage):
-            left = [job for job in to_do if job.stage == stage]
-            tokens = sum(job.context.load.tokens for job in left) if stage in GPU_STAGES else 0
-            rows.append((stage, len(jobs) - len(left), len(left), f"{tokens:,}" if tokens else ""))
-    table = tabulate(
-        rows,
-        ("Stage", "Cached", "To do", "Tokens, roughly"),
-        colalign=("left", *3 * ["right"]),
-        disable_numparse=True,
-    )
-    if why := reasons(plan, to_do):
-        table += "\n\nWhy:\n" + "\n".join(f"  {line}" for line in why)
-    left = [job for job in to_do if job.stage in GPU_STAGES]
-    if not left:
-        return f"{table}\n\nNo model has to run."
-    if any(costs.model_size(job) is None for job in left):
-        return (
-            f"{table}\n\n{gpu_hours(costs, left)}\nDisk and memory need the models' sizes. Run `snakemake "
-            "fetch` with the same config first."
-        )
-    at_once = limits.jobs or plan.study.parallel_runs
+def forecast(plan: Plan, limits: ProfileLimits) -> str:
+    """Return a table of the study's jobs by stage, the reasons why some have to run, and the estimates."""
+    to_do = _jobs_to_do(plan)
+    paragraphs = [_stage_table(plan, to_do)]
+    why = reasons(plan, to_do)
+    if why:
+        paragraphs.append("\n  ".join(["Why:", *why]))
+    model_jobs = [job for job in to_do if job.stage in GPU_STAGES]
+    paragraphs.append("\n".join(_estimates(Costs(plan), model_jobs, limits)))
+    return "\n\n".join(paragraphs)
+
+
+def _jobs_to_do(plan: Plan) -> list[Job]:
+    """Return the unfinished jobs, and the finished ones that depend on a run which will be trained again."""
+    stale = {run.folder for run in plan.jobs("finetune") if will_train(run)}
+    jobs = [job for stage in CACHED_STAGES for job in plan.jobs(stage)]
+    for job in jobs:  # in the order of the chain, so one pass reaches every dependant
+        if stale.intersection(job.inputs.values()):
+            stale.add(job.folder)
+    return [job for job in jobs if job.folder in stale or not is_done(job)]
+
+
+def _stage_table(plan: Plan, to_do: Sequence[Job]) -> str:
+    """Return a table with each stage's cached jobs, its jobs to do, and the tokens that a model will read."""
+    rows = []
+    for stage in CACHED_STAGES:
+        jobs = plan.jobs(stage)
+        if jobs:
+            remaining = [job for job in to_do if job.stage == stage]
+            tokens = sum(job.context.load.tokens for job in remaining) if stage in GPU_STAGES else 0
+            rows.append((stage, len(jobs) - len(remaining), len(remaining), f"{tokens:,}" if tokens else ""))
+    headers = ("Stage", "Cached", "To do", "Tokens, roughly")
+    return tabulate(rows, headers, colalign=("left", "right", "right", "right"), disable_numparse=True)
+
+
+def _estimates(costs: Costs, jobs: Sequence[Job], limits: ProfileLimits) -> list[str]:
+    """Return the lines on what these model jobs need, as far as the sizes of their models are known."""
+    if not jobs:
+        return ["No model has to run."]
+    if any(costs.model_size(job) is None for job in jobs):
+        advice = "Disk and memory need the models' sizes. Run `snakemake fetch` with the same config first."
+        return [_gpu_hours(costs, jobs), advice]
+    at_once = limits.jobs or costs.plan.study.parallel_runs
     if at_once == sys.maxsize:  # which is how Snakemake reads `jobs: unlimited`
-        at_once = len(left)
-    disk = _disk(costs, left, at_once)
-    return f"{table}\n\n{disk}\n{_requests(costs, left, limits)}\n{_time(costs, left)}"
+        at_once = len(jobs)
+    gpu_bytes = max(costs.gpu_bytes(job) for job in jobs)
+    return [
+        _disk(costs, jobs, at_once),
+        f"GPU memory: about {_format_bytes(gpu_bytes)} on each GPU.",
+        _time_requests(costs, jobs, limits),
+        _time(costs, jobs),
+    ]
 
 
-def _to_do(plan: Plan) -> list[Job]:
-    """With what follows from a run that is trained again."""
-    again = {run.folder for run in plan.jobs("finetune") if will_train(run)}
-    jobs = [job for stage in LISTED for job in plan.jobs(stage)]
-    for job in jobs:
-        if again & {*job.inputs.values()}:
-            again.add(job.folder)
-    return [job for job in jobs if job.folder in again or not is_done(job)]
-
-
-def _disk(costs: Costs, left: Sequence[Job], at_once: int) -> str:
-    kept, study = sum(map(costs.kept_bytes, left)), costs.plan.study
-    temporary = sorted((costs.temporary_bytes(job) for job in left if job.stage == "finetune"), reverse=True)
-    line = (
-        f"Peak disk: about {_size(kept + sum(temporary[:at_once]))} more than now with {at_once} at a time, "
-        f"of which {_size(kept)} stays."
+def _disk(costs: Costs, jobs: Sequence[Job], at_once: int) -> str:
+    """Say how much disk the jobs need at the peak, which is when the `at_once` largest runs all train."""
+    study = costs.plan.study
+    kept = sum(costs.kept_bytes(job) for job in jobs)
+    temporary = sorted((costs.temporary_bytes(job) for job in jobs if job.stage == "finetune"), reverse=True)
+    peak = kept + sum(temporary[:at_once])
+    text = (
+        f"Peak disk: about {_format_bytes(peak)} more than now with {at_once} at a time, "
+        f"of which {_format_bytes(kept)} stays."
     )
     if temporary:
-        line += (
-            f" The rest is up to {_size(temporary[0])} for each run that lasts over "
+        text += (
+            f" The rest is up to {_format_bytes(temporary[0])} for each run that lasts over "
             f"{study.save_every_minutes:g} minutes, to resume from."
         )
-    return f"{line} States take twice the room on hardware without bf16." if study.keep == "none" else line
+    if study.keep == "none":
+        text += " States take twice the room on hardware without bf16."
+    return text
 
 
-def _requests(costs: Costs, left: Sequence[Job], limits: Limits) -> str:
-    minutes = max(costs.minutes(job, 1) for job in left)
-    sharing = [limits.sharing(job, costs.minutes(job, 1)) for job in left if job.stage == "finetune"]
-    line = f"Longest time request of one job: {limits.capped(minutes):,} minutes."
-    if minutes > limits.capped(minutes):
-        line += f" On a slow GPU it may need {minutes:,}; a run goes on over several submissions."
-    if shared := [jobs for jobs in sharing if jobs > 1]:
-        line += f" Runs that are short enough to share a submission, {shared[0]} to each: {len(shared)}."
-    return f"GPU memory: about {_size(max(map(costs.gpu_bytes, left)))} on each GPU.\n{line}"
+def _time_requests(costs: Costs, jobs: Sequence[Job], limits: ProfileLimits) -> str:
+    """Say the longest time that a job will ask a cluster for, and how many runs will share submissions."""
+    needed = max(costs.minutes(job, attempt=1) for job in jobs)
+    requested = limits.capped_minutes(needed)
+    text = f"Longest time request of one job: {requested:,} minutes."
+    if needed > requested:
+        text += f" On a slow GPU it may need {needed:,}; a run goes on over several submissions."
+    runs = [job for job in jobs if job.stage == "finetune"]
+    group_sizes = [limits.jobs_per_submission(run, costs.minutes(run, attempt=1)) for run in runs]
+    shared = [size for size in group_sizes if size > 1]
+    if shared:
+        text += f" Runs that are short enough to share a submission, {shared[0]} to each: {len(shared)}."
+    return text
 
 
-def _time(costs: Costs, left: Sequence[Job]) -> str:
+def _time(costs: Costs, jobs: Sequence[Job]) -> str:
     """Say how long the jobs will take here, at the speed of the most similar jobs that have finished."""
     plan = costs.plan
     finished = [job for stage in GPU_STAGES for job in plan.jobs(stage) if is_done(job)]
     has_trained = any(job.stage == "finetune" for job in finished)
-    has_to_train = any(job.stage == "finetune" for job in left)
+    has_to_train = any(job.stage == "finetune" for job in jobs)
     if not finished or (has_to_train and not has_trained):
-        return f"{gpu_hours(costs, left)}\nTime here: unknown until one run of this study has finished."
+        return f"{_gpu_hours(costs, jobs)}\nTime here: unknown until one run of this study has finished."
 
     checks = [job for job in plan.jobs("check") if is_done(job)]
     manifests = {job.key: read_manifest(Path(job.folder)) for job in (*checks, *finished)}
     # A check does little but import the libraries and load the model, so it measures a job's start.
     start_seconds = min((manifests[job.key]["seconds"] for job in checks), default=0.0)
-    work = {job.key: costs.work(job) for job in (*finished, *left)}
+    work = {job.key: costs.work(job) for job in (*finished, *jobs)}
 
     def computing_seconds(job: Job) -> float:
         return max(manifests[job.key]["seconds"] - work[job.key].starts * start_seconds, 0)
 
     total = 0.0
-    for job in left:
+    for job in jobs:
         same_stage = [other for other in finished if other.stage == job.stage] or finished
         same_model = [other for other in same_stage if other.settings["model"] == job.settings["model"]]
         similar = same_model or same_stage
@@ -120,16 +147,16 @@ def _time(costs: Costs, left: Sequence[Job]) -> str:
     )
 
 
-def gpu_hours(costs: Costs, jobs: Sequence[Job]) -> str:
+def _gpu_hours(costs: Costs, jobs: Sequence[Job]) -> str:
     """Give a rough range of the jobs' GPU hours, from arithmetic alone, with what it assumes."""
 
     def hours_on(card: Card) -> float:
         return sum(card.seconds(costs.work(job, card.unknown_model)) for job in jobs) / 3600
 
-    low = hours_on(FAST)
-    high = hours_on(SLOW)
+    low = _two_digits(hours_on(FAST))
+    high = _two_digits(hours_on(SLOW))
     text = (
-        f"GPU hours: roughly {_rounded(low)} to {_rounded(high)}, from a card like an H100 to one like a "
+        f"GPU hours: roughly {low} to {high}, from a card like an H100 to one like a "
         "V100. That is arithmetic, not a measurement: 6 operations for each weight and token in training and "
         f"2 in extraction, at {FAST.teraflops:g} to {SLOW.teraflops:g} TFLOP/s; {UPDATE_BYTES} bytes a "
         f"weight for each step, at {FAST.terabytes:g} to {SLOW.terabytes:g} TB/s; at least "
@@ -144,5 +171,7 @@ def gpu_hours(costs: Costs, jobs: Sequence[Job]) -> str:
     return text
 
 
-def _rounded(hours: float) -> str:
-    return f"{float(f'{hours:.2g}'):,g}"
+def _two_digits(hours: float) -> str:
+    """Write a number to two significant digits, such as 1,200 or 0.034."""
+    rounded = float(f"{hours:.2g}")
+    return f"{rounded:,g}"

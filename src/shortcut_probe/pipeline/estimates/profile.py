@@ -1,4 +1,8 @@
-"""The limits that a Snakemake profile sets."""
+"""Read the limits that a Snakemake profile sets on a cluster, and work out what fits within them.
+
+A *submission* is one SLURM job. Several short jobs of a study may share one, as a Snakemake *group*, and
+Snakemake then asks for the sum of their times.
+"""
 
 import re
 from argparse import Namespace
@@ -14,28 +18,40 @@ from shortcut_probe.pipeline.job import Job
 from shortcut_probe.pipeline.registry import GPU_STAGES, PROBE_STAGES
 
 
-def group_of(stage: str) -> str:
-    """Its name under the profile's `group-components`."""
+def group_name(stage: str) -> str:
+    """Return a stage's group, as the profile's `group-components` names it, or "" if it has none."""
     groups = dict.fromkeys(PROBE_STAGES, "probes") | dict.fromkeys(GPU_STAGES, "read")
-    return (groups | {"finetune": "runs", "check": "checks"}).get(stage, "")
+    groups |= {"finetune": "runs", "check": "checks"}
+    return groups.get(stage, "")
 
 
-class Limits(BaseModel):
-    jobs: PositiveInt | None = None
+class ProfileLimits(BaseModel):
+    """A profile's limits, which are validated from the profile's own keys. None means that none is set."""
+
+    jobs: PositiveInt | None = None  # that run at a time
+    # The longest time that one submission may ask for.
     minutes: PositiveInt | None = Field(None, validation_alias=AliasPath("resources", "max_minutes"))
+    # For each group, how many of its jobs share a submission.
     groups: dict[str, PositiveInt] = Field({}, validation_alias="group-components")
 
-    def capped(self, minutes: int, jobs: int = 1) -> int:
-        """For one of so many jobs in a submission, whose times Snakemake adds up."""
+    def capped_minutes(self, minutes: int, jobs: int = 1) -> int:
+        """Cut a job's time request to its share of the limit, in a submission of this many jobs."""
         return min(minutes, self.minutes // jobs) if self.minutes else minutes
 
-    def sharing(self, job: Job, minutes: int) -> int:
-        """How many jobs its submission may have. It has its own unless that many of its length would fit."""
-        jobs = self.groups.get(group_of(job.stage), 1)
-        return jobs if job.context.processes == 1 and self.capped(minutes, jobs) == minutes else 1
+    def jobs_per_submission(self, job: Job, minutes: int) -> int:
+        """Return how many jobs may share a submission with a job that needs these minutes, itself included.
+
+        The job is submitted alone if it uses several GPUs, or if a full group of its length would not fit.
+        """
+        group_size = self.groups.get(group_name(job.stage), 1)
+        group_fits = self.capped_minutes(minutes, group_size) == minutes
+        return group_size if job.context.processes == 1 and group_fits else 1
+
+    capped = capped_minutes  # type: ignore[pydantic-field]  # FORWARD
+    sharing = jobs_per_submission  # type: ignore[pydantic-field]  # FORWARD
 
     @classmethod
-    def of_flags(cls, flags: Namespace) -> Self:
+    def from_flags(cls, flags: Namespace) -> Self:
         """Take the limits from what `snakemake_flags` returns."""
         resources = {"max_minutes": flags.resources.get("max_minutes").value or None}
         limits = {"jobs": flags.jobs, "resources": resources, "group-components": flags.group_components}
@@ -51,13 +67,17 @@ def snakemake_flags(arguments: Sequence[str]) -> Namespace:
     from snakemake.exceptions import CliException
     from snakemake_interface_common.exceptions import WorkflowError
 
-    said = StringIO()
+    printed = StringIO()
     try:
-        with redirect_stderr(said):
+        with redirect_stderr(printed):
             flags: Namespace = parse_args(list(arguments))[1]
     except SystemExit:  # it has printed the cause, after a hundred lines of usage
-        cause = re.split("[Ee]rror: ", said.getvalue(), maxsplit=1)[-1].strip()
+        cause = re.split("[Ee]rror: ", printed.getvalue(), maxsplit=1)[-1].strip()
         raise UserError(f"Snakemake cannot use the profile: {cause}") from None
     except (WorkflowError, ValueError, CliException) as error:
         raise UserError(f"Snakemake cannot use the profile ({first_line(error)}). Correct it.") from None
     return flags
+
+
+Limits = ProfileLimits  # FORWARD
+group_of = group_name  # FORWARD

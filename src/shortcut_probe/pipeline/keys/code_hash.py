@@ -1,8 +1,15 @@
-"""The hash of a user's class or function, with all of their code and values that it can reach by name.
+"""Hash a user's class or function, with all of their code and values that it can reach by name.
 
-So an edit elsewhere in its file changes nothing, and nor does a comment, a docstring or a new name for it.
-Some values hide what they hold. Where the walk meets one, all the code of the user's module counts as well,
-with the modules of theirs that it imports and the files that those read on import.
+The hash goes into the cache keys of a user's method or metric. It comes from a *walk*, which starts at that
+object and follows what it uses: globals, imports, closures, defaults, base classes and members. A function
+counts by its syntax tree, and a library's function or class only by its name. So an edit elsewhere in the
+file changes nothing, and nor does a comment, a docstring or a new name for the object.
+
+Some values hide what they hold, such as a dataclass or a module that is passed around. The walk then has a
+*gap*, and all the code of the user's module counts as well, with the modules of theirs that it imports and
+the files that those read on import.
+
+A change to what is hashed here, or to its order, makes users train their runs again.
 """
 
 import ast
@@ -23,12 +30,12 @@ from typing import Any
 
 import numpy as np
 
-from shortcut_probe.fingerprints import Fingerprints
-from shortcut_probe.own_code import READ_ON_IMPORT, is_own_file, recording_imports
+from shortcut_probe.files import Fingerprints
+from shortcut_probe.own_code import READ_ON_IMPORT, is_user_code, recording_imports
 
 Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 # What Python itself keeps in a class. None of it changes what the class computes.
-BOOKKEEPING = {
+CLASS_BOOKKEEPING = {
     "__abstractmethods__",
     "__annotations__",
     "__annotations_cache__",
@@ -47,227 +54,286 @@ BOOKKEEPING = {
     "_abc_impl",
 }
 # These cannot be pickled, but hold nothing of the user's.
-EMPTY_KINDS = (type(Lock()), type(RLock()), ClassMethodDescriptorType)
+EMPTY_TYPES = (type(Lock()), type(RLock()), ClassMethodDescriptorType)
 PLAIN_WRAPPERS = (staticmethod, type(lru_cache(len)))  # they return just what their function returns
-LOOKUPS = (globals, eval, exec, __import__, import_module, sys.modules)  # they find names at run time
+# Code that uses one of these finds names at run time, where the walk cannot follow.
+DYNAMIC_LOOKUPS = (globals, eval, exec, __import__, import_module, sys.modules)
+PICKLE_PROTOCOL = 4
 
 
-def code_hash(root: Any, module: str) -> str:
-    """`module` is the one in which the config names it."""
-    hasher = _Hasher(getattr(root, "__module__", None) or "", module)
+def code_hash(root: Any, config_module: str) -> str:
+    """Return the hash of a user's class or function. `config_module` is the module that the config names."""
+    walk = _CodeWalk(getattr(root, "__module__", None) or "", config_module)
     with recording_imports():
-        reached = hasher.of(root)
-        return _hash(reached, hasher.of_whole_modules()) if hasher.has_gaps else reached
+        reached = walk.hash_value(root)
+        return _hash(reached, walk.hash_whole_modules()) if walk.has_gaps else reached
 
 
 def _hash(*parts: object) -> str:
     return hashlib.sha256(repr(parts).encode()).hexdigest()
 
 
-class _Hasher:
-    def __init__(self, module: str, named_module: str) -> None:
-        self._package = module.partition(".")[0]  # the user's, even if they have installed it
-        self._hashes: dict[int, tuple[Any, str]] = {}  # with the value, so that its id is not used again
-        self._named_module = named_module
-        self._modules = {named_module}  # and those that the walk has met
+class _CodeWalk:
+    """One walk from a root object. `root_module` defines it, and `config_module` may only import it."""
+
+    def __init__(self, root_module: str, config_module: str) -> None:
+        self._root_package = root_module.partition(".")[0]  # it is followed even if it is installed
+        self._config_package = config_module.partition(".")[0]
+        self._modules_met = {config_module}
+        # Each hash is kept with its value, so that Python cannot give the value's id to another object.
+        self._hashes_by_id: dict[int, tuple[Any, str]] = {}
         self.has_gaps = False  # whether the walk met something that it could not follow
 
-    def of(self, value: Any) -> str:
+    def hash_value(self, value: Any) -> str:
+        """Return the hash of any Python value, with all that it reaches."""
         if value is None or isinstance(value, bool | int | float | complex | str | bytes):
             return _hash(value)
-        if id(value) not in self._hashes:
-            self._hashes[id(value)] = value, "a cycle"
-            self._hashes[id(value)] = value, _hash(*self._parts(value))
-        return self._hashes[id(value)][1]
+        if id(value) not in self._hashes_by_id:
+            self._hashes_by_id[id(value)] = (value, "a cycle")  # what a part finds that refers back to it
+            self.has_gaps |= self._hides_something(value)
+            parts = self._code_parts(value)
+            if parts is None:
+                parts = self._data_parts(value)
+            self._hashes_by_id[id(value)] = (value, _hash(*parts))
+        _, digest = self._hashes_by_id[id(value)]
+        return digest
 
-    def of_whole_modules(self) -> list[str]:
+    def hash_whole_modules(self) -> list[str]:
         """Hash the user's modules that were met or that those import, and the files that they read."""
         hashes = []
-        waiting = list(self._modules)
+        waiting = list(self._modules_met)
         seen = set()
         while waiting:
             name = waiting.pop()
-            if name in seen or not self._is_users(name):
+            if name in seen or not self._is_user_module(name):
                 continue
             seen.add(name)
             module = sys.modules[name]
-            waiting.append(name.rpartition(".")[0])
-            if (file := getattr(module, "__file__", None)) and file.endswith(".py"):
-                tree = _imported_part(Path(file))
+            waiting.append(name.rpartition(".")[0])  # its package
+            file = getattr(module, "__file__", None)
+            if file and file.endswith(".py"):
+                tree = _tree_that_import_runs(Path(file))
                 hashes.append(_hash(ast.unparse(tree)))
-                waiting += [found.__name__ for found in self._imported([*ast.walk(tree)], module.__package__)]
-            hashes += map(Fingerprints(None).of, filter(Path.exists, READ_ON_IMPORT.get(module, ())))
+                imported = self._imported_modules(list(ast.walk(tree)), module.__package__)
+                waiting += [other.__name__ for other in imported]
+            data_files = READ_ON_IMPORT.get(module, ())
+            hashes += [Fingerprints(None).of(path) for path in data_files if path.exists()]
         return sorted(hashes)
 
-    def _parts(self, value: Any) -> list[Any]:
-        self.has_gaps |= self._hides_something(value)
+    def _code_parts(self, value: Any) -> list[Any] | None:
+        """Return what the hash of a module, class or function is made from, or None for any other value.
+
+        The parts are names, source text, and the hashes of what the value holds.
+        """
         if isinstance(value, ModuleType):
-            self._modules.add(value.__name__)
-            return [] if self._is_own(value.__name__) else [value.__name__]
+            self._modules_met.add(value.__name__)
+            return [] if self._is_followed(value.__name__) else [value.__name__]
         if isinstance(value, type):
-            return self._class(value)
-        if (
-            callable(value)
-            and (wrapped := getattr(value, "__wrapped__", None))
-            and not self._is_own_function(value)
-        ):
-            return [self.of(wrapped)]
-        if isinstance(value, FunctionType):
-            return self._function(value) if self._is_own_function(value) else [value.__qualname__]
-        if isinstance(value, classmethod | property):
-            return [self.of(value.__func__ if isinstance(value, classmethod) else value.fget)]
+            return self._class_parts(value)
+        if self._is_followed_function(value):
+            return self._function_parts(value)
+        if callable(value) and getattr(value, "__wrapped__", None):  # a library's wrapper
+            return [self.hash_value(value.__wrapped__)]
+        if isinstance(value, FunctionType):  # a library's function
+            return [value.__qualname__]
+        if isinstance(value, classmethod):
+            return [self.hash_value(value.__func__)]
+        if isinstance(value, property):
+            return [self.hash_value(value.fget)]
+        return None
+
+    def _data_parts(self, value: Any) -> list[Any]:
+        """Return the parts of a container or an array. Any other object counts by what pickle would store."""
         if type(value) in (list, tuple):
-            return [*map(self.of, value)]
+            return [self.hash_value(item) for item in value]
         if type(value) is dict:
-            return [*map(self.of, value.items())]
+            return [self.hash_value(item) for item in value.items()]
         if isinstance(value, set | frozenset):
-            return sorted(map(self.of, value))
-        if (torch := sys.modules.get("torch")) and isinstance(value, torch.Tensor):
+            return sorted(self.hash_value(item) for item in value)
+        torch = sys.modules.get("torch")  # if nothing has imported it, the value is no tensor
+        if torch and isinstance(value, torch.Tensor):
             value = value.detach().cpu().double().numpy()
         if isinstance(value, np.ndarray) and value.dtype != object:
             return [value.shape, hashlib.sha256(value.tobytes()).hexdigest()]
         try:
             reducer = copyreg.dispatch_table.get(type(value))
-            reduced = reducer(value) if reducer else value.__reduce_ex__(4)  # what pickle would store
-        except TypeError:  # an open file, say
-            self.has_gaps |= not isinstance(value, EMPTY_KINDS)
+            reduced = reducer(value) if reducer else value.__reduce_ex__(PICKLE_PROTOCOL)
+        except TypeError:  # it cannot be pickled, like an open file
+            self.has_gaps |= not isinstance(value, EMPTY_TYPES)
             return [type(value).__qualname__]
-        return [self.of(list(part) if isinstance(part, Iterator) else part) for part in reduced]
+        return [self.hash_value(list(part) if isinstance(part, Iterator) else part) for part in reduced]
 
-    def _hides_something(self, value: Any) -> bool:
-        """Whether `_parts` leaves out anything that could change what the value does."""
-        if isinstance(value, ModuleType):  # it is kept in a value, so any of its names may be used
-            return self._is_users(value.__name__)
-        if inspect.ismethod(value):  # it is followed through its owner's class, unless it is wrapped
-            owner = value.__self__ if isinstance(value.__self__, type) else type(value.__self__)
-            return hasattr(value, "__wrapped__") or not hasattr(owner, value.__name__)
-        if isinstance(value, property):
-            return bool(value.fset or value.fdel)
-        if isinstance(value, type):
-            if not self._is_users(value.__module__):
-                return "<locals>" in value.__qualname__
-            left_out = {name for name, member in vars(value).items() if not _counts(name, member)}
-            return bool(left_out - BOOKKEEPING) or self._is_users(type(value).__module__)
-        if not (isinstance(value, FunctionType) or (callable(value) and hasattr(value, "__wrapped__"))):
-            return False
-        has_attributes = any(not name.startswith("__") for name in getattr(value, "__dict__", ()))
-        if self._is_own_function(value):
-            return has_attributes
-        if isinstance(value, PLAIN_WRAPPERS):
-            return False
-        inner = inspect.unwrap(value)
-        if self._is_own_function(inner):
-            # A library's wrapper keeps its arguments to itself. Those of a decorator are in the source.
-            is_decorated = any(getattr(node, "decorator_list", None) for node in _definitions(inner))
-            return has_attributes or not is_decorated or not isinstance(value, FunctionType)
-        # A library's function may have been made at run time, from values of the user's.
-        is_local = "<locals>" in getattr(inner, "__qualname__", "")
-        return is_local or self._is_users(getattr(inner, "__module__", None) or "")
-
-    def _class(self, kind: type) -> list[Any]:
-        if not self._is_own(kind.__module__):
-            return [kind.__qualname__]
+    def _class_parts(self, class_: type) -> list[Any]:
+        """Return the hashes of a user's class's bases and members, or the name of a library's class."""
+        if not self._is_followed(class_.__module__):
+            return [class_.__qualname__]
         members = [
-            (name, self.of(member)) for name, member in sorted(vars(kind).items()) if _counts(name, member)
+            (name, self.hash_value(member))
+            for name, member in sorted(vars(class_).items())
+            if _is_followed_member(name, member)
         ]
-        return [self.of(kind.__bases__), members]
+        return [self.hash_value(class_.__bases__), members]
 
-    def _function(self, function: FunctionType) -> list[Any]:
-        definitions, code = _definitions(function), function.__code__
+    def _function_parts(self, function: FunctionType) -> list[Any]:
+        """Return the source of a user's function, and one hash of the values and defaults that it uses."""
+        definitions = _definitions(function)
         nodes = [node for definition in definitions for node in ast.walk(definition)]
-        names = {node.id for node in nodes if isinstance(node, ast.Name)} - {*code.co_varnames}
+        used, modules = self._values_used(function, nodes)
+        self.has_gaps |= self._may_use_other_names(function, nodes, used)
+        self._modules_met.add(function.__globals__["__name__"])
+        self._modules_met.update(module.__name__ for module in modules)
+        # These modules count by the values that were taken from them, so an empty list stands for each.
+        used = [[] if isinstance(value, ModuleType) and value in modules else value for value in used]
+        for cell in function.__closure__ or ():
+            with suppress(ValueError):  # the cell is empty
+                used.append(cell.cell_contents)
+        sources = [ast.unparse(definition) for definition in definitions]
+        return [*sources, self.hash_value([used, function.__defaults__, function.__kwdefaults__])]
+
+    def _values_used(
+        self, function: FunctionType, nodes: list[ast.AST]
+    ) -> tuple[list[Any], list[ModuleType]]:
+        """Return the globals and imports that a function names, and the user's modules among them.
+
+        From each such module, the first list also gets every value whose name occurs in the function.
+        """
+        names = {node.id for node in nodes if isinstance(node, ast.Name)} - {*function.__code__.co_varnames}
         used = [function.__globals__[name] for name in sorted(names & function.__globals__.keys())]
-        used += self._imported(nodes, function.__globals__.get("__package__"))
+        used += self._imported_modules(nodes, function.__globals__.get("__package__"))
         attributes = names | {node.attr for node in nodes if isinstance(node, ast.Attribute)}
         attributes |= {node.name for node in nodes if isinstance(node, ast.alias)}
         modules = []
-        for module in used:  # it grows as it goes, for a.b.c
-            if isinstance(module, ModuleType) and self._is_own(module.__name__) and module not in modules:
-                modules.append(module)
-                used += [
-                    vars(module)[name]
-                    for name in sorted(attributes & vars(module).keys())
-                    if name[:2] != "__"
-                ]
-        self.has_gaps |= self._uses_other_names(function, nodes, used)
-        self._modules |= {function.__globals__["__name__"], *(module.__name__ for module in modules)}
-        # These modules count by the names that were just taken from them, so an empty list stands for each.
-        used = [[] if isinstance(value, ModuleType) and value in modules else value for value in used]
-        for cell in function.__closure__ or ():
-            with suppress(ValueError):  # it is empty
-                used.append(cell.cell_contents)
-        return [
-            *map(ast.unparse, definitions),
-            self.of([used, function.__defaults__, function.__kwdefaults__]),
-        ]
+        for value in used:  # the list grows during the loop, which is how a.b.c is reached
+            if isinstance(value, ModuleType) and self._is_followed(value.__name__) and value not in modules:
+                modules.append(value)
+                members = vars(value)
+                used += [members[name] for name in sorted(attributes & members.keys()) if name[:2] != "__"]
+        return used, modules
 
-    def _uses_other_names(self, function: FunctionType, nodes: list[ast.AST], used: list[Any]) -> bool:
-        """Whether it looks names up at run time, or does more with a module than take `used` from it."""
+    def _may_use_other_names(self, function: FunctionType, nodes: list[ast.AST], used: list[Any]) -> bool:
+        """Return whether a function may reach values beyond `used`.
+
+        It may if it looks names up at run time, or does more with a user's module than take `used` from it.
+        """
         code = function.__code__
         scope = vars(builtins) | function.__globals__
         for name in (*code.co_varnames, *code.co_cellvars, *code.co_freevars):
-            scope.pop(name, None)
+            scope.pop(name, None)  # a local variable hides the global one
         scope |= _bound_by_imports(nodes, function.__globals__.get("__package__"))
-        attribute_of = {id(node.value): node for node in nodes if isinstance(node, ast.Attribute)}
+        # In `a.b`, this leads from the node of `a` to that of the whole expression.
+        attribute_nodes = {id(node.value): node for node in nodes if isinstance(node, ast.Attribute)}
         for node in nodes:
-            value = _value_of(node, scope)
-            if any(value is lookup for lookup in LOOKUPS):
+            value = _resolve_node(node, scope)
+            if any(value is lookup for lookup in DYNAMIC_LOOKUPS):
                 return True
-            if isinstance(value, ModuleType) and self._is_users(value.__name__):
-                taken = attribute_of.get(id(node))
-                if not taken or not any(_value_of(taken, scope) is item for item in used):
+            if isinstance(value, ModuleType) and self._is_user_module(value.__name__):
+                attribute = attribute_nodes.get(id(node))
+                if not attribute or not any(_resolve_node(attribute, scope) is item for item in used):
                     return True
         return False
 
-    def _imported(self, nodes: list[ast.AST], package: str | None) -> list[ModuleType]:
-        """The user's modules that a function imports in its body."""
+    def _hides_something(self, value: Any) -> bool:
+        """Return whether a value's hash leaves out anything that could change what it does."""
+        if isinstance(value, ModuleType):  # it is kept in a value, so any of its names may be used
+            return self._is_user_module(value.__name__)
+        if inspect.ismethod(value):  # it is followed through its owner's class, unless it is wrapped
+            owner = value.__self__ if isinstance(value.__self__, type) else type(value.__self__)
+            return hasattr(value, "__wrapped__") or not hasattr(owner, value.__name__)
+        if isinstance(value, property):  # only the getter is followed
+            return bool(value.fset or value.fdel)
+        if isinstance(value, type):
+            if not self._is_user_module(value.__module__):
+                return "<locals>" in value.__qualname__  # a library made it at run time
+            left_out = {name for name, member in vars(value).items() if not _is_followed_member(name, member)}
+            has_user_metaclass = self._is_user_module(type(value).__module__)
+            return bool(left_out - CLASS_BOOKKEEPING) or has_user_metaclass
+        if isinstance(value, FunctionType) or (callable(value) and hasattr(value, "__wrapped__")):
+            return self._function_hides_something(value)
+        return False
+
+    def _function_hides_something(self, function: Any) -> bool:
+        """Return whether a function, or a wrapper around one, may hold values that the walk does not see."""
+        has_attributes = any(not name.startswith("__") for name in getattr(function, "__dict__", ()))
+        if self._is_followed_function(function):
+            return has_attributes
+        if isinstance(function, PLAIN_WRAPPERS):
+            return False
+        inner = inspect.unwrap(function)
+        if self._is_followed_function(inner):
+            # A library's wrapper keeps its arguments to itself. Those of a decorator are in the source.
+            is_decorated = any(getattr(node, "decorator_list", None) for node in _definitions(inner))
+            return has_attributes or not is_decorated or not isinstance(function, FunctionType)
+        # A library's function may have been made at run time, from values of the user's.
+        is_local = "<locals>" in getattr(inner, "__qualname__", "")
+        return is_local or self._is_user_module(getattr(inner, "__module__", None) or "")
+
+    def _imported_modules(self, nodes: list[ast.AST], package: str | None) -> list[ModuleType]:
+        """Import and return the user's modules that the import statements among these nodes name.
+
+        `package` is where a relative import starts. Libraries are not imported.
+        """
         names = [alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names]
         for node in nodes:
             if isinstance(node, ast.ImportFrom):
-                parent = resolve_name("." * node.level + (node.module or ""), package)
+                parent = _module_imported_from(node, package)
                 names += [parent, *(f"{parent}.{alias.name}" for alias in node.names)]
         modules = []
         for name in names:
-            with suppress(ImportError, ValueError):  # it is optional, or no module
+            with suppress(ImportError, ValueError):  # the import is optional, or the name is no module
                 top = find_spec(name.partition(".")[0])
-                if top and (top.name == self._package or top.origin is None or is_own_file(top.origin)):
+                # A folder without an __init__.py has no origin.
+                if top and (top.name == self._root_package or top.origin is None or is_user_code(top.origin)):
                     modules.append(import_module(name))
         return modules
 
-    def _is_own(self, module: str) -> bool:
-        found = sys.modules.get(module)
-        file = getattr(found, "__file__", None) or next(
-            (f"{path}/_.py" for path in getattr(found, "__path__", ())), None
-        )
-        return is_own_file(file) or module.partition(".")[0] == self._package != "shortcut_probe"
+    def _is_followed(self, module_name: str) -> bool:
+        """Return whether the walk looks into a module's code: it is the user's, or in the root's package."""
+        module = sys.modules.get(module_name)
+        file = getattr(module, "__file__", None)
+        if not file:  # a package without an __init__.py is judged by a made-up file in its folder
+            file = next((f"{folder}/_.py" for folder in getattr(module, "__path__", ())), None)
+        package = module_name.partition(".")[0]
+        return is_user_code(file) or (package == self._root_package and package != "shortcut_probe")
 
-    def _is_users(self, module: str) -> bool:
-        """Like `_is_own`, but false for the library whose object the root is, such as functools."""
-        top = module.partition(".")[0]
-        if top == self._package and top != self._named_module.partition(".")[0]:
-            return is_own_file(getattr(sys.modules.get(module), "__file__", None))
-        return module in sys.modules and self._is_own(module)
+    def _is_user_module(self, module_name: str) -> bool:
+        """Return whether a loaded module is the user's, so that a gap makes all of its code count.
 
-    def _is_own_function(self, value: Any) -> bool:
+        This differs from `_is_followed` where the root is a library's object, such as a `functools.partial`.
+        That library is followed, but it is not the user's.
+        """
+        package = module_name.partition(".")[0]
+        if package == self._root_package and package != self._config_package:
+            return is_user_code(getattr(sys.modules.get(module_name), "__file__", None))
+        return module_name in sys.modules and self._is_followed(module_name)
+
+    def _is_followed_function(self, value: Any) -> bool:
+        """Return whether a value is a function of a followed module, with a source file to read."""
         return (
             inspect.isfunction(value)
-            and self._is_own(value.__globals__.get("__name__", ""))
+            and self._is_followed(value.__globals__.get("__name__", ""))
             and Path(value.__code__.co_filename).is_file()
         )
 
 
-def _counts(name: str, member: Any) -> bool:
-    """Whether the walk follows this member of a class."""
+def _is_followed_member(name: str, member: Any) -> bool:
+    """Return whether the walk follows a member of a class. Of the dunder names, it follows only callables."""
     return not name.startswith(("__", "_abc_")) or callable(member)
 
 
-def _value_of(node: ast.AST, scope: Mapping[str, Any]) -> Any:
-    """Return what a name or a module's attribute stands for. Anything else stands for itself."""
+def _resolve_node(node: ast.AST, scope: Mapping[str, Any]) -> Any:
+    """Return the value that a name or a module's attribute stands for. Any other node stands for itself."""
     if isinstance(node, ast.Name):
         return scope.get(node.id, node)
-    if isinstance(node, ast.Attribute) and isinstance(owner := _value_of(node.value, scope), ModuleType):
-        return vars(owner).get(node.attr, node)
+    if isinstance(node, ast.Attribute):
+        owner = _resolve_node(node.value, scope)
+        if isinstance(owner, ModuleType):
+            return vars(owner).get(node.attr, node)
     return node
+
+
+def _module_imported_from(node: ast.ImportFrom, package: str | None) -> str:
+    """Return the full name of the module in `from ... import`, where a relative name starts at `package`."""
+    return resolve_name("." * node.level + (node.module or ""), package)
 
 
 def _bound_by_imports(nodes: list[ast.AST], package: str | None) -> dict[str, Any]:
@@ -279,41 +345,46 @@ def _bound_by_imports(nodes: list[ast.AST], package: str | None) -> dict[str, An
                 name = alias.name if alias.asname else alias.name.partition(".")[0]
                 bound[alias.asname or name] = sys.modules.get(name)
         elif isinstance(node, ast.ImportFrom):
-            parent = sys.modules.get(resolve_name("." * node.level + (node.module or ""), package))
+            parent = sys.modules.get(_module_imported_from(node, package))
             for alias in node.names:
                 bound[alias.asname or alias.name] = vars(parent).get(alias.name) if parent else None
     return bound
 
 
-def _imported_part(file: Path) -> ast.Module:
+def _tree_that_import_runs(file: Path) -> ast.Module:
     """Return a module's syntax tree, without its docstrings and without what runs only in a script."""
     tree = ast.parse(file.read_bytes())
-    tree.body = [
-        node
-        for node in tree.body
-        if not (
-            isinstance(node, ast.If)
-            and ast.unparse(node.test) == "__name__ == '__main__'"
-            and not node.orelse
-        )
-    ]
+    tree.body = [node for node in tree.body if not _is_main_block(node)]
     for node in ast.walk(tree):
-        if (
-            isinstance(node, ast.Module | ast.ClassDef | ast.FunctionDef)
-            and ast.get_docstring(node) is not None
-        ):
-            del node.body[0]
+        if isinstance(node, ast.Module | ast.ClassDef | ast.FunctionDef):
+            _remove_docstring(node)
     return tree
 
 
+def _is_main_block(node: ast.AST) -> bool:
+    """Return whether a statement is `if __name__ == "__main__":`, with no `else`."""
+    return isinstance(node, ast.If) and ast.unparse(node.test) == "__name__ == '__main__'" and not node.orelse
+
+
+def _remove_docstring(node: Any) -> None:
+    if ast.get_docstring(node) is not None:
+        del node.body[0]
+
+
 def _definitions(function: FunctionType) -> list[Definition]:
-    """Its syntax tree, without its name and docstring. Lambdas that share a line cannot be told apart."""
-    code, found = function.__code__, []
-    for node in ast.walk(ast.parse(Path(code.co_filename).read_bytes())):
+    """Return a function's syntax tree from its source file, without its name and its docstring.
+
+    The tree is found by its first line. Lambdas that share a line cannot be told apart, so all are returned.
+    """
+    code = function.__code__
+    tree = ast.parse(Path(code.co_filename).read_bytes())
+    definitions = []
+    for node in ast.walk(tree):
         if isinstance(node, Definition):
-            lines = [part.lineno for part in (node, *getattr(node, "decorator_list", ()))]
-            if min(lines) == code.co_firstlineno:
-                found.append(node)
+            first_line = min(part.lineno for part in (node, *getattr(node, "decorator_list", ())))
+            if first_line == code.co_firstlineno:
+                definitions.append(node)
                 if not isinstance(node, ast.Lambda):
-                    node.name, node.body = "_", node.body[ast.get_docstring(node) is not None :]
-    return found
+                    node.name = "_"
+                    _remove_docstring(node)
+    return definitions

@@ -1,4 +1,8 @@
-"""Reading a user's rows and running their cue function, to learn what a study's jobs will really get."""
+"""Read a user's rows and run their cue functions while a study is planned, to learn what its jobs will get.
+
+This module needs polars, so planning imports it only for a study that has such things. The functions that
+return text are called through `Identities.compute_once`, which saves their results with the config.
+"""
 
 import json
 from collections.abc import Callable
@@ -10,31 +14,42 @@ import polars as pl
 from shortcut_probe.data.reading.labelled import fingerprint_of
 from shortcut_probe.pipeline.config.own import OwnShortcut, OwnSource
 from shortcut_probe.pipeline.job import Job
+from shortcut_probe.pipeline.registry import ROWS
 from shortcut_probe.pipeline.settings import FetchSettings, Variant
-from shortcut_probe.pipeline.store.artefacts import ROWS, cue_fingerprint, make_shortcut, read_rows
+from shortcut_probe.pipeline.store.artefacts import cue_fingerprint, make_shortcut, read_rows
 from shortcut_probe.pipeline.store.manifest import is_done, read_manifest
 from shortcut_probe.pipeline.store.sources import read_own, read_source
 
 
-def source_content(name: str, source: OwnSource) -> str:
-    return fingerprint_of(read_own(name, source)[0])
+def source_hash(name: str, source: OwnSource) -> str:
+    """Read a user's source, and return the fingerprint of its rows."""
+    rows, _ = read_own(name, source)
+    return fingerprint_of(rows)
 
 
 def source_shape(name: str, source: OwnSource) -> str:
-    """What a built-in source declares, as JSON."""
+    """Read a user's source. Return as JSON the fields of `Source` that a built-in source declares."""
     rows, facts = read_own(name, source)
-    shape = {"labels": facts["labels"], "published_rows": dict(rows["split"].value_counts().iter_rows())}
-    return json.dumps(shape | {"text_columns": ["text", "text_pair"][: 2 - rows["text_pair"].has_nulls()]})
+    rows_by_split = dict(rows["split"].value_counts().iter_rows())
+    text_columns = ["text"] if rows["text_pair"].has_nulls() else ["text", "text_pair"]
+    return json.dumps(
+        {"labels": facts["labels"], "published_rows": rows_by_split, "text_columns": text_columns}
+    )
 
 
 def agreeing_share(variant: Variant, labels: list[str], source: Job) -> str:
-    """The share of the source's training rows in which the cue points at the label."""
+    """Return the share of a source's training rows in which a cue points at the label, to two decimals.
+
+    `labels` is empty for a user's own source, whose labels are read with its rows.
+    """
     rows, facts = read_source(source, FetchSettings(**source.settings))
-    train, labels = rows.filter(split="train"), labels or facts["labels"]
+    train = rows.filter(split="train")
+    labels = labels or facts["labels"]
     shortcut = make_shortcut(variant, train, labels)
-    sides = dict(zip(labels, shortcut.sides(labels), strict=True))
-    concepts = train["label"].replace_strict(sides, default=sides[labels[0]])
-    return f"{(shortcut.values(train) == concepts).sum() / len(train):.2f}"
+    cue_value_by_label = dict(zip(labels, shortcut.sides(labels), strict=True))
+    agreeing_values = train["label"].replace_strict(cue_value_by_label, default=cue_value_by_label[labels[0]])
+    share = (shortcut.values(train) == agreeing_values).sum() / len(train)
+    return f"{share:.2f}"
 
 
 def has_rows(content: str, folder: Path) -> bool:
@@ -42,8 +57,9 @@ def has_rows(content: str, folder: Path) -> bool:
     return fingerprint_of(read_rows(folder)) == content
 
 
-def function_content(cue: OwnShortcut, source: Job) -> str:
-    return cue_fingerprint(cue, _rows(source))
+def cue_results_hash(cue: OwnShortcut, source: Job) -> str:
+    """Run a cue's functions on the rows of a `fetch_data` job, and return a hash of what they return."""
+    return cue_fingerprint(cue, _source_rows(source))
 
 
 def gives_same_sets(
@@ -53,7 +69,10 @@ def gives_same_sets(
     folder: Path,
     settings: dict[str, Any],
 ) -> bool:
-    """Return whether a cue gives the rows of the cached `dataset` job that has this folder and settings."""
+    """Return whether a cue gives the rows of the cached `dataset` job that has this folder and settings.
+
+    Earlier releases recorded no hash of what a cue's function returns, so the rows are drawn again to tell.
+    """
     cached_cue = OwnShortcut(**settings["shortcut"]["options"])
     if cached_cue.without_function() != cue.without_function():
         return False
@@ -61,10 +80,12 @@ def gives_same_sets(
         return True
     with_this_cue = settings | {"shortcut": settings["shortcut"] | {"options": cue.model_dump()}}
     labels = settings["labels"] or read_manifest(folder)["labels"]
-    return draw_sets(_rows(source), labels, with_this_cue).equals(read_rows(folder))
+    return draw_sets(_source_rows(source), labels, with_this_cue).equals(read_rows(folder))
 
 
-def _rows(source: Job) -> pl.DataFrame:
+def _source_rows(source: Job) -> pl.DataFrame:
+    """Return the rows of a `fetch_data` job, from the cache if it has run, and otherwise from its source."""
     if is_done(source) and source.path(ROWS).exists():
         return read_rows(Path(source.folder))
-    return read_source(source, FetchSettings(**source.settings))[0]
+    rows, _ = read_source(source, FetchSettings(**source.settings))
+    return rows
