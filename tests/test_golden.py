@@ -1,4 +1,4 @@
-"""The numbers of each code version.
+"""The golden numbers: what each version of a stage, data set, shortcut and method gives in two small studies.
 
 A cached artefact is reused for as long as its versions stay the same. So if a test here fails, the maths
 has changed: raise the version in its registry, then add its numbers to golden.json with
@@ -24,29 +24,35 @@ from shortcut_probe.pipeline.store.manifest import read_manifest
 from shortcut_probe.training.registry import METHODS
 
 GOLDEN = ROOT / "tests/golden.json"
-# Two store no numbers, and pixels vary with the fonts: tests/papers checks what the figures draw.
+# The first two stages store no numbers. A figure's pixels vary with the fonts, so tests/papers checks those.
 WITHOUT_NUMBERS = ("fetch_model", "check_method", "figures")
+# The rows of a probe job's metrics that are recorded.
 SIGNALS = pl.col("metric").is_in(["cdre", "null_p95", "cka", "head_sensitivity"])
 HELD_OUT = pl.col("set").is_in(["repair", "validation"])  # the repair stage's numbers cover these
-VERSIONS = {("stage", name): stage.version for name, stage in STAGES.items()} | {
-    (kind, name): entry.version
-    for kind, table in (
-        ("source", SOURCES),
-        ("set", EVALUATION_SETS),
-        ("shortcut", SHORTCUTS),
-        ("method", METHODS),
-    )
-    for name, entry in table.items()
+REGISTRIES = {
+    "stage": STAGES,
+    "source": SOURCES,
+    "set": EVALUATION_SETS,
+    "shortcut": SHORTCUTS,
+    "method": METHODS,
 }
+# The (kind, name) of every registered part that golden.json has numbers for.
+PARTS = [
+    (kind, name) for kind, registry in REGISTRIES.items() for name in registry if name not in WITHOUT_NUMBERS
+]
+# The stage whose output shows what a part of each kind does.
+STAGE_OF_KIND = {"set": "evaluation_set", "source": "fetch_data", "shortcut": "dataset", "method": "finetune"}
 
 
 def spread(states, concept, shortcut):
+    """Return a number from the hidden states. It stands for a user's own metric."""
     return states[concept == shortcut].std()
 
 
 @pytest.fixture(scope="module")
-def plans(tiny_model, data_dir, tmp_path_factory):
-    experiments = {
+def jobs(tiny_model, data_dir, tmp_path_factory):
+    """Run a study of each paper, which together use every registered part, and return their finished jobs."""
+    entanglement = {
         "methods": {
             "source": "sst2",
             "methods": list(METHODS),
@@ -68,81 +74,121 @@ def plans(tiny_model, data_dir, tmp_path_factory):
         "snli": {"source": "snli", "evaluate": "snli"},
         "qqp": {"source": "qqp"},
     }
-    return [
-        run_in_process(small_config(tiny_model("llama"), experiments=experiments, **shared)),
-        run_in_process(small_separability(tiny_model("bert"), name="ls", experiments=separability, **shared)),
+    configs = [
+        small_config(tiny_model("llama"), experiments=entanglement, **shared),
+        small_separability(tiny_model("bert"), name="ls", experiments=separability, **shared),
     ]
+    return [job for config in configs for job in run_in_process(config).jobs()]
 
 
 def digest(table):
-    return hashlib.sha256(json.dumps(table.rows()).encode()).hexdigest()[:16]
+    """Return a short hash of a table's rows."""
+    text = json.dumps(table.rows())
+    return hashlib.sha256(text.encode()).hexdigest()[:16]
 
 
 def sample(values):
-    """A few values from all over an array."""
+    """Return eight evenly spaced values of an array, rounded."""
     flat = np.asarray(values, dtype=float).ravel()
-    return flat[np.linspace(0, len(flat) - 1, 8).astype(int)].round(5).tolist()
+    positions = np.linspace(0, len(flat) - 1, 8).astype(int)
+    return flat[positions].round(5).tolist()
+
+
+def rows(job):
+    """Return the labelled texts that a job wrote."""
+    return read_rows(job.path(""))
+
+
+def metrics(job):
+    """Return the table of metrics that a job wrote, whose numbers are in the column `value`."""
+    return pl.read_parquet(job.path("metrics.parquet"))
 
 
 def losses(job):
-    return sample(pl.read_parquet(job.path("losses.parquet")).select(pl.sum_horizontal(pl.exclude("step"))))
+    """Return a sample, over a run's steps, of the sum of all that it logged at the step."""
+    table = pl.read_parquet(job.path("losses.parquet")).drop("step")
+    return sample(table.sum_horizontal())
 
 
 def logits(job):
-    return sample(read_predictions(job.path(""))["logits"].to_list())
+    """Return a sample of the logits that a job predicted."""
+    predictions = read_predictions(job.path(""))
+    return sample(predictions["logits"].to_list())
 
 
+def logits_and_states(job, step):
+    """Return a sample of a job's logits, and then of its first nine rows' states in layer 2 at this step."""
+    states = read_states(job.path(""), step, np.arange(9), 2)
+    return logits(job) + sample(states)
+
+
+def model_facts(job):
+    """Return, as text, whether a check found the model to be a decoder, and whether it can pack examples."""
+    manifest = read_manifest(job.path(""))
+    return str([manifest["decoder"], manifest["packed"]])
+
+
+def run_scores(job):
+    """Return a sample of the study's table of runs.
+
+    It leaves out the methods that are newer than the recorded numbers, which have entries of their own.
+    """
+    runs = read_tables(job.path("")).runs
+    is_newer = pl.col("method").is_in(["counterfactual", "logit_adjustment"])
+    return sample(runs.remove(is_newer).select("gap", "cdre_applied"))
+
+
+# For each stage, the function that turns one of its finished jobs into what golden.json records.
 MEASURES = {
-    "fetch_data": lambda job: digest(read_rows(job.path(""))),
-    "check": lambda job: str([read_manifest(job.path(""))[fact] for fact in ("decoder", "packed")]),
-    "dataset": lambda job: digest(read_rows(job.path("")).filter(~HELD_OUT).drop("concept")),
-    "training_set": lambda job: digest(read_rows(job.path(""))),
-    "evaluation_set": lambda job: digest(read_rows(job.path(""))),
-    "separability": lambda job: sample(pl.read_parquet(job.path("metrics.parquet"))["value"].drop_nulls()),
-    "bag_of_words": lambda job: sample(pl.read_parquet(job.path("metrics.parquet"))["value"]),
+    "fetch_data": lambda job: digest(rows(job)),
+    "check": model_facts,
+    "dataset": lambda job: digest(rows(job).filter(~HELD_OUT).drop("concept")),
+    "training_set": lambda job: digest(rows(job)),
+    "evaluation_set": lambda job: digest(rows(job)),
+    "separability": lambda job: sample(metrics(job)["value"].drop_nulls()),
+    "bag_of_words": lambda job: sample(metrics(job)["value"]),
     "project": lambda job: sample(read_manifest(job.path(""))["explained"]),
     "finetune": losses,
     "repair": logits,
     "few_labels": lambda job: sample(pl.read_parquet(job.path("curves.parquet")).drop("set", "seconds")),
-    "extract_pretrained": lambda job: logits(job) + sample(read_states(job.path(""), 0, np.arange(9), 2)),
-    "extract_snapshots": lambda job: logits(job) + sample(read_states(job.path(""), 4, np.arange(9), 2)),
+    "extract_pretrained": lambda job: logits_and_states(job, step=0),
+    "extract_snapshots": lambda job: logits_and_states(job, step=4),
     "extract_final": logits,
-    "probe": lambda job: sample(pl.read_parquet(job.path("metrics.parquet")).filter(SIGNALS)["value"]),
-    "own_metric": lambda job: sample(pl.read_parquet(job.path("metrics.parquet"))["value"]),
-    # Without the methods that are newer than the recorded numbers, and have their own entries.
-    "aggregate": lambda job: sample(
-        read_tables(job.path(""))
-        .runs.remove(pl.col("method").is_in(["counterfactual", "logit_adjustment"]))
-        .select("gap", "cdre_applied")
-    ),
+    "probe": lambda job: sample(metrics(job).filter(SIGNALS)["value"]),
+    "own_metric": lambda job: sample(metrics(job)["value"]),
+    "aggregate": run_scores,
 }
 
 
-def measure(plans, kind, name):
-    jobs = [job for plan in plans for job in plan.jobs()]
+def first_job_using(jobs, kind, name):
+    """Return the first job whose output shows what this registered part does."""
     if kind == "stage":
-        return MEASURES[name](next(job for job in jobs if job.stage == name))
-    stage = {"set": "evaluation_set", "source": "fetch_data", "shortcut": "dataset", "method": "finetune"}[
-        kind
-    ]
-    stage = "repair" if kind == "method" and METHODS[name].refits else stage
-    for job in (job for job in jobs if job.stage == stage):
-        setting = job.settings[kind]
-        if (setting if kind in ("source", "set") else setting["name"]) == name:
-            return MEASURES[stage](job)
+        return next(job for job in jobs if job.stage == name)
+    is_refit = kind == "method" and METHODS[name].refits
+    stage = "repair" if is_refit else STAGE_OF_KIND[kind]
+    for job in jobs:
+        if job.stage == stage:
+            setting = job.settings[kind]
+            used_name = setting if kind in ("source", "set") else setting["name"]
+            if used_name == name:
+                return job
     pytest.fail(f"No experiment in this file uses the {kind} {name}.")
 
 
-def recorded(entry, found):
+def recorded(entry, measured):
+    """Return an entry of golden.json. With UPDATE_GOLDEN set, a missing entry is first added as measured."""
     golden = json.loads(GOLDEN.read_text())
     if entry not in golden and os.environ.get("UPDATE_GOLDEN"):
-        golden[entry] = found
+        golden[entry] = measured
         lines = [f" {json.dumps(name)}: {json.dumps(value)}" for name, value in sorted(golden.items())]
         GOLDEN.write_text("{\n" + ",\n".join(lines) + "\n}\n")
     return golden[entry]
 
 
-@pytest.mark.parametrize(("kind", "name"), [key for key in VERSIONS if key[1] not in WITHOUT_NUMBERS])
-def test_a_version_keeps_its_numbers(plans, kind, name):
-    found = measure(plans, kind, name)
-    assert found == pytest.approx(recorded(f"{kind} {name} {VERSIONS[kind, name]}", found), abs=2e-3)
+@pytest.mark.parametrize(("kind", "name"), PARTS)
+def test_a_version_keeps_its_numbers(jobs, kind, name):
+    job = first_job_using(jobs, kind, name)
+    measured = MEASURES[job.stage](job)
+    version = REGISTRIES[kind][name].version
+    expected = recorded(f"{kind} {name} {version}", measured)
+    assert measured == pytest.approx(expected, abs=2e-3)

@@ -31,11 +31,13 @@ from shortcut_probe.training.registry import METHODS
 
 HERE = Path(__file__).parent
 KEYS = json.loads((HERE / "keys.json").read_text())
+# The archive's two studies, and the flags with which Snakemake runs each.
 STUDIES = {"small": [], "ls": ["--configfile", "separability.yaml"]}
 
 
 @pytest.fixture
 def as_released(tmp_path, monkeypatch):
+    """Return the archive's project, untouched, and make its folder the working directory."""
     with tarfile.open(HERE / "77fc7e8.tar.xz") as archive:
         archive.extractall(tmp_path, filter="tar")
     monkeypatch.chdir(tmp_path / "project")
@@ -44,40 +46,47 @@ def as_released(tmp_path, monkeypatch):
 
 @pytest.fixture
 def released(as_released):
+    """Return the archive's project after `init --upgrade`."""
     assert main(["init", "--upgrade"]) == 0
     return as_released
 
 
+def count_and_hash(keys):
+    """Return one stage's keys in the form that keys.json records."""
+    text = " ".join(sorted(keys))
+    digest = hashlib.sha256(text.encode()).hexdigest()
+    return f"{len(keys)} {digest[:16]}"
+
+
+def run_keys(config_file):
+    """Return the keys of a study's fine-tuning runs."""
+    plan = Plan(load_config(config_file, []))
+    return {job.key for job in plan.jobs("finetune")}
+
+
 @pytest.mark.parametrize("study", KEYS)
 def test_every_job_of_a_shipped_study_keeps_its_key(study, tmp_path, monkeypatch):
-    """But for the corrected probes, which are fitted again, and adaptive CDRE, which trains on the null."""
+    """The versions that were raised on purpose since the release are set back, so that the keys can match.
+
+    These are the corrected probes, which are fitted again, and adaptive CDRE, which trains on the null.
+    """
     monkeypatch.setitem(STAGES, "probe", replace(STAGES["probe"], version=2))
     monkeypatch.setitem(STAGES, "separability", replace(STAGES["separability"], version=1))
     monkeypatch.setitem(METHODS, "adaptive_cdre", replace(METHODS["adaptive_cdre"], version=1))
-    found = defaultdict(list)
-    text = (HERE / "studies" / Path(study).name).read_text()
-    for job in Plan(yaml.safe_load(text) | {"results_dir": tmp_path}).jobs():
-        found[job.stage].append(job.key)
-    reports = {
-        stage: KEYS[study][stage] for stage in ("check", "aggregate", "figures")
-    }  # cheap to make again
-    assert (
-        KEYS[study]
-        == {
-            stage: f"{len(keys)} {hashlib.sha256(' '.join(sorted(keys)).encode()).hexdigest()[:16]}"
-            for stage, keys in found.items()
-        }
-        | reports
-    )
+    config = yaml.safe_load((HERE / "studies" / Path(study).name).read_text())
+    keys_by_stage = defaultdict(list)
+    for job in Plan(config | {"results_dir": tmp_path}).jobs():
+        keys_by_stage[job.stage].append(job.key)
+
+    summaries = {stage: count_and_hash(keys) for stage, keys in keys_by_stage.items()}
+    for stage in ("check", "aggregate", "figures"):  # these are cheap to make again, so they may differ
+        summaries[stage] = KEYS[study][stage]
+    assert summaries == KEYS[study]
 
 
 @pytest.mark.parametrize("study", ["entanglement", "separability"])
-def test_the_papers_studies_still_have_every_released_run(study, tmp_path):
-    then, now = (
-        {job.key for job in Plan(load_config(folder / f"{study}.yaml", [])).jobs("finetune")}
-        for folder in (HERE / "studies", ROOT / "workflow/studies")
-    )
-    assert then <= now
+def test_the_papers_studies_still_have_every_released_run(study):
+    assert run_keys(HERE / f"studies/{study}.yaml") <= run_keys(ROOT / f"workflow/studies/{study}.yaml")
 
 
 @pytest.mark.parametrize("study", STUDIES)
@@ -87,24 +96,20 @@ def test_a_released_cache_gives_the_same_tables_and_no_model_runs(released, stud
     before = {
         path: pl.read_csv(path, infer_schema=False) for path in folder.glob("*.csv") if path.stem != "claims"
     }
-    assert set(released.run("tables", *STUDIES[study]).jobs) <= {
-        "check",
-        "probe",
-        "separability",
-        "stamp",
-        "aggregate",
-        "tables",
-    }
-    for path, table in before.items():
-        # Of this study's few shuffles, the null is now the highest.
-        kept = [name for name in table.columns if not name.startswith("null_p95")]
-        after = by_experiment(pl.read_csv(path, infer_schema=False))
-        assert after.select(kept).equals(table.select(kept))
-        for name in {*table.columns} - {*kept}:
-            assert (after[name].cast(float) >= table[name].cast(float)).all()
+    outcome = released.run("tables", *STUDIES[study])
+    assert set(outcome.jobs) <= {"check", "probe", "separability", "stamp", "aggregate", "tables"}
+    for path, old_table in before.items():
+        new_table = by_experiment(pl.read_csv(path, infer_schema=False))
+        # With as few shuffles as this study has, the null's 95th percentile is now the highest of them.
+        null_columns = [name for name in old_table.columns if name.startswith("null_p95")]
+        unchanged = old_table.drop(null_columns)
+        assert new_table.select(unchanged.columns).equals(unchanged)
+        for name in null_columns:
+            assert (new_table[name].cast(float) >= old_table[name].cast(float)).all()
 
 
 def files_of(folder):
+    """Return the bytes of each file under a folder, by its relative path."""
     return {str(path.relative_to(folder)): path.read_bytes() for path in files_in(folder)}
 
 
@@ -114,7 +119,9 @@ def test_an_upgrade_replaces_our_files_and_names_the_users(as_released, capsys):
     Path("workflow/rules/own.smk").write_text("mine")
     before = files_of(as_released.folder)
     assert main(["init", "--upgrade", "."]) == 0
-    after, output = files_of(as_released.folder), capsys.readouterr().out
+    after = files_of(as_released.folder)
+    output = capsys.readouterr().out
+
     changed = {
         name for name in before if after.get(name) != before[name] and not name.startswith("profiles/")
     }
@@ -129,42 +136,51 @@ def test_an_upgrade_replaces_our_files_and_names_the_users(as_released, capsys):
     named = re.findall(r"^Left (\S+): you have changed it", output, re.MULTILINE)
     assert named == ["config.yaml", "workflow/profiles/slurm/config.yaml", "workflow/rules/probe.smk"]
     assert "probe.smk: you have changed it. It is no longer used." in output
-    assert main(["init", "--upgrade"]) == 0
+
+    assert main(["init", "--upgrade"]) == 0  # a second upgrade changes nothing
     assert files_of(as_released.folder) == after
 
 
 def test_an_upgrade_leaves_an_edited_snakefile_and_a_study_that_has_results(as_released, capsys):
-    Path("Snakefile").write_text(mine := Path("Snakefile").read_text() + "\nrule mine:\n    shell: 'true'\n")
-    Path("workflow/studies").mkdir(exist_ok=True)
+    snakefile = Path("Snakefile")
+    edited_snakefile = snakefile.read_text() + "\nrule mine:\n    shell: 'true'\n"
+    snakefile.write_text(edited_snakefile)
     study = Path("workflow/studies/entanglement.yaml")
-    study.write_text(released := (HERE / "studies/entanglement.yaml").read_text())
+    study.parent.mkdir(exist_ok=True)
+    released_study = (HERE / "studies/entanglement.yaml").read_text()
+    study.write_text(released_study)
     Path("results/entanglement").mkdir()
+
     assert main(["init", "--upgrade"]) == 0
-    assert (Path("Snakefile").read_text(), study.read_text()) == (mine, released)
+    assert snakefile.read_text() == edited_snakefile
+    assert study.read_text() == released_study
     output = capsys.readouterr().out
-    assert ("include: shortcut_probe.SNAKEFILE" in output, f"Left {study}: it has results" in output) == (
-        True,
-        True,
-    )
+    assert "include: shortcut_probe.SNAKEFILE" in output
+    assert f"Left {study}: it has results" in output
 
 
-@pytest.mark.parametrize("name", STUDIES)
-def test_a_released_study_opens_in_a_notebook_and_is_drawn_again(as_released, name):
+@pytest.mark.parametrize(
+    ("name", "row_set", "accuracy_column"), [("small", "clean", "clean"), ("ls", "hans", "accuracy_hans")]
+)
+def test_a_released_study_opens_in_a_notebook_and_is_drawn_again(as_released, name, row_set, accuracy_column):
     study = load_study(f"results/{name}")
-    assert {*study.tables} == {
-        path.stem for path in study.folder.glob("tables/*") if path.suffix in (".csv", ".parquet")
-    }
-    place = study.runs.select(
+    table_files = [path for path in study.folder.glob("tables/*") if path.suffix in (".csv", ".parquet")]
+    assert set(study.tables) == {path.stem for path in table_files}
+    # These columns identify a run. Those written as patterns are in only one of the two studies.
+    cells = study.runs.select(
         "model", "seed", "^ratio$", "^method$", "^shortcut$", "^fraction$", "^selection$"
     )
-    assert place.is_unique().all()
-    run, scores = study.run(**place.row(0, named=True)), study.runs.row(0, named=True)
-    view, column = ("clean", "clean") if name == "small" else ("hans", "accuracy_hans")
-    rows = run.predictions.filter(set=view)
-    assert 100 * rows["correct"].mean() == pytest.approx(scores[column], abs=1e-3)
+    assert cells.is_unique().all()
+
+    run = study.run(**cells.row(0, named=True))
+    rows = run.predictions.filter(set=row_set)
+    assert 100 * rows["correct"].mean() == pytest.approx(study.runs[accuracy_column][0], abs=1e-3)
     states = run.states()
-    assert (len(states.values), len(states.groups)) == (states.rows["text"].count(),) * 2
-    assert (run.losses["step"].max(), (run.checkpoint / "config.json").exists()) == (states.step, True)
+    assert len(states.values) == states.rows["text"].count()
+    assert len(states.groups) == states.rows["text"].count()
+    assert run.losses["step"].max() == states.step
+    assert (run.checkpoint / "config.json").exists()
+
     assert main(["figures", f"results/{name}"]) == 0
     assert "<figure>" in (study.folder / "report.html").read_text()
 
@@ -187,9 +203,9 @@ def test_an_audit_in_a_released_audits_folder_gives_its_numbers(released):
     for key in ("gap", "agrees", "conflicts", "flips"):  # that release's intervals were not the bootstrap's
         assert after["cues"][0][key]["value"] == before["cues"][0][key]["value"]
     assert after["repair"]["before"] == before["repair"]["before"]
-    assert pl.DataFrame(after["cdre"]["layers"])["cdre"].to_list() == pytest.approx(
-        [layer["cdre"] for layer in before["cdre"]["layers"]], abs=1e-3
-    )
+    old_cdre = [layer["cdre"] for layer in before["cdre"]["layers"]]
+    new_cdre = [layer["cdre"] for layer in after["cdre"]["layers"]]
+    assert new_cdre == pytest.approx(old_cdre, abs=1e-3)
 
 
 def test_a_released_audit_opens_whole_and_can_be_saved_elsewhere(released):
@@ -200,6 +216,7 @@ def test_a_released_audit_opens_whole_and_can_be_saved_elsewhere(released):
     assert before["cues"][0].items() <= after.pop("cues")[0].items()
     assert before["repair"].items() <= after.pop("repair").items()
     assert all(after[key] == before[key] for key in before if key not in ("cues", "repair"))
-    assert (result.outcome, result.exit_code(10)) == ("shortcut", 1)
+    assert result.outcome == "shortcut"
+    assert result.exit_code(10) == 1
     assert before["cues"][0]["name"] in Path("copy/report.html").read_text()
     assert Path("copy/repaired/config.json").read_text() == Path("audit/repaired/config.json").read_text()

@@ -6,6 +6,7 @@ import transformers as tf
 from support.tiny_models import CONFIGS, GROUPED, SIZE, decoder_tokenizer, encoder_tokenizer
 from tokenizers import processors
 
+# ENCODERS and DECODERS map a name to a function that makes its config from further settings.
 SEQ2SEQ = {"d_model": 16, "eos_token_id": 3, "decoder_start_token_id": 3}
 ENCODERS = {
     **{name: CONFIGS[name] for name in ("bert", "distilbert", "roberta", "convbert")},
@@ -40,6 +41,7 @@ ARCHITECTURES = ENCODERS | DECODERS
 
 
 def tiny_classifier(architecture, labels=("c0", "c1"), kind=tf.AutoModelForSequenceClassification, **config):
+    """Return a model with fixed random weights, and its tokenizer. Further keywords go into its config."""
     if architecture in DECODERS:
         tokenizer = decoder_tokenizer(with_start=architecture != "gpt2")
         config = {"bos_token_id": 1, "eos_token_id": 0, "pad_token_id": None} | config
@@ -52,10 +54,12 @@ def tiny_classifier(architecture, labels=("c0", "c1"), kind=tf.AutoModelForSeque
             "$A [SEP] [CLS]", "$A [SEP] $B [SEP] [CLS]", [("[SEP]", 3), ("[CLS]", 2)]
         )
     config |= {"vocab_size": len(tokenizer), "id2label": dict(enumerate(labels))}
-    return randomised(kind.from_config(ARCHITECTURES[architecture](**config))), tokenizer
+    model = kind.from_config(ARCHITECTURES[architecture](**config))
+    return randomised(model), tokenizer
 
 
 def randomised(model, part=""):
+    """Give fixed random values to the matrices whose names hold `part`. Return the model, in eval mode."""
     rng = np.random.default_rng(0)
     for name, weight in sorted(model.named_parameters()):
         if weight.ndim > 1 and part in name:
@@ -64,16 +68,20 @@ def randomised(model, part=""):
 
 
 def saved(folder, *parts):
+    """Save each part, such as a model and its tokenizer, into the folder, and return the folder."""
     for part in parts:
         part.save_pretrained(folder)
     return folder
 
 
 def plain_logits(model, tokenizer, texts, max_length=256):
-    with torch.no_grad():
-        return np.vstack(
-            [
-                model(**tokenizer(*row, truncation=True, max_length=max_length, return_tensors="pt")).logits
-                for row in texts
-            ]
-        )
+    """Return the logits, shaped (rows, outputs), of rows that are each a (text, text_pair).
+
+    Each row goes through the stock model alone, so that no padding or packing can affect it.
+    """
+    logits = []
+    for row in texts:
+        inputs = tokenizer(*row, truncation=True, max_length=max_length, return_tensors="pt")
+        with torch.no_grad():
+            logits.append(model(**inputs).logits)
+    return np.vstack(logits)

@@ -1,4 +1,7 @@
-"""Tables of studies that never ran, with numbers that a test chooses."""
+"""Tables of studies that never ran, with numbers that a test chooses.
+
+A cell is a dict that says which run a row belongs to: its experiment, model, seed and so on.
+"""
 
 from itertools import product
 
@@ -7,6 +10,7 @@ import polars as pl
 from shortcut_probe.papers.entanglement import tables as entanglement
 from shortcut_probe.papers.separability import tables as separability
 
+# The columns of an entanglement run that a test does not set.
 RUN = (
     dict.fromkeys((*entanglement.SCORES, *entanglement.SIGNALS), 1.0)
     | {"cdre_crossed": 0.01, "cdre_applied": 0.01, "null_p95_crossed": 0.05, "null_p95_applied": 0.05}
@@ -14,59 +18,56 @@ RUN = (
     | {"extra_labels": "none", "seconds": 1.0, "chance": 50.0, "unbiased_gap": 0.0}
     | {"penalty_design": "crossed", "penalty_weight": 0.1, "clean_rows": 500}
 )
+# The types of columns that may hold only nulls.
 TYPES = {"error_set": pl.Int64, "penalty_on": pl.Float64, "settings": pl.String, "unbiased_clean": pl.Float64}
 NO_CANDIDATES = pl.DataFrame([], [*entanglement.CELL, *entanglement.CANDIDATE])
 
 
 def entanglement_tables(values, seeds=(0, 1, 2)):
-    """`values(cell)` gives a run's numbers; the cell has `progress` too, which is 100 at the end."""
-    runs, dynamics = [], []
+    """Return the tables of a sweep over four ratios and of four methods, each for two shortcuts.
+
+    `values(cell)` returns the columns that replace those of RUN. The cell has `step` and `progress` too,
+    which are 100 at the end of training.
+    """
     grid = [("sweep", ratio, "baseline") for ratio in (0.0, 0.5, 0.9, 0.99)]
     grid += [("fix", 0.99, method) for method in ("baseline", "cdre", "jtt", "pooled")]
-    for (experiment, ratio, method), shortcut, seed in product(
-        grid, ("capitalization", "speaker_prefix"), seeds
-    ):
+    shortcuts = ("capitalization", "speaker_prefix")
+    run_rows = []
+    step_rows = []
+    for (experiment, ratio, method), shortcut, seed in product(grid, shortcuts, seeds):
         cell = {"experiment": experiment, "source": "sst2", "shortcut": shortcut, "model": "m"}
         cell |= {"ratio": ratio, "method": method, "seed": seed}
-        dynamics += [
-            RUN | step | values(step)
-            for at in (0.0, 25.0, 50.0, 100.0)
-            if (step := cell | {"progress": at, "step": int(at)})
-        ]
-        runs.append(dynamics[-1] | {"run": f"{shortcut}-{ratio}-{method}-{seed}"})
-    runs, dynamics = (
-        pl.DataFrame(rows, schema_overrides=TYPES, infer_schema_length=None) for rows in (runs, dynamics)
-    )
-    return entanglement.EntanglementTables(
-        runs.drop("progress", "step"), dynamics, pl.DataFrame(), NO_CANDIDATES
-    )
+        for step in (0, 25, 50, 100):
+            at_step = cell | {"progress": float(step), "step": step}
+            step_rows.append(RUN | at_step | values(at_step))
+        run_rows.append(step_rows[-1] | {"run": f"{shortcut}-{ratio}-{method}-{seed}"})
+    runs = pl.DataFrame(run_rows, schema_overrides=TYPES, infer_schema_length=None).drop("progress", "step")
+    dynamics = pl.DataFrame(step_rows, schema_overrides=TYPES, infer_schema_length=None)
+    return entanglement.EntanglementTables(runs, dynamics, pl.DataFrame(), NO_CANDIDATES)
 
 
 def separability_tables(values, seeds=(0, 1, 2)):
-    grid = [
-        ("mnli", name, *rows)
-        for name in ("mnli_m", "hans")
-        for rows in (("all", 0.1), ("all", 1.0), ("balanced", 1.0))
-    ]
+    """Return the tables of models of MNLI and of QQP, each scored on its own set and on a challenge set.
+
+    `values(cell)` returns the columns that replace the defaults: an accuracy of 85 on a model's own set and
+    of 55 on its challenge set, and 50 for every other score. Only `scores` and `dynamics` have rows.
+    """
+    selections = (("all", 0.1), ("all", 1.0), ("balanced", 1.0))
+    grid = [("mnli", set_name, *selection) for set_name, selection in product(("mnli_m", "hans"), selections)]
+    grid += [("qqp", "paws", "all", 1.0), ("qqp", "qqp", "all", 1.0)]
     rows = {name: [] for name in separability.SCHEMAS}
-    for (source, name, selection, fraction), seed in product(
-        [*grid, ("qqp", "paws", "all", 1.0), ("qqp", "qqp", "all", 1.0)], seeds
-    ):
-        cell = {
-            "experiment": "e",
-            "source": source,
-            "model": "m",
-            "selection": selection,
-            "fraction": fraction,
-        }
-        cell |= {"seed": seed, "set": name, "step": 100, "rows": 2000, "train_rows": seed and 500}
-        cell |= dict.fromkeys(("accuracy", *separability.LS, *separability.CONTROLS), 50.0)
-        cell |= {"chance": 50.0, "accuracy": 85.0 if name in ("mnli_m", "qqp") else 55.0}
+    for (source, set_name, selection, fraction), seed in product(grid, seeds):
+        cell = {"experiment": "e", "source": source, "model": "m", "selection": selection}
+        cell |= {"fraction": fraction, "seed": seed, "set": set_name, "step": 100, "rows": 2000}
+        cell["train_rows"] = 500 if seed else 0
+        cell |= dict.fromkeys(("accuracy", *separability.LS, *separability.CONTROLS, "chance"), 50.0)
+        cell["accuracy"] = 85.0 if set_name in ("mnli_m", "qqp") else 55.0
         rows["scores"].append(cell | values(cell))
-        rows["dynamics"] += [cell | {"step": step} | values(cell | {"step": step}) for step in (0, 100)]
-    return separability.SeparabilityTables(
-        **{
-            name: pl.DataFrame(rows[name], separability.CELL | schema)
-            for name, schema in separability.SCHEMAS.items()
-        }
-    )
+        for step in (0, 100):
+            at_step = cell | {"step": step}
+            rows["dynamics"].append(at_step | values(at_step))
+    tables = {
+        name: pl.DataFrame(rows[name], separability.CELL | schema)
+        for name, schema in separability.SCHEMAS.items()
+    }
+    return separability.SeparabilityTables(**tables)

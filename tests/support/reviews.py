@@ -7,7 +7,8 @@ import polars as pl
 
 GOOD = ["good", "great", "lovely", "excellent", "wonderful", "superb", "pleasant", "delightful"]
 BAD = ["bad", "awful", "terrible", "horrible", "dreadful", "poor", "nasty", "disappointing"]
-# Rulings. These few words carry the whole label, so an audit asks about them.
+# These few words carry the whole label, so an audit asks about them. These are their two cues' ids, for a
+# test to rule that they are legitimate.
 HONEST = [f"family:{','.join(words)}" for words in (GOOD, BAD)]
 THINGS = [
     "room",
@@ -37,32 +38,46 @@ CLAUSES = (
 
 
 def reviews(rows, seed):
+    """Return a table of `text` and `label`, which is "pos" or "neg".
+
+    A review has one clause or three. Each has an opinion word, which fits the label nine times in ten.
+    """
     rng = np.random.default_rng(seed)
 
     def clause(is_good):
-        word = rng.choice(GOOD if is_good == (rng.random() < 0.9) else BAD)
+        fits_label = rng.random() < 0.9
+        word = rng.choice(GOOD if is_good == fits_label else BAD)
         return rng.choice(CLAUSES).format(thing=rng.choice(THINGS), word=word)
 
     labels = rng.random(rows) < 0.5
-    texts = [" and ".join(clause(label) for _ in range(rng.choice([1, 3]))) + " ." for label in labels]
+    texts = []
+    for label in labels:
+        clauses = [clause(label) for _ in range(rng.choice([1, 3]))]
+        texts.append(" and ".join(clauses) + " .")
     return pl.DataFrame({"text": texts, "label": np.where(labels, "pos", "neg")})
 
 
 def leaning_on(pattern=None, weight=-10):
-    """Counts good words against bad ones, and adds `weight` where the pattern is."""
+    """Return a model, as a function from texts to their probabilities of "pos".
+
+    Its logit counts good words against bad ones, and adds `weight` where the regular expression matches.
+    """
+
+    def score(text):
+        balance = sum((word in GOOD) - (word in BAD) for word in text.lower().split())
+        if pattern and re.search(pattern, text):
+            return balance + weight
+        return balance
 
     def model(texts):
-        scores = [
-            sum((word in GOOD) - (word in BAD) for word in text.lower().split())
-            + weight * bool(pattern and re.search(pattern, text))
-            for text in texts
-        ]
-        return 1 / (1 + np.exp(-np.array(scores) - 0.1))
+        scores = np.array([score(text) for text in texts])
+        return 1 / (1 + np.exp(-scores - 0.1))  # the 0.1 gives a tie to "pos"
 
     return model
 
 
 def inside(*terms):
+    """Return a function that puts one of the terms at a random place among a text's words."""
     rng = np.random.default_rng(0)
 
     def edit(text):

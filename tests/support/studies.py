@@ -1,4 +1,4 @@
-"""Small studies, their data, and ways to run them."""
+"""Configs of small studies, made-up data in the real data sets' form, and a quick way to run a study."""
 
 import random
 from pathlib import Path
@@ -14,6 +14,7 @@ ROOT = Path(__file__).parents[2]
 
 
 def small_config(model, **overrides):
+    """Return the config of an entanglement study with one run of eight steps. Keywords replace whole keys."""
     return {
         "name": "small",
         "models": [{"id": str(model), "name": "tiny"}],
@@ -28,7 +29,11 @@ def small_config(model, **overrides):
 
 
 def run_in_process(config, until="aggregate"):
-    """Run the stages in order, without Snakemake and its start-up cost for each job."""
+    """Run a study's stages in order up to `until`, and return its plan.
+
+    This saves Snakemake's start-up cost for each job. A job that is in the cache is skipped, but the tables
+    and figures are always made again, since their folders are not named by a key.
+    """
     plan = Plan(config)
     for stage in STAGES:
         for job in plan.jobs(stage):
@@ -41,48 +46,50 @@ def run_in_process(config, until="aggregate"):
 
 
 def sentences(rows, seed):
-    """Made-up rows in SST-2's form: lower case, with a space at the end."""
+    """Return made-up rows in SST-2's form: lower case, with a space at the end."""
     rng = random.Random(seed)
     labels = [int(rng.random() < 0.55) for _ in range(rows)]
-    texts = [f"{('dull', 'fine')[label]} film {seed} x{index} . " for index, label in enumerate(labels)]
+    words = ("dull", "fine")
+    texts = [f"{words[label]} film {seed} x{index} . " for index, label in enumerate(labels)]
     return pl.DataFrame({"sentence": texts, "label": labels})
 
 
 def pairs(rows, seed):
-    """Made-up rows in MNLI's form, with every degree of overlap under every label."""
+    """Return made-up rows in MNLI's form, with every degree of overlap under every label."""
     rng = random.Random(seed)
     table = []
     for index in range(rows):
-        label, shared = rng.randrange(3), rng.randrange(5)
+        label = rng.randrange(3)
+        shared = rng.randrange(5)  # how many of the hypothesis's four words are in the premise
         words = ["a", "b", "c", "d"][:shared] + ["w", "x", "y", "z"][shared:]
         table.append((f"A b, c d {seed} {index}.", " ".join(words) + "!", label))
     return pl.DataFrame(table, schema=["premise", "hypothesis", "label"], orient="row")
 
 
 def hans(rows):
-    """Made-up rows in HANS's form: twelve subcases, each with a word of its own and one label."""
+    """Return made-up rows in HANS's form: twelve subcases, each with a word of its own and one label."""
     subcases = [index % 12 for index in range(rows)]
+    nouns = [letter * 3 for letter in "abcdefghijkl"]
+    heuristics = ("lexical_overlap", "subsequence", "constituent")
     return pl.DataFrame(
         {
-            "premise": [
-                f"The {chr(97 + subcase) * 3} saw {index}." for index, subcase in enumerate(subcases)
-            ],
+            "premise": [f"The {nouns[subcase]} saw {index}." for index, subcase in enumerate(subcases)],
             "hypothesis": [f"It saw {index % 7}." for index in range(rows)],
             "label": [subcase % 2 for subcase in subcases],
-            "heuristic": [
-                ("lexical_overlap", "subsequence", "constituent")[subcase // 4] for subcase in subcases
-            ],
+            "heuristic": [heuristics[subcase // 4] for subcase in subcases],
             "subcase": [f"case{subcase}" for subcase in subcases],
         }
     )
 
 
 def paraphrases(rows, seed, stem):
+    """Return made-up rows in the form of QQP or PAWS: two labels, and the texts `{stem}1` and `{stem}2`."""
     table = pairs(rows, seed).with_columns(pl.col("label") % 2)
     return table.rename({"premise": f"{stem}1", "hypothesis": f"{stem}2"})
 
 
 def small_separability(model, **overrides):
+    """Return the config of a separability study with one run of nine steps. Keywords replace whole keys."""
     return {
         "name": "small",
         "analysis": "separability",
@@ -95,6 +102,7 @@ def small_separability(model, **overrides):
 
 
 def write_data_dir(folder):
+    """Fill the folder with made-up splits of the real data sets, for a config's `data_dir`, and return it."""
     files = {
         "sst2/train": sentences(600, 0),
         "sst2/validation": sentences(40, 1),

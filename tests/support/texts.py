@@ -3,22 +3,29 @@
 import numpy as np
 import polars as pl
 
+# Made-up syllables, which mean nothing.
 WORDS = [f"{a}{b}{c}" for a in "bdfgklmprst" for b in "aeiou" for c in "bdgklmps"]
 
 
 def noise(rows, seed=0, classes=2):
-    """Words that say nothing about the label."""
+    """Return a table of `text` and `label` ("c0", "c1", ...) whose words say nothing about the label.
+
+    The words' frequencies follow Zipf's law, as in real text.
+    """
     rng = np.random.default_rng(seed)
     weights = 1 / np.arange(1, len(WORDS) + 1)
-    texts = [" ".join(rng.choice(WORDS, rng.integers(4, 14), p=weights / weights.sum())) for _ in range(rows)]
-    return pl.DataFrame({"text": texts, "label": [f"c{n}" for n in rng.integers(classes, size=rows)]})
+    probabilities = weights / weights.sum()
+    texts = []
+    for _ in range(rows):
+        length = rng.integers(4, 14)
+        texts.append(" ".join(rng.choice(WORDS, length, p=probabilities)))
+    labels = [f"c{index}" for index in rng.integers(classes, size=rows)]
+    return pl.DataFrame({"text": texts, "label": labels})
 
 
 def planted(table, edit, share, label="c0", field="text"):
-    """`edit` is applied to about `share` of the rows that have `label`."""
-    chosen = (np.random.default_rng(1).random(len(table)) < share) & (table["label"] == label).to_numpy()
-    return table.with_columns(
-        pl.Series(
-            field, [edit(text) if hit else text for text, hit in zip(table[field], chosen, strict=True)]
-        )
-    )
+    """Return the table after `edit` has planted a cue in `field` of about `share` of the rows of `label`."""
+    is_drawn = np.random.default_rng(1).random(len(table)) < share
+    is_chosen = is_drawn & (table["label"] == label).to_numpy()
+    texts = [edit(text) if chosen else text for text, chosen in zip(table[field], is_chosen, strict=True)]
+    return table.with_columns(pl.Series(field, texts))

@@ -10,7 +10,8 @@ from tokenizers import Tokenizer, decoders, models, normalizers, pre_tokenizers,
 SIZE = {"hidden_size": 16, "num_hidden_layers": 3, "num_attention_heads": 2, "intermediate_size": 32}
 NO_DROPOUT = {"hidden_dropout_prob": 0.0, "attention_probs_dropout_prob": 0.0}
 GROUPED = {"num_key_value_heads": 1, "head_dim": 8}
-# Configs, less the vocabulary. Gemma's window is shorter than the tests' texts, on purpose.
+# For each architecture, a function that makes its config from the vocabulary's size and further settings.
+# Gemma's window is shorter than the tests' texts, on purpose.
 CONFIGS = {
     "gpt2": lambda **extra: tf.GPT2Config(
         n_embd=16, n_layer=3, n_head=2, attn_pdrop=0.0, embd_pdrop=0.0, **{"resid_pdrop": 0.0} | extra
@@ -33,14 +34,16 @@ CONFIGS = {
     "convbert": lambda **extra: tf.ConvBertConfig(**SIZE, **NO_DROPOUT, embedding_size=16, **extra),
 }  # fmt: skip
 DECODERS = ("gpt2", "llama", "gemma3")
+# The architectures in which several examples can share one row of a batch.
 PACKABLE = (*DECODERS, "bert", "distilbert", "roberta")
 
 
 def decoder_tokenizer(with_start):
-    """One token a byte, and no pad token."""
+    """Return a tokenizer with one token a byte and no pad token. `with_start` has it add a start token."""
     symbols = ["<end>", "<start>", *sorted(pre_tokenizers.ByteLevel.alphabet())]
     core = Tokenizer(models.BPE({symbol: index for index, symbol in enumerate(symbols)}, []))
-    core.pre_tokenizer, core.decoder = pre_tokenizers.ByteLevel(add_prefix_space=False), decoders.ByteLevel()
+    core.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    core.decoder = decoders.ByteLevel()
     if with_start:
         core.post_processor = processors.TemplateProcessing("<start> $A", special_tokens=[("<start>", 1)])
     return tf.PreTrainedTokenizerFast(
@@ -49,19 +52,26 @@ def decoder_tokenizer(with_start):
 
 
 def encoder_tokenizer(lowercase, with_types):
+    """Return a tokenizer like BERT's, with one token a character. `with_types` adds `token_type_ids`."""
     characters = string.ascii_letters + string.digits + string.punctuation
     symbols = ["[UNK]", "[PAD]", "[CLS]", "[SEP]", *characters, *(f"##{c}" for c in characters)]
     core = Tokenizer(models.WordPiece({symbol: index for index, symbol in enumerate(symbols)}))
     core.normalizer = normalizers.BertNormalizer(lowercase=lowercase)
     core.pre_tokenizer = pre_tokenizers.BertPreTokenizer()
     core.post_processor = processors.BertProcessing(("[SEP]", 3), ("[CLS]", 2))
-    inputs = ["input_ids", "attention_mask", *(["token_type_ids"] if with_types else [])]
+    inputs = ["input_ids", "attention_mask"]
+    if with_types:
+        inputs.append("token_type_ids")
     return tf.PreTrainedTokenizerFast(
         tokenizer_object=core, pad_token="[PAD]", unk_token="[UNK]", model_input_names=inputs
     )
 
 
 def save_tiny_model(folder, architecture, *, lowercase=False, dtype=torch.float32, seed=0, **config):
+    """Save a language model without a classification head, and its tokenizer, and return the folder.
+
+    Further keywords go into the model's config.
+    """
     if architecture in DECODERS:
         tokenizer = decoder_tokenizer(with_start=architecture != "gpt2")
         config |= {"bos_token_id": 1, "eos_token_id": 0, "pad_token_id": None}

@@ -1,3 +1,5 @@
+"""The conda environment of the jobs must keep in step with the package's dependencies."""
+
 import tomllib
 
 import yaml
@@ -5,7 +7,11 @@ from support.studies import ROOT
 
 
 def test_the_jobs_environment_has_every_dependency_but_snakemake():
-    *conda, pip = yaml.safe_load((ROOT / "envs/jobs.yaml").read_text())["dependencies"]
-    listed = {*pip["pip"], *(name.removeprefix("py") for name in conda if name.startswith("pytorch"))}
-    needed = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
+    """PyTorch comes from conda, where it is named `pytorch`. The rest is in the last entry, for pip."""
+    environment = yaml.safe_load((ROOT / "envs/jobs.yaml").read_text())
+    *conda_packages, pip_section = environment["dependencies"]
+    listed = {name.removeprefix("py") for name in conda_packages if name.startswith("pytorch")}
+    listed.update(pip_section["pip"])
+    pyproject = tomllib.loads((ROOT / "pyproject.toml").read_text())
+    needed = pyproject["project"]["dependencies"]
     assert listed == {name for name in needed if not name.startswith("snakemake")}

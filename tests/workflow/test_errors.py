@@ -10,10 +10,12 @@ from shortcut_probe import hub
 
 @pytest.fixture
 def project(tiny_model, tmp_path):
+    """Return a project with a small study that has not run yet."""
     return Project.create(tmp_path / "project", small_config(tiny_model("gpt2")))
 
 
 def assert_refused(outcome, message):
+    """Assert that Snakemake failed before any training, and gave the message once and no traceback."""
     assert outcome.code != 0
     assert outcome.output.count(message) == 1, outcome.output
     assert "Traceback" not in outcome.output

@@ -1,4 +1,7 @@
-"""The pilot, on tiny random models of the papers' architectures."""
+"""The pilots: short studies that try out a machine before a paper's full study is started on it.
+
+Here they run on tiny random models of the papers' architectures.
+"""
 
 import json
 
@@ -18,29 +21,42 @@ from shortcut_probe.pipeline.plan import Plan
 
 
 def config_named(name):
+    """Return the config of a study that ships with the package."""
     return load_config(ROOT / f"workflow/studies/{name}.yaml", [])
 
 
-def touched(plan):
-    found = {job.stage for job in plan.jobs()} | {
-        job.key for job in plan.jobs("fetch_model") + plan.jobs("fetch_data")
-    }
-    runs = [job.settings for job in plan.jobs("finetune")]
-    found |= {run["method"]["name"] for run in runs} | {run.get("shortcut", {}).get("name") for run in runs}
-    return found | {
-        (run["model"], run["training"]["batch_size"], run["tokens"]["max_length"]) for run in runs
-    }
+def parts_used_by(study):
+    """Return one set of a shipped study's stages, models, data sets, methods, shortcuts and batch shapes."""
+    plan = Plan(config_named(study))
+    parts = {job.stage for job in plan.jobs()}
+    parts |= {job.key for job in plan.jobs("fetch_model") + plan.jobs("fetch_data")}
+    for job in plan.jobs("finetune"):
+        run = job.settings
+        parts.add(run["method"]["name"])
+        parts.add(run.get("shortcut", {}).get("name"))
+        parts.add((run["model"], run["training"]["batch_size"], run["tokens"]["max_length"]))
+    return parts
+
+
+def overwrite_facts(plan, facts):
+    """Put these facts in the manifest of every job that ran a model, as if another machine had run it."""
+    for job in plan.jobs():
+        if "precision" in job.settings:
+            path = job.path("manifest.json")
+            manifest = json.loads(path.read_text())
+            path.write_text(json.dumps(manifest | facts))
 
 
 @pytest.mark.parametrize("paper", ["entanglement", "separability"])
 def test_it_touches_every_model_data_set_stage_and_method_of_the_full_study(paper):
-    assert touched(Plan(config_named(paper))) <= touched(Plan(config_named(f"pilot-{paper}")))
+    assert parts_used_by(paper) <= parts_used_by(f"pilot-{paper}")
 
 
 @pytest.mark.parametrize("name", SHAPES)
 def test_a_random_model_has_as_many_weights_as_the_real_one(name):
     with torch.device("meta"):
-        assert tf.AutoModel.from_config(config_of(SHAPES[name])).num_parameters() == SHAPES[name].parameters
+        model = tf.AutoModel.from_config(config_of(SHAPES[name]))
+    assert model.num_parameters() == SHAPES[name].parameters
 
 
 @pytest.mark.parametrize("paper", ["entanglement", "separability"])
@@ -53,19 +69,14 @@ def test_it_runs_on_random_weights_and_says_what_is_not_ready(paper, data_dir, t
         "results_dir": tmp_path,
     }
     config["sizes"] |= {"train": 130}  # what the tests' data allows
-    config |= {"probe": {"permutations": 1}} if paper == "entanglement" else {}
+    if paper == "entanglement":
+        config["probe"] = {"permutations": 1}
     plan = run_in_process(config)
     assert "has random weights here" in plan.aggregate.path("notes.txt").read_text()
 
-    def verdict(**facts):
-        for job in (job for job in plan.jobs() if "precision" in job.settings):
-            path = job.path("manifest.json")
-            path.write_text(json.dumps(json.loads(path.read_text()) | facts))
-        return readiness.main(plan.aggregate.path("")), capsys.readouterr().out
-
     healthy = {"device": "a GPU", "attempt": 1, "packed": True, "allowed_mb": 1000, "peak_mb": 500}
     healthy |= {"gpu_peak_mb": 20_000, "gpu_total_mb": 24_000}
-    for facts, code, sentence in (
+    for facts, expected_code, sentence in (
         ({}, 1, "ran on a CPU"),
         (healthy, 0, "Ready. But the weights were random"),
         (healthy | {"attempt": 2}, 1, "needed a retry"),
@@ -74,8 +85,11 @@ def test_it_runs_on_random_weights_and_says_what_is_not_ready(paper, data_dir, t
         (healthy, 0, "The most GPU memory was 20,000 of 24,000 MB"),
         (healthy | {"gpu_peak_mb": 22_000}, 1, "of its GPU's memory"),
     ):
-        found, text = verdict(**facts)
-        assert (found, sentence in text) == (code, True), text
+        overwrite_facts(plan, facts)
+        exit_code = readiness.main(plan.aggregate.path(""))
+        text = capsys.readouterr().out
+        assert exit_code == expected_code, text
+        assert sentence in text
 
 
 def test_random_weights_need_a_known_shape():
@@ -84,11 +98,17 @@ def test_random_weights_need_a_known_shape():
 
 
 def test_plan_gives_gpu_hours_before_anything_has_run(tmp_path):
-    """One run of BERT-base on MNLI: 61,360 steps, and 78.5 million tokens."""
+    """The study is one run of BERT-base on MNLI, with a fine-tuning job and an extraction job.
+
+    At best, a step takes a fixed 15 ms. At worst, the arithmetic runs at 15 TFLOP/s, and the optimiser moves
+    its bytes at 0.7 TB/s. Each of the two jobs takes 15 to 60 seconds to start.
+    """
     config = {"analysis": "separability", "models": "google-bert/bert-base-uncased", "results_dir": tmp_path}
     text = forecast(Plan(config | {"evaluate": "hans"}), Limits.model_validate({}))
-    slow = 6 * 109.5e6 * 78.5e6 / 15e12 + 61_360 * 50 * 109.5e6 / 0.7e12
-    assert (
-        f"GPU hours: roughly {(61_360 * 0.015 + 2 * 15) / 3600:.2g} to {(slow + 2 * 60) / 3600:.2g}," in text
-    )
+    steps = 61_360
+    tokens = 78.5e6
+    parameters = 109.5e6
+    fast_seconds = steps * 0.015 + 2 * 15
+    slow_seconds = 6 * parameters * tokens / 15e12 + steps * 50 * parameters / 0.7e12 + 2 * 60
+    assert f"GPU hours: roughly {fast_seconds / 3600:.2g} to {slow_seconds / 3600:.2g}," in text
     assert "not a measurement" in text

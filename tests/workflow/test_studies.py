@@ -15,7 +15,7 @@ from shortcut_probe.cli import main
 from shortcut_probe.pipeline.config.files import load_config
 from shortcut_probe.pipeline.plan import Plan
 
-# Fails the run at the first attempt to look up a host, connect to one, or import a slow library.
+# A sitecustomize.py that ends the run if it looks up a host, connects to one, or imports a slow library.
 NO_NETWORK = """import os, sys
 def hook(event, arguments):
     if event in ("socket.connect", "socket.getaddrinfo") or (
@@ -50,37 +50,39 @@ def test_a_dry_run_needs_no_network_and_shows_every_run(tmp_path, study, runs):
 
 
 def test_the_base_study_has_its_runs():
-    assert (
-        len(Plan(load_config(ROOT / "workflow/studies/entanglement-base.yaml", [])).jobs("finetune")) == 504
-    )
+    config = load_config(ROOT / "workflow/studies/entanglement-base.yaml", [])
+    assert len(Plan(config).jobs("finetune")) == 504
+
+
+def workflow_paths(folder):
+    """Return the paths under a folder's workflow/, relative to the folder."""
+    return {path.relative_to(folder) for path in (folder / "workflow").rglob("*")}
 
 
 @pytest.mark.parametrize("package", [built_wheel, git_url])
 def test_an_installed_package_writes_a_project_that_plans_the_default_study(tmp_path, package):
+    """The project gets all of workflow/ but the rules, which stay in the package."""
     project = installed_project(tmp_path, package(tmp_path))
-
-    def files(folder):
-        return {path.relative_to(folder) for path in (folder / "workflow").rglob("*")}
-
-    rules = {Path("workflow/rules"), *(path.relative_to(ROOT) for path in ROOT.glob("workflow/rules/*"))}
-
-    assert files(project.folder) == files(ROOT) - rules
+    shipped = {path for path in workflow_paths(ROOT) if not path.is_relative_to("workflow/rules")}
+    assert workflow_paths(project.folder) == shipped
     assert not list(project.folder.rglob("*.smk"))
-    assert project.pending()["finetune"] == project.pending("--profile", "slurm")["collect_run"] == 5
+    assert project.pending()["finetune"] == 5
+    assert project.pending("--profile", "slurm")["collect_run"] == 5
 
 
 def test_one_command_plans_both_papers_for_the_cluster(tmp_path):
     project = Project.create(tmp_path / "project")
-    environment = os.environ | {
-        "PATH": os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
-    }
+    scripts = Path(sys.executable).parent
+    environment = os.environ | {"PATH": f"{scripts}{os.pathsep}{os.environ['PATH']}"}
     command = ["bash", "workflow/papers.sh", "--dry-run", "--quiet", "rules"]
     output = subprocess.check_output(
         command, cwd=project.folder, env=environment, stderr=subprocess.STDOUT, text=True
     )
-    tables = output.split("Job stats:")[1:]
-    runs = {sum(map(int, re.findall(r"^finetune +(\d+)$", table, re.MULTILINE))) for table in tables}
-    assert runs == {456, 67}
+    run_counts = set()
+    for table in output.split("Job stats:")[1:]:
+        counts = re.findall(r"^finetune +(\d+)$", table, re.MULTILINE)
+        run_counts.add(sum(map(int, counts)))
+    assert run_counts == {456, 67}
 
 
 def test_init_overwrites_nothing(tmp_path, capsys):
@@ -101,5 +103,7 @@ def test_without_a_cluster_a_check_takes_a_model_jobs_share_of_the_machine(tmp_p
 def test_on_a_cluster_a_runs_extractions_need_no_submission_and_none_asks_for_too_long(tmp_path):
     project = Project.create(tmp_path / "project")
     outcome = project.run("--dry-run", "--profile", "slurm", "--resources", "turn=1", "max_minutes=12")
-    assert (outcome.jobs["collect"], "extract_final" in outcome.jobs) == (12, False)
-    assert max(map(int, re.findall(r"runtime=(\d+)", outcome.output))) == 12
+    assert outcome.jobs["collect"] == 12
+    assert "extract_final" not in outcome.jobs
+    minutes = re.findall(r"runtime=(\d+)", outcome.output)
+    assert max(map(int, minutes)) == 12
