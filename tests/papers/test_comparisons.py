@@ -100,3 +100,11 @@ def test_the_page_needs_nothing_else_and_text_stays_text(tmp_path):
     assert Image.open(io.BytesIO(base64.b64decode(picture))).size == (30, 20)
     assert page.index("JTT gains little.") < page.index("Llama 3.2 1B (published)")
     assert not any("Llama" in path.read_text() for path in tables.glob("*.csv"))
+
+
+def test_a_mean_on_a_rounding_boundary_is_shown_the_same_way_every_time():
+    """The mean of these values is 84.45, and the order of their sum decides which way it rounds."""
+    unbiased = (84.1, 84.2, 84.6, 84.9)
+    runs = entanglement_tables(lambda cell: {"unbiased_clean": unbiased[cell["seed"]]}, range(4)).runs
+    captions = {repairs.repair_panels(runs)[0].caption for _ in range(30)}
+    assert len(captions) == 1

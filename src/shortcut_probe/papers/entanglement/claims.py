@@ -109,7 +109,7 @@ def cdre_rises_first(tables: EntanglementTables) -> Claim:
     steps = steps.with_columns(snapshots=snapshots).filter(
         pl.col("snapshots") == pl.col("snapshots").max().over(SETTING[1:])  # the closest that a model has
     )
-    runs = runs.join(steps, on=SETTING, how="semi")
+    runs = runs.join(steps, on=SETTING, how="semi", maintain_order="left")
     by_design = [[_warning(rows, design) for rows in steps.partition_by(SETTING)] for design in DESIGNS]
     rule = (
         f"at the highest ratio, and for any shortcut but the prefix, CDRE is {RISE} above both its null and "

@@ -41,7 +41,7 @@ def compared(runs: pl.DataFrame) -> pl.DataFrame:
 def paired(runs: pl.DataFrame, value: pl.Expr, method: str, other: str) -> SeedMean:
     """Within each seed of one setting, `value` under `method` minus that under `other`."""
     ours, theirs = (runs.filter(method=name).select("seed", value=value) for name in (method, other))
-    both = ours.join(theirs, on="seed")
+    both = ours.join(theirs, on="seed", maintain_order="left")
     return SeedMean.over_seeds(both["value"] - both["value_right"])
 
 
@@ -89,7 +89,9 @@ def repair_panels(runs: pl.DataFrame) -> list[Panel]:
     panels = []
     for setting in compared(runs).partition_by(SETTING):
         rows = [_repair_row(setting, own) for own in setting.partition_by("method")]
-        unbiased = SeedMean.over_seeds(setting.unique("seed")["unbiased_clean"])
+        unbiased = SeedMean.over_seeds(
+            setting.unique("seed", keep="first", maintain_order=True)["unbiased_clean"]
+        )
         reference = (
             "The study has no baseline at the neutral ratio, so the loss is unknown."
             if unbiased.mean is None
@@ -164,7 +166,11 @@ def advice(setting: pl.DataFrame) -> str:
     sentences = [f"Use {name}: it {change}" if working else f"No method worked. The best, {name}, {change}"]
     if not working and before["aligned"] - before["worst_group"] < MIN_GAIN:
         sentences.append("But the baseline's groups are nearly level, so there was little to repair.")
-    if (unbiased := SeedMean.over_seeds(runs.unique("seed")["unbiased_clean"]).mean) is not None:
+    if (
+        unbiased := SeedMean.over_seeds(
+            runs.unique("seed", keep="first", maintain_order=True)["unbiased_clean"]
+        ).mean
+    ) is not None:
         sentences.append(f"With no bias, clean accuracy is {unbiased:.0f}%.")
         if doubt := unbiased_doubt(runs):
             sentences.append(f"Do not rely on this: {doubt}.")
