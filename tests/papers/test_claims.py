@@ -1,14 +1,18 @@
-"""Each rule on made-up tables, in which one number per seed says how strongly the claim is true."""
+"""The rules that judge with_cdre papers' claims, on made-up tables.
+
+For each rule, a function gives a run's numbers from its cell and a `truth`: one number for each seed, which
+says how strongly the claim is true there.
+"""
 
 import pytest
 from scipy import stats
 from support.made_up import entanglement_tables, separability_tables
 
 from shortcut_probe.papers.claims import Verdict, above, below, doubt_about, every
-from shortcut_probe.papers.entanglement import claims as first
+from shortcut_probe.papers.entanglement import claims as entanglement
 from shortcut_probe.papers.entanglement import method_claims as methods
 from shortcut_probe.papers.entanglement.repairs import overview_panels
-from shortcut_probe.papers.separability import claims as second
+from shortcut_probe.papers.separability import claims as separability
 from shortcut_probe.stats import SeedMean
 
 # For each seed: 1 is what the paper says, and 0 is no such thing.
@@ -19,33 +23,39 @@ def is_caps(cell):
     return cell["shortcut"] == "capitalization"
 
 
-def both(value):
+def with_cdre(value):
+    """Return a run's numbers with this CDRE under either probe design."""
     return {"cdre_crossed": value, "cdre_applied": value}
 
 
 def tracking(cell, truth):
-    return both(0.5 + cell["ratio"] * (0.4 if truth > 0.4 else -0.4)) | {"gap": 40 * cell["ratio"]}
+    """The gap grows with the ratio. CDRE grows with it where the claim is true, and otherwise falls."""
+    return with_cdre(0.5 + cell["ratio"] * (0.4 if truth > 0.4 else -0.4)) | {"gap": 40 * cell["ratio"]}
 
 
 def gain(method, points):
-    return lambda cell, truth: (
-        both(0.3) | {"clean": 60.0 + cell["seed"] + points(truth) * (cell["method"] == method)}
-    )
+    """Return the numbers of a world in which `method` gains `points(truth)` of clean accuracy."""
+
+    def values(cell, truth):
+        gained = points(truth) if cell["method"] == method else 0
+        return with_cdre(0.3) | {"clean": 60.0 + cell["seed"] + gained}
+
+    return values
 
 
 ENTANGLEMENT = {
-    first.gap_grows: lambda cell, truth: {"gap": (40 * truth - 1.0) * cell["ratio"]},
-    first.cdre_tracks_gap: tracking,
-    first.cdre_beats_probe_accuracy: tracking,
-    first.cdre_rises_first: lambda cell, truth: (
-        both(0.3 * (cell["progress"] >= (25 if truth > 0.4 else 100)))
+    entanglement.gap_grows: lambda cell, truth: {"gap": (40 * truth - 1.0) * cell["ratio"]},
+    entanglement.cdre_tracks_gap: tracking,
+    entanglement.cdre_beats_probe_accuracy: tracking,
+    entanglement.cdre_rises_first: lambda cell, truth: (
+        with_cdre(0.3 * (cell["progress"] >= (25 if truth > 0.4 else 100)))
         | {"gap": 30.0 * (cell["progress"] >= 50)}
     ),
-    first.only_capitalization_entangles: lambda cell, truth: both(
+    entanglement.only_capitalization_entangles: lambda cell, truth: with_cdre(
         0.3 * truth * is_caps(cell) * cell["progress"] / 100
     ),
     methods.regulariser_gains: gain("cdre", lambda truth: 10 * truth),
-    methods.regulariser_lowers_cdre: lambda cell, truth: both(
+    methods.regulariser_lowers_cdre: lambda cell, truth: with_cdre(
         0.3 - 0.25 * truth * (cell["method"] == "cdre")
     ),
     methods.regulariser_beats_control: gain("cdre", lambda truth: 10 * truth - 3),
@@ -58,31 +68,32 @@ def is_hans(cell):
 
 
 SEPARABILITY = {
-    second.ls_stays_high: lambda cell, truth: {
+    separability.ls_stays_high: lambda cell, truth: {
         "accuracy": 55.0 if is_hans(cell) else 85.0,
         "cross_validated": 55.0 + 40 * truth,
     },
-    second.ls_shows_knowledge: lambda cell, truth: {
+    separability.ls_shows_knowledge: lambda cell, truth: {
         "words_cross_validated": 90.0,
         "cross_validated": 86.0 + 12 * truth,
     },
-    second.ls_grows_with_data: lambda cell, truth: {
+    separability.ls_grows_with_data: lambda cell, truth: {
         "cross_validated": 60.0 + (20 * truth - 1) * cell["fraction"]
     },
-    second.ls_grows_with_steps: lambda cell, truth: {
+    separability.ls_grows_with_steps: lambda cell, truth: {
         "untuned_cross_validated": 60.0,
         "cross_validated": 59.0 + 20 * truth,
     },
-    second.balancing_does_not_fix_hans: lambda cell, truth: {
+    separability.balancing_does_not_fix_hans: lambda cell, truth: {
         "accuracy": 55.0 + 20 * (1 - truth) * (cell["selection"] == "balanced") if is_hans(cell) else 85.0
     },
-    second.paws_is_not_separable: lambda cell, truth: {"cross_validated": 90.0 - 36 * truth},
+    separability.paws_is_not_separable: lambda cell, truth: {"cross_validated": 90.0 - 36 * truth},
 }
 RULES = {rule: (entanglement_tables, values) for rule, values in ENTANGLEMENT.items()}
 RULES |= {rule: (separability_tables, values) for rule, values in SEPARABILITY.items()}
 
 
 def claim_of(rule, truths):
+    """Return the rule's claim on tables that have one seed for each of these truths."""
     make, values = RULES[rule]
     return rule(make(lambda cell: values(cell, truths[cell["seed"]]), range(len(truths))))
 
@@ -102,24 +113,22 @@ def test_two_seeds_decide_nothing(rule):
     ("spread", "verdict"), [(5, Verdict.HOLDS), (0.5, Verdict.UNKNOWN), (0.1, Verdict.FAILS)]
 )
 def test_stability_compares_two_spreads(spread, verdict):
+    """The measure is accuracy's standard deviation over LS's, and its interval is that of an F test."""
     tables = separability_tables(
         lambda cell: {
             "accuracy": 55 + spread * cell["seed"] if is_hans(cell) else 85,
             "cross_validated": 90 + 0.5 * cell["seed"],
         }
     )
-    claim = second.ls_is_stable(tables)
+    claim = separability.ls_is_stable(tables)
     assert claim.verdict == verdict
     assert claim.findings[0].estimate.high == pytest.approx(spread / 0.5 * stats.f.ppf(0.975, 2, 2) ** 0.5)
 
 
 def test_no_claim_goes_untested():
-    shipped = first.claims(entanglement_tables(lambda _: {})) + second.claims(
-        separability_tables(lambda _: {})
-    )
-    tested = [claim_of(rule, (1, 1, 1)) for rule in RULES] + [
-        second.ls_is_stable(separability_tables(lambda _: {}))
-    ]
+    blank_separability = separability_tables(lambda _: {})
+    shipped = entanglement.claims(entanglement_tables(lambda _: {})) + separability.claims(blank_separability)
+    tested = [claim_of(rule, (1, 1, 1)) for rule in RULES] + [separability.ls_is_stable(blank_separability)]
     assert {claim.statement for claim in shipped} == {claim.statement for claim in tested}
 
 
@@ -127,10 +136,10 @@ def test_no_claim_goes_untested():
 @pytest.mark.parametrize(
     "rule",
     [
-        first.cdre_tracks_gap,
-        first.cdre_beats_probe_accuracy,
-        first.cdre_rises_first,
-        first.only_capitalization_entangles,
+        entanglement.cdre_tracks_gap,
+        entanglement.cdre_beats_probe_accuracy,
+        entanglement.cdre_rises_first,
+        entanglement.only_capitalization_entangles,
     ],
 )
 def test_a_claim_on_cdre_cannot_hold_by_the_applied_probes_alone(rule, true_under):
@@ -148,13 +157,13 @@ def test_a_claim_on_cdre_cannot_hold_by_the_applied_probes_alone(rule, true_unde
 
 
 def test_a_cdre_that_was_high_before_training_is_not_entanglement():
-    tables = entanglement_tables(lambda cell: both(0.4 * is_caps(cell)))
-    assert first.only_capitalization_entangles(tables).verdict == Verdict.FAILS
+    tables = entanglement_tables(lambda cell: with_cdre(0.4 * is_caps(cell)))
+    assert entanglement.only_capitalization_entangles(tables).verdict == Verdict.FAILS
 
 
 def test_a_prefix_that_entangles_too_breaks_the_contrast():
-    claim = first.only_capitalization_entangles(
-        entanglement_tables(lambda cell: both(0.003 * cell["progress"]))
+    claim = entanglement.only_capitalization_entangles(
+        entanglement_tables(lambda cell: with_cdre(0.003 * cell["progress"]))
     )
     assert (claim.verdict, claim.tally) == (
         Verdict.FAILS,
@@ -165,14 +174,13 @@ def test_a_prefix_that_entangles_too_breaks_the_contrast():
 def test_the_regulariser_is_not_judged_where_cdre_is_low():
     tables = entanglement_tables(
         lambda cell: (
-            both(0.3 * is_caps(cell)) | {"clean": 60.0 + 10 * (is_caps(cell) and cell["method"] == "cdre")}
+            with_cdre(0.3 * is_caps(cell)) | {"clean": 60.0 + 10 * (is_caps(cell) and cell["method"] == "cdre")}
         )
     )
     claim = methods.regulariser_gains(tables)
-    assert (claim.verdict, [found.cell for found in claim.findings if found.verdict]) == (
-        Verdict.HOLDS,
-        ["Capitalization, SST-2, m, crossed penalty of 0.1"],
-    )
+    counted = [found.cell for found in claim.findings if found.verdict]
+    assert claim.verdict == Verdict.HOLDS
+    assert counted == ["Capitalization, SST-2, m, crossed penalty of 0.1"]
     assert claim.scale == "m on SST-2 (9 training rows, 3 seeds)"
 
 
@@ -183,7 +191,7 @@ def test_a_finished_checkpoint_is_judged_by_its_rows(ls, verdict):
     tables = separability_tables(
         lambda cell: {"accuracy": 55.0 if is_hans(cell) else 85.0, "cross_validated": ls}, [None]
     )
-    assert second.ls_stays_high(tables).verdict == verdict
+    assert separability.ls_stays_high(tables).verdict == verdict
 
 
 def test_one_failing_cell_decides_and_a_cell_without_enough_seeds_has_no_say():
@@ -207,7 +215,10 @@ def test_one_failing_cell_decides_and_a_cell_without_enough_seeds_has_no_say():
 )
 def test_a_model_must_be_well_above_chance_and_stable(accuracies, chance, reason):
     doubt = doubt_about(accuracies, chance)
-    assert reason in doubt if reason else doubt is None
+    if reason:
+        assert reason in doubt
+    else:
+        assert doubt is None
 
 
 @pytest.mark.parametrize("unbiased", [(55.0, 54.0, 56.0), (70.0, 83.0, 90.0)])
@@ -217,7 +228,7 @@ def test_a_model_that_has_not_learned_its_task_decides_nothing(rule, truth, unbi
     make, values = RULES[rule]
 
     def weak(cell):
-        if "set" not in cell:
+        if "set" not in cell:  # a run of the entanglement study
             return values(cell, truth) | {"unbiased_clean": unbiased[cell["seed"]]}
         accuracy = unbiased[cell["seed"]] if cell["set"] in ("mnli_m", "qqp") else 40.0
         return values(cell, truth) | {"accuracy": accuracy}
@@ -230,8 +241,9 @@ def test_a_model_that_has_not_learned_its_task_decides_nothing(rule, truth, unbi
 
 def test_chance_is_not_compared_with_chance():
     tables = separability_tables(lambda cell: {"accuracy": 50 + cell["seed"] / 9} if is_hans(cell) else {})
-    for claim in (second.balancing_does_not_fix_hans(tables), second.ls_is_stable(tables)):
-        assert (claim.verdict, "within 2 points of chance" in claim.reason) == (Verdict.UNKNOWN, True)
+    for claim in (separability.balancing_does_not_fix_hans(tables), separability.ls_is_stable(tables)):
+        assert claim.verdict == Verdict.UNKNOWN
+        assert "within 2 points of chance" in claim.reason
 
 
 @pytest.mark.parametrize(
@@ -249,30 +261,32 @@ def test_chance_is_not_compared_with_chance():
 )
 def test_the_report_names_a_method_only_if_it_works(worst, clean, sentence):
     def values(cell):
-        is_fixed = cell["method"] == "jtt"
-        return {
-            "worst_group": 1.0 * worst[cell["seed"]] * is_fixed,
-            "clean": 1.0 * clean if is_fixed else 60.0,
-        }
+        if cell["method"] == "jtt":
+            return {"worst_group": float(worst[cell["seed"]]), "clean": float(clean)}
+        return {"worst_group": 0.0, "clean": 60.0}
 
     assert sentence in overview_panels(entanglement_tables(values).runs)[0].caption
 
 
 def test_two_events_at_one_snapshot_have_no_order():
     tables = entanglement_tables(
-        lambda cell: both(0.3 * (cell["progress"] > 0)) | {"gap": 30.0 * (cell["progress"] > 0)}
+        lambda cell: with_cdre(0.3 * (cell["progress"] > 0)) | {"gap": 30.0 * (cell["progress"] > 0)}
     )
-    assert first.cdre_rises_first(tables).verdict == Verdict.UNKNOWN
+    assert entanglement.cdre_rises_first(tables).verdict == Verdict.UNKNOWN
 
 
 def warning(rises_at, opens_at, **others):
-    return first.cdre_rises_first(
-        entanglement_tables(
-            lambda cell: (
-                both(0.3 * (cell["step"] >= rises_at)) | {"gap": 30.0 * (cell["step"] >= opens_at)} | others
-            )
-        )
-    )
+    """Return the claim of an early warning, if CDRE rises and the gap opens at these steps.
+
+    The snapshots are at the steps 0, 25, 50 and 100.
+    """
+
+    def values(cell):
+        cdre = 0.3 if cell["step"] >= rises_at else 0.0
+        gap = 30.0 if cell["step"] >= opens_at else 0.0
+        return with_cdre(cdre) | {"gap": gap} | others
+
+    return entanglement.cdre_rises_first(entanglement_tables(values))
 
 
 def test_a_warning_is_judged_only_where_one_could_have_shown():
@@ -290,11 +304,11 @@ def test_the_gap_is_correlated_within_a_shortcut_and_without_the_prefix():
     """Capitalization has the higher CDRE and the wider gaps, but within it they move apart."""
     tables = entanglement_tables(
         lambda cell: (
-            both(0.1 + 0.5 * is_caps(cell) + (-0.1 if is_caps(cell) else 0.1) * cell["ratio"])
+            with_cdre(0.1 + 0.5 * is_caps(cell) + (-0.1 if is_caps(cell) else 0.1) * cell["ratio"])
             | {"gap": 30.0 * is_caps(cell) + 10 * cell["ratio"]}
         )
     )
-    claim = first.cdre_tracks_gap(tables)
+    claim = entanglement.cdre_tracks_gap(tables)
     assert (claim.verdict, [found.estimate.mean for found in claim.findings]) == (
         Verdict.FAILS,
         pytest.approx([-1, -1]),
@@ -311,13 +325,14 @@ def test_the_regulariser_is_judged_by_the_design_that_it_was_trained_with():
 
 @pytest.mark.parametrize("rule", [methods.regulariser_gains, methods.jtt_gains_little])
 def test_methods_that_are_all_on_the_floor_decide_nothing(rule):
-    claim = rule(entanglement_tables(lambda _: both(0.3) | {"clean": 50.0}))
-    assert (claim.verdict, "within 2 points of chance" in claim.reason) == (Verdict.UNKNOWN, True)
+    claim = rule(entanglement_tables(lambda _: with_cdre(0.3) | {"clean": 50.0}))
+    assert claim.verdict == Verdict.UNKNOWN
+    assert "within 2 points of chance" in claim.reason
 
 
 def test_paws_is_compared_with_its_commonest_label():
     values = {"cross_validated": 72.0, "cross_validated_control": 60.4, "chance": 67.6}
-    claim = second.paws_is_not_separable(
+    claim = separability.paws_is_not_separable(
         separability_tables(lambda cell: values if cell["set"] == "paws" else {})
     )
     assert (claim.verdict, claim.findings[0].estimate.mean) == (Verdict.HOLDS, pytest.approx(4.4))
@@ -328,10 +343,11 @@ def test_paws_is_compared_with_its_commonest_label():
 )
 def test_a_high_ls_is_put_down_to_training_only_against_the_untuned_encoder(ls, untuned, reason):
     values = {"cross_validated": ls, "untuned_cross_validated": untuned, "words_cross_validated": 79.0}
-    assert reason in second.ls_shows_knowledge(separability_tables(lambda _: values)).reason
+    assert reason in separability.ls_shows_knowledge(separability_tables(lambda _: values)).reason
 
 
 def test_an_open_cell_says_how_many_seeds_would_decide_it():
+    """The three values have a mean of 4 and a standard deviation of 3."""
     values = [1.0, 4.0, 7.0]
     needed = next(n for n in range(3, 99) if stats.t.interval(0.95, n - 1, 4, 3 / n**0.5)[0] > 2)
     assert above("", SeedMean.over_seeds(values), 2).needs == f"about {needed} seeds in all would decide it"

@@ -19,9 +19,8 @@ from shortcut_probe.report.typesetting import Panel
 
 
 def scores(cell):
-    clean = {"baseline": 50, "cdre": 53, "jtt": 79, "pooled": 79.4}[cell["method"]] + cell["seed"] ** 2 * (
-        cell["method"] == "cdre"
-    )
+    """Return a run's accuracies. The bias costs the baseline 30 points, and only CDRE-Reg varies by seed."""
+    clean = {"baseline": 50, "cdre": 53 + cell["seed"] ** 2, "jtt": 79, "pooled": 79.4}[cell["method"]]
     conflicting = clean - (20.0 if cell["method"] == "jtt" else 4.0)
     return {"clean": float(clean), "aligned": clean + 2.0, "conflicting": conflicting, "unbiased_clean": 80.0}
 
@@ -31,14 +30,10 @@ TABLES = entanglement_tables(scores)
 
 def test_differences_are_paired_by_seed():
     shuffled = TABLES.runs.sample(fraction=1, shuffle=True, seed=0).sort("method", maintain_order=True)
-    row = (
-        repairs.differences(shuffled)
-        .filter(method="cdre", against="baseline", measure="clean")
-        .row(0, named=True)
-    )
-    assert (row["low"], row["high"]) == pytest.approx(
-        stats.ttest_rel([53, 54, 57], [50] * 3).confidence_interval()
-    )
+    differences = repairs.differences(shuffled)
+    row = differences.filter(method="cdre", against="baseline", measure="clean").row(0, named=True)
+    expected = stats.ttest_rel([53, 54, 57], [50] * 3).confidence_interval()
+    assert (row["low"], row["high"]) == pytest.approx(expected)
 
 
 def test_the_aim_needs_the_loss_won_back_and_both_other_views():
@@ -71,6 +66,7 @@ def test_the_figure_draws_each_methods_mean():
 
 
 def test_correlations_are_spearmans_over_distinct_runs():
+    """The experiment that compares methods shares its baseline runs with the sweep, and they count once."""
     rng = np.random.default_rng(0)
     runs = entanglement_tables(lambda _: {"gap": float(rng.integers(9)), "cka": rng.random()}).runs
     distinct = runs.filter((pl.col("experiment") == "sweep") | (pl.col("method") != "baseline"))
@@ -88,13 +84,15 @@ def test_published_figures_stand_beside_ours_and_are_marked():
 
 
 def test_the_page_needs_nothing_else_and_text_stays_text(tmp_path):
-    (tables := tmp_path / "tables").mkdir()
+    tables = tmp_path / "tables"
+    tables.mkdir()
     write_tables(TABLES, ["Label: <script>alert(1)</script>"], tables)
     Image.new("RGB", (30, 20)).save(tmp_path / "a.png")
     write_page(tmp_path / "report.html", tables, {tmp_path / "a.png": '"><b>'})
     page = (tmp_path / "report.html").read_text()
     assert "<script" not in page
     assert '"><b>"' not in page
+    # Every link is to a place on the page ("#") or holds its own data ("data:").
     assert {link[:1] for link in re.findall(r'(?:src|href)="([^"]*)', page)} == {"#", "d"}
     (picture,) = re.findall('base64,([^"]*)', page)
     assert Image.open(io.BytesIO(base64.b64decode(picture))).size == (30, 20)

@@ -1,4 +1,4 @@
-"""EntanglementTables and figures from made-up runs, whose every number says where it belongs."""
+"""The entanglement study's tables and figures, from made-up runs whose numbers say where they belong."""
 
 from dataclasses import replace
 from itertools import product
@@ -12,10 +12,10 @@ from support.made_up import NO_CANDIDATES, RUN, TYPES
 from shortcut_probe.papers.entanglement import figures
 from shortcut_probe.papers.entanglement.rendering import write_tables
 from shortcut_probe.papers.entanglement.tables import (
-    ENTANGLEMENT,
+    CDRE_COLUMNS,
     SCORES,
     EntanglementTables,
-    over_seeds,
+    means_over_seeds,
     read_tables,
 )
 
@@ -23,16 +23,24 @@ SHORTCUTS = ("capitalization", "speaker_prefix")
 
 
 def made_up(cells):
-    runs, dynamics, layers = [], [], []
+    """Return the tables of these runs, each given as (experiment, shortcut, ratio, method, seed).
+
+    Clean accuracy and crossed CDRE are sums with a term for each of those, so a number in the wrong place shows.
+    """
+    runs = []
+    dynamics = []
+    layers = []
     for experiment, shortcut, ratio, method, seed in cells:
         cell = {"experiment": experiment, "source": "sst2", "shortcut": shortcut, "model": "my_model"}
         cell |= {"ratio": ratio, "method": method, "seed": seed}
-        clean = 80 - 20 * ratio + seed + {"baseline": 0, "cdre": 5, "jtt": 2}[method] + (experiment == "fix")
+        clean = 80 - 20 * ratio + seed + {"baseline": 0, "cdre": 5, "jtt": 2}[method]
+        if experiment == "fix":
+            clean += 1
         scores = dict.fromkeys(SCORES, 1.0) | {"aligned": 99.0, "clean": clean, "gap": 99 - clean}
-        runs.append(RUN | cell | scores | dict.fromkeys(ENTANGLEMENT, 0.5) | {"run": str(len(runs))})
+        runs.append(RUN | cell | scores | dict.fromkeys(CDRE_COLUMNS, 0.5) | {"run": str(len(runs))})
         for progress in (0.0, 50.0, 100.0):
             crossed = ratio * progress / 200 + SHORTCUTS.index(shortcut) / 10 + seed / 100
-            values = dict.fromkeys(ENTANGLEMENT, 0.02) | {"cdre_crossed": crossed, "cdre_applied": 0.7}
+            values = dict.fromkeys(CDRE_COLUMNS, 0.02) | {"cdre_crossed": crossed, "cdre_applied": 0.7}
             dynamics.append(
                 cell | {"progress": progress, "step": int(progress), "clean_rows": 500} | scores | values
             )
@@ -57,15 +65,16 @@ TABLES = made_up(
 
 
 def line(panel, label):
+    """Return the [x, y] points of the panel's only line with this label."""
     (found,) = [drawn for drawn in panel.lines if drawn.get_label() == label]
     return found.get_xydata().round(6).tolist()
 
 
 def cells(markdown, row):
+    """Return one row of a Markdown file's first table, by heading."""
     lines = [text for text in markdown.splitlines() if text.startswith("|")]
-    return dict(
-        zip(*([cell.strip() for cell in lines[index].split("|")] for index in (0, row + 2)), strict=True)
-    )
+    headings, _, *body = ([cell.strip() for cell in text.split("|")] for text in lines)
+    return dict(zip(headings, body[row], strict=True))
 
 
 def test_table_1_is_the_first_seed_of_the_experiment_that_compares_methods(tmp_path):
@@ -74,11 +83,10 @@ def test_table_1_is_the_first_seed_of_the_experiment_that_compares_methods(tmp_p
     row = cells(markdown, 0)
     assert [row[f"{method} OOD"] for method in ("Baseline", "CDRE-Reg", "JTT")] == ["63.0", "68.0", "65.0"]
     assert (row["Task"], row["JTT gap"]) == ("Capitalization, SST-2", "34.0")
-    assert (cells(markdown, 1)["Model"], cells(markdown, 1)["JTT OOD"]) == (
-        "Llama 3.2 1B (published)",
-        "67.9",
-    )
-    assert (cells(markdown, 3)["Baseline OOD"], cells(markdown, 3)["JTT OOD"]) == ("62.0", "-")
+    published = cells(markdown, 1)
+    assert (published["Model"], published["JTT OOD"]) == ("Llama 3.2 1B (published)", "67.9")
+    prefix = cells(markdown, 3)  # this shortcut has only the sweep
+    assert (prefix["Baseline OOD"], prefix["JTT OOD"]) == ("62.0", "-")
     assert markdown.endswith("A note.\n")
     latex = (tmp_path / "table1.tex").read_text()
     assert r"my\_model" in latex
@@ -86,10 +94,10 @@ def test_table_1_is_the_first_seed_of_the_experiment_that_compares_methods(tmp_p
 
 
 def test_intervals_are_students_t():
-    row = over_seeds(TABLES.runs).filter(experiment="sweep", ratio=0.0).row(0, named=True)
+    row = means_over_seeds(TABLES.runs).filter(experiment="sweep", ratio=0.0).row(0, named=True)
     interval = stats.ttest_1samp([80, 81, 82], 0).confidence_interval()
     assert (row["clean"] - row["clean_ci95"], row["clean"] + row["clean_ci95"]) == pytest.approx(interval)
-    assert over_seeds(TABLES.runs.filter(seed=0))["clean_ci95"].is_null().all()
+    assert means_over_seeds(TABLES.runs.filter(seed=0))["clean_ci95"].is_null().all()
 
 
 def test_names_that_look_like_numbers_stay_names(tmp_path):
@@ -118,8 +126,8 @@ def test_tasks_with_different_models_leave_no_empty_panels():
 def test_dynamics_are_those_of_the_most_biased_run():
     expected = [[0, 0.12], [50, 0.37], [100, 0.62]]
     assert line(figures.dynamics_by_seed(TABLES, SHORTCUTS).axes[1], "Crossed") == expected
-    assert line(figures.mechanism(TABLES, SHORTCUTS).axes[0], "Speaker prefix, SST-2, 100%") == expected
-    record = figures.shortcut_record(TABLES, ["speaker_prefix"]).axes[1]
+    assert line(figures.cdre_by_shortcut(TABLES, SHORTCUTS).axes[0], "Speaker prefix, SST-2, 100%") == expected
+    record = figures.sweep_and_dynamics(TABLES, ["speaker_prefix"]).axes[1]
     assert line(record, "Crossed") == expected
     assert line(record, "Crossed: null, 95th pct.")[0] == [0, 0.02]
 
@@ -158,6 +166,7 @@ def test_the_papers_figures_stand_beside_ours_in_every_format(tmp_path):
 
 
 def test_a_shared_run_has_one_row_and_is_read_back_for_each_experiment(tmp_path):
+    """The experiments a and c share their runs, and b has its own."""
     tables = made_up(product(["a", "b", "c"], SHORTCUTS[:1], [0.5], ["baseline"], [0, 1]))
     runs = tables.runs.with_columns(run=pl.format("{}{}", "seed", pl.col("experiment") == "b"))
     write_tables(replace(tables, runs=runs), [], tmp_path)
@@ -172,6 +181,5 @@ def test_two_shortcuts_are_compared_only_on_a_model_that_has_both():
         return pl.concat([other, table])
 
     tables = replace(TABLES, runs=with_another(TABLES.runs), dynamics=with_another(TABLES.dynamics))
-    assert {panel.get_title().split()[0] for panel in figures.mechanism(tables, SHORTCUTS).axes} == {
-        "my_model"
-    }
+    panels = figures.cdre_by_shortcut(tables, SHORTCUTS).axes
+    assert {panel.get_title().split()[0] for panel in panels} == {"my_model"}

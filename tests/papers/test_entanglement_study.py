@@ -46,29 +46,35 @@ def plan(config):
 
 @pytest.fixture
 def own_config(config, plan, tmp_path):
+    """Return the config with a private copy of the finished study, which a test may change."""
     return config | {"results_dir": shutil.copytree(plan.results, tmp_path / "results")}
 
 
 def plain_outputs(folder, rows, weights=None):
-    """The oracle: the saved checkpoint as anyone would open it, on one padded batch."""
+    """Return the predictions and each layer's mean-pooled states, from plain transformers on one batch.
+
+    `folder` is a training job's. `weights` is a file of other weights to load over its checkpoint.
+    """
     model = AutoModelForSequenceClassification.from_pretrained(folder / "checkpoint")
     if weights:
         tensors = {name: torch.tensor(value) for name, value in load_file(weights).items()}
         assert len(model.load_state_dict(tensors, strict=False).missing_keys) <= 4  # a pretrained one's head
     texts = [rows["text"].to_list()]
     if not rows["text_pair"].has_nulls():
-        joined = [(rows["text"] + "\n" + rows["text_pair"]).to_list()]
-        texts = joined if hasattr(model, "score") else [*texts, rows["text_pair"].to_list()]
+        if hasattr(model, "score"):  # a decoder, which gets a pair as one text
+            texts = [(rows["text"] + "\n" + rows["text_pair"]).to_list()]
+        else:
+            texts.append(rows["text_pair"].to_list())
     batch = AutoTokenizer.from_pretrained(folder / "checkpoint")(*texts, padding=True, return_tensors="pt")
     with torch.no_grad():
         output = model(**batch, output_hidden_states=True)
     mask = batch["attention_mask"][..., None]
-    return output.logits.argmax(1).numpy(), [
-        (h * mask).sum(1).div(mask.sum(1)).numpy() for h in output.hidden_states
-    ]
+    states = [(layer * mask).sum(1).div(mask.sum(1)).numpy() for layer in output.hidden_states]
+    return output.logits.argmax(1).numpy(), states
 
 
 def runs_with_rows(plan):
+    """Yield each run's row of the `runs` table, its training job's folder, and its sets of rows."""
     for run, row in zip(plan.runs, read_tables(plan.aggregate.path("")).runs.to_dicts(), strict=True):
         job = plan.job(*run["jobs"]["final"].split("/"))
         yield row, job.input("run"), read_rows(job.input("dataset"))
@@ -92,6 +98,7 @@ def test_accuracies_are_those_of_the_saved_checkpoints(plan):
 @pytest.mark.parametrize("design", ["crossed", "applied"])
 @pytest.mark.parametrize("step", [0, 4, 8])
 def test_cdre_is_scikit_learns_on_each_snapshot(plan, tiny_model, design, step):
+    """Step 0 is the pretrained model, and step 8 the final one. The last layer is the only deep one."""
     tables = read_tables(plan.aggregate.path(""))
     for row, folder, sets in list(runs_with_rows(plan))[::3]:
         rows = sets.filter(set=f"probe_{design}")
@@ -102,10 +109,9 @@ def test_cdre_is_scikit_learns_on_each_snapshot(plan, tiny_model, design, step):
         expected = []
         for states in plain_outputs(folder, rows, weights)[1]:
             scaled = StandardScaler().fit_transform(states[fitted].astype(float))
-            a, b = (
-                LogisticRegression(tol=1e-8, max_iter=5000).fit(scaled, y[fitted]).coef_[0] for y in targets
-            )
-            expected.append(abs(a @ b) / np.linalg.norm(a) / np.linalg.norm(b))
+            probes = [LogisticRegression(tol=1e-8, max_iter=5000).fit(scaled, y[fitted]) for y in targets]
+            concept, shortcut = (probe.coef_[0] for probe in probes)
+            expected.append(abs(concept @ shortcut) / np.linalg.norm(concept) / np.linalg.norm(shortcut))
         cell = {name: row[name] for name in ("experiment", "shortcut", "model", "ratio", "method", "seed")}
         ours = tables.layers.filter(**cell, design=design, step=step).sort("layer")["cdre"]
         np.testing.assert_allclose(ours, expected, atol=2e-3)
@@ -116,14 +122,13 @@ def test_cdre_is_scikit_learns_on_each_snapshot(plan, tiny_model, design, step):
 
 def test_the_untuned_model_is_read_once_for_all_ratios_and_methods(plan):
     assert (len(plan.jobs("finetune")), len(plan.jobs("extract_pretrained"))) == (16, 8)
+
+    def tracked_rows(run, role):
+        job = plan.job(*run["jobs"][role].split("/"))
+        return read_rows(job.input("dataset")).filter(pl.col("set").str.contains("^(probe|tracked)_"))
+
     for run in plan.runs:
-        own, shared = (
-            read_rows(plan.job(*run["jobs"][role].split("/")).input("dataset")).filter(
-                pl.col("set").str.contains("^(probe|tracked)_")
-            )
-            for role in ("snapshots", "untuned")
-        )
-        assert own.equals(shared)
+        assert tracked_rows(run, "snapshots").equals(tracked_rows(run, "untuned"))
 
 
 def test_every_figure_is_drawn(plan):
@@ -145,6 +150,7 @@ def test_the_manifest_says_how_a_run_was_made(plan):
 
 
 def change_manifest(config, pick=min, **changes):
+    """Edit the manifest of one training job: the first by name, or with `pick=max` the last."""
     path = pick(config["results_dir"].glob("cache/finetune/*/manifest.json"))
     path.write_text(json.dumps(json.loads(path.read_text()) | changes))
 
@@ -172,6 +178,7 @@ def test_a_newer_format_is_refused(own_config):
 
 
 def test_work_begun_in_another_precision_is_not_resumed(tiny_model, tmp_path, monkeypatch, caplog):
+    """A run in bf16 is interrupted after it has saved its state, and is then started again in fp32."""
     config = small_config(tiny_model("gpt2"), results_dir=tmp_path, save_every_minutes=0)
     (job,) = run_in_process(config, until="dataset").jobs("finetune")
 

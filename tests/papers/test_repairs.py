@@ -17,6 +17,7 @@ from shortcut_probe.pipeline.store.manifest import read_manifest
 
 @pytest.fixture(scope="module")
 def plan(tiny_model, data_dir, tmp_path_factory):
+    """Run a study of one trained method and two refits, each with two candidate settings, on two models."""
     config = small_config(
         None,
         models=[{"id": str(tiny_model(name)), "name": name} for name in ("gpt2", "distilbert")],
@@ -36,8 +37,11 @@ def job_of(plan, run, role):
     return plan.job(*run["jobs"][role].split("/"))
 
 
-def marks(plan, run, name):
-    """The oracle: the saved checkpoint, with the saved head if there is one."""
+def scored_rows(plan, run, name):
+    """Return the set `name` with a column `right`: 100 where the run's model is correct, and otherwise 0.
+
+    The model is the saved checkpoint in plain transformers, with the saved head if the run is a refit.
+    """
     checkpoint = job_of(plan, run, "run").path("checkpoint")
     model = AutoModelForSequenceClassification.from_pretrained(checkpoint)
     if "repair" in run["jobs"]:
@@ -48,41 +52,34 @@ def marks(plan, run, name):
         rows["text"].to_list(), padding=True, return_tensors="pt"
     )
     with torch.no_grad():
-        return rows.with_columns(
-            right=100.0 * (model(**batch).logits.argmax(1).numpy() == rows["label"].to_numpy())
-        )
+        predictions = model(**batch).logits.argmax(1).numpy()
+    return rows.with_columns(right=100.0 * (predictions == rows["label"].to_numpy()))
 
 
-def worst_group_accuracy(rows):
-    return (
-        rows.group_by("group")
-        .agg(pl.mean("right"))
-        .select(pl.min("right").alias("worst"), pl.mean("right"))
-        .row(0)
-    )
+def worst_and_mean_group(rows):
+    accuracies = rows.group_by("group").agg(pl.mean("right"))["right"]
+    return accuracies.min(), accuracies.mean()
 
 
 @pytest.mark.parametrize("model", ["gpt2", "distilbert"])
 @pytest.mark.parametrize("method", ["dfr", "leace", "groupdro"])
 def test_the_table_scores_the_saved_model_that_validation_prefers(plan, model, method):
-    tables, runs = (
-        read_tables(plan.aggregate.path("")),
-        [r for r in plan.runs if (r["model"], r["method"]) == (model, method)],
-    )
-    best = max(runs, key=lambda run: worst_group_accuracy(marks(plan, run, "validation")))
+    tables = read_tables(plan.aggregate.path(""))
+    runs = [run for run in plan.runs if (run["model"], run["method"]) == (model, method)]
+    best = max(runs, key=lambda run: worst_and_mean_group(scored_rows(plan, run, "validation")))
     row = tables.runs.filter(model=model, method=method).row(0, named=True)
     assert row["run"] == job_of(plan, best, "run").key
     for view in ("aligned", "clean", "conflicting"):
-        assert row[view] == pytest.approx(marks(plan, best, view)["right"].mean())
+        assert row[view] == pytest.approx(scored_rows(plan, best, view)["right"].mean())
     candidates = tables.candidates.filter(model=model, method=method)
     merits = candidates.select("worst_group", "mean_of_groups").rows()
     assert candidates["chosen"].to_list() == [index == merits.index(max(merits)) for index in range(2)]
-    assert max(merits) == pytest.approx(worst_group_accuracy(marks(plan, best, "validation")), abs=1e-3)
+    assert max(merits) == pytest.approx(worst_and_mean_group(scored_rows(plan, best, "validation")), abs=1e-3)
     assert row["settings"] == candidates.filter("chosen")["settings"].item()
 
 
 def test_a_refit_trains_nothing_and_brings_the_baseline(plan):
-    assert len(plan.jobs("finetune")) == 2 * (1 + 1 + 2)
+    assert len(plan.jobs("finetune")) == 2 * (1 + 1 + 2)  # two baselines and two GroupDRO runs a model
     runs = read_tables(plan.aggregate.path("")).runs.filter(model="gpt2")
     assert runs.select("method", "extra_labels").rows()[1:] == [
         ("baseline", "none"),

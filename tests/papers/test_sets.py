@@ -1,3 +1,5 @@
+"""The sets of rows that an entanglement run is trained, probed and scored on."""
+
 import re
 from dataclasses import replace
 from itertools import combinations
@@ -10,15 +12,17 @@ from support.studies import pairs, sentences
 
 from shortcut_probe.cues.scales import overlap
 from shortcut_probe.cues.shortcuts import capitalization, lexical_overlap, speaker_prefix
-from shortcut_probe.data.public import read_split
+from shortcut_probe.data.source_rows import read_split
 from shortcut_probe.data.sources import SOURCES
 from shortcut_probe.errors import UserError
-from shortcut_probe.papers.entanglement.sets import VIEWS, Sizes, build_sets
+from shortcut_probe.papers.entanglement.sets import Sizes, build_sets
+from shortcut_probe.pipeline.registry import VIEWS
 
 SIZES = Sizes(train=200, eval=40, track=8, probe=40, pool=20)
 
 
 def source(name, **splits):
+    """Return a built-in source's rows and labels, with these made-up tables in place of its splits."""
     entry = SOURCES[name]
     plain = pl.all().cast(pl.String).str.strip_chars()
     rows = pl.concat(read_split(split, table.select(plain), entry).rows for split, table in splits.items())
@@ -32,11 +36,13 @@ any_shortcut = st.sampled_from(list(TASKS))
 
 
 def sets_of(shortcut, ratio=0.9, seed=0, sizes=SIZES, task=None):
+    """Return each set's rows by name. `task` replaces the shortcut's usual rows and labels."""
     table, _ = build_sets(*(task or TASKS[shortcut]), shortcut, ratio, seed, sizes)
     return {name: rows for (name,), rows in table.group_by("set")}
 
 
 def counts(rows, *columns):
+    """Return the number of rows for each combination of values of these columns."""
     return {tuple(group): count for *group, count in rows.group_by(columns).len().iter_rows()}
 
 
@@ -94,11 +100,13 @@ def test_overlap_views_are_balanced():
 @pytest.mark.parametrize(("use", "rows"), [("probe", 40), ("pool", 20)])
 def test_probe_designs(shortcut, use, rows):
     sets = sets_of(shortcut)
-    crossed, applied = sets[f"{use}_crossed"], sets[f"{use}_applied"]
+    crossed = sets[f"{use}_crossed"]
+    applied = sets[f"{use}_applied"]
     for design in (crossed, applied):
         assert list(counts(design, "label", "attribute").values()) == [rows // 4] * 4
     assert crossed["attribute"].equals(crossed["cue"])
-    marked, unmarked = applied.filter(attribute=1), applied.filter(attribute=0)
+    marked = applied.filter(attribute=1)
+    unmarked = applied.filter(attribute=0)
     assert marked["cue"].equals(marked["label"])
     if shortcut is lexical_overlap:
         assert (unmarked["cue"] != unmarked["label"]).all()
@@ -110,12 +118,14 @@ def test_probe_designs(shortcut, use, rows):
 def test_no_row_has_two_uses(shortcut, ratio, seed):
     sets = sets_of(shortcut, ratio, seed)
     uses = [set(sets[name]["id"]) for name in ("train", "pool_crossed", "probe_crossed")]
-    for first, second in combinations([*uses, {row for view in VIEWS for row in sets[view]["id"]}], 2):
+    uses.append({row for view in VIEWS for row in sets[view]["id"]})
+    for first, second in combinations(uses, 2):
         assert not first & second
 
 
 def test_a_text_in_two_splits_or_two_spellings_is_used_once():
-    train, validation = sentences(300, 0), sentences(40, 1)
+    train = sentences(300, 0)
+    validation = sentences(40, 1)
     respelt = train.with_columns(pl.col("sentence").str.to_titlecase().str.replace(" ", "  "))
     task = source("sst2", train=pl.concat([validation, respelt, train]), validation=validation)
     sets = sets_of(speaker_prefix, ratio=0, task=task)
@@ -125,13 +135,12 @@ def test_a_text_in_two_splits_or_two_spellings_is_used_once():
 
 @given(any_shortcut, st.sampled_from(["eval", "track", "probe", "pool"]))
 def test_a_set_does_not_depend_on_the_size_of_another(shortcut, size):
-    """The cache keys rely on this."""
+    """A job's cache key holds only the sizes of the sets that it reads, so no other size may matter."""
     before = sets_of(shortcut)
     after = sets_of(shortcut, sizes=replace(SIZES, **{size: getattr(SIZES, size) + 8}))
     changed = {name for name in before if not before[name].equals(after[name])}
-    assert changed == {
-        name for name in before if (name in VIEWS if size == "eval" else name.startswith(size))
-    }
+    expected = set(VIEWS) if size == "eval" else {name for name in before if name.startswith(size)}
+    assert changed == expected
 
 
 def test_the_seed_chooses_the_rows():

@@ -1,4 +1,16 @@
-"""The entanglement study as the pipeline sees it: its config, its jobs, its tables and its figures."""
+"""The entanglement study, after Singh's paper on shortcut reliance. docs/entanglement.md explains it.
+
+The study fine-tunes models on rows in which a cue, such as upper case, points at the label in a chosen share
+of the rows. It measures how much accuracy depends on the cue, and CDRE: how far the label and the cue share
+a direction in the hidden states. This module tells the pipeline which parts the study has.
+
+- Planning: `config` has the keys, and `jobs` and `task_jobs` turn them into cached jobs.
+- Running: `stages` has the code of the study's own jobs, and `sets` draws their rows.
+- Reporting: `tables` and `choosing` read the cache, and `cells` selects runs from the tables. `repairs`,
+  `signals`, `claims` and `method_claims` analyse them. `rendering`, `figures` and `panels` show them.
+
+The reporting code is named in strings, so that a dry run does not import polars or matplotlib.
+"""
 
 from collections.abc import Sequence
 from typing import Any
@@ -10,39 +22,53 @@ from shortcut_probe.pipeline.store.planned_runs import PlannedRun
 from .config import EntanglementExperiment
 from .jobs import add_runs
 
-RECORDS = {"lexical_overlap": "figure2", "capitalization": "figure4", "speaker_prefix": "figure5"}
-
-
-def _figure(function: str, **options: Any) -> FigureEntry:
-    return FigureEntry(f"{__package__}.figures:{function}", options=options)
+# The paper has one figure of its own for each built-in shortcut.
+SHORTCUT_FIGURES = {"lexical_overlap": "figure2", "capitalization": "figure4", "speaker_prefix": "figure5"}
+TABLE_FILES = [
+    name for stem in ("table1", "sweep", "summary", "repairs", "signals", "claims") for name in typeset(stem)
+]
+TABLE_FILES += ["runs.csv", "dynamics.csv", "layers.csv", "candidates.csv", "differences.csv", "groups.csv"]
+TABLE_FILES += ["overview.md", "overview.tex", "notes.txt", "report.json"]
 
 
 def figure_entries(runs: Sequence[PlannedRun]) -> dict[str, FigureEntry]:
-    """The paper's, and the same for each own cue and metric."""
-    shortcuts = list(dict.fromkeys(run["shortcut"] for run in runs))
-    papers = {
+    """Return the figures that a study with these runs gets, by file name, in the order of the report.
+
+    Our comparisons come first, then the paper's figures, and then those of the user's own cues and metrics.
+    """
+    comparisons = {}
+    if len({run["method"] for run in runs}) > 1:
+        comparisons["repairs"] = _figure("repairs_figure")
+    comparisons["signals"] = _figure("signals_figure")
+
+    from_paper = {
         "figure1": _figure("ratio_sweeps"),
         "figure7": _figure("sweeps_by_seed"),
         "figure8": _figure("dynamics_by_seed"),
     }
-    if shown := [name for name in shortcuts if name != "lexical_overlap"]:  # as in the paper
-        papers |= {
-            "figure3": _figure("mechanism", shortcuts=shown),
-            "figure6": _figure("layer_heatmaps", shortcuts=shown),
-        }
-    own: dict[str, FigureEntry] = {}
+    shortcuts = dict.fromkeys(run["shortcut"] for run in runs)
+    # The paper leaves overlap out of these two figures.
+    without_overlap = [name for name in shortcuts if name != "lexical_overlap"]
+    if without_overlap:
+        from_paper["figure3"] = _figure("cdre_by_shortcut", shortcuts=without_overlap)
+        from_paper["figure6"] = _figure("layer_heatmaps", shortcuts=without_overlap)
+
+    from_user = {}
     for name in shortcuts:
-        (papers if name in SHORTCUTS else own)[RECORDS.get(name, f"cue-{name}")] = _figure(
-            "shortcut_record", shortcuts=[name]
-        )
-    for name in dict.fromkeys(role.partition(":")[0] for run in runs for role in run["jobs"] if ":" in role):
+        section = from_paper if name in SHORTCUTS else from_user
+        section[SHORTCUT_FIGURES.get(name, f"cue-{name}")] = _figure("sweep_and_dynamics", shortcuts=[name])
+    # A job that measures states has a role such as "probe:snapshots". "probe" is the built-in measure.
+    measures = dict.fromkeys(role.partition(":")[0] for run in runs for role in run["jobs"] if ":" in role)
+    for name in measures:
         if name != "probe":
-            own[f"layers-{name}"] = _figure("layer_heatmaps", metric=name)
-            own[f"dynamics-{name}"] = _figure("dynamics_by_seed", metric=name)
-    found = {"signals": FigureEntry(f"{__package__}.figures:signals_figure")}
-    if len({run["method"] for run in runs}) > 1:
-        found = {"repairs": FigureEntry(f"{__package__}.figures:repairs_figure")} | found
-    return found | dict(sorted(papers.items())) | own
+            from_user[f"layers-{name}"] = _figure("layer_heatmaps", metric=name)
+            from_user[f"dynamics-{name}"] = _figure("dynamics_by_seed", metric=name)
+    return comparisons | dict(sorted(from_paper.items())) | from_user
+
+
+def _figure(function: str, **options: Any) -> FigureEntry:
+    """Return the entry of a figure that this function of `figures` draws, when called with `options`."""
+    return FigureEntry(f"{__package__}.figures:{function}", options=options)
 
 
 ENTANGLEMENT = Analysis(
@@ -51,13 +77,7 @@ ENTANGLEMENT = Analysis(
     write_report=f"{__package__}.rendering:write_report",
     read_tables=f"{__package__}.tables:read_tables",
     write_page="shortcut_probe.papers.page:write_page",
-    tables={
-        name: always
-        for stem in ("table1", "sweep", "summary", "repairs", "signals", "claims")
-        for name in typeset(stem)
-    }
-    | dict.fromkeys(("runs.csv", "dynamics.csv", "layers.csv", "candidates.csv", "differences.csv"), always)
-    | dict.fromkeys(("groups.csv", "overview.md", "overview.tex", "notes.txt", "report.json"), always),
+    tables=dict.fromkeys(TABLE_FILES, always),
     main_table="overview.md",
     figures=figure_entries,
 )

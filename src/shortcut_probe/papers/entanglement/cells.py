@@ -1,53 +1,59 @@
-"""The runs that a claim reads, and what a cell is called in a table or a figure."""
+"""Which runs a table, figure or claim shows, and what it calls them.
+
+The functions take the `runs` table of `tables.EntanglementTables`, or another with its identifying columns.
+A *setting* is one experiment's source, shortcut and model. A *cell* is a setting at one ratio with one
+method, and has a run for each seed. The *ratio* is the share of training rows whose cue points at the label.
+"""
 
 from typing import Any
 
 import polars as pl
 
 from shortcut_probe.data.sources import SOURCES
+from shortcut_probe.papers.claims import doubt_about
 from shortcut_probe.papers.published import Paper
 from shortcut_probe.pipeline.registry import SHORTCUTS
 
-from .tables import SETTING, EntanglementTables, top_ratio
+from .tables import SETTING, TASK_AND_MODEL
 
 PAPER = Paper("entanglement")
+HIGH_RATIO = 0.9  # a claim about strongly biased training reads no run below this ratio
 
-HIGH_RATIO = 0.9
 
+def runs_that_vary(runs: pl.DataFrame, column: str) -> pl.DataFrame:
+    """For each task and model, keep the experiments that have several values of `column`.
 
-def with_task_titles(table: pl.DataFrame) -> pl.DataFrame:
-    """Add `task`: the shortcut and its data, and the experiment if those do not tell the rows apart."""
-    title = pl.format(
-        "{}, {}",
-        pl.col("shortcut").replace({name: entry.title for name, entry in SHORTCUTS.items()}),
-        pl.col("source").replace({name: entry.title for name, entry in SOURCES.items()}),
+    If none has, all of them are kept. Tasks and models come in the order in which they first appear.
+    """
+    marked = runs.with_columns(
+        varies=pl.col(column).n_unique().over(SETTING) > 1, position=pl.int_range(pl.len())
     )
-    ambiguous = pl.col("experiment").n_unique().over("source", "shortcut", "model") > 1
-    return table.with_columns(
-        task=pl.when(ambiguous).then(pl.format("{} ({})", title, "experiment")).otherwise(title)
-    )
+    in_order = marked.sort(pl.col("position").min().over(TASK_AND_MODEL), maintain_order=True)
+    any_varies = pl.col("varies").any().over(TASK_AND_MODEL)
+    return in_order.filter(pl.col("varies") | ~any_varies).drop("varies", "position")
 
 
-def setting_cells(row: dict[str, Any]) -> dict[str, str]:
-    return {"Task": row["task"], "Model": row["model"], "Ratio": f"{100 * row['ratio']:g}%"}
+def sweep_runs(runs: pl.DataFrame) -> pl.DataFrame:
+    """Return the runs that show the effect of the ratio: the baseline's, or else the first method's."""
+    is_baseline = pl.col("method") == "baseline"
+    has_baseline = is_baseline.any().over(SETTING)
+    sweeps = runs_that_vary(runs, "ratio").filter(is_baseline | ~has_baseline)
+    return keep_first(sweeps, "method")
 
 
-def papers_cells(row: dict[str, Any]) -> dict[str, str]:
-    """The row of the paper that a run compares with."""
-    return {"Task": row["task"].split(" (")[0], "Ratio": setting_cells(row)["Ratio"]}
+def comparison_runs(runs: pl.DataFrame) -> pl.DataFrame:
+    """Return the runs that compare methods, at each setting's highest ratio, with a `task` column."""
+    return with_task_titles(at_highest_ratio(runs_that_vary(runs, "method")))
 
 
-def score_title(score: str) -> str:
-    return score.replace("_", " ").capitalize()
+def most_biased_runs(runs: pl.DataFrame, *methods: str) -> pl.DataFrame:
+    """Return these methods' finished runs at each setting's highest ratio, with a `task` column.
 
-
-def finished(tables: EntanglementTables) -> pl.DataFrame:
-    return tables.runs.drop_nulls("run")
-
-
-def most_biased(tables: EntanglementTables, *methods: str) -> pl.DataFrame:
-    """The settings that have all of these methods. Of experiments that share runs, the largest."""
-    runs = top_ratio(finished(tables)).filter(pl.col("ratio") >= HIGH_RATIO, pl.col("method").is_in(methods))
+    A setting is left out if that ratio is below HIGH_RATIO, or if it lacks one of the methods. It is also
+    left out if another experiment has all of its runs, so that a claim does not count them twice.
+    """
+    runs = at_highest_ratio(runs.drop_nulls("run"))
+    runs = runs.filter(pl.col("ratio") >= HIGH_RATIO, pl.col("method").is_in(methods))
     runs = runs.filter(pl.col("method").n_unique().over(SETTING) == len(methods))
     kept: list[pl.DataFrame] = []
     for setting in sorted(runs.partition_by(SETTING), key=len, reverse=True):
@@ -56,5 +62,73 @@ def most_biased(tables: EntanglementTables, *methods: str) -> pl.DataFrame:
     return with_task_titles(pl.concat(kept) if kept else runs)
 
 
-def cell_title(rows: pl.DataFrame, design: str = "") -> str:
-    return f"{rows['task'][0]}, {rows['model'][0]}" + (design and f", {design} probes")
+def keep_first(table: pl.DataFrame, column: str) -> pl.DataFrame:
+    """Keep the rows that have their setting's first listed value of `column`, such as its first seed."""
+    return table.filter(pl.col(column) == pl.col(column).first().over(SETTING))
+
+
+def at_highest_ratio(table: pl.DataFrame) -> pl.DataFrame:
+    """Keep the rows that have their setting's highest ratio."""
+    return table.filter(pl.col("ratio") == pl.col("ratio").max().over(SETTING))
+
+
+def one_run_per_seed(setting: pl.DataFrame) -> pl.DataFrame:
+    """Keep each seed's first run. The order is fixed, because it decides the last digit of a mean."""
+    return setting.unique("seed", keep="first", maintain_order=True)
+
+
+def doubt_about_model(setting: pl.DataFrame) -> str | None:
+    """Return why one setting's runs show nothing about shortcuts, or None if they count.
+
+    They count only if the same model, trained with no bias, learns the task well and alike in every seed.
+    """
+    seeds = one_run_per_seed(setting.drop_nulls("chance"))
+    chance = seeds["chance"].to_numpy().mean() if len(seeds) else None
+    return doubt_about(seeds["unbiased_clean"], chance)
+
+
+def with_task_titles(table: pl.DataFrame) -> pl.DataFrame:
+    """Add the column `task`, with titles such as "Capitalization, SST-2".
+
+    Where several experiments have the same task and model, the experiment's name follows in brackets.
+    """
+    title = pl.format(
+        "{}, {}",
+        pl.col("shortcut").replace({name: entry.title for name, entry in SHORTCUTS.items()}),
+        pl.col("source").replace({name: entry.title for name, entry in SOURCES.items()}),
+    )
+    is_ambiguous = pl.col("experiment").n_unique().over(TASK_AND_MODEL) > 1
+    return table.with_columns(
+        task=pl.when(is_ambiguous).then(pl.format("{} ({})", title, "experiment")).otherwise(title)
+    )
+
+
+def published_row_key(run: dict[str, Any]) -> dict[str, str]:
+    """Return the task and ratio under which the paper's tables would list this run."""
+    return {"Task": without_experiment(run["task"]), "Ratio": f"{100 * run['ratio']:g}%"}
+
+
+def without_experiment(task: str) -> str:
+    """Return a task's title without the experiment's name that `with_task_titles` may have added."""
+    return task.split(" (")[0]
+
+
+def setting_headings(runs: pl.DataFrame) -> dict[str, str]:
+    """Return the first columns of the table row for these runs, which share a task, model and ratio."""
+    return {"Task": runs["task"][0], "Model": runs["model"][0], "Ratio": ratio_title(runs)}
+
+
+def ratio_title(runs: pl.DataFrame) -> str:
+    """Return the ratio that these runs share, as in "99%"."""
+    return f"{100 * runs['ratio'][0]:g}%"
+
+
+def setting_title(runs: pl.DataFrame, design: str = "") -> str:
+    """Return the task and model that these runs share, followed by the probe design if one is given."""
+    title = f"{runs['task'][0]}, {runs['model'][0]}"
+    return f"{title}, {design} probes" if design else title
+
+
+def score_title(score: str) -> str:
+    """Turn a column's name into a heading: "worst_group" becomes "Worst group"."""
+    return score.replace("_", " ").capitalize()

@@ -1,121 +1,113 @@
-"""What the tables say of a run besides its scores.
+"""Choosing among a method's candidate settings, and counting what the method cost.
 
-That is which of a method's candidate settings the validation rows prefer, what the method cost, and the sizes
-of the run's groups. A group is one label with one value of the cue.
+A config may list several values for a method's setting. Each combination is a *candidate*, and the tables
+show the one with the best worst-group accuracy on the validation rows. A *group* is the rows with one label
+and one value of the cue. A *refit* only fits a new last layer, and tries all its candidates in one job.
 """
 
 import json
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from shortcut_probe.pipeline.registry import OWN_SHORTCUT, SHORTCUTS
 from shortcut_probe.pipeline.store.stored_run import StoredRun
 from shortcut_probe.stats import worst_group_accuracy
-from shortcut_probe.training.registry import needs_of
+from shortcut_probe.training.registry import extra_labels_needed
 
-CANDIDATE = ("settings", "worst_group", "mean_of_groups", "chosen")
+CANDIDATE_COLUMNS = ("settings", "worst_group", "mean_of_groups", "chosen")
 
 
 @dataclass(frozen=True)
 class Choice:
-    result: StoredRun  # the chosen run; or an unfinished one, since a choice needs them all
+    """The run that the tables show for one method and seed, with the candidates that it was chosen from."""
+
+    run: StoredRun  # if any candidate's run is unfinished, no choice is possible, and this is that run
     tried: Sequence[StoredRun]
-    candidates: list[dict[str, Any]]  # settings, their scores on the validation rows, and whether chosen
+    # Each has CANDIDATE_COLUMNS, with accuracies in percent. The list is empty if there was no choice.
+    candidates: list[dict[str, Any]]
 
     @property
     def settings(self) -> str | None:
+        """The chosen candidate's settings, as in "C=0.1", or None if there was no choice."""
         return next((entry["settings"] for entry in self.candidates if entry["chosen"]), None)
 
     @property
     def seconds(self) -> float | None:
-        """Of every job that went into the model, and into choosing it. Scoring it does not count."""
-        manifests = [
-            result.manifests.get(role) for result in self.tried for role in ("run", "held_out", "repair")
+        """The time spent on training and validating all candidates. The final scoring does not count.
+
+        It is None for a model that was trained elsewhere.
+        """
+        times = [
+            run.manifests[role]["seconds"]
+            for run in self.tried
+            for role in ("run", "held_out", "repair")
+            if role in run.manifests
         ]
-        return sum(manifest["seconds"] for manifest in manifests if manifest) if any(manifests) else None
+        return sum(times) if times else None
 
     @property
     def extra_labels(self) -> str:
-        """Rows whose cue the method had to know."""
-        if "run" not in (manifests := self.result.manifests):
+        """The rows whose cue the method had to know, as in "200 pool + 200 validation".
+
+        It is "-" for a model that was trained elsewhere.
+        """
+        manifests = self.run.manifests
+        if "run" not in manifests:
             return "-"
-        needs = needs_of(manifests.get("repair", manifests["run"])["settings"]["method"])
+        method = manifests.get("repair", manifests["run"])["settings"]["method"]
+        needs = extra_labels_needed(method)
         sizes = manifests["run"]["settings"]["sizes"] | manifests.get("held_out", {}).get("settings", {})
-        kinds = {
+        uses = {
             "train": needs in ("cues", "edits"),
             "pool": needs == "pool",
             "validation": bool(self.candidates),
         }
-        return " + ".join(f"{sizes[kind]:,} {kind}" for kind, is_used in kinds.items() if is_used) or "none"
+        return " + ".join(f"{sizes[name]:,} {name}" for name, is_used in uses.items() if is_used) or "none"
 
 
-def choices(results: Sequence[StoredRun]) -> Iterator[Choice]:
-    by_cell = defaultdict(list)
-    for result in results:
-        by_cell[json.dumps(result.place)].append(result)
-    for tried in by_cell.values():
-        if unfinished := [result for result in tried if result.missing]:
+def choose_runs(runs: Sequence[StoredRun]) -> Iterator[Choice]:
+    """Yield one choice for each row of the tables. Runs that would have the same row are its candidates."""
+    by_place = defaultdict(list)
+    for run in runs:
+        by_place[json.dumps(run.place)].append(run)
+    for tried in by_place.values():
+        unfinished = [run for run in tried if run.missing]
+        if unfinished:
             yield Choice(unfinished[0], tried, [])
             continue
         scores = _validation_scores(tried)
-        best = max(scores, key=scores.__getitem__, default=None)
+        if len(scores) < 2:
+            yield Choice(tried[0], tried, [])
+            continue
+        best = max(scores, key=lambda settings: scores[settings])
         candidates = [
-            dict(zip(CANDIDATE, (settings, 100 * worst, 100 * mean, settings == best), strict=True))
+            dict(zip(CANDIDATE_COLUMNS, (settings, 100 * worst, 100 * mean, settings == best), strict=True))
             for settings, (worst, mean) in scores.items()
         ]
-        chosen = tried[list(scores).index(best)] if best and len(tried) > 1 else tried[0]
-        yield Choice(chosen, tried, candidates if len(candidates) > 1 else [])
+        # A refit has one run for all its candidates, and that run holds the best one's head.
+        index = list(scores).index(best) if len(tried) > 1 else 0
+        yield Choice(tried[index], tried, candidates)
 
 
 def _validation_scores(tried: Sequence[StoredRun]) -> dict[str, tuple[float, float]]:
-    if repair := tried[0].manifests.get("repair"):
-        strengths = repair["settings"]["method"]["options"]["C"]
-        return {f"C={C}": tuple(found) for C, found in zip(strengths, repair["merits"], strict=True)}
+    """Return each candidate's worst and mean group accuracy on the validation rows, from 0 to 1.
+
+    A key names the settings in which the candidates differ. The pairs compare by the worst group first, so
+    the mean breaks ties. A trained method with a single candidate is not validated, and gets no entry.
+    """
+    refit = tried[0].manifests.get("repair")
+    if refit:
+        c_values = refit["settings"]["method"]["options"]["C"]
+        return {f"C={C}": tuple(pair) for C, pair in zip(c_values, refit["merits"], strict=True)}
     if len(tried) == 1:
         return {}
-    options = [result.manifests["run"]["settings"]["method"]["options"] for result in tried]
-    varied = [name for name in options[0] if len({repr(own[name]) for own in options}) > 1]
+    all_options = [run.manifests["run"]["settings"]["method"]["options"] for run in tried]
+    varied = [name for name in all_options[0] if len({repr(options[name]) for options in all_options}) > 1]
     scores = {}
-    for result, own in zip(tried, options, strict=True):
-        rows, settings = (
-            result.scan_predictions("held_out").collect(),
-            " ".join(f"{n}={own[n]}" for n in varied),
-        )
-        correct = (rows["prediction"] == rows["label"]).to_numpy()
-        scores[settings] = worst_group_accuracy(correct, rows["group"].to_numpy())
+    for run, options in zip(tried, all_options, strict=True):
+        rows = run.scan_predictions("held_out").collect()
+        is_correct = (rows["prediction"] == rows["label"]).to_numpy()
+        settings = " ".join(f"{name}={options[name]}" for name in varied)
+        scores[settings] = worst_group_accuracy(is_correct, rows["group"].to_numpy())
     return scores
-
-
-def task_labels(result: StoredRun) -> list[str]:
-    """In the order of the rows' numbers, which an outside checkpoint's outputs need not have."""
-    final = result.manifests[result.roles("final")[0]]
-    return list(final.get("task_labels", final["labels"]))
-
-
-def group_sizes(result: StoredRun) -> list[dict[str, Any]]:
-    """Return each group's label, cue and numbers of rows.
-
-    `train_rows` is None for a model that was trained elsewhere, or by a release that did not count them.
-    """
-    train, rows = (
-        result.manifests.get("run", {}).get("groups"),
-        result.scan_predictions("final").select("set", "group"),
-    )
-    counts = Counter(rows.collect().iter_rows())
-    labels, entry = task_labels(result), SHORTCUTS.get(result.place["shortcut"], OWN_SHORTCUT)
-    cues = (*entry.values, "no cue")  # which is -1
-    numbers = sorted(
-        tuple(map(int, group.split("/"))) for group in {*(train or ()), *(group for _, group in counts)}
-    )
-    return [
-        {
-            "label": labels[label],
-            "cue": cues[cue],
-            "train_rows": train and train.get(f"{label}/{cue}", 0),
-            "scored_rows": counts["aligned", f"{label}/{cue}"] + counts["conflicting", f"{label}/{cue}"],
-            "clean_rows": counts["clean", f"{label}/{cue}"],
-        }
-        for label, cue in numbers
-    ]

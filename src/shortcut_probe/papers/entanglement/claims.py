@@ -1,7 +1,21 @@
-"""The entanglement paper's claims about bias and about CDRE, each with the rule that decides it."""
+"""The entanglement paper's claims about bias and about CDRE, each with the rule that decides it.
+
+A rule measures something in each seed of each *setting* (one experiment's task and model), and compares the
+95% interval of the mean with a bound. That gives one *finding* for the setting, and the findings give the
+claim's verdict. `papers.claims` has the parts that both papers share, and `method_claims` the other rules.
+
+- The *ratio* is the share of training rows whose cue points at the label.
+- The *gap* is accuracy on rows whose cue points at the label, minus accuracy where the cue is no help.
+- *CDRE*, from 0 to 1, is how far the label and the cue share a direction in the hidden states. Its *null* is
+  its 95th percentile when the shortcut is shuffled.
+- CDRE is measured under two *designs* of the probe rows. In the crossed design the cue is independent of the
+  label. In the applied design it is not, and CDRE can be high for random labels. So only the crossed design
+  can make a claim hold.
+"""
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import polars as pl
@@ -20,26 +34,30 @@ from shortcut_probe.papers.claims import (
     scale_of,
     to_decide,
 )
+from shortcut_probe.pipeline.registry import DESIGNS
 from shortcut_probe.stats import SeedMean
 
 from . import method_claims
-from .cells import cell_title, finished, most_biased, with_task_titles
-from .signals import MIN_RUNS, UNCONTROLLED, with_gap
-from .tables import CELL, DESIGNS, SETTING, EntanglementTables, unbiased_doubt
+from .cells import doubt_about_model, most_biased_runs, setting_title, with_task_titles
+from .signals import APPLIED_DESIGN_CAVEAT, MIN_RUNS, correlation_with_gap
+from .tables import RUN_KEY, SETTING, TASK_AND_MODEL, EntanglementTables
 
-RISE = 0.05  # of CDRE; the paper's contrast is 0.23 or more against 0.01
-CORRELATION = 0.3
-WIDE_GAP = 10  # points
-MIN_TRACKED = 200  # rows: the gap's standard error is then at most half of WIDE_GAP
-BY_DESIGN = (
+MIN_RISE = 0.05  # of CDRE. The paper contrasts 0.23 or more with 0.01.
+MIN_CORRELATION = 0.3
+WIDE_GAP = 10  # points above the unbiased model's gap, past which the gap counts as open
+MIN_TRACKED_ROWS = 200  # with these, the gap's standard error is at most half of WIDE_GAP
+DESIGN_RULE = (
     "The claim holds if it does under the crossed probes. It does not hold if it fails under each design "
     "that could test it."
 )
 IS_CONTROL = pl.col("shortcut") == "speaker_prefix"  # the paper expects no entanglement there
-Measure = Callable[[pl.DataFrame], SeedMean]
+
+# Takes one seed's runs of one setting, and returns a number, or None if that is not defined.
+SeedMeasure = Callable[[pl.DataFrame], float | None]
 
 
 def claims(tables: EntanglementTables) -> list[Claim]:
+    """Return all of the paper's claims with their verdicts, in the order of the report."""
     rules = (
         gap_grows,
         cdre_tracks_gap,
@@ -55,161 +73,215 @@ def claims(tables: EntanglementTables) -> list[Claim]:
 
 
 def gap_grows(tables: EntanglementTables) -> Claim:
-    runs = _sweeps(tables, 2)
-    findings = _each(runs, _by_seed(lambda own: np.polyfit(own["ratio"], own["gap"], 1)[0]), above, 0)
+    """Test whether the least-squares slope of the gap against the ratio is positive."""
+
+    def slope(seed_runs: pl.DataFrame) -> float:
+        return float(np.polyfit(seed_runs["ratio"], seed_runs["gap"], 1)[0])
+
+    runs = _baseline_sweeps(tables, min_ratios=2)
+    findings = _judge_settings(runs, slope, above, 0)
     rule = "the slope of the baseline's gap against the ratio, in points from 0 to 100%, is above 0."
     return Claim("The gap grows with the shortcut ratio.", rule, every(findings), findings, scale_of(runs))
 
 
 def cdre_tracks_gap(tables: EntanglementTables) -> Claim:
-    return _within_shortcuts(
-        tables,
-        "Deep CDRE tracks the gap.",
+    """Test whether the ratios that give a model a wider gap also give it a higher CDRE."""
+    rule = (
         f"for any shortcut but the prefix, over the {MIN_RUNS} or more ratios of one model and seed, the "
-        f"rank correlation of final deep CDRE with the gap is above {CORRELATION}.",
-        lambda runs, design: with_gap(runs, f"cdre_{design}"),
-        CORRELATION,
+        f"rank correlation of final deep CDRE with the gap is above {MIN_CORRELATION}."
     )
+    return _correlation_claim(tables, "Deep CDRE tracks the gap.", rule, _cdre_correlation, MIN_CORRELATION)
 
 
 def cdre_beats_probe_accuracy(tables: EntanglementTables) -> Claim:
-    def lead(runs: pl.DataFrame, design: str) -> float | None:
-        ours = with_gap(runs, f"cdre_{design}")
-        return None if ours is None else ours - (with_gap(runs, "shortcut_accuracy") or 0)
+    """Test whether the gap follows CDRE more closely than it follows the shortcut probe's accuracy."""
 
+    def lead(design: str, seed_runs: pl.DataFrame) -> float | None:
+        with_cdre = _cdre_correlation(design, seed_runs)
+        with_accuracy = correlation_with_gap(seed_runs, "shortcut_accuracy") or 0
+        return None if with_cdre is None else with_cdre - with_accuracy
+
+    statement = "CDRE predicts the gap better than shortcut-probe accuracy."
     rule = (
         "that rank correlation, minus the same for shortcut-probe accuracy (0 if it never varies), is "
         "above 0."
     )
-    return _within_shortcuts(
-        tables, "CDRE predicts the gap better than shortcut-probe accuracy.", rule, lead, 0
-    )
+    return _correlation_claim(tables, statement, rule, lead, 0)
 
 
-def _within_shortcuts(
+def _cdre_correlation(design: str, seed_runs: pl.DataFrame) -> float | None:
+    return correlation_with_gap(seed_runs, f"cdre_{design}")
+
+
+def _correlation_claim(
     tables: EntanglementTables,
     statement: str,
     rule: str,
-    measure: Callable[[pl.DataFrame, str], float | None],
+    measure: Callable[[str, pl.DataFrame], float | None],
     bound: float,
 ) -> Claim:
-    runs = _sweeps(tables, MIN_RUNS).filter(~IS_CONTROL)
-    by_design = [_each(runs, _by_seed(measure, design), above, bound, design) for design in DESIGNS]
-    return _either(statement, rule, by_design, runs)
+    """Judge a claim that `measure`, given a design and one seed's runs at all ratios, is above `bound`.
+
+    Shortcuts are never pooled. One with both a higher CDRE and wider gaps would give a correlation by itself.
+    """
+    runs = _baseline_sweeps(tables, min_ratios=MIN_RUNS).filter(~IS_CONTROL)
+    by_design = [_judge_settings(runs, partial(measure, design), above, bound, design) for design in DESIGNS]
+    return _combine_designs(statement, rule, by_design, runs)
 
 
 def cdre_rises_first(tables: EntanglementTables) -> Claim:
-    runs = most_biased(tables, "baseline").filter(~IS_CONTROL)
-    steps = (
-        runs.select(*CELL, "task", "unbiased_clean", "unbiased_gap", "chance")
-        .join(tables.dynamics.filter(pl.col("step") > 0), on=CELL, maintain_order="left_right")
-        .join(_start(tables.dynamics), on=CELL, maintain_order="left")
+    """Test whether CDRE gives an early warning: whether it has risen before the gap opens in training."""
+    runs = most_biased_runs(tables.runs, "baseline").filter(~IS_CONTROL)
+    snapshots = runs.select(*RUN_KEY, "task", "unbiased_clean", "unbiased_gap", "chance").join(
+        tables.dynamics.filter(pl.col("step") > 0), on=RUN_KEY, maintain_order="left_right"
     )
-    snapshots = pl.col("step").n_unique().over(SETTING)
-    steps = steps.with_columns(snapshots=snapshots).filter(
-        pl.col("snapshots") == pl.col("snapshots").max().over(SETTING[1:])  # the closest that a model has
-    )
-    runs = runs.join(steps, on=SETTING, how="semi", maintain_order="left")
-    by_design = [[_warning(rows, design) for rows in steps.partition_by(SETTING)] for design in DESIGNS]
+    snapshots = _with_initial_cdre(snapshots, tables.dynamics)
+    # If several experiments have the same task and model, those with the most snapshots are read.
+    snapshots = snapshots.with_columns(step_count=pl.col("step").n_unique().over(SETTING))
+    snapshots = snapshots.filter(pl.col("step_count") == pl.col("step_count").max().over(TASK_AND_MODEL))
+    runs = runs.join(snapshots, on=SETTING, how="semi", maintain_order="left")
+    settings = snapshots.partition_by(SETTING)
+    by_design = [[_judge_early_warning(setting, design) for setting in settings] for design in DESIGNS]
     rule = (
-        f"at the highest ratio, and for any shortcut but the prefix, CDRE is {RISE} above both its null and "
-        f"its value at step 0, at the last snapshot before the gap stays {WIDE_GAP} points above the "
+        f"at the highest ratio, and for any shortcut but the prefix, CDRE is {MIN_RISE} above both its null "
+        f"and its value at step 0, at the last snapshot before the gap stays {WIDE_GAP} points above the "
         "unbiased model's. Where steps lie between that snapshot and the next, the interval reaches up to "
-        f"the higher of the two. A seed needs such a snapshot, and {MIN_TRACKED} tracked rows."
+        f"the higher of the two. A seed needs such a snapshot, and {MIN_TRACKED_ROWS} tracked rows."
     )
-    return _either("CDRE rises before robustness falls.", rule, by_design, runs)
+    return _combine_designs("CDRE rises before robustness falls.", rule, by_design, runs)
 
 
-def _warning(steps: pl.DataFrame, design: str) -> CellVerdict:
-    """How far CDRE had surely risen before the gap opened, and how far it may have."""
-    surely, possibly, lacks = [], [], None
-    for own in steps.sort("step", maintain_order=True).partition_by("seed"):
-        is_wide = pl.col("gap") > pl.col("unbiased_gap").fill_null(0).clip(0) + WIDE_GAP
-        stays_wide = own.select(is_wide.cast(int).cum_min(reverse=True)).to_series().to_list()
+def _judge_early_warning(snapshots: pl.DataFrame, design: str) -> CellVerdict:
+    """Judge whether CDRE rose before the gap opened, given a row for each snapshot and seed of one setting.
+
+    The gap opens at an unknown step between two snapshots. CDRE's rise at the earlier one certainly came
+    first, and its rise at the later one may have. The claim holds by the certain rise, and fails only if even
+    the possible rise is too small.
+    """
+    certain_rises = []
+    possible_rises = []
+    why_seed_skipped = None
+    is_wide = pl.col("gap") > pl.col("unbiased_gap").fill_null(0).clip(0) + WIDE_GAP
+    for run in snapshots.sort("step", maintain_order=True).partition_by("seed"):
+        # A snapshot has 1 if the gap is wide there and at every later snapshot.
+        stays_wide = run.select(is_wide.cast(int).cum_min(reverse=True)).to_series().to_list()
         if not stays_wide[-1]:
-            lacks = "the gap does not open in every seed"
+            why_seed_skipped = "the gap does not open in every seed"
         elif stays_wide[0]:
-            lacks = "the gap is open at the first snapshot, so no lead could show. Set snapshots.steps"
+            why_seed_skipped = (
+                "the gap is open at the first snapshot, so no lead could show. Set snapshots.steps"
+            )
         else:
-            pair = own.slice(stays_wide.index(1) - 1, 2).select("step", _rise(design))
-            (last, before), (first, after) = pair.rows()
-            surely.append(before)
-            possibly.append(before if before is None or first == last + 1 else max(before, after))
-    sure, most = SeedMean.over_seeds(surely), SeedMean.over_seeds(possibly)
-    estimate = replace(sure, high=most.high and max(most.high, sure.high or 0))
-    is_straddled = (sure.mean or 0) <= RISE < (most.mean or 0)
-    needs = "closer snapshots would decide it" if is_straddled else None
-    needs = needs or to_decide(sure if (sure.mean or 0) > RISE else most, RISE)
-    holds, fails = (estimate.low or 0) > RISE, (estimate.high or 0) <= RISE
-    found = judged(cell_title(steps, design), estimate, holds, fails, needs)
-    rows = steps["clean_rows"].to_numpy().min()
-    too_few = f"the gap is tracked on {rows} rows, and needs {MIN_TRACKED}" if rows < MIN_TRACKED else None
-    found = found.unless(unbiased_doubt(steps) or (None if found.verdict else lacks) or too_few)
-    return _under_design(found, design)
+            around_opening = run.slice(stays_wide.index(1) - 1, 2).select("step", _cdre_rise(design))
+            (step_before, rise_before), (step_after, rise_after) = around_opening.rows()
+            certain_rises.append(rise_before)
+            if rise_before is None or step_after == step_before + 1:
+                possible_rises.append(rise_before)
+            else:
+                possible_rises.append(max(rise_before, rise_after))
+
+    certain = SeedMean.over_seeds(certain_rises)
+    possible = SeedMean.over_seeds(possible_rises)
+    high = max(possible.high, certain.high or 0) if possible.high else possible.high
+    estimate = replace(certain, high=high)
+    if (certain.mean or 0) > MIN_RISE:
+        needs = to_decide(certain, MIN_RISE)
+    elif (possible.mean or 0) > MIN_RISE:
+        needs = "closer snapshots would decide it"
+    else:
+        needs = to_decide(possible, MIN_RISE)
+    holds = (estimate.low or 0) > MIN_RISE
+    fails = (estimate.high or 0) <= MIN_RISE
+    finding = judged(setting_title(snapshots, design), estimate, holds, fails, needs)
+
+    doubt = doubt_about_model(snapshots)
+    if not doubt and not finding.verdict:
+        doubt = why_seed_skipped
+    tracked_rows = snapshots["clean_rows"].to_numpy().min()
+    if not doubt and tracked_rows < MIN_TRACKED_ROWS:
+        doubt = f"the gap is tracked on {tracked_rows} rows, and needs {MIN_TRACKED_ROWS}"
+    return _limit_applied_design(finding.unless(doubt), design)
 
 
 def only_capitalization_entangles(tables: EntanglementTables) -> Claim:
-    sides = {"capitalization": above, "speaker_prefix": below}
-    runs = most_biased(tables, "baseline").filter(pl.col("shortcut").is_in(list(sides)))
-    alike = ("source", "model", "train_rows")
-    runs = runs.filter(pl.col("shortcut").n_unique().over(alike) == len(sides))
-    runs = runs.join(_start(tables.dynamics), on=CELL, maintain_order="left")
-    findings, verdicts = [], []
+    """Test whether training raises CDRE for capitalization, and leaves it low for the speaker prefix."""
+
+    def rise(design: str, run: pl.DataFrame) -> float | None:
+        value: float | None = run.select(_cdre_rise(design)).item()
+        return value
+
+    expected = {"capitalization": above, "speaker_prefix": below}
+    runs = most_biased_runs(tables.runs, "baseline").filter(pl.col("shortcut").is_in(list(expected)))
+    has_both = pl.col("shortcut").n_unique().over("source", "model", "train_rows") == len(expected)
+    runs = _with_initial_cdre(runs.filter(has_both), tables.dynamics)
+    findings = []
+    design_verdicts = []
     for design in DESIGNS:
-        rise = _by_seed(lambda own, design: own.select(_rise(design)).item(), design)
-        halves = [_each(runs.filter(shortcut=name), rise, side, RISE, design) for name, side in sides.items()]
-        findings += [finding for half in halves for finding in half]
-        verdicts.append(all_of(map(every, halves)))
+        shortcut_verdicts = []
+        for shortcut, compare in expected.items():
+            shortcut_runs = runs.filter(shortcut=shortcut)
+            settings = _judge_settings(shortcut_runs, partial(rise, design), compare, MIN_RISE, design)
+            findings += settings
+            shortcut_verdicts.append(every(settings))
+        design_verdicts.append(all_of(shortcut_verdicts))
+    statement = "Capitalization entangles, and the speaker prefix does not."
     rule = (
         "for a model that has both shortcuts on as many rows, at the highest ratio, final deep CDRE, minus "
-        f"the higher of its null and its value at step 0, is above {RISE} for capitalization and below it "
-        f"for the prefix. {BY_DESIGN}"
+        f"the higher of its null and its value at step 0, is above {MIN_RISE} for capitalization and below "
+        f"it for the prefix. {DESIGN_RULE}"
     )
-    statement = "Capitalization entangles, and the speaker prefix does not."
-    return Claim(statement, rule, any_of(verdicts), findings, scale_of(runs), digits=2)
+    return Claim(statement, rule, any_of(design_verdicts), findings, scale_of(runs), digits=2)
 
 
-def _sweeps(tables: EntanglementTables, ratios: int) -> pl.DataFrame:
-    runs = finished(tables).filter(method="baseline")
-    return runs.filter(pl.col("ratio").n_unique().over(*SETTING, "seed") >= ratios)
+def _baseline_sweeps(tables: EntanglementTables, min_ratios: int) -> pl.DataFrame:
+    """Return the baseline's finished runs, for each setting and seed that has at least this many ratios."""
+    runs = tables.runs.drop_nulls("run").filter(method="baseline")
+    return runs.filter(pl.col("ratio").n_unique().over(*SETTING, "seed") >= min_ratios)
 
 
-def _by_seed(measure: Callable[..., float | None], *arguments: str) -> Measure:
-    return lambda rows: SeedMean.over_seeds(measure(own, *arguments) for own in rows.partition_by("seed"))
-
-
-def _either(statement: str, rule: str, by_design: list[list[CellVerdict]], runs: pl.DataFrame) -> Claim:
-    """A design in which there is nothing to test has no say."""
-    verdict = any_of(every(findings) for findings in by_design if any(found.verdict for found in findings))
-    findings = [found for findings in by_design for found in findings]
-    return Claim(statement, f"{rule} {BY_DESIGN}", verdict, findings, scale_of(runs), digits=2)
-
-
-def _each(
-    runs: pl.DataFrame, measure: Measure, side: Side, bound: float, design: str = ""
+def _judge_settings(
+    runs: pl.DataFrame, measure: SeedMeasure, compare: Side, bound: float, design: str = ""
 ) -> list[CellVerdict]:
-    """A verdict for each task and model."""
-    return [
-        _under_design(
-            side(cell_title(rows, design), measure(rows), bound).unless(unbiased_doubt(rows)), design
-        )
-        for rows in with_task_titles(runs).partition_by(SETTING)
-    ]
+    """Return a finding for each setting: whether the measure's mean over seeds is above or below `bound`.
+
+    `compare` is `above` or `below`. `design` is empty for a measure that does not come from the probes.
+    """
+    findings = []
+    for setting in with_task_titles(runs).partition_by(SETTING):
+        estimate = SeedMean.over_seeds(measure(seed_runs) for seed_runs in setting.partition_by("seed"))
+        finding = compare(setting_title(setting, design), estimate, bound).unless(doubt_about_model(setting))
+        findings.append(_limit_applied_design(finding, design))
+    return findings
 
 
-def _under_design(found: CellVerdict, design: str) -> CellVerdict:
-    """Leave a cell of the applied design open unless it fails. No number of seeds can make it hold."""
-    if design == "applied" and found.verdict in (Verdict.HOLDS, Verdict.UNKNOWN):
-        return replace(found, verdict=Verdict.UNKNOWN, reason=UNCONTROLLED, needs=None)
-    return found
+def _limit_applied_design(finding: CellVerdict, design: str) -> CellVerdict:
+    """Leave a finding of the applied design open unless it fails. No number of seeds can make it hold."""
+    if design == "applied" and finding.verdict in (Verdict.HOLDS, Verdict.UNKNOWN):
+        return replace(finding, verdict=Verdict.UNKNOWN, reason=APPLIED_DESIGN_CAVEAT, needs=None)
+    return finding
 
 
-def _start(dynamics: pl.DataFrame) -> pl.DataFrame:
-    return dynamics.filter(progress=0).select(
-        *CELL, *(pl.col(f"cdre_{d}").alias(f"start_{d}") for d in DESIGNS)
-    )
+def _combine_designs(
+    statement: str, rule: str, by_design: list[list[CellVerdict]], runs: pl.DataFrame
+) -> Claim:
+    """Return the claim with the more favourable of the designs' verdicts.
+
+    A design in which no finding counts is ignored. Otherwise it would keep a failed claim open.
+    """
+    tested = [findings for findings in by_design if any(finding.verdict for finding in findings)]
+    verdict = any_of(every(findings) for findings in tested)
+    all_findings = [finding for findings in by_design for finding in findings]
+    return Claim(statement, f"{rule} {DESIGN_RULE}", verdict, all_findings, scale_of(runs), digits=2)
 
 
-def _rise(design: str) -> pl.Expr:
-    value = pl.col(f"cdre_{design}")
-    return value - pl.col(f"null_p95_{design}").clip(pl.col(f"start_{design}"))
+def _with_initial_cdre(table: pl.DataFrame, dynamics: pl.DataFrame) -> pl.DataFrame:
+    """Add each run's CDRE before training, as `initial_crossed` and `initial_applied`."""
+    columns = [pl.col(f"cdre_{design}").alias(f"initial_{design}") for design in DESIGNS]
+    initial = dynamics.filter(progress=0).select(*RUN_KEY, *columns)
+    return table.join(initial, on=RUN_KEY, maintain_order="left")
+
+
+def _cdre_rise(design: str) -> pl.Expr:
+    """Return CDRE minus the higher of its null and its value before training."""
+    floor = pl.col(f"null_p95_{design}").clip(lower_bound=pl.col(f"initial_{design}"))
+    return pl.col(f"cdre_{design}") - floor

@@ -1,9 +1,14 @@
-"""The figures of an entanglement study.
+"""The figures of an entanglement study, each drawn from its tables. `panels` draws the single panels.
 
 Figures 1 to 8 are the paper's. Each shows the given shortcuts, or all of them if none is given. Two more
 compare the methods with each other, and the signals with the gap.
+
+A *sweep* is one method's runs at several *ratios*: shares of training rows whose cue points at the label.
+*CDRE* is how far the label and the cue share a direction in the hidden states, under either of two *designs*
+of the probe rows. Where a function takes a `metric`, a user's own metric can take CDRE's place.
 """
 
+import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -12,81 +17,105 @@ import polars as pl
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from shortcut_probe.pipeline.registry import DESIGNS
 from shortcut_probe.report.style import colour, grid, with_legend
 from shortcut_probe.training.registry import method_entry
 
 from . import panels
-from .cells import setting_cells, with_task_titles
-from .repairs import compared
-from .signals import signals_of, titled_runs, with_gap
-from .tables import CELL, DESIGNS, SETTING, EntanglementTables, first_of, swept, top_ratio
+from .cells import (
+    at_highest_ratio,
+    comparison_runs,
+    keep_first,
+    ratio_title,
+    setting_headings,
+    setting_title,
+    sweep_runs,
+    with_task_titles,
+)
+from .signals import correlation_with_gap, distinct_runs, signal_titles
+from .tables import RUN_KEY, SETTING, EntanglementTables
+
+MAX_COLUMNS = 3  # of panels, in the two figures that are not the paper's
+SCATTER_MARKERS = "os^Dv"
 
 
 def ratio_sweeps(tables: EntanglementTables, shortcuts: Sequence[str] = ()) -> Figure:
-    return _sweep_grid(first_of(_sweeps(tables, shortcuts), "seed"), "Accuracy by shortcut ratio")
+    """Draw Figure 1: the first seed's accuracy against the ratio."""
+    runs = keep_first(_sweeps(tables, shortcuts), "seed")
+    return _sweep_figure(runs, "Accuracy by shortcut ratio")
 
 
 def sweeps_by_seed(tables: EntanglementTables, shortcuts: Sequence[str] = ()) -> Figure:
+    """Draw Figure 7: every seed's accuracy against the ratio."""
     runs = _sweeps(tables, shortcuts)
-    return _sweep_grid(runs, f"Accuracy by shortcut ratio, {_seeds(runs)}")
+    return _sweep_figure(runs, f"Accuracy by shortcut ratio, {_describe_seeds(runs)}")
 
 
 def dynamics_by_seed(
     tables: EntanglementTables, shortcuts: Sequence[str] = (), metric: str = "cdre"
 ) -> Figure:
-    dynamics = _during(tables.dynamics, _sweeps(tables, shortcuts, metric))
-    figure, axes = grid(
-        f"{panels.metric_title(metric)} during training, {_seeds(dynamics)}", *_shape(dynamics)
-    )
-    for panel, rows in _task_by_model(axes, dynamics):
-        panels.draw_designs(panel, rows, _title(rows, with_ratio=True), metric)
+    """Draw Figure 8: every seed's CDRE during training at the highest ratio."""
+    dynamics = _most_biased_rows(tables.dynamics, _sweeps(tables, shortcuts, metric))
+    title = f"{panels.metric_title(metric)} during training, {_describe_seeds(dynamics)}"
+    figure, axes = _task_grid(title, dynamics)
+    for panel, rows in _task_panels(axes, dynamics):
+        panels.draw_both_designs(panel, rows, _title_with_ratio(rows), metric)
     if metric == "cdre":
         panels.share_cdre_scale(figure.axes)
-    return panels.with_legend(figure)
+    return panels.with_ordered_legend(figure)
 
 
-def shortcut_record(tables: EntanglementTables, shortcuts: Sequence[str]) -> Figure:
-    """For each model: the sweep; then CDRE and accuracy during the most biased run."""
-    settings = first_of(_sweeps(tables, shortcuts), "seed").partition_by("task", "model")
+def sweep_and_dynamics(tables: EntanglementTables, shortcuts: Sequence[str]) -> Figure:
+    """Draw Figure 2, 4 or 5, which have a row for each model's first seed.
+
+    A row shows the sweep, and then CDRE and accuracy during training at the highest ratio.
+    """
+    settings = keep_first(_sweeps(tables, shortcuts), "seed").partition_by("task", "model")
     figure, axes = grid("Ratio sweep, and training at the highest ratio", len(settings), 3)
-    for (sweep, entanglement, accuracy), runs in zip(axes, settings, strict=True):
-        dynamics = _during(tables.dynamics, runs)
-        panels.draw_accuracy(sweep, runs, "ratio", _title(runs))
-        panels.draw_designs(entanglement, dynamics, _title(dynamics, with_ratio=True))
-        panels.draw_accuracy(accuracy, dynamics, "progress", _title(dynamics, with_ratio=True))
+    for (sweep_panel, cdre_panel, accuracy_panel), runs in zip(axes, settings, strict=True):
+        dynamics = _most_biased_rows(tables.dynamics, runs)
+        panels.draw_accuracy(sweep_panel, runs, "ratio", _panel_title(runs))
+        panels.draw_both_designs(cdre_panel, dynamics, _title_with_ratio(dynamics))
+        panels.draw_accuracy(accuracy_panel, dynamics, "progress", _title_with_ratio(dynamics))
     panels.share_cdre_scale(list(axes[:, 1]))
-    return panels.with_legend(figure)
+    return panels.with_ordered_legend(figure)
 
 
-def mechanism(tables: EntanglementTables, shortcuts: Sequence[str]) -> Figure:
-    """The shortcuts side by side, for each model and probe design."""
-    dynamics = _during(tables.dynamics, first_of(_sweeps(tables, shortcuts), "seed"))
-    # Two shortcuts on two models would not show which of those makes the difference.
+def cdre_by_shortcut(tables: EntanglementTables, shortcuts: Sequence[str]) -> Figure:
+    """Draw Figure 3: each shortcut's CDRE during training, in a panel for each model and design."""
+    runs = keep_first(_sweeps(tables, shortcuts), "seed")
+    dynamics = _most_biased_rows(tables.dynamics, runs)
+    # Only the models with the most shortcuts are shown. Two shortcuts on two different models would not tell
+    # whether the shortcut or the model makes the difference.
     counted = dynamics.with_columns(shortcuts=pl.col("shortcut").n_unique().over("model"))
     models = counted.filter(pl.col("shortcuts") == pl.col("shortcuts").max()).partition_by("model")
     tasks = dynamics["task"].unique(maintain_order=True).to_list()
     figure, axes = grid("CDRE during training at the highest ratio", len(models), len(DESIGNS))
-    for row, model in zip(axes, models, strict=True):
-        for panel, design in zip(row, DESIGNS, strict=True):
-            for rows in model.partition_by("task"):
-                shade = colour(tasks.index(rows["task"][0]))
-                panels.draw_cdre(panel, rows, design, f"{rows['task'][0]}, {_ratio(rows)}", shade)
-            panel.set_title(f"{_model(model)}\n{design} probes")
+    for panel_row, model_rows in zip(axes, models, strict=True):
+        for panel, design in zip(panel_row, DESIGNS, strict=True):
+            for rows in model_rows.partition_by("task"):
+                task = rows["task"][0]
+                label = f"{task}, {ratio_title(rows)}"
+                panels.draw_metric(panel, rows, design, label, colour(tasks.index(task)))
+            panel.set_title(f"{_model_title(model_rows)}\n{design} probes")
     panels.share_cdre_scale(figure.axes)
-    return panels.with_legend(figure)
+    return panels.with_ordered_legend(figure)
 
 
 def layer_heatmaps(tables: EntanglementTables, shortcuts: Sequence[str] = (), metric: str = "cdre") -> Figure:
-    layers = _during(tables.layers, first_of(_sweeps(tables, shortcuts, metric), "seed"))
-    settings, name = layers.partition_by("task", "model"), panels.metric_title(metric)
-    low, top = layers.select(low=pl.min(metric), top=pl.max(metric)).fill_null(0).row(0)
+    """Draw Figure 6: the first seed's CDRE in each layer, during training at the highest ratio."""
+    runs = keep_first(_sweeps(tables, shortcuts, metric), "seed")
+    layers = _most_biased_rows(tables.layers, runs)
+    settings = layers.partition_by("task", "model")
+    name = panels.metric_title(metric)
+    low, high = layers.select(low=pl.min(metric), high=pl.max(metric)).fill_null(0).row(0)
+    if metric == "cdre":
+        low = 0
     figure, axes = grid(f"{name} by layer during training", len(settings), len(DESIGNS))
-    for row, rows in zip(axes, settings, strict=True):
-        for panel, design in zip(row, DESIGNS, strict=True):
-            title = f"{_title(rows, with_ratio=True)}, {design} probes"
-            panels.draw_heatmap(
-                panel, rows.filter(design=design), title, metric, (0 if metric == "cdre" else low, top)
-            )
+    for panel_row, rows in zip(axes, settings, strict=True):
+        for panel, design in zip(panel_row, DESIGNS, strict=True):
+            title = f"{_title_with_ratio(rows)}, {design} probes"
+            panels.draw_heatmap(panel, rows.filter(design=design), title, metric, low, high)
     figure.colorbar(axes[0, 0].collections[0], ax=axes, label=name, aspect=15 * len(settings))
     figure.supxlabel(
         "emb. is the embeddings. A decoder's last layer is read after its final norm.", fontsize="small"
@@ -94,92 +123,117 @@ def layer_heatmaps(tables: EntanglementTables, shortcuts: Sequence[str] = (), me
     return figure
 
 
-def _sweeps(tables: EntanglementTables, shortcuts: Sequence[str], metric: str = "cdre") -> pl.DataFrame:
-    runs = tables.runs.filter(pl.col("shortcut").is_in(shortcuts)) if shortcuts else tables.runs
-    measured = runs.drop_nulls(f"{metric}_crossed")  # an experiment may have metrics of its own
-    return with_task_titles(swept(runs if metric == "cdre" or measured.is_empty() else measured))
-
-
-def _during(table: pl.DataFrame, runs: pl.DataFrame) -> pl.DataFrame:
-    """The rows of `table` that belong to the most biased of `runs`."""
-    return top_ratio(runs).select(*CELL, "task").join(table, on=CELL, maintain_order="left_right")
-
-
-def _sweep_grid(runs: pl.DataFrame, title: str) -> Figure:
-    figure, axes = grid(title, *_shape(runs))
-    for panel, rows in _task_by_model(axes, runs):
-        panels.draw_accuracy(panel, rows, "ratio", _title(rows))
-    return panels.with_legend(figure)
-
-
-def _shape(table: pl.DataFrame) -> tuple[int, int]:
-    return max(rows["model"].n_unique() for rows in table.partition_by("task")), table["task"].n_unique()
-
-
-def _task_by_model(axes: np.ndarray, table: pl.DataFrame) -> Iterator[tuple[Axes, pl.DataFrame]]:
-    """A column for each task, with its own models."""
-    for column, task in zip(axes.T, table.partition_by("task"), strict=True):
-        yield from zip(column, task.partition_by("model"), strict=False)
-
-
-def _title(rows: pl.DataFrame, with_ratio: bool = False) -> str:
-    return f"{rows['task'][0]}\n{_model(rows)}" + (f", {_ratio(rows)}" if with_ratio else "")
-
-
-def _model(rows: pl.DataFrame) -> str:
-    method = rows["method"][0]
-    return rows["model"][0] + ("" if method == "baseline" else f" ({method_entry(method).title})")
-
-
-def _ratio(rows: pl.DataFrame) -> str:
-    return f"{100 * rows['ratio'][0]:g}%"
-
-
-def _seeds(table: pl.DataFrame) -> str:
-    first, *others = table["seed"].unique(maintain_order=True)
-    return f"seed {first} (dark) and {len(others)} more (light)" if others else f"seed {first} only"
-
-
 def repairs_figure(tables: EntanglementTables) -> Figure:
-    settings = compared(tables.runs).partition_by(SETTING)
-    columns = min(len(settings), 3)
-    figure, axes = grid("Accuracy after each repair", -(-len(settings) // columns), columns)
-    series: tuple[tuple[str, str, Any, str], ...] = (
-        ("clean", "Clean rows", colour(0), "o"),
-        ("worst_group", "Worst group", colour(3), "D"),
-    )
+    """Draw each method's clean and worst-group accuracy, in a panel for each task and model."""
+    settings = comparison_runs(tables.runs).partition_by(SETTING)
+    columns = min(len(settings), MAX_COLUMNS)
+    figure, axes = grid("Accuracy after each repair", math.ceil(len(settings) / columns), columns)
     for panel, setting in zip(axes.flat, settings, strict=False):
         methods = setting.partition_by("method")
-        for score, label, shade, marker in series:
-            style = {"color": shade, "marker": marker, "linestyle": ""}
-            means, rows = [own[score].mean() for own in methods], range(len(methods))
-            panel.plot(means, rows, label=f"{label} (small: each seed)", markersize=6, **style)
-            places = np.repeat(rows, [len(own) for own in methods])
-            panel.plot(pl.concat(methods)[score], places, markersize=3, alpha=0.45, **style)
-        if (unbiased := setting["unbiased_clean"].mean()) is not None:
+        _draw_method_scores(panel, methods, "clean", "Clean rows", color=colour(0), marker="o")
+        _draw_method_scores(panel, methods, "worst_group", "Worst group", color=colour(3), marker="D")
+        unbiased = setting["unbiased_clean"].mean()
+        if unbiased is not None:
             label = "Clean rows, trained with no bias"
             panel.axvline(unbiased, color=colour(0), linestyle="--", linewidth=1, label=label)
-        task, model, ratio = setting_cells(setting.row(0, named=True)).values()
-        panel.set_yticks(range(len(methods)), [method_entry(own["method"][0]).title for own in methods])
+        task, model, ratio = setting_headings(setting).values()
+        panel.set_yticks(range(len(methods)), [method_entry(runs["method"][0]).title for runs in methods])
         panel.set(
             visible=True,
             title=f"{task}\n{model}, {ratio}",
             xlabel="Accuracy (%)",
-            xlim=(-3, 103),
-            ylim=(len(methods) - 0.5, -0.5),
+            xlim=panels.PERCENT_LIMITS,
+            ylim=(len(methods) - 0.5, -0.5),  # the first method is at the top
         )
     return with_legend(figure)
 
 
+def _draw_method_scores(
+    panel: Axes, methods: list[pl.DataFrame], score: str, label: str, **style: Any
+) -> None:
+    """Draw one score for each method's runs: a large marker for their mean, and a small one for each seed."""
+    heights = range(len(methods))
+    means = pl.Series([runs[score].mean() for runs in methods], dtype=pl.Float64)
+    panel.plot(means, heights, label=f"{label} (small: each seed)", markersize=6, linestyle="", **style)
+    seed_heights = np.repeat(heights, [len(runs) for runs in methods])
+    panel.plot(pl.concat(methods)[score], seed_heights, markersize=3, alpha=0.45, linestyle="", **style)
+
+
 def signals_figure(tables: EntanglementTables) -> Figure:
-    runs, signals = titled_runs(tables.runs), signals_of(tables.runs)
-    figure, axes = grid("The gap against each signal, at the end of every run", -(-len(signals) // 3), 3)
+    """Draw the gap against CDRE and each of its rivals, with a point for each run."""
+    runs = distinct_runs(tables.runs)
+    signals = signal_titles(tables.runs)
+    row_count = math.ceil(len(signals) / MAX_COLUMNS)
+    figure, axes = grid("The gap against each signal, at the end of every run", row_count, MAX_COLUMNS)
     for panel, (signal, title) in zip(axes.flat, signals.items(), strict=False):
         for index, rows in enumerate(runs.partition_by("task", "model")):
-            style = {"color": colour(index), "marker": "os^Dv"[index % 5], "linewidths": 0}
-            label = f"{rows['task'][0]}, {rows['model'][0]}"
-            panel.scatter(rows[signal], rows["gap"], 18, label=label, alpha=0.7, **style)
-        rho = with_gap(runs, signal)
+            panel.scatter(
+                rows[signal],
+                rows["gap"],
+                s=18,
+                label=setting_title(rows),
+                color=colour(index),
+                marker=SCATTER_MARKERS[index % len(SCATTER_MARKERS)],
+                alpha=0.7,
+                linewidths=0,
+            )
+        rho = correlation_with_gap(runs, signal)
         heading = "Too few distinct runs to rank" if rho is None else f"Rank correlation {rho:+z.2f}"
         panel.set(visible=True, title=heading, xlabel=title, ylabel="Gap (points)")
-    return with_legend(figure, columns=3)
+    return with_legend(figure, columns=MAX_COLUMNS)
+
+
+def _sweeps(tables: EntanglementTables, shortcuts: Sequence[str], metric: str = "cdre") -> pl.DataFrame:
+    """Return the runs of these shortcuts' sweeps, with a `task` column."""
+    runs = tables.runs.filter(pl.col("shortcut").is_in(shortcuts)) if shortcuts else tables.runs
+    # A user's metric may be set for some experiments only. Its figures show those.
+    measured = runs.drop_nulls(f"{metric}_crossed")
+    if metric != "cdre" and not measured.is_empty():
+        runs = measured
+    return with_task_titles(sweep_runs(runs))
+
+
+def _most_biased_rows(table: pl.DataFrame, runs: pl.DataFrame) -> pl.DataFrame:
+    """Return the rows of `table` that belong to those of `runs` with the highest ratio, with their `task`."""
+    keys = at_highest_ratio(runs).select(*RUN_KEY, "task")
+    return keys.join(table, on=RUN_KEY, maintain_order="left_right")
+
+
+def _sweep_figure(runs: pl.DataFrame, title: str) -> Figure:
+    """Draw accuracy against the ratio, in a panel for each task and model."""
+    figure, axes = _task_grid(title, runs)
+    for panel, rows in _task_panels(axes, runs):
+        panels.draw_accuracy(panel, rows, "ratio", _panel_title(rows))
+    return panels.with_ordered_legend(figure)
+
+
+def _task_grid(title: str, table: pl.DataFrame) -> tuple[Figure, np.ndarray]:
+    """Return a figure and its panels: a column for each task, tall enough for the one with most models."""
+    model_counts = [rows["model"].n_unique() for rows in table.partition_by("task")]
+    return grid(title, max(model_counts), len(model_counts))
+
+
+def _task_panels(axes: np.ndarray, table: pl.DataFrame) -> Iterator[tuple[Axes, pl.DataFrame]]:
+    """Yield the panel and the rows of each task and model. A task's models fill its column from the top."""
+    for column, task in zip(axes.T, table.partition_by("task"), strict=True):
+        yield from zip(column, task.partition_by("model"), strict=False)
+
+
+def _panel_title(rows: pl.DataFrame) -> str:
+    return f"{rows['task'][0]}\n{_model_title(rows)}"
+
+
+def _title_with_ratio(rows: pl.DataFrame) -> str:
+    return f"{_panel_title(rows)}, {ratio_title(rows)}"
+
+
+def _model_title(rows: pl.DataFrame) -> str:
+    """Return the model's name, followed by the method unless that is the baseline."""
+    model, method = rows.select("model", "method").row(0)
+    return str(model) if method == "baseline" else f"{model} ({method_entry(method).title})"
+
+
+def _describe_seeds(table: pl.DataFrame) -> str:
+    """Return the part of a figure's title that says which seeds it shows."""
+    first, *others = table["seed"].unique(maintain_order=True)
+    return f"seed {first} (dark) and {len(others)} more (light)" if others else f"seed {first} only"

@@ -1,6 +1,16 @@
-"""The jobs of an entanglement experiment, and what goes into the key of each.
+"""The jobs of an entanglement experiment, and what goes into the cache key of each.
 
-A model is either trained here, or was trained elsewhere: one checkpoint, or a Trainer's folder of them.
+A model is either trained here, or was trained elsewhere: one checkpoint, or a Trainer's folder of them. The
+tables find a run's jobs by their *roles*:
+
+    run          fine-tunes the model
+    untuned      stores states and predictions before training
+    snapshots    stores them at steps during training
+    final        scores the final model on the three *views* of the evaluation rows
+    held_out     scores it on the validation rows, to choose among a method's *candidate* settings
+    repair       fits a new last layer on the baseline's states, for a method that is such a *refit*
+
+A role that ends in "@" and a step belongs to one checkpoint of a model that was trained elsewhere.
 """
 
 import math
@@ -22,63 +32,71 @@ from shortcut_probe.pipeline.own_parts import method_origin
 from shortcut_probe.pipeline.registry import OWN_SHORTCUT, SHORTCUTS, STAGES, VIEWS
 from shortcut_probe.pipeline.settings import ExtractSettings, FinetuneSettings, Variant
 from shortcut_probe.pipeline.store.planned_runs import PlannedRun
-from shortcut_probe.training.registry import ELSEWHERE, method_entry, needs_of
+from shortcut_probe.training.registry import EXTERNAL_METHOD, extra_labels_needed, method_entry
 
 from .config import DatasetSettings, EntanglementExperiment, RepairSettings, TrainedElsewhere
 from .task_jobs import TaskJobs
 
+MAX_FORMS = 3  # an edited set may hold a row with either value of the cue, and with none
+
 
 def add_runs(graph: JobGraph, experiment: EntanglementExperiment) -> list[PlannedRun]:
-    """A method with several candidate settings has a run for each. The tables choose among them."""
-    source, runs = graph.source(experiment.source), []
+    """Add an experiment's jobs to the graph, and return its runs.
+
+    A method with several candidate settings has a run for each. The tables choose among them.
+    """
+    source = graph.source(experiment.source)
+    runs = []
     for shortcut, model in product(experiment.shortcuts, experiment.models):
-        cell: PlannedRun = {"source": experiment.source, "shortcut": shortcut, "model": model.title}
+        setting: PlannedRun = {"source": experiment.source, "shortcut": shortcut, "model": model.title}
         if model.finetuned:
-            runs.append(cell | outside_run(graph, experiment, source, shortcut, model))
+            runs.append(setting | _add_external_run(graph, experiment, source, shortcut, model))
             continue
         weights = graph.model(model)
         for ratio, method, seed in product(experiment.ratios, experiment.methods, experiment.seeds):
-            jobs = _RunJobs(graph, experiment, source, weights, shortcut, seed, ratio)
-            runs += [
-                cell
-                | {"ratio": ratio, "method": method, "seed": seed, "jobs": named(jobs.of(method, options))}
-                for options in experiment.candidates(method)
-            ]
-    require_own_places(runs)
+            builder = _TrainingJobs(graph, experiment, source, weights, shortcut, seed, ratio)
+            for options in experiment.candidates(method):
+                jobs = named(builder.add_run(method, options))
+                runs.append(setting | {"ratio": ratio, "method": method, "seed": seed, "jobs": jobs})
+    _require_distinct_external_runs(runs)
     return runs
 
 
 @dataclass(frozen=True)
-class _RunJobs(TaskJobs):
-    """The keys hold the sizes of the sets that a job reads, not the dataset's key.
+class _TrainingJobs(TaskJobs):
+    """Adds the jobs of a model that the study trains, at one ratio and seed.
 
-    A set's rows do not depend on the sizes of later ones, so a larger evaluation set retrains nothing.
+    A job's key holds the sizes of the sets that it reads, and not the dataset's key. A set's rows do not
+    depend on the sizes of later ones, so a larger evaluation set retrains nothing.
     """
 
-    ratio: float
+    ratio: float  # the share of training rows whose cue points at the label
 
-    def of(self, method: str, options: dict[str, Any]) -> dict[str, Job]:
-        """The jobs that the tables read, by role."""
-        sizes, refits = self.experiment.sizes, method_entry(method).refits
-        run = self._finetune("baseline", {}) if refits else self._finetune(method, options)
-        # Where a refit needs the baseline's states on the views, the baseline's own scores come with them.
-        layers = "readout" if self._has_refits and (refits or method == "baseline") else "none"
-        final = self._extract(run, VIEWS, {"eval": sizes.eval}, len(VIEWS) * sizes.eval, layers)
-        untuned, snapshots = self._untuned(), self._snapshots(run)
-        jobs = {"run": run, "untuned": untuned, "snapshots": snapshots, "final": final}
-        jobs |= self._measures({"untuned": untuned, "snapshots": snapshots})
-        held, forms = sizes.model_dump(include={"probe", "validation"}), 3  # either cue, and none
-        if refits:
-            rows = forms * (sizes.pool + sizes.validation)
-            jobs["held_out"] = self._extract(
-                run, ["repair", "validation"], held | {"pool": sizes.pool}, rows, layers
-            )
+    def add_run(self, method: str, options: dict[str, Any]) -> dict[str, Job]:
+        """Add the jobs of one method with one candidate's options. Return those that the tables read."""
+        sizes = self.experiment.sizes
+        is_refit = method_entry(method).refits
+        run = self._add_finetune("baseline", {}) if is_refit else self._add_finetune(method, options)
+        # A refit needs the baseline's states on the views. The baseline asks for them too, so that one job
+        # serves both.
+        keeps_states = self._has_refits and (is_refit or method == "baseline")
+        final = self._add_scoring(run, VIEWS, {"eval": sizes.eval}, len(VIEWS) * sizes.eval, keeps_states)
+        tracked = {"untuned": self._add_untuned(), "snapshots": self._add_snapshots(run)}
+        jobs = {"run": run, **tracked, "final": final} | self.add_measures(tracked)
+
+        # The validation rows follow the probe rows, so they depend on both sizes.
+        held_out_sizes = sizes.model_dump(include={"probe", "validation"})
+        if is_refit:
+            held_out_sizes["pool"] = sizes.pool
+            rows = MAX_FORMS * (sizes.pool + sizes.validation)
+            jobs["held_out"] = self._add_scoring(run, ["repair", "validation"], held_out_sizes, rows, True)
             inputs = {"states_held_out": jobs["held_out"], "states_views": final}
             states = [job.key for job in inputs.values()]
-            settings = RepairSettings(states=states, method=_method(method, options))
+            settings = RepairSettings(states=states, method=_method_variant(method, options))
             jobs["repair"] = self.graph.add("repair", f"{self._run_name}-{method}", settings, inputs)
         elif len(self.experiment.candidates(method)) > 1:
-            jobs["held_out"] = self._extract(run, ["validation"], held, forms * sizes.validation, "none")
+            rows = MAX_FORMS * sizes.validation
+            jobs["held_out"] = self._add_scoring(run, ["validation"], held_out_sizes, rows, False)
         return jobs
 
     @cached_property
@@ -87,6 +105,7 @@ class _RunJobs(TaskJobs):
 
     @cached_property
     def _extra_snapshots(self) -> list[int]:
+        """The steps that `snapshots.steps` adds. Only the experiment's highest ratio gets them."""
         is_highest = self.ratio == max(self.experiment.ratios)
         return sorted(self.experiment.snapshots.steps or []) if is_highest else []
 
@@ -95,128 +114,167 @@ class _RunJobs(TaskJobs):
         return self.experiment.snapshots.count + len(self._extra_snapshots)
 
     @cached_property
-    def _first_snapshot(self) -> int:
-        regular = math.ceil(self.experiment.steps / self.experiment.snapshots.count)
-        return min([regular, *self._extra_snapshots])
-
-    @cached_property
-    def _rows(self) -> dict[str, Any]:
-        return self._task | {"ratio": self.ratio, "seed": self.seed}
+    def _row_settings(self) -> dict[str, Any]:
+        """The settings that decide which rows are drawn, apart from the sizes."""
+        return self.task_settings | {"ratio": self.ratio, "seed": self.seed}
 
     @cached_property
     def _run_name(self) -> str:
-        return f"{self._task_name}-r{self.ratio:g}-s{self.seed}"
+        return f"{self.model_task_name}-r{self.ratio:g}-s{self.seed}"
 
     @cached_property
     def _inputs(self) -> dict[str, Job]:
-        check = self._check({"model": self.model})
-        return {"model": self.model, "dataset": self._dataset(), "check": check}
+        """The jobs that must finish before the model is trained or read."""
+        check = self.add_check({"model": self.model})
+        return {"model": self.model, "dataset": self._add_dataset(), "check": check}
 
-    def _dataset(self, **extra: bool) -> Job:
+    def _add_dataset(self, **extra_settings: bool) -> Job:
+        """Add the job that draws the rows. It draws validation rows only if some method needs them."""
         experiment = self.experiment
-        chooses = self._has_refits or any(len(experiment.candidates(name)) > 1 for name in experiment.methods)
-        settings = self._rows | {
-            "sizes": experiment.sizes.model_dump(exclude=None if chooses else {"validation"})
-        }
-        settings |= {"refits": True} if self._has_refits else {}
-        name = f"{self._rows_name}-r{self.ratio:g}-s{self.seed}"
-        inputs = {"source": self.source}
-        return self.graph.add(
-            "dataset", name, DatasetSettings(**settings, **extra), inputs, **self._cue.location
+        has_choice = any(len(experiment.candidates(method)) > 1 for method in experiment.methods)
+        sizes = experiment.sizes.model_dump(
+            exclude=None if self._has_refits or has_choice else {"validation"}
         )
+        if self._has_refits:  # a setting that is not given stays out of the key
+            extra_settings = {"refits": True} | extra_settings
+        settings = DatasetSettings(**self._row_settings, sizes=sizes, **extra_settings)
+        name = f"{self.task_name}-r{self.ratio:g}-s{self.seed}"
+        return self.graph.add("dataset", name, settings, {"source": self.source}, **self.cue.location)
 
-    def _finetune(self, method: str, options: dict[str, Any]) -> Job:
+    def _add_finetune(self, method: str, options: dict[str, Any]) -> Job:
+        """Add the job that trains the model. A user's own method also gets a trial, which runs first."""
         experiment = self.experiment
-        variant, context = _method(method, options), {}
-        if own := experiment.own_methods.get(method):
-            origin = method_origin(method, own.code, options, self.graph.identities)
-            variant, context = Variant(**origin.identity), origin.location
-        needs = needs_of(variant.model_dump())
-        used = {"train", "pool"} if needs == "pool" else {"train"}
-        read_once = self._tracked | {"version": STAGES["extract_snapshots"].version}
-        training: dict[str, Any] = {
-            "sizes": experiment.sizes.model_dump(include=used),
-            "method": variant,
+        variant = _method_variant(method, options)
+        location = {}
+        own_method = experiment.own_methods.get(method)
+        if own_method:
+            origin = method_origin(method, own_method.code, options, self.graph.identities)
+            variant = Variant(**origin.identity)
+            location = origin.location
+        needs = extra_labels_needed(variant.model_dump())
+        settings = self._finetune_settings(variant, uses_pool=needs == "pool")
+
+        epochs = experiment.training.epochs + (options["first_epochs"] if method == "jtt" else 0)
+        # The last snapshot is the checkpoint itself.
+        load = self.load(epochs * experiment.sizes.train, {}, self._snapshot_count - 1)
+        forms = MAX_FORMS if needs == "edits" else 1
+        load = replace(load, distinct_rows=forms * experiment.sizes.train)
+
+        edited_dataset = {"dataset": self._add_dataset(edits=True)} if needs == "edits" else {}
+        inputs = self._inputs | edited_dataset
+        if own_method:  # the trial's key has no ratio or seed, so one trial serves them all
+            trial = FinetuneSettings(
+                **self.task_settings,
+                **self.model_settings,
+                method=variant,
+                training=experiment.training,
+                snapshots=1,
+            )
+            name = f"{self.model_task_name}-{variant.name}"
+            inputs["check_method"] = self.graph.add("check_method", name, trial, inputs.copy(), **location)
+        name = f"{self._run_name}-{variant.name}"
+        first_regular_step = math.ceil(experiment.steps / experiment.snapshots.count)
+        first_snapshot = min([first_regular_step, *self._extra_snapshots])
+        settings = with_snapshot_precision(self.graph, name, settings, first_snapshot)
+        return self.graph.add("finetune", name, settings, inputs, load=load, **location)
+
+    def _finetune_settings(self, method: Variant, uses_pool: bool) -> FinetuneSettings:
+        """Return what decides the result of training with this method."""
+        experiment = self.experiment
+        # Snapshots that are not kept can be read only once. What is read from them is then part of the run's
+        # key, so that reading anything else trains again.
+        read_once = self.tracking_settings | {"version": STAGES["extract_snapshots"].version}
+        settings: dict[str, Any] = {
+            "sizes": experiment.sizes.model_dump(include={"train", "pool"} if uses_pool else {"train"}),
+            "method": method,
             "training": experiment.training,
             "snapshots": experiment.snapshots.count,
-            # Temporary snapshots can be read only once, so another inference needs a run of its own.
             "read_once": None if self.graph.study.keep == "all" else read_once,
         }
         if self._extra_snapshots:
-            training["extra_snapshots"] = self._extra_snapshots
-        epochs = experiment.training.epochs + (options["first_epochs"] if method == "jtt" else 0)
-        cost = self._load(epochs * experiment.sizes.train, {}, self._snapshot_count - 1)
-        forms = 3 if needs == "edits" else 1
-        cost = replace(cost, distinct_rows=forms * experiment.sizes.train)
-        settings = FinetuneSettings(**self._rows, **self._inference, **training)
-        edited = {"dataset": self._dataset(edits=True)} if needs == "edits" else {}
-        inputs = self._inputs | edited
-        if own:  # one trial serves every ratio and seed
-            tried = FinetuneSettings(
-                **self._task, **self._inference, method=variant, training=experiment.training, snapshots=1
-            )
-            name = f"{self._task_name}-{variant.name}"
-            inputs["check_method"] = self.graph.add("check_method", name, tried, dict(inputs), **context)
-        name = f"{self._run_name}-{variant.name}"
-        settings = with_snapshot_precision(self.graph, name, settings, self._first_snapshot)
-        return self.graph.add("finetune", name, settings, inputs, load=cost, **context)
+            settings["extra_snapshots"] = self._extra_snapshots
+        return FinetuneSettings(**self._row_settings, **self.model_settings, **settings)
 
-    def _untuned(self) -> Job:
-        """Probe and tracked rows are the same at every ratio, so step 0 is too."""
-        settings = ExtractSettings(seed=self.seed, **self._task, **self._inference, **self._tracked)
-        name = f"{self._task_name}-s{self.seed}"
-        return self.graph.add("extract_pretrained", name, settings, self._inputs, load=self._tracking(1))
+    def _add_untuned(self) -> Job:
+        """Add the job that reads the model before training.
 
-    def _snapshots(self, run: Job) -> Job:
-        parts = self._tracked | snapshot_settings(run)
-        return self._after(run, "extract_snapshots", parts, self._tracking(self._snapshot_count))
+        Its key has no ratio or method, because the probe rows and tracked rows are the same for all of them.
+        """
+        settings = ExtractSettings(
+            seed=self.seed, **self.task_settings, **self.model_settings, **self.tracking_settings
+        )
+        name = f"{self.model_task_name}-s{self.seed}"
+        return self.graph.add("extract_pretrained", name, settings, self._inputs, load=self.tracking_load(1))
 
-    def _extract(self, run: Job, sets: Sequence[str], sizes: dict[str, int], rows: int, layers: str) -> Job:
-        readings = [inference(sets)] if layers == "none" else [inference(sets, layers, "head")]
-        cost = self._load(rows, {} if layers == "none" else {"last": 2 * rows})
-        return self._after(run, "extract_final", sizes | {"readings": readings}, cost)
+    def _add_snapshots(self, run: Job) -> Job:
+        """Add the job that reads the probe rows and tracked rows at each of a run's snapshots."""
+        settings = self.tracking_settings | snapshot_settings(run)
+        load = self.tracking_load(self._snapshot_count)
+        return self._add_extraction(run, "extract_snapshots", settings, load)
 
-    def _after(self, run: Job, stage: str, parts: dict[str, Any], cost: Load) -> Job:
+    def _add_scoring(
+        self, run: Job, sets: Sequence[str], sizes: dict[str, int], rows: int, keeps_states: bool
+    ) -> Job:
+        """Add a job that scores a run's final model on these sets, which have about `rows` rows in all.
+
+        `sizes` are those that decide the sets' rows. `keeps_states` also stores what a refit needs.
+        """
+        reading = inference(sets, "readout", "head") if keeps_states else inference(sets)
+        load = self.load(rows, {"last": 2 * rows} if keeps_states else {})
+        return self._add_extraction(run, "extract_final", sizes | {"readings": [reading]}, load)
+
+    def _add_extraction(self, run: Job, stage: str, extra_settings: dict[str, Any], load: Load) -> Job:
+        """Add a job of this stage that runs the weights that `run` trained."""
         inputs = {"run": run, "dataset": self._inputs["dataset"]}
-        settings = ExtractSettings(run=run.key, **self._inference | parts)
-        return self.graph.add(stage, readable_part(run.key), settings, inputs, load=cost)
+        settings = ExtractSettings(run=run.key, **self.model_settings | extra_settings)
+        return self.graph.add(stage, readable_part(run.key), settings, inputs, load=load)
 
 
-def _method(name: str, options: dict[str, Any]) -> Variant:
+def _method_variant(name: str, options: dict[str, Any]) -> Variant:
+    """Return what identifies a built-in method in a cache key."""
     return Variant(name=name, version=method_entry(name).version, options=options)
 
 
-def outside_run(
+def _add_external_run(
     graph: JobGraph, experiment: EntanglementExperiment, source: Job, shortcut: str, model: TrainedElsewhere
 ) -> PlannedRun:
-    """It has one seed, since other rows for the same weights would be no repeat of its training."""
+    """Add the jobs that measure a model that was trained elsewhere, and return its run.
+
+    Its checkpoints stand for snapshots, and its base model, if one is named, for step 0. It gets only one
+    seed, since scoring the same weights on other rows would not be a repeat of its training.
+    """
     graph.require_unseen_rows(experiment.source, model)
     seed = experiment.seeds[0] if model.seed is None else model.seed
     base = graph.model(Model(**dict(model.base)), in_tables=False) if model.base else None
-    states = {}
-    for step, checkpoint in _checkpoints(model).items():
+    tracked = {}
+    for step, checkpoint in _checkpoints_by_step(model).items():
         weights = graph.model(checkpoint, in_tables=False)
-        lender = None if _has_tokenizer(weights) else base
-        if not (_has_tokenizer(weights) or lender):
+        has_tokenizer = _has_tokenizer(weights)
+        if not has_tokenizer and not base:
             raise UserError(
-                f"models: {checkpoint.id} has no tokenizer. Name the model that it began as under `base`."
+                f"models: {checkpoint.id} has no tokenizer. Under `base`, name the model that it was "
+                "fine-tuned from."
             )
-        jobs = _CheckpointJobs(graph, experiment, source, weights, shortcut, seed, model.labels, lender)
-        states[f"snapshots@{step}"] = jobs.tracked()
+        tokenizer = None if has_tokenizer else base
+        builder = _CheckpointJobs(graph, experiment, source, weights, shortcut, seed, model.labels, tokenizer)
+        tracked[f"snapshots@{step}"] = builder.add_tracking()
+    # From here on, `builder` and `step` are those of the last checkpoint.
     if base:
-        states = {"untuned": replace(jobs, model=base, head=None, lender=None).tracked()} | states
-    roles = states | {f"final@{step}": jobs.final()} | jobs.measures(states)
-    ratio = jobs.measured_ratio() if model.ratio is None else model.ratio
-    return {"ratio": ratio, "method": ELSEWHERE, "seed": seed, "jobs": named(roles)}
+        untuned = replace(builder, model=base, head=None, tokenizer=None).add_tracking()
+        tracked = {"untuned": untuned} | tracked
+    jobs = tracked | {f"final@{step}": builder.add_final()} | builder.add_measures(tracked)
+    ratio = builder.measured_ratio() if model.ratio is None else model.ratio
+    return {"ratio": ratio, "method": EXTERNAL_METHOD, "seed": seed, "jobs": named(jobs)}
 
 
-def require_own_places(runs: Sequence[PlannedRun]) -> None:
-    places = [
+def _require_distinct_external_runs(runs: Sequence[PlannedRun]) -> None:
+    """Raise an error if two models that were trained elsewhere would get the same row of the tables."""
+    counts = Counter(
         (run["model"], run["shortcut"], run["ratio"], run["seed"])
         for run in runs
-        if run["method"] == ELSEWHERE
-    ]
-    for (model, _, ratio, seed), count in Counter(places).items():
+        if run["method"] == EXTERNAL_METHOD
+    )
+    for (model, _, ratio, seed), count in counts.items():
         if count > 1:
             raise UserError(
                 f"models: {count} fine-tuned models would appear as '{model}', at the ratio {ratio:g} and "
@@ -224,67 +282,92 @@ def require_own_places(runs: Sequence[PlannedRun]) -> None:
             )
 
 
-def _checkpoints(model: Model) -> dict[int, Model]:
-    """By step. A model whose step is not known counts as step 1."""
+def _checkpoints_by_step(model: Model) -> dict[int, Model]:
+    """Return the `checkpoint-<step>` folders in a model's folder, in the order of their steps.
+
+    A model that has none is its own only checkpoint. If its name gives no step, it counts as step 1.
+    """
     folder = Path(model.id).expanduser()
-    found = {step: path for path in folder.glob("checkpoint-*") if path.is_dir() and (step := _step(path))}
-    return {step: Model(id=str(found[step])) for step in sorted(found)} or {_step(folder) or 1: model}
+    checkpoints = {}
+    for path in folder.glob("checkpoint-*"):
+        step = _checkpoint_step(path)
+        if step and path.is_dir():
+            checkpoints[step] = Model(id=str(path))
+    if not checkpoints:
+        return {_checkpoint_step(folder) or 1: model}
+    return dict(sorted(checkpoints.items()))
 
 
-def _step(folder: Path) -> int | None:
+def _checkpoint_step(folder: Path) -> int | None:
+    """Return the step in a name such as "checkpoint-500", or None for any other name."""
     number = folder.name.removeprefix("checkpoint-")
     return int(number) if number != folder.name and number.isdecimal() else None
 
 
 def _has_tokenizer(weights: Job) -> bool:
+    """Return whether a local model's folder holds a tokenizer. A model on the hub is taken to have one."""
     folder = weights.context.folder
     return not folder or any(is_tokenizer_file(path.name) for path in Path(folder).iterdir())
 
 
 @dataclass(frozen=True)
 class _CheckpointJobs(TaskJobs):
-    head: dict[str, str] | None  # renames its labels. Without it, the model gets a new head.
-    lender: Job | None  # of the tokenizer
+    """Adds the jobs that read one checkpoint of a model that was trained elsewhere."""
 
-    def tracked(self) -> Job:
-        return self._extract(self._tracked, self._tracking(1))
+    head: dict[str, str] | None  # renames the checkpoint's labels. With None, the model gets a new head.
+    tokenizer: Job | None  # the base model, if the checkpoint has no tokenizer of its own
 
-    def final(self) -> Job:
+    def add_tracking(self) -> Job:
+        """Add the job that reads the checkpoint as if it were a snapshot."""
+        return self._add_extraction(self.tracking_settings, self.tracking_load(1))
+
+    def add_final(self) -> Job:
+        """Add the job that scores the checkpoint on the three views."""
         rows = self.experiment.sizes.eval
-        return self._extract(
-            {"eval": rows, "readings": [inference(VIEWS)]}, self._load(len(VIEWS) * rows, {})
-        )
-
-    def measures(self, states: dict[str, Job]) -> dict[str, Job]:
-        return self._measures(states)
+        settings = {"eval": rows, "readings": [inference(VIEWS)]}
+        return self._add_extraction(settings, self.load(len(VIEWS) * rows, {}))
 
     def measured_ratio(self) -> float:
+        """Return the share of the source's training rows whose cue agrees with the label.
+
+        That stands in for a `ratio` that the config does not give. A built-in cue that is written into the
+        texts is not in the source, so its ratio cannot be measured.
+        """
         if SHORTCUTS.get(self.shortcut, OWN_SHORTCUT).neutral_ratio == 0:
             raise UserError(
                 f"models: give each fine-tuned model its `ratio`, the share of its training rows that had "
                 f"the {self.shortcut} cue. If none had, that is 0."
             )
-        from shortcut_probe.pipeline.keys.own_content import agreeing_share  # brings polars in
+        # Imported late, because a dry run should not load polars.
+        from shortcut_probe.pipeline.keys.own_content import agreeing_share
 
-        cue = Variant(
-            **self._cue.identity | ({"options": own} if (own := self._cue.location.get("cue")) else {})
-        )
-        name, labels = f"ratio of {cue} on {self.source.key}", self._about.task_labels
+        identity = self.cue.identity
+        if own_options := self.cue.location.get("cue"):
+            identity = identity | {"options": own_options}
+        cue = Variant(**identity)
+        labels = self.source_entry.task_labels
+        name = f"ratio of {cue} on {self.source.key}"
         return float(self.graph.identities.content(name, lambda: agreeing_share(cue, labels, self.source)))
 
-    def _extract(self, parts: dict[str, Any], cost: Load) -> Job:
-        inputs = {"model": self.model} | ({"model_base": self.lender} if self.lender else {})
-        own = {"head": self.head, "tokenizer": self.lender and self.lender.key}
-        inputs |= {"check": self._check(inputs, is_like_training=True, **own), "dataset": self._dataset}
-        # Its rows are drawn with none for training.
-        settings = ExtractSettings(seed=self.seed, train=0, **own, **self._task, **self._inference, **parts)
-        return self.graph.add(
-            "extract_pretrained", f"{self._task_name}-s{self.seed}", settings, inputs, load=cost
+    def _add_extraction(self, extra_settings: dict[str, Any], load: Load) -> Job:
+        """Add a job that runs the checkpoint, after the check that it loads and can see the cue."""
+        model_inputs = {"model": self.model}
+        if self.tokenizer:
+            model_inputs["model_base"] = self.tokenizer
+        loading = {"head": self.head, "tokenizer": self.tokenizer.key if self.tokenizer else None}
+        check = self.add_check(model_inputs, is_like_training=True, **loading)
+        inputs = model_inputs | {"check": check, "dataset": self._dataset}
+        # `train=0` says that its rows are drawn with none for training.
+        settings = ExtractSettings(
+            seed=self.seed, train=0, **loading, **self.task_settings, **self.model_settings, **extra_settings
         )
+        name = f"{self.model_task_name}-s{self.seed}"
+        return self.graph.add("extract_pretrained", name, settings, inputs, load=load)
 
     @cached_property
     def _dataset(self) -> Job:
+        """The job that draws the probe rows and the views. Nothing is trained, so it draws no other rows."""
         sizes = self.experiment.sizes.model_dump(exclude={"validation"}) | {"train": 0, "pool": 0}
-        settings = DatasetSettings(**self._task, ratio=0, seed=self.seed, sizes=sizes)
-        name = f"{self._rows_name}-s{self.seed}"
-        return self.graph.add("dataset", name, settings, {"source": self.source}, **self._cue.location)
+        settings = DatasetSettings(**self.task_settings, ratio=0, seed=self.seed, sizes=sizes)
+        name = f"{self.task_name}-s{self.seed}"
+        return self.graph.add("dataset", name, settings, {"source": self.source}, **self.cue.location)

@@ -1,4 +1,13 @@
-"""The entanglement paper's claims about its regulariser and JTT, each with the rule that decides it."""
+"""The entanglement paper's claims about two training methods, each with the rule that decides it.
+
+The *regulariser* (the method `cdre`) adds a penalty that is meant to lower CDRE, the measure of how far the
+label and the cue share a direction in the hidden states. It needs a *pool* of extra rows. JTT (Just Train
+Twice) trains again with more weight on the rows that a first model got wrong.
+
+Each rule compares two methods seed by seed, on the most biased training rows. A parameter called `pairs`
+holds the rows of `_paired_runs` for one *setting*: one experiment's task and model. `claims` explains CDRE's
+designs and its null.
+"""
 
 import math
 from collections.abc import Callable
@@ -17,105 +26,141 @@ from shortcut_probe.papers.claims import (
     scale_of,
     stuck_at_chance,
 )
+from shortcut_probe.pipeline.registry import DESIGNS
 from shortcut_probe.stats import SeedMean
 
-from .cells import cell_title, most_biased
-from .tables import DESIGNS, SETTING, EntanglementTables, unbiased_doubt
+from .cells import doubt_about_model, most_biased_runs, setting_title
+from .tables import SETTING, TASK_AND_MODEL, EntanglementTables
 
-HALF_OF_TEN = 5  # points: the line between the paper's "10 points" and its "little"
-MOST = 0.5
+LARGE_GAIN = 5  # points: the line between the paper's "10 points" and its "little"
+MAX_SHARE_LEFT = 0.5  # of the baseline's CDRE, if "most" of it is to count as removed
+CDRE_FLOOR = 1e-4  # a lower CDRE is raised to this, so that a quotient's logarithm is finite
 WHERE_HIGH = "where the baseline's mean final CDRE is above its null under the design that the penalty uses"
 # The paper gives neither its design nor its penalty's formula, so its weight need not be ours.
 ANY_PENALTY = "A task and model pass if they do with any design and weight that was tried."
-GAIN = pl.col("clean") - pl.col("clean_other")
+CLEAN_GAIN = pl.col("clean") - pl.col("clean_other")
 
 
 def regulariser_gains(tables: EntanglementTables) -> Claim:
-    return _for_any_penalty(
-        "The regulariser gains about 10 points where CDRE is high.",
-        f"{WHERE_HIGH}, the gain in clean accuracy is above {HALF_OF_TEN} points.",
-        _pairs(tables, "cdre", "baseline"),
-        lambda rows: above(_title(rows), _mean(rows, GAIN), HALF_OF_TEN).unless(_low(rows) or _stuck(rows)),
-    )
+    """Test whether the regulariser gains much clean accuracy, where the baseline has CDRE to remove."""
+
+    def judge(pairs: pl.DataFrame) -> CellVerdict:
+        finding = above(_penalty_title(pairs), _mean(pairs, CLEAN_GAIN), LARGE_GAIN)
+        return finding.unless(_doubt_if_cdre_low(pairs) or _doubt_if_at_chance(pairs))
+
+    statement = "The regulariser gains about 10 points where CDRE is high."
+    rule = f"{WHERE_HIGH}, the gain in clean accuracy is above {LARGE_GAIN} points."
+    return _regulariser_claim(statement, rule, _paired_runs(tables, "cdre", "baseline"), judge)
 
 
 def regulariser_lowers_cdre(tables: EntanglementTables) -> Claim:
-    def share_left(rows: pl.DataFrame) -> CellVerdict:
-        ours, theirs = (_penalised("cdre", side).clip(1e-4) for side in ("", "_other"))
-        found = below(_title(rows), _mean(rows, (ours / theirs).log()), math.log(MOST))
-        *logarithms, seeds = astuple(found.estimate)
-        mean, low, high = (None if value is None else math.exp(value) for value in logarithms)
-        return replace(found, estimate=SeedMean(mean, low, high, seeds)).unless(_low(rows))
+    """Test whether the regulariser leaves less than half of the baseline's CDRE.
 
-    rule = f"{WHERE_HIGH}, the regulariser's CDRE, divided by the baseline's of that seed, is below {MOST}."
+    The t interval is taken on the logarithm of that quotient, so the figure shown is a geometric mean.
+    """
+
+    def judge(pairs: pl.DataFrame) -> CellVerdict:
+        regularised = _under_penalty_design("cdre").clip(CDRE_FLOOR)
+        baseline = _under_penalty_design("cdre", "_other").clip(CDRE_FLOOR)
+        log_share = _mean(pairs, (regularised / baseline).log())
+        finding = below(_penalty_title(pairs), log_share, math.log(MAX_SHARE_LEFT))
+        *logarithms, seeds = astuple(log_share)
+        mean, low, high = (None if value is None else math.exp(value) for value in logarithms)
+        return replace(finding, estimate=SeedMean(mean, low, high, seeds)).unless(_doubt_if_cdre_low(pairs))
+
     statement = "The regulariser removes most of a high CDRE."
-    return _for_any_penalty(statement, rule, _pairs(tables, "cdre", "baseline"), share_left, digits=2)
+    rule = (
+        f"{WHERE_HIGH}, the regulariser's CDRE, divided by the baseline's of that seed, is below "
+        f"{MAX_SHARE_LEFT}."
+    )
+    return _regulariser_claim(statement, rule, _paired_runs(tables, "cdre", "baseline"), judge, digits=2)
 
 
 def regulariser_beats_control(tables: EntanglementTables) -> Claim:
-    return _for_any_penalty(
-        "The regulariser beats simply training on its pool (our question, not the paper's claim).",
-        "its clean accuracy, minus that of the baseline with the pool added, is above 0.",
-        _pairs(tables, "cdre", "pooled"),
-        lambda rows: above(_title(rows), _mean(rows, GAIN), 0).unless(_stuck(rows)),
-    )
+    """Test whether the penalty itself helps, or only the extra rows that the regulariser is given."""
+
+    def judge(pairs: pl.DataFrame) -> CellVerdict:
+        return above(_penalty_title(pairs), _mean(pairs, CLEAN_GAIN), 0).unless(_doubt_if_at_chance(pairs))
+
+    statement = "The regulariser beats simply training on its pool (our question, not the paper's claim)."
+    rule = "its clean accuracy, minus that of the baseline with the pool added, is above 0."
+    return _regulariser_claim(statement, rule, _paired_runs(tables, "cdre", "pooled"), judge)
 
 
 def jtt_gains_little(tables: EntanglementTables) -> Claim:
-    runs = _pairs(tables, "jtt", "baseline")
-    findings = [
-        below(cell_title(rows), _mean(rows, GAIN), HALF_OF_TEN).unless(unbiased_doubt(rows) or _stuck(rows))
-        for rows in runs.partition_by(SETTING)
-    ]
-    rule = f"its gain in clean accuracy is below {HALF_OF_TEN} points."
+    """Test whether JTT's gain in clean accuracy over the baseline is small in every setting."""
+    runs = _paired_runs(tables, "jtt", "baseline")
+    findings = []
+    for pairs in runs.partition_by(SETTING):
+        finding = below(setting_title(pairs), _mean(pairs, CLEAN_GAIN), LARGE_GAIN)
+        findings.append(finding.unless(doubt_about_model(pairs) or _doubt_if_at_chance(pairs)))
+    rule = f"its gain in clean accuracy is below {LARGE_GAIN} points."
     return Claim("JTT gains little.", rule, every(findings), findings, scale_of(runs))
 
 
-def _for_any_penalty(
+def _regulariser_claim(
     statement: str,
     rule: str,
     runs: pl.DataFrame,
     judge: Callable[[pl.DataFrame], CellVerdict],
     digits: int = 1,
 ) -> Claim:
-    tasks = [
-        [judge(rows).unless(unbiased_doubt(rows)) for rows in task.partition_by(SETTING)]
-        for task in runs.partition_by("source", "shortcut", "model", "train_rows")
-    ]
-    counted = [[found.verdict for found in task if found.verdict] for task in tasks]
-    verdict = all_of(any_of(verdicts) for verdicts in counted if verdicts)
-    findings = [found for task in tasks for found in task]
-    return Claim(statement, f"{rule} {ANY_PENALTY}", verdict, findings, scale_of(runs), digits)
+    """Return a claim that holds if, for every task and model, `judge` passes one of the penalties tried.
+
+    Experiments with the same task, model and number of training rows count as tries of different penalties.
+    A task and model with no finding that counts are ignored.
+    """
+    findings = []
+    task_verdicts = []
+    for task in runs.partition_by(*TASK_AND_MODEL, "train_rows"):
+        tries = [judge(pairs).unless(doubt_about_model(pairs)) for pairs in task.partition_by(SETTING)]
+        findings += tries
+        verdicts = [finding.verdict for finding in tries if finding.verdict]
+        if verdicts:
+            task_verdicts.append(any_of(verdicts))
+    return Claim(statement, f"{rule} {ANY_PENALTY}", all_of(task_verdicts), findings, scale_of(runs), digits)
 
 
-def _pairs(tables: EntanglementTables, method: str, other: str) -> pl.DataFrame:
-    """A row for each setting and seed. The columns of the other method end in `_other`."""
-    runs = most_biased(tables, method, other)
+def _paired_runs(tables: EntanglementTables, method: str, other: str) -> pl.DataFrame:
+    """Return a row for each setting and seed that has both methods. `other`'s columns end in `_other`."""
+    runs = most_biased_runs(tables.runs, method, other)
     return runs.filter(method=method).join(
         runs.filter(method=other), on=(*SETTING, "seed"), suffix="_other", maintain_order="left"
     )
 
 
-def _mean(rows: pl.DataFrame, value: pl.Expr) -> SeedMean:
-    return SeedMean.over_seeds(rows.select(value).to_series())
+def _mean(pairs: pl.DataFrame, value: pl.Expr) -> SeedMean:
+    return SeedMean.over_seeds(pairs.select(value).to_series())
 
 
-def _penalised(measure: str, side: str) -> pl.Expr:
-    """Under the design of each seed's own penalty, since validation rows may choose it."""
-    return pl.coalesce(pl.when(penalty_design=d).then(f"{measure}_{d}{side}") for d in DESIGNS)
+def _under_penalty_design(measure: str, suffix: str = "") -> pl.Expr:
+    """Return a measure under the probe design that the penalty used. The suffix "_other" reads the baseline.
+
+    The design is looked up for each seed, since each seed's validation rows may choose another.
+    """
+    return pl.coalesce(
+        pl.when(penalty_design=design).then(f"{measure}_{design}{suffix}") for design in DESIGNS
+    )
 
 
-def _low(rows: pl.DataFrame) -> str | None:
-    excess = _mean(rows, _penalised("cdre", "_other") - _penalised("null_p95", "_other")).mean
+def _doubt_if_cdre_low(pairs: pl.DataFrame) -> str | None:
+    """Return why the baseline has no CDRE for the regulariser to remove, or None if it has some."""
+    above_null = _under_penalty_design("cdre", "_other") - _under_penalty_design("null_p95", "_other")
+    excess = _mean(pairs, above_null).mean
     if excess is None:
         return "the baseline's null was not measured"
     return None if excess > 0 else "under this design, the baseline's CDRE is within its null"
 
 
-def _stuck(rows: pl.DataFrame) -> str | None:
-    return stuck_at_chance(rows, "clean", "clean_other")
+def _doubt_if_at_chance(pairs: pl.DataFrame) -> str | None:
+    """Return a reason to ignore the setting if both methods' clean accuracy is at chance in every seed."""
+    return stuck_at_chance(pairs, "clean", "clean_other")
 
 
-def _title(rows: pl.DataFrame) -> str:
-    (design, weight), *others = rows.select("penalty_design", "penalty_weight").unique().rows()
-    return f"{cell_title(rows)}, " + ("chosen penalty" if others else f"{design} penalty of {weight:g}")
+def _penalty_title(pairs: pl.DataFrame) -> str:
+    """Return the setting's title, with the penalty's design and weight if all seeds used the same."""
+    penalties = pairs.select("penalty_design", "penalty_weight").unique()
+    if len(penalties) > 1:
+        return f"{setting_title(pairs)}, chosen penalty"
+    design, weight = penalties.row(0)
+    return f"{setting_title(pairs)}, {design} penalty of {weight:g}"

@@ -1,8 +1,13 @@
-"""The parts that the figures are built from."""
+"""Drawing single panels of the entanglement study's figures. `figures` arranges them.
 
+Each function draws the rows of one task and model. The first seed is drawn dark, and the others light.
+*CDRE* is how far the label and the cue share a direction in the hidden states. It is measured under two
+*designs* of the probe rows, and its *null* is what it would be for a shuffled shortcut.
+"""
+
+import math
 from collections.abc import Iterator, Sequence
-from itertools import groupby
-from operator import itemgetter
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
@@ -12,128 +17,149 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from shortcut_probe.papers.published import MARK, number
-from shortcut_probe.report.style import colour, legend_entries
-from shortcut_probe.report.style import with_legend as with_shared_legend
+from shortcut_probe.report.style import colour, legend_entries, with_legend
 
-from .cells import PAPER
+from .cells import PAPER, without_experiment
 
-# A line's label, its place in the cycle of colours, and its marker.
+
+class ViewLine(NamedTuple):
+    """How the accuracy on one view of the evaluation rows is drawn."""
+
+    label: str
+    colour_index: int  # its place in the cycle of colours
+    marker: str
+
+
 VIEW_LINES = {
-    "aligned": ("Aligned (ID)", 0, "o"),
-    "clean": ("Clean (OOD)", 3, "s"),
-    "conflicting": ("Conflicting", 7, "^"),
+    "aligned": ViewLine("Aligned (ID)", 0, "o"),
+    "clean": ViewLine("Clean (OOD)", 3, "s"),
+    "conflicting": ViewLine("Conflicting", 7, "^"),
 }
 DESIGN_COLOURS = {"crossed": 2, "applied": 4}
-PROGRESS = "Training progress (%)"
-MODEL = itemgetter("Model")
+LIGHT_LINE = {"alpha": 0.3, "linewidth": 0.9}
+PERCENT_LIMITS = (-3, 103)  # with room for a marker at 0 and at 100
+PROGRESS_LABEL = "Training progress (%)"
+MAX_LAYER_TICKS = 13
+MAX_PROGRESS_TICKS = 11
 
 
-def with_legend(figure: Figure) -> Figure:
-    # In two rows, with the views last, each CDRE line stands above its null.
-    views = [label for label, _, _ in VIEW_LINES.values()]
-    labels = sorted(legend_entries(figure), key=lambda label: (label in views) + 2 * (MARK in label))
-    return with_shared_legend(figure, len(views) if labels[:3] == views else -(-len(labels) // 2), labels)
+def with_ordered_legend(figure: Figure) -> Figure:
+    """Add one legend below the panels: the CDRE lines, then the views, and then the paper's points.
+
+    A legend fills column by column. So in two rows, each CDRE line stands above its null.
+    """
+    views = [line.label for line in VIEW_LINES.values()]
+    labels = sorted(legend_entries(figure), key=lambda label: (MARK in label, label in views))
+    starts_with_views = labels[: len(views)] == views
+    columns = len(views) if starts_with_views else math.ceil(len(labels) / 2)
+    return with_legend(figure, columns, labels)
 
 
-def _by_seed(table: pl.DataFrame, x: str) -> Iterator[tuple[pl.DataFrame, bool]]:
-    """Each seed's rows, and whether it is the first seed, which is drawn dark."""
+def _seed_lines(table: pl.DataFrame, x: str) -> Iterator[tuple[pl.DataFrame, bool]]:
+    """Yield each seed's rows in the order of the column `x`, and whether it is the first seed."""
     for index, rows in enumerate(table.partition_by("seed")):
         yield rows.sort(x), index == 0
 
 
 def draw_accuracy(panel: Axes, table: pl.DataFrame, x: str, title: str) -> None:
-    """The three views against `x`, which is "ratio" or "progress"."""
-    for rows, first in _by_seed(table, x):
-        position = rows[x] * (100 if x == "ratio" else 1)
-        for view, (label, shade, marker) in VIEW_LINES.items():
-            style = {"label": label} if first else {"alpha": 0.3, "linewidth": 0.9}
-            panel.plot(
-                position,
-                rows[view],
-                color=colour(shade),
-                marker=marker,
-                markersize=4 if first else 2,
-                **style,
-            )
-        if first:
-            panel.fill_between(position, rows["aligned"], rows["clean"], color="0.5", alpha=0.1, linewidth=0)
-    if x == "ratio":
-        _draw_published(panel, table["task"][0].split(" (")[0])
-    xlabel = "Shortcut ratio (%)" if x == "ratio" else PROGRESS
-    panel.set(visible=True, title=title, xlabel=xlabel, ylabel="Accuracy (%)", xlim=(-3, 103), ylim=(-3, 103))
+    """Draw the accuracy on each view against `x`, which is "ratio" or "progress".
+
+    The first seed's gap is shaded. A panel by ratio also shows the paper's points.
+    """
+    is_sweep = x == "ratio"
+    for rows, is_first in _seed_lines(table, x):
+        percent = rows[x] * 100 if is_sweep else rows[x]
+        for view, line in VIEW_LINES.items():
+            style = {"label": line.label, "markersize": 4} if is_first else LIGHT_LINE | {"markersize": 2}
+            panel.plot(percent, rows[view], color=colour(line.colour_index), marker=line.marker, **style)
+        if is_first:
+            panel.fill_between(percent, rows["aligned"], rows["clean"], color="0.5", alpha=0.1, linewidth=0)
+    if is_sweep:
+        _draw_published(panel, without_experiment(table["task"][0]))
+    panel.set(
+        visible=True,
+        title=title,
+        xlabel="Shortcut ratio (%)" if is_sweep else PROGRESS_LABEL,
+        ylabel="Accuracy (%)",
+        xlim=PERCENT_LIMITS,
+        ylim=PERCENT_LIMITS,
+    )
 
 
 def _draw_published(panel: Axes, task: str) -> None:
-    """The points that the paper's text gives."""
-    for marker, (model, rows) in zip(
-        "Dv", groupby(sorted(PAPER.rows("sweep"), key=MODEL), MODEL), strict=True
-    ):
-        points = [
-            (float(row["Ratio"].rstrip("%")), value, colour(VIEW_LINES[view][1]))
-            for row in rows
-            for view in ("aligned", "clean")
-            if row["Task"] == task and (value := number(row[view.capitalize()]))
-        ]
+    """Draw the accuracies that the paper's text gives for this task, with a hollow marker for each model."""
+    published = PAPER.rows("sweep")
+    models = sorted({row["Model"] for row in published})
+    for model, marker in zip(models, "Dv", strict=True):
+        points = []
+        for row in published:
+            for view in ("aligned", "clean"):
+                accuracy = number(row[view.capitalize()])
+                if row["Task"] == task and row["Model"] == model and accuracy:
+                    ratio = float(row["Ratio"].rstrip("%"))
+                    points.append((ratio, accuracy, colour(VIEW_LINES[view].colour_index)))
         if points:
-            ratios, values, colours = zip(*points, strict=True)
-            panel.scatter(ratios, values, 36, "none", marker=marker, edgecolors=colours, zorder=3)
-            panel.scatter([], [], 36, "none", marker=marker, edgecolors="0.3", label=f"{model} {MARK}")
+            ratios, accuracies, colours = zip(*points, strict=True)
+            panel.scatter(ratios, accuracies, s=36, c="none", marker=marker, edgecolors=colours, zorder=3)
+            # An empty series gives the legend a grey marker, which stands for both views.
+            panel.scatter([], [], s=36, c="none", marker=marker, edgecolors="0.3", label=f"{model} {MARK}")
 
 
 def metric_title(metric: str) -> str:
+    """Return a metric's name as a figure shows it. A user's own metric keeps the name that it was given."""
     return "CDRE" if metric == "cdre" else metric
 
 
-def draw_cdre(
-    panel: Axes, dynamics: pl.DataFrame, design: str, label: str, shade: str, metric: str = "cdre"
+def draw_metric(
+    panel: Axes, dynamics: pl.DataFrame, design: str, label: str, color: str, metric: str = "cdre"
 ) -> None:
-    for rows, first in _by_seed(dynamics, "progress"):
-        style = (
-            {"label": label, "marker": "o", "markersize": 3} if first else {"alpha": 0.3, "linewidth": 0.9}
-        )
-        panel.plot(rows["progress"], rows[f"{metric}_{design}"], color=shade, **style)
-        if first and metric == "cdre":
+    """Draw a metric's deep-layer mean during training, under one design. CDRE also gets its dotted null."""
+    for rows, is_first in _seed_lines(dynamics, "progress"):
+        style = {"label": label, "marker": "o", "markersize": 3} if is_first else LIGHT_LINE
+        panel.plot(rows["progress"], rows[f"{metric}_{design}"], color=color, **style)
+        if is_first and metric == "cdre":
             null = rows[f"null_p95_{design}"]
-            panel.plot(rows["progress"], null, color=shade, linestyle=":", label=f"{label}: null, 95th pct.")
-    panel.set(visible=True, xlabel=PROGRESS, ylabel=f"Deep-layer {metric_title(metric)}", xlim=(-3, 103))
+            panel.plot(rows["progress"], null, color=color, linestyle=":", label=f"{label}: null, 95th pct.")
+    ylabel = f"Deep-layer {metric_title(metric)}"
+    panel.set(visible=True, xlabel=PROGRESS_LABEL, ylabel=ylabel, xlim=PERCENT_LIMITS)
 
 
-def draw_designs(panel: Axes, dynamics: pl.DataFrame, title: str, metric: str = "cdre") -> None:
-    for design, shade in DESIGN_COLOURS.items():
-        draw_cdre(panel, dynamics, design, design.capitalize(), colour(shade), metric)
+def draw_both_designs(panel: Axes, dynamics: pl.DataFrame, title: str, metric: str = "cdre") -> None:
+    """Draw a metric during training, with one colour for each probe design."""
+    for design, colour_index in DESIGN_COLOURS.items():
+        draw_metric(panel, dynamics, design, design.capitalize(), colour(colour_index), metric)
     panel.set_title(title)
 
 
 def share_cdre_scale(panels: Sequence[Axes]) -> None:
+    """Give the panels one vertical scale, from 0 to a little above the highest value in any of them."""
     top = max(panel.dataLim.y1 for panel in panels if panel.get_visible())
     for panel in panels:
         panel.set_ylim(0, 1.08 * top + 0.01)
 
 
-def draw_heatmap(
-    panel: Axes, layers: pl.DataFrame, title: str, metric: str, span: tuple[float, float]
-) -> None:
-    table = (
-        layers.sort("progress").pivot("progress", index="layer", values=metric).sort("layer", descending=True)
-    )
-    names = ["emb." if layer == 0 else str(layer) for layer in table["layer"]]
-    stride = -(-len(names) // 13)
-    steps, values = (
-        [f"{float(progress):.0f}" for progress in table.columns[1:]],
-        table.drop("layer").to_numpy(),
-    )
+def draw_heatmap(panel: Axes, layers: pl.DataFrame, title: str, metric: str, low: float, high: float) -> None:
+    """Draw a metric by snapshot and layer, with the embeddings at the bottom and colours from low to high."""
+    table = layers.sort("progress").pivot("progress", index="layer", values=metric)
+    table = table.sort("layer", descending=True)
     sns.heatmap(
-        values,
-        vmin=span[0],
-        vmax=span[1],
+        table.drop("layer").to_numpy(),
+        vmin=low,
+        vmax=high,
         cmap=rcParams["image.cmap"],
         ax=panel,
         cbar=False,
         xticklabels=False,
         yticklabels=False,
     )
-    ticks = np.arange(len(names))[::-stride]
-    panel.set_yticks(ticks + 0.5, [names[tick] for tick in ticks], rotation=0)
-    columns = np.arange(len(steps))[:: -len(steps) // 11]
-    panel.set_xticks(columns + 0.5, [steps[column] for column in columns], rotation=0)
-    panel.set(visible=True, title=title, xlabel=PROGRESS, ylabel="Layer")
+    layer_names = ["emb." if layer == 0 else str(layer) for layer in table["layer"]]
+    progress_names = [f"{float(progress):.0f}" for progress in table.columns[1:]]
+    panel.set_yticks(*_spaced_ticks(layer_names, MAX_LAYER_TICKS), rotation=0)
+    panel.set_xticks(*_spaced_ticks(progress_names, MAX_PROGRESS_TICKS), rotation=0)
+    panel.set(visible=True, title=title, xlabel=PROGRESS_LABEL, ylabel="Layer")
+
+
+def _spaced_ticks(names: list[str], max_ticks: int) -> tuple[np.ndarray, list[str]]:
+    """Return the centres and names of evenly spaced rows or columns of a heatmap. The last is always one."""
+    stride = math.ceil(len(names) / max_ticks)
+    return np.arange(len(names))[::-stride] + 0.5, names[::-stride]

@@ -1,4 +1,9 @@
-"""The tables as CSV, Markdown and LaTeX."""
+"""Writing an entanglement study's tables as CSV, Markdown and LaTeX, and the text of its HTML page.
+
+The numbers come from `tables`. A `Panel` is one table ready for print: a caption, and rows of text by
+heading. A *setting* is one experiment's task and model. A *cell* is a setting at one ratio with one method,
+and has a run for each seed. `PAPER` puts the published figures beside ours.
+"""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -10,7 +15,7 @@ from shortcut_probe.data.sources import SOURCES
 from shortcut_probe.papers.claims import write_claims
 from shortcut_probe.papers.page import write_text
 from shortcut_probe.papers.published import Place
-from shortcut_probe.pipeline.registry import SHORTCUTS
+from shortcut_probe.pipeline.registry import DESIGNS, SHORTCUTS, VIEWS
 from shortcut_probe.pipeline.store.stored_run import StoredRun
 from shortcut_probe.report.spreadsheets import write_csv
 from shortcut_probe.report.typesetting import MISSING, Panel, number, write_notes, write_panels
@@ -18,192 +23,236 @@ from shortcut_probe.stats import SeedMean
 from shortcut_probe.training.registry import method_entry
 
 from . import repairs
-from .cells import PAPER, papers_cells, score_title, setting_cells, with_task_titles
+from .cells import (
+    PAPER,
+    comparison_runs,
+    keep_first,
+    published_row_key,
+    score_title,
+    setting_headings,
+    sweep_runs,
+    with_task_titles,
+)
 from .claims import claims
 from .signals import correlations, signal_panel
 from .tables import (
-    CELL,
-    DESIGNS,
+    CELL_KEY,
     SCORES,
     EntanglementTables,
-    first_of,
     make_tables,
-    over_seeds,
-    own_columns,
-    shortfalls,
-    swept,
+    means_over_seeds,
+    own_metric_titles,
     write_tidy,
 )
 
-SWEPT = {"aligned": "Aligned", "clean": "Clean", "gap": "Gap"}
-PAPERS_METHODS = ("baseline", "cdre", "jtt")
-OOD = "OOD is accuracy (%) on the clean view; the gap is aligned minus clean."
+SWEEP_TITLES = {"aligned": "Aligned", "clean": "Clean", "gap": "Gap"}
+METHODS_IN_PAPER = ("baseline", "cdre", "jtt")
+TABLE1_TERMS = "OOD is accuracy (%) on the clean view; the gap is aligned minus clean."
+CDRE_DIGITS = 3
 
 
 def write_report(
     results: Sequence[StoredRun], notes: Sequence[str], folder: Path, files: Sequence[str]
 ) -> None:
+    """Build the tables from a study's stored runs, and write them to `folder` with `notes` under them.
+
+    The pipeline passes every analysis the `files` that it expects. This one always writes all of its files.
+    """
     tables = make_tables(results)
-    write_tables(tables, [*notes, *shortfalls(results, tables.runs)], folder)
+    write_tables(tables, [*notes, *_too_few_rows_notes(results, tables.runs)], folder)
+
+
+def _too_few_rows_notes(results: Sequence[StoredRun], runs: pl.DataFrame) -> list[str]:
+    """Return a note for each task that was scored on fewer rows than `sizes.eval` asks for."""
+    wanted_by_experiment = {
+        result.place["experiment"]: result.manifests[result.roles("final")[0]]["settings"]["eval"]
+        for result in results
+        if not result.missing
+    }
+    notes = []
+    for run in runs.drop_nulls("run").to_dicts():
+        wanted = wanted_by_experiment[run["experiment"]]
+        short_views = [f"{view} {run[f'{view}_rows']:,}" for view in VIEWS if run[f"{view}_rows"] < wanted]
+        if short_views:
+            notes.append(
+                f"{run['source']}, {run['shortcut']}: sizes.eval asks for {wanted:,} rows, "
+                f"but the source has fewer. Rows used: {', '.join(short_views)}."
+            )
+    return list(dict.fromkeys(notes))
 
 
 def write_tables(tables: EntanglementTables, notes: Sequence[str], folder: Path) -> None:
-    runs, compared = tables.runs, repairs.compared(tables.runs)
-    first = first_of(compared, "seed")
+    """Write every table and the page's text to `folder`. The notes stand under each typeset table."""
+    runs = tables.runs
+    compared = comparison_runs(runs)
+    first_seed = keep_first(compared, "seed")  # the paper's Table 1 is of one seed
     write_tidy(tables, folder)
-    tidy = {
-        "summary": over_seeds(runs),
-        "table1": PAPER.with_columns(first, "table1", _place_in_table1).drop("task"),
-        "sweep": PAPER.with_columns(
-            with_task_titles(over_seeds(swept(runs))), "sweep", lambda row: (papers_cells(row), SWEPT)
-        ).drop("task"),
-        "repairs": over_seeds(compared),
-        "differences": repairs.differences(runs),
-        "signals": correlations(runs),
-    }
-    for name, table in tidy.items():
-        write_csv(table, folder / f"{name}.csv")
+    _write_derived_csvs(runs, compared, first_seed, folder)
 
-    seeds = ", ".join(map(str, first["seed"].unique(maintain_order=True)))
-    table1 = _paper_layout(first, f"Table 1. Methods at the highest shortcut ratio, seed {seeds}. {OOD}")
+    seeds = ", ".join(map(str, first_seed["seed"].unique(maintain_order=True)))
+    table1 = _table1(first_seed, f"Methods at the highest shortcut ratio, seed {seeds}.")
+    final_cdre = _final_cdre_panel(compared)
+    sweep = _sweep_panel(runs)
     by_method = repairs.repair_panels(runs)
-    differences, signals, summary = repairs.difference_panel(runs), signal_panel(runs), _summary(runs)
-    sweep, final_cdre = sweep_panel(runs), PAPER.beside(_final_cdre(compared), "final_cdre")
-    write_panels(folder / "table1", [PAPER.beside(table1, "table1"), _details(first), final_cdre], notes)
+    differences = repairs.difference_panel(runs)
+    signals = signal_panel(runs)
+    summary = _summary_panel(runs)
+    overview = repairs.overview_panels(runs)
+    write_panels(folder / "table1", [table1, _details_panel(first_seed), final_cdre], notes)
     write_panels(folder / "sweep", [sweep], notes)
-    write_panels(folder / "repairs", [*by_method, differences], [repairs.LEGEND, *notes])
+    write_panels(folder / "repairs", [*by_method, differences], [repairs.REPAIRS_LEGEND, *notes])
     write_panels(folder / "signals", [signals], notes)
     write_panels(folder / "summary", [summary], notes)
-    advice, groups = repairs.overview_panels(runs), repairs.group_panels(tables)
-    write_panels(folder / "overview", advice, [repairs.OVERVIEW_LEGEND, *notes])
+    write_panels(folder / "overview", overview, [repairs.OVERVIEW_LEGEND, *notes])
     write_notes(folder, notes)
-
     verdicts = claims(tables)
     write_claims(folder, verdicts)
-    means = _paper_layout(compared, f"Table 1. Means over seeds, with 95% t intervals. {OOD}")
+
+    table1_means = _table1(compared, "Means over seeds, with 95% t intervals.")
     sections = {
-        "Which method to use": advice,
-        "Groups": groups,
-        "Beside the paper": [PAPER.beside(means, "table1"), final_cdre, sweep],
+        "Which method to use": overview,
+        "Groups": repairs.group_panels(tables),
+        "Beside the paper": [table1_means, final_cdre, sweep],
         "Repairs": by_method,
         "Paired differences": [differences],
         "Signals": [signals],
-        "Settings": [_settings(runs)],
+        "Settings": [_chosen_settings_panel(runs)],
         "Every cell": [summary],
     }
-    legends = {"Which method to use": repairs.OVERVIEW_LEGEND, "Repairs": repairs.LEGEND}
-    is_own = not (set(runs["source"]) <= set(SOURCES) and set(runs["shortcut"]) <= set(SHORTCUTS))
-    if is_own:
+    legends = {"Which method to use": repairs.OVERVIEW_LEGEND, "Repairs": repairs.REPAIRS_LEGEND}
+    # A study of the user's own data or cue is not about the paper, so the paper moves to the page's end.
+    is_built_in = set(runs["source"]) <= set(SOURCES) and set(runs["shortcut"]) <= set(SHORTCUTS)
+    if not is_built_in:
         sections["Beside the paper"] = sections.pop("Beside the paper")
-    is_tested = any(found.verdict for claim in verdicts for found in claim.findings)
-    write_text(folder, PAPER, verdicts, sections, notes, legends, claims_first=is_tested and not is_own)
+    tests_a_claim = any(finding.verdict for claim in verdicts for finding in claim.findings)
+    write_text(folder, PAPER, verdicts, sections, notes, legends, claims_first=tests_a_claim and is_built_in)
+
+
+def _write_derived_csvs(
+    runs: pl.DataFrame, compared: pl.DataFrame, first_seed: pl.DataFrame, folder: Path
+) -> None:
+    """Write the numbers behind the typeset tables. The paper's figures are further columns of two of them."""
+    sweep_means = with_task_titles(means_over_seeds(sweep_runs(runs)))
+    sweep = PAPER.with_columns(sweep_means, "sweep", lambda run: (published_row_key(run), SWEEP_TITLES))
+    derived = {
+        "summary": means_over_seeds(runs),
+        "table1": PAPER.with_columns(first_seed, "table1", _place_in_table1).drop("task"),
+        "sweep": sweep.drop("task"),
+        "repairs": means_over_seeds(compared),
+        "differences": repairs.differences(runs),
+        "signals": correlations(runs),
+    }
+    for name, table in derived.items():
+        write_csv(table, folder / f"{name}.csv")
 
 
 def _place_in_table1(run: dict[str, Any]) -> Place:
+    """Return the row of the paper's Table 1 that matches a run, and its column for each of our scores."""
     method = method_entry(run["method"]).title
-    return papers_cells(run), {"clean": f"{method} OOD", "gap": f"{method} gap"}
+    return published_row_key(run), {"clean": f"{method} OOD", "gap": f"{method} gap"}
 
 
-def sweep_panel(runs: pl.DataFrame) -> Panel:
+def _sweep_panel(runs: pl.DataFrame) -> Panel:
+    """Return the table of accuracy at each ratio, with the paper's rows."""
     rows = [
-        setting_cells(own.row(0, named=True))
-        | {title: SeedMean.over_seeds(own[score]).text() for score, title in SWEPT.items()}
-        for own in with_task_titles(swept(runs)).partition_by(CELL[:-1])
+        setting_headings(cell)
+        | {title: SeedMean.over_seeds(cell[score]).text() for score, title in SWEEP_TITLES.items()}
+        for cell in with_task_titles(sweep_runs(runs)).partition_by(CELL_KEY)
     ]
     caption = "Accuracy (%) by shortcut ratio: the mean over seeds, with its 95% t interval."
     return PAPER.beside(Panel(caption, rows), "sweep")
 
 
-def _paper_layout(runs: pl.DataFrame, caption: str) -> Panel:
-    """The paper's three methods; or, in a study that has none of them, its own."""
+def _table1(runs: pl.DataFrame, description: str) -> Panel:
+    """Return these runs in the layout of the paper's Table 1, with the paper's rows.
+
+    The columns are those of the paper's three methods. A study that has none of them shows its own instead.
+    """
     listed = runs["method"].unique(maintain_order=True).to_list()
-    methods = [method for method in listed if method in PAPERS_METHODS] or listed
+    methods = [method for method in listed if method in METHODS_IN_PAPER] or listed
     columns = {
         f"{method_entry(method).title} {title}": (method, score)
         for score, title in (("clean", "OOD"), ("gap", "gap"))
         for method in methods
     }
-    return Panel(caption, _by_method(runs, columns, 1))
+    rows = _rows_by_setting(runs, columns, digits=1)
+    return PAPER.beside(Panel(f"Table 1. {description} {TABLE1_TERMS}", rows), "table1")
 
 
-def _final_cdre(runs: pl.DataFrame) -> Panel:
+def _final_cdre_panel(runs: pl.DataFrame) -> Panel:
+    """Return the table of how far the regulariser lowers CDRE, with the paper's rows."""
     columns = {
         f"{method_entry(method).title}, {design}": (method, f"cdre_{design}")
         for design in DESIGNS
         for method in ("baseline", "cdre")
     }
-    return Panel(
-        "Final deep CDRE, with and without the regulariser, by probe design.", _by_method(runs, columns, 3)
+    caption = "Final deep CDRE, with and without the regulariser, by probe design."
+    return PAPER.beside(Panel(caption, _rows_by_setting(runs, columns, CDRE_DIGITS)), "final_cdre")
+
+
+def _rows_by_setting(
+    runs: pl.DataFrame, columns: dict[str, tuple[str, str]], digits: int
+) -> list[dict[str, str]]:
+    """Return a row of means over seeds for each setting. `columns` gives a heading's method and measure."""
+    rows = []
+    for setting in runs.partition_by("task", "model"):
+        row = setting_headings(setting)
+        for title, (method, measure) in columns.items():
+            values = setting.filter(method=method)[measure]
+            row[title] = SeedMean.over_seeds(values).text(digits) if len(values) else "-"
+        rows.append(row)
+    return rows
+
+
+def _details_panel(runs: pl.DataFrame) -> Panel:
+    """Return the table under Table 1, which has a row for each of its runs."""
+    rows = []
+    for index, run in enumerate(runs.to_dicts()):
+        row = {"Task": run["task"], "Model": run["model"], "Method": method_entry(run["method"]).title}
+        row |= {score_title(score): number(run[score]) for score in repairs.ACCURACIES}
+        for design in DESIGNS:
+            row[f"CDRE {design}"] = number(run[f"cdre_{design}"], CDRE_DIGITS, run[f"null_p95_{design}"])
+        for column, title in own_metric_titles(runs).items():
+            row[title] = "-" if run[column] is None else number(run[column], CDRE_DIGITS)
+        row["JTT errors"] = "-" if run["error_set"] is None else f"{run['error_set']}/{run['train_rows']}"
+        rows.append(row | repairs.cost_columns(runs[index]))
+    caption = (
+        "The same runs in full. CDRE is the final mean over the deep layers. In brackets is the 95th "
+        "percentile of its null, which is CDRE for a shuffled shortcut."
     )
+    return Panel(caption, rows)
 
 
-def _by_method(runs: pl.DataFrame, columns: dict[str, tuple[str, str]], digits: int) -> list[dict[str, str]]:
-    """A row for each setting. A column is a method and a measure."""
-    return [
-        setting_cells(setting.row(0, named=True))
-        | {
-            title: SeedMean.over_seeds(setting.filter(method=method)[measure]).text(digits)
-            if method in setting["method"]
-            else "-"
-            for title, (method, measure) in columns.items()
-        }
-        for setting in runs.partition_by("task", "model")
-    ]
+def _cell_headings(cell: pl.DataFrame) -> dict[str, str]:
+    return setting_headings(cell) | {"Method": method_entry(cell["method"][0]).title}
 
 
-def _details(runs: pl.DataFrame) -> Panel:
-    rows = [
-        {"Task": run["task"], "Model": run["model"], "Method": method_entry(run["method"]).title}
-        | {score_title(score): number(run[score]) for score in SCORES if score != "gap"}
-        | {f"CDRE {d}": number(run[f"cdre_{d}"], 3, run[f"null_p95_{d}"]) for d in DESIGNS}
-        | {
-            title: "-" if run[name] is None else number(run[name], 3)
-            for name, title in own_columns(runs).items()
-        }
-        | {"JTT errors": "-" if run["error_set"] is None else f"{run['error_set']}/{run['train_rows']}"}
-        | repairs.cost_cells(runs[index])
-        for index, run in enumerate(runs.to_dicts())
-    ]
-    return Panel(
-        "That seed in full. CDRE is the final deep-layer mean; in brackets, its null's 95th percentile.", rows
-    )
-
-
-def _cells(runs: pl.DataFrame) -> list[tuple[dict[str, str], pl.DataFrame]]:
-    """Each cell's headings, and its runs: one for each seed."""
-    return [
-        (setting_cells(own.row(0, named=True)) | {"Method": method_entry(own["method"][0]).title}, own)
-        for own in with_task_titles(runs).partition_by(CELL[:-1])
-    ]
-
-
-def _summary(runs: pl.DataFrame) -> Panel:
-    rows = [
-        headings
-        | {
-            "Seeds": f"{own['clean'].count()}"
-            + (f" ({own['clean'].null_count()} {MISSING})" if own["clean"].has_nulls() else "")
-        }
-        | {score_title(score): SeedMean.over_seeds(own[score]).text() for score in SCORES}
-        | {f"CDRE {design}": SeedMean.over_seeds(own[f"cdre_{design}"]).text(3) for design in DESIGNS}
-        | {
-            title: SeedMean.over_seeds(own[name]).text(3) if own[name].count() else "-"
-            for name, title in own_columns(runs).items()
-        }
-        | repairs.cost_cells(own)
-        for headings, own in _cells(runs)
-    ]
+def _summary_panel(runs: pl.DataFrame) -> Panel:
+    """Return the table that has every measure of every cell."""
+    rows = []
+    for cell in with_task_titles(runs).partition_by(CELL_KEY):
+        row = _cell_headings(cell)
+        row["Seeds"] = str(cell["clean"].count())
+        if unfinished := cell["clean"].null_count():
+            row["Seeds"] += f" ({unfinished} {MISSING})"
+        for score in SCORES:
+            row[score_title(score)] = SeedMean.over_seeds(cell[score]).text()
+        for design in DESIGNS:
+            row[f"CDRE {design}"] = SeedMean.over_seeds(cell[f"cdre_{design}"]).text(CDRE_DIGITS)
+        for column, title in own_metric_titles(runs).items():
+            row[title] = SeedMean.over_seeds(cell[column]).text(CDRE_DIGITS) if cell[column].count() else "-"
+        rows.append(row | repairs.cost_columns(cell))
     return Panel("Every cell of the study: the mean over seeds and, with several, its 95% t interval.", rows)
 
 
-def _settings(runs: pl.DataFrame) -> Panel:
-    rows = [
-        headings
-        | {"Settings": "; ".join(own["settings"].drop_nulls()) or "-"}
-        | {"Penalty on": ", ".join(f"{share:.0%}" for share in own["penalty_on"].drop_nulls()) or "-"}
-        for headings, own in _cells(runs)
-        if own["settings"].count() or own["penalty_on"].count()
-    ]
+def _chosen_settings_panel(runs: pl.DataFrame) -> Panel:
+    """Return the table of what each seed decided for itself, for the cells in which anything was decided."""
+    rows = []
+    for cell in with_task_titles(runs).partition_by(CELL_KEY):
+        settings = "; ".join(cell["settings"].drop_nulls())
+        penalty_on = ", ".join(f"{share:.0%}" for share in cell["penalty_on"].drop_nulls())
+        if settings or penalty_on:
+            rows.append(_cell_headings(cell) | {"Settings": settings or "-", "Penalty on": penalty_on or "-"})
     caption = (
         "For each seed: the candidate with the best worst-group accuracy on the validation rows, and the "
         "share of refits at which adaptive CDRE's penalty was on. candidates.csv has every candidate."

@@ -1,4 +1,9 @@
-"""This analysis's own stages."""
+"""The code of the entanglement study's own jobs: `dataset`, `probe`, `own_metric` and `repair`.
+
+`papers/__init__.py` registers them. Each reads its inputs' folders, writes its files to its own folder, and
+returns the facts for its manifest. *CDRE* is the absolute cosine between two linear probes: one for the
+*concept* (the label, as 0 or 1), and one for the shortcut. A *deep* value is a mean over the last layers.
+"""
 
 from collections.abc import Iterator
 from functools import partial
@@ -10,7 +15,7 @@ import numpy as np
 import polars as pl
 from safetensors.numpy import save_file
 
-from shortcut_probe.errors import about
+from shortcut_probe.errors import prefix_errors
 from shortcut_probe.files import atomic
 from shortcut_probe.pipeline.job import Job
 from shortcut_probe.pipeline.own_parts import measured, unchanged_code
@@ -33,9 +38,7 @@ from shortcut_probe.pipeline.store.artefacts import (
     write_rows,
 )
 from shortcut_probe.pipeline.store.manifest import read_manifest
-from shortcut_probe.probes.entanglement import cdre
-from shortcut_probe.probes.layers import deep_layers, layer_metrics
-from shortcut_probe.probes.signals import head_sensitivity, linear_cka
+from shortcut_probe.probes.entanglement import cdre, deep_layers, head_sensitivity, layer_metrics, linear_cka
 from shortcut_probe.stats import worst_group_accuracy
 from shortcut_probe.training.registry import METHODS
 
@@ -44,102 +47,126 @@ from .sets import Sizes, build_sets, require_repair_rows
 
 
 def dataset(job: Job, settings: DatasetSettings) -> dict[str, Any]:
-    """Draw the sets of one source, shortcut, ratio and seed."""
-    source, fetched = read_rows(job.input("source")), read_manifest(job.input("source"))
+    """Draw and store every set of rows for one source, shortcut, ratio and seed."""
+    source = read_rows(job.input("source"))
+    source_name = read_manifest(job.input("source"))["settings"]["source"]
     labels = task_labels(job, settings.labels)
-    with about(fetched["settings"]["source"]):
-        sets, facts = drawn_sets(source, labels, current_shortcut(job, settings.shortcut, source), settings)
+    with prefix_errors(source_name):
+        shortcut = current_shortcut(job, settings.shortcut, source)
+        sets, facts = draw_sets(source, labels, shortcut, settings)
         if settings.refits:
             require_repair_rows(sets, labels, facts["edited"])
     write_rows(job, sets)
     return facts | {"labels": labels}
 
 
-def drawn_sets(
+def draw_sets(
     source: pl.DataFrame, labels: list[str], shortcut: Variant, settings: DatasetSettings
 ) -> tuple[pl.DataFrame, dict[str, Any]]:
-    make, sizes = partial(make_shortcut, shortcut), Sizes(**settings.sizes)
+    """Return the table of sets that a `dataset` job stores, and the facts for its manifest."""
+    make = partial(make_shortcut, shortcut)
+    sizes = Sizes(**settings.sizes)
     return build_sets(source, labels, make, settings.ratio, settings.seed, sizes, settings.edits)
 
 
 def probe(job: Job, settings: ProbeSettings) -> dict[str, Any]:
-    """Measure CDRE and the other signals for every snapshot, layer and probe design that a job has stored."""
+    """Measure CDRE and the other signals for every snapshot, layer and probe design that a job has stored.
+
+    The probes' weights are stored too, under the names "<set>/<step>".
+    """
     options = settings.model_dump(exclude={"states", "deep_fraction"})
-    metrics, directions = [], {}
-    for step, name, rows in stored_sets(job.input("states")):
-        layers, alignments = [], []
-        for states, concept, shortcut in _layers(job, step, rows):
-            layers.append(cdre(states, concept, shortcut, **options))
-            alignments.append(linear_cka(states, shortcut))
-        found = [
-            *layer_metrics(layers, settings.deep_fraction),
-            *_with_deep_mean("cka", alignments, settings.deep_fraction),
+    metrics = []
+    directions = {}
+    for step, set_name, rows in stored_sets(job.input("states")):
+        cdre_by_layer = []
+        cka_by_layer = []
+        for states, concept, shortcut in _layer_states(job, step, rows):
+            cdre_by_layer.append(cdre(states, concept, shortcut, **options))
+            cka_by_layer.append(linear_cka(states, shortcut))
+        measures = [
+            *layer_metrics(cdre_by_layer, settings.deep_fraction),
+            *_with_deep_mean("cka", cka_by_layer, settings.deep_fraction),
             (None, "head_sensitivity", head_sensitivity(rows["logits"].to_numpy(), concept, shortcut)),
         ]
-        metrics += [(step, name, *row) for row in found]
-        directions[f"{name}/{step}"] = np.array([layer.directions for layer in layers], dtype=np.float32)
+        metrics += [(step, set_name, *measure) for measure in measures]
+        weights = [layer.directions for layer in cdre_by_layer]
+        directions[f"{set_name}/{step}"] = np.array(weights, dtype=np.float32)
     write_metrics(job, metrics)
-    with atomic(job.path("directions.safetensors")) as partial:
-        save_file(directions, partial)
+    with atomic(job.path("directions.safetensors")) as path:
+        save_file(directions, path)
     return {}
 
 
 def own_metric(job: Job, settings: MetricSettings) -> dict[str, Any]:
-    """Measure a user's own function where CDRE is measured. The tables give it its name."""
+    """Apply a user's own function wherever CDRE is measured.
+
+    The values are stored under the name OWN_METRIC. The tables give them the name that the config has.
+    """
     code = str(job.context.code)
-    metric, metrics = unchanged_code(code, settings.code, {}), []
-    for step, name, rows in stored_sets(job.input("states")):
-        values = [measured(code, metric, *arrays) for arrays in _layers(job, step, rows)]
-        metrics += [(step, name, *row) for row in _with_deep_mean(OWN_METRIC, values, settings.deep_fraction)]
+    function = unchanged_code(code, settings.code, {})
+    metrics = []
+    for step, set_name, rows in stored_sets(job.input("states")):
+        values = [measured(code, function, *arrays) for arrays in _layer_states(job, step, rows)]
+        measures = _with_deep_mean(OWN_METRIC, values, settings.deep_fraction)
+        metrics += [(step, set_name, *measure) for measure in measures]
     write_metrics(job, metrics)
     return {}
 
 
 def _with_deep_mean(name: str, values: list[float], fraction: float) -> list[tuple[int | None, str, float]]:
-    """A row for each layer, and one with no layer for the mean of the deep ones."""
-    deep = float(np.mean([values[layer] for layer in deep_layers(len(values), fraction)]))
-    return [(layer, name, value) for layer, value in (*enumerate(values), (None, deep))]
+    """Return (layer, name, value) for each layer, and with the layer None for the mean of the deep ones."""
+    deep_values = [values[layer] for layer in deep_layers(len(values), fraction)]
+    by_layer = [(layer, name, value) for layer, value in enumerate(values)]
+    return [*by_layer, (None, name, float(np.mean(deep_values)))]
 
 
-def _layers(job: Job, step: int, rows: pl.DataFrame) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
-    """Each layer's states, with the concept and the shortcut."""
+def _layer_states(
+    job: Job, step: int, rows: pl.DataFrame
+) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+    """Yield one layer's states [rows, features] at a time, with the rows' concept and shortcut (0 or 1)."""
     folder = job.input("states")
-    numbers, concept, shortcut = rows.select("state_row", "concept", "attribute").to_numpy().T
-    for layer in range(states_shape(folder, step)[1]):
-        yield read_states(folder, step, numbers, layer), concept, shortcut
+    state_rows, concept, shortcut = rows.select("state_row", "concept", "attribute").to_numpy().T
+    layer_count = states_shape(folder, step)[1]
+    for layer in range(layer_count):
+        yield read_states(folder, step, state_rows, layer), concept, shortcut
 
 
 def repair(job: Job, settings: RepairSettings) -> dict[str, Any]:
-    """Give a finished run a new last layer, from its stored states."""
-    method, layer = settings.method, read_manifest(job.input("states_held_out"))["last_linear"]
-    held_out, features = _features(job.input("states_held_out"), layer["features"])
+    """Fit a new last layer on a finished run's stored states, and store it with its predictions.
+
+    A head is fitted on the repair rows for each value of C. The one with the best worst-group accuracy on the
+    validation rows is kept. The manifest's `merits` are each head's worst and mean group accuracy there.
+    """
+    layer = read_manifest(job.input("states_held_out"))["last_linear"]
+    held_out, features = _head_inputs(job.input("states_held_out"), layer["features"])
     is_fitted = (held_out["set"] == "repair").to_numpy()
     labels, groups, cues = (held_out[name].to_numpy() for name in ("label", "group", "cue"))
-    refit = resolve_name(METHODS[method.name].code)(
+    refit_class = resolve_name(METHODS[settings.method.name].code)
+    refit = refit_class(
         features[is_fitted], labels[is_fitted], groups[is_fitted], cues[is_fitted], layer["has_bias"]
     )
-    heads = refit.fit(tuple(method.options["C"]))
-    scores = [
-        worst_group_accuracy((head.predict(features) == labels)[~is_fitted], groups[~is_fitted])
-        for head in heads
-    ]
-    head = heads[scores.index(max(scores))]
+    heads = refit.fit(tuple(settings.method.options["C"]))
+    scores = []
+    for head in heads:
+        is_correct = head.predict(features) == labels
+        scores.append(worst_group_accuracy(is_correct[~is_fitted], groups[~is_fitted]))
+    best = heads[scores.index(max(scores))]
 
-    weights = {"weight": head.weights} | ({"bias": head.bias} if layer["has_bias"] else {})
-    with atomic(job.path("head.safetensors")) as partial:
-        save_file(
-            {f"{layer['name']}.{name}": np.ascontiguousarray(value) for name, value in weights.items()},
-            partial,
-        )
-    views, features = _features(job.input("states_views"), layer["features"])
-    logits = head.logits(features)
-    write_table(
-        job.path(PREDICTIONS),
-        views.with_columns(logits=logits, prediction=logits.argmax(1), state_row=pl.lit(None, pl.Int64)),
-    )
-    return {"C": head.C, "merits": scores}
+    # With the layer's own names, the file loads straight into the baseline's checkpoint.
+    tensors = {f"{layer['name']}.weight": np.ascontiguousarray(best.weights)}
+    if layer["has_bias"]:
+        tensors[f"{layer['name']}.bias"] = np.ascontiguousarray(best.bias)
+    with atomic(job.path("head.safetensors")) as path:
+        save_file(tensors, path)
+    views, features = _head_inputs(job.input("states_views"), layer["features"])
+    logits = best.logits(features)
+    no_states = pl.lit(None, pl.Int64)
+    predictions = views.with_columns(logits=logits, prediction=logits.argmax(1), state_row=no_states)
+    write_table(job.path(PREDICTIONS), predictions)
+    return {"C": best.C, "merits": scores}
 
 
-def _features(folder: Path, width: int) -> tuple[pl.DataFrame, np.ndarray]:
+def _head_inputs(folder: Path, width: int) -> tuple[pl.DataFrame, np.ndarray]:
+    """Return the rows that an extraction scored, and their inputs to the head's last layer [rows, width]."""
     rows, states = read_last_layer(folder)
     return rows, states[:, :width]

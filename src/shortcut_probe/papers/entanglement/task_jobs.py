@@ -1,4 +1,8 @@
-"""What the jobs of one model, cue and seed share, whoever trains the model."""
+"""What the jobs of one model, cue and seed have in common, whether or not the study trains the model.
+
+`jobs.py` has a subclass for each case. A job's cache key is a hash of its settings, so the properties that
+end in `_settings` are parts of keys. A job's `Load` is a rough count of its work, for the estimates.
+"""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -17,86 +21,105 @@ from .config import DatasetSettings, EntanglementExperiment, MetricSettings
 
 @dataclass(frozen=True)
 class TaskJobs:
+    """Adds the jobs of one model, cue and seed to a study's graph."""
+
     graph: JobGraph
     experiment: EntanglementExperiment
-    source: Job
-    model: Job
+    source: Job  # fetches the data set
+    model: Job  # fetches the weights
     shortcut: str
     seed: int
 
     @cached_property
-    def _about(self) -> Source:
+    def source_entry(self) -> Source:
         return SOURCES.get(self.experiment.source, OWN_SOURCE)
 
     @cached_property
-    def _cue(self) -> Origin:
-        if (name := self.shortcut) not in SHORTCUTS:
+    def cue(self) -> Origin:
+        """The cue's identity, which goes into keys, and for a user's own cue also its location."""
+        name = self.shortcut
+        if name not in SHORTCUTS:
             return self.graph.own_shortcut(name, self.source, _draw_sets)
         options = self.experiment.options(name)
         return Origin(name, {"name": name, "version": SHORTCUTS[name].version, "options": options})
 
     @cached_property
-    def _task(self) -> dict[str, Any]:
-        return {"source": self.source.key, "labels": self._about.task_labels, "shortcut": self._cue.identity}
+    def task_name(self) -> str:
+        """The source and the cue, for the readable part of a job's key."""
+        return f"{self.source.settings['source']}-{self.cue.name}"
 
     @cached_property
-    def _rows_name(self) -> str:
-        return f"{self.source.settings['source']}-{self._cue.name}"
+    def model_task_name(self) -> str:
+        return f"{readable_part(self.model.key)}-{self.task_name}"
 
     @cached_property
-    def _tokenizing(self) -> dict[str, Any]:
-        unused = None if self._about.has_pairs else {"pair_template"}
+    def task_settings(self) -> dict[str, Any]:
+        """The settings that identify the data set, its labels and the cue."""
+        labels = self.source_entry.task_labels
+        return {"source": self.source.key, "labels": labels, "shortcut": self.cue.identity}
+
+    @cached_property
+    def token_settings(self) -> dict[str, Any]:
+        """The settings that turn texts into tokens. The template for pairs counts only if there are pairs."""
+        unused = None if self.source_entry.has_pairs else {"pair_template"}
         return {"model": self.model.key, "tokens": self.experiment.tokens.model_dump(exclude=unused)}
 
     @cached_property
-    def _inference(self) -> dict[str, Any]:
-        return self._tokenizing | {
+    def model_settings(self) -> dict[str, Any]:
+        """The settings of every job that runs the model on drawn rows.
+
+        Such a job's key does not hold the dataset's key, so it holds the version of the code that draws rows.
+        """
+        return self.token_settings | {
             "precision": self.experiment.precision,
             "dataset_version": STAGES["dataset"].version,
         }
 
     @cached_property
-    def _tracked(self) -> dict[str, Any]:
+    def tracking_settings(self) -> dict[str, Any]:
+        """What is kept of each snapshot: every layer's states of the probe rows, and answers on the views."""
+        sizes = self.experiment.sizes
         readings = [
             inference([f"probe_{design}" for design in DESIGNS], "all", self.experiment.snapshots.pooling),
             inference([f"tracked_{view}" for view in VIEWS]),
         ]
-        return {
-            "probe": self.experiment.sizes.probe,
-            "track": self.experiment.sizes.track,
-            "readings": readings,
-        }
+        return {"probe": sizes.probe, "track": sizes.track, "readings": readings}
 
-    @cached_property
-    def _task_name(self) -> str:
-        return f"{readable_part(self.model.key)}-{self._rows_name}"
-
-    def _tracking(self, steps: int) -> Load:
+    def tracking_load(self, snapshots: int) -> Load:
+        """Return the load of reading this many snapshots as `tracking_settings` says."""
         sizes = self.experiment.sizes
-        probed = steps * len(DESIGNS) * sizes.probe
-        return self._load(probed + steps * len(VIEWS) * sizes.track, {"all": probed})
+        probe_rows = snapshots * len(DESIGNS) * sizes.probe
+        tracked_rows = snapshots * len(VIEWS) * sizes.track
+        return self.load(probe_rows + tracked_rows, {"all": probe_rows})
 
-    def _load(self, rows: int, states: dict[str, int], snapshots: int = 0) -> Load:
-        return Load(rows, rows * self._about.tokens_per_row, states, snapshots)
+    def load(self, rows: int, states: dict[str, int], snapshots: int = 0) -> Load:
+        """Return the load of running the model on so many rows. `states` counts those that are stored."""
+        return Load(rows, rows * self.source_entry.tokens_per_row, states, snapshots)
 
-    def _check(self, inputs: dict[str, Job], **settings: Any) -> Job:
-        checked = CheckSettings(**self._task, **self._tokenizing, **settings)
-        return self.graph.add(
-            "check", self._task_name, checked, inputs | {"source": self.source}, **self._cue.location
-        )
+    def add_check(self, model_inputs: dict[str, Job], **extra_settings: Any) -> Job:
+        """Add the job that checks, before any long work, that the model loads and can see the cue."""
+        settings = CheckSettings(**self.task_settings, **self.token_settings, **extra_settings)
+        inputs = model_inputs | {"source": self.source}
+        return self.graph.add("check", self.model_task_name, settings, inputs, **self.cue.location)
 
-    def _measures(self, states: dict[str, Job]) -> dict[str, Job]:
-        """What is computed from each one's layers. A role is the measure, a colon and that of the states."""
-        experiment, jobs = self.experiment, {}
+    def add_measures(self, extractions: dict[str, Job]) -> dict[str, Job]:
+        """Add the jobs that measure CDRE and the user's own metrics on the states of these extractions.
+
+        Both dicts are by role. CDRE of the extraction "snapshots" gets the role "probe:snapshots".
+        """
+        experiment = self.experiment
         hashes = metric_hashes(experiment.own_metrics, experiment.sizes.probe, self.graph.identities)
-        for role, job in states.items():
-            name, inputs = readable_part(job.key), {"states": job}
-            for stage in (stage for stage, entry in PROBE_STAGES.items() if entry.by_layer):
-                settings = Settings(states=job.key, **experiment.options(stage))
+        layer_stages = [stage for stage, entry in PROBE_STAGES.items() if entry.by_layer]
+        jobs = {}
+        for role, extraction in extractions.items():
+            name = readable_part(extraction.key)
+            inputs = {"states": extraction}
+            for stage in layer_stages:
+                settings = Settings(states=extraction.key, **experiment.options(stage))
                 jobs[f"{stage}:{role}"] = self.graph.add(stage, name, settings, inputs)
             for metric, code in experiment.own_metrics.items():
                 settings = MetricSettings(
-                    states=job.key, code=hashes[metric], deep_fraction=experiment.probe.deep_fraction
+                    states=extraction.key, code=hashes[metric], deep_fraction=experiment.probe.deep_fraction
                 )
                 jobs[f"{metric}:{role}"] = self.graph.add("own_metric", name, settings, inputs, code=code)
         return jobs
@@ -104,8 +127,8 @@ class TaskJobs:
 
 def _draw_sets(source: Any, labels: list[str], values: dict[str, Any]) -> Any:
     """Return the table that a `dataset` job with these settings draws from the source's rows."""
-    from .stages import drawn_sets  # brings polars in
+    from .stages import draw_sets  # imported late, because a dry run should not load polars
 
     settings = DatasetSettings(**values)
-    sets, _ = drawn_sets(source, labels, settings.shortcut, settings)
+    sets, _ = draw_sets(source, labels, settings.shortcut, settings)
     return sets
