@@ -174,7 +174,8 @@ def test_a_prefix_that_entangles_too_breaks_the_contrast():
 def test_the_regulariser_is_not_judged_where_cdre_is_low():
     tables = entanglement_tables(
         lambda cell: (
-            with_cdre(0.3 * is_caps(cell)) | {"clean": 60.0 + 10 * (is_caps(cell) and cell["method"] == "cdre")}
+            with_cdre(0.3 * is_caps(cell))
+            | {"clean": 60.0 + 10 * (is_caps(cell) and cell["method"] == "cdre")}
         )
     )
     claim = methods.regulariser_gains(tables)

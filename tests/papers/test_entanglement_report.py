@@ -25,7 +25,7 @@ SHORTCUTS = ("capitalization", "speaker_prefix")
 def made_up(cells):
     """Return the tables of these runs, each given as (experiment, shortcut, ratio, method, seed).
 
-    Clean accuracy and crossed CDRE are sums with a term for each of those, so a number in the wrong place shows.
+    Clean accuracy and crossed CDRE are sums of terms that depend on those, so a misplaced number shows.
     """
     runs = []
     dynamics = []
@@ -126,7 +126,9 @@ def test_tasks_with_different_models_leave_no_empty_panels():
 def test_dynamics_are_those_of_the_most_biased_run():
     expected = [[0, 0.12], [50, 0.37], [100, 0.62]]
     assert line(figures.dynamics_by_seed(TABLES, SHORTCUTS).axes[1], "Crossed") == expected
-    assert line(figures.cdre_by_shortcut(TABLES, SHORTCUTS).axes[0], "Speaker prefix, SST-2, 100%") == expected
+    assert (
+        line(figures.cdre_by_shortcut(TABLES, SHORTCUTS).axes[0], "Speaker prefix, SST-2, 100%") == expected
+    )
     record = figures.sweep_and_dynamics(TABLES, ["speaker_prefix"]).axes[1]
     assert line(record, "Crossed") == expected
     assert line(record, "Crossed: null, 95th pct.")[0] == [0, 0.02]

@@ -177,7 +177,12 @@ def separability_plan():
     rows = []
     for cell, jobs in planned("separability"):
         for name in (role.removeprefix("final:") for role in jobs if role.startswith("final:")):
-            row = {"set": name, "rows": 10_000, "train_rows": 392_702, "has_untuned": f"untuned:{name}" in jobs}
+            row = {
+                "set": name,
+                "rows": 10_000,
+                "train_rows": 392_702,
+                "has_untuned": f"untuned:{name}" in jobs,
+            }
             rows.append(cell | row | papers_score(name, cell["source"], cell["model"], cell["selection"]))
     return pl.DataFrame(rows, infer_schema_length=None)
 
@@ -212,7 +217,9 @@ def with_gain(method, points):
 def with_balancing(points):
     """Return a world in which balancing the training rows adds `points` to the accuracy on HANS."""
     return {
-        "accuracy": pl.when(IS_HANS).then(65 + points * (col("selection") == "balanced")).otherwise("accuracy")
+        "accuracy": pl.when(IS_HANS)
+        .then(65 + points * (col("selection") == "balanced"))
+        .otherwise("accuracy")
     }
 
 
@@ -221,7 +228,10 @@ FLAT = {"cdre": 0.3, "start": 0.3}  # CDRE never moves
 # For each rule, a world in which its claim is false, and one that lies on its bound.
 WORLDS = {
     entanglement_claims.gap_grows: ({"gap": 10 - 10 * col("ratio")}, {"gap": 0.0}),
-    entanglement_claims.cdre_tracks_gap: ({"cdre": 0.4 - 0.2 * col("ratio")}, {"cdre": 0.3 + 0.02 * col("ratio")}),
+    entanglement_claims.cdre_tracks_gap: (
+        {"cdre": 0.4 - 0.2 * col("ratio")},
+        {"cdre": 0.3 + 0.02 * col("ratio")},
+    ),
     entanglement_claims.cdre_beats_probe_accuracy: (FLAT | {"shortcut_accuracy": col("gap")}, FLAT),
     entanglement_claims.cdre_rises_first: ({"rises": 40}, {"cdre": 0.15}),
     entanglement_claims.only_capitalization_entangles: ({"cdre": 0.02}, {"cdre": 0.15}),
@@ -236,7 +246,10 @@ WORLDS = {
     separability_claims.ls_shows_knowledge: ({"with_steps": -3.0}, {"with_steps": 0.0}),
     separability_claims.ls_grows_with_data: ({"with_data": -3.0}, {"with_data": 0.0}),
     separability_claims.ls_grows_with_steps: ({"with_steps": -3.0}, {"with_steps": -10.0 * IS_HANS + 10}),
-    separability_claims.ls_is_stable: ({"accuracy_sd": 0.8 * col("ls_sd")}, {"accuracy_sd": 1.4 * col("ls_sd")}),
+    separability_claims.ls_is_stable: (
+        {"accuracy_sd": 0.8 * col("ls_sd")},
+        {"accuracy_sd": 1.4 * col("ls_sd")},
+    ),
     separability_claims.balancing_does_not_fix_hans: (with_balancing(15), with_balancing(5)),
     separability_claims.paws_is_not_separable: ({"ls": 85.0}, {"ls": 67.2}),
 }

@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support.studies import pairs, sentences
 
-from shortcut_probe.cues.scales import overlap
+from shortcut_probe.cues.kinds.traits import overlap
 from shortcut_probe.cues.shortcuts import capitalization, lexical_overlap, speaker_prefix
 from shortcut_probe.data.source_rows import read_split
 from shortcut_probe.data.sources import SOURCES

@@ -53,7 +53,7 @@ def figure_entries(runs: Sequence[PlannedRun]) -> dict[str, FigureEntry]:
         from_paper["figure3"] = _figure("cdre_by_shortcut", shortcuts=without_overlap)
         from_paper["figure6"] = _figure("layer_heatmaps", shortcuts=without_overlap)
 
-    from_user = {}
+    from_user: dict[str, FigureEntry] = {}
     for name in shortcuts:
         section = from_paper if name in SHORTCUTS else from_user
         section[SHORTCUT_FIGURES.get(name, f"cue-{name}")] = _figure("sweep_and_dynamics", shortcuts=[name])
