@@ -112,20 +112,20 @@ def test_a_measure_that_no_run_has_is_still_a_number(tmp_path):
 
 def test_sweeps_show_the_first_seed_dark_and_the_others_light():
     for draw, lines in ((figures.ratio_sweeps, 3), (figures.sweeps_by_seed, 9)):
-        panel = draw(TABLES, SHORTCUTS).axes[0]
+        panel = draw(TABLES).axes[0]
         assert line(panel, "Clean (OOD)") == [[0, 82], [50, 72], [100, 62]]
         assert len(panel.lines) == lines
 
 
 def test_tasks_with_different_models_leave_no_empty_panels():
     runs = TABLES.runs.with_columns(model="for_" + pl.col("shortcut"))
-    panels = figures.ratio_sweeps(replace(TABLES, runs=runs), SHORTCUTS).axes
+    panels = figures.ratio_sweeps(replace(TABLES, runs=runs)).axes
     assert [panel.get_title().split("\n")[1] for panel in panels] == [f"for_{name}" for name in SHORTCUTS]
 
 
 def test_dynamics_are_those_of_the_most_biased_run():
     expected = [[0, 0.12], [50, 0.37], [100, 0.62]]
-    assert line(figures.dynamics_by_seed(TABLES, SHORTCUTS).axes[1], "Crossed") == expected
+    assert line(figures.dynamics_by_seed(TABLES).axes[1], "Crossed") == expected
     assert (
         line(figures.cdre_by_shortcut(TABLES, SHORTCUTS).axes[0], "Speaker prefix, SST-2, 100%") == expected
     )
@@ -145,7 +145,7 @@ def test_heatmaps_put_the_embeddings_at_the_bottom():
 
 
 def test_a_study_without_a_baseline_names_the_method_that_it_shows():
-    figure = figures.ratio_sweeps(made_up([("a", "capitalization", 0.5, "jtt", 0)]), SHORTCUTS)
+    figure = figures.ratio_sweeps(made_up([("a", "capitalization", 0.5, "jtt", 0)]))
     assert figure.axes[0].get_title().endswith("my_model (JTT)")
 
 
@@ -163,7 +163,7 @@ def test_the_papers_figures_stand_beside_ours_in_every_format(tmp_path):
     table1, sweep = (pl.read_csv(tmp_path / f"{stem}.csv") for stem in ("table1", "sweep"))
     assert table1.select("method", "published_clean_gemma_3_1b").rows() == [("baseline", 61.2), ("jtt", 62.7)]
     assert sweep.select("ratio", "published_clean_llama_3_2_1b").rows() == [(0, 93.2), (0.99, 49)]
-    drawn = figures.ratio_sweeps(tables, SHORTCUTS).axes[0].collections
+    drawn = figures.ratio_sweeps(tables).axes[0].collections
     assert [[0, 93.2], [99, 49]] in [points.get_offsets().tolist() for points in drawn]
 
 

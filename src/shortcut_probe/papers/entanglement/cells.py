@@ -77,6 +77,16 @@ def one_run_per_seed(setting: pl.DataFrame) -> pl.DataFrame:
     return setting.unique("seed", keep="first", maintain_order=True)
 
 
+def pair_by_seed(runs: pl.DataFrame, method: str, other: str) -> pl.DataFrame:
+    """Return a row for each setting and seed that has both methods. `other`'s columns end in `_other`.
+
+    `runs` must have only one ratio for each setting.
+    """
+    return runs.filter(method=method).join(
+        runs.filter(method=other), on=(*SETTING, "seed"), suffix="_other", maintain_order="left"
+    )
+
+
 def doubt_about_model(setting: pl.DataFrame) -> str | None:
     """Return why one setting's runs show nothing about shortcuts, or None if they count.
 

@@ -1,7 +1,7 @@
 """The figures of an entanglement study, each drawn from its tables. `panels` draws the single panels.
 
-Figures 1 to 8 are the paper's. Each shows the given shortcuts, or all of them if none is given. Two more
-compare the methods with each other, and the signals with the gap.
+Figures 1 to 8 are the paper's. Each shows all shortcuts, unless it is given some. Two more compare the
+methods with each other, and CDRE and its rivals with the accuracy that depends on the cue.
 
 A *sweep* is one method's runs at several *ratios*: shares of training rows whose cue points at the label.
 *CDRE* is how far the label and the cue share a direction in the hidden states, under either of two *designs*
@@ -39,23 +39,20 @@ MAX_COLUMNS = 3  # of panels, in the two figures that are not the paper's
 SCATTER_MARKERS = "os^Dv"
 
 
-def ratio_sweeps(tables: EntanglementTables, shortcuts: Sequence[str] = ()) -> Figure:
+def ratio_sweeps(tables: EntanglementTables) -> Figure:
     """Draw Figure 1: the first seed's accuracy against the ratio."""
-    runs = keep_first(_sweeps(tables, shortcuts), "seed")
-    return _sweep_figure(runs, "Accuracy by shortcut ratio")
+    return _sweep_figure(keep_first(_sweeps(tables), "seed"), "Accuracy by shortcut ratio")
 
 
-def sweeps_by_seed(tables: EntanglementTables, shortcuts: Sequence[str] = ()) -> Figure:
+def sweeps_by_seed(tables: EntanglementTables) -> Figure:
     """Draw Figure 7: every seed's accuracy against the ratio."""
-    runs = _sweeps(tables, shortcuts)
+    runs = _sweeps(tables)
     return _sweep_figure(runs, f"Accuracy by shortcut ratio, {_describe_seeds(runs)}")
 
 
-def dynamics_by_seed(
-    tables: EntanglementTables, shortcuts: Sequence[str] = (), metric: str = "cdre"
-) -> Figure:
+def dynamics_by_seed(tables: EntanglementTables, metric: str = "cdre") -> Figure:
     """Draw Figure 8: every seed's CDRE during training at the highest ratio."""
-    dynamics = _most_biased_rows(tables.dynamics, _sweeps(tables, shortcuts, metric))
+    dynamics = _most_biased_rows(tables.dynamics, _sweeps(tables, metric=metric))
     title = f"{panels.metric_title(metric)} during training, {_describe_seeds(dynamics)}"
     figure, axes = _task_grid(title, dynamics)
     for panel, rows in _task_panels(axes, dynamics):
@@ -153,7 +150,7 @@ def _draw_method_scores(
 ) -> None:
     """Draw one score for each method's runs: a large marker for their mean, and a small one for each seed."""
     heights = range(len(methods))
-    means = pl.Series([runs[score].mean() for runs in methods], dtype=pl.Float64)
+    means = np.array([runs[score].mean() for runs in methods], dtype=float)
     panel.plot(means, heights, label=f"{label} (small: each seed)", markersize=6, linestyle="", **style)
     seed_heights = np.repeat(heights, [len(runs) for runs in methods])
     panel.plot(pl.concat(methods)[score], seed_heights, markersize=3, alpha=0.45, linestyle="", **style)
@@ -183,7 +180,7 @@ def signals_figure(tables: EntanglementTables) -> Figure:
     return with_legend(figure, columns=MAX_COLUMNS)
 
 
-def _sweeps(tables: EntanglementTables, shortcuts: Sequence[str], metric: str = "cdre") -> pl.DataFrame:
+def _sweeps(tables: EntanglementTables, shortcuts: Sequence[str] = (), metric: str = "cdre") -> pl.DataFrame:
     """Return the runs of these shortcuts' sweeps, with a `task` column."""
     runs = tables.runs.filter(pl.col("shortcut").is_in(shortcuts)) if shortcuts else tables.runs
     # A user's metric may be set for some experiments only. Its figures show those.

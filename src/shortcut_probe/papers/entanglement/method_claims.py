@@ -29,7 +29,7 @@ from shortcut_probe.papers.claims import (
 from shortcut_probe.pipeline.registry import DESIGNS
 from shortcut_probe.stats import SeedMean
 
-from .cells import doubt_about_model, most_biased_runs, setting_title
+from .cells import doubt_about_model, most_biased_runs, pair_by_seed, setting_title
 from .tables import SETTING, TASK_AND_MODEL, EntanglementTables
 
 LARGE_GAIN = 5  # points: the line between the paper's "10 points" and its "little"
@@ -122,11 +122,8 @@ def _regulariser_claim(
 
 
 def _paired_runs(tables: EntanglementTables, method: str, other: str) -> pl.DataFrame:
-    """Return a row for each setting and seed that has both methods. `other`'s columns end in `_other`."""
-    runs = most_biased_runs(tables.runs, method, other)
-    return runs.filter(method=method).join(
-        runs.filter(method=other), on=(*SETTING, "seed"), suffix="_other", maintain_order="left"
-    )
+    """Return a row for each setting and seed at the highest ratio. `other`'s columns end in `_other`."""
+    return pair_by_seed(most_biased_runs(tables.runs, method, other), method, other)
 
 
 def _mean(pairs: pl.DataFrame, value: pl.Expr) -> SeedMean:

@@ -15,7 +15,14 @@ from shortcut_probe.report.typesetting import MISSING, Panel
 from shortcut_probe.stats import SeedMean
 from shortcut_probe.training.registry import EXTERNAL_METHOD, METHODS, method_entry
 
-from .cells import comparison_runs, doubt_about_model, one_run_per_seed, score_title, setting_headings
+from .cells import (
+    comparison_runs,
+    doubt_about_model,
+    one_run_per_seed,
+    pair_by_seed,
+    score_title,
+    setting_headings,
+)
 from .tables import SETTING, EntanglementTables
 
 MIN_WON_BACK = 95  # percent of the clean accuracy that the bias cost
@@ -44,15 +51,8 @@ OVERVIEW_LEGEND = (
 
 def paired_difference(setting: pl.DataFrame, score: str, method: str, other: str) -> SeedMean:
     """Return the mean of `method`'s score minus `other`'s, over the seeds that both have."""
-    pairs = _pair_by_seed(setting, method, other)
+    pairs = pair_by_seed(setting, method, other)
     return SeedMean.over_seeds(pairs[score] - pairs[f"{score}_other"])
-
-
-def _pair_by_seed(setting: pl.DataFrame, method: str, other: str) -> pl.DataFrame:
-    """Return a row for each seed that both methods have. The columns of `other` end in `_other`."""
-    return setting.filter(method=method).join(
-        setting.filter(method=other), on="seed", suffix="_other", maintain_order="left"
-    )
 
 
 def differences(runs: pl.DataFrame) -> pl.DataFrame:
@@ -172,14 +172,16 @@ def _advice(setting: pl.DataFrame) -> str:
     runs = setting.drop_nulls("worst_group")
     means = runs.group_by("method", maintain_order=True).agg(pl.mean(*ACCURACIES, "chance"))
     if means["method"].to_list() == [EXTERNAL_METHOD]:
-        return "To learn which method to use, give this model's base an experiment with several methods."
+        return "To learn which method to use, give its base model an experiment with several methods."
     ranked = means.sort("worst_group", descending=True, maintain_order=True)
     others = ranked.filter(pl.col("method") != "baseline").to_dicts()
     if "baseline" not in means["method"] or not others:
-        return "To learn which method to use, list the baseline and at least one other under `methods`."
+        return (
+            "To learn which method to use, list the baseline and at least one other in the config's methods."
+        )
 
     baseline = means.filter(method="baseline").row(0, named=True)
-    # "chance" is the commonest label's share of the rows. Within one group, a guess gets 50% at most.
+    # "chance" is the commonest label's share of the rows. But no guess gets over 50% in every group.
     group_chance = min(baseline["chance"], 50)
     working = [row for row in others if _method_works(runs, row["method"], group_chance)]
     best = (working or others)[0]
@@ -206,7 +208,7 @@ def _advice(setting: pl.DataFrame) -> str:
 
 def _method_works(setting: pl.DataFrame, method: str, chance: float) -> bool:
     """Return whether a method lifts the worst group in every seed, and costs little clean accuracy."""
-    pairs = _pair_by_seed(setting, method, "baseline")
+    pairs = pair_by_seed(setting, method, "baseline")
     worst = pairs["worst_group"]
     is_lifted = (worst - pairs["worst_group_other"] >= MIN_GAIN) & (worst >= chance)
     clean_gain = paired_difference(setting, "clean", method, "baseline").mean

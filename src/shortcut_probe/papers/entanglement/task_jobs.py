@@ -32,6 +32,7 @@ class TaskJobs:
 
     @cached_property
     def source_entry(self) -> Source:
+        """What the registry says of the data set, such as its labels and its typical length."""
         return SOURCES.get(self.experiment.source, OWN_SOURCE)
 
     @cached_property
@@ -50,6 +51,7 @@ class TaskJobs:
 
     @cached_property
     def model_task_name(self) -> str:
+        """The model, the source and the cue, for the readable part of a job's key."""
         return f"{readable_part(self.model.key)}-{self.task_name}"
 
     @cached_property
