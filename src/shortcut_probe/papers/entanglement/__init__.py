@@ -15,7 +15,7 @@ The reporting code is named in strings, so that a dry run does not import polars
 from collections.abc import Sequence
 from typing import Any
 
-from shortcut_probe.pipeline.analysis import Analysis, FigureEntry, always, typeset
+from shortcut_probe.pipeline.analysis import Analysis, FigureEntry, always, typeset_files
 from shortcut_probe.pipeline.registry import SHORTCUTS
 from shortcut_probe.pipeline.store.planned_runs import PlannedRun
 
@@ -25,7 +25,9 @@ from .jobs import add_runs
 # The paper has one figure of its own for each built-in shortcut.
 SHORTCUT_FIGURES = {"lexical_overlap": "figure2", "capitalization": "figure4", "speaker_prefix": "figure5"}
 TABLE_FILES = [
-    name for stem in ("table1", "sweep", "summary", "repairs", "signals", "claims") for name in typeset(stem)
+    name
+    for stem in ("table1", "sweep", "summary", "repairs", "signals", "claims")
+    for name in typeset_files(stem)
 ]
 TABLE_FILES += ["runs.csv", "dynamics.csv", "layers.csv", "candidates.csv", "differences.csv", "groups.csv"]
 TABLE_FILES += ["overview.md", "overview.tex", "notes.txt", "report.json"]

@@ -25,8 +25,8 @@ from typing import Any
 from shortcut_probe.errors import UserError
 from shortcut_probe.pipeline.config.study import Model
 from shortcut_probe.pipeline.early_snapshots import snapshot_settings, with_snapshot_precision
-from shortcut_probe.pipeline.graph import JobGraph, inference, named
-from shortcut_probe.pipeline.job import Job, Load, readable_part
+from shortcut_probe.pipeline.graph import JobGraph, job_references, reading_settings
+from shortcut_probe.pipeline.job import Job, JobSize, readable_part
 from shortcut_probe.pipeline.keys.origins import is_tokenizer_file
 from shortcut_probe.pipeline.own_parts import method_origin
 from shortcut_probe.pipeline.registry import OWN_SHORTCUT, SHORTCUTS, STAGES, VIEWS
@@ -56,7 +56,7 @@ def add_runs(graph: JobGraph, experiment: EntanglementExperiment) -> list[Planne
         for ratio, method, seed in product(experiment.ratios, experiment.methods, experiment.seeds):
             builder = _TrainingJobs(graph, experiment, source, weights, shortcut, seed, ratio)
             for options in experiment.candidates(method):
-                jobs = named(builder.add_run(method, options))
+                jobs = job_references(builder.add_run(method, options))
                 runs.append(setting | {"ratio": ratio, "method": method, "seed": seed, "jobs": jobs})
     _require_distinct_external_runs(runs)
     return runs
@@ -219,11 +219,11 @@ class _TrainingJobs(TaskJobs):
 
         `sizes` are those that decide the sets' rows. `keeps_states` also stores what a refit needs.
         """
-        reading = inference(sets, "readout", "head") if keeps_states else inference(sets)
+        reading = reading_settings(sets, "readout", "head") if keeps_states else reading_settings(sets)
         load = self.load(rows, {"last": 2 * rows} if keeps_states else {})
         return self._add_extraction(run, "extract_final", sizes | {"readings": [reading]}, load)
 
-    def _add_extraction(self, run: Job, stage: str, extra_settings: dict[str, Any], load: Load) -> Job:
+    def _add_extraction(self, run: Job, stage: str, extra_settings: dict[str, Any], load: JobSize) -> Job:
         """Add a job of this stage that runs the weights that `run` trained."""
         inputs = {"run": run, "dataset": self._inputs["dataset"]}
         settings = ExtractSettings(run=run.key, **self.model_settings | extra_settings)
@@ -264,7 +264,7 @@ def _add_external_run(
         tracked = {"untuned": untuned} | tracked
     jobs = tracked | {f"final@{step}": builder.add_final()} | builder.add_measures(tracked)
     ratio = builder.measured_ratio() if model.ratio is None else model.ratio
-    return {"ratio": ratio, "method": EXTERNAL_METHOD, "seed": seed, "jobs": named(jobs)}
+    return {"ratio": ratio, "method": EXTERNAL_METHOD, "seed": seed, "jobs": job_references(jobs)}
 
 
 def _require_distinct_external_runs(runs: Sequence[PlannedRun]) -> None:
@@ -324,7 +324,7 @@ class _CheckpointJobs(TaskJobs):
     def add_final(self) -> Job:
         """Add the job that scores the checkpoint on the three views."""
         rows = self.experiment.sizes.eval
-        settings = {"eval": rows, "readings": [inference(VIEWS)]}
+        settings = {"eval": rows, "readings": [reading_settings(VIEWS)]}
         return self._add_extraction(settings, self.load(len(VIEWS) * rows, {}))
 
     def measured_ratio(self) -> float:
@@ -347,9 +347,10 @@ class _CheckpointJobs(TaskJobs):
         cue = Variant(**identity)
         labels = self.source_entry.task_labels
         name = f"ratio of {cue} on {self.source.key}"
-        return float(self.graph.identities.content(name, lambda: agreeing_share(cue, labels, self.source)))
+        share = self.graph.identities.compute_once(name, lambda: agreeing_share(cue, labels, self.source))
+        return float(share)
 
-    def _add_extraction(self, extra_settings: dict[str, Any], load: Load) -> Job:
+    def _add_extraction(self, extra_settings: dict[str, Any], load: JobSize) -> Job:
         """Add a job that runs the checkpoint, after the check that it loads and can see the cue."""
         model_inputs = {"model": self.model}
         if self.tokenizer:

@@ -18,7 +18,7 @@ from safetensors.numpy import save_file
 from shortcut_probe.errors import prefix_errors
 from shortcut_probe.files import atomic
 from shortcut_probe.pipeline.job import Job
-from shortcut_probe.pipeline.own_parts import measured, unchanged_code
+from shortcut_probe.pipeline.own_parts import call_metric, load_planned_code
 from shortcut_probe.pipeline.registry import OWN_METRIC
 from shortcut_probe.pipeline.settings import Variant
 from shortcut_probe.pipeline.store.arrays import (
@@ -103,10 +103,10 @@ def own_metric(job: Job, settings: MetricSettings) -> dict[str, Any]:
     The values are stored under the name OWN_METRIC. The tables give them the name that the config has.
     """
     code = str(job.context.code)
-    function = unchanged_code(code, settings.code, {})
+    function = load_planned_code(code, settings.code, {})
     metrics = []
     for step, set_name, rows in stored_sets(job.input("states")):
-        values = [measured(code, function, *arrays) for arrays in _layer_states(job, step, rows)]
+        values = [call_metric(code, function, *arrays) for arrays in _layer_states(job, step, rows)]
         measures = _with_deep_mean(OWN_METRIC, values, settings.deep_fraction)
         metrics += [(step, set_name, *measure) for measure in measures]
     write_metrics(job, metrics)

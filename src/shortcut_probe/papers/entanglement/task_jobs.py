@@ -1,7 +1,7 @@
 """What the jobs of one model, cue and seed have in common, whether or not the study trains the model.
 
 `jobs.py` has a subclass for each case. A job's cache key is a hash of its settings, so the properties that
-end in `_settings` are parts of keys. A job's `Load` is a rough count of its work, for the estimates.
+end in `_settings` are parts of keys. A job's *load* is a rough count of its work, for the estimates.
 """
 
 from dataclasses import dataclass
@@ -9,8 +9,8 @@ from functools import cached_property
 from typing import Any
 
 from shortcut_probe.data.sources import OWN_SOURCE, SOURCES, Source
-from shortcut_probe.pipeline.graph import JobGraph, inference
-from shortcut_probe.pipeline.job import Job, Load, readable_part
+from shortcut_probe.pipeline.graph import JobGraph, reading_settings
+from shortcut_probe.pipeline.job import Job, JobSize, readable_part
 from shortcut_probe.pipeline.keys.origins import Origin
 from shortcut_probe.pipeline.own_parts import metric_hashes
 from shortcut_probe.pipeline.registry import DESIGNS, PROBE_STAGES, SHORTCUTS, STAGES, VIEWS
@@ -82,21 +82,23 @@ class TaskJobs:
         """What is kept of each snapshot: every layer's states of the probe rows, and answers on the views."""
         sizes = self.experiment.sizes
         readings = [
-            inference([f"probe_{design}" for design in DESIGNS], "all", self.experiment.snapshots.pooling),
-            inference([f"tracked_{view}" for view in VIEWS]),
+            reading_settings(
+                [f"probe_{design}" for design in DESIGNS], "all", self.experiment.snapshots.pooling
+            ),
+            reading_settings([f"tracked_{view}" for view in VIEWS]),
         ]
         return {"probe": sizes.probe, "track": sizes.track, "readings": readings}
 
-    def tracking_load(self, snapshots: int) -> Load:
+    def tracking_load(self, snapshots: int) -> JobSize:
         """Return the load of reading this many snapshots as `tracking_settings` says."""
         sizes = self.experiment.sizes
         probe_rows = snapshots * len(DESIGNS) * sizes.probe
         tracked_rows = snapshots * len(VIEWS) * sizes.track
         return self.load(probe_rows + tracked_rows, {"all": probe_rows})
 
-    def load(self, rows: int, states: dict[str, int], snapshots: int = 0) -> Load:
+    def load(self, rows: int, states: dict[str, int], snapshots: int = 0) -> JobSize:
         """Return the load of running the model on so many rows. `states` counts those that are stored."""
-        return Load(rows, rows * self.source_entry.tokens_per_row, states, snapshots)
+        return JobSize(rows, rows * self.source_entry.tokens_per_row, states, snapshots)
 
     def add_check(self, model_inputs: dict[str, Job], **extra_settings: Any) -> Job:
         """Add the job that checks, before any long work, that the model loads and can see the cue."""
