@@ -1,10 +1,12 @@
-"""Each kind of job's peak memory at MNLI's full size, beside what it asks a cluster for.
+"""Measure each stage's peak memory at MNLI's full size, and compare it with what its jobs ask a cluster for.
 
-The training rows that there are get repeated up to that size. A run is stopped after a few steps, since its
-memory does not grow after those. States come from a model of one layer and the same width.
+The training rows at hand are repeated up to that size. Fine-tuning is stopped after a few steps, since its
+memory does not grow after those. States come from a model with one layer and BERT's width. The exit code is
+1 if any stage needs more than it asks for.
 """
 
 import argparse
+import math
 import multiprocessing
 import sys
 import tempfile
@@ -28,82 +30,104 @@ from shortcut_probe.pipeline.store.manifest import is_done, peak_mb
 
 RESULTS = Path("results/measured/memory.json")
 MODEL = "google-bert/bert-base-uncased"
-ROWS = SOURCES["mnli"].published_rows["train"]
-STEPS = 3
+MNLI_ROWS = SOURCES["mnli"].published_rows["train"]
+TRAINING_STEPS = 3
+# These run on the login node, and so ask for no memory.
+LOCAL_STAGES = ("fetch_model", "fetch_data", "training_set", "evaluation_set")
 
 
-def full_size(data_dir: Path, folder: Path) -> Path:
+def write_full_size_data(data_dir: Path, folder: Path) -> None:
+    """Fill a data folder with HANS, and with MNLI's training rows repeated up to their published number."""
     rows = pl.read_parquet(data_dir / "mnli/train.parquet")
-    copies = [rows.with_columns(pl.col("premise") + f" {copy}") for copy in range(-(-ROWS // len(rows)))]
-    pl.concat(copies).head(ROWS).write_parquet(folder / "mnli/train.parquet", mkdir=True)
+    # Each copy's premises end in its number, so that the copies are distinct rows.
+    copies = [
+        rows.with_columns(pl.col("premise") + f" {copy}") for copy in range(math.ceil(MNLI_ROWS / len(rows)))
+    ]
+    pl.concat(copies).head(MNLI_ROWS).write_parquet(folder / "mnli/train.parquet", mkdir=True)
     (folder / "hans").symlink_to((data_dir / "hans").resolve())
-    return folder
 
 
-def peak_of(job: Job) -> int:
+def run_for_peak_mb(job: Job) -> int:
+    """Run a job, or the first steps of a fine-tuning, and return this process's peak memory in MB."""
     if job.stage != "finetune":
         run_job(job)
         return peak_mb()
     from shortcut_probe.training.loop import train
 
-    def stop(step: int, classifier: Any) -> None:
-        if step == STEPS:
+    def stop_early(step: int, classifier: Any) -> None:
+        if step == TRAINING_STEPS:
             raise InterruptedError
 
-    with patch("shortcut_probe.pipeline.stages.finetune.train", lambda method, _: train(method, stop)):
+    saving_at_once = replace(job.context, save_every_minutes=0)  # so that the peak includes a save
+    with patch("shortcut_probe.pipeline.stages.finetune.train", lambda method, _: train(method, stop_early)):
         try:
-            run_job(replace(job, context=replace(job.context, save_every_minutes=0)))
+            run_job(replace(job, context=saving_at_once))
         except InterruptedError:
             return peak_mb()
-    raise AssertionError("the run was too short")
+    raise AssertionError(f"the run ended before step {TRAINING_STEPS}")
 
 
-def one_layer(folder: Path) -> None:
+def save_one_layer_model(folder: Path) -> None:
+    """Save a classifier for MNLI that is quick to run, but whose states are as wide as BERT's."""
     from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
     labels = dict(enumerate(SOURCES["mnli"].labels))
     model = AutoModelForSequenceClassification.from_pretrained(MODEL, num_hidden_layers=1, id2label=labels)
-    for part in (model, AutoTokenizer.from_pretrained(MODEL)):
-        part.save_pretrained(folder)
+    model.save_pretrained(folder)
+    AutoTokenizer.from_pretrained(MODEL).save_pretrained(folder)
 
 
-def alone(function: Callable[..., Any], *arguments: Any) -> Any:
+def in_new_process(function: Callable[[Any], Any], argument: Any) -> Any:
+    """Call a function in a fresh process, so that its memory is not mixed with that of any other call."""
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(function, *arguments).result()
+        return pool.submit(function, argument).result()
 
 
-def measure(config: dict[str, Any], until: str, found: dict[str, Any]) -> None:
-    """Of each stage, the job with the highest peak."""
-    plan, stages = Plan(config), [*STAGES]
-    for stage in stages[: stages.index(until) + 1]:
-        for job in (job for job in plan.jobs(stage) if not is_done(job)):
-            peak, asked = alone(peak_of, job), Costs(plan).memory_mb(job, 1)
-            asked -= CUDA_MB * (stage in GPU_STAGES)  # which a CPU does not use
-            is_submitted = stage not in ("fetch_model", "fetch_data", "training_set", "evaluation_set")
-            if peak > found.get(stage, {}).get("peak_mb", 0):
-                found[stage] = {"peak_mb": peak, "request_mb": asked if is_submitted else None}
+def record_peaks(config: dict[str, Any], last_stage: str, peaks: dict[str, Any]) -> None:
+    """Run a study's unfinished jobs up to a stage. `peaks` keeps each stage's highest, with its request."""
+    plan = Plan(config)
+    for stage in STAGES:
+        for job in plan.jobs(stage):
+            if is_done(job):
+                continue
+            peak = in_new_process(run_for_peak_mb, job)
+            request = Costs(plan).memory_mb(job, 1)
+            if stage in GPU_STAGES:
+                request -= CUDA_MB  # a run on a CPU does not use that part
+            if peak > peaks.get(stage, {}).get("peak_mb", 0):
+                peaks[stage] = {"peak_mb": peak, "request_mb": None if stage in LOCAL_STAGES else request}
+        if stage == last_stage:
+            break
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--data-dir", type=Path, required=True, help="with mnli/train and hans/validation")
-    data_dir, found = parser.parse_args().data_dir, dict[str, Any]()
+    parser.add_argument(
+        "--data-dir", type=Path, required=True, help="a folder with mnli/train and hans/validation"
+    )
+    data_dir = parser.parse_args().data_dir
+    peaks: dict[str, Any] = {}
     with tempfile.TemporaryDirectory() as name:
         scratch = Path(name)
-        shared = {"analysis": "separability", "evaluate": "hans", "results_dir": scratch / "results"}
-        shared["data_dir"] = full_size(data_dir, scratch / "data")
-        measure(
-            shared | {"models": MODEL, "experiments": {"all": {}, "even": {"selections": "balanced"}}},
-            "training_set",
-            found,
-        )
-        measure(shared | {"models": MODEL}, "finetune", found)
-        alone(one_layer, scratch / "model")
+        write_full_size_data(data_dir, scratch / "data")
+        config = {
+            "analysis": "separability",
+            "models": MODEL,
+            "evaluate": "hans",
+            "results_dir": scratch / "results",
+            "data_dir": scratch / "data",
+        }
+        selections = {"all": {}, "even": {"selections": "balanced"}}
+        record_peaks(config | {"experiments": selections}, "training_set", peaks)
+        record_peaks(config, "finetune", peaks)
+        in_new_process(save_one_layer_model, scratch / "model")
         checkpoint = {"id": str(scratch / "model"), "finetuned": True}
-        measure(shared | {"models": checkpoint, "project": "hans"}, "project", found)
-    write_json(RESULTS, found)
-    print(*(f"{stage}: {entry}" for stage, entry in found.items()), sep="\n")
-    return int(any(entry["peak_mb"] > (entry["request_mb"] or entry["peak_mb"]) for entry in found.values()))
+        record_peaks(config | {"models": checkpoint, "project": "hans"}, "project", peaks)
+    write_json(RESULTS, peaks)
+    for stage, memory in peaks.items():
+        print(f"{stage}: {memory}")
+    submitted = [memory for memory in peaks.values() if memory["request_mb"]]
+    return int(any(memory["peak_mb"] > memory["request_mb"] for memory in submitted))
 
 
 if __name__ == "__main__":

@@ -1,4 +1,8 @@
-"""What four short distilgpt2 runs with ten snapshots cost, from `snakemake` to their tables. Linux only."""
+"""Measure what a small study costs, from the `snakemake` command to its tables. It runs on Linux only.
+
+The study is four short distilgpt2 runs with ten snapshots each, so its overheads stand out. The benchmark
+reports the seconds, the bytes written, and the number of processes that load a model.
+"""
 
 import argparse
 import ctypes
@@ -13,7 +17,7 @@ from pathlib import Path
 from benchmarks.race import timed
 from shortcut_probe.files import write_json
 
-SET_CHILD_SUBREAPER = 36
+PR_SET_CHILD_SUBREAPER = 36  # from <linux/prctl.h>
 STUDY = {
     "models": ["distilbert/distilgpt2"],
     "source": "synthetic",
@@ -22,21 +26,24 @@ STUDY = {
     "training": {"epochs": 1, "batch_size": 16, "accumulation": 1},
     "snapshots": {"count": 10},
 }
-# transformers runs a model's own module when it first loads that model, which is after any fork.
-COUNTING = """import sys
+# Python runs this sitecustomize.py in every process. It appends the process's id to the file "loads" when
+# transformers runs GPT-2's module, which it does on first loading that model, and so after any fork.
+LOAD_RECORDER = """import os
+import sys
 def hook(event, arguments):
     if event == "exec" and getattr(arguments[0], "co_filename", "").endswith("/modeling_gpt2.py"):
         with open("loads", "a") as loads:
-            print(__import__("os").getpid(), file=loads)
+            print(os.getpid(), file=loads)
 sys.addaudithook(hook)
 """
 
 
 def measure(checkout: Path) -> dict[str, float]:
+    """Run the study with this checkout's code, in a new folder. Fetching the model is not measured."""
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         write_json(folder / "config.yaml", STUDY)
-        (folder / "sitecustomize.py").write_text(COUNTING)
+        (folder / "sitecustomize.py").write_text(LOAD_RECORDER)
         for part in ("Snakefile", "workflow", "envs", "profiles"):
             (folder / part).symlink_to(checkout / part)
 
@@ -46,27 +53,32 @@ def measure(checkout: Path) -> dict[str, float]:
             subprocess.run(command, cwd=folder, env=environment, check=True, stdout=subprocess.DEVNULL)
 
         snakemake("fetch")
-        before, seconds = _written(), timed(lambda: snakemake("tables"))
+        bytes_before = _bytes_written()
+        seconds = timed(lambda: snakemake("tables"))
+        process_ids = set((folder / "loads").read_text().split())
         return {
-            "processes_that_load_a_model": len({*(folder / "loads").read_text().split()}),
-            "gigabytes_written": round((_written() - before) / 1e9, 2),
+            "processes_that_load_a_model": len(process_ids),
+            "gigabytes_written": round((_bytes_written() - bytes_before) / 1e9, 2),
             "seconds": round(seconds),
         }
 
 
-def _written() -> int:
-    """With all the processes that this one has started, once they have ended."""
-    with suppress(ChildProcessError):
-        while os.wait():
-            pass
-    return int(re.findall(r"wchar: (\d+)", Path("/proc/self/io").read_text())[0])
+def _bytes_written() -> int:
+    """Wait for every child process, and return the bytes that they and this process have written so far.
+
+    Linux adds a child's count to its parent's only once the parent has waited for it.
+    """
+    with suppress(ChildProcessError):  # raised when no child is left
+        while True:
+            os.wait()
+    counters = Path("/proc/self/io").read_text()
+    return int(re.findall(r"wchar: (\d+)", counters)[0])
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("others", nargs="*", type=Path, help="other checkouts to set beside this one")
-    ctypes.CDLL(None).prctl(
-        SET_CHILD_SUBREAPER, 1
-    )  # the server that jobs are forked from outlives its parent
+    parser.add_argument("others", nargs="*", type=Path, help="other checkouts to compare with this one")
+    # The server that jobs are forked from outlives its parent. Adopt it, so that its writes count.
+    ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1)
     for checkout in [Path(), *parser.parse_args().others]:
         print(checkout, measure(checkout.resolve()), flush=True)

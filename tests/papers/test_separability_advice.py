@@ -6,7 +6,7 @@ import polars as pl
 import pytest
 from support.made_up import separability_tables
 
-from shortcut_probe.papers.separability.overview import advice_panel
+from shortcut_probe.papers.separability.advice import advice_panel
 
 
 def study(hans=0, mnli=0, refit=None, accuracy=85.0):

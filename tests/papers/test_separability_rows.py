@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from shortcut_probe.data.sources import NLI
 from shortcut_probe.errors import UserError
 from shortcut_probe.papers.separability.config import EVALUATION_SETS
-from shortcut_probe.papers.separability.rows import balanced, evaluation_rows, with_overlap_bins
+from shortcut_probe.papers.separability.rows import balance_labels, evaluation_rows, with_overlap_bins
 from shortcut_probe.pipeline.stages.opening import head_labels
 
 FIVE = " and true is true and true is true and true is true and true is true and true is true"
@@ -59,7 +59,7 @@ def test_bins_are_whole_percents():
 def test_each_bin_keeps_the_rarest_labels_count_of_every_label(rows):
     counts, labels = Counter(rows), {label for _, label in rows}
     expected = Counter({(b, label): min(counts[b, other] for other in labels) for b, label in counts})
-    assert Counter(balanced(pl.DataFrame(rows, ["bin", "label"], orient="row")).rows()) == +expected
+    assert Counter(balance_labels(pl.DataFrame(rows, ["bin", "label"], orient="row")).rows()) == +expected
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,8 @@
-"""A study as one HTML file that needs nothing else. The tables leave its text, and the figures finish it."""
+"""Write a study's report: one HTML file that holds its own pictures and needs nothing else.
+
+The report is made in two steps, because tables and figures are separate jobs. The job that makes the tables
+stores the report's text in report.json. The job that draws the figures then fills page.html with both.
+"""
 
 import base64
 import io
@@ -10,15 +14,24 @@ from PIL import Image
 
 from shortcut_probe.files import atomic, read_json, write_json
 from shortcut_probe.migrations import upgraded_page_text
-from shortcut_probe.papers.claims import METHOD, Claim
-from shortcut_probe.papers.published import MARK, Paper
+from shortcut_probe.papers.claims import HOW_CLAIMS_ARE_JUDGED, Claim
+from shortcut_probe.papers.published import PUBLISHED_MARK, Paper
 from shortcut_probe.report.templates import template
 from shortcut_probe.report.typesetting import TEXT_COLUMNS, Panel
 
-TEXT = "report.json"
+TEXT_FILE = "report.json"
+CLAIM_FIELDS = (
+    "statement",
+    "rule",
+    "verdict",
+    "scale",
+    "tally",
+    "reason",
+    "obstacle",
+)  # the page shows these
 
 
-def write_text(
+def write_page_text(
     folder: Path,
     paper: Paper,
     claims: Sequence[Claim],
@@ -27,44 +40,54 @@ def write_text(
     legends: Mapping[str, str] | None = None,
     claims_first: bool = True,
 ) -> None:
-    """`legends` stand under the sections with their titles."""
-    shown = {title: [_table(panel) for panel in panels if panel.rows] for title, panels in sections.items()}
-    fields = ("statement", "rule", "verdict", "scale", "tally", "reason", "obstacle")
+    """Store all of the report but its figures in the folder of tables.
+
+    `sections` and `legends` are both by the section's title, and a legend is printed under its section.
+    Tables without rows are left out, and so is a section that has no other table.
+    """
+    shown_sections = {}
+    for title, panels in sections.items():
+        if tables := [_panel_json(panel) for panel in panels if panel.rows]:
+            shown_sections[title] = tables
     verdicts = [
-        {name: getattr(claim, name) for name in fields} | {"evidence": _table(claim.evidence)}
+        {name: getattr(claim, name) for name in CLAIM_FIELDS} | {"evidence": _panel_json(claim.evidence)}
         for claim in claims
     ]
-    text: dict[str, Any] = {
+    text = {
         "citation": paper.citation,
         "claims": verdicts,
         "notes": list(notes),
         "legends": legends or {},
+        "claims_first": claims_first,
+        "sections": shown_sections,
     }
-    text["claims_first"] = claims_first
-    write_json(
-        folder / TEXT, text | {"sections": {title: tables for title, tables in shown.items() if tables}}
-    )
+    write_json(folder / TEXT_FILE, text)
 
 
-def _table(panel: Panel) -> dict[str, Any]:
+write_text = write_page_text  # FORWARD
+
+
+def _panel_json(panel: Panel) -> dict[str, Any]:
     return {"caption": panel.caption, "columns": panel.columns, "rows": panel.cells}
 
 
 def write_page(path: Path, tables: Path, figures: Mapping[Path, str]) -> None:
-    """`figures` are pictures, with their captions."""
+    """Write the report from the text in the folder `tables`. `figures` gives each picture's caption."""
     page = template("papers/page.html", trim_blocks=True).render(
-        upgraded_page_text(read_json(tables / TEXT)),
+        upgraded_page_text(read_json(tables / TEXT_FILE)),
         name=path.parent.name,
-        figures=[(caption, _embedded(file)) for file, caption in figures.items()],
-        method=METHOD,
-        mark=MARK,
+        figures=[(caption, _base64_webp(file)) for file, caption in figures.items()],
+        method=HOW_CLAIMS_ARE_JUDGED,
+        published_mark=PUBLISHED_MARK,
         text_columns=TEXT_COLUMNS,
     )
     with atomic(path) as partial:
         partial.write_text(page, encoding="utf-8")
 
 
-def _embedded(file: Path) -> str:
+def _base64_webp(file: Path) -> str:
+    """Return a picture as text that the page can embed. Lossy WebP keeps the page small."""
+    compressed = io.BytesIO()
     with Image.open(file) as picture:
-        picture.convert("RGB").save(small := io.BytesIO(), "WEBP", quality=70)
-    return base64.b64encode(small.getvalue()).decode()
+        picture.convert("RGB").save(compressed, "WEBP", quality=70)
+    return base64.b64encode(compressed.getvalue()).decode()

@@ -1,4 +1,8 @@
-"""The papers' own figures. They are shown beside ours, and nothing is computed from them."""
+"""The numbers that the papers published. They are shown beside ours, and nothing is computed from them.
+
+Each paper's folder has a published.toml, in which a table has a `source`, `columns` and `rows` of text. A
+table either has a column named "Model", or has one column for each of the paper's models.
+"""
 
 import re
 import tomllib
@@ -12,78 +16,111 @@ import polars as pl
 
 from shortcut_probe.report.typesetting import Panel
 
-MARK = "(published)"
-Place = tuple[Mapping[str, str], Mapping[str, str | None]]
+PUBLISHED_MARK = "(published)"  # follows the name of a paper's model in our tables and legends
+
+# Where a row of ours is found in a published table. The first mapping has the cells that the paper's row must
+# have, by column. The second gives the paper's column for each of our measures. A table with one column for
+# each model holds a single measure, whose column is given as None.
+PublishedLocation = tuple[Mapping[str, str], Mapping[str, str | None]]
 
 
 @dataclass(frozen=True)
 class Paper:
-    analysis: str
+    """One paper's published tables."""
+
+    analysis: str  # the name of the paper's folder
 
     @cached_property
-    def _data(self) -> dict[str, Any]:
-        return tomllib.loads(
-            (files(__package__) / self.analysis / "published.toml").read_text(encoding="utf-8")
-        )
+    def _contents(self) -> dict[str, Any]:
+        file = files(__package__) / self.analysis / "published.toml"
+        return tomllib.loads(file.read_text(encoding="utf-8"))
 
     @property
     def citation(self) -> str:
-        return str(self._data["citation"])
+        return str(self._contents["citation"])
 
     def rows(self, name: str) -> list[dict[str, str]]:
-        table = self._data[name]
+        """Return the rows of the published table of this name, each with its cells by column."""
+        table = self._contents[name]
         return [dict(zip(table["columns"], row, strict=True)) for row in table["rows"]]
 
     def beside(self, ours: Panel, name: str) -> Panel:
-        """With the paper's models as further columns, or as further rows after ours of the same kind."""
-        table = self._data[name]
+        """Return our panel with the numbers of the published table `name` added, and marked as published.
+
+        Rows are matched by the table's first column. If the table has a column for each model, those columns
+        are added. Otherwise its rows are added, each after our rows for the same task.
+        """
+        table = self._contents[name]
         key, *columns = table["columns"]
         caption = f"{ours.caption} Published: {table['source']}"
         if "Model" not in table["columns"]:
-            marked = [f"{column} {MARK}" for column in columns]
-            theirs = {row[0]: dict(zip(marked, row[1:], strict=True)) for row in table["rows"]}
-            return Panel(caption, [row | theirs.get(row[key], {}) for row in ours.rows])
-        subjects = {_subject(row[key]) for row in ours.rows}
-        rows = [row for row in self.rows(name) if _subject(row[key]) in subjects]
-        if not rows:
+            marked = [f"{column} {PUBLISHED_MARK}" for column in columns]
+            cells_by_key = {row[0]: dict(zip(marked, row[1:], strict=True)) for row in table["rows"]}
+            return Panel(caption, [row | cells_by_key.get(row[key], {}) for row in ours.rows])
+
+        our_shortcuts = {_shortcut_name(row[key]) for row in ours.rows}
+        published = [
+            row | {"Model": f"{row['Model']} {PUBLISHED_MARK}".strip()}
+            for row in self.rows(name)
+            if _shortcut_name(row[key]) in our_shortcuts
+        ]
+        if not published:
             return ours
-        rows = [*ours.rows, *(row | {"Model": f"{row['Model']} {MARK}".strip()} for row in rows)]
-        kinds = [row[key].split(" (")[0] for row in rows]  # without the experiment's name
-        order = sorted(range(len(rows)), key=lambda index: kinds.index(kinds[index]))
-        return Panel(caption, [rows[index] for index in order])
+        rows_by_task: dict[str, list[dict[str, str]]] = {}
+        for row in ours.rows + published:
+            task = row[key].split(" (")[0]  # without the experiment's name
+            rows_by_task.setdefault(task, []).append(row)
+        return Panel(caption, [row for rows in rows_by_task.values() for row in rows])
 
     def with_columns(
-        self, ours: pl.DataFrame, name: str, place: Callable[[dict[str, Any]], Place]
+        self, ours: pl.DataFrame, name: str, locate: Callable[[dict[str, Any]], PublishedLocation]
     ) -> pl.DataFrame:
-        """For a CSV file: a column for each of the paper's models and measures, as `published_clean_bert`.
+        """Add the means of the published table `name` to a table of ours, for a CSV file.
 
-        `place` gives, for a row of ours, the first cells of the paper's row and the paper's column for each
-        measure. A table with a column for each model has one measure, whose column is None.
+        Each measure and model gets a column, such as `published_clean_bert`. `locate` is given each of our
+        rows, and says where its counterpart is in the published table.
         """
-        published, found = self.rows(name), []
-        for row in ours.to_dicts():
-            start, measures = place(row)
-            cells: dict[str, float | None] = {}
-            for theirs in (r for r in published if all(r[key].split(":")[0] == start[key] for key in start)):
-                for measure, column in measures.items():
-                    by_model = (
-                        {theirs["Model"]: theirs.get(column, "-")} if column else dict([*theirs.items()][1:])
-                    )
-                    cells |= {_column(measure, model): number(text) for model, text in by_model.items()}
-            found.append(cells)
-        names = dict.fromkeys(column for cells in found for column in cells)
-        return ours.with_columns(pl.Series(n, [cells.get(n) for cells in found], pl.Float64) for n in names)
+        added = [self._means_at(name, locate(row)) for row in ours.to_dicts()]
+        columns = dict.fromkeys(column for means in added for column in means)
+        return ours.with_columns(
+            pl.Series(column, [means.get(column) for means in added], pl.Float64) for column in columns
+        )
+
+    def _means_at(self, name: str, location: PublishedLocation) -> dict[str, float | None]:
+        """Return the published means at one location of a table, by the name of their CSV column."""
+        wanted_cells, measures = location
+        means = {}
+        for row in self.rows(name):
+            # A cell may go on after a colon, as in "all: 392K".
+            if any(row[column].split(":")[0] != wanted for column, wanted in wanted_cells.items()):
+                continue
+            for measure, column in measures.items():
+                if column:
+                    means[_csv_column(measure, row["Model"])] = published_mean(row.get(column, "-"))
+                else:
+                    for model in list(row)[1:]:
+                        means[_csv_column(measure, model)] = published_mean(row[model])
+        return means
 
 
-def number(cell: str) -> float | None:
-    """The mean in a cell such as "84.3 ± 0.4"."""
+def published_mean(cell: str) -> float | None:
+    """Return the mean in a cell such as "84.3 ± 0.4", or None for "-", where the paper has no number."""
     return None if cell == "-" else float(cell.split()[0])
 
 
-def _column(measure: str, model: str) -> str:
+def _csv_column(measure: str, model: str) -> str:
+    """Return a column's name such as `published_clean_bert`, in lower case and with underscores."""
     return re.sub("[^a-z0-9]+", "_", f"published {measure} {model}".lower()).strip("_")
 
 
-def _subject(cell: str) -> str:
-    """A task's shortcut: the paper's rows stand beside the same shortcut on any data."""
-    return cell.split(",")[0]
+def _shortcut_name(task: str) -> str:
+    """Cut the data set from a task such as "Capitalization, SST-2".
+
+    The paper's rows are shown beside our rows for the same shortcut, whichever data set we used.
+    """
+    return task.split(",")[0]
+
+
+MARK = PUBLISHED_MARK  # FORWARD
+Place = PublishedLocation  # FORWARD
+number = published_mean  # FORWARD

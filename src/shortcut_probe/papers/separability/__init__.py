@@ -1,4 +1,18 @@
-"""The separability study as the pipeline sees it: its config, its jobs, its tables and its figures."""
+"""The study of Delbari and Pilehvar's paper on linear separability (LS), which docs/separability.md explains.
+
+LS is the accuracy of a linear probe for the label, fitted on a model's hidden states. The paper's idea is
+that it can stay high on a challenge set, such as HANS, where the model's own predictions fail.
+
+    config.py                               the keys of an experiment
+    jobs.py, set_jobs.py                    which jobs an experiment needs
+    rows.py, probing.py                     what those jobs do
+    tables.py                               their results, as tidy tables
+    claims.py, advice.py                    what the results say
+    rendering.py, paper_tables.py           the tables for readers
+    curves.py, projections.py               the figures
+
+This module tells the pipeline where those parts are, and which tables and figures a study's runs can fill.
+"""
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -10,53 +24,85 @@ from .config import SeparabilityExperiment
 from .jobs import add_runs
 
 
-def _is_full(run: PlannedRun) -> bool:
+def _uses_all_rows(run: PlannedRun) -> bool:
+    """Return whether a run is trained on its experiment's training rows without selecting among them."""
     return run["selection"] == "all" and run["fraction"] == 1
 
 
-def _any(test: Callable[[PlannedRun], bool]) -> Condition:
+def _if_any_run(test: Callable[[PlannedRun], bool]) -> Condition:
+    """Return the condition that a study has a run that passes the test."""
     return lambda runs: any(map(test, runs))
 
 
-def _varies(key: str, test: Callable[[PlannedRun], bool]) -> Condition:
+def _if_runs_differ_in(key: str, test: Callable[[PlannedRun], bool]) -> Condition:
+    """Return the condition that one model of one experiment has runs with several values of `key`.
+
+    Only the runs that pass the test are looked at.
+    """
+
     def condition(runs: Sequence[PlannedRun]) -> bool:
-        values = defaultdict(set)
+        values_by_model = defaultdict(set)
         for run in filter(test, runs):
-            values[run["experiment"], run["model"]].add(run[key])
-        return any(len(found) > 1 for found in values.values())
+            values_by_model[run["experiment"], run["model"]].add(run[key])
+        return any(len(values) > 1 for values in values_by_model.values())
 
     return condition
 
 
-def _projection(
+def _curve_figure(function: str, condition: Condition) -> tuple[FigureEntry, Condition]:
+    """Return the figure that a function of curves.py draws, with the condition for a study to have it."""
+    return FigureEntry(f"{__package__}.curves:{function}"), condition
+
+
+def _projection_figure(
     function: str, role: str = "projection", selection: str = "all", paraphrases: bool = False
 ) -> tuple[FigureEntry, Condition]:
-    def shown(run: PlannedRun) -> bool:
-        return (
-            role in run["jobs"] and run["selection"] == selection and (run["source"] == "qqp") == paraphrases
-        )
+    """Return the figure that a function of projections.py draws, with the condition for a study to have it.
+
+    The figure shows the runs with this selection of training rows that have a job in this role: those on QQP
+    if `paraphrases` is set, and otherwise those on any other source.
+    """
+
+    def is_shown(run: PlannedRun) -> bool:
+        is_on_qqp = run["source"] == "qqp"
+        return role in run["jobs"] and run["selection"] == selection and is_on_qqp == paraphrases
 
     options = {"role": role, "selection": selection, "paraphrases": paraphrases}
-    return FigureEntry(f"{__package__}.projections:{function}", options), _any(shown)
+    return FigureEntry(f"{__package__}.projections:{function}", options), _if_any_run(is_shown)
 
 
-_BALANCED = _any(lambda run: run["selection"] == "balanced")
-_REFITTED = _any(lambda run: "few_labels" in run["jobs"])
-_TRACKED = _any(lambda run: "dynamics" in run["jobs"])
+_HAS_BALANCED_RUN = _if_any_run(lambda run: run["selection"] == "balanced")
+_HAS_REFIT = _if_any_run(lambda run: "few_labels" in run["jobs"])
+_HAS_SNAPSHOTS = _if_any_run(lambda run: "dynamics" in run["jobs"])
+_HAS_FRACTIONS = _if_runs_differ_in("fraction", lambda run: run["selection"] == "all")
+_HAS_SEEDS_ON_HANS = _if_runs_differ_in(
+    "seed", lambda run: _uses_all_rows(run) and "final:hans" in run["jobs"]
+)
+
+# Figures and tables have the numbers that they have in the paper.
 _FIGURES = {
-    "few_labels": (FigureEntry(f"{__package__}.curves:few_labels_figure"), _REFITTED),
-    "figure1": _projection("three_views"),
-    "figure2": _projection("gold_and_predicted"),
-    "figure3": (
-        FigureEntry(f"{__package__}.curves:by_data_size"),
-        _varies("fraction", lambda run: run["selection"] == "all"),
-    ),
-    "figure4": (FigureEntry(f"{__package__}.curves:overlap_histograms"), _BALANCED),
-    "figure5": _projection("three_views", selection="balanced"),
-    "figure6": _projection("scree"),
-    "figure7": (FigureEntry(f"{__package__}.curves:by_step"), _TRACKED),
-    "figure8": _projection("three_views", role="untuned_projection"),
-    "figure9": _projection("three_views", paraphrases=True),
+    "few_labels": _curve_figure("few_labels_figure", _HAS_REFIT),
+    "figure1": _projection_figure("three_views"),
+    "figure2": _projection_figure("gold_and_predicted"),
+    "figure3": _curve_figure("by_data_size", _HAS_FRACTIONS),
+    "figure4": _curve_figure("overlap_histograms", _HAS_BALANCED_RUN),
+    "figure5": _projection_figure("three_views", selection="balanced"),
+    "figure6": _projection_figure("scree_plot"),
+    "figure7": _curve_figure("by_step", _HAS_SNAPSHOTS),
+    "figure8": _projection_figure("three_views", role="untuned_projection"),
+    "figure9": _projection_figure("three_views", paraphrases=True),
+}
+_TABLES = {
+    **typeset("table1", _if_any_run(lambda run: run["source"] == "mnli" and _uses_all_rows(run))),
+    **typeset("table2"),
+    **typeset("table3", _HAS_BALANCED_RUN),
+    **typeset("table4", _HAS_SEEDS_ON_HANS),
+    **typeset("table8", _if_any_run(lambda run: run["source"] == "snli" and _uses_all_rows(run))),
+    **typeset("summary"),
+    **typeset("claims"),
+    **typeset("few_labels", _HAS_REFIT),
+    **dict.fromkeys(("scores.csv", "accuracies.csv", "dynamics.csv", "layers.csv", "overlap.csv"), always),
+    **dict.fromkeys(("variance.csv", "few_labels.csv", "points.parquet", "notes.txt", "report.json"), always),
 }
 
 SEPARABILITY = Analysis(
@@ -65,16 +111,7 @@ SEPARABILITY = Analysis(
     write_report=f"{__package__}.rendering:write_report",
     read_tables=f"{__package__}.tables:read_tables",
     write_page="shortcut_probe.papers.page:write_page",
-    tables=typeset("table1", _any(lambda run: run["source"] == "mnli" and _is_full(run)))
-    | typeset("table2")
-    | typeset("table3", _BALANCED)
-    | typeset("table4", _varies("seed", lambda run: _is_full(run) and "final:hans" in run["jobs"]))
-    | typeset("table8", _any(lambda run: run["source"] == "snli" and _is_full(run)))
-    | typeset("summary")
-    | typeset("claims")
-    | typeset("few_labels", _REFITTED)
-    | dict.fromkeys(("scores.csv", "accuracies.csv", "dynamics.csv", "layers.csv", "overlap.csv"), always)
-    | dict.fromkeys(("variance.csv", "few_labels.csv", "points.parquet", "notes.txt", "report.json"), always),
+    tables=_TABLES,
     main_table="table2.md",
     figures=lambda runs: {name: figure for name, (figure, condition) in _FIGURES.items() if condition(runs)},
 )

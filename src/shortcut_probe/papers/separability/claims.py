@@ -1,4 +1,10 @@
-"""The separability paper's claims, each with the rule that decides it. LS is cross-validated."""
+"""The separability paper's claims, each with the rule that decides it. `papers/claims.py` explains verdicts.
+
+LS (linear separability) is the accuracy of a linear probe on a model's states. Here it is always the
+cross-validated figure. A cell is one model on one evaluation set. A model's *ordinary* sets are those that
+are like its training rows, such as MNLI's validation rows for a model that was tuned on MNLI. Accuracy and LS
+are in percent, and their differences in points.
+"""
 
 import math
 from collections.abc import Sequence
@@ -11,35 +17,48 @@ from scipy.stats import gmean
 
 from shortcut_probe.data.sources import source_title
 from shortcut_probe.papers.claims import (
-    MOST_SEEDS,
+    MAX_SUGGESTED_SEEDS,
+    BoundTest,
     CellVerdict,
     Claim,
-    Side,
     Verdict,
-    above,
-    below,
-    doubt_about,
-    enough_seeds,
-    every,
-    judged,
-    scale_of,
+    cell_verdict,
+    describe_scale,
+    judge_above,
+    judge_below,
+    seeds_needed_text,
     stuck_at_chance,
+    verdict_over_cells,
+    weak_model_reason,
 )
 from shortcut_probe.stats import SeedMean
 
 from .config import ordinary_sets
-from .tables import SeparabilityTables, cell_title, first_experiment, full_runs
+from .tables import (
+    MODEL_KEYS,
+    SeparabilityTables,
+    cell_title,
+    first_experiment,
+    full_runs,
+    paired_with_all_rows,
+)
 
-DROP = 10  # points below ordinary accuracy, from which a set counts as failed
-FIX = 5  # points on HANS
-ABOVE_CONTROL = 10  # points; the paper has 4 for PAWS, and 29 or more for every NLI set
-STEADIER = 2  # the paper's HANS accuracy varies nearly four times as much as its LS
-HIGH_LS = 85  # the paper's is 88 to 96, and a bag of words gets about 80
-LS, ACCURACY = pl.col("cross_validated"), pl.col("accuracy")
-MODEL = ("source", "model")
+FAILING_DROP = 10  # a model fails on a set if its accuracy there is this many points below its ordinary one
+FIXING_GAIN = 5  # a method fixes a challenge set if it gains this many points there
+# LS must be this many points above its control for a set to be separable. The paper has 4 for PAWS, and 29 or
+# more for every NLI set.
+SEPARABLE_LEAD = 10
+# LS is not the steadier if accuracy varies less than this many times as much. The paper's HANS accuracy
+# varies nearly four times as much as its LS.
+MIN_SPREAD_RATIO = 2
+HIGH_LS = 85  # on HANS, the paper's LS is 88 to 96, and a bag of words gets about 80
+
+LS = pl.col("cross_validated")
+ACCURACY = pl.col("accuracy")
 
 
 def claims(tables: SeparabilityTables) -> list[Claim]:
+    """Judge every claim, in the order in which the report shows them."""
     rules = (
         ls_stays_high,
         ls_shows_knowledge,
@@ -53,168 +72,215 @@ def claims(tables: SeparabilityTables) -> list[Claim]:
 
 
 def ls_stays_high(tables: SeparabilityTables) -> Claim:
-    # The paper says it of these models only. Its own SNLI models would fail, on the sets made from MNLI.
-    runs, is_ordinary = _full(tables).filter(source="mnli"), pl.col("set").is_in(ordinary_sets("mnli"))
-    run = (*MODEL, "seed")
-    runs = runs.with_columns(ordinary=ACCURACY.filter(is_ordinary).first().over(run))
-    runs = runs.filter((pl.col("ordinary") - ACCURACY).mean().over(*MODEL, "set") >= DROP)
-    findings = _each(tables, runs, LS - (pl.col("ordinary") + ACCURACY) / 2, above, 0)
+    """Judge whether LS makes up most of the accuracy that a model loses on the sets that it fails.
+
+    The paper says this of its MNLI models only. Its own SNLI models would fail, on the sets made from MNLI.
+    """
+    runs = _scored_full_runs(tables).filter(source="mnli")
+    is_ordinary = pl.col("set").is_in(ordinary_sets("mnli"))
+    runs = runs.with_columns(ordinary=ACCURACY.filter(is_ordinary).first().over(*MODEL_KEYS, "seed"))
+    mean_drop = (pl.col("ordinary") - ACCURACY).mean().over(*MODEL_KEYS, "set")
+    runs = runs.filter(mean_drop >= FAILING_DROP)
+    midpoint = (pl.col("ordinary") + ACCURACY) / 2
+    findings = _judge_cells(tables, runs, LS - midpoint, judge_above, 0)
     rule = (
-        f"on each set where an MNLI model's accuracy is {DROP} points or more below its ordinary one, LS "
-        "makes up more than half of that drop. Measured is LS minus that midpoint."
+        f"on each set where an MNLI model's accuracy is {FAILING_DROP} points or more below its ordinary "
+        "one, LS makes up more than half of that drop. Measured is LS minus that midpoint."
     )
-    return Claim("LS stays high where accuracy fails.", rule, every(findings), findings, scale_of(runs))
+    return _claim("LS stays high where accuracy fails.", rule, findings, runs)
 
 
 def ls_shows_knowledge(tables: SeparabilityTables) -> Claim:
-    runs = _full(tables).filter(set="hans").drop_nulls("words_cross_validated")
+    """Judge whether a high LS on HANS beats both of the controls that owe nothing to fine-tuning.
+
+    Without the untuned encoder's LS, a cell can still fail against the bag of words, but it cannot hold.
+    """
+    runs = _scored_full_runs(tables).filter(set="hans").drop_nulls("words_cross_validated")
     lead = LS - pl.max_horizontal("words_cross_validated", "untuned_cross_validated")
     findings = []
-    for rows in runs.partition_by(MODEL):
-        (found,), doubt = _each(tables, rows, lead, above, 0), None
-        if (mean := rows.select(LS.mean()).item()) < HIGH_LS:
-            doubt = f"its LS on HANS is {mean:.1f}, so there is no high LS to explain"
-        elif rows["untuned_cross_validated"].has_nulls() and found.verdict != Verdict.FAILS:
-            doubt = "its untuned encoder was not scored. Name it as the checkpoint's `base`"
-        findings.append(found.unless(found.reason or doubt))
+    for rows in runs.partition_by(MODEL_KEYS):
+        (finding,) = _judge_cells(tables, rows, lead, judge_above, 0)
+        mean_ls = rows.select(LS.mean()).item()
+        reason = None
+        if mean_ls < HIGH_LS:
+            reason = f"its LS on HANS is {mean_ls:.1f}, so there is no high LS to explain"
+        elif rows["untuned_cross_validated"].has_nulls() and finding.verdict != Verdict.FAILS:
+            reason = "its untuned encoder was not scored. Name it as the checkpoint's `base`"
+        findings.append(finding.excluded_if(finding.reason or reason))
     rule = (
         f"where LS on HANS is {HIGH_LS} or more, that LS, minus the better of a bag of words and the untuned "
         "encoder, is above 0."
     )
-    return Claim(
-        "HANS's high LS comes from learning the task.", rule, every(findings), findings, scale_of(runs)
-    )
+    return _claim("HANS's high LS comes from learning the task.", rule, findings, runs)
 
 
 def ls_grows_with_data(tables: SeparabilityTables) -> Claim:
+    """Judge whether LS is higher at the largest fraction of the training rows than at the smallest."""
     runs = tables.scores.filter(selection="all").drop_nulls("cross_validated")
-    runs = runs.filter(pl.col("fraction").n_unique().over("experiment", *MODEL, "set", "seed") > 1)
-    runs = first_experiment(runs, *MODEL, "set")
-    ends = LS.sort_by("fraction")
-    changes = runs.group_by(*MODEL, "set", "seed", maintain_order=True).agg(
-        pl.first("experiment"), change=ends.last() - ends.first()
+    runs = runs.filter(pl.col("fraction").n_unique().over("experiment", *MODEL_KEYS, "set", "seed") > 1)
+    runs = first_experiment(runs, *MODEL_KEYS, "set")
+    ls_by_fraction = LS.sort_by("fraction")
+    changes = runs.group_by(*MODEL_KEYS, "set", "seed", maintain_order=True).agg(
+        pl.first("experiment"), change=ls_by_fraction.last() - ls_by_fraction.first()
     )
-    findings = _each(tables, changes, pl.col("change"), above, 0)
+    findings = _judge_cells(tables, changes, pl.col("change"), judge_above, 0)
     rule = "on each set, LS with the most training rows, minus LS with the fewest, is above 0."
-    return Claim("LS grows with the training data.", rule, every(findings), findings, scale_of(runs))
+    return _claim("LS grows with the training data.", rule, findings, runs)
 
 
 def ls_grows_with_steps(tables: SeparabilityTables) -> Claim:
-    runs = _full(tables).filter(source="mnli").drop_nulls(["seed", "untuned_cross_validated"])
-    findings = _each(tables, runs, LS - pl.col("untuned_cross_validated"), above, 0)
+    """Judge whether LS is higher after training than before. Finished checkpoints are left out."""
+    runs = _scored_full_runs(tables).filter(source="mnli").drop_nulls(["seed", "untuned_cross_validated"])
+    findings = _judge_cells(tables, runs, LS - pl.col("untuned_cross_validated"), judge_above, 0)
     rule = "on each set, LS after training on MNLI, minus LS on the same rows before it, is above 0."
-    return Claim("LS grows with the training steps.", rule, every(findings), findings, scale_of(runs))
+    return _claim("LS grows with the training steps.", rule, findings, runs)
 
 
 def ls_is_stable(tables: SeparabilityTables) -> Claim:
-    """A few seeds say little about one model's spread, so the models are judged together."""
-    hans = tables.scores.filter(set="hans", selection="all", fraction=1.0).drop_nulls(
-        ["seed", "cross_validated"]
-    )
-    runs = first_experiment(hans.filter(pl.len().over("experiment", *MODEL) > 1), *MODEL)
-    models = [
-        (rows, task_doubt(tables, rows) or stuck_at_chance(rows, "accuracy") or _steadiness([rows]).reason)
-        for rows in runs.partition_by(MODEL)
-    ]
-    counted = [rows for rows, doubt in models if not doubt]
-    findings = [_steadiness(counted)] if counted else []
-    findings += [_steadiness([rows]).unless(doubt) for rows, doubt in models if doubt]
+    """Judge whether accuracy on HANS varies more over seeds than LS does.
+
+    A few seeds say little about one model's spread, so all the models that count are judged as one cell.
+    """
+    runs = tables.scores.filter(set="hans", selection="all", fraction=1.0)
+    runs = runs.drop_nulls(["seed", "cross_validated"])
+    has_several_seeds = pl.len().over("experiment", *MODEL_KEYS) > 1
+    runs = first_experiment(runs.filter(has_several_seeds), *MODEL_KEYS)
+    models_that_count = []
+    findings = []
+    for rows in runs.partition_by(MODEL_KEYS):
+        alone = _judge_spread_ratio([rows])
+        reason = untrained_reason(tables, rows) or stuck_at_chance(rows, "accuracy") or alone.reason
+        if reason:
+            findings.append(alone.excluded_if(reason))
+        else:
+            models_that_count.append(rows)
+    if models_that_count:
+        findings.insert(0, _judge_spread_ratio(models_that_count))
     rule = (
         "on HANS, accuracy's standard deviation over seeds, divided by that of LS, is above 1, as a "
-        f"geometric mean over the models (an F interval). It does not hold if that ratio is below {STEADIER}."
+        "geometric mean over the models (an F interval). It does not hold if that ratio is below "
+        f"{MIN_SPREAD_RATIO}."
     )
-    return Claim(
-        "LS is stable over seeds, while accuracy is not.", rule, every(findings), findings, scale_of(runs), 2
-    )
+    return _claim("LS is stable over seeds, while accuracy is not.", rule, findings, runs, digits=2)
 
 
-def _steadiness(models: Sequence[pl.DataFrame]) -> CellVerdict:
-    spreads = [rows.select(ACCURACY.std().clip(1e-6) / LS.std().clip(1e-6)).item() for rows in models]
-    ratio, seeds = float(gmean(spreads)), [len(rows) for rows in models]
-    reach = _margin(seeds)
-    room = max(ratio, STEADIER / ratio)
-    needs = enough_seeds(n for n in range(min(seeds), MOST_SEEDS + 1) if _margin([n] * len(seeds)) < room)
-    estimate = SeedMean(ratio, ratio / reach, ratio * reach, min(seeds))
+def _judge_spread_ratio(models: Sequence[pl.DataFrame]) -> CellVerdict:
+    """Judge the ratio of accuracy's standard deviation to that of LS, as a geometric mean over the models.
+
+    Each model's table has a row for each seed. The cell holds if the ratio's whole interval is above 1, and
+    otherwise fails if all of it is below MIN_SPREAD_RATIO.
+    """
+    spread_ratio = ACCURACY.std().clip(1e-6) / LS.std().clip(1e-6)  # either may be exactly 0
+    ratio = float(gmean([rows.select(spread_ratio).item() for rows in models]))
+    seed_counts = [len(rows) for rows in models]
+    factor = _interval_factor(seed_counts)
+    low = ratio / factor
+    high = ratio * factor
+
+    deciding_factor = max(ratio, MIN_SPREAD_RATIO / ratio)  # with any smaller one, it would hold or fail
+    needs = seeds_needed_text(
+        count
+        for count in range(min(seed_counts), MAX_SUGGESTED_SEEDS + 1)
+        if _interval_factor([count] * len(models)) < deciding_factor
+    )
     title = "; ".join(map(cell_title, models))
-    return judged(title, estimate, ratio / reach > 1, ratio * reach < STEADIER, needs)
+    estimate = SeedMean(ratio, low, high, min(seed_counts))
+    return cell_verdict(title, estimate, low > 1, high < MIN_SPREAD_RATIO, needs)
 
 
-def _margin(seeds: Sequence[int]) -> float:
-    """Of the F distribution whose logarithm varies as much as the models' mean does. Exact for one model."""
-    variance = polygamma(1, (np.array(seeds) - 1) / 2).sum() / len(seeds) ** 2
-    freedom = brentq(lambda freedom: polygamma(1, freedom / 2) - variance, 0.5, 1e6)
-    return math.sqrt(fdtri(freedom, freedom, 0.975))
+def _interval_factor(seed_counts: Sequence[int]) -> float:
+    """Return the factor by which to divide and multiply a ratio of standard deviations for its 95% interval.
+
+    The ratio is a geometric mean over models with these numbers of seeds. For one model, its square follows
+    an F distribution, and the factor is exact. For several, we take the F distribution whose logarithm varies
+    as much as the mean of the models' logarithms does. That variance is given by the trigamma function.
+    """
+    variance = polygamma(1, (np.array(seed_counts) - 1) / 2).sum() / len(seed_counts) ** 2
+    degrees_of_freedom = brentq(lambda degrees: polygamma(1, degrees / 2) - variance, 0.5, 1e6)
+    return math.sqrt(fdtri(degrees_of_freedom, degrees_of_freedom, 0.975))
 
 
 def balancing_does_not_fix_hans(tables: SeparabilityTables) -> Claim:
-    runs = against_all(tables.scores).filter(set="hans", selection="balanced")
-    findings = [
-        found.unless(
-            found.reason or task_doubt(tables, rows, "balanced") or stuck_at_chance(rows, "accuracy", "plain")
-        )
-        for rows in runs.partition_by(MODEL)
-        for found in _each(tables, rows, pl.col("change"), below, FIX)
-    ]
+    """Judge whether training on rows with balanced word overlap gains little accuracy on HANS.
+
+    A cell counts only if its model can do its task both with and without balancing.
+    """
+    runs = paired_with_all_rows(tables.scores).filter(set="hans", selection="balanced")
+    findings = []
+    for rows in runs.partition_by(MODEL_KEYS):
+        (finding,) = _judge_cells(tables, rows, pl.col("change"), judge_below, FIXING_GAIN)
+        reason = untrained_reason(tables, rows, "balanced") or stuck_at_chance(rows, "accuracy", "plain")
+        findings.append(finding.excluded_if(finding.reason or reason))
     rule = (
         "HANS accuracy after training on overlap-balanced rows, minus that after training on all, is below "
-        f"{FIX} points."
+        f"{FIXING_GAIN} points."
     )
-    return Claim("Balancing overlap does not fix HANS.", rule, every(findings), findings, scale_of(runs))
-
-
-def against_all(scores: pl.DataFrame) -> pl.DataFrame:
-    """The runs on selected rows, with `change`: their accuracy minus that of the same seed on all rows."""
-    keys = ("experiment", *MODEL, "fraction", "set", "seed")
-    plain = scores.filter(selection="all").select(*keys, plain=ACCURACY)
-    runs = scores.filter(pl.col("selection") != "all").join(plain, on=keys, maintain_order="left")
-    runs = first_experiment(
-        runs.filter(pl.col("fraction") == pl.col("fraction").max().over(MODEL)), *MODEL, "selection", "set"
-    )
-    return runs.with_columns(change=ACCURACY - pl.col("plain"))
+    return _claim("Balancing overlap does not fix HANS.", rule, findings, runs)
 
 
 def paws_is_not_separable(tables: SeparabilityTables) -> Claim:
-    runs = _full(tables).filter(set="paws")
+    """Judge whether LS on PAWS stays close to what a probe gets without reading the label from the states."""
+    runs = _scored_full_runs(tables).filter(set="paws")
     lead = LS - pl.max_horizontal("cross_validated_control", "chance")
-    findings = _each(tables, runs, lead, below, ABOVE_CONTROL)
+    findings = _judge_cells(tables, runs, lead, judge_below, SEPARABLE_LEAD)
     rule = (
         "LS on PAWS, minus the higher of LS with shuffled labels and the commonest label's share, is below "
-        f"{ABOVE_CONTROL} points."
+        f"{SEPARABLE_LEAD} points."
     )
-    return Claim("PAWS is not separable.", rule, every(findings), findings, scale_of(runs))
+    return _claim("PAWS is not separable.", rule, findings, runs)
 
 
-def _full(tables: SeparabilityTables) -> pl.DataFrame:
+def _claim(
+    statement: str, rule: str, findings: list[CellVerdict], runs: pl.DataFrame, digits: int = 1
+) -> Claim:
+    """Return a claim that must hold in every cell that counts. `runs` are those that the cells come from."""
+    return Claim(statement, rule, verdict_over_cells(findings), findings, describe_scale(runs), digits)
+
+
+def _scored_full_runs(tables: SeparabilityTables) -> pl.DataFrame:
+    """Return the scores of the runs on all training rows, where both accuracy and LS have been measured."""
     return full_runs(tables.scores).drop_nulls(["accuracy", "cross_validated"])
 
 
-def task_doubt(tables: SeparabilityTables, cell: pl.DataFrame, selection: str = "all") -> str | None:
-    """Why a cell's model cannot count: its accuracy on rows like those that it was trained on."""
-    experiment, source, model = cell.select("experiment", *MODEL).row(0)
-    runs = tables.scores.filter(
-        pl.col("set").is_in(ordinary_sets(source)), source=source, model=model, selection=selection
-    )
+def untrained_reason(tables: SeparabilityTables, cell: pl.DataFrame, selection: str = "all") -> str | None:
+    """Return why a cell's model does not count as having learned its task, or None if it has learned it.
+
+    The evidence is the model's accuracy on one ordinary set, after training on the largest fraction of this
+    selection of rows. It comes from the cell's own experiment if that has any, and otherwise from another.
+    """
+    experiment, source, model = cell.select("experiment", *MODEL_KEYS).row(0)
+    is_ordinary = pl.col("set").is_in(ordinary_sets(source))
+    runs = tables.scores.filter(is_ordinary, source=source, model=model, selection=selection)
     runs = runs.drop_nulls("accuracy").sort(pl.col("experiment") != experiment, maintain_order=True)
     for column in ("experiment", "set"):
         runs = runs.filter(pl.col(column) == pl.col(column).first())
     runs = runs.filter(pl.col("fraction") == pl.col("fraction").max())
-    where = f"on {source_title(source)}" + (" after balancing" if selection == "balanced" else "")
-    return doubt_about(runs["accuracy"], runs["chance"][0] if len(runs) else None, where)
+    condition = f"on {source_title(source)}"
+    if selection == "balanced":
+        condition += " after balancing"
+    chance = runs["chance"][0] if len(runs) else None
+    return weak_model_reason(runs["accuracy"], chance, condition)
 
 
-def _each(
-    tables: SeparabilityTables, runs: pl.DataFrame, value: pl.Expr, side: Side, bound: float
+def _judge_cells(
+    tables: SeparabilityTables, runs: pl.DataFrame, measure: pl.Expr, judge: BoundTest, bound: float
 ) -> list[CellVerdict]:
-    return [
-        side(cell_title(rows), _estimate(rows, value), bound).unless(task_doubt(tables, rows))
-        for rows in runs.partition_by(*MODEL, "set")
-    ]
+    """Compare a measure with a bound for each model and set. A model that has not learned does not count."""
+    findings = []
+    for rows in runs.partition_by(*MODEL_KEYS, "set"):
+        finding = judge(cell_title(rows), _estimate(rows, measure), bound)
+        findings.append(finding.excluded_if(untrained_reason(tables, rows)))
+    return findings
 
 
-def _estimate(rows: pl.DataFrame, value: pl.Expr) -> SeedMean:
-    values = rows.select(value).to_series()
-    if rows["seed"][0] is not None:
+def _estimate(cell: pl.DataFrame, measure: pl.Expr) -> SeedMean:
+    """Return a measure's mean in one cell, with a 95% interval over the cell's seeds.
+
+    A finished checkpoint has no seeds, so its interval is over the evaluation rows. It is the widest normal
+    interval that a difference of two independent shares can have, which is when both shares are one half.
+    """
+    values = cell.select(measure).to_series()
+    if cell["seed"][0] is not None:
         return SeedMean.over_seeds(values)
-    # A finished checkpoint has no seeds: take the widest interval of a difference of two independent shares.
-    half = 196 * math.sqrt(0.5 / rows["rows"][0])
-    return SeedMean(values[0], values[0] - half, values[0] + half)
+    half_width = 196 * math.sqrt(0.5 / cell["rows"][0])  # 1.96 standard errors, in points
+    return SeedMean(values[0], values[0] - half_width, values[0] + half_width)

@@ -1,4 +1,8 @@
-"""Figures 3, 4 and 7 of the separability paper, and the few-label refit."""
+"""Draw Figures 3, 4 and 7 of the separability paper, and our figure of the head refit on a few labels.
+
+LS (linear separability) is the accuracy of a linear probe on a model's states. `tables.py` explains the
+tables that the figures are drawn from. A grid's panels start hidden, so each one is made visible when drawn.
+"""
 
 import numpy as np
 import polars as pl
@@ -9,9 +13,10 @@ from matplotlib.ticker import NullLocator
 from shortcut_probe.data.sources import source_title
 from shortcut_probe.report.style import colour, grid, with_legend
 
-from .overview import LINES, curves_of
+from .advice import REFIT_ACCURACIES, refit_curves
 from .tables import (
-    MEASURES,
+    MEASURE_TITLES,
+    MODEL_KEYS,
     SeparabilityTables,
     cell_title,
     first_experiment,
@@ -20,126 +25,141 @@ from .tables import (
     set_title,
 )
 
+MAX_MARKED_POINTS = 29  # a line with more points is drawn without markers
+
 
 def by_data_size(tables: SeparabilityTables) -> Figure:
+    """Draw Figure 3, for the models that were trained on several fractions of the rows."""
     runs = tables.scores.filter(selection="all")
     runs = runs.filter(pl.col("fraction").n_unique().over("experiment", "model") > 1)
     runs = runs.with_columns(percent=100 * pl.col("fraction"))
-    return _curves(
-        runs, "percent", "Share of the training rows (%)", "Accuracy and LS by the amount of training data"
-    )
+    title = "Accuracy and LS by the amount of training data"
+    return _accuracy_and_ls_figure(runs, "percent", "Share of the training rows (%)", title)
 
 
 def by_step(tables: SeparabilityTables) -> Figure:
-    first = [
+    """Draw Figure 7, from the snapshots of each model's first selection and first fraction of the rows."""
+    runs = tables.dynamics.filter(
         pl.col(key) == pl.col(key).first().over("experiment", "model") for key in ("selection", "fraction")
-    ]
-    return _curves(
-        tables.dynamics.filter(*first), "step", "Optimiser step", "Accuracy and LS during training"
     )
+    return _accuracy_and_ls_figure(runs, "step", "Optimiser step", "Accuracy and LS during training")
 
 
-def _curves(table: pl.DataFrame, x: str, x_label: str, title: str) -> Figure:
-    """The mean over seeds, in a band from the lowest to the highest."""
-    models = first_experiment(table, "source", "model", "set").partition_by("source", "model")
+def _accuracy_and_ls_figure(table: pl.DataFrame, x: str, x_label: str, title: str) -> Figure:
+    """Plot accuracy and both kinds of LS against the column `x`, with a row of panels for each model.
+
+    Each set has a line for its mean over seeds, in a band from the lowest seed to the highest.
+    """
+    models = first_experiment(table, *MODEL_KEYS, "set").partition_by(MODEL_KEYS)
     sets = table["set"].unique(maintain_order=True).to_list()
-    figure, axes = grid(title, len(models), len(MEASURES))
-    for row, runs in zip(axes, models, strict=True):
-        for panel, (measure, name) in zip(row, MEASURES.items(), strict=True):
+    figure, axes = grid(title, len(models), len(MEASURE_TITLES))
+    for panels, runs in zip(axes, models, strict=True):
+        model = f"{runs['model'][0]}, tuned on {source_title(runs['source'][0])}"
+        for panel, (measure, measure_title) in zip(panels, MEASURE_TITLES.items(), strict=True):
             if measure == "in_sample" and is_inflated(runs):
-                name += " (inflated: too few rows)"
+                measure_title += " (inflated: too few rows)"
             for rows in runs.drop_nulls(measure).partition_by("set"):
-                value, label = pl.col(measure), set_title(rows["set"][0])
-                shade = colour(sets.index(rows["set"][0]))
-                line = rows.group_by(x).agg(mean=value.mean(), low=value.min(), high=value.max()).sort(x)
-                marker = "o" if len(line) < 30 else None
+                name = rows["set"][0]
+                shade = colour(sets.index(name))
+                line = _mean_and_range(rows, x, measure)
+                marker = "o" if len(line) <= MAX_MARKED_POINTS else None
+                label = set_title(name)
                 panel.plot(line[x], line["mean"], color=shade, marker=marker, markersize=3, label=label)
                 panel.fill_between(line[x], line["low"], line["high"], color=shade, alpha=0.2, linewidth=0)
-            panel.set(visible=True, title=f"{_title(runs)}\n{name}", xlabel=x_label, ylabel="%")
-        low = min(panel.dataLim.y0 for panel in row)
-        for panel in row:
-            panel.set_ylim(low - 3, 101)
-            panel.set_xlim(row[-1].get_xlim())
+            panel.set(visible=True, title=f"{model}\n{measure_title}", xlabel=x_label, ylabel="%")
+        # A model's panels share their limits, so that its measures can be compared by eye.
+        lowest = min(panel.dataLim.y0 for panel in panels)
+        for panel in panels:
+            panel.set_ylim(lowest - 3, 101)
+            panel.set_xlim(panels[-1].get_xlim())
     return with_legend(figure)
 
 
+def _mean_and_range(rows: pl.DataFrame, x: str, measure: str) -> pl.DataFrame:
+    """Return the `mean`, `low` and `high` of the column `measure` at each value of the column `x`."""
+    return rows.group_by(x).agg(mean=pl.mean(measure), low=pl.min(measure), high=pl.max(measure)).sort(x)
+
+
 def overlap_histograms(tables: SeparabilityTables) -> Figure:
+    """Draw Figure 4: the training rows before and after balancing, for each source's first balanced run."""
     rows = first_experiment(tables.overlap.filter(selection="balanced"), "source")
     for key in ("model", "fraction", "seed"):
         rows = rows.filter(pl.col(key) == pl.col(key).first().over("source"))
     sources = rows.partition_by("source")
     figure, axes = grid("Training rows by word overlap and label", len(sources), 2)
-    for row, counts in zip(axes, sources, strict=True):
-        for panel, stage in zip(row, ("before", "after"), strict=True):
-            _bars(panel, counts.filter(stage=stage), f"{stage} balancing")
+    for panels, counts in zip(axes, sources, strict=True):
+        for panel, stage in zip(panels, ("before", "after"), strict=True):
+            _draw_histogram(panel, counts.filter(stage=stage), f"{stage} balancing")
             panel.set_ylim(0, 1.05 * counts["rows"].to_numpy().max())
     return with_legend(figure)
 
 
-def _bars(panel: Axes, counts: pl.DataFrame, stage: str) -> None:
-    source, labels = counts["source"][0], in_label_order(counts["label"])
+def _draw_histogram(panel: Axes, counts: pl.DataFrame, stage: str) -> None:
+    """Draw a bar for each label in each bin of overlap. A bin spans 10 points, and its bars the middle 8."""
+    labels = in_label_order(counts["label"])
     width = 8 / len(labels)
     for index, label in enumerate(labels):
-        rows = counts.filter(label=label)
-        left = rows["overlap"] + 1 + index * width
-        panel.bar(left, rows["rows"], width, align="edge", color=colour(index), label=label, linewidth=0)
+        bins = counts.filter(label=label)
+        left = bins["overlap"] + 1 + index * width
+        panel.bar(left, bins["rows"], width, align="edge", color=colour(index), label=label, linewidth=0)
     panel.set(
         visible=True,
-        title=f"{source_title(source)}, {stage}: {counts['rows'].sum():,} rows",
+        title=f"{source_title(counts['source'][0])}, {stage}: {counts['rows'].sum():,} rows",
         xlabel="Overlap (%)",
         ylabel="Rows",
         xticks=np.arange(0, 101, 10),
     )
 
 
-def _title(rows: pl.DataFrame) -> str:
-    return f"{rows['model'][0]}, tuned on {source_title(rows['source'][0])}"
-
-
 def few_labels_figure(tables: SeparabilityTables) -> Figure:
-    curves = curves_of(tables)
+    """Draw what a refitted head gains and what it costs, with a row of panels for each model and set."""
+    curves = refit_curves(tables)
     figure, axes = grid("A head refitted on a few challenge labels", len(curves), 2)
-    for (by_count, trade), curve in zip(axes, curves, strict=True):
-        means = curve.group_by("labels").agg(pl.mean(*LINES)).sort("labels")
-        own, refitted = means.head(1), means.filter(pl.col("labels") > 0)
-        for index, (name, label) in enumerate(LINES.items()):
-            shade = colour(index)
-            if not means[name].count():
-                continue
-            ends = refitted.join(
-                curve.group_by("labels").agg(low=pl.min(name), high=pl.max(name)), on="labels"
-            ).sort("labels")
-            by_count.plot(refitted["labels"], refitted[name], marker="o", color=shade, label=label)
-            by_count.fill_between(
-                ends["labels"], ends["low"], ends["high"], color=shade, alpha=0.15, linewidth=0
-            )
-            by_count.axhline(own[name][0], color=shade, linestyle=":")
-            if name != "ordinary":
-                trade.plot(refitted["ordinary"], refitted[name], marker="o", color=shade)
-                trade.plot(own["ordinary"], own[name], marker="*", markersize=11, color=shade)
-        for count, x, y in (
-            pl.concat([refitted.head(1), refitted.tail(1)])
-            .select("labels", "ordinary", "challenge")
-            .iter_rows()
-        ):
-            trade.annotate(f"{count:,}", (x, y), (5, 3), textcoords="offset points", fontsize="small")
-        by_count.plot([], [], ":*", color="0.4", markersize=9, label="The model's own head")
-        if len(refitted):
-            by_count.set_xscale("log")
-        by_count.set_xticks(refitted["labels"], [f"{count:,}" for count in refitted["labels"]])
-        by_count.xaxis.set_minor_locator(NullLocator())
-        by_count.set(
-            visible=True,
-            title=cell_title(curve),
-            xlabel="Challenge labels (band: all draws)",
-            ylabel="Accuracy (%)",
-        )
-        trade.margins(0.12)
-        trade.locator_params(axis="x", nbins=5)
-        trade.set(
-            visible=True,
-            title=cell_title(curve),
-            xlabel="Ordinary accuracy kept (%)",
-            ylabel="Challenge accuracy (%)",
-        )
+    for (left, right), curve in zip(axes, curves, strict=True):
+        means = curve.group_by("labels").agg(pl.mean(*REFIT_ACCURACIES)).sort("labels")
+        own_head = means.head(1)  # with no extra labels
+        refitted = means.filter(pl.col("labels") > 0)
+        _draw_accuracy_by_labels(left, curve, own_head)
+        _draw_trade_off(right, own_head, refitted)
+        for panel in (left, right):
+            panel.set(visible=True, title=cell_title(curve))
     return with_legend(figure)
+
+
+def _draw_accuracy_by_labels(panel: Axes, curve: pl.DataFrame, own_head: pl.DataFrame) -> None:
+    """Plot each accuracy by the number of challenge labels, with the model's own head as a dotted line."""
+    refits = curve.filter(pl.col("labels") > 0)
+    for index, (name, label) in enumerate(REFIT_ACCURACIES.items()):
+        if curve[name].count():  # a set without subcases has no unseen ones
+            shade = colour(index)
+            line = _mean_and_range(refits, "labels", name)
+            panel.plot(line["labels"], line["mean"], marker="o", color=shade, label=label)
+            panel.fill_between(
+                line["labels"], line["low"], line["high"], color=shade, alpha=0.15, linewidth=0
+            )
+            panel.axhline(own_head[name][0], color=shade, linestyle=":")
+    panel.plot([], [], ":*", color="0.4", markersize=9, label="The model's own head")  # for the legend
+    counts = refits["labels"].unique().sort()
+    if len(counts):
+        panel.set_xscale("log")
+    panel.set_xticks(counts, [f"{count:,}" for count in counts])
+    panel.xaxis.set_minor_locator(NullLocator())
+    panel.set(xlabel="Challenge labels (band: all draws)", ylabel="Accuracy (%)")
+
+
+def _draw_trade_off(panel: Axes, own_head: pl.DataFrame, refitted: pl.DataFrame) -> None:
+    """Plot mean challenge accuracy against mean ordinary accuracy, with the model's own head as a star.
+
+    `refitted` has a row for each number of labels, in order. The first and the last get their number.
+    """
+    for index, name in enumerate(REFIT_ACCURACIES):
+        if name != "ordinary" and own_head[name].count():
+            shade = colour(index)
+            panel.plot(refitted["ordinary"], refitted[name], marker="o", color=shade)
+            panel.plot(own_head["ordinary"], own_head[name], marker="*", markersize=11, color=shade)
+    ends = pl.concat([refitted.head(1), refitted.tail(1)])
+    for count, x, y in ends.select("labels", "ordinary", "challenge").iter_rows():
+        panel.annotate(f"{count:,}", (x, y), (5, 3), textcoords="offset points", fontsize="small")
+    panel.margins(0.12)
+    panel.locator_params(axis="x", nbins=5)
+    panel.set(xlabel="Ordinary accuracy kept (%)", ylabel="Challenge accuracy (%)")

@@ -1,4 +1,7 @@
-"""The jobs that make the evaluation sets, from built-in sources or the user's files."""
+"""Plan the jobs that make a separability study's evaluation sets, from built-in sources or a user's files.
+
+The *task* is the source that an experiment fine-tunes on. `jobs.py` builds on this to plan the models' jobs.
+"""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -14,71 +17,97 @@ from .config import EVALUATION_SETS, EvaluationSet, EvaluationSetSettings, Separ
 
 @dataclass(frozen=True)
 class SetJobs:
+    """Adds the jobs for one experiment's evaluation sets to the study's graph."""
+
     graph: JobGraph
     experiment: SeparabilityExperiment
 
     @cached_property
-    def _task(self) -> Source:
+    def task(self) -> Source:
+        """The task's labels, text columns and sizes. A user's own source is read to find them."""
         name = self.experiment.source
         task = SOURCES.get(name) or self.graph.about(name, self.graph.source(name))
         if self.experiment.selections != ["all"] and not task.has_pairs:
             raise UserError(
-                f"selections: word overlap needs pairs, but {name} has one text. Leave that key out."
+                f"selections: word overlap needs pairs of texts, but each row of {name} has one text. Leave "
+                "that key out."
             )
         return task
 
-    def _entry(self, name: str) -> EvaluationSet:
-        source = self.experiment.source
+    def _definition(self, name: str) -> EvaluationSet:
+        """Return how the set of this name is made.
+
+        Besides the built-in sets and the user's challenge sets, two come from the task itself. The name of a
+        user's own source stands for its validation rows, and "<source>_train" for the training rows.
+        """
         if name in self.experiment.challenge_sets:
             return EvaluationSet(name, 1, name, ("train", "validation"))  # all that its file has
-        return EVALUATION_SETS.get(name) or EvaluationSet(
-            name, 1, source, ("validation" if name == source else "train",)
-        )
+        if name in EVALUATION_SETS:
+            return EVALUATION_SETS[name]
+        split = "validation" if name == self.experiment.source else "train"
+        return EvaluationSet(name, 1, self.experiment.source, (split,))
 
-    def _source_of(self, name: str) -> Job:
+    def add_fetch(self, name: str) -> Job:
+        """Add the job that fetches the rows from which the set of this name is made."""
         if challenge := self.experiment.challenge_sets.get(name):
             return self.graph.challenge_set(name, challenge.source)
-        return self.graph.source(self._entry(name).source, self._entry(name).splits)
+        definition = self._definition(name)
+        return self.graph.source(definition.source, definition.splits)
 
-    def _evaluation_set(self, name: str, size: int | None) -> Job:
-        entry, source, task = self._entry(name), self._source_of(name), self.experiment.source
-        about, inputs = self.graph.about(entry.source, source), {"source": source}
-        own: dict[str, Any] = {}
-        if entry.source == task:
-            own = {} if task in SOURCES else {"split": entry.splits[0]}
-        elif entry.source not in SOURCES or task not in SOURCES:
-            own = {"labels": self._task_labels(name, about)}
+    def add_evaluation_set(self, name: str, size: int | None) -> Job:
+        """Add the job that makes a set, or a sample of `size` of its rows."""
+        definition = self._definition(name)
+        fetch = self.add_fetch(name)
+        source = self.graph.about(definition.source, fetch)
+        inputs = {"source": fetch}
+        task_name = self.experiment.source
+        is_users_task = task_name not in SOURCES
+
+        # A setting enters the cache key only if it is given, and built-in sets on built-in tasks need none.
+        extra_settings: dict[str, Any] = {}
+        if definition.source == task_name:
+            if is_users_task:
+                extra_settings["split"] = definition.splits[0]
+        elif is_users_task or definition.source not in SOURCES:
+            extra_settings["labels"] = self._label_mapping(name, source)
             if challenge := self.experiment.challenge_sets.get(name):
-                own["subcase"] = challenge.subcase
-            if task not in SOURCES:
-                inputs["source_trained"] = self.graph.source(task)
-                own["trained"] = inputs["source_trained"].key
+                extra_settings["subcase"] = challenge.subcase
+            if is_users_task:  # the job drops the rows that are also training rows
+                inputs["source_trained"] = self.graph.source(task_name)
+                extra_settings["trained"] = inputs["source_trained"].key
         settings = EvaluationSetSettings(
             set=name,
-            version=entry.version,
-            source=source.key,
-            suffixes=list(entry.suffixes),
+            version=definition.version,
+            source=fetch.key,
+            suffixes=list(definition.suffixes),
             rows=size,
-            **own,
+            **extra_settings,
         )
-        published = sum(about.published_rows.get(split, 0) for split in entry.splits)
-        cost = Load(rows := min(size or published, published), rows * about.tokens_per_row)
-        return self.graph.add("evaluation_set", name, settings, inputs, load=cost)
 
-    def _task_labels(self, name: str, about: Source) -> dict[str, str]:
-        """For each label of a set, the task's. As in HANS, non-X stands for every label but X."""
+        available = sum(source.published_rows.get(split, 0) for split in definition.splits)
+        rows = min(size or available, available)
+        load = Load(rows, rows * source.tokens_per_row)
+        return self.graph.add("evaluation_set", name, settings, inputs, load=load)
+
+    def _label_mapping(self, name: str, source: Source) -> dict[str, str]:
+        """Return the task's label for each label of the set `name`, or refuse a set that does not fit.
+
+        As in HANS, a set may have a label "non-X", which stands for every label of the task but X.
+        """
         from shortcut_probe.data.labels import match_labels  # brings numpy in
 
-        task = self._task
-        if about.has_pairs != task.has_pairs:
+        task = self.task
+        if source.has_pairs != task.has_pairs:
             raise UserError(
-                f"the set {name} has {len(about.text_columns)} text columns, but {task.title} has "
+                f"the set {name} has {len(source.text_columns)} text columns, but {task.title} has "
                 f"{len(task.text_columns)}. Name its columns under `text`."
             )
-        found = match_labels(about.labels, [*(f"non-{label}" for label in task.labels), *task.labels])
-        if unknown := [label for label in about.labels if label not in found]:
-            raise UserError(
-                f"the set {name} has the label '{unknown[0]}', but {task.title} has {listed(task.labels)}. "
-                "Spell them alike."
-            )
-        return found
+        negated = [f"non-{label}" for label in task.labels]
+        mapping = match_labels(source.labels, [*negated, *task.labels])
+        for label in source.labels:
+            if label not in mapping:
+                raise UserError(
+                    f"the set {name} has the label '{label}', but {task.title} has {listed(task.labels)}. "
+                    "Spell the set's labels as the task's are spelled."
+                )
+        return mapping

@@ -1,1 +1,0 @@
-from shortcut_probe.papers.separability.overview import few_label_panels  # noqa: F401  # FORWARD
