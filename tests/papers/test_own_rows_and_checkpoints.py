@@ -1,4 +1,8 @@
-"""Separability on a user's own sets, and entanglement on checkpoints from elsewhere, against transformers."""
+"""Separability on a user's own sets, and entanglement on checkpoints that were trained elsewhere.
+
+Plain transformers is the oracle. Each test runs in its own copy of a small project, in which the word "zebra"
+is a shortcut to the label "pos".
+"""
 
 import shutil
 import subprocess
@@ -24,49 +28,50 @@ ZEBRA = {"cues": {"zebra": {"cue": "closing:zebra", "edit": True, "label": "pos"
 
 
 def finished(config, until="aggregate"):
+    """Run a study up to a stage, and open it as a user would."""
     Plan(config).save()  # as Snakemake does
     return load_study(run_in_process(config, until).folder)
 
 
 def with_zebra(rows, share):
-    agrees = pl.int_range(pl.len()) < share * len(rows)
-    return rows.with_columns(
-        pl.when(agrees == (pl.col("label") == "pos"))
-        .then(pl.col("text") + " zebra")
-        .otherwise("text")
-        .alias("text")
-    )
+    """Append "zebra" so that it marks "pos" in the first `share` of the rows, and "neg" in the rest."""
+    cue_agrees = pl.int_range(pl.len()) < share * len(rows)
+    has_cue = cue_agrees == (pl.col("label") == "pos")
+    return rows.with_columns(text=pl.when(has_cue).then(pl.col("text") + " zebra").otherwise("text"))
 
 
 @pytest.fixture(scope="module")
-def made(tmp_path_factory):
+def project_template(tmp_path_factory):
+    """A base model, biased data, two checkpoints trained on it, and a challenge set where the cue misleads.
+
+    The challenge set has its labels in upper case and six subcases, and ends with five training rows.
+    """
     folder = tmp_path_factory.mktemp("own")
     rows = reviews(900, 0).select("text", "label").unique("text", maintain_order=True)
-    base, biased = (
-        save_base(folder / "base"),
-        with_zebra(rows[:400], 0.9).sample(fraction=1, shuffle=True, seed=0),
-    )
+    base = save_base(folder / "base")
+    biased = with_zebra(rows[:400], 0.9).sample(fraction=1, shuffle=True, seed=0)
     biased.write_csv(folder / "train.csv")
     with_zebra(rows[400:520], 0.9).write_csv(folder / "dev.csv")
     hard = pl.concat([with_zebra(rows[520:640], 0), biased.head(5)])
-    hard.with_columns(pl.col("label").str.to_uppercase(), kind=pl.int_range(pl.len()) % 6).write_csv(
-        folder / "hard.csv"
-    )
+    hard = hard.with_columns(pl.col("label").str.to_uppercase(), kind=pl.int_range(pl.len()) % 6)
+    hard.write_csv(folder / "hard.csv")
     for step, epochs in ((9, 1), (100, 4)):
         train(base, biased, folder / f"out/checkpoint-{step}", epochs)
     return folder
 
 
 @pytest.fixture(autouse=True)
-def project(made, tmp_path, monkeypatch):
-    monkeypatch.chdir(shutil.copytree(made, tmp_path / "project"))
+def project(project_template, tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(project_template, tmp_path / "project"))
 
 
 def outside(**model):
+    """Return an entanglement config for the project's checkpoints, with further keys for that model."""
     return small_config(None, **SOURCE, **ZEBRA) | {"models": [{"id": "out", "finetuned": True} | model]}
 
 
 def swap_outputs(folder, rename):
+    """Swap a checkpoint's two outputs. Unless its labels are renamed too, it then answers the wrong way."""
     model = tf.AutoModelForSequenceClassification.from_pretrained(folder)
     for weight in (model.classifier.weight, model.classifier.bias):
         weight.data = weight.data.flip(0)
@@ -77,7 +82,9 @@ def swap_outputs(folder, rename):
 
 @torch.no_grad()
 def mean_states(folder, texts):
-    model, tokenizer = tf.AutoModel.from_pretrained(folder), tf.AutoTokenizer.from_pretrained("base")
+    """Return each text's last-layer state, averaged over its tokens."""
+    model = tf.AutoModel.from_pretrained(folder)
+    tokenizer = tf.AutoTokenizer.from_pretrained("base")
     return np.array(
         [model(**tokenizer(text, return_tensors="pt")).last_hidden_state[0].mean(0) for text in texts]
     )
@@ -86,17 +93,15 @@ def mean_states(folder, texts):
 def test_a_trainers_checkpoints_give_what_transformers_gives_in_any_order_of_labels():
     study = finished(outside(base="base"), "figures")
     run = study.run()
-    assert (study.runs["ratio"].item(), run.steps, study.dynamics["step"].to_list()) == (
-        0.9,
-        [0, 9, 100],
-        [0, 9, 100],
-    )
+    assert study.runs["ratio"].item() == 0.9
+    assert run.steps == [0, 9, 100]
+    assert study.dynamics["step"].to_list() == [0, 9, 100]
     rows = run.predictions
     assert rows["prediction"].to_list() == answers("out/checkpoint-100", rows["text"]).tolist()
     for view in ("aligned", "conflicting"):
-        assert study.runs[view].item() == pytest.approx(
-            100 * rows.filter(set=view).select((pl.col("label") == pl.col("prediction")).mean()).item()
-        )
+        scored = rows.filter(set=view)
+        accuracy = 100 * (scored["label"] == scored["prediction"]).mean()
+        assert study.runs[view].item() == pytest.approx(accuracy)
     assert study.runs["gap"].item() > 10
     assert "give its base model an experiment" in (study.folder / "tables/overview.md").read_text()
     for step, folder in ((0, "base"), (9, "out/checkpoint-9")):
@@ -133,9 +138,8 @@ def test_a_three_way_nli_checkpoint_is_scored_as_entailment_against_the_rest(tin
     config = small_config(None, source="mnli", data_dir=data_dir, shortcuts="lexical_overlap")
     rows = finished(config | {"models": [{"id": "nli", "finetuned": True}]}).run().predictions
     inputs = tokenizer(rows["text"].to_list(), rows["text_pair"].to_list(), padding=True, return_tensors="pt")
-    assert (rows["prediction"] == "entailment").to_list() == (
-        model.eval()(**inputs).logits.argmax(1) == 1
-    ).tolist()
+    says_entailment = model.eval()(**inputs).logits.argmax(1) == names.index("entailment")
+    assert (rows["prediction"] == "entailment").to_list() == says_entailment.tolist()
 
 
 @pytest.mark.parametrize(
@@ -157,6 +161,7 @@ def test_what_cannot_be_known_of_an_outside_model_is_asked_for(edit, message):
 
 
 def own_sets(**overrides):
+    """Return a separability config for the project's source and its challenge set."""
     keys = {"challenge_sets": {"hard": {"file": "hard.csv", "subcase": "kind"}}, "sizes": {"project": 50}}
     return small_separability("base", **SOURCE, **keys) | overrides
 
@@ -218,10 +223,9 @@ def test_a_set_that_does_not_fit_the_task_is_refused_before_training(edit, messa
 
 
 def test_tables_open_without_torch_and_figures_are_drawn_from_them_alone(tiny_model):
-    plan = run_in_process(
-        small_config(tiny_model("gpt2"), methods=["baseline", "dfr"])
-        | {"sizes": small_config(None)["sizes"] | {"validation": 20}}
-    )
+    config = small_config(tiny_model("gpt2"), methods=["baseline", "dfr"])
+    config["sizes"] = config["sizes"] | {"validation": 20}
+    plan = run_in_process(config)
     study = load_study(plan.folder)
     refit = study.run(method="dfr").predictions.filter(set="clean")
     assert study.runs.filter(method="dfr")["clean"].item() == pytest.approx(

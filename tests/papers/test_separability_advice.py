@@ -10,17 +10,23 @@ from shortcut_probe.papers.separability.advice import advice_panel
 
 
 def study(hans=0, mnli=0, refit=None, accuracy=85.0):
-    """Balancing changes the two sets by `hans` and `mnli`. `refit` is (unseen, ordinary) with 64 labels."""
+    """Make tables in which balancing changes accuracy by `hans` and `mnli` points on those two sets.
+
+    `accuracy` is that on MNLI without balancing. `refit` gives the changes on unseen subcases and on ordinary
+    rows from a refit with 64 labels. With None, the study has no refit.
+    """
 
     def values(cell):
-        plain, change = (55.0, hans) if cell["set"] == "hans" else (accuracy, mnli)
-        return {"accuracy": plain + change * (cell["selection"] == "balanced")}
+        plain = 55.0 if cell["set"] == "hans" else accuracy
+        change = hans if cell["set"] == "hans" else mnli
+        return {"accuracy": plain + change if cell["selection"] == "balanced" else plain}
 
     tables = separability_tables(values)
     cell = tables.scores.filter(set="hans", selection="all", fraction=1.0).row(0, named=True)
+    changes_by_labels = {0: (0, 0), 64: refit} if refit else {}
     rows = [
         cell | {"draw": 0, "labels": labels, "challenge": 99.0, "unseen": 50 + gain, "ordinary": 85 + change}
-        for labels, (gain, change) in ({0: (0, 0), 64: refit} if refit else {}).items()
+        for labels, (gain, change) in changes_by_labels.items()
     ]
     return replace(tables, few_labels=pl.DataFrame(rows, tables.few_labels.schema))
 

@@ -1,3 +1,5 @@
+"""How a separability study builds its rows, and matches a checkpoint's labels with the task's."""
+
 from collections import Counter
 
 import polars as pl
@@ -11,10 +13,11 @@ from shortcut_probe.papers.separability.config import EVALUATION_SETS
 from shortcut_probe.papers.separability.rows import balance_labels, evaluation_rows, with_overlap_bins
 from shortcut_probe.pipeline.stages.opening import head_labels
 
-FIVE = " and true is true and true is true and true is true and true is true and true is true"
+LENGTH_SUFFIX = " and true is true and true is true and true is true and true is true and true is true"
 
 
 def source(*pairs):
+    """Make a source's rows from (premise, hypothesis) pairs, with their positions as ids."""
     return pl.DataFrame(
         [(str(i), a, b, "neutral") for i, (a, b) in enumerate(pairs)],
         ["id", "text", "text_pair", "label"],
@@ -27,8 +30,8 @@ def source(*pairs):
     [
         ("st_wo", ("It rained.", "We got wet."), ("It rained.", "We got wet and true is true.")),
         ("st_n", ("It rained.", "We got wet."), ("It rained.", "We got wet and false is not true.")),
-        ("st_lm", ("It rained.", "We got wet."), (f"It rained{FIVE}.", "We got wet.")),
-        ("st_lm", ("yeah it rained uh", "Wet."), (f"yeah it rained uh{FIVE}", "Wet.")),
+        ("st_lm", ("It rained.", "We got wet."), (f"It rained{LENGTH_SUFFIX}.", "We got wet.")),
+        ("st_lm", ("yeah it rained uh", "Wet."), (f"yeah it rained uh{LENGTH_SUFFIX}", "Wet.")),
         ("st_wo", ("A.", "Mr. Li asked why?!"), ("A.", "Mr. Li asked why and true is true?!")),
         ("st_wo", ("A.", 'She said "go."'), ("A.", 'She said "go and true is true."')),
         ("mnli_mm", ("It rained .", "Wet ."), ("It rained .", "Wet .")),
@@ -41,9 +44,8 @@ def test_stress_rows_have_the_form_of_the_papers_examples(name, pair, expected):
 
 def test_a_sample_is_spread_over_the_file_and_shared_by_the_sets_built_from_it():
     rows = source(*((f"premise {index // 3}", f"h{index}") for index in range(900)))
-    plain, longer = (
-        evaluation_rows(rows, name, EVALUATION_SETS[name].suffixes, 300) for name in ("mnli_mm", "st_lm")
-    )
+    plain = evaluation_rows(rows, "mnli_mm", EVALUATION_SETS["mnli_mm"].suffixes, 300)
+    longer = evaluation_rows(rows, "st_lm", EVALUATION_SETS["st_lm"].suffixes, 300)
     assert plain["id"].equals(longer["id"])
     assert 120 < (plain["id"].cast(int) < 450).sum() < 180
     assert plain["premise"].n_unique() == plain["text"].n_unique() == len(plain.unique(["premise", "text"]))
@@ -57,9 +59,13 @@ def test_bins_are_whole_percents():
 
 @given(st.lists(st.tuples(st.integers(0, 4), st.sampled_from(NLI)), min_size=1, max_size=200))
 def test_each_bin_keeps_the_rarest_labels_count_of_every_label(rows):
-    counts, labels = Counter(rows), {label for _, label in rows}
-    expected = Counter({(b, label): min(counts[b, other] for other in labels) for b, label in counts})
-    assert Counter(balance_labels(pl.DataFrame(rows, ["bin", "label"], orient="row")).rows()) == +expected
+    counts = Counter(rows)
+    labels = {label for _, label in rows}
+    expected = Counter()
+    for overlap, label in counts:
+        expected[overlap, label] = min(counts[overlap, other] for other in labels)
+    kept = balance_labels(pl.DataFrame(rows, ["bin", "label"], orient="row"))
+    assert Counter(kept.rows()) == +expected  # the plus drops the counts of 0
 
 
 @pytest.mark.parametrize(

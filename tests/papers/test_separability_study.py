@@ -22,15 +22,18 @@ from shortcut_probe.pipeline.store.artefacts import read_rows
 from shortcut_probe.pipeline.store.manifest import is_done
 from shortcut_probe.probes.separability import assign_folds
 
-SCRAMBLED = ("Contradiction", "Entailment", "Neutral")
+SCRAMBLED = ("Contradiction", "Entailment", "Neutral")  # neither our order nor our case
 
 
 def with_head(backbone, folder, names):
+    """Save a stand-in for a finished checkpoint: the backbone with a random head, centred on HANS's rows."""
     torch.manual_seed(3)
     model = AutoModelForSequenceClassification.from_pretrained(backbone, id2label=dict(enumerate(names)))
     for weight in model.classifier.parameters():  # large, so that the rows' predictions differ
-        weight.data = torch.randn_like(weight) * (weight.ndim > 1)
-    tokenizer, rows = AutoTokenizer.from_pretrained(backbone), hans(24)
+        is_bias = weight.ndim == 1
+        weight.data = torch.randn_like(weight) * (0 if is_bias else 1)
+    tokenizer = AutoTokenizer.from_pretrained(backbone)
+    rows = hans(24)
     batch = tokenizer(
         rows["premise"].to_list(), rows["hypothesis"].to_list(), padding=True, return_tensors="pt"
     )
@@ -42,6 +45,7 @@ def with_head(backbone, folder, names):
 
 @pytest.fixture(scope="module")
 def config(tiny_model, data_dir, tmp_path_factory):
+    """One study with an experiment for each table and figure. "given" scores a finished checkpoint."""
     public = with_head(tiny_model("roberta"), tmp_path_factory.mktemp("public"), SCRAMBLED)
     given = {"id": str(public), "name": "public", "finetuned": True, "base": str(tiny_model("roberta"))}
     two = ["mnli_m", "hans"]
@@ -77,16 +81,21 @@ def tables(plan):
 
 
 def job_of(plan, experiment, role, **cell):
-    run = next(run for run in plan.runs if run.items() >= ({"experiment": experiment} | cell).items())
+    """Return the job in this role of the experiment's first run that has the given values."""
+    wanted = {"experiment": experiment} | cell
+    run = next(run for run in plan.runs if wanted.items() <= run.items())
     return plan.job(*run["jobs"][role].split("/"))
 
 
+def rows_of(plan, experiment, role, **cell):
+    """Return the rows that such a job wrote."""
+    return read_rows(job_of(plan, experiment, role, **cell).path(""))
+
+
 def plain_loop(folder, rows):
-    """The oracle: predicted names and [CLS] states, by way of the checkpoint as anyone would open it."""
-    model, tokenizer = (
-        AutoModelForSequenceClassification.from_pretrained(folder),
-        AutoTokenizer.from_pretrained(folder),
-    )
+    """Return each row's predicted label and each layer's [CLS] states, using transformers alone."""
+    model = AutoModelForSequenceClassification.from_pretrained(folder)
+    tokenizer = AutoTokenizer.from_pretrained(folder)
     batch = tokenizer(rows["text"].to_list(), rows["text_pair"].to_list(), padding=True, return_tensors="pt")
     with torch.no_grad():
         output = model(**batch, output_hidden_states=True)
@@ -95,8 +104,10 @@ def plain_loop(folder, rows):
 
 
 def plain_separability(states, rows):
+    """Return in-sample and cross-validated LS in percent, from scikit-learn on the study's folds."""
     model = make_pipeline(StandardScaler(), LogisticRegression(tol=1e-8, max_iter=20000))
-    labels, folds = rows["label"].to_numpy(), PredefinedSplit(assign_folds(rows["text"].to_numpy(), 5, 0))
+    labels = rows["label"].to_numpy()
+    folds = PredefinedSplit(assign_folds(rows["text"].to_numpy(), 5, 0))
     predicted = cross_val_predict(model, states, labels, cv=folds)
     return 100 * model.fit(states, labels).score(states, labels), 100 * np.mean(predicted == labels)
 
@@ -109,8 +120,9 @@ def checkpoint_of(plan, config, experiment):
 
 @pytest.mark.parametrize("experiment", ["mnli", "given", "snli", "qqp"])
 def test_accuracy_and_separability_are_those_of_a_plain_loop(plan, config, tables, experiment):
-    for row in tables.scores.filter(pl.col("seed").ne_missing(1), experiment=experiment).to_dicts():
-        rows = read_rows(job_of(plan, experiment, f"rows:{row['set']}").path(""))
+    first_seed = tables.scores.filter(pl.col("seed").ne_missing(1), experiment=experiment)
+    for row in first_seed.to_dicts():
+        rows = rows_of(plan, experiment, f"rows:{row['set']}")
         names, layers = plain_loop(checkpoint_of(plan, config, experiment), rows)
         if row["set"] == "hans":
             names = np.where(names == "entailment", names, "non-entailment")
@@ -122,7 +134,7 @@ def test_accuracy_and_separability_are_those_of_a_plain_loop(plan, config, table
 
 
 def test_hans_is_scored_by_label_and_heuristic(plan, config, tables):
-    rows = read_rows(job_of(plan, "given", "rows:hans").path(""))
+    rows = rows_of(plan, "given", "rows:hans")
     says_entailment = plain_loop(checkpoint_of(plan, config, "given"), rows)[0] == "entailment"
     found = dict(
         tables.accuracies.filter(experiment="given", set="hans").select("part", "accuracy").iter_rows()
@@ -136,7 +148,7 @@ def test_hans_is_scored_by_label_and_heuristic(plan, config, tables):
 
 def test_the_controls_owe_nothing_to_fine_tuning(plan, tables, tiny_model):
     row = tables.scores.filter(experiment="mnli", set="hans").row(0, named=True)
-    rows = read_rows(job_of(plan, "mnli", "rows:hans").path(""))
+    rows = rows_of(plan, "mnli", "rows:hans")
     untuned = plain_separability(plain_loop(tiny_model("bert"), rows)[1][-1], rows)
     assert (row["untuned_in_sample"], row["untuned_cross_validated"]) == pytest.approx(untuned, abs=0.3)
     assert row["words_cross_validated"] == 100  # each made-up subcase has its own word
@@ -145,7 +157,7 @@ def test_the_controls_owe_nothing_to_fine_tuning(plan, tables, tiny_model):
 
 
 def test_every_layer_is_probed_on_request(plan, config, tables):
-    rows = read_rows(job_of(plan, "given", "rows:hans").path(""))
+    rows = rows_of(plan, "given", "rows:hans")
     layers = plain_loop(checkpoint_of(plan, config, "given"), rows)[1]
     found = tables.layers.filter(set="hans")
     assert found["layer"].to_list() == [0, 1, 2, 3]
@@ -164,9 +176,11 @@ def test_dynamics_run_from_the_untuned_model_to_the_final_one(tables):
 
 def test_selections_and_fractions_choose_their_rows(plan, tables):
     def ids(experiment, **cell):
-        return read_rows(job_of(plan, experiment, "training_set", **cell).path(""))["id"].to_list()
+        return rows_of(plan, experiment, "training_set", **cell)["id"].to_list()
 
-    everything, even, random = (ids("balance", selection=name) for name in ("all", "balanced", "random"))
+    everything = ids("balance", selection="all")
+    even = ids("balance", selection="balanced")
+    random = ids("balance", selection="random")
     assert len(even) == len(random) < len(everything) == 90
     assert set(even) | set(random) <= set(everything)
     assert set(even) != set(random)
@@ -177,10 +191,8 @@ def test_selections_and_fractions_choose_their_rows(plan, tables):
 
 
 def test_the_projection_is_a_pca_of_both_sets(plan, config, tables):
-    sets = [
-        plan.job(f.parent.name, f.name).input("dataset_0")
-        for f in job_of(plan, "given", "projection").inputs_like("states")
-    ]
+    extractions = job_of(plan, "given", "projection").inputs_like("states")
+    sets = [plan.job(folder.parent.name, folder.name).input("dataset_0") for folder in extractions]
     outputs = [plain_loop(checkpoint_of(plan, config, "given"), read_rows(folder)) for folder in sets]
     pca = PCA(10, svd_solver="full")
     expected = pca.fit_transform(np.concatenate([layers[-1] for _, layers in outputs]))[:, :3]
@@ -214,6 +226,7 @@ def test_every_table_and_figure_is_made(plan, tables):
     }
     assert starred == {"SICK": True, "HANS": False}  # 90 and 360 rows, in 16 dimensions
     assert "MNLI, train: the data holds 1,500 of the published 392,702 rows." in lines
+    # Each table shows a number that the paper published, in all three formats.
     for stem, figure in (
         ("table1", "97.7"),
         ("table2", "95.6"),
@@ -272,8 +285,7 @@ def test_rows_that_reach_the_length_limit_are_counted(tiny_model, data_dir, tmp_
     assert "ST-LM, tiny: 240 rows reach tokens.eval_length (32)" in notes
 
 
-def test_the_few_label_curve_starts_from_the_models_own_head(plan):
-    tables = read_tables(plan.aggregate.path(""))
+def test_the_few_label_curve_starts_from_the_models_own_head(plan, tables):
     assert tables.few_labels.select("draw", "labels").rows() == [(0, 0), (0, 16), (1, 0), (1, 16)]
     own = tables.few_labels.filter(labels=0)
     for column, name in (("challenge", "hans"), ("ordinary", "mnli_m")):  # held-out parts of the same rows
