@@ -271,9 +271,13 @@ def write_claims(folder: Path, claims: Sequence[Claim]) -> None:
     evidence = [claim.evidence for claim in claims]
     write_panels(folder / "claims", [Panel("Claims.", verdicts), *evidence], [HOW_CLAIMS_ARE_JUDGED])
 
-    rows = []
+    rows: list[dict[str, object]] = []
     for claim in claims:
-        about_claim = {"claim": claim.statement, "verdict": claim.verdict.value, "scale": claim.scale}
+        about_claim: dict[str, object] = {
+            "claim": claim.statement,
+            "verdict": claim.verdict.value,
+            "scale": claim.scale,
+        }
         if not claim.findings:
             rows.append(about_claim)
         for finding in claim.findings:
