@@ -14,7 +14,7 @@ import tempfile
 from contextlib import suppress
 from pathlib import Path
 
-from benchmarks.race import timed
+from benchmarks.race import seconds_taken
 from shortcut_probe.files import write_json
 
 PR_SET_CHILD_SUBREAPER = 36  # from <linux/prctl.h>
@@ -54,7 +54,7 @@ def measure(checkout: Path) -> dict[str, float]:
 
         snakemake("fetch")
         bytes_before = _bytes_written()
-        seconds = timed(lambda: snakemake("tables"))
+        seconds = seconds_taken(lambda: snakemake("tables"))
         process_ids = set((folder / "loads").read_text().split())
         return {
             "processes_that_load_a_model": len(process_ids),

@@ -19,7 +19,7 @@ import polars as pl
 from scipy.stats import t
 
 from shortcut_probe.data.sources import SOURCES
-from shortcut_probe.pipeline.analysis import HEADWAY
+from shortcut_probe.pipeline.analysis import MIN_SHARE_ABOVE_CHANCE
 from shortcut_probe.report.spreadsheets import write_csv
 from shortcut_probe.report.typesetting import Panel, write_panels
 from shortcut_probe.stats import SeedMean
@@ -34,8 +34,8 @@ HOW_CLAIMS_ARE_JUDGED = (
     "holds if its whole 95% interval is on the claim's side of the rule's bound, and does not hold if the "
     "whole interval is on the other side. A claim holds if every cell that counts holds, and does not hold "
     f"if any of them does not. A cell counts only if it has at least {MIN_SEEDS} seeds and its model can do "
-    f"the task: trained with no bias, the model must get {HEADWAY:.0%} of the way from chance to 100% (70% "
-    "on two balanced classes, 60% on three), with a standard deviation over seeds of at most "
+    f"the task: trained with no bias, the model must get {MIN_SHARE_ABOVE_CHANCE:.0%} of the way from chance "
+    "to 100% (70% on two balanced classes, 60% on three), with a standard deviation over seeds of at most "
     f"{MAX_SPREAD} points. Where we say how many seeds would decide a cell, we assume that its mean and its "
     "spread stay as measured."
 )
@@ -144,7 +144,7 @@ def weak_model_reason(
     if not measured or chance is None:
         return f"the study does not measure its accuracy {condition}"
     mean = np.mean(measured)
-    needed = chance + HEADWAY * (100 - chance)
+    needed = chance + MIN_SHARE_ABOVE_CHANCE * (100 - chance)
     if mean < needed:
         return f"{condition}, the model gets {mean:.1f}%, and it needs {needed:.1f}%"
     spread = np.std(measured, ddof=1) if len(measured) > 1 else 0

@@ -17,7 +17,7 @@ This module tells the pipeline where those parts are, and which tables and figur
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 
-from shortcut_probe.pipeline.analysis import Analysis, Condition, FigureEntry, always, typeset
+from shortcut_probe.pipeline.analysis import Analysis, Condition, FigureEntry, always, typeset_files
 from shortcut_probe.pipeline.store.planned_runs import PlannedRun
 
 from .config import SeparabilityExperiment
@@ -93,14 +93,14 @@ _FIGURES = {
     "figure9": _projection_figure("three_views", paraphrases=True),
 }
 _TABLES = {
-    **typeset("table1", _if_any_run(lambda run: run["source"] == "mnli" and _uses_all_rows(run))),
-    **typeset("table2"),
-    **typeset("table3", _HAS_BALANCED_RUN),
-    **typeset("table4", _HAS_SEEDS_ON_HANS),
-    **typeset("table8", _if_any_run(lambda run: run["source"] == "snli" and _uses_all_rows(run))),
-    **typeset("summary"),
-    **typeset("claims"),
-    **typeset("few_labels", _HAS_REFIT),
+    **typeset_files("table1", _if_any_run(lambda run: run["source"] == "mnli" and _uses_all_rows(run))),
+    **typeset_files("table2"),
+    **typeset_files("table3", _HAS_BALANCED_RUN),
+    **typeset_files("table4", _HAS_SEEDS_ON_HANS),
+    **typeset_files("table8", _if_any_run(lambda run: run["source"] == "snli" and _uses_all_rows(run))),
+    **typeset_files("summary"),
+    **typeset_files("claims"),
+    **typeset_files("few_labels", _HAS_REFIT),
     **dict.fromkeys(("scores.csv", "accuracies.csv", "dynamics.csv", "layers.csv", "overlap.csv"), always),
     **dict.fromkeys(("variance.csv", "few_labels.csv", "points.parquet", "notes.txt", "report.json"), always),
 }

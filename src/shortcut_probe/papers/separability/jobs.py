@@ -23,8 +23,8 @@ from typing import Any
 from shortcut_probe.data.sources import SOURCES
 from shortcut_probe.pipeline.config.study import Checkpoint, Model
 from shortcut_probe.pipeline.early_snapshots import snapshot_settings, with_snapshot_precision
-from shortcut_probe.pipeline.graph import JobGraph, inference, named
-from shortcut_probe.pipeline.job import Job, Load, readable_part
+from shortcut_probe.pipeline.graph import JobGraph, job_references, reading_settings
+from shortcut_probe.pipeline.job import Job, JobSize, readable_part
 from shortcut_probe.pipeline.registry import STAGES
 from shortcut_probe.pipeline.settings import (
     CheckSettings,
@@ -61,7 +61,7 @@ def add_runs(graph: JobGraph, experiment: SeparabilityExperiment) -> list[Planne
             # The PCA figures show one run for each model and selection.
             is_projected = seed == seeds[0] and fraction == max(experiment.fractions)
             jobs = planner.add_run(model, run, is_projected)
-            runs.append(run | {"jobs": named(jobs)})
+            runs.append(run | {"jobs": job_references(jobs)})
     return runs
 
 
@@ -219,7 +219,7 @@ class _RunJobs(SetJobs):
             jobs["dynamics"] = self._add_probe(jobs["snapshots"])
         return jobs
 
-    def _training_load(self, run: PlannedRun) -> Load:
+    def _training_load(self, run: PlannedRun) -> JobSize:
         """Estimate the rows and tokens of all of a run's epochs, and its snapshots before the last step."""
         experiment = self.experiment
         training = experiment.training
@@ -228,7 +228,7 @@ class _RunJobs(SetJobs):
         rows_seen = round(share * available * training.epochs)
         steps = rows_seen / (training.batch_size * training.accumulation)
         measurements = math.ceil(steps / (experiment.snapshots.every or steps))
-        return Load(
+        return JobSize(
             rows_seen,
             rows_seen * self.task.tokens_per_row,
             snapshots=measurements - 1,
@@ -243,7 +243,7 @@ class _RunJobs(SetJobs):
             "precision": experiment.precision,
             "tokens": self._token_settings(experiment.tokens.eval_length),
             "readings": [
-                inference([rows.settings["set"]], experiment.probe.layers, "head", f"dataset_{index}")
+                reading_settings([rows.settings["set"]], experiment.probe.layers, "head", f"dataset_{index}")
                 for index, rows in enumerate(sets)
             ],
         }
@@ -258,7 +258,7 @@ class _RunJobs(SetJobs):
         rows = passes * sum(job.context.load.rows for job in sets)
         tokens = passes * sum(job.context.load.tokens for job in sets)
         settings = ExtractSettings(**self._inference_settings(sets) | weights.settings)
-        load = Load(rows, tokens, {self.experiment.probe.layers: rows})
+        load = JobSize(rows, tokens, {self.experiment.probe.layers: rows})
         return self.graph.add(weights.stage, name, settings, inputs, load=load)
 
     def _add_probe(self, states: Job) -> Job:

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from shortcut_probe.cues.scales import overlaps
+from shortcut_probe.cues.kinds.traits import overlaps
 from shortcut_probe.data.reading.labelled import other_columns
 from shortcut_probe.errors import UserError, counted, suggest
 from shortcut_probe.pipeline.job import Job

@@ -10,7 +10,7 @@ from typing import Any
 from shortcut_probe.data.sources import SOURCES, Source
 from shortcut_probe.errors import UserError, listed
 from shortcut_probe.pipeline.graph import JobGraph
-from shortcut_probe.pipeline.job import Job, Load
+from shortcut_probe.pipeline.job import Job, JobSize
 
 from .config import EVALUATION_SETS, EvaluationSet, EvaluationSetSettings, SeparabilityExperiment
 
@@ -26,7 +26,7 @@ class SetJobs:
     def task(self) -> Source:
         """The task's labels, text columns and sizes. A user's own source is read to find them."""
         name = self.experiment.source
-        task = SOURCES.get(name) or self.graph.about(name, self.graph.source(name))
+        task = SOURCES.get(name) or self.graph.describe_source(name, self.graph.source(name))
         if self.experiment.selections != ["all"] and not task.has_pairs:
             raise UserError(
                 f"selections: word overlap needs pairs of texts, but each row of {name} has one text. Leave "
@@ -58,7 +58,7 @@ class SetJobs:
         """Add the job that makes a set, or a sample of `size` of its rows."""
         definition = self._definition(name)
         fetch = self.add_fetch(name)
-        source = self.graph.about(definition.source, fetch)
+        source = self.graph.describe_source(definition.source, fetch)
         inputs = {"source": fetch}
         task_name = self.experiment.source
         is_users_task = task_name not in SOURCES
@@ -86,7 +86,7 @@ class SetJobs:
 
         available = sum(source.published_rows.get(split, 0) for split in definition.splits)
         rows = min(size or available, available)
-        load = Load(rows, rows * source.tokens_per_row)
+        load = JobSize(rows, rows * source.tokens_per_row)
         return self.graph.add("evaluation_set", name, settings, inputs, load=load)
 
     def _label_mapping(self, name: str, source: Source) -> dict[str, str]:
