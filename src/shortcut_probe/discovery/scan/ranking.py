@@ -1,7 +1,13 @@
-"""Which cues predict the label, best first, and without those that only repeat a better one."""
+"""Ranking cues by how well they predict a label, without those that only repeat a better cue.
+
+A *link* is a pair of a cue and a label, and its *hits* are the rows that have both. Every link gets a
+hypergeometric test, and the Benjamini-Hochberg procedure allows for their number. The significant links are
+then taken greedily by z score, and each one that is taken rules out the links that it explains.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -11,106 +17,135 @@ from shortcut_probe.cues.case import Case
 from shortcut_probe.cues.cue import Cue
 from shortcut_probe.cues.rules import Column
 from shortcut_probe.cues.scales import Scale
-from shortcut_probe.discovery.scan.candidates import Family
+from shortcut_probe.discovery.scan.matrix import CueBlock
 
 FALSE_DISCOVERY_RATE = 0.01
-SAME_ROWS = 0.5  # a Jaccard index above this is one cue under two names
-MOSTLY_EXPLAINED = 0.5
+SAME_ROWS_JACCARD = 0.5  # two cues whose rows have a Jaccard index above this are one cue under two names
+MIN_EFFECT_LEFT = 0.5  # the share of its hits beyond chance that a cue must keep, given a better cue
 
 
 @dataclass(frozen=True)
 class Finding:
+    """A cue that predicts a label."""
+
     cue: Cue
-    label: int
-    rows: np.ndarray  # those that have the cue
-    hits: int  # ... and the label
-    z: float
-    p: float
+    label: int  # an index into the file's labels
+    rows: np.ndarray  # the sorted indices of the rows that have the cue
+    hits: int  # how many of those rows have the label
+    z: float  # the hits beyond chance, in binomial standard deviations
+    p: float  # of the hypergeometric test, before the correction for the number of tests
 
 
-def rank_cues(families: Sequence[Family], labels: np.ndarray, top: int) -> list[Finding]:
-    """labels: [rows] of 0 to classes - 1."""
-    totals = np.bincount(labels)
-    parts = [_enriched(family.matrix, labels, totals) for family in families]
-    family_of = np.repeat(np.arange(len(parts)), [len(part[0]) for part in parts])
-    column, label, hits, size, z = (np.concatenate(values) for values in zip(*parts, strict=True))
-    p = _tail(hits, size, totals[label], len(labels))
-    cutoff = _benjamini_hochberg(p, tests=len(totals) * sum(family.matrix.shape[1] for family in families))
-    chosen = np.flatnonzero(p <= cutoff)
-    if not len(chosen):
+class _Links(NamedTuple):
+    """Some links, as arrays with one entry for each."""
+
+    column: np.ndarray  # the cue's column in its block
+    label: np.ndarray
+    hits: np.ndarray
+    size: np.ndarray  # the number of rows with the cue
+    z: np.ndarray
+
+    def select(self, chosen: np.ndarray) -> "_Links":
+        """Return the links that a mask or an array of indices chooses."""
+        return _Links(*(values[chosen] for values in self))
+
+
+def rank_cues(blocks: Sequence[CueBlock], labels: np.ndarray, top: int) -> list[Finding]:
+    """Return up to `top` findings, the best first. `labels` [rows] holds each row's label as an index."""
+    label_counts = np.bincount(labels)
+    links_by_block = [_promising_links(block.matrix, labels, label_counts) for block in blocks]
+    block_of = np.repeat(np.arange(len(blocks)), [len(links.z) for links in links_by_block])
+    links = _Links(*map(np.concatenate, zip(*links_by_block, strict=True)))
+    p = _hypergeometric_tail(links.hits, links.size, label_counts[links.label], len(labels))
+    cue_count = sum(block.matrix.shape[1] for block in blocks)
+    max_p = _benjamini_hochberg(p, tests=len(label_counts) * cue_count)
+    is_significant = p <= max_p
+    if not is_significant.any():
         return []
-    matrix = sparse.hstack(
-        [family.matrix[:, column[chosen][family_of[chosen] == n]] for n, family in enumerate(families)], "csc"
-    )
-    by_row, open_ = matrix.tocsr(), np.ones(len(chosen), dtype=bool)
-    are_columns = [family.matrix.shape[1] > 0 and isinstance(family.cue(0), Column) for family in families]
-    is_column = np.array(are_columns)[family_of[chosen]]
+
+    links = links.select(is_significant)
+    block_of = block_of[is_significant]
+    p = p[is_significant]
+    columns = [block.matrix[:, links.column[block_of == index]] for index, block in enumerate(blocks)]
+    by_link = sparse.hstack(columns, "csc")  # [rows, links]
+    by_row = by_link.tocsr()
+    holds_columns = [block.matrix.shape[1] > 0 and isinstance(block.cue(0), Column) for block in blocks]
+    is_in_text = ~np.array(holds_columns)[block_of]
+
     findings: list[Finding] = []
-    while open_.any() and len(findings) < top:
-        place = int(np.argmax(np.where(open_, z[chosen].round(6), -np.inf)))
-        best, rows = chosen[place], matrix.indices[matrix.indptr[place] : matrix.indptr[place + 1]]
-        cue = families[family_of[best]].cue(int(column[best]))
-        if any(_is_same_scale(cue, found.cue) for found in findings):
-            open_[place] = False
+    is_open = np.ones(len(p), dtype=bool)
+    while is_open.any() and len(findings) < top:
+        # The rounding makes equal scores tie exactly, so that the earlier cue wins.
+        best = int(np.argmax(np.where(is_open, links.z.round(6), -np.inf)))
+        cue = blocks[block_of[best]].cue(int(links.column[best]))
+        if any(_is_same_scale(cue, finding.cue) for finding in findings):
+            is_open[best] = False
             continue
+        rows = np.sort(by_link.indices[by_link.indptr[best] : by_link.indptr[best + 1]])
+        label = int(links.label[best])
         findings.append(
-            Finding(cue, int(label[best]), np.sort(rows), int(hits[best]), float(z[best]), float(p[best]))
+            Finding(cue, label, rows, int(links.hits[best]), float(links.z[best]), float(p[best]))
         )
-        adds = _adds_something(
-            by_row, rows, labels, label[chosen], hits[chosen], size[chosen], -ndtri(cutoff)
-        )
-        # A model never sees a column, so one explains away no cue in the text.
-        open_ &= adds | (isinstance(cue, Column) & ~is_column)
+        stays_open = _adds_to_cue(links, by_row, rows, labels, min_z=-ndtri(max_p))
+        if isinstance(cue, Column):  # a model never sees a column, so it explains away no cue in the text
+            stays_open |= is_in_text
+        is_open &= stays_open
     return findings
 
 
 def _is_same_scale(cue: Cue, other: Cue) -> bool:
-    """Another cut of the same end of a scale, which would say the same thing twice."""
+    """Return whether two cues say the same thing: both are letter case, or cut one end of one scale."""
     if isinstance(cue, Scale) and isinstance(other, Scale) and cue.bound[0] != other.bound[0]:
         return False
     return isinstance(cue, Case | Scale) and (cue.type, cue.field) == (other.type, other.field)
 
 
-def _counts(matrix: sparse.csc_array, labels: np.ndarray, classes: int) -> sparse.coo_array:
-    """[classes, cues]: how many rows of each class have each cue."""
-    narrow = labels.astype(np.min_scalar_type(classes))  # so that they fit the processor's cache
-    counts = sparse.csc_array(
-        (np.ones(matrix.nnz, dtype=np.int32), narrow[matrix.indices].astype(np.int32), matrix.indptr),
-        (classes, matrix.shape[1]),
-    ).tocsr()  # which puts each class's entries in order, so that adding them up needs no sort
+def _promising_links(matrix: sparse.csc_array, labels: np.ndarray, label_counts: np.ndarray) -> _Links:
+    """Return the links of a matrix [rows, cues] that could be significant, ordered by cue and then label.
+
+    These have hits more than two standard deviations above chance. Only they get the slower exact test.
+    """
+    hits = _count_hits(matrix, labels, len(label_counts))
+    size = np.diff(matrix.indptr)[hits.col]
+    share = label_counts[hits.row] / len(labels)
+    z = (hits.data - size * share) / np.sqrt(size * share * (1 - share))
+    # The hits of a cue that most rows have vary less than z supposes: the finite population correction.
+    kept = np.flatnonzero(z > 2 * np.sqrt(1 - size / len(labels)) + 1e-9)
+    order = np.lexsort((hits.row[kept], hits.col[kept]))
+    return _Links(hits.col, hits.row, hits.data, size, z).select(kept[order])
+
+
+def _count_hits(matrix: sparse.csc_array, labels: np.ndarray, classes: int) -> sparse.coo_array:
+    """Return a sparse table [labels, cues] of how many rows of each label have each cue."""
+    narrow_labels = labels.astype(np.min_scalar_type(classes))  # so that they fit the processor's cache
+    label_of_entry = narrow_labels[matrix.indices].astype(np.int32)
+    ones = np.ones(matrix.nnz, dtype=np.int32)
+    # Converting to CSR puts each label's entries in order, so that adding them up needs no sort.
+    counts = sparse.csc_array((ones, label_of_entry, matrix.indptr), (classes, matrix.shape[1])).tocsr()
     counts.sum_duplicates()
     return counts.tocoo()
 
 
-def _enriched(matrix: sparse.csc_array, labels: np.ndarray, totals: np.ndarray) -> tuple[np.ndarray, ...]:
-    """The cue, label, hits, rows and z of each pair that could be significant."""
-    counts = _counts(matrix, labels, len(totals))
-    size, share = np.diff(matrix.indptr)[counts.col], totals[counts.row] / len(labels)
-    z = (counts.data - size * share) / np.sqrt(size * share * (1 - share))
-    # A cue that most rows have varies less than z supposes.
-    kept = np.flatnonzero(z > 2 * np.sqrt(1 - size / len(labels)) + 1e-9)
-    kept = kept[np.lexsort((counts.row[kept], counts.col[kept]))]
-    return tuple(values[kept] for values in (counts.col, counts.row, counts.data, size, z))
+def _hypergeometric_tail(hits: np.ndarray, size: np.ndarray, label_rows: np.ndarray, rows: int) -> np.ndarray:
+    """Return for each link the chance of as many hits or more, if the labels were shuffled.
 
-
-def _tail(hits: np.ndarray, size: np.ndarray, total: np.ndarray, rows: int) -> np.ndarray:
-    """The chance of as many hits or more if labels were shuffled. Rare cues share few distinct tables."""
-    tables, members = np.unique(
-        np.column_stack([hits, size, total]).astype(np.int64), axis=0, return_inverse=True
-    )
-    k, n, labelled = tables.T
-    # The terms fall quickly from the first. scipy's own tail takes milliseconds for each at a million rows.
+    Of all `rows`, `size` have the cue and `label_rows` have the label. The hits must be above chance: the
+    terms of the sum then fall quickly from the first. scipy's own function takes milliseconds for each link
+    at a million rows.
+    """
+    # Rare cues share few distinct tables, so each table is computed once.
+    tables = np.column_stack([hits, size, label_rows]).astype(np.int64)
+    distinct, table_of_link = np.unique(tables, axis=0, return_inverse=True)
+    k, n, labelled = distinct.T
     term = np.exp(_log_choose(labelled, k) + _log_choose(rows - labelled, n - k) - _log_choose(rows, n))
-    tail = term.copy()
+    tail = term
     while (term > 1e-9 * tail).any():
-        term = (
-            term
-            * np.maximum(labelled - k, 0)
-            * np.maximum(n - k, 0)
-            / ((k + 1.0) * (rows - labelled - n + k + 1))
-        )
-        tail, k = tail + term, k + 1
-    return tail[members]
+        # This turns the chance of exactly k hits into that of k + 1.
+        numerator = term * np.maximum(labelled - k, 0) * np.maximum(n - k, 0)
+        term = numerator / ((k + 1.0) * (rows - labelled - n + k + 1))
+        tail = tail + term
+        k = k + 1
+    return tail[table_of_link]
 
 
 def _log_choose(n: np.ndarray | int, k: np.ndarray) -> np.ndarray:
@@ -118,34 +153,36 @@ def _log_choose(n: np.ndarray | int, k: np.ndarray) -> np.ndarray:
 
 
 def _benjamini_hochberg(p: np.ndarray, tests: int) -> float:
-    """The largest p that counts as a discovery. The tests that are not in `p` count as p = 1."""
+    """Return the limit up to which a p value counts as a discovery, or -1 if none does.
+
+    `tests` may exceed `len(p)`. The tests that are missing from `p` count as having p = 1.
+    """
     limits = FALSE_DISCOVERY_RATE * np.arange(1, len(p) + 1) / max(tests, 1)
     return float(limits[np.sort(p) <= limits].max(initial=-1))
 
 
-def _adds_something(
-    by_row: sparse.csr_array,
-    rows: np.ndarray,
-    labels: np.ndarray,
-    label: np.ndarray,
-    hits: np.ndarray,
-    size: np.ndarray,
-    least_z: float,
+def _adds_to_cue(
+    links: _Links, by_row: sparse.csr_array, cue_rows: np.ndarray, labels: np.ndarray, min_z: float
 ) -> np.ndarray:
-    """For each cue: does it still predict its label within the given rows, and within the others?
+    """Return a mask of the links that still say something, given a better cue that marks `cue_rows`.
 
-    This is the Cochran-Mantel-Haenszel test.
+    Such a link marks mostly other rows. And when the rows with and without the better cue are taken apart, it
+    keeps most of its effect and passes the Cochran-Mantel-Haenszel test at `min_z`. `by_row` is the matrix
+    [rows, links] of which rows have each link's cue.
     """
-    totals = np.bincount(labels)
-    inside = np.bincount(labels[rows], minlength=len(totals))
-    shared = np.bincount(by_row[rows].indices, minlength=len(size))
-    expected = variance = np.zeros(len(size))
-    for count, classes in ((shared, inside), (size - shared, totals - inside)):
-        stratum = max(classes.sum(), 1)
-        share = classes[label] / stratum
-        expected = expected + count * share
-        variance = variance + count * share * (1 - share) * (stratum - count) / max(stratum - 1, 1)
-    excess = hits - expected
-    is_distinct = shared <= SAME_ROWS * (size + len(rows) - shared)
-    is_own = excess > MOSTLY_EXPLAINED * (hits - size * totals[label] / len(labels))
-    return is_distinct & is_own & (excess > least_z * np.sqrt(variance))
+    label_counts = np.bincount(labels)
+    label_counts_inside = np.bincount(labels[cue_rows], minlength=len(label_counts))
+    shared = np.bincount(by_row[cue_rows].indices, minlength=len(links.size))
+    strata = [(shared, label_counts_inside), (links.size - shared, label_counts - label_counts_inside)]
+    expected = np.zeros(len(shared))
+    variance = np.zeros(len(shared))
+    for size, counts in strata:
+        rows = max(counts.sum(), 1)
+        share = counts[links.label] / rows
+        expected += size * share
+        variance += size * share * (1 - share) * (rows - size) / max(rows - 1, 1)
+    excess_left = links.hits - expected
+    excess_before = links.hits - links.size * label_counts[links.label] / len(labels)
+    marks_other_rows = shared <= SAME_ROWS_JACCARD * (links.size + len(cue_rows) - shared)
+    keeps_effect = excess_left > MIN_EFFECT_LEFT * excess_before
+    return marks_other_rows & keeps_effect & (excess_left > min_z * np.sqrt(variance))
