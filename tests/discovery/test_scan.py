@@ -15,8 +15,8 @@ from support.reviews import reviews
 from support.texts import WORDS, noise, planted
 
 from shortcut_probe.cli import main
-from shortcut_probe.cues.embeddings import NoWordVectors
 from shortcut_probe.cues.registry import parse_cue
+from shortcut_probe.cues.text.embeddings import NoWordVectors
 from shortcut_probe.discovery.scan.matrix import MIN_ROWS, cue_blocks
 from shortcut_probe.discovery.scan.ranking import _benjamini_hochberg, _hypergeometric_tail
 
@@ -229,7 +229,9 @@ def test_a_script_without_spaces_gets_words(scan, first):
 
 
 def test_offline_the_words_are_written_without_a_score_and_no_label_is_a_formula(scan, tmp_path, monkeypatch):
-    monkeypatch.setattr("shortcut_probe.cues.meaning.embeddings_for", Mock(side_effect=NoWordVectors("")))
+    monkeypatch.setattr(
+        "shortcut_probe.cues.text.meaning.embeddings_for", Mock(side_effect=NoWordVectors(""))
+    )
     table = planted(noise(500), lambda text: text.replace(" ", " zebra ", 2), 0.5)
     text = scan(table.with_columns(label="=" + pl.col("label")), "--words", str(tmp_path / "words.csv"))
     assert "no suspicion score" in text

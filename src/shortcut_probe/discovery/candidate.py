@@ -15,12 +15,12 @@ from functools import cached_property
 import numpy as np
 import polars as pl
 
-from shortcut_probe.cues.corpus import Corpus
 from shortcut_probe.cues.cue import Cue, EditableCue
-from shortcut_probe.cues.headers import Headers
-from shortcut_probe.cues.kinds import OF_PEOPLE, Kinds, is_built_in
-from shortcut_probe.cues.pools import Swap
-from shortcut_probe.cues.topics import SAMPLE_ROWS, Topic
+from shortcut_probe.cues.kinds.headers import Headers
+from shortcut_probe.cues.kinds.swaps import Swap
+from shortcut_probe.cues.kinds.topics import SAMPLE_ROWS, Topic
+from shortcut_probe.cues.term_lists import LISTS_OF_PEOPLE, TermLists, is_built_in
+from shortcut_probe.cues.text.corpus import Corpus
 from shortcut_probe.discovery.clusters import Topics, is_gradual
 from shortcut_probe.discovery.links import Link, correlation, link_breaks, most_enriched, p_value
 from shortcut_probe.discovery.scan.run import GROUP_MEANINGS
@@ -131,7 +131,7 @@ class Corpora:
     train: Corpus  # a shuffled sample of the training rows
     data: pl.DataFrame  # the rows of --data
     text_columns: Sequence[str]  # as the user's file names them; there are two for pairs of texts
-    kinds: Kinds  # the lists of terms, by name
+    kinds: TermLists  # the lists of terms, by name
 
     @cached_property
     def topics(self) -> Topics:
@@ -161,7 +161,7 @@ class Corpora:
 
         kind = self._list_holding(cue)
         if kind:
-            cue = cue.titled(kind, self.kinds[kind])
+            cue = cue.with_term_list(kind, self.kinds[kind])
         cue = self._with_spellings(cue, has_cue)
         evidence = Evidence(
             meaning=self._meaning(cue, kind),
@@ -204,18 +204,20 @@ class Corpora:
         if not isinstance(cue, EditableCue):
             return cue
         if isinstance(cue, Headers):
-            return cue.as_in(self.train.rows.head(SAMPLE_ROWS))
+            return cue.spelled_as_in(self.train.rows.head(SAMPLE_ROWS))
         if not has_cue.any():
-            return cue.as_in(self.data)
+            return cue.spelled_as_in(self.data)
         if isinstance(cue, Swap):  # it also writes the terms that it is swapped for, which other rows have
-            return cue.as_in(self.train.rows)
-        return cue.as_in(self.train.rows.filter(has_cue))
+            return cue.spelled_as_in(self.train.rows)
+        return cue.spelled_as_in(self.train.rows.filter(has_cue))
 
     def _meaning(self, cue: Cue, kind: str | None) -> str:
         """Return the value of `Evidence.meaning` for a cue whose terms are in the list `kind`, or in none."""
         if kind and not is_built_in(kind, self.kinds):
             return "listed"
-        if kind in OF_PEOPLE:  # not so for the other lists: a place or a day may be what a text is about
+        if (
+            kind in LISTS_OF_PEOPLE
+        ):  # not so for the other lists: a place or a day may be what a text is about
             return "kept"
         characters = "".join(cue.terms).replace(" ", "")
         if characters and all(unicodedata.category(character)[0] == "P" for character in characters):

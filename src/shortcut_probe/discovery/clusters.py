@@ -13,13 +13,12 @@ from functools import cached_property
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from shortcut_probe.cues.corpus import Corpus
 from shortcut_probe.cues.cue import BOTH, texts_of
-from shortcut_probe.cues.embeddings import encoder_for
-from shortcut_probe.cues.encoder import load_encoder
-from shortcut_probe.cues.lexicon import Lexicon
-from shortcut_probe.cues.tokens import holds
-from shortcut_probe.cues.topics import SAMPLE_ROWS, Topic
+from shortcut_probe.cues.kinds.topics import SAMPLE_ROWS, Topic
+from shortcut_probe.cues.text.corpus import Corpus
+from shortcut_probe.cues.text.embeddings import encoder_for, load_encoder
+from shortcut_probe.cues.text.lexicon import Lexicon
+from shortcut_probe.cues.text.tokens import contains_phrase
 from shortcut_probe.errors import UserError
 
 CLUSTER_COUNTS = (2, 3, 5, 8)  # k-means runs once with each, for coarse topics and fine ones
@@ -77,7 +76,7 @@ class Topics:
         A topic's terms vary with the rows that it was found in. So besides a topic whose terms include the
         words, one matches if nearly all rows with the words are on one side of it.
         """
-        has_words = holds(self._texts, words)
+        has_words = contains_phrase(self._texts, words)
         if has_words.sum() < MIN_ROWS_WITH_WORDS:
             return []
         ranks = {}
@@ -100,7 +99,7 @@ class Topics:
         This is the found topic that matches the words best, or else a new one fitted to the rows with them.
         """
         matches = self.matching_words(named.terms)
-        topic = matches[0] if matches else self._fit_topic(holds(self._texts, named.terms))
+        topic = matches[0] if matches else self._fit_topic(contains_phrase(self._texts, named.terms))
         if topic is None:
             raise UserError(
                 f"--cue {named.spec(False)}: these words mark no topic, since too few training rows of one "
@@ -132,10 +131,10 @@ class Topics:
 
     def _fit_topic(self, members: np.ndarray) -> Topic | None:
         """Return the topic of the rows in a mask, or None if no plane splits off a fair share of the rows."""
-        topic = Topic.of(self._vectors, self.encoder, members, self._labels)
+        topic = Topic.fit(self._vectors, self.encoder, members, self._labels)
         if topic is None:
             return None
         has_topic = topic.detect(self.rows)
         if not MIN_SHARE < has_topic.mean() < 1 - MIN_SHARE:
             return None
-        return replace(topic, value=",".join(self._lexicon.telling(has_topic)))
+        return replace(topic, value=",".join(self._lexicon.distinctive_words(has_topic)))

@@ -14,10 +14,10 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 import polars as pl
 
-from shortcut_probe.cues.corpus import Corpus
 from shortcut_probe.cues.cue import Cue
-from shortcut_probe.cues.phrases import Word
-from shortcut_probe.cues.tokens import STOPS, spaced
+from shortcut_probe.cues.kinds.phrases import Word
+from shortcut_probe.cues.text.corpus import Corpus
+from shortcut_probe.cues.text.tokens import SENTENCE_ENDS, normal_form
 
 ADDED_MISFIT = 1.0  # a cue with a misfit below this seems to have been added to its texts
 MAX_TEXTS = 300  # that are read with a cue, and that are read without it
@@ -36,8 +36,8 @@ def surroundings(cue: Cue, rows: pl.DataFrame) -> list[Surroundings]:
     for text in cue.texts(rows.head(MAX_TEXTS)):
         if spans := cue.spans(text):
             start, end = spans[0]
-            before = spaced(text[:start][-REACH:]).split()
-            after = spaced(text[end:][:REACH]).split()
+            before = normal_form(text[:start][-REACH:]).split()
+            after = normal_form(text[end:][:REACH]).split()
             places.append((before[::-1], after))
     return places
 
@@ -85,11 +85,11 @@ def has_grammar(corpus: Corpus, field: str) -> bool:
 
 def _stands_apart(cue: Cue, places: Sequence[Surroundings]) -> bool:
     """Return whether the cue is mostly a sentence of its own, in texts that have other words too."""
-    ends_in_stop = all(term.split()[-1] in STOPS for term in cue.terms)
+    ends_in_stop = all(term.split()[-1] in SENTENCE_ENDS for term in cue.terms)
     apart = 0
     for before, after in places:
-        starts_sentence = not before or before[0] in STOPS
-        ends_sentence = not after or after[0] in STOPS or ends_in_stop
+        starts_sentence = not before or before[0] in SENTENCE_ENDS
+        ends_sentence = not after or after[0] in SENTENCE_ENDS or ends_in_stop
         if starts_sentence and ends_sentence and _words(before + after):
             apart += 1
     return apart > APART_SHARE * len(places)
@@ -118,8 +118,8 @@ def _misfit_on_one_side(places: Sequence[Surroundings], plain_texts: Sequence[li
     for this_side, other_side in places:
         words_here = _words(this_side)
         words_there = _words(other_side)
-        is_at_edge = not words_there or other_side[0] in STOPS
-        if not words_here or (this_side[0] in STOPS and not is_at_edge):
+        is_at_edge = not words_there or other_side[0] in SENTENCE_ENDS
+        if not words_here or (this_side[0] in SENTENCE_ENDS and not is_at_edge):
             continue
         seen[words_here[0]] += 1
         if is_at_edge:

@@ -14,13 +14,12 @@ import numpy as np
 import polars as pl
 
 from shortcut_probe.cues.cue import BOTH, Cue
-from shortcut_probe.cues.formats import FORMATS
-from shortcut_probe.cues.headers import Headers, surroundings_of
-from shortcut_probe.cues.lexicon import Lexicon
-from shortcut_probe.cues.pools import Terms
+from shortcut_probe.cues.kinds.columns import Column, find_sources
+from shortcut_probe.cues.kinds.headers import Headers, surroundings_of
+from shortcut_probe.cues.kinds.phrases import Terms
+from shortcut_probe.cues.kinds.typography import FORMATS
 from shortcut_probe.cues.registry import parse_cue
-from shortcut_probe.cues.rules import Column
-from shortcut_probe.cues.sources import find_sources
+from shortcut_probe.cues.text.lexicon import Lexicon
 from shortcut_probe.data.labels import label_key
 from shortcut_probe.data.reading.columns import PREDICTION_NAME
 from shortcut_probe.data.reading.labelled import other_columns
@@ -50,8 +49,8 @@ def find_headers(corpora: Corpora, scan: Scan) -> Iterator[tuple[Headers, None]]
         # Take the label whose best words have the highest z scores in sum.
         strength_by_label = np.sort(lexicon.z, 0)[-HEADER_TERMS:].sum(0)
         is_label = labels == strength_by_label.argmax()
-        typical = lexicon.telling(is_label, HEADER_TERMS)
-        others = lexicon.telling(~is_label, HEADER_TERMS)
+        typical = lexicon.distinctive_words(is_label, HEADER_TERMS)
+        others = lexicon.distinctive_words(~is_label, HEADER_TERMS)
         if typical and others:
             yield Headers(f"{','.join(typical)}/{','.join(others)}", field=field), None
 
@@ -68,7 +67,7 @@ def lists_used_in(corpora: Corpora, rows: pl.DataFrame) -> Iterator[Terms]:
     """
     for field in corpora.train.fields:
         for terms in corpora.kinds.values():
-            if cue := Terms(",".join(terms), field=field).as_seen(rows):
+            if cue := Terms(",".join(terms), field=field).narrowed_to(rows):
                 yield cue
 
 

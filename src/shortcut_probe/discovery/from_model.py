@@ -13,7 +13,7 @@ import numpy as np
 import polars as pl
 from scipy.special import log_softmax
 
-from shortcut_probe.cues.pools import Swap
+from shortcut_probe.cues.kinds.swaps import Swap
 from shortcut_probe.data.labels import allowed_answers
 from shortcut_probe.data.reading.labelled import LabelledFile
 from shortcut_probe.discovery.candidate import Candidate, Corpora
@@ -99,7 +99,7 @@ def screen_swaps(corpora: Corpora, data: Scored, model: CachedPredictor) -> Iter
         terms = list(spellings)[:TERMS_PER_LIST]
         swap = Swap(f"{terms[0]}/{terms[1]}", field=corpora.train.fields[-1], spellings=spellings)
         rows = with_room(swap, unsure_rows, model.predictor)
-        tables = [swap.edited(rows, partial(swap.filled, terms=[term])) for term in terms]
+        tables = [swap.edit_texts(rows, partial(swap.with_one_of, terms=[term])) for term in terms]
         # The unedited rows count toward the median pull, in case half of the terms move the model.
         log_probabilities = _mean_log_probabilities([*tables, rows], model, call_limit - model.used)
         if log_probabilities is None:

@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 from scipy.stats import hypergeom
 
-from shortcut_probe.cues.lexicon import SURE_Z, Lexicon
+from shortcut_probe.cues.text.lexicon import SURE_Z, Lexicon
 from shortcut_probe.stats import share
 
 # The z score at which a fall in a link is believed. It is high because hundreds of cues are tried, and each

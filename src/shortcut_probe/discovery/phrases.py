@@ -16,11 +16,11 @@ import numpy as np
 import polars as pl
 from scipy.stats import chi2_contingency
 
-from shortcut_probe.cues.corpus import Corpus
 from shortcut_probe.cues.cue import Cue
-from shortcut_probe.cues.phrases import Bigram, Closing, Opening, Phrase, Word
-from shortcut_probe.cues.pools import Slot
-from shortcut_probe.cues.tokens import SLOT, STOPS, written
+from shortcut_probe.cues.kinds.phrases import Bigram, Closing, Opening, Phrase, Word
+from shortcut_probe.cues.kinds.swaps import Slot
+from shortcut_probe.cues.text.corpus import Corpus
+from shortcut_probe.cues.text.tokens import SENTENCE_ENDS, SLOT, display_form
 from shortcut_probe.discovery.candidate import SIGNIFICANT_P, Corpora
 from shortcut_probe.discovery.context import MAX_TEXTS, Surroundings, seems_added, surroundings
 from shortcut_probe.discovery.links import strongest_words
@@ -90,16 +90,16 @@ def _grow(word: Word, rows_with_word: pl.DataFrame) -> Word:
     if starts_text:
         return Opening(" ".join(tokens), field=word.field)
     # A full stop beside a phrase belongs to the text around it.
-    while len(tokens) > 1 and tokens[0] in STOPS:
+    while len(tokens) > 1 and tokens[0] in SENTENCE_ENDS:
         tokens = tokens[1:]
     if ends_text:
         return Closing(" ".join(tokens), field=word.field)
-    while len(tokens) > 1 and tokens[-1] in STOPS and tokens[-2] != SLOT:
+    while len(tokens) > 1 and tokens[-1] in SENTENCE_ENDS and tokens[-2] != SLOT:
         tokens = tokens[:-1]
     if tokens == word.value.split():
         return word
     value = " ".join(tokens)
-    if " " not in written(value):  # as with several characters of Chinese
+    if " " not in display_form(value):  # as with several characters of Chinese
         return Word(value, field=word.field)
     cue_class = Bigram if len(tokens) == 2 else Phrase
     return cue_class(value, field=word.field)
@@ -117,7 +117,7 @@ def _extend(
     if token:
         return [token], longer_places
     outermost = tokens[-1] if side == AFTER else tokens[0]
-    if not may_add_slot or SLOT in tokens or outermost in STOPS:  # beyond a stop is another sentence
+    if not may_add_slot or SLOT in tokens or outermost in SENTENCE_ENDS:  # beyond a stop is another sentence
         return [], places
 
     neighbours = [place[side][0] for place in places if place[side]]

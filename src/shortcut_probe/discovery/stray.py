@@ -11,11 +11,11 @@ the phrase itself.
 import numpy as np
 from scipy.special import expit
 
-from shortcut_probe.cues.corpus import Corpus
 from shortcut_probe.cues.cue import Cue
-from shortcut_probe.cues.lexicon import SURE_Z
-from shortcut_probe.cues.meaning import Explanation
-from shortcut_probe.cues.pools import Slot
+from shortcut_probe.cues.kinds.swaps import Slot
+from shortcut_probe.cues.text.corpus import Corpus
+from shortcut_probe.cues.text.lexicon import SURE_Z
+from shortcut_probe.cues.text.meaning import Explanation
 from shortcut_probe.discovery.context import ADDED_MISFIT, has_grammar, misfit_in
 from shortcut_probe.discovery.links import correlation, log_odds_ratio
 
@@ -67,7 +67,7 @@ def stray_features(
     is_label = corpus.labels == label
     terms = cue.terms + cue.others if isinstance(cue, Slot) else cue.terms
     log_odds, variance = log_odds_ratio(has_cue, is_label)
-    rest, rest_error = corpus.lexicon(cue.field).rest_of_text(has_cue, terms, label)
+    rest, rest_error = corpus.lexicon(cue.field).other_words_evidence(has_cue, terms, label)
     rows_per_term = np.sum(has_cue & is_label) / len(cue.terms)
     return {
         "correlation": np.log(np.clip(correlation(has_cue, is_label), 0.03, 0.45)),

@@ -18,12 +18,14 @@ import polars as pl
 from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS
 from sklearn.preprocessing import normalize
 
-from shortcut_probe.cues.corpus import Corpus
-from shortcut_probe.cues.encoder import load_encoder
-from shortcut_probe.cues.lexicon import Lexicon
-from shortcut_probe.cues.meaning import Meaning
-from shortcut_probe.cues.pools import Style, Synonyms, Terms
-from shortcut_probe.cues.tokens import written
+from shortcut_probe.cues.kinds.phrases import Terms
+from shortcut_probe.cues.kinds.swaps import Synonyms
+from shortcut_probe.cues.kinds.traits import Style
+from shortcut_probe.cues.text.corpus import Corpus
+from shortcut_probe.cues.text.embeddings import load_encoder
+from shortcut_probe.cues.text.lexicon import Lexicon
+from shortcut_probe.cues.text.meaning import Meaning
+from shortcut_probe.cues.text.tokens import display_form
 from shortcut_probe.discovery.candidate import Corpora
 from shortcut_probe.discovery.context import MIN_TEXTS_WITH_CUE, has_grammar, seems_added
 from shortcut_probe.discovery.links import strongest_words
@@ -71,7 +73,7 @@ def find_families(corpora: Corpora, scan: Scan) -> Iterator[tuple[Terms, str]]:
             clusters += _cluster_words(corpus.meaning(field), label)
         clusters.sort(key=lambda cluster: -cluster.strength)
         for words, label, _ in clusters[:MAX_FAMILIES]:
-            if family := Terms(",".join(words), field=field).as_seen(corpus.rows):
+            if family := Terms(",".join(words), field=field).narrowed_to(corpus.rows):
                 yield _separate_added_words(family, label, corpus), corpus.label_names[label]
 
 
@@ -158,7 +160,7 @@ def find_synonyms(corpora: Corpora, scan: Scan) -> Iterator[tuple[Synonyms, str]
 
 def _encode_words(words: Sequence[str], corpora: Corpora) -> np.ndarray:
     """Return the sentence encoder's vectors [words, features], with each word read as a text of its own."""
-    texts = pl.Series([written(word) for word in words])
+    texts = pl.Series([display_form(word) for word in words])
     return load_encoder(corpora.topics.encoder).vectors(texts)
 
 

@@ -11,7 +11,7 @@ import numpy as np
 import polars as pl
 
 from shortcut_probe.cues.cue import Cue
-from shortcut_probe.cues.sources import find_sources
+from shortcut_probe.cues.kinds.columns import find_sources
 from shortcut_probe.discovery.clusters import Topics, is_gradual
 from shortcut_probe.discovery.links import correlation
 from shortcut_probe.discovery.scan.matrix import detect_block

@@ -14,12 +14,12 @@ import numpy as np
 import polars as pl
 from scipy import sparse
 
-from shortcut_probe.cues.case import Case
 from shortcut_probe.cues.cue import BOTH, Cue
-from shortcut_probe.cues.phrases import Bigram, Closing, Opening, Punctuation, Word
-from shortcut_probe.cues.rules import Column, Negation
-from shortcut_probe.cues.scales import Length, Longer, Overlap, overlaps
-from shortcut_probe.cues.tokens import tokens_of
+from shortcut_probe.cues.kinds.columns import Column
+from shortcut_probe.cues.kinds.phrases import Bigram, Closing, Opening, Punctuation, Word
+from shortcut_probe.cues.kinds.traits import Length, Longer, Negation, Overlap, overlaps
+from shortcut_probe.cues.kinds.typography import Case
+from shortcut_probe.cues.text.tokens import tokens_of
 from shortcut_probe.data.reading.labelled import OTHER_COLUMN_PREFIX
 
 MIN_ROWS = 5  # a cue in fewer rows is left out

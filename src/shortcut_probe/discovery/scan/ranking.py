@@ -13,10 +13,10 @@ import numpy as np
 from scipy import sparse
 from scipy.special import gammaln, ndtri
 
-from shortcut_probe.cues.case import Case
 from shortcut_probe.cues.cue import Cue
-from shortcut_probe.cues.rules import Column
-from shortcut_probe.cues.scales import Scale
+from shortcut_probe.cues.kinds.columns import Column
+from shortcut_probe.cues.kinds.traits import Scale
+from shortcut_probe.cues.kinds.typography import Case
 from shortcut_probe.discovery.scan.matrix import CueBlock
 
 FALSE_DISCOVERY_RATE = 0.01

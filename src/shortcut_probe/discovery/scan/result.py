@@ -14,9 +14,9 @@ import numpy as np
 import polars as pl
 
 from shortcut_probe.cues.cue import BOTH, texts_of
-from shortcut_probe.cues.embeddings import NoWordVectors
-from shortcut_probe.cues.lexicon import Lexicon
-from shortcut_probe.cues.tokens import written
+from shortcut_probe.cues.text.embeddings import NoWordVectors
+from shortcut_probe.cues.text.lexicon import Lexicon
+from shortcut_probe.cues.text.tokens import display_form
 from shortcut_probe.data.reading.labelled import LabelledFile
 from shortcut_probe.data.repeats import DistinctRows
 from shortcut_probe.discovery.scan.groups import scan_groups
@@ -221,7 +221,7 @@ def _word_table(scan: Scan) -> pl.DataFrame:
         indices = np.searchsorted(sampled_labels, labels).clip(max=len(sampled_labels) - 1)
         suspicion = pl.Series(meaning.suspicion(words, indices), dtype=pl.Float64).round(4)
     columns = {
-        "word": pl.Series([written(word) for word in words], dtype=pl.String),
+        "word": pl.Series([display_form(word) for word in words], dtype=pl.String),
         "label": pl.Series(labels, dtype=pl.String),
         "rows": lexicon.rows[:count].astype(int),
         "z": z.max(1).astype(float).round(2),

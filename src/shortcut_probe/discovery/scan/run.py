@@ -12,11 +12,10 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from shortcut_probe.cues.corpus import Corpus
-from shortcut_probe.cues.embeddings import NoWordVectors
-from shortcut_probe.cues.marking import marked
-from shortcut_probe.cues.meaning import Meaning
-from shortcut_probe.cues.tokens import written
+from shortcut_probe.cues.text.corpus import Corpus
+from shortcut_probe.cues.text.embeddings import NoWordVectors
+from shortcut_probe.cues.text.meaning import Meaning
+from shortcut_probe.cues.text.tokens import display_form
 from shortcut_probe.data.reading.labelled import LabelledFile, for_target, other_columns
 from shortcut_probe.data.repeats import TEXT_COLUMNS, DistinctRows
 from shortcut_probe.discovery.scan.matrix import cue_blocks
@@ -95,8 +94,8 @@ class Scan:
         }
         if cue.meaning in GROUP_MEANINGS:
             # A column has no terms, so it gets the words that best tell its rows from the others.
-            terms = cue.terms or self.corpus.lexicon("text").telling(cue.detect(self.corpus.rows))
-            description["terms"] = [written(term) for term in terms]
+            terms = cue.terms or self.corpus.lexicon("text").distinctive_words(cue.detect(self.corpus.rows))
+            description["terms"] = [display_form(term) for term in terms]
         return description | {"examples": self._examples(finding)}
 
     def _suspicion(self, finding: Finding) -> float | None:
@@ -115,7 +114,7 @@ class Scan:
         agreeing = finding.rows[self.labels[finding.rows] == finding.label]
         positions = np.linspace(0, len(agreeing) - 1, EXAMPLES + 2).astype(int)[1:-1]
         examples = self.rows[agreeing[positions]].select("row", *TEXT_COLUMNS).to_dicts()
-        return [row | {"spans": marked(finding.cue, row["text"], row["text_pair"])} for row in examples]
+        return [row | {"spans": finding.cue.highlights(row["text"], row["text_pair"])} for row in examples]
 
 
 def find_cues(file: LabelledFile, top: int) -> Scan:
