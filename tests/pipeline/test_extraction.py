@@ -5,7 +5,7 @@ from safetensors.numpy import load_file
 from support.training import open_model
 
 from shortcut_probe.models.fast.token_cache import TokenCache
-from shortcut_probe.pipeline.stages.extraction import Extraction, Inference
+from shortcut_probe.pipeline.stages.extract import Extraction, Inference
 from shortcut_probe.pipeline.store.arrays import read_predictions
 
 PAIRS = [(f"text {index % 9}", "a" * (1 + index % 3)) for index in range(25)]
@@ -13,7 +13,7 @@ PAIRS = [(f"text {index % 9}", "a" * (1 + index % 3)) for index in range(25)]
 
 @pytest.mark.parametrize("chunk", [4, 1024])
 def test_rows_written_in_chunks_keep_their_own_states(tiny_model, tmp_path, monkeypatch, chunk):
-    monkeypatch.setattr("shortcut_probe.pipeline.stages.extraction.CHUNK_ROWS", chunk)
+    monkeypatch.setattr("shortcut_probe.pipeline.stages.extract.CHUNK_ROWS", chunk)
     classifier, tokenize = open_model(tiny_model("bert"))
     rows = pl.LazyFrame(PAIRS, ["text", "text_pair"], orient="row")
     Extraction("", classifier, tokenize, [Inference(rows, "all"), Inference(rows.head(3))]).write(

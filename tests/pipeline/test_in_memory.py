@@ -81,11 +81,11 @@ def test_only_the_weights_that_are_kept_are_written(tiny_model, tmp_path, keep, 
 
 
 def test_a_failed_final_extraction_leaves_a_checkpoint_for_its_own_job(tiny_model, tmp_path, monkeypatch):
-    config, made = small_config(tiny_model("gpt2"), keep="none"), in_memory.extraction_of
+    config, made = small_config(tiny_model("gpt2"), keep="none"), in_memory.make_extraction
     (sound,) = run_in_process(config | {"results_dir": tmp_path / "a"}, "extract_final").jobs("finetune")
     monkeypatch.setattr(
         in_memory,
-        "extraction_of",
+        "make_extraction",
         lambda job, *rest: 1 / 0 if job.stage == "extract_final" else made(job, *rest),
     )
     (run,) = run_in_process(config | {"results_dir": tmp_path / "b"}, "extract_final").jobs("finetune")

@@ -94,7 +94,7 @@ def test_running_out_of_gpu_memory_ends_in_advice(config, monkeypatch):
     ("left", "seconds"), [("2:00", 90), ("1-02:00:00", 93_000), ("1:00:00", 3000), ("UNLIMITED", math.inf)]
 )
 def test_the_deadline_leaves_time_to_save(monkeypatch, left, seconds):
-    monkeypatch.setattr(machine, "_ask", lambda *_: left)
+    monkeypatch.setattr(machine, "_ask_slurm", lambda *_: left)
     monkeypatch.setattr(time, "monotonic", lambda: 0)
     monkeypatch.setenv("SLURM_JOB_ID", "7")
     assert machine.deadline() == math.inf  # the user's own allocation

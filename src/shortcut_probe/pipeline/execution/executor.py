@@ -32,6 +32,8 @@ PAUSE_GROWTH = 1.25
 
 
 class SlurmExecutor(plugin.Executor):
+    """Submits jobs as the plugin does, and follows them with `squeue` alone."""
+
     next_seconds_between_status_checks: float
 
     def __post_init__(self) -> None:
@@ -56,6 +58,7 @@ class SlurmExecutor(plugin.Executor):
         return "all"
 
     def get_job_exec_suffix(self, job: Any) -> str:
+        """Have a job that succeeds say so in its log, which outlasts SLURM's memory of the job."""
         return f"echo '{SUCCESS_LINE}'"
 
     async def check_active_jobs(self, active_jobs: list[Any]) -> AsyncIterator[Any]:
@@ -121,4 +124,5 @@ def _cluster_of(job: Any) -> str | None:
 
 
 def _tells_of_success(log: Path) -> bool:
+    """Return whether a SLURM log has the line of success by itself, and not just in a quoted command."""
     return log.exists() and SUCCESS_LINE in log.read_text("utf-8", "replace").splitlines()

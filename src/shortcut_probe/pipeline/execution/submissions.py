@@ -1,4 +1,8 @@
-"""What each job asks a cluster for, and which jobs share a submission."""
+"""What each job asks a cluster for, and which jobs share a submission.
+
+A *submission* is one SLURM job. Short jobs of the workflow share one, as a Snakemake group, so that they wait
+in the queue only once. Each takes the submission's single `turn`, a resource, so they run one after another.
+"""
 
 from collections.abc import Callable
 from typing import Any
@@ -13,59 +17,77 @@ CPUS_PER_GPU = 4
 
 
 class Submissions:
+    """The threads, resources and groups of a study's rules. `workflow` is Snakemake's object of that name."""
+
     def __init__(self, plan: Plan, workflow: Any) -> None:
-        self._plan, self._workflow, self._costs = plan, workflow, Costs(plan)
-        self._sharing: dict[str, int] = {}
+        self._plan = plan
+        self._workflow = workflow
+        self._costs = Costs(plan)
+        self._group_sizes: dict[str, int] = {}  # by a job's folder
         self.on_cluster = workflow.remote_exec or workflow.non_local_exec
         self.model_threads = 1 if self.on_cluster else max(1, workflow.cores // plan.study.parallel_runs)
         # The executor is not known yet while the submitting process reads the rules, but the profile is.
-        self.is_submitting = self._resource("turn") is not None and not workflow.remote_exec
+        self.is_submitting = self._global_resource("turn") is not None and not workflow.remote_exec
 
     def resources(self, stage: str) -> dict[str, Any]:
-        def estimate(method: Callable[[Job, int], int]) -> Callable[..., int]:
+        """Return the `resources` of a stage's rule. Memory and time depend on the job and its attempt."""
+
+        def for_each_job(estimate: Callable[[Job, int], int]) -> Callable[..., int]:
             # With `input`, Snakemake asks again once the job is ready, and by then its model is fetched.
-            return lambda wildcards, input, attempt: method(self._plan.job(stage, wildcards.key), attempt)
+            return lambda wildcards, input, attempt: estimate(self._plan.job(stage, wildcards.key), attempt)
 
         resources = {
-            "mem_mb": estimate(self._costs.memory_mb),
-            "runtime": estimate(self._minutes),
-            "attempt_number": lambda wildcards, attempt: attempt,
+            "mem_mb": for_each_job(self._costs.memory_mb),
+            "runtime": for_each_job(self._minutes),
+            "attempt_number": lambda wildcards, attempt: attempt,  # a command cannot read `attempt` itself
             "turn": 1,
         }
         if stage in GPU_STAGES:
             gpus = self._plan.study.gpus_per_run if stage == "finetune" else 1
             resources |= {"gpu": gpus, "cpus_per_task": CPUS_PER_GPU * gpus}
         elif stage in CHECK_STAGES:
-            # A function, because the executor is not known yet.
+            # A check uses a local GPU, but asks no cluster for one. The executor is not known yet.
             resources |= {"gpu": lambda wildcards: int(self._runs_locally()), "cpus_per_task": 1}
         return resources
 
     def group(self, stage: str) -> Callable[[Any], str | None]:
-        return lambda wildcards: (
-            group_of(stage) if self._shares(self._plan.job(stage, wildcards.key)) > 1 else None
-        )
+        """Return the `group` of a stage's rule: a function that gives None for a job that goes alone."""
+
+        def group_name(wildcards: Any) -> str | None:
+            job = self._plan.job(stage, wildcards.key)
+            return group_of(stage) if self._group_size(job) > 1 else None
+
+        return group_name
 
     def _runs_locally(self) -> bool:
+        """Return whether the study runs on this machine, which is not so for a job on a cluster's node."""
         return bool(self._workflow.local_exec and not self._workflow.remote_exec)
 
     def _minutes(self, job: Job, attempt: int) -> int:
-        return self._limits().capped(self._costs.minutes(job, attempt), self._shares(job))
+        """Return the time to request for a job, capped so that its whole submission fits the site's limit."""
+        return self._limits().capped(self._costs.minutes(job, attempt), self._group_size(job))
 
-    def _shares(self, job: Job) -> int:
-        """It is settled once: Snakemake forms its groups before the models are fetched."""
-        if job.folder not in self._sharing:
-            # Snakemake would add up a runtime that the user has set, past any limit.
-            given = self._workflow.resource_settings.overwrite_resources.get(job.stage, {})
-            is_set = any(name == "runtime" for name, _ in given.items())
-            self._sharing[job.folder] = (
-                1 if is_set else self._limits().sharing(job, self._costs.minutes(job, 1))
-            )
-        return self._sharing[job.folder]
+    def _group_size(self, job: Job) -> int:
+        """Return how many jobs may share this job's submission.
+
+        The first answer is kept. Snakemake forms its groups before the models are fetched, which changes the
+        estimates.
+        """
+        if job.folder not in self._group_sizes:
+            overrides = self._workflow.resource_settings.overwrite_resources.get(job.stage, {})
+            if any(name == "runtime" for name, _ in overrides.items()):
+                size = 1  # Snakemake would add up a runtime that the user has set, past any limit
+            else:
+                size = self._limits().sharing(job, self._costs.minutes(job, 1))
+            self._group_sizes[job.folder] = size
+        return self._group_sizes[job.folder]
 
     def _limits(self) -> Limits:
+        """Return the profile's limits on the minutes and on the number of jobs of one submission."""
         groups = self._workflow.group_settings.group_components
-        resources = {"max_minutes": self._resource("max_minutes") or None}
+        resources = {"max_minutes": self._global_resource("max_minutes") or None}
         return Limits.model_validate({"resources": resources, "group-components": dict(groups)})
 
-    def _resource(self, name: str) -> Any:
+    def _global_resource(self, name: str) -> Any:
+        """Return the value that the profile or `--resources` gives a resource, or None."""
         return self._workflow.global_resources.get(name).value

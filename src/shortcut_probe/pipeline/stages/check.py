@@ -20,22 +20,28 @@ from shortcut_probe.models.tokenizing import Tokenizing
 from shortcut_probe.pipeline.analysis import HEADWAY
 from shortcut_probe.pipeline.job import Job
 from shortcut_probe.pipeline.settings import CheckSettings
-from shortcut_probe.pipeline.stages.check_cue import require_sound_cue
-from shortcut_probe.pipeline.stages.opening import model_name, open_fetched, tokenizing
+from shortcut_probe.pipeline.stages.check_cue import require_usable_cue
+from shortcut_probe.pipeline.stages.opening import make_tokenizing, model_name, open_fetched
 from shortcut_probe.pipeline.store.artefacts import pretrained_folder, read_rows
 
-SAMPLE_ROWS = 200
-MARGIN = 0.15  # of accuracy: over three standard errors
+SAMPLE_ROWS = 200  # on which a checkpoint's labels are tested
+MIN_ACCURACY_GAIN = 0.15  # that another order of the labels must bring: over three standard errors
 
 
 def run(job: Job, settings: CheckSettings) -> dict[str, Any]:
+    """Refuse a model with damaged weights, too few positions, no view of the cue, or mixed-up labels.
+
+    The facts that it returns tell later jobs whether the model is a decoder, and whether it can pack several
+    texts into one sequence.
+    """
     model, tokenizer = open_fetched(job, settings)
-    if damaged := [name for name, weight in model.named_parameters() if not weight.isfinite().all()]:
-        raise UserError(
-            f"{model_name(job)} holds NaN or infinity, in {damaged[0]}. Its files are damaged, or its own "
-            "training diverged. Use another checkpoint."
-        )
-    tokenize = tokenizing(settings, tokenizer, is_decoder(model))
+    for name, weight in model.named_parameters():
+        if not weight.isfinite().all():
+            raise UserError(
+                f"{model_name(job)} holds NaN or infinity, in {name}. Its files are damaged, or its own "
+                "training diverged. Use another checkpoint."
+            )
+    tokenize = make_tokenizing(settings, tokenizer, is_decoder(model))
     lengths = {"max_length": tokenize.max_length, "eval_length": settings.eval_length}
     for key, length in lengths.items():
         if length > max_positions(model):
@@ -44,62 +50,67 @@ def run(job: Job, settings: CheckSettings) -> dict[str, Any]:
                 "tokens. Lower it."
             )
     if settings.shortcut:
-        require_sound_cue(job, settings.shortcut, tokenize)
+        require_usable_cue(job, settings.shortcut, tokenize)
     classifier = make_classifier(model, detect_hardware("fp32"), max(lengths.values()))
-    if settings.head is not None:
-        require_fitting_labels(job, settings, classifier, tokenize)
+    if settings.head is not None:  # the model keeps the head that it was fine-tuned with
+        _require_matching_labels(job, settings, classifier, tokenize)
     return {"architecture": type(model).__name__, "decoder": is_decoder(model), "packed": classifier.packs}
 
 
-def require_fitting_labels(
+def _require_matching_labels(
     job: Job, settings: CheckSettings, classifier: Classifier, tokenize: Tokenizing
 ) -> None:
+    """Refuse a fine-tuned checkpoint that has too few labels, or whose labels are in the wrong order.
+
+    A linear assignment finds the names for the outputs that score best on a sample. The order is wrong if
+    those clearly beat both the checkpoint's own order and the majority class.
+    """
     names = output_labels(classifier.model)
     if len(names) < len(settings.labels) and not settings.may_merge:
         raise UserError(
             f"{model_name(job)} has two labels ({', '.join(names)}), but this experiment scores sets that "
             "have three. Give it an experiment of its own, with `evaluate: [hans]` and no `repair`."
         )
+    rows = _rows_to_test_labels(job, settings, names)
+    logits, _ = classifier.predict(tokenize(rows.drop("label").rows()))
+    is_answer = np.eye(len(names))[logits.argmax(1)]  # [rows, outputs]
+    # [outputs, names]: the share of all rows that an output would get right if it had that name
+    shares_right = is_answer.T @ allowed_answers(rows["label"], names) / len(rows)
+    outputs, best_order = linear_sum_assignment(shares_right, maximize=True)
+    best_accuracy = shares_right[outputs, best_order].sum()
+    accuracy = shares_right.trace()
+    chance = rows["label"].value_counts()["count"].to_numpy().max() / len(rows)
+    if best_accuracy > max(accuracy + MIN_ACCURACY_GAIN, chance + HEADWAY * (1 - chance)):
+        stored_names = AutoConfig.from_pretrained(pretrained_folder(job), trust_remote_code=False).id2label
+        mapping = {stored_names[output]: names[index] for output, index in enumerate(best_order)}
+        raise UserError(
+            f"The labels of {model_name(job)} seem to be in another order than its outputs. As they are, it "
+            f"gets {accuracy:.0%} of {len(rows)} rows right, and in the order that fits best, "
+            f"{best_accuracy:.0%}. Put this beside its id in the config: "
+            f"`labels: {json.dumps(mapping, ensure_ascii=False)}`."
+        )
+
+
+def _rows_to_test_labels(job: Job, settings: CheckSettings, names: list[str]) -> pl.DataFrame:
+    """Return the text, text_pair and label of rows that a checkpoint with these outputs should get right."""
     source = read_rows(job.input("source"))
-    if not (unseen := source.filter(pl.col("split") != "train")).is_empty():
-        source = unseen
-    if len({*names}) < len(names):  # its outputs are merged, and the rows' labels must be too
+    held_out = source.filter(pl.col("split") != "train")
+    if not held_out.is_empty():
+        source = held_out
+    if len(set(names)) < len(names):  # several outputs count as one class, so the rows' labels must too
         source = source.with_columns(
             pl.col("label").replace_strict(settings.labels, settings.labels, default=settings.labels[0])
         )
-    rows = source.sample(min(len(source), SAMPLE_ROWS), shuffle=True, seed=0).select(
-        "text", "text_pair", "label"
-    )
-    if not settings.is_like_training:
-        rows = _obvious_pairs(
-            rows.head(SAMPLE_ROWS // 2), "entailment" if "entailment" in names else "duplicate"
-        )
-    answers = classifier.predict(tokenize(rows.drop("label").rows()))[0].argmax(1)
-    # [outputs, names]: the share of the rows that an output would get right under each name
-    right = np.eye(len(names))[answers].T @ allowed_answers(rows["label"], names) / len(rows)
-    order = linear_sum_assignment(right, maximize=True)[1]
-    best, fitted, given = (
-        [names[index] for index in order],
-        right[range(len(names)), order].sum(),
-        right.trace(),
-    )
-    chance = rows["label"].value_counts()["count"].to_numpy().max() / len(rows)
-    if fitted > max(given + MARGIN, chance + HEADWAY * (1 - chance)):
-        own = AutoConfig.from_pretrained(pretrained_folder(job), trust_remote_code=False).id2label
-        fitting = json.dumps({own[index]: name for index, name in enumerate(best)}, ensure_ascii=False)
-        raise UserError(
-            f"The labels of {model_name(job)} seem to be in another order than its outputs. As they are, it "
-            f"gets {given:.0%} of {len(rows)} rows right, and in the order that fits best, "
-            f"{fitted:.0%}. Put this beside its id: `labels: {fitting}`."
-        )
+    rows = source.sample(min(len(source), SAMPLE_ROWS), shuffle=True, seed=0)
+    rows = rows.select("text", "text_pair", "label")
+    if settings.is_like_training:
+        return rows
 
-
-def _obvious_pairs(rows: pl.DataFrame, same: str) -> pl.DataFrame:
-    """Each text with itself, and with another row's. On a challenge set, the right order may score badly."""
-    other = rows["text_pair"][np.roll(np.arange(len(rows)), 1)]
-    return pl.concat(
-        [
-            rows.with_columns(text_pair="text", label=pl.lit(same)),
-            rows.with_columns(text_pair=other, label=pl.lit(f"non-{same}")),
-        ]
-    )
+    # On a challenge set, even the right order may score badly. So each text is paired with itself and with
+    # another row's second text, where the answers are obvious.
+    rows = rows.head(SAMPLE_ROWS // 2)
+    positive = "entailment" if "entailment" in names else "duplicate"
+    unrelated_texts = rows["text_pair"][np.roll(np.arange(len(rows)), 1)]
+    same = rows.with_columns(text_pair="text", label=pl.lit(positive))
+    unrelated = rows.with_columns(text_pair=unrelated_texts, label=pl.lit(f"non-{positive}"))
+    return pl.concat([same, unrelated])

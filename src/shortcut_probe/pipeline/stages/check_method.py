@@ -1,4 +1,4 @@
-"""Try a user's own method for a few steps on a few rows, before any run trains."""
+"""The `check_method` stage, which tries a user's own training method briefly before any run trains."""
 
 import io
 import pickle
@@ -11,10 +11,10 @@ from typing import Any
 import polars as pl
 import torch
 
-from shortcut_probe.errors import UserError, about
+from shortcut_probe.errors import UserError, prefix_errors
 from shortcut_probe.models.fast.classifier import Classifier
 from shortcut_probe.models.loading import load_tokenizer
-from shortcut_probe.own_code import blaming
+from shortcut_probe.own_code import explain_user_failures
 from shortcut_probe.pipeline.job import Job
 from shortcut_probe.pipeline.settings import FinetuneSettings
 from shortcut_probe.pipeline.stages.finetune import make_method, make_run
@@ -23,41 +23,51 @@ from shortcut_probe.pipeline.store.artefacts import pretrained_folder, read_rows
 from shortcut_probe.training.loop import train
 from shortcut_probe.training.method import Method
 
-GROUP_ROWS, STEPS = 8, 2
+ROWS_PER_GROUP = 8  # a group is the rows with one label and one value of the cue
+TRIAL_BATCH_SIZE = 8
+TRIAL_STEPS = 2
 
 
-class _Tried(UserError):
-    """Ends the trial. On such an error the loop first looks whether the loss has diverged."""
+class _TrialEnded(UserError):
+    """Stops the training loop. It is a UserError because the loop then first looks for a diverged loss."""
 
 
 def run(job: Job, settings: FinetuneSettings) -> dict[str, Any]:
-    sets = read_rows(job.input("dataset")).filter(pl.int_range(pl.len()).over("set", "group") < GROUP_ROWS)
+    """Train for a few steps on a few rows, and keep nothing. An error names the user's method."""
+    position_in_group = pl.int_range(pl.len()).over("set", "group")
+    rows = read_rows(job.input("dataset")).filter(position_in_group < ROWS_PER_GROUP)
     tokenizer = load_tokenizer(pretrained_folder(job))
 
     def new_classifier() -> Classifier:
-        return open_classifier(job, settings, open_fetched(job, settings)[0])
+        model, _ = open_fetched(job, settings)
+        return open_classifier(job, settings, model)
 
-    def stop(step: int, classifier: Classifier) -> None:
-        if step == STEPS:
-            raise _Tried("")
+    def stop_early(step: int, classifier: Classifier) -> None:
+        if step == TRIAL_STEPS:
+            raise _TrialEnded("")
 
-    with tempfile.TemporaryDirectory() as work, about(f"own_methods: {job.context.code}"), blaming():
-        trial = make_run(job, settings, sets, Path(work), new_classifier, tokenizer)
-        schedule = replace(
-            trial.schedule, batch_size=min(trial.schedule.batch_size, GROUP_ROWS), accumulation=1
-        )
+    with (
+        tempfile.TemporaryDirectory() as work,
+        prefix_errors(f"own_methods: {job.context.code}"),
+        explain_user_failures(),
+    ):
+        trial = make_run(job, settings, rows, Path(work), new_classifier, tokenizer)
+        batch_size = min(trial.schedule.batch_size, TRIAL_BATCH_SIZE)
+        schedule = replace(trial.schedule, batch_size=batch_size, accumulation=1)
         method = make_method(job, settings, replace(trial, schedule=schedule))
-        with suppress(_Tried):
-            train(method, stop)
-        _require_storable(method)
+        with suppress(_TrialEnded):
+            train(method, stop_early)
+        _require_storable_state(method)
     return {}
 
 
-def _require_storable(method: Method) -> None:
-    """Otherwise it would fail only when a run resumes."""
-    torch.save(method.state, saved := io.BytesIO())
+def _require_storable_state(method: Method) -> None:
+    """Refuse a method whose `state` cannot be loaded safely. It would fail only when a run resumes."""
+    saved = io.BytesIO()
+    torch.save(method.state, saved)
+    saved.seek(0)
     try:
-        torch.load(io.BytesIO(saved.getvalue()), weights_only=True)
+        torch.load(saved, weights_only=True)
     except pickle.UnpicklingError:
         raise UserError(
             "`state` may hold only tensors, numbers, text, lists and dicts. Convert the rest."

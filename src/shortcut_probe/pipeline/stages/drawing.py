@@ -1,6 +1,8 @@
-"""A study's figures and report, from its tables alone, with the training curves that every study has."""
+"""Drawing a study's figures and its HTML report, from its tables alone.
 
-from collections.abc import Mapping
+Each kind of study names its own figures. The training curves, which every study has, are drawn here.
+"""
+
 from functools import cached_property
 from pathlib import Path
 from pkgutil import resolve_name
@@ -23,96 +25,114 @@ from shortcut_probe.pipeline.analysis import (
 from shortcut_probe.pipeline.store.manifest import MANIFEST, study_settings
 from shortcut_probe.report.style import colour, grid, house_style, save_figure, with_legend
 
+# The columns of the loss table that are plotted, with their axis labels.
 CURVES = {"task_loss": "Loss", "penalty": "Penalty", "gradient_norm": "Gradient norm, before clipping"}
-PLACE = ("experiment", "source", "shortcut", "model")  # a row of panels for each
-LINE = ("method", "ratio", "selection", "fraction")  # a colour for each
+PANEL_COLUMNS = ("experiment", "source", "shortcut", "model")  # each combination gets a row of panels
+LINE_COLUMNS = ("method", "ratio", "selection", "fraction")  # each combination gets a colour
+LINE_STYLES = ("-", "--", ":")
+LINES_PER_STYLE = 10
 
 
 class Drawing:
+    """The figures of the study in a folder. `names` lists them, and `style` is a matplotlib style."""
+
     def __init__(self, study: Path, style: str | None = None) -> None:
-        self._source, self._style, settings = study / "tables", style, study_settings(study)
+        settings = study_settings(study)
         if style:
             require_style(style)
+        self._style = style
+        self._tables_folder = study / "tables"
         self._analysis = load_analysis(settings["analysis"])
         self._entries = self._analysis.figures(settings["runs"])
-        self.names = [*self._entries, *([LOSS_FIGURE] if LOSS_TABLE in settings["files"] else [])]
+        self.names = list(self._entries)
+        if LOSS_TABLE in settings["files"]:
+            self.names.append(LOSS_FIGURE)
 
     @cached_property
     def _tables(self) -> Any:
-        return resolve_name(self._analysis.read_tables)(self._source)
+        """The study's tables, in the form that the figures of its kind of study take."""
+        return resolve_name(self._analysis.read_tables)(self._tables_folder)
 
     def figure(self, name: str) -> Figure:
+        """Draw one figure, without saving it."""
         if name not in self.names:
             raise UserError(f"this study has no figure '{name}'. {suggest(name, self.names)}")
         with house_style(self._style):
             if name == LOSS_FIGURE:
-                return training_figure(self._source / LOSS_TABLE)
+                return training_figure(self._tables_folder / LOSS_TABLE)
             return make_figure(self._entries[name], self._tables)
 
     def write(self, folder: Path) -> None:
+        """Save every figure in the folder's `figures/`, and the HTML report beside that."""
         (folder / "figures").mkdir(exist_ok=True)
-        pictures: dict[Path, str] = {}
+        captions: dict[Path, str] = {}
         for name in self.names:
             with house_style(self._style):
-                pictures |= saved(self.figure(name), folder / "figures", name)
+                captions |= save_with_caption(self.figure(name), folder / "figures", name)
         write_page = resolve_name(self._analysis.write_page)
-        write_page(folder / PAGE, self._source, pictures)
+        write_page(folder / PAGE, self._tables_folder, captions)
 
     def replace_in(self, folder: Path) -> None:
-        """The manifest stays, so that Snakemake does not draw them again."""
-        output, names = (
-            OutputFolder(folder),
-            [name for name in figure_files(self.names) if MANIFEST not in name],
-        )
-        output.require_free(*names)
-        with output.replacing(*names) as staging:
+        """Replace the figures and the report in a folder, but none of the user's own files.
+
+        The figures' manifest stays as it is, so that Snakemake does not draw them again.
+        """
+        output = OutputFolder(folder)
+        files = [name for name in figure_files(self.names) if MANIFEST not in name]
+        output.require_free(*files)
+        with output.replacing(*files) as staging:
             self.write(staging)
 
 
 def make_figure(entry: FigureEntry, tables: Any) -> Figure:
+    """Import the function that draws a figure, and call it on a study's tables."""
     return resolve_name(entry.code)(tables, **entry.options)
 
 
-def saved(figure: Figure, folder: Path, name: str) -> Mapping[Path, str]:
-    """Its picture, with its caption."""
+def save_with_caption(figure: Figure, folder: Path, name: str) -> dict[Path, str]:
+    """Save a figure, and return the path of its PNG with its caption.
+
+    A name such as "figure3" stands for that figure of the paper, and the caption says so.
+    """
     save_figure(figure, folder / name)
-    number = name.replace("figure", "After the paper's Figure ") + ". " if name.startswith("figure") else ""
-    return {folder / f"{name}.png": f"{number}{figure.get_suptitle()}."}
+    caption = f"{figure.get_suptitle()}."
+    if name.startswith("figure"):
+        caption = f"After the paper's Figure {name.removeprefix('figure')}. {caption}"
+    return {folder / f"{name}.png": caption}
+
+
+saved = save_with_caption  # FORWARD
 
 
 def training_figure(path: Path) -> Figure:
-    table = pl.read_csv(path, infer_schema=False, glob=False).cast(
-        dict.fromkeys(("step", *CURVES), pl.Float64)
-    )
-    table = table.with_columns(
-        pl.concat_str(
-            [pl.format(f"{name} {{}}", name) for name in LINE if name in table and table[name].n_unique() > 1]
-            or [pl.lit("each run")],
-            separator=", ",
-        ).alias("line")
-    )
-    lines, place = (
-        table["line"].unique(maintain_order=True).to_list(),
-        [name for name in PLACE if name in table],
-    )
-    settings = table.partition_by(place)
+    """Plot each run's loss, penalty and gradient norm against the step, from a study's CSV of losses."""
+    table = pl.read_csv(path, infer_schema=False, glob=False)
+    table = table.cast(dict.fromkeys(("step", *CURVES), pl.Float64))
+    # The legend names only what differs between runs, as in "method cdre, ratio 0.9".
+    varying = [name for name in LINE_COLUMNS if name in table and table[name].n_unique() > 1]
+    parts = [pl.format(f"{name} {{}}", name) for name in varying] or [pl.lit("each run")]
+    table = table.with_columns(legend=pl.concat_str(parts, separator=", "))
+    legend = table["legend"].unique(maintain_order=True).to_list()
+
+    panel_columns = [name for name in PANEL_COLUMNS if name in table]
+    settings = table.partition_by(panel_columns)
     figure, axes = grid("Training, with a line for each run", len(settings), len(CURVES))
-    for row, setting in zip(axes, settings, strict=True):
-        experiment, *others = setting.select(place).row(0)
-        for panel, (name, title) in zip(row, CURVES.items(), strict=True):
+    for panels, setting in zip(axes, settings, strict=True):
+        experiment, *details = setting.select(panel_columns).row(0)
+        title = f"{experiment}\n{', '.join(details)}"
+        for panel, (column, axis_label) in zip(panels, CURVES.items(), strict=True):
             for run in setting.partition_by("run"):
-                index = lines.index(run["line"][0])
-                style = {
-                    "color": colour(index),
-                    "linestyle": ("-", "--", ":")[index // 10 % 3],
-                    "marker": "o" * (len(run) == 1),
-                }
-                panel.plot(run["step"], run[name], label=lines[index], linewidth=1, alpha=0.8, **style)
-            panel.set(
-                visible=True,
-                title=f"{experiment}\n{', '.join(others)}",
-                xlabel="Optimiser step",
-                ylabel=title,
-            )
+                index = legend.index(run["legend"][0])
+                panel.plot(
+                    run["step"],
+                    run[column],
+                    label=legend[index],
+                    color=colour(index),
+                    linestyle=LINE_STYLES[index // LINES_PER_STYLE % len(LINE_STYLES)],
+                    marker="o" if len(run) == 1 else "",  # a single point would draw no line
+                    linewidth=1,
+                    alpha=0.8,
+                )
+            panel.set(visible=True, title=title, xlabel="Optimiser step", ylabel=axis_label)
             panel.xaxis.get_major_locator().set_params(integer=True)
-    return with_legend(figure, min(len(lines), 3))
+    return with_legend(figure, min(len(legend), 3))

@@ -1,11 +1,11 @@
-"""The stages that bring models and data into the cache."""
+"""The two stages that bring models and data into the cache. No other stage uses the network."""
 
 import logging
 from dataclasses import asdict
 from typing import Any
 
 from shortcut_probe.hub import download_model
-from shortcut_probe.models.shapes import SHAPES
+from shortcut_probe.models.shapes import SHAPES, save_random_model
 from shortcut_probe.pipeline.job import Job
 from shortcut_probe.pipeline.settings import FetchSettings
 from shortcut_probe.pipeline.store.artefacts import RANDOM_MODEL, write_rows
@@ -16,21 +16,19 @@ logger = logging.getLogger(__name__)
 
 
 def fetch_model(job: Job, settings: FetchSettings) -> dict[str, Any]:
-    """Download a model and record its commit."""
-    if job.context.folder:  # its content is in the key already
+    """Download a model into the Hugging Face cache, and record its commit and its size."""
+    if job.context.folder:  # a local model, whose content is in the key already
         return {}
-    repository, revision = settings.id, settings.revision
     if settings.random:
-        from shortcut_probe.models.random_weights import save_random_model  # brings torch in
-
-        save_random_model(SHAPES[repository], job.path(RANDOM_MODEL))
-        return {"notes": [f"{repository} has random weights here, so its results mean nothing."]}
-    folder = download_model(repository, revision)
-    commit, size = folder.name, ModelSize.read(folder)
+        save_random_model(SHAPES[settings.id], job.path(RANDOM_MODEL))
+        return {"notes": [f"{settings.id} has random weights here, so its results mean nothing."]}
+    folder = download_model(settings.id, settings.revision)
+    commit = folder.name  # the Hugging Face cache names a model's folder after its commit
+    size = ModelSize.read(folder)
     return {
-        "size": size and asdict(size),
+        "size": asdict(size) if size else None,
         "commit": commit,
-        "commits": [[job.key, f"{repository} at {revision}", commit]],
+        "commits": [[job.key, f"{settings.id} at {settings.revision}", commit]],
     }
 
 
@@ -38,6 +36,7 @@ def fetch_data(job: Job, settings: FetchSettings) -> dict[str, Any]:
     """Bring a source's rows into the cache, in one form wherever they came from."""
     rows, facts = read_source(job, settings)
     write_rows(job, rows)
-    for note in facts["notes"] if job.context.own else []:
-        logger.info(note)
+    if job.context.own:  # the user should see how their own files were understood
+        for note in facts["notes"]:
+            logger.info(note)
     return facts

@@ -1,4 +1,9 @@
-"""Fine-tune one model, in a work folder that a failed job leaves for the next attempt."""
+"""The `finetune` stage, which trains one run.
+
+A run trains in a *work folder*, `cache/work/<key>`, which a failed job leaves for the next attempt to resume
+from. Only whole results move to the job's own folder. On the way, the run stores the hidden states that its
+*extraction* jobs ask for (see `in_memory.py`), so that most snapshots of its weights are never written.
+"""
 
 import shutil
 from collections.abc import Callable, Iterator
@@ -30,82 +35,91 @@ from shortcut_probe.pipeline.store.arrays import write_table
 from shortcut_probe.pipeline.store.artefacts import pretrained_folder, read_rows, task_labels
 from shortcut_probe.pipeline.store.handover import CHECKPOINT, EXTRACTED, SNAPSHOTS, SPARE_CHECKPOINT
 from shortcut_probe.pipeline.store.manifest import inherited, read_manifest
-from shortcut_probe.training.loop import train
+from shortcut_probe.training.loop import LOSS_COLUMNS, train
 from shortcut_probe.training.method import Method
-from shortcut_probe.training.monitor import COLUMNS
-from shortcut_probe.training.registry import METHODS, needs_of
+from shortcut_probe.training.registry import METHODS, extra_labels_needed
 from shortcut_probe.training.run import Examples, Run, Schedule
 from shortcut_probe.training.snapshots import snapshot_steps
 
-OUTPUTS = (SNAPSHOTS, CHECKPOINT, EXTRACTED, LOSSES)
+CONDITIONS = "conditions.json"  # in a work folder: what an attempt must share with it to resume from it
 
 
 def run(job: Job, settings: FinetuneSettings) -> dict[str, Any]:
+    """Train a model, and store its losses, its extractions' results and the weights that are to be kept.
+
+    With several GPUs, each has a process that runs this function, and the first writes the final results.
+    """
     keep_freed_memory()
     hardware = detect_hardware(settings.precision)
     conditions = {"commits": inherited(job, "commits"), "precision": hardware.describe()["precision"]}
-    processes = _processes(job, hardware)
+    processes = _join_processes(job, hardware)
     with processes.main_process_first():
-        work = _work_folder(job, conditions)
+        work = _open_work_folder(job, conditions)
     folder = pretrained_folder(job)
     tokenizer = load_tokenizer(folder)
     extractions = InMemory(job, work, tokenizer)
 
     def new_classifier() -> Classifier:
-        model = load_pretrained(
-            folder, task_labels(job, settings.labels), tokenizer.pad_token_id, settings.seed
-        )
+        """Load the pretrained model with a new head. A method that trains twice calls this twice."""
+        labels = task_labels(job, settings.labels)
+        model = load_pretrained(folder, labels, tokenizer.pad_token_id, settings.seed)
         require_unchanged(job)  # before any state is saved that a later attempt would resume from
         extractions.make_twin(model)
         classifier = open_classifier(job, settings, model)
-        # Only a user who asked for it is told that this model cannot do it.
-        is_possible = model.supports_gradient_checkpointing or job.context.gradient_checkpointing
-        if job.context.recomputes_activations and is_possible:
+        # A retry turns gradient checkpointing on only where the model has it. If the user asked for it, it is
+        # tried in any case, so that they are told if the model cannot do it.
+        should_try = model.supports_gradient_checkpointing or job.context.gradient_checkpointing
+        if job.context.recomputes_activations and should_try:
             classifier.recompute_activations()
         return classifier
 
     training = make_run(job, settings, read_rows(job.input("dataset")), work, new_classifier, tokenizer)
-    with tracking(job) as track:
+    with _tracking(job) as track:
         method = make_method(job, settings, replace(training, track=track))
         steps = snapshot_steps(len(method.steps()), settings.snapshots, settings.extra_snapshots)
 
-        def on_step(step: int, classifier: Classifier) -> None:
+        def take_snapshot(step: int, classifier: Classifier) -> None:
             if step in steps[:-1]:  # the last one is the checkpoint
                 extractions.snapshot(classifier, step)
 
-        classifier, history = train(method, on_step)
+        classifier, history = train(method, take_snapshot)
     processes.wait_for_everyone()
     processes.destroy_process_group()
     if not processes.is_main_process:
         return {}
-    is_extracted = extractions.finish(classifier, steps)
-    # Another study may have kept it. This job's folder may be a staged one.
-    is_kept = job.context.keep != "none" or (work.parents[1] / job.stage / job.key / CHECKPOINT).exists()
+
+    has_extracted_all = extractions.finish(classifier, steps)
+    # Another study may have kept the checkpoint. `job.folder` cannot tell, since it may be a staged folder.
+    cached_checkpoint = work.parents[1] / job.stage / job.key / CHECKPOINT
+    keeps_checkpoint = job.context.keep != "none" or cached_checkpoint.exists()
     shutil.rmtree(work / CHECKPOINT, ignore_errors=True)
-    if is_kept or not is_extracted:
+    if keeps_checkpoint or not has_extracted_all:
         if is_decoder(classifier.model):
             classifier.model.config.pair_template = settings.tokens.pair_template
-        for part in (classifier.model, tokenizer):
-            part.save_pretrained(work / (CHECKPOINT if is_kept else SPARE_CHECKPOINT))
-    losses = pl.DataFrame(history, schema=COLUMNS, orient="row").with_row_index("step", offset=1)
+        checkpoint = work / (CHECKPOINT if keeps_checkpoint else SPARE_CHECKPOINT)
+        classifier.model.save_pretrained(checkpoint)
+        tokenizer.save_pretrained(checkpoint)
+    losses = pl.DataFrame(history, schema=LOSS_COLUMNS, orient="row").with_row_index("step", offset=1)
     write_table(work / LOSSES, losses)
     _move_into_place(work, job)
+
     facts: dict[str, Any] = {
         "packed": classifier.packs,
         "processes": processes.num_processes,
         "snapshot_steps": steps,
-    }
-    facts |= {
         "token_budget": classifier.token_budget,
         "gradient_checkpointing": classifier.model.is_activation_checkpointing,
         "extraction_seconds": round(sum(extractions.seconds.values()), 2),
     }
-    if "group" in (rows := read_rows(job.input("dataset"))).columns:
-        facts["groups"] = dict(sorted(rows.filter(set="train")["group"].value_counts().iter_rows()))
+    rows = read_rows(job.input("dataset"))  # read again, so that the texts take no memory during training
+    if "group" in rows:
+        group_sizes = rows.filter(set="train")["group"].value_counts()
+        facts["groups"] = dict(sorted(group_sizes.iter_rows()))
     return hardware.describe() | hardware.memory_use() | method.facts() | facts
 
 
-def _processes(job: Job, hardware: Hardware) -> PartialState:
+def _join_processes(job: Job, hardware: Hardware) -> PartialState:
+    """Join the processes that train this run together. There must be `gpus_per_run` of them."""
     wanted = job.context.processes
     if not hardware.is_cpu and torch.cuda.device_count() < wanted:
         raise UserError(f"gpus_per_run is {wanted}, but this job sees {torch.cuda.device_count()}. Lower it.")
@@ -119,41 +133,54 @@ def _processes(job: Job, hardware: Hardware) -> PartialState:
 
 
 def make_method(job: Job, settings: FinetuneSettings, run: Run) -> Method:
-    variant = settings.method
-    if not job.context.code:
-        return resolve_name(METHODS[variant.name].code)(run, **variant.options)
-    return unchanged_code(job.context.code, variant.code, variant.options)(run, **variant.options)
+    """Build a job's training method. A user's own must still have the code that the job's key stands for."""
+    method = settings.method
+    if job.context.code:
+        method_class = unchanged_code(job.context.code, method.code, method.options)
+    else:
+        method_class = resolve_name(METHODS[method.name].code)
+    return method_class(run, **method.options)
 
 
 def make_run(
     job: Job,
     settings: FinetuneSettings,
-    sets: pl.DataFrame,
+    rows: pl.DataFrame,
     work: Path,
     new_classifier: Callable[[], Classifier],
     tokenizer: Any,
 ) -> Run:
+    """Gather all that a training method is given: its tokenised rows, its schedule and where to save.
+
+    `rows` holds every set of the job's data set. A method gets only the extra information that it declares:
+    each row's cue, the rows in each *form* of the cue, or *pools* of spare rows for its own probes.
+    """
     tokenize = cached_tokenizing(job, settings, tokenizer, read_manifest(job.input("check"))["decoder"])
-    needs = needs_of(settings.method.model_dump())
+    needs = extra_labels_needed(settings.method.model_dump())
 
-    def examples(name: str, *columns: str) -> Examples:
-        rows = sets.filter(set=name)
-        targets = (rows[column].to_numpy() for column in columns)
-        return Examples(tokenize(rows.select("text", "text_pair").rows()), rows["label"].to_numpy(), *targets)
+    def examples(set_name: str, *extra_columns: str) -> Examples:
+        """Tokenise one set. The extra columns become its `attributes` and its `concepts`, in that order."""
+        chosen = rows.filter(set=set_name)
+        tokens = tokenize(chosen.select("text", "text_pair").rows())
+        return Examples(tokens, *(chosen[column].to_numpy() for column in ("label", *extra_columns)))
 
-    if needs == "edits" and (forms := len(sets.filter(set="train_forms")) // len(sets.filter(set="train"))):
-        rows = replace(examples("train_forms"), forms=forms)
+    forms = 0
+    if needs == "edits":  # a cue that cannot be edited has no forms
+        forms = len(rows.filter(set="train_forms")) // len(rows.filter(set="train"))
+    if forms:
+        training_rows = replace(examples("train_forms"), forms=forms)
+    elif needs in ("cues", "edits"):
+        training_rows = examples("train", "cue")
     else:
-        rows = examples("train", *(["cue"] if needs in ("cues", "edits") else []))
+        training_rows = examples("train")
+    pools = {}
+    if needs == "pool":
+        pools = {design: examples(f"pool_{design}", "attribute", "concept") for design in DESIGNS}
     return Run(
         name=readable_part(job.key),
         new_classifier=new_classifier,
-        train=rows,
-        pools={
-            design: examples(f"pool_{design}", "attribute", "concept")
-            for design in DESIGNS
-            if needs == "pool"
-        },
+        train=training_rows,
+        pools=pools,
         schedule=Schedule(**dict(settings.training)),
         seed=settings.seed,
         work=work,
@@ -163,11 +190,15 @@ def make_run(
     )
 
 
-def _work_folder(job: Job, conditions: dict[str, Any]) -> Path:
-    """An earlier attempt's folder is kept only if it began from the same commits, in the same precision."""
+def _open_work_folder(job: Job, conditions: dict[str, Any]) -> Path:
+    """Return a run's work folder. An earlier attempt's files stay only if it had the same `conditions`.
+
+    The conditions are the commits and the precision, which change the result but are not in the key.
+    """
     work = Path(str(job.context.work)) / job.key
-    record = work / "conditions.json"
-    if work.exists() and not (record.exists() and read_json(record) == conditions):
+    record = work / CONDITIONS
+    can_resume = record.exists() and read_json(record) == conditions
+    if work.exists() and not can_resume:
         shutil.rmtree(work)
     write_json(record, conditions)
     (work / SNAPSHOTS).mkdir(exist_ok=True)
@@ -175,9 +206,10 @@ def _work_folder(job: Job, conditions: dict[str, Any]) -> Path:
 
 
 def _move_into_place(work: Path, job: Job) -> None:
+    """Move a finished run's results from its work folder to its own, and delete the work folder."""
     # Once the snapshots start to leave, what remains must not be resumed from.
-    (work / "conditions.json").unlink()
-    for name in OUTPUTS:
+    (work / CONDITIONS).unlink()
+    for name in (SNAPSHOTS, CHECKPOINT, EXTRACTED, LOSSES):
         shutil.rmtree(job.path(name), ignore_errors=True)
         if (work / name).exists():
             shutil.move(work / name, job.path(name))
@@ -185,19 +217,24 @@ def _move_into_place(work: Path, job: Job) -> None:
 
 
 @contextmanager
-def tracking(job: Job) -> Iterator[Callable[[int, dict[str, float]], None] | None]:
-    """A run is tracked under its key, so an attempt that resumes it goes on with the same curve."""
-    if not (name := job.context.log_with):
+def _tracking(job: Job) -> Iterator[Callable[[int, dict[str, float]], None] | None]:
+    """Yield a function that sends a step's values to TensorBoard or W&B, or None if `log_with` is not set.
+
+    A run is tracked under its key, so an attempt that resumes it goes on with the same curve.
+    """
+    if not job.context.log_with:
         yield None
         return
     from accelerate.tracking import TensorBoardTracker, WandBTracker
 
     logs = Path(job.folder).parents[2] / "logs"
-    if name == "tensorboard":
-        tracker = TensorBoardTracker(job.key, logs / name, flush_secs=10)
+    if job.context.log_with == "tensorboard":
+        tracker = TensorBoardTracker(job.key, logs / "tensorboard", flush_secs=10)
     else:
-        run = {"name": job.key, "id": job.key[-10:], "resume": "allow", "config": job.settings}
-        tracker = WandBTracker("shortcut-probe", dir=logs, **run)
+        key_hash = job.key[-10:]
+        tracker = WandBTracker(
+            "shortcut-probe", dir=logs, name=job.key, id=key_hash, resume="allow", config=job.settings
+        )
     tracker.start()
     try:
         yield lambda step, values: tracker.log(values, step=step)

@@ -1,4 +1,9 @@
-"""Doing a run's extractions while its weights are in memory, so that they are neither written nor loaded."""
+"""Doing a run's extractions while its weights are in memory, so that they are neither written nor loaded.
+
+An *extraction* is a job that stores a model's hidden states and predictions: at each *snapshot*, which is a
+chosen step of the training, or only at the end. The results wait in the run's folder, and the extraction's
+own job later moves them into place (see `store/handover.py`).
+"""
 
 import logging
 import shutil
@@ -17,93 +22,110 @@ from shortcut_probe.errors import first_line
 from shortcut_probe.files import write_json
 from shortcut_probe.models.fast.classifier import Classifier
 from shortcut_probe.pipeline.job import Job
+from shortcut_probe.pipeline.registry import PREDICTIONS
 from shortcut_probe.pipeline.settings import ExtractSettings
-from shortcut_probe.pipeline.stages.extract import extraction_of, facts_of
-from shortcut_probe.pipeline.stages.extraction import Extraction
-from shortcut_probe.pipeline.store.arrays import PREDICTIONS, predictions_writer, scan_table
+from shortcut_probe.pipeline.stages.extract import Extraction, make_extraction
+from shortcut_probe.pipeline.store.arrays import predictions_writer, scan_table
 from shortcut_probe.pipeline.store.handover import EXTRACTED, FACTS, SNAPSHOTS, waiting_folder
 from shortcut_probe.pipeline.store.manifest import MANIFEST
 from shortcut_probe.training.snapshots import read_snapshot, save_snapshot, snapshot_weights
 
-Weights = Iterable[tuple[str, torch.Tensor]]
+Weights = Iterable[tuple[str, torch.Tensor]]  # a model's parameters, with their names
 
 logger = logging.getLogger(__name__)
 
 
 class InMemory:
-    """They run on a twin of the model, which has none of training's hooks, and borrows the weights."""
+    """The extractions of one run, which write into its work folder.
+
+    They use a *twin* of the model: a copy with no weights of its own and none of training's hooks, which
+    borrows the weights for as long as it runs.
+    """
 
     def __init__(self, run: Job, work: Path, tokenizer: Any) -> None:
-        self._run, self._work, self._tokenizer = run, work, tokenizer
-        # A run that is trained again does not wait for its extractions' rows.
+        self._run = run
+        self._work = work
+        self._tokenizer = tokenizer
+        # A run that is trained again does not wait for its extractions' rows, so some may be missing.
         ready = [
             job
             for job in run.context.extractions
             if all((folder / MANIFEST).exists() for folder in job.inputs_like("dataset"))
         ]
-        self._tracked = [job for job in ready if job.stage == "extract_snapshots"]
-        self._final = [job for job in ready if job.stage == "extract_final"]
-        self._extractions: dict[str, Extraction] = {}
-        self.seconds: dict[str, float] = defaultdict(float)
+        self._snapshot_jobs = [job for job in ready if job.stage == "extract_snapshots"]
+        self._final_jobs = [job for job in ready if job.stage == "extract_final"]
+        self._extractions: dict[str, Extraction] = {}  # by the job's key
+        self.seconds: dict[str, float] = defaultdict(float)  # spent on each job, by its key
 
     def make_twin(self, model: PreTrainedModel) -> None:
-        self._twin = deepcopy(model, {id(w): torch.nn.Parameter(torch.empty(0)) for w in model.parameters()})
+        """Copy a model without its weights. Call it before training changes the model."""
+        # deepcopy takes these for the copies that it has made of the parameters already.
+        placeholders = {id(weight): torch.nn.Parameter(torch.empty(0)) for weight in model.parameters()}
+        self._twin = deepcopy(model, placeholders)
 
     def snapshot(self, classifier: Classifier, step: int) -> None:
+        """Extract a snapshot's states. Save its weights only if they are kept, or cannot be read now."""
         in_fp32 = self._run.settings.get("fp32_snapshots", False)
-        if self._run.context.keep == "all" or not self._tracked:
+        if self._run.context.keep == "all" or not self._snapshot_jobs:
             save_snapshot(classifier, self._work / SNAPSHOTS, step, in_fp32)
-        for job in self._tracked:
-            self._take_step(job, snapshot_weights(classifier, in_fp32), step)
+        for job in self._snapshot_jobs:
+            self._extract_snapshot(job, snapshot_weights(classifier, in_fp32), step)
 
     def finish(self, classifier: Classifier, steps: Sequence[int]) -> bool:
-        """Returns whether every extraction of the run has been done."""
+        """Extract from the final weights, and leave all results waiting for their jobs.
+
+        `steps` are those of the snapshots, and end with the final step. Return whether every extraction of
+        the run has been done. If not, the others will need its checkpoint.
+        """
         *earlier, last = steps
-        done = []
-        for job in self._tracked:
+        for job in self._snapshot_jobs:
             for step in earlier:
-                if not self._predictions(job, step).exists():  # an earlier attempt saved the weights instead
-                    self._take_step(job, read_snapshot(self._work / SNAPSHOTS, step).items(), step)
-            self._take_step(job, classifier.model.named_parameters(), last)
+                # An earlier attempt may have saved the weights instead.
+                if not self._predictions_file(job, step).exists():
+                    self._extract_snapshot(job, read_snapshot(self._work / SNAPSHOTS, step).items(), step)
+            self._extract_snapshot(job, classifier.model.named_parameters(), last)
             with predictions_writer(waiting_folder(self._work, job)) as append:
-                for step in (last, *earlier):
-                    append(scan_table(self._predictions(job, step)).collect())
-            done.append(job)
-        for job in self._final:
+                for step in (last, *earlier):  # the order in which the job itself would write them
+                    append(scan_table(self._predictions_file(job, step)).collect())
+        done = list(self._snapshot_jobs)
+        for job in self._final_jobs:
             try:
-                self._take(job, classifier.model.named_parameters(), last)
+                self._extract(job, classifier.model.named_parameters(), last)
                 done.append(job)
-            except Exception as error:  # it must not cost the training
+            except Exception as error:  # a failure here must not cost the training
                 logger.warning("%s is left to its own job: %s", job.key, first_line(error))
 
+        # Remove what a failed extraction, or an earlier attempt with other extractions, has left.
         (self._work / EXTRACTED).mkdir(exist_ok=True)
-        for folder in {*(self._work / EXTRACTED).iterdir()} - {
-            waiting_folder(self._work, job) for job in done
-        }:
+        whole = {waiting_folder(self._work, job) for job in done}
+        for folder in set((self._work / EXTRACTED).iterdir()) - whole:
             shutil.rmtree(folder)
         for job in done:
-            facts = facts_of(self._extractions[job.key]) | {"seconds": round(self.seconds[job.key], 2)}
+            facts = self._extractions[job.key].facts() | {"seconds": round(self.seconds[job.key], 2)}
             write_json(waiting_folder(self._work, job) / FACTS, facts)
         return len(done) == len(self._run.context.extractions)
 
-    def _take_step(self, job: Job, weights: Weights, step: int) -> None:
-        self._take(job, weights, step)
-        (waiting_folder(self._work, job) / PREDICTIONS).replace(self._predictions(job, step))
+    def _extract_snapshot(self, job: Job, weights: Weights, step: int) -> None:
+        """Extract one step, and set its predictions aside so that the next step does not overwrite them."""
+        self._extract(job, weights, step)
+        (waiting_folder(self._work, job) / PREDICTIONS).replace(self._predictions_file(job, step))
 
-    def _predictions(self, job: Job, step: int) -> Path:
+    def _predictions_file(self, job: Job, step: int) -> Path:
         return waiting_folder(self._work, job) / f"{step}-{PREDICTIONS}"
 
-    def _take(self, job: Job, weights: Weights, step: int) -> None:
-        started, own = time.monotonic(), dict(self._twin.named_parameters())
+    def _extract(self, job: Job, weights: Weights, step: int) -> None:
+        """Lend the twin these weights, write a job's states and predictions, and take the weights back."""
+        started = time.monotonic()
+        twin_weights = dict(self._twin.named_parameters())
         for name, weight in weights:
-            own[name].data = weight.detach().float()
+            twin_weights[name].data = weight.detach().float()
         if job.key not in self._extractions:
             settings = ExtractSettings.model_validate(job.settings)
-            extraction = extraction_of(job, settings, self._twin, self._tokenizer, self._run)
-            self._extractions[job.key] = replace(extraction, is_quiet=job in self._tracked)
+            extraction = make_extraction(job, settings, self._twin, self._tokenizer, self._run)
+            self._extractions[job.key] = replace(extraction, is_quiet=job in self._snapshot_jobs)
         extraction = self._extractions[job.key]
         extraction.classifier.to(extraction.classifier.hardware.device)
         extraction.write(waiting_folder(self._work, job), [step])
-        for weight in own.values():  # the next step's gradients need the room
+        for weight in twin_weights.values():  # the next step's gradients need the room
             weight.data = torch.empty(0)
         self.seconds[job.key] += time.monotonic() - started

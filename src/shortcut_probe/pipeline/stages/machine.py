@@ -12,7 +12,7 @@ import shutil
 import subprocess
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager
 from itertools import count
 from pathlib import Path
 
@@ -20,19 +20,26 @@ from shortcut_probe.errors import UserError, first_line
 from shortcut_probe.pipeline.job import Job
 from shortcut_probe.pipeline.store.model_size import ModelSize
 
-ALLOW_CPU = "SHORTCUT_PROBE_ALLOW_CPU"
-GIVEN = ("SLURM_JOB_GPUS", "SLURM_STEP_GPUS", "SLURM_GPUS")
-
+# Environment variables.
+ALLOW_CPU = "SHORTCUT_PROBE_ALLOW_CPU"  # lets a job that was given a GPU run without it
+SLURM_GPU_VARIABLES = ("SLURM_JOB_GPUS", "SLURM_STEP_GPUS", "SLURM_GPUS")  # one is set if it was given any
 OWN_SUBMISSION = "SHORTCUT_PROBE_SUBMITTED"  # the rules set it. A user's own allocation is never requeued.
-MOST_MARGIN, MARGIN_SHARE = 600, 0.25  # seconds, and of the time left, for saving the state
-KILL_SECONDS = 120
+
+# A run keeps this share of its time for saving its state, but no more than these seconds.
+SAVING_SHARE = 0.25
+MAX_SAVING_SECONDS = 600
+KILL_SECONDS = 120  # how long a requeued job waits for SLURM to end it
+USABLE_GPU_SHARE = 0.9  # of a GPU's memory
 
 logger = logging.getLogger(__name__)
 
 
 def require_given_gpu() -> None:
-    """torch only warns about a GPU that it cannot use, and the job would hold it and crawl on the CPU."""
-    if os.environ.get(ALLOW_CPU) or not any(os.environ.get(name) for name in GIVEN):
+    """Fail at once if SLURM has given this job a GPU that torch cannot use.
+
+    torch would only warn, and the job would hold the GPU while it crawls on the CPU.
+    """
+    if os.environ.get(ALLOW_CPU) or not any(os.environ.get(name) for name in SLURM_GPU_VARIABLES):
         return
     import torch
 
@@ -50,23 +57,32 @@ def require_given_gpu() -> None:
 
 @contextmanager
 def least_used_gpus(needed: int, locks: Path) -> Iterator[None]:
-    """Of a machine's several GPUs, shows torch only those that the fewest of our jobs are using."""
-    gpus = _visible()
-    shares = [",".join(gpus[n : n + needed]) for n in range(0, len(gpus) - needed + 1, needed)]
-    with ExitStack() as stack:
-        for turn in count() if len(shares) > 1 else ():
-            locks.mkdir(parents=True, exist_ok=True)
-            file = stack.enter_context((locks / f"{needed}-{turn}").open("w"))
-            with suppress(BlockingIOError):  # the system frees the lock of a job that is killed
-                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                os.environ["CUDA_VISIBLE_DEVICES"] = shares[turn % len(shares)]
-                break
+    """Show torch only the `needed` GPUs that the fewest of our jobs are using, if there is a choice.
+
+    The GPUs are divided into sets of that size. Each job locks the first free one of the numbered files in
+    `locks`, and the numbers take turns among the sets. The system frees the lock of a job that is killed.
+    """
+    gpus = _visible_gpus()
+    gpu_sets = [gpus[start : start + needed] for start in range(0, len(gpus) - needed + 1, needed)]
+    if len(gpu_sets) < 2:
         yield
+        return
+    locks.mkdir(parents=True, exist_ok=True)
+    for slot in count():
+        with (locks / f"{needed}-{slot}").open("w") as file:
+            try:
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                continue
+            os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(gpu_sets[slot % len(gpu_sets)])
+            yield
+            return
 
 
-def _visible() -> list[str]:
-    if (chosen := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
-        return chosen.split(",")
+def _visible_gpus() -> list[str]:
+    """Return the ids of the GPUs that this job may use, without starting CUDA, which would fix the choice."""
+    if "CUDA_VISIBLE_DEVICES" in os.environ:
+        return os.environ["CUDA_VISIBLE_DEVICES"].split(",")
     if not shutil.which("nvidia-smi"):
         return []
     query = ["nvidia-smi", "--query-gpu=uuid", "--format=csv,noheader"]
@@ -75,42 +91,51 @@ def _visible() -> list[str]:
 
 
 def memory_advice(job: Job, size: ModelSize | None, card_bytes: int) -> str:
+    """Return the message for a job that ran out of GPU memory, with only the remedies that can help it."""
     fault = f"{job.key} ran out of memory on a GPU of {card_bytes / 1e9:.0f} GB."
-    if size and (fixed := size.gpu_bytes(job)) > 0.9 * card_bytes:
-        cure = "Set `training: {lora: 16}`, or use" if job.trains_all_weights else "Use"
+    bytes_without_text = size.gpu_bytes(job) if size else 0
+    if bytes_without_text > USABLE_GPU_SHARE * card_bytes:
+        remedy = "Set `training: {lora: 16}`, or use" if job.trains_all_weights else "Use"
         return (
-            f"{fault} It needs {fixed / 1e9:.0f} GB before it sees any text, so a lower token_budget cannot "
-            f"help. {cure} a larger GPU."
+            f"{fault} It needs {bytes_without_text / 1e9:.0f} GB before it sees any text, so a lower "
+            f"token_budget cannot help. {remedy} a larger GPU."
         )
-    cure = f"lower `token_budget` (it was {job.context.tokens_per_pass})"
+    remedy = f"lower `token_budget` (it was {job.context.tokens_per_pass})"
     if job.stage == "finetune" and not job.context.recomputes_activations:
-        cure = f"set `gradient_checkpointing: true`, or else {cure}"
+        remedy = f"set `gradient_checkpointing: true`, or else {remedy}"
     elif job.trains_all_weights:
-        cure += ", or set `training: {lora: 16}`. Gradient checkpointing was on already"
-    return f"{fault} See that nothing else is using it, or {cure}. No finished job runs again."
+        remedy += ", or set `training: {lora: 16}`. Gradient checkpointing was on already"
+    return f"{fault} See that nothing else is using it, or {remedy}. No finished job runs again."
 
 
 def deadline() -> float:
-    """When to save and stop, by time.monotonic."""
+    """Return the time.monotonic() at which a run must save its state and stop, before SLURM's limit.
+
+    It is infinite unless the workflow submitted this job, and SLURM gives it a limit.
+    """
     if not (os.environ.get(OWN_SUBMISSION) and "SLURM_JOB_ID" in os.environ):
         return math.inf
-    left = _ask("squeue", "--noheader", "--format=%L", f"--jobs={os.environ['SLURM_JOB_ID']}")
-    if not (found := re.fullmatch(r"(?:(\d+)-)?(?:(\d+):)?(\d+):(\d+)", left or "")):  # such as UNLIMITED
+    time_left = _ask_slurm("squeue", "--noheader", "--format=%L", f"--jobs={os.environ['SLURM_JOB_ID']}")
+    match = re.fullmatch(r"(?:(\d+)-)?(?:(\d+):)?(\d+):(\d+)", time_left or "")
+    if not match:  # such as UNLIMITED
         return math.inf
-    seconds = sum(
-        int(part) * unit for part, unit in zip(found.groups("0"), (86400, 3600, 60, 1), strict=True)
-    )
-    return time.monotonic() + seconds - min(MOST_MARGIN, MARGIN_SHARE * seconds)
+    days, hours, minutes, seconds = map(int, match.groups("0"))
+    seconds_left = 86400 * days + 3600 * hours + 60 * minutes + seconds
+    return time.monotonic() + seconds_left - min(MAX_SAVING_SECONDS, SAVING_SHARE * seconds_left)
 
 
 def requeue() -> None:
-    """If the site refuses, the job goes on to its limit, and a retry resumes it."""
+    """Put this job back into SLURM's queue, and wait to be killed.
+
+    If the site refuses, the job goes on to its time limit, and a retry resumes it.
+    """
     logger.info("The time limit is near. The state is saved, and the job goes back into the queue.")
-    if _ask("scontrol", "requeue", os.environ["SLURM_JOB_ID"]) is not None:
+    if _ask_slurm("scontrol", "requeue", os.environ["SLURM_JOB_ID"]) is not None:
         time.sleep(KILL_SECONDS)
 
 
-def _ask(*command: str) -> str | None:
+def _ask_slurm(*command: str) -> str | None:
+    """Return what a SLURM command prints. If it fails, log a warning and return None."""
     try:
         return subprocess.check_output(command, text=True, timeout=60).strip()
     except (OSError, subprocess.SubprocessError) as error:

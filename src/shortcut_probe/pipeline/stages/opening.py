@@ -1,4 +1,4 @@
-"""What the stages that open a model share."""
+"""Loading a job's model and tokenizer, for the stages that check, train or extract from a model."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -26,45 +26,54 @@ from shortcut_probe.pipeline.store.artefacts import pretrained_folder, task_labe
 from shortcut_probe.pipeline.store.manifest import inherited, read_manifest
 
 
-def tokenizing(settings: ModelSettings, tokenizer: Any, for_decoder: bool) -> Tokenizing:
-    """A decoder's tokenizer would run the two texts of a pair together."""
-    return Tokenizing(
-        tokenizer, settings.tokens.max_length, settings.tokens.pair_template if for_decoder else None
-    )
+def make_tokenizing(settings: ModelSettings, tokenizer: Any, for_decoder: bool) -> Tokenizing:
+    """Return the function that turns a job's texts into tokens.
+
+    A decoder gets a template for pairs of texts, because its tokenizer would run the two together.
+    """
+    pair_template = settings.tokens.pair_template if for_decoder else None
+    return Tokenizing(tokenizer, settings.tokens.max_length, pair_template)
 
 
 def cached_tokenizing(job: Job, settings: ModelSettings, tokenizer: Any, for_decoder: bool) -> TokenCache:
-    """A checkpoint has the tokenizer of the model that it began as."""
-    model = job.input("model_base").name if "model_base" in job.inputs else settings.model
-    commits = [commit for origin, _, commit in inherited(job, "commits") if origin == model]
-    tokenize = tokenizing(settings, tokenizer, for_decoder)
-    return TokenCache(tokenize, [model, commits], Path(job.folder).parents[1] / "tokens")
+    """Like `make_tokenizing`, but keep the tokens in `cache/tokens/` for all jobs with the same tokenizer.
+
+    A tokenizer is known by the fetched model that it came with, and by that model's commit. A checkpoint has
+    the tokenizer of the model that it began as.
+    """
+    fetch_key = job.input("model_base").name if "model_base" in job.inputs else settings.model
+    commits = [commit for key, _, commit in inherited(job, "commits") if key == fetch_key]
+    tokenize = make_tokenizing(settings, tokenizer, for_decoder)
+    return TokenCache(tokenize, [fetch_key, commits], Path(job.folder).parents[1] / "tokens")
 
 
 def model_name(job: Job) -> str:
+    """Return the name by which the user knows a job's model: its folder, or its id on the hub."""
     return str(job.context.model_folder or read_manifest(job.input("model"))["settings"]["id"])
 
 
 def open_fetched(job: Job, settings: ModelSettings) -> tuple[PreTrainedModel, Any]:
-    """The model and its tokenizer. It gets a new head, unless the job says how to read its own."""
+    """Load a job's fetched model and its tokenizer.
+
+    The model gets a new classification head, unless `settings.head` is set. Then it keeps its own, and its
+    outputs get the task's names.
+    """
     folder = pretrained_folder(job)
     tokenizer = load_tokenizer(tokenizer_folder(job))
+    labels = task_labels(job, settings.labels)
     if settings.head is None:
-        return load_pretrained(
-            folder, task_labels(job, settings.labels), tokenizer.pad_token_id, settings.seed
-        ), tokenizer
+        return load_pretrained(folder, labels, tokenizer.pad_token_id, settings.seed), tokenizer
     model = load_finetuned(folder)
     if model.config.pad_token_id is None:
         model.config.pad_token_id = tokenizer.pad_token_id
     refuse_encoder_decoder(model, folder)
-    names = head_labels(
-        model_name(job), output_labels(model), task_labels(job, settings.labels), settings.head
-    )
+    names = head_labels(model_name(job), output_labels(model), labels, settings.head)
     model.config.id2label = dict(enumerate(names))
     return model, tokenizer
 
 
 def open_classifier(job: Job, settings: ModelSettings, model: PreTrainedModel) -> Classifier:
+    """Wrap a model to run on this machine's hardware, with the token budget of the job's present attempt."""
     hardware = detect_hardware(settings.precision)
     classifier = make_classifier(model, hardware, settings.tokens.max_length)
     classifier.token_budget = job.context.tokens_per_pass
@@ -72,28 +81,36 @@ def open_classifier(job: Job, settings: ModelSettings, model: PreTrainedModel) -
 
 
 def head_labels(
-    model: str, own: Sequence[str], wanted: Sequence[str], mapping: Mapping[str, str]
+    model: str, outputs: Sequence[str], wanted: Sequence[str], mapping: Mapping[str, str]
 ) -> list[str]:
-    """For each output of a checkpoint, its name among `wanted`. `mapping` renames them, by name or number."""
-    by_number = {str(index): name for index, name in enumerate(own)}
-    if unknown := sorted(set(mapping) - {*own, *by_number}):
-        raise UserError(f"labels: {model} has no label '{unknown[0]}'. Its labels are {', '.join(own)}.")
-    if len(own) == 2 and tuple(wanted) == NLI:  # the check sees that only such sets are scored
+    """Return for each output of a fine-tuned checkpoint the task's label that it stands for.
+
+    `outputs` are the checkpoint's own names, and `wanted` the task's. `mapping` is the config's `labels`,
+    which renames outputs by their name or their number. `model` is the checkpoint's name, for errors.
+    """
+    by_number = {str(index): name for index, name in enumerate(outputs)}
+    unknown = sorted(set(mapping) - {*outputs, *by_number})
+    if unknown:
+        raise UserError(f"labels: {model} has no label '{unknown[0]}'. Its labels are {', '.join(outputs)}.")
+    if len(outputs) == 2 and tuple(wanted) == NLI:
+        # The `check` stage makes sure that such a model is scored only on sets with two labels, as HANS has.
         wanted = SOURCES["hans"].labels
-    # The entanglement study has one NLI label against the others.
-    if len(own) == len(NLI) and list(wanted) == SOURCES["mnli"].task_labels:
-        return [name if name in wanted else wanted[0] for name in head_labels(model, own, NLI, mapping)]
-    if len(own) != len(wanted):
+    if len(outputs) == len(NLI) and list(wanted) == SOURCES["mnli"].task_labels:
+        # The entanglement study sets one NLI label against the other two, whose outputs then share a name.
+        nli_names = head_labels(model, outputs, NLI, mapping)
+        return [name if name in wanted else wanted[0] for name in nli_names]
+    if len(outputs) != len(wanted):
         raise UserError(
-            f"{model} has {len(own)} labels ({', '.join(own)}), but the task has {len(wanted)} "
+            f"{model} has {len(outputs)} labels ({', '.join(outputs)}), but the task has {len(wanted)} "
             f"({', '.join(wanted)}). Choose a checkpoint of this task."
         )
-    renamed = {key if key in own else by_number[key]: name for key, name in mapping.items()}
-    names = list(match_labels(own, wanted, renamed).values())
+    renamed = {key if key in outputs else by_number[key]: name for key, name in mapping.items()}
+    names = list(match_labels(outputs, wanted, renamed).values())
     if sorted(names) != sorted(wanted):
-        blanks = ", ".join(f"{name}: ..." for name in own)
+        blanks = ", ".join(f"{name}: ..." for name in outputs)
         raise UserError(
-            f"The labels of {model} are {', '.join(own)}, and nothing is guessed about which is which. Give "
-            f"the mapping beside its id, as `labels: {{{blanks}}}`, with each of {', '.join(wanted)} once."
+            f"The labels of {model} are {', '.join(outputs)}, and nothing is guessed about which is which. "
+            f"Give the mapping beside its id, as `labels: {{{blanks}}}`, with each of {', '.join(wanted)} "
+            "once."
         )
     return names

@@ -1,6 +1,11 @@
-"""The stages that make a study's tables and figures, and the test that its runs can stand in one table."""
+"""The last two stages, which make a study's tables and figures.
+
+Each kind of study writes its own tables. What they all share is here: the test that the runs can be compared,
+the warnings and notes, and the table of training losses.
+"""
 
 import logging
+import math
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
@@ -12,39 +17,46 @@ import polars as pl
 from shortcut_probe.errors import UserError
 from shortcut_probe.pipeline.analysis import LOSS_TABLE, load_analysis
 from shortcut_probe.pipeline.job import Job
-from shortcut_probe.pipeline.registry import LOSSES
 from shortcut_probe.pipeline.settings import ReportSettings
 from shortcut_probe.pipeline.stages.drawing import CURVES, Drawing
-from shortcut_probe.pipeline.store.arrays import scan_table
 from shortcut_probe.pipeline.store.manifest import read_manifest
 from shortcut_probe.pipeline.store.stored_run import StoredRun
-from shortcut_probe.pipeline.store.study_tables import once_each
+from shortcut_probe.pipeline.store.study_tables import merge_shared_rows
 
 logger = logging.getLogger(__name__)
 
-POINTS = 200  # of a curve, at most
+MAX_CURVE_POINTS = 200  # for each run, in the table of losses
 
 
 def aggregate(job: Job, settings: ReportSettings) -> dict[str, Any]:
-    """Gather a study's runs into its tables."""
+    """Gather a study's runs into its tables. With `allow_gaps`, an unfinished run is only a warning."""
     cache = Path(str(job.context.study)).parent / "cache"
-    results = [StoredRun(cache, run) for run in settings.runs]
-    if not settings.allow_gaps:
-        for result in results:
-            for role in result.missing:
-                read_manifest(result.folders[role])  # which says what is missing
-    if all(result.missing for result in results):
+    runs = [StoredRun(cache, planned) for planned in settings.runs]
+    unfinished = [run for run in runs if run.missing]
+    if unfinished and not settings.allow_gaps:
+        first = unfinished[0]
+        read_manifest(first.folders[first.missing[0]])  # raises the error that says what is missing
+    if len(unfinished) == len(runs):
         raise UserError("No run of this study has finished yet, so there is nothing to put in a table.")
-    manifests = [manifest for result in results for manifest in result.manifests.values()]
-    warnings, facts = check_provenance(manifests)
-    warnings += [_describe_gap(result) for result in results if result.missing]
+
+    manifests = [manifest for run in runs for manifest in run.manifests.values()]
+    warnings, facts = _check_provenance(manifests)
+    warnings += [_describe_gap(run) for run in unfinished]
     for warning in warnings:
         logger.warning("Warning: %s", warning)
+    notes = dict.fromkeys(note for manifest in manifests for note in manifest["notes"])
     write_report = resolve_name(load_analysis(settings.analysis).write_report)
-    write_report(results, [*warnings, *data_notes(manifests)], Path(job.folder), settings.files)
+    write_report(runs, [*warnings, *notes], Path(job.folder), settings.files)
     if LOSS_TABLE in settings.files:
-        write_losses(results, job.path(LOSS_TABLE))
+        _write_losses(runs, job.path(LOSS_TABLE))
     return facts
+
+
+def figures(job: Job, settings: ReportSettings) -> dict[str, Any]:
+    """Draw a study's figures from its tables, and put both into its report."""
+    drawing = Drawing(Path(str(job.context.study)), settings.style)
+    drawing.write(Path(job.folder).parent)
+    return {}
 
 
 def _describe_gap(run: StoredRun) -> str:
@@ -54,14 +66,12 @@ def _describe_gap(run: StoredRun) -> str:
     return f"Missing: {place}. Its first unfinished job is {first.parent.name}/{first.name}."
 
 
-def figures(job: Job, settings: ReportSettings) -> dict[str, Any]:
-    """Draw a study's figures from its tables, and put both into its report."""
-    Drawing(Path(str(job.context.study)), settings.style).write(Path(job.folder).parent)
-    return {}
+def _check_provenance(manifests: Sequence[dict[str, Any]]) -> tuple[list[str], dict[str, Any]]:
+    """Test whether the jobs with these manifests were made alike, so that their results can be compared.
 
-
-def check_provenance(manifests: Sequence[dict[str, Any]]) -> tuple[list[str], dict[str, Any]]:
-    """Warnings, and facts for the manifest. Refuses results from two commits of one model or source."""
+    Return warnings about mixed package versions or precisions, and the entries for the tables' manifest.
+    """
+    _require_single_commits(manifests)
     seen: dict[str, set[str]] = defaultdict(set)
     for manifest in manifests:
         for package, version in manifest["packages"].items():
@@ -77,49 +87,48 @@ def check_provenance(manifests: Sequence[dict[str, Any]]) -> tuple[list[str], di
         if len(values) > 1
     ]
     facts = {
-        "commits": _commits(manifests),
+        "commits": sorted({tuple(entry) for manifest in manifests for entry in manifest["commits"]}),
         "devices": sorted({manifest["device"] for manifest in manifests if "device" in manifest}),
         "precisions": sorted(seen["precisions"]),
     }
     return warnings, facts
 
 
-def _commits(manifests: Sequence[dict[str, Any]]) -> list[list[str]]:
-    examples: dict[str, dict[str, str]] = defaultdict(dict)
+def _require_single_commits(manifests: Sequence[dict[str, Any]]) -> None:
+    """Refuse results from two commits of one model or source.
+
+    A key holds a revision such as "main", which may have moved on the hub between two jobs.
+    """
+    first_jobs: dict[str, dict[str, str]] = defaultdict(dict)  # by model or source, and then by commit
     for manifest in manifests:
         for _, name, commit in manifest["commits"]:
-            examples[name].setdefault(commit, f"{manifest['stage']}/{manifest['key']}")
-    for name, commits in examples.items():
-        if len(commits) > 1:
-            found = "; ".join(f"{commit} in {key}" for commit, key in commits.items())
+            first_jobs[name].setdefault(commit, f"{manifest['stage']}/{manifest['key']}")
+    for name, jobs in first_jobs.items():
+        if len(jobs) > 1:
+            examples = "; ".join(f"{commit} in {job}" for commit, job in jobs.items())
             raise UserError(
-                f"The runs use different commits of {name} ({found}), so they cannot be compared. Set its "
+                f"The runs use different commits of {name} ({examples}), so they cannot be compared. Set its "
                 "`revision` to one commit, or delete the other commit's folders from the cache."
             )
-    return [
-        list(entry) for entry in sorted({tuple(e) for manifest in manifests for e in manifest["commits"]})
-    ]
 
 
-def data_notes(manifests: Sequence[dict[str, Any]]) -> list[str]:
-    return list(dict.fromkeys(note for manifest in manifests for note in manifest["notes"]))
+def _write_losses(runs: Sequence[StoredRun], path: Path) -> None:
+    """Write a CSV with the training curves of every run that trained a model.
 
-
-def write_losses(results: Sequence[StoredRun], path: Path) -> None:
-    """A longer run has the means over equal stretches, each at its last step."""
-    parts = []
-    for result in results:
-        if "run" in result.manifests and "repair" not in result.folders:  # a refit has the baseline's run
-            losses = scan_table(result.folders["run"] / LOSSES).collect()
-            stretch = (pl.col("step") - 1) // -(-len(losses) // POINTS)
-            means = losses.group_by(stretch.alias("stretch"), maintain_order=True).agg(
-                pl.max("step"), pl.mean(*CURVES)
-            )
-            cell = result.place | {"run": result.folders["run"].name}
-            parts.append(
-                means.select(*(pl.lit(value).alias(name) for name, value in cell.items()), "step", *CURVES)
-            )
-    table = (
-        pl.concat(parts, how="diagonal_relaxed") if parts else pl.DataFrame(schema=["run", "step", *CURVES])
-    )
-    once_each(table).write_csv(path)
+    A run of over MAX_CURVE_POINTS steps gets the means over equal windows of steps, each at its last step.
+    """
+    curves = []
+    for run in runs:
+        if "run" not in run.manifests or "repair" in run.folders:  # a refit has only the baseline's curve
+            continue
+        losses = run.losses
+        window = (pl.col("step") - 1) // math.ceil(len(losses) / MAX_CURVE_POINTS)
+        means = losses.group_by(window=window, maintain_order=True).agg(pl.max("step"), pl.mean(*CURVES))
+        place = run.place | {"run": run.key}
+        place_columns = [pl.lit(value).alias(name) for name, value in place.items()]
+        curves.append(means.select(*place_columns, "step", *CURVES))
+    if curves:
+        table = pl.concat(curves, how="diagonal_relaxed")
+    else:
+        table = pl.DataFrame(schema=["run", "step", *CURVES])
+    merge_shared_rows(table).write_csv(path)

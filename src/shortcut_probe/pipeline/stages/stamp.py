@@ -1,4 +1,8 @@
-"""Takes another config's tables and figures out of a study's folder: `python -m ... FIGURES_JOB_FILE`."""
+"""Claim a study's folder for one config: `python -m shortcut_probe.pipeline.stages.stamp FIGURES_JOB_FILE`.
+
+Tables and figures have the same file names under any config. So the folder holds a *stamp*: an empty file,
+named after the key of the `figures` job, which says whose tables and figures they are.
+"""
 
 import sys
 from pathlib import Path
@@ -8,19 +12,21 @@ from shortcut_probe.outputs.folder import OutputFolder
 from shortcut_probe.pipeline.analysis import PAGE
 from shortcut_probe.pipeline.job import Job
 
-
-def stamps_in(folder: Path) -> list[Path]:
-    return [path for path in folder.glob(f"*-{'[0-9a-f]' * 10}.stamp") if not path.stat().st_size]
+STAMP_PATTERN = f"*-{'[0-9a-f]' * 10}.stamp"  # a key ends in a hash of ten digits
 
 
 def stamp(figures: Job) -> None:
-    """Snakemake is about to delete whatever has the names of this config's files, so those must be ours."""
+    """Remove another config's tables, figures and stamp from a study's folder, and leave this config's stamp.
+
+    Snakemake is about to delete whatever has the names of this config's files, so none may be the user's own.
+    """
     folder = OutputFolder(Path(figures.folder).parent)
     with folder.locked(wait=True):
         folder.require_free(*figures.context.outputs)
-        with folder.replacing("tables", "figures", PAGE):
-            for path in stamps_in(folder.path):
-                path.unlink()
+        with folder.replacing("tables", "figures", PAGE):  # they are replaced by nothing
+            for path in list(folder.path.glob(STAMP_PATTERN)):
+                if not path.stat().st_size:  # a file with content is not one of our stamps
+                    path.unlink()
     (folder.path / f"{figures.key}.stamp").touch()
 
 

@@ -1,7 +1,8 @@
-"""What a training job leaves for later jobs to pick up. Nothing here needs torch.
+"""What a training job, or *run*, leaves for later jobs to pick up.
 
-A run usually does its extractions while its weights are in memory, and leaves their results waiting in its
-own folder. Otherwise it leaves the weights, and the extraction jobs load them.
+An *extraction* is a job that stores a model's hidden states and predictions. A run usually does the work of
+its extractions while its weights are in memory, and leaves their results *waiting* in its own folder.
+Otherwise it leaves the weights, and the extraction jobs load them.
 
 On a cluster a run writes to a *staged* folder, and a local rule then moves that into place. Short runs share
 a submission, and Snakemake deletes the outputs of all its jobs if one of them fails.
@@ -18,32 +19,37 @@ from shortcut_probe.pipeline.job import Job
 from shortcut_probe.pipeline.registry import PREDICTIONS, STATES
 from shortcut_probe.pipeline.store.manifest import is_done
 
-EXTRACTED, FACTS = "extracted", "facts.json"
-CHECKPOINT, SNAPSHOTS = "checkpoint", "snapshots"
-SPARE_CHECKPOINT = f"{SNAPSHOTS}/{CHECKPOINT}"  # under `keep: none`. Snakemake deletes it with that folder.
+# Subfolders of a run's folder.
+EXTRACTED = "extracted"  # the waiting results, in a folder for each extraction
+CHECKPOINT = "checkpoint"  # the final weights
+SNAPSHOTS = "snapshots"  # the weights at earlier steps
+# Under `keep: none`, the final weights for an extraction that needs them. Snakemake deletes them afterwards.
+SPARE_CHECKPOINT = f"{SNAPSHOTS}/{CHECKPOINT}"
 
-STAGED = "staged"
+FACTS = "facts.json"  # beside waiting results: the entries for their extraction's manifest
+STAGED = "staged"  # the cache's folder for staged runs
 
 
-def waiting_folder(run: Path, job: Job) -> Path:
-    return run / EXTRACTED / job.key
+def waiting_folder(run: Path, extraction: Job) -> Path:
+    """Return where in a run's folder the results of one of its extractions wait."""
+    return run / EXTRACTED / extraction.key
 
 
 def is_waiting(job: Job) -> bool:
+    """Return whether a job is an extraction whose results its run has left, whole, for it to collect."""
     if "run" not in job.inputs:
         return False
-    return all(
-        (waiting_folder(job.input("run"), job) / name).exists() for name in (FACTS, PREDICTIONS, STATES)
-    )
+    folder = waiting_folder(job.input("run"), job)
+    return all((folder / name).exists() for name in (FACTS, PREDICTIONS, STATES))
 
 
-def collect(job: Job) -> dict[str, Any]:
-    """Moves the results into the job's own folder. Returns the facts for its manifest."""
-    source = waiting_folder(job.input("run"), job)
+def collect_waiting(extraction: Job) -> dict[str, Any]:
+    """Move an extraction's waiting results into its own folder, and return the entries for its manifest."""
+    source = waiting_folder(extraction.input("run"), extraction)
     facts: dict[str, Any] = read_json(source / FACTS)
-    shutil.rmtree(job.path(STATES), ignore_errors=True)
+    shutil.rmtree(extraction.path(STATES), ignore_errors=True)
     for name in (STATES, PREDICTIONS):
-        shutil.move(source / name, job.path(name))
+        shutil.move(source / name, extraction.path(name))
     shutil.rmtree(source)
     with suppress(OSError):  # other results are still waiting
         source.parent.rmdir()
@@ -51,22 +57,31 @@ def collect(job: Job) -> dict[str, Any]:
 
 
 def checkpoint_of(run: Path) -> Path | None:
-    return next((run / name for name in (CHECKPOINT, SPARE_CHECKPOINT) if (run / name).exists()), None)
+    """Return the folder with a run's final weights, or None if they are gone."""
+    for name in (CHECKPOINT, SPARE_CHECKPOINT):
+        if (run / name).exists():
+            return run / name
+    return None
 
 
 def will_train(run: Job) -> bool:
-    """A finished run is trained again if an extraction needs weights that are gone."""
+    """Return whether a run is unfinished, or must train again for an extraction whose weights are gone."""
 
-    def can_be_done(job: Job) -> bool:
-        has_snapshots = job.stage != "extract_snapshots" or run.path(SNAPSHOTS).exists()
-        return is_waiting(job) or (has_snapshots and checkpoint_of(Path(run.folder)) is not None)
+    def lacks_weights(extraction: Job) -> bool:
+        if is_done(extraction) or is_waiting(extraction):
+            return False
+        lacks_snapshots = extraction.stage == "extract_snapshots" and not run.path(SNAPSHOTS).exists()
+        return lacks_snapshots or checkpoint_of(Path(run.folder)) is None
 
-    return not (is_done(run) and all(is_done(job) or can_be_done(job) for job in run.context.extractions))
+    return not is_done(run) or any(map(lacks_weights, run.context.extractions))
 
 
-def staged(run: Job) -> Job:
-    return replace(run, folder=str(Path(run.folder).parents[1] / STAGED / run.key))
+def staged_job(run: Job) -> Job:
+    """Return the same run, but writing to its staged folder."""
+    cache = Path(run.folder).parents[1]
+    return replace(run, folder=str(cache / STAGED / run.key))
 
 
 def is_staged(run: Job) -> bool:
-    return is_done(staged(run))
+    """Return whether a run has finished in its staged folder, and has not been moved into place yet."""
+    return is_done(staged_job(run))

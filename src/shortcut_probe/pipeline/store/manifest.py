@@ -1,4 +1,7 @@
-"""The record that every artefact carries. It is written last, so it also marks the artefact as whole."""
+"""The `manifest.json` in every job's cache folder, which records how the folder was made.
+
+It is written last, so it also marks the folder as whole.
+"""
 
 import os
 import platform
@@ -18,34 +21,38 @@ from shortcut_probe.pipeline.registry import STAGES
 
 FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
-# What the fetch stages found passes to everything made from it: [fetch key, name, commit], and sentences.
-HANDED_DOWN = ("commits", "notes")
-PACKAGES = ("torch", "transformers", "tokenizers", "accelerate", "numpy", "scikit-learn")
+# Lists that the fetch stages start, and that every later job copies from its inputs. A commit is
+# [the fetch's key, the name of the model or source, the commit's hash], and a note is a sentence for the user.
+INHERITED_ENTRIES = ("commits", "notes")
+RECORDED_PACKAGES = ("torch", "transformers", "tokenizers", "accelerate", "numpy", "scikit-learn")
 
 
 def write_manifest(job: Job, facts: dict[str, Any], seconds: float) -> None:
-    """`facts` are what the stage found out: the device, row counts."""
+    """Mark a job as done. `facts` are the stage's own entries, such as the device, and override the rest."""
+    packages = {"python": platform.python_version(), "shortcut-probe": __version__}
+    packages |= {name: version(name) for name in RECORDED_PACKAGES}
     manifest = {
         "format_version": FORMAT_VERSION,
         "stage": job.stage,
         "stage_version": STAGES[job.stage].version,
         "key": job.key,
         "settings": job.settings,
-        "packages": {"python": platform.python_version(), "shortcut-probe": __version__}
-        | {name: version(name) for name in PACKAGES},
+        "packages": packages,
+        # The time that a run spent on its extractions is in their own manifests.
         "seconds": round(seconds - facts.get("extraction_seconds", 0), 2),
         "finished": time.time(),
         "attempt": job.context.attempt,
         "peak_mb": peak_mb(),
         "allowed_mb": int(os.environ.get("SLURM_MEM_PER_NODE", 0)) or None,
     }
-    handed_down = {name: inherited(job, name) for name in HANDED_DOWN}
-    write_json(job.path(MANIFEST), manifest | handed_down | facts)
+    manifest |= {name: inherited(job, name) for name in INHERITED_ENTRIES}
+    write_json(job.path(MANIFEST), manifest | facts)
 
 
 def peak_mb() -> int:
-    """Of this process's memory, so far."""
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss >> (20 if sys.platform == "darwin" else 10)
+    """Return the most memory that this process has held so far, in MiB."""
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return peak >> (20 if sys.platform == "darwin" else 10)  # macOS counts bytes, and Linux KiB
 
 
 def is_done(job: Job) -> bool:
@@ -53,12 +60,13 @@ def is_done(job: Job) -> bool:
 
 
 def inherited(job: Job, name: str) -> list[Any]:
-    """One of HANDED_DOWN, gathered from the job's inputs."""
+    """Return the "commits" or the "notes" in the manifests of a job's inputs, each once."""
     entries = [entry for role in job.inputs for entry in read_manifest(job.input(role))[name]]
     return [entry for index, entry in enumerate(entries) if entry not in entries[:index]]
 
 
 def read_manifest(folder: Path) -> dict[str, Any]:
+    """Return a folder's manifest in today's format, whichever release wrote it."""
     path = folder / MANIFEST
     try:
         manifest: dict[str, Any] = read_json(path)
@@ -72,9 +80,11 @@ def read_manifest(folder: Path) -> dict[str, Any]:
 
 
 def study_settings(folder: Path) -> dict[str, Any]:
-    if not (folder / "tables" / MANIFEST).is_file():
+    """Return the settings with which a study's tables were made: its analysis, its runs and its files."""
+    tables = folder / "tables"
+    if not (tables / MANIFEST).is_file():
         raise UserError(
             f"{folder} has no tables/{MANIFEST}. Name the folder of a study whose tables have been made, "
             "such as results/demo."
         )
-    return dict(read_manifest(folder / "tables")["settings"])
+    return dict(read_manifest(tables)["settings"])

@@ -1,4 +1,4 @@
-"""How large a model is, from its files' headers alone."""
+"""How large a model is, from its config and the headers of its files, so without loading any weights."""
 
 import json
 import math
@@ -10,23 +10,26 @@ from shortcut_probe.files import read_json
 from shortcut_probe.pipeline.job import Job
 
 USED_TOKENS = 30_000  # an allowance for the distinct tokens of a training set
+MAX_HEADER_BYTES = 10**8  # a damaged file may claim any length
 
 
 @dataclass(frozen=True)
 class ModelSize:
+    """The dimensions from which a job's memory and time are estimated."""
+
     parameters: int
     layers: int
-    width: int
+    width: int  # the size of a hidden state
     vocabulary: int = 0  # 0 if it is not known
 
     def gpu_bytes(self, job: Job, activations: int = 0) -> int:
         """Estimate a job's peak GPU memory under bf16, given the bytes of one pass's activations."""
-        others = max(self.parameters - self.vocabulary * self.width, 0)  # all weights but the embeddings
+        non_embedding = max(self.parameters - self.vocabulary * self.width, 0)
         trained = 0
         if job.trains_all_weights:  # of the embeddings, only those of the tokens that occur
-            trained = others + min(self.vocabulary, USED_TOKENS) * self.width
+            trained = non_embedding + min(self.vocabulary, USED_TOKENS) * self.width
         # The fp32 weights, the bf16 copies for matrix products, and AdamW's two averages.
-        resident = 4 * self.parameters + 2 * others + 8 * trained
+        resident = 4 * self.parameters + 2 * non_embedding + 8 * trained
         # From the second pass of a step on, all gradients are alive beside the activations.
         in_a_step = 4 * trained + activations
         # Between two steps, a snapshot is read from a copy of the weights.
@@ -35,7 +38,10 @@ class ModelSize:
 
     @classmethod
     def read(cls, folder: Path) -> Self | None:
-        """None if the files do not say. Whether they are whole is for the check to find."""
+        """Return the size of the model in a folder, or None if its files do not say.
+
+        Damaged files are no error here: the `check` stage reports them.
+        """
         try:
             config = read_json(folder / "config.json")
             config |= config.get("text_config", {})
@@ -43,33 +49,32 @@ class ModelSize:
                 config[key] for key in ("num_hidden_layers", "n_layer", "n_layers") if key in config
             )
             width = next(config[key] for key in ("hidden_size", "n_embd", "dim", "d_model") if key in config)
-            parameters = sum(map(_weights_in, folder.glob("*.safetensors")))
+            parameters = sum(map(_count_weights, folder.glob("*.safetensors")))
         except (OSError, ValueError, TypeError, AttributeError, StopIteration):
             return None
-        return cls(
-            parameters or sum(path.stat().st_size // 4 for path in folder.glob("pytorch_model*.bin")),
-            layers,
-            width,
-            config.get("vocab_size", 0),
-        )
+        if not parameters:  # a pickle has no header, so it is taken to hold 4 bytes for each weight
+            parameters = sum(path.stat().st_size // 4 for path in folder.glob("pytorch_model*.bin"))
+        return cls(parameters, layers, width, config.get("vocab_size", 0))
 
 
 def is_stored_in_bf16(folder: Path) -> bool:
     """Return whether a checkpoint's weights are in bf16. A pickle has no header, so its config must say."""
-    if files := list(folder.glob("*.safetensors")):
+    files = list(folder.glob("*.safetensors"))
+    if files:
         return any(entry.get("dtype") == "BF16" for file in files for entry in _header(file).values())
     config = read_json(folder / "config.json")
     return "bfloat16" in (config.get("dtype"), config.get("torch_dtype"))
 
 
 def _header(path: Path) -> dict[str, Any]:
+    """Return a safetensors file's header, which gives the dtype and the shape of each tensor by its name."""
     with path.open("rb") as file:
-        return dict(json.loads(file.read(min(int.from_bytes(file.read(8), "little"), 10**8))))
+        length = int.from_bytes(file.read(8), "little")
+        return dict(json.loads(file.read(min(length, MAX_HEADER_BYTES))))
 
 
-def _weights_in(path: Path) -> int:
-    header = _header(path)
-    # GPT-2's checkpoints hold their attention masks, which have four dimensions.
-    return sum(
-        math.prod(entry["shape"]) for entry in header.values() if "shape" in entry and len(entry["shape"]) < 4
-    )
+def _count_weights(path: Path) -> int:
+    """Return the number of weights in a safetensors file."""
+    shapes = [entry["shape"] for entry in _header(path).values() if "shape" in entry]
+    # GPT-2's checkpoints also hold their attention masks, which have four dimensions.
+    return sum(math.prod(shape) for shape in shapes if len(shape) < 4)

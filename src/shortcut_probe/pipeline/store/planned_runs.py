@@ -13,8 +13,7 @@ from shortcut_probe.errors import UserError, listed, suggest
 # A run's place in the tables, and under "jobs" the artefacts that they read: role -> "stage/key".
 PlannedRun = dict[str, Any]
 
-
-ALIASES = {"cue": "shortcut"}
+ALIASES = {"cue": "shortcut"}  # other names that a user may give to a key of a run's place
 
 
 def find_roles(run: PlannedRun, *names: str) -> list[str]:
@@ -29,29 +28,34 @@ def find_roles(run: PlannedRun, *names: str) -> list[str]:
     return roles
 
 
-def matching(places: Sequence[Mapping[str, Any]], which: Mapping[str, Any]) -> list[int]:
-    """The numbers of those that have every value of `which`. A wildcard gives a number as text."""
-    found = list(range(len(places)))
-    for given, value in which.items():
-        if not any((key := ALIASES.get(given, given)) in place for place in places):
-            keys = {key for place in places for key in place} - {"jobs"}
-            raise UserError(f"runs have no '{given}'. {suggest(given, {*keys, *ALIASES})}")
-        values = [places[index].get(key) for index in found]
-        if not (found := [index for index, own in zip(found, values, strict=True) if _is_same(own, value)]):
-            raise UserError(
-                f"no run has {_text(which)}. For {given}, choose from: {listed(dict.fromkeys(values))}."
-            )
-    return found
+def matching_runs(places: Sequence[Mapping[str, Any]], wanted: Mapping[str, Any]) -> list[int]:
+    """Return the indices of the runs' places that have every value of `wanted`.
+
+    If there are none, the error names the first key that left no run, and the values that it could have had.
+    """
+    indices = list(range(len(places)))
+    for name, value in wanted.items():
+        key = ALIASES.get(name, name)
+        if not any(key in place for place in places):
+            keys = {known for place in places for known in place} - {"jobs"}
+            raise UserError(f"runs have no '{name}'. {suggest(name, {*keys, *ALIASES})}")
+        values = {index: places[index].get(key) for index in indices}
+        indices = [index for index in indices if _is_same(values[index], value)]
+        if not indices:
+            request = ", ".join(f"{asked}={given}" for asked, given in wanted.items())
+            choices = listed(dict.fromkeys(values.values()))
+            raise UserError(f"no run has {request}. For {name}, choose from: {choices}.")
+    return indices
 
 
-def _is_same(own: Any, value: Any) -> bool:
-    if isinstance(own, int | float) and not isinstance(own, bool):
+matching = matching_runs  # FORWARD
+
+
+def _is_same(stored: Any, wanted: Any) -> bool:
+    """Return whether a run's value is the wanted one. A Snakemake wildcard gives even a number as text."""
+    if isinstance(stored, int | float) and not isinstance(stored, bool):
         try:
-            return own == float(value)
+            return stored == float(wanted)
         except (TypeError, ValueError):
             return False
-    return str(own) == str(value)
-
-
-def _text(which: Mapping[str, Any]) -> str:
-    return ", ".join(f"{key}={value}" for key, value in which.items())
+    return str(stored) == str(wanted)

@@ -1,109 +1,125 @@
-"""Reading a source's rows, from the hub or from local files, into the one form that the cache holds."""
+"""Reading a source's rows, from the hub or from local files, into the one form that the cache holds.
 
-from functools import partial
+A *source* is a data set: a built-in one such as SST-2, or the user's own. The `fetch_data` stage stores its
+rows. Planning also reads them, where a cache key depends on their content.
+"""
+
 from pkgutil import resolve_name
 from typing import Any
 
 import polars as pl
 
-from shortcut_probe.data.own_source import own_rows
-from shortcut_probe.data.public import read_split, repository_tables, with_our_names
-from shortcut_probe.data.reading.labelled import fingerprint_of
+from shortcut_probe.data.reading.labelled import fingerprint_of, read_labelled
 from shortcut_probe.data.reading.options import ReadOptions
 from shortcut_probe.data.reading.tables import read_table
-from shortcut_probe.data.reading.targets import read_labelled
-from shortcut_probe.data.repeats import Distinct, shared_rows
+from shortcut_probe.data.repeats import DistinctRows, shared_rows
+from shortcut_probe.data.source_rows import own_source_rows, read_split, repository_tables, with_our_names
 from shortcut_probe.data.sources import SOURCES, Source
-from shortcut_probe.errors import UserError, about, counted
+from shortcut_probe.errors import UserError, counted, prefix_errors
+from shortcut_probe.files import is_data_set_id
 from shortcut_probe.hub import dataset_commit
-from shortcut_probe.hub_ids import is_data_set_id
 from shortcut_probe.pipeline.config.own import OwnSource
 from shortcut_probe.pipeline.job import Job, require_same
 from shortcut_probe.pipeline.settings import FetchSettings, wanted_splits
 
 
 def read_source(job: Job, settings: FetchSettings) -> tuple[pl.DataFrame, dict[str, Any]]:
+    """Return the rows of a `fetch_data` job's source, and the entries for its manifest.
+
+    The rows have the columns id, text, text_pair, label and split.
+    """
     if job.context.source:
-        rows, facts = read_own(settings.source, keys := OwnSource(**job.context.source))
-        require_same(" or ".join(keys.paths.values()), job.context.content, fingerprint_of(rows))
+        own_source = OwnSource(**job.context.source)
+        rows, facts = read_own_source(settings.source, own_source)
+        require_same(" or ".join(own_source.paths.values()), job.context.content, fingerprint_of(rows))
         return rows, facts
+
     source = SOURCES[settings.source]
     required, optional = wanted_splits(settings.source, settings.splits)
-    tables, commit = _tables(job, settings, source, required, optional)
-    files = {}
+    tables, commit = _load_splits(job, settings, source, required, optional)
+    local_files = job.context.paths or {}
+    parts = []
+    counts = {}
     for split, table in tables.items():
-        with about((job.context.paths or {}).get(split, f"{source.title}, split {split}")):
-            files[split] = read_split(split, table, source)
-            if files[split].rows.is_empty() and split in required:
+        with prefix_errors(local_files.get(split, f"{source.title}, split {split}")):
+            file = read_split(split, table, source)
+            if file.rows.is_empty() and split in required:
                 raise UserError("it has no row with both a text and a label. Check its columns.")
-    counts = {
-        split: {"rows": len(file.rows), "unlabelled": file.unlabelled, "empty": file.empty}
-        for split, file in files.items()
-    }
-    notes = _notes(source, counts)
+        parts.append(file.rows)
+        counts[split] = {"rows": len(file.rows), "unlabelled": file.unlabelled, "empty": file.empty}
+
+    notes = _describe_rows(source, counts)
     if source.hub and source.hub.note and settings.id == source.hub.id:
         notes.append(source.hub.note)
-    origin = f"{source.title} at {settings.revision}"
-    facts = {"splits": counts, "commits": [[job.key, origin, commit]] if commit else [], "notes": notes}
-    return pl.concat(file.rows for file in files.values()), facts
+    commits = [[job.key, f"{source.title} at {settings.revision}", commit]] if commit else []
+    return pl.concat(parts), {"splits": counts, "commits": commits, "notes": notes}
 
 
-def read_own(name: str, keys: OwnSource) -> tuple[pl.DataFrame, dict[str, Any]]:
-    paths = keys.paths
-    commits = {split: dataset_commit(path, "main") for split, path in paths.items() if is_data_set_id(path)}
-    options = partial(
-        ReadOptions,
-        keys.text or (),
-        keys.label,
-        keys.no_label,
-        keys.encoding,
-        target=keys.target,
-        threshold=keys.threshold,
-    )
-    parts = {"train": keys.part, "validation": keys.validation_part}
-    files = {
-        split: read_labelled(path, options(parts[split]), commits.get(split)) for split, path in paths.items()
-    }
-    notes = [
-        f"{name}, {split}: {' '.join([*file.account(), *Distinct.of(file.rows).notes()])}"
-        for split, file in files.items()
-    ]
-    if "validation" in files and (shared := shared_rows(files["train"].rows, files["validation"].rows)):
-        notes.append(
-            f"{name}: {len(shared):,} training rows are also validation rows, and are not trained on."
+def read_own_source(name: str, source: OwnSource) -> tuple[pl.DataFrame, dict[str, Any]]:
+    """Return the rows of a user's own source, and the "labels" and "notes" for its manifest."""
+    files = {}
+    notes = []
+    for split, path in source.paths.items():
+        options = ReadOptions(
+            source.text or (),
+            source.label,
+            source.no_label,
+            source.encoding,
+            source.part if split == "train" else source.validation_part,
+            target=source.target,
+            threshold=source.threshold,
         )
-    return own_rows(files, keys.validation_share), {"labels": list(files["train"].labels), "notes": notes}
+        commit = dataset_commit(path, "main") if is_data_set_id(path) else None
+        file = read_labelled(path, options, commit)
+        files[split] = file
+        sentences = [*file.account(), *DistinctRows.from_rows(file.rows).notes()]
+        notes.append(f"{name}, {split}: {' '.join(sentences)}")
+    if "validation" in files:
+        shared = shared_rows(files["train"].rows, files["validation"].rows)
+        if shared:
+            notes.append(
+                f"{name}: {len(shared):,} training rows are also validation rows, and are not trained on."
+            )
+    rows = own_source_rows(files, source.validation_share)
+    return rows, {"labels": list(files["train"].labels), "notes": notes}
 
 
-def _notes(source: Source, counts: dict[str, dict[str, int]]) -> list[str]:
+read_own = read_own_source  # FORWARD
+
+
+def _describe_rows(source: Source, counts: dict[str, dict[str, int]]) -> list[str]:
+    """Return notes for the user on a built-in source's rows that are generated, left out or missing."""
     notes = []
     if source.generator:
         notes.append(f"The {source.title} are generated by the package. They are not real data.")
-    for split, found in counts.items():
-        if found["unlabelled"] or found["empty"]:
+    for split, count in counts.items():
+        if count["unlabelled"] or count["empty"]:
             notes.append(
-                f"{source.title}, {split}: left out {counted(found['unlabelled'], 'row')} with no label and "
-                f"{found['empty']:,} with no text."
+                f"{source.title}, {split}: left out {counted(count['unlabelled'], 'row')} with no label and "
+                f"{count['empty']:,} with no text."
             )
-        if found["rows"] < (published := source.published_rows.get(split, 0)):
+        published = source.published_rows.get(split, 0)
+        if count["rows"] < published:
             notes.append(
-                f"{source.title}, {split}: the data holds {found['rows']:,} of the published {published:,} "
+                f"{source.title}, {split}: the data holds {count['rows']:,} of the published {published:,} "
                 "rows."
             )
     return notes
 
 
-def _tables(
+def _load_splits(
     job: Job, settings: FetchSettings, source: Source, required: list[str], optional: list[str]
 ) -> tuple[dict[str, pl.DataFrame], str | None]:
+    """Return a built-in source's table for each split, and its commit, which is None for local data."""
     if source.generator:
         return resolve_name(source.generator)(), None
     assert source.hub
     if job.context.paths:
         tables = {}
         for split, path in job.context.paths.items():
-            with about(path):
+            with prefix_errors(path):
                 tables[split] = with_our_names(read_table(path, ReadOptions()).rows, source.hub)
         return tables, None
     commit = None if job.context.clone else dataset_commit(settings.id, settings.revision)
-    return repository_tables(job.context.clone or settings.id, source.hub, commit, required, optional), commit
+    repository = job.context.clone or settings.id
+    return repository_tables(repository, source.hub, commit, required, optional), commit

@@ -1,6 +1,9 @@
 """What one run of a study left in the cache. The tables read runs this way, and so does a user's notebook.
 
-`planned_runs.py` explains a run's place and the roles of its jobs.
+A run's *place* is its experiment, model, method, seed and so on. Each of its jobs has a *role*: "run" trains,
+"final" scores the final model, "snapshots" and "untuned" store the states during and before training, and
+"repair" refits the last layer. A role such as "final@500" stands for the checkpoint at that step of a model
+that was trained elsewhere.
 """
 
 from contextlib import suppress
@@ -16,12 +19,7 @@ from shortcut_probe.data.labels import allowed_answers
 from shortcut_probe.errors import UserError, listed
 from shortcut_probe.pipeline.job import Job, job_file
 from shortcut_probe.pipeline.registry import LOSSES, METRICS, ROWS
-from shortcut_probe.pipeline.store.arrays import (
-    read_states,
-    scan_predictions,
-    scan_table,
-    states_shape,
-)
+from shortcut_probe.pipeline.store.arrays import read_states, scan_predictions, scan_table, states_shape
 from shortcut_probe.pipeline.store.handover import CHECKPOINT
 from shortcut_probe.pipeline.store.manifest import MANIFEST, read_manifest
 from shortcut_probe.pipeline.store.planned_runs import PlannedRun, find_roles
@@ -37,6 +35,7 @@ class States:
 
     @property
     def labels(self) -> np.ndarray:
+        """The name of each row's class."""
         return self.rows["label"].to_numpy()
 
     @property
@@ -90,15 +89,15 @@ class StoredRun:
 
     @cached_property
     def settings(self) -> dict[str, Any]:
-        """Its method's."""
+        """The options of the run's training method. It is empty without a finished training job."""
         with suppress(UserError, KeyError):
             return dict(read_manifest(self.folders["run"])["settings"]["method"]["options"])
         return {}
 
     @property
     def losses(self) -> pl.DataFrame:
-        """For each step: task_loss, penalty and gradient_norm."""
-        return scan_table(self._trained() / LOSSES).collect()
+        """A table with the step, task_loss, penalty and gradient_norm of each training step."""
+        return scan_table(self._training_folder() / LOSSES).collect()
 
     @property
     def checkpoint(self) -> Path:
@@ -108,63 +107,75 @@ class StoredRun:
                 f"{self.place['method']} trains no model. Take the baseline's checkpoint, and load "
                 f"{self.folders['repair'] / 'head.safetensors'} into it."
             )
-        if not (folder := self._trained() / CHECKPOINT).is_dir():
+        folder = self._training_folder() / CHECKPOINT
+        if not folder.is_dir():
             raise UserError(f"{folder} was not kept. To keep it, train the run again with `keep: final`.")
         return folder
 
     @property
     def predictions(self) -> pl.DataFrame:
-        """The final model's, on every scored row, with its text. `label` and `prediction` are names."""
+        """The final model's answer to every scored row, with its text. `label` and `prediction` are names."""
         roles = self.roles("final")
         if "repair" in self.folders:
-            return self._rows(roles[0], answered_by="repair").drop("state_row")
-        return pl.concat([self._rows(role) for role in roles], how="diagonal_relaxed").drop("state_row")
+            return self._scored_rows(roles[0], answered_by="repair").drop("state_row")
+        return pl.concat([self._scored_rows(role) for role in roles], how="diagonal_relaxed").drop(
+            "state_row"
+        )
 
     @property
     def steps(self) -> list[int]:
-        """Those that have states. Step 0 is the model before training."""
-        return sorted({step for step, _ in self._stored})
+        """The training steps that have stored states. Step 0 is the model before training."""
+        return sorted({step for step, _ in self._roles_with_states})
 
     def states(self, set: str | None = None, step: int | None = None, layer: int | None = None) -> States:
-        """By default: those of the first set that has any, at the last step, for every stored layer."""
-        names = list(dict.fromkeys(name for _, name in self._stored))
-        name = set or ("probe_crossed" if "probe_crossed" in names else names[0])
-        if not (steps := sorted(own for own, kind in self._stored if kind == name)):
-            raise UserError(f"this run has no states of '{name}'. Choose from: {listed(names)}.")
-        if (step := steps[-1] if step is None else step) not in steps:
+        """Return the hidden states of one set of rows at one step, by default the last and for every layer.
+
+        The default set is the probe rows that cross label and cue, or else the first set that has states.
+        """
+        names = list(dict.fromkeys(name for _, name in self._roles_with_states))
+        if not set:
+            set = "probe_crossed" if "probe_crossed" in names else names[0]
+        steps = sorted(number for number, name in self._roles_with_states if name == set)
+        if not steps:
+            raise UserError(f"this run has no states of '{set}'. Choose from: {listed(names)}.")
+        if step is None:
+            step = steps[-1]
+        if step not in steps:
             raise UserError(
-                f"this run has no states of {name} at step {step}. Choose from: {listed(steps, 40)}."
+                f"this run has no states of {set} at step {step}. Choose from: {listed(steps, 40)}."
             )
-        folder, rows = (
-            self._folder(role := self._stored[step, name]),
-            self._rows(role).filter(set=name, step=step),
-        )
-        stored = 0 if "@" in role else step
-        layers, numbers = range(states_shape(folder, stored)[1]), rows["state_row"].to_numpy()
-        if layer is not None and not -len(layers) <= layer < len(layers):
+
+        role = self._roles_with_states[step, set]
+        folder = self._folder(role)
+        rows = self._scored_rows(role).filter(set=set, step=step)
+        state_rows = rows["state_row"].to_numpy()
+        file_step = 0 if "@" in role else step  # the job of an outside checkpoint stored it as step 0
+        layers = range(states_shape(folder, file_step)[1])
+        if layer is None:
+            values = np.stack([read_states(folder, file_step, state_rows, index) for index in layers], axis=1)
+        elif -len(layers) <= layer < len(layers):
+            values = read_states(folder, file_step, state_rows, layers[layer])
+        else:
             raise UserError(f"these states have {len(layers)} layers, so there is no layer {layer}.")
-        if layer is not None:
-            return States(read_states(folder, stored, numbers, layers[layer]), rows.drop("state_row"), step)
-        values = np.stack([read_states(folder, stored, numbers, own) for own in layers], axis=1)
         return States(values, rows.drop("state_row"), step)
 
     @cached_property
-    def _stored(self) -> dict[tuple[int, str], str]:
-        """For each step and set that has states, the role of its job."""
-        # Of a separability run, the final states have all of a set's rows, and its snapshots only a sample.
-        roles = (
-            self.roles("final", "snapshots")
-            if "selection" in self.place
-            else self.roles("snapshots", "untuned")
-        )
-        found: dict[tuple[int, str], str] = {}
-        for role in roles:
+    def _roles_with_states(self) -> dict[tuple[int, str], str]:
+        """For each step and set that has states, the role of the job that stored them."""
+        if "selection" in self.place:
+            # In a separability run, the final states have all of a set's rows, and snapshots only a sample.
+            preferred_roles = self.roles("final", "snapshots")
+        else:
+            preferred_roles = self.roles("snapshots", "untuned")
+        roles: dict[tuple[int, str], str] = {}
+        for role in preferred_roles:
             rows = self.scan_predictions(role).drop_nulls("state_row").collect()
-            for place in rows.select("step", "set").unique(maintain_order=True).rows():
-                found.setdefault(place, role)
-        return found
+            for step_and_set in rows.select("step", "set").unique(maintain_order=True).rows():
+                roles.setdefault(step_and_set, role)
+        return roles
 
     def _folder(self, role: str) -> Path:
+        """Return the cache folder of the job in a role, which must have finished."""
         folder = self.folders[role]
         if not (folder / MANIFEST).exists():
             raise UserError(
@@ -173,41 +184,45 @@ class StoredRun:
             )
         return folder
 
-    def _trained(self) -> Path:
+    def _training_folder(self) -> Path:
+        """Return the cache folder of the run's training job, or explain why it has none."""
         if "run" not in self.folders:
             raise UserError(
                 f"{self.place['model']} was trained elsewhere, so it has only predictions and states."
             )
         return self._folder("run")
 
-    def _rows(self, role: str, answered_by: str | None = None) -> pl.DataFrame:
-        """Return the rows that a job scored, with texts and label names. A refit may give the answers."""
+    def _scored_rows(self, role: str, answered_by: str | None = None) -> pl.DataFrame:
+        """Return the rows that a job scored, with their texts, the names of their labels, and `correct`.
+
+        `answered_by` is the role of a refit of the last layer, whose predictions then replace the job's own.
+        """
         folder = self._folder(role)
         rows = self.scan_predictions(answered_by or role).collect()
         manifest = read_manifest(folder)
+        output_names = manifest["labels"]
         if rows["label"].dtype != pl.String:
-            labels = manifest.get("task_labels", manifest["labels"])
-            rows = rows.with_columns(pl.col("label").replace_strict(dict(enumerate(labels))))
-        allowed = allowed_answers(rows["label"], manifest["labels"])
+            class_names = manifest.get("task_labels", output_names)
+            rows = rows.with_columns(pl.col("label").replace_strict(dict(enumerate(class_names))))
+        is_right_answer = allowed_answers(rows["label"], output_names)  # [rows, outputs]
         rows = rows.with_columns(
-            pl.col("prediction").replace_strict(dict(enumerate(manifest["labels"]))),
-            correct=allowed[range(len(rows)), rows["prediction"].to_numpy()],
+            pl.col("prediction").replace_strict(dict(enumerate(output_names))),
+            correct=is_right_answer[range(len(rows)), rows["prediction"].to_numpy()],
         )
-        # A set may hold one row in several forms, so rows are matched by their place in it.
-        place = pl.int_range(pl.len())
-        texts = self._texts(folder).with_columns(place=place.over("set"))
-        rows = rows.with_columns(place=place.over("set", "step"))
-        return rows.join(texts, ["set", "place", "id"], "left", maintain_order="left").drop("place")
+        # A set may hold one id with several texts, so rows are also matched by their position in the set.
+        position = pl.int_range(pl.len())
+        texts = self._texts(folder).with_columns(position=position.over("set"))
+        rows = rows.with_columns(position=position.over("set", "step"))
+        return rows.join(texts, ["set", "position", "id"], "left", maintain_order="left").drop("position")
 
     def _texts(self, folder: Path) -> pl.DataFrame:
-        """None, if the data set has been deleted from the cache."""
+        """Return the texts that the job in `folder` read, or no rows if they are no longer in the cache."""
         schema = dict.fromkeys(("set", "id", "text", "text_pair"), pl.String)
         with suppress(OSError, UserError):
             job = Job.load(job_file(self._cache.parent, folder.parent.name, folder.name))
-            sets = [
-                self._cache / given.parent.name / given.name / ROWS for given in job.inputs_like("dataset")
-            ]
-            return pl.concat(scan_table(path).select(*schema) for path in sets).collect()
+            # The cache may have moved since the job was saved, so only the ends of its paths are used.
+            files = [self._cache / old.parent.name / old.name / ROWS for old in job.inputs_like("dataset")]
+            return pl.concat(scan_table(file).select(*schema) for file in files).collect()
         return pl.DataFrame(schema=schema)
 
 

@@ -1,12 +1,16 @@
-"""A run that several experiments share has one row in a file, so that a group-by counts it once."""
+"""How a study's tables hold a run that several of its experiments share.
+
+In a file such a run has its rows once, so that a user's group-by counts it once. The code that works on one
+experiment at a time needs them once for each experiment.
+"""
 
 import polars as pl
 
-ALSO_IN = "also_in"
+ALSO_IN = "also_in"  # the column with a row's other experiments, separated by spaces
 
 
-def once_each(table: pl.DataFrame) -> pl.DataFrame:
-    """`experiment` is the first that has the row, and `also_in` the others, apart by spaces."""
+def merge_shared_rows(table: pl.DataFrame) -> pl.DataFrame:
+    """Merge the rows that differ only in `experiment`, which keeps the first. `also_in` gets the others."""
     if "experiment" not in table:
         return table
     others = pl.col("experiment").slice(1).str.join(" ").replace("", None).alias(ALSO_IN)
@@ -15,12 +19,17 @@ def once_each(table: pl.DataFrame) -> pl.DataFrame:
     return rows.select(*table.columns, ALSO_IN)
 
 
-def by_experiment(table: pl.DataFrame) -> pl.DataFrame:
-    """The reverse: a row for each experiment."""
+def split_shared_rows(table: pl.DataFrame) -> pl.DataFrame:
+    """Undo `merge_shared_rows`: repeat each row for each of its experiments, and group them by experiment."""
     if ALSO_IN not in table:
         return table
-    order = {name: place for place, name in enumerate(table["experiment"].unique(maintain_order=True))}
-    names = pl.concat_str("experiment", ALSO_IN, separator=" ", ignore_nulls=True).str.split(" ")
-    rows = table.with_columns(names).drop(ALSO_IN).explode("experiment", empty_as_null=False)
-    place = pl.col("experiment").replace_strict(order, default=len(order), return_dtype=pl.Int64)
-    return rows.sort(place, maintain_order=True)
+    ranks = {name: rank for rank, name in enumerate(table["experiment"].unique(maintain_order=True))}
+    experiments = pl.concat_str("experiment", ALSO_IN, separator=" ", ignore_nulls=True).str.split(" ")
+    rows = table.with_columns(experiments).drop(ALSO_IN).explode("experiment", empty_as_null=False)
+    # An experiment that shares all its rows with earlier ones comes last.
+    rank = pl.col("experiment").replace_strict(ranks, default=len(ranks), return_dtype=pl.Int64)
+    return rows.sort(rank, maintain_order=True)
+
+
+once_each = merge_shared_rows  # FORWARD
+by_experiment = split_shared_rows  # FORWARD

@@ -1,4 +1,7 @@
-"""Takes the arguments of `python -m shortcut_probe.pipeline.stages`, and has the server run that job."""
+"""The client, which has a job run by a server that has imported the job's libraries already.
+
+It takes the arguments of `python -m shortcut_probe.pipeline.stages`, and ends with the job's exit code.
+"""
 
 import json
 import os
@@ -12,25 +15,23 @@ from shortcut_probe.pipeline.execution.warm import OWNER, is_same_user
 
 
 def start_server(address: str) -> None:
-    """Unless another job has: only one can bind the address."""
+    """Start a server at this address, unless another job has: only one process can bind it."""
     with socket.socket(socket.AF_UNIX) as listener:
         try:
             listener.bind(address)
         except OSError:
             return
         listener.listen(socket.SOMAXCONN)
-        server = [
-            sys.executable,
-            "-m",
-            "shortcut_probe.pipeline.execution.warm.server",
-            str(listener.fileno()),
-        ]
+        # The server inherits the listening socket, so clients can connect while it is still starting.
+        module = "shortcut_probe.pipeline.execution.warm.server"
+        server = [sys.executable, "-m", module, str(listener.fileno())]
         quiet = subprocess.DEVNULL
         subprocess.Popen(server, pass_fds=[listener.fileno()], stdin=quiet, stdout=quiet, stderr=quiet)
 
 
 def main() -> int:
-    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    """Hand the job to the server and return its exit code. If the server fails, become the job instead."""
+    signal.signal(signal.SIGINT, signal.SIG_DFL)  # Ctrl-C ends this process with no traceback
     # Libraries fix their thread counts on import, so each count has its own server.
     address = f"\0shortcut-probe-{os.environ[OWNER]}-{os.environ.get('OMP_NUM_THREADS')}"
     start_server(address)
@@ -39,12 +40,13 @@ def main() -> int:
         with suppress(OSError):
             connection.connect(address)
             if is_same_user(connection):
-                socket.send_fds(connection, [b"\n"], [1, 2])
+                socket.send_fds(connection, [b"\n"], [1, 2])  # stdout and stderr
                 connection.sendall(json.dumps([sys.argv, dict(os.environ)]).encode() + b"\n")
                 is_started = bool(stream.readline())
         if not is_started:  # the job reports for itself whatever stopped the server
             os.execv(sys.executable, [sys.executable, "-m", "shortcut_probe.pipeline.stages", *sys.argv[1:]])
-        if not (code := stream.readline()):
+        code = stream.readline()
+        if not code:
             sys.exit(f"Error: the job of {sys.argv[1]} was killed. It may have run out of memory.")
         return int(code)
 
