@@ -1,3 +1,5 @@
+"""What the `check` stage refuses before any training: a cue that cannot be seen, and mixed-up labels."""
+
 import numpy as np
 import polars as pl
 import pytest
@@ -43,7 +45,7 @@ def test_a_length_beyond_the_models_positions_is_refused(check, tiny_model):
 
 
 def own_study(tmp_path, model, text, **overrides):
-    """`text(label, number)` makes a row."""
+    """Return the config of a study on 600 rows of a user's own, whose texts `text(label, number)` makes."""
     rows = [(text(number % 2, number), ("no", "yes")[number % 2]) for number in range(600)]
     pl.DataFrame(rows, ["text", "label"], orient="row").write_csv(tmp_path / "rows.csv")
     sources = {"mine": str(tmp_path / "rows.csv")}
@@ -51,6 +53,7 @@ def own_study(tmp_path, model, text, **overrides):
 
 
 def words(number):
+    """Return a lower-case text that is different for each number."""
     return "row " + "".join(chr(97 + int(digit)) for digit in str(number))
 
 
@@ -105,8 +108,9 @@ def test_a_cue_that_says_nothing_about_the_label_may_stay(tmp_path, tiny_model):
 
 @pytest.fixture(scope="module")
 def nli(tmp_path_factory):
-    """A function from label names to a checkpoint that has learned a toy NLI task; and that task's data."""
-    root, rng = tmp_path_factory.mktemp("nli"), np.random.default_rng(0)
+    """Return a function from label names to a checkpoint that solves a toy NLI task, and the task's data."""
+    root = tmp_path_factory.mktemp("nli")
+    rng = np.random.default_rng(0)
     labels = rng.integers(3, size=600)
     rows = pl.DataFrame(
         {
@@ -119,7 +123,8 @@ def nli(tmp_path_factory):
     rows.with_columns(pl.col("label").clip(0, 1), heuristic=pl.lit("a"), subcase=pl.lit("b")).write_parquet(
         root / "data/hans/validation.parquet", mkdir=True
     )
-    tokenizer = tf.AutoTokenizer.from_pretrained(base := save_base(root / "base"))
+    base = save_base(root / "base")
+    tokenizer = tf.AutoTokenizer.from_pretrained(base)
     # A text entails itself.
     inputs = tokenizer(
         [*rows["premise"]] * 2, [*rows["hypothesis"], *rows["premise"]], padding=True, return_tensors="pt"

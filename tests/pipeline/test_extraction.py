@@ -1,3 +1,5 @@
+"""Running a classifier over rows in chunks, and the cache of their tokens."""
+
 import numpy as np
 import polars as pl
 import pytest
@@ -19,7 +21,8 @@ def test_rows_written_in_chunks_keep_their_own_states(tiny_model, tmp_path, monk
     Extraction("", classifier, tokenize, [Inference(rows, "all"), Inference(rows.head(3))]).write(
         tmp_path, [5]
     )
-    predictions, (logits, states) = read_predictions(tmp_path), classifier.predict(tokenize(PAIRS), "all")
+    predictions = read_predictions(tmp_path)
+    logits, states = classifier.predict(tokenize(PAIRS), "all")
     stored = load_file(tmp_path / "states/step-000005.safetensors")["states"]
     assert len(stored) == (25 if chunk == 4 else 9)  # a chunk's repeats are read once
     np.testing.assert_allclose(stored[predictions["state_row"].head(25).to_numpy()], states, atol=1e-5)
@@ -29,10 +32,14 @@ def test_rows_written_in_chunks_keep_their_own_states(tiny_model, tmp_path, monk
 @pytest.mark.parametrize("architecture", ["bert", "gpt2"])
 def test_rows_are_tokenised_once_for_a_tokenizer(tiny_model, tmp_path, monkeypatch, architecture):
     _, tokenize = open_model(tiny_model(architecture))
-    calls, original = [], type(tokenize).__call__
-    monkeypatch.setattr(
-        type(tokenize), "__call__", lambda *arguments: calls.append(1) or original(*arguments)
-    )
+    calls = []
+    original = type(tokenize).__call__
+
+    def counting(*arguments):
+        calls.append(arguments)
+        return original(*arguments)
+
+    monkeypatch.setattr(type(tokenize), "__call__", counting)
 
     def tokens(identity):
         return [

@@ -1,3 +1,5 @@
+"""The `fetch_data` stage gives the same rows from a folder, a copy of a repository, or the hub."""
+
 import shutil
 
 import datasets
@@ -127,11 +129,15 @@ def test_a_repository_gives_the_rows_of_the_folder(fetch, data_dir, repository):
 
 
 def test_the_hub_is_read_at_the_commit_that_is_recorded(tmp_path, repository, monkeypatch):
-    calls, load = [], datasets.load_dataset
+    calls = []
+    load = datasets.load_dataset
+
+    def load_local_copy(*arguments, **keywords):
+        calls.append((arguments, keywords))
+        return load(str(repository), "sst2")
+
     monkeypatch.setattr("shortcut_probe.pipeline.store.sources.dataset_commit", lambda *_: "abc123")
-    monkeypatch.setattr(
-        datasets, "load_dataset", lambda *a, **k: calls.append((a, k)) or load(str(repository), "sst2")
-    )
+    monkeypatch.setattr(datasets, "load_dataset", load_local_copy)
     (job,) = Plan({"source": "sst2", "results_dir": tmp_path}).jobs("fetch_data")
     run_job(job)
     assert calls == [(("nyu-mll/glue", "sst2"), {"revision": "abc123"})]

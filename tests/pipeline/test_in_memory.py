@@ -29,7 +29,7 @@ def in_precision(monkeypatch, dtype):
 
 
 def results(run):
-    """Of each extraction: its predictions, its states, and what its manifest says of the model."""
+    """Return each extraction's predictions, its states, and what its manifest says of the model."""
     return [
         (
             read_predictions(job.path("")).rows(),
@@ -81,7 +81,8 @@ def test_only_the_weights_that_are_kept_are_written(tiny_model, tmp_path, keep, 
 
 
 def test_a_failed_final_extraction_leaves_a_checkpoint_for_its_own_job(tiny_model, tmp_path, monkeypatch):
-    config, made = small_config(tiny_model("gpt2"), keep="none"), in_memory.make_extraction
+    config = small_config(tiny_model("gpt2"), keep="none")
+    made = in_memory.make_extraction
     (sound,) = run_in_process(config | {"results_dir": tmp_path / "a"}, "extract_final").jobs("finetune")
     monkeypatch.setattr(
         in_memory,
@@ -94,7 +95,7 @@ def test_a_failed_final_extraction_leaves_a_checkpoint_for_its_own_job(tiny_mode
 
 
 def test_a_run_that_was_interrupted_with_its_snapshots_on_disk_goes_on(tiny_model, tmp_path, monkeypatch):
-    """As the first release left one."""
+    """An attempt that knew of no extractions saves its snapshots' weights, which the next must read."""
     config = small_config(tiny_model("gpt2"), save_every_minutes=0)
     (sound,) = run_in_process(config | {"results_dir": tmp_path / "a"}, "extract_final").jobs("finetune")
     config |= {"results_dir": tmp_path / "b"}
@@ -118,7 +119,8 @@ def test_keep_none_stores_states_in_the_precision_of_the_arithmetic(tiny_model, 
 
 
 def test_bf16_states_are_rounded_and_read_as_torch_does(tmp_path):
-    rng, rows = np.random.default_rng(0), np.array([7, 2, 30])
+    rng = np.random.default_rng(0)
+    rows = np.array([7, 2, 30])
     values = np.float32(rng.integers(-2000, 2000, (40, 3, 50)) * 2.0 ** rng.integers(-60, 60, (40, 3, 50)))
     with states_writer(tmp_path, 1, as_bf16=True) as append:
         append(values[:9])

@@ -51,7 +51,8 @@ def test_jobs_spread_over_the_gpus_and_a_finished_job_frees_its_own(tmp_path, mo
 def test_a_check_takes_the_gpu_that_is_free(config, tmp_path, monkeypatch):
     plan = run_in_process(config, "fetch_data")
     plan.save()
-    (check,), seen = plan.jobs("check"), []
+    (check,) = plan.jobs("check")
+    seen = []
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(
         "shortcut_probe.pipeline.stages.__main__._run_logged",

@@ -21,6 +21,7 @@ from shortcut_probe.pipeline.store.manifest import is_done, read_manifest
 
 
 def command(config, attempt=1):
+    """Run a study up to its training job, and return that job with the command that runs it."""
     plan = run_in_process(config, until="dataset")
     plan.save()
     (job,) = plan.jobs("finetune")
@@ -29,6 +30,7 @@ def command(config, attempt=1):
 
 
 def trained_here(config, folder):
+    """Train a study's run in this process, and return its job."""
     return run_in_process(config | {"results_dir": folder}, until="finetune").jobs("finetune")[0]
 
 
@@ -73,13 +75,12 @@ def test_a_killed_job_ends_with_the_weights_of_an_unbroken_one(tiny_model, tmp_p
 )
 def test_a_full_disk_is_a_clear_failure_and_never_a_result(tiny_model, tmp_path, stage):
     config = small_config(tiny_model("gpt2"), results_dir=tmp_path, save_every_minutes=0, keep="all")
-    job = run_in_process(config, until="aggregate" if stage == "figures" else stage).jobs(stage)[0]
-    if stage != "figures":  # which are slow to draw
-        shutil.rmtree(job.folder)
+    job = run_in_process(config, until=stage).jobs(stage)[0]
+    shutil.rmtree(job.folder)
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
     with pytest.raises(UserError, match=r"could not be written.*Free some space"):
         try:
-            resource.setrlimit(resource.RLIMIT_FSIZE, (900, limits[1]))
+            resource.setrlimit(resource.RLIMIT_FSIZE, (900, limits[1]))  # no file may pass 900 bytes
             run_job(job)
         finally:
             resource.setrlimit(resource.RLIMIT_FSIZE, limits)

@@ -42,7 +42,7 @@ def project(wheel, tmp_path):
 
 
 def submissions(project):
-    """What SLURM was asked for by this project, in order."""
+    """Return the fields of each SLURM job that this project submitted, in order."""
     lines = subprocess.check_output(["scontrol", "--oneliner", "show", "jobs"], text=True).splitlines()
     jobs = [dict(re.findall(r"(\w+)=(\S+)", line)) for line in lines]
     return sorted(
@@ -51,10 +51,12 @@ def submissions(project):
 
 
 def named(jobs, word):
+    """Return the SLURM jobs whose comment, which names their rule or group, has this word."""
     return [job for job in jobs if word in job["Comment"]]
 
 
 def start(project, hang, *arguments):
+    """Start Snakemake on the cluster, with the hook that makes a job hang on its import path."""
     path = os.pathsep.join([str(hang.folder), project.environment["PYTHONPATH"]])
     with (project.folder / "output.txt").open("w") as output:  # a pipe that nobody reads would fill up
         return project.start(*arguments, "--profile", "slurm", output=output, PYTHONPATH=path)
@@ -66,7 +68,8 @@ def finish(project, process):
 
 def assert_same_tables(project, local, *names):
     for name in names:
-        ours, theirs = project.folder / "results/small/tables" / name, local.aggregate.path(name)
+        ours = project.folder / "results/small/tables" / name
+        theirs = local.aggregate.path(name)
         tables = (pl.read_csv(path).drop("seconds", strict=False) for path in (ours, theirs))
         assert_frame_equal(*tables, abs_tol=2e-3)
 
@@ -316,7 +319,8 @@ def test_a_run_on_as_many_rows_as_mnli_starts_within_its_request(tmp_path):
         config | {"sizes": {}, "evaluate": "mnli_m", "save_every_minutes": 0}, until="evaluation_set"
     )
     plan.save()
-    (run,), hang = plan.jobs("finetune"), Hang(tmp_path / "hang", "state.pt", nth=3)
+    (run,) = plan.jobs("finetune")
+    hang = Hang(tmp_path / "hang", "state.pt", nth=3)
     request = Costs(plan).memory_mb(run, 1) - CUDA_MB  # which this job does not use
     stage = [
         sys.executable,

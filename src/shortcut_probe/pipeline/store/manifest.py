@@ -22,7 +22,7 @@ from shortcut_probe.pipeline.registry import STAGES
 FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
 # Lists that the fetch stages start, and that every later job copies from its inputs. A commit is
-# [the fetch's key, the name of the model or source, the commit's hash], and a note is a sentence for the user.
+# [the fetch's key, the name of the model or source, the commit's hash], and a note is a sentence for users.
 INHERITED_ENTRIES = ("commits", "notes")
 RECORDED_PACKAGES = ("torch", "transformers", "tokenizers", "accelerate", "numpy", "scikit-learn")
 
