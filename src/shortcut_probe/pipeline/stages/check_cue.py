@@ -8,8 +8,8 @@ import numpy as np
 import polars as pl
 from scipy.stats import chi2_contingency
 
-from shortcut_probe.cues.case import Case
 from shortcut_probe.cues.cue import EditableCue
+from shortcut_probe.cues.kinds.typography import Case
 from shortcut_probe.cues.shortcuts import Shortcut
 from shortcut_probe.data.repeats import TEXT_COLUMNS
 from shortcut_probe.errors import UserError

@@ -11,7 +11,7 @@ from typing import Any
 
 import polars as pl
 
-from shortcut_probe.cues.own_edit import OwnEdit
+from shortcut_probe.cues.kinds.user_defined import OwnEdit
 from shortcut_probe.cues.registry import parse_cue
 from shortcut_probe.cues.shortcuts import Shortcut, own
 from shortcut_probe.errors import UserError
