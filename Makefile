@@ -37,6 +37,7 @@ lint: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
 	$(BIN)/snakemake --lint
 
 bench: install
@@ -54,6 +55,6 @@ bench-memory: install
 bench-probe-size: install
 	TQDM_DISABLE=1 $(BIN)/python -m benchmarks.probe_size $(if $(DATA_DIR),--data-dir '$(DATA_DIR)')
 
-# Runs what results/measured/runs lacks (DATA_DIR=folder without internet), and writes docs/results.md.
+# Runs what results/measured/runs lacks (DATA_DIR=folder without internet), and writes results/measured/README.md.
 measured: install
 	$(BIN)/python -m benchmarks.measured $(if $(DATA_DIR),--data-dir '$(DATA_DIR)') $(ARGS)
