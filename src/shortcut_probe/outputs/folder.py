@@ -155,7 +155,7 @@ class OutputFolder:
             record.hashes[name] = record.hashes.get(name, []) + hashes
         self._write_record(record)
 
-        last_name = names[-1]
+        last_name = names[-1] if names else None
         for name in sorted(old_names, key=lambda name: name != last_name):
             if self._is_ours(name, record):
                 self._remove(name, record)
