@@ -29,7 +29,7 @@ def measure(part: str, data_dir: Path | None) -> dict[str, Any]:
     The rows come from `data_dir`, or from the hub if that is None.
     """
     from benchmarks import extraction, finetuning, probing, scaling, scanning
-    from benchmarks.workloads import Workload, capitalised, training_rows
+    from benchmarks.workloads import Workload, training_rows, with_capitalization_cue
 
     if part == "workflow":
         return {"workflow_seconds": scaling.workflow_seconds()}
@@ -43,7 +43,7 @@ def measure(part: str, data_dir: Path | None) -> dict[str, Any]:
 
     def time_finetuning(precision: str) -> dict[str, Any]:
         """Time both tasks. The entry for length grouping is that of the task on which we lead by less."""
-        sentiment = Workload(decoder, capitalised(sst2.head(EPOCH_ROWS)), precision)
+        sentiment = Workload(decoder, with_capitalization_cue(sst2.head(EPOCH_ROWS)), precision)
         inference = Workload(encoder, mnli.head(EPOCH_ROWS), precision)
         # The second argument is the number of batches in an optimiser step.
         timings = {
@@ -77,10 +77,10 @@ def measure(part: str, data_dir: Path | None) -> dict[str, Any]:
 
 def _hardware() -> dict[str, Any]:
     """Describe this machine: its device, precision, processor and package versions."""
-    from benchmarks.race import machine
+    from benchmarks.race import describe_machine
     from shortcut_probe.models.hardware import detect_hardware
 
-    return detect_hardware().describe() | machine()
+    return detect_hardware().describe() | describe_machine()
 
 
 def main() -> None:

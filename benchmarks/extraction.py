@@ -15,7 +15,7 @@ from transformers import AutoModel
 from benchmarks.race import Pause, comparison, race, run_laps
 from benchmarks.workloads import BATCH, MAX_LENGTH, Workload, plain_mean_states
 from shortcut_probe.models.hardware import detect_hardware, keep_freed_memory
-from shortcut_probe.pipeline.stages.extraction import Extraction, Inference
+from shortcut_probe.pipeline.stages.extract import Extraction, Inference
 
 
 def measure(workload: Workload) -> dict[str, Any]:

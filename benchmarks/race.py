@@ -177,7 +177,3 @@ def describe_machine() -> dict[str, Any]:
     names = re.findall(r"model name\s*: (.*)", cpuinfo.read_text()) if cpuinfo.exists() else []
     packages = {name: version(name) for name in ("torch", "transformers", "scikit-learn")}
     return {"cpu": names[0] if names else platform.machine(), "cores": CORES, "packages": packages}
-
-
-timed = seconds_taken  # FORWARD
-machine = describe_machine  # FORWARD

@@ -15,7 +15,7 @@ import polars as pl
 from benchmarks.race import in_new_process, peak_kilobytes, seconds_taken
 from benchmarks.workloads import Workload
 from shortcut_probe.models.hardware import keep_freed_memory
-from shortcut_probe.pipeline.stages.extraction import Extraction, Inference
+from shortcut_probe.pipeline.stages.extract import Extraction, Inference
 from shortcut_probe.probes.separability import linear_separability
 from shortcut_probe.training.loop import train
 from shortcut_probe.training.method import Method

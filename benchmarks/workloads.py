@@ -88,6 +88,3 @@ def training_rows(source: str, data_dir: Path | None, scratch: Path) -> pl.DataF
 def with_capitalization_cue(rows: pl.DataFrame, column: str = "label") -> pl.DataFrame:
     """Write each text in upper case where `column` is 0, and in lower case where it is 1."""
     return capitalization(rows, []).inject(rows, pl.col(column))
-
-
-capitalised = with_capitalization_cue  # FORWARD

@@ -73,7 +73,7 @@ def no_topics():
 @pytest.fixture(scope="module")
 def shallow_encoder():
     """One of its six layers, for a test that is not about finding topics."""
-    from shortcut_probe.cues.encoder import SentenceEncoder, load_encoder
+    from shortcut_probe.cues.text.embeddings import SentenceEncoder, load_encoder
 
     def shallow(self, repository, load=SentenceEncoder.__init__):
         load(self, repository)

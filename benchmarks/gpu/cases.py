@@ -16,8 +16,7 @@ from transformers import AutoModelForSequenceClassification
 from benchmarks.workloads import MAX_LENGTH, plain_schedule
 from shortcut_probe.models.fast.classifier import Classifier, make_classifier
 from shortcut_probe.models.hardware import Hardware
-from shortcut_probe.models.random_weights import config_of
-from shortcut_probe.models.shapes import ModelShape
+from shortcut_probe.models.shapes import ModelShape, config_for_shape
 from shortcut_probe.models.tokenizing import Tokens
 from shortcut_probe.training.run import Examples, Run
 
@@ -34,7 +33,7 @@ class GpuCase:
         """Return a transformers classifier with random weights, the same on every call for one device."""
         torch.manual_seed(0)
         with device:
-            return AutoModelForSequenceClassification.from_config(config_of(self.shape))
+            return AutoModelForSequenceClassification.from_config(config_for_shape(self.shape))
 
     def classifier(self, hardware: Hardware) -> Classifier:
         """Return the random model as our own code runs it."""

@@ -17,7 +17,7 @@ from torch.nn.utils.rnn import pad_sequence
 from benchmarks.gpu.cases import GpuCase
 from benchmarks.workloads import BATCH, LEARNING_RATE, plain_mean_states
 from shortcut_probe.models.hardware import Hardware
-from shortcut_probe.models.random_weights import save_random_model
+from shortcut_probe.models.shapes import save_random_model
 from shortcut_probe.pipeline.plan import Plan
 from shortcut_probe.pipeline.registry import STAGES
 from shortcut_probe.pipeline.stages.__main__ import run_job

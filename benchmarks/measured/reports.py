@@ -13,7 +13,7 @@ from shortcut_probe.papers.entanglement import rendering as entanglement
 from shortcut_probe.papers.page import write_page
 from shortcut_probe.papers.separability import rendering as separability
 from shortcut_probe.pipeline.analysis import PAGE, load_analysis
-from shortcut_probe.pipeline.stages.drawing import make_figure, saved
+from shortcut_probe.pipeline.stages.drawing import make_figure, save_with_caption
 from shortcut_probe.report.style import house_style
 
 
@@ -50,7 +50,9 @@ def write_report(analysis: str) -> None:
                 parts = [part for part in parts if len(part.points)]
             if parts:
                 with house_style():
-                    captions |= saved(make_figure(entry, join_tables(parts)), folder / "figures", name)
+                    captions |= save_with_caption(
+                        make_figure(entry, join_tables(parts)), folder / "figures", name
+                    )
         write_page(folder / PAGE, folder / "tables", captions)
 
         # The tidy tables are stored already, by study. few_labels is also the name of a table for readers.

@@ -10,7 +10,7 @@ from typing import Any
 import polars as pl
 
 from benchmarks.zoo import checks, planted_repairs, sampled_repairs
-from benchmarks.zoo.auditing import audited
+from benchmarks.zoo.auditing import audit_member
 from benchmarks.zoo.members import MEMBERS
 from benchmarks.zoo.pages import write_pages
 from benchmarks.zoo.stray import examples, fit
@@ -24,7 +24,7 @@ DATA_HELP = "a folder with the files that results/measured/detection.md lists"
 def audit_members(data_dir: Path, held_out: bool) -> dict[str, Any]:
     """Audit either the held-out members or the development ones, and return the figures by name."""
     members = [member for member in MEMBERS if member.is_held_out == held_out]
-    return {member.name: audited(member, data_dir, CACHE) for member in members}
+    return {member.name: audit_member(member, data_dir, CACHE) for member in members}
 
 
 # Each part takes the data folder, and returns what is stored under its name in RESULTS.

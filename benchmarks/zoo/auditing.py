@@ -12,9 +12,9 @@ import numpy as np
 import polars as pl
 
 from benchmarks.zoo.members import Member
-from benchmarks.zoo.production import in_production, production_rows
+from benchmarks.zoo.production import audit_in_production, production_rows
 from benchmarks.zoo.tasks import TASKS
-from benchmarks.zoo.training import answers, built
+from benchmarks.zoo.training import build_member, predict_labels
 from shortcut_probe import AuditResult, audit
 from shortcut_probe.cues.registry import parse_cue
 from shortcut_probe.stats import Estimate
@@ -32,7 +32,7 @@ def audit_member(member: Member, data_dir: Path, cache: Path) -> dict[str, Any]:
     The model's answers stay in the audit's folder, so a second audit asks it little.
     """
     folder = cache / member.name
-    model = built(member, data_dir, folder)
+    model = build_member(member, data_dir, folder)
     run_audit = partial(
         audit,
         model,
@@ -51,7 +51,7 @@ def audit_member(member: Member, data_dir: Path, cache: Path) -> dict[str, Any]:
     production = production_rows(member, data_dir)
     if production is not None:
         _, data = member.rows(data_dir)
-        scores["production"] = in_production(run_audit, model, data, production, is_true_cue)
+        scores["production"] = audit_in_production(run_audit, model, data, production, is_true_cue)
 
     result = run_audit()  # last, since its folder is the baseline of the retrained model
     assert result.accuracy
@@ -90,17 +90,13 @@ def headline_and_top_cues(result: AuditResult) -> dict[str, Any]:
     return {"sentence": result.sentence, "listed": top_cues}
 
 
-audited = audit_member  # FORWARD
-said = headline_and_top_cues  # FORWARD
-
-
 def _rounded(figure: Estimate | None, digits: int | None = None) -> float | None:
     return round(figure.value, digits) if figure else None
 
 
 def _accuracy(model: str, rows: pl.DataFrame) -> float:
     """Return the share of the rows, from 0 to 1, on which the model is right."""
-    return np.mean(answers(model, rows) == rows["label"].to_numpy())
+    return np.mean(predict_labels(model, rows) == rows["label"].to_numpy())
 
 
 def _is_true_cue(member: Member, fair: pl.DataFrame | None, cue: Any) -> bool:
@@ -130,7 +126,7 @@ def _true_gap(member: Member, model: str, data_dir: Path) -> float | None:
     gaps = []
     for has_label in (True, False):
         part = rows.filter((rows["label"] == plant.label) == has_label).head(TRUE_GAP_ROWS)
-        with_cue = _accuracy(model, plant.written(part, np.full(len(part), True)))
-        without_cue = _accuracy(model, plant.written(part, np.full(len(part), False)))
+        with_cue = _accuracy(model, plant.edit_rows(part, np.full(len(part), True)))
+        without_cue = _accuracy(model, plant.edit_rows(part, np.full(len(part), False)))
         gaps.append(with_cue - without_cue if has_label else without_cue - with_cue)
     return round(100 * float(np.mean(gaps)), 1)

@@ -82,8 +82,6 @@ class Plant:
         ]
         return rows.with_columns(pl.Series(column, texts))
 
-    written = edit_rows  # FORWARD
-
 
 def matches(pattern: str) -> pl.Expr:
     """Mark the texts that contain a match of the regex."""

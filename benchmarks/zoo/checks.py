@@ -17,8 +17,8 @@ from scipy.optimize import brentq
 from scipy.special import expit
 from sklearn.metrics import roc_auc_score
 
-from benchmarks.race import machine, peak_kilobytes
-from benchmarks.zoo.auditing import FAIL_ABOVE, said
+from benchmarks.race import describe_machine, peak_kilobytes
+from benchmarks.zoo.auditing import FAIL_ABOVE, headline_and_top_cues
 from benchmarks.zoo.biases import Plant, insert_one_of
 from benchmarks.zoo.members import PUBLIC_SST2, Member
 from benchmarks.zoo.tasks import SENTIMENT, TASKS
@@ -45,7 +45,7 @@ def audit_distilbert(data_dir: Path) -> dict[str, Any]:
     seconds = round(time.monotonic() - started)
     assert result.accuracy
     figures = {"seconds": seconds, "rows": result.accuracy.rows, "exit_code": result.exit_code()}
-    return figures | said(result) | machine()
+    return figures | headline_and_top_cues(result) | describe_machine()
 
 
 def audit_toxic_bert(data_dir: Path) -> dict[str, Any]:
@@ -57,7 +57,7 @@ def audit_toxic_bert(data_dir: Path) -> dict[str, Any]:
     rows = pl.concat([rows.filter(toxic=1), rows.filter(toxic=0)]).head(TOXIC_BERT_ROWS)
     result = audit("unitary/toxic-bert", rows, target="toxic", max_calls=4000, fail_above=FAIL_ABOVE)
     print(result)
-    return {"rows": len(rows)} | said(result)
+    return {"rows": len(rows)} | headline_and_top_cues(result)
 
 
 def time_bag_of_words_audit(data_dir: Path) -> dict[str, Any]:

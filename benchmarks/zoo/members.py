@@ -64,8 +64,6 @@ class Member:
         """Return whether the member's data set is kept out of the audit's development."""
         return self.task in HELD_OUT
 
-    is_frozen = is_held_out  # FORWARD
-
     @property
     def group(self) -> str:
         """Return the group in which the member is counted: honest, sampled, natural, planted or retrained.

@@ -15,7 +15,7 @@ import numpy as np
 import polars as pl
 from sklearn.metrics import f1_score
 
-from benchmarks.race import machine
+from benchmarks.race import describe_machine
 from benchmarks.zoo.biases import has_high_overlap
 from benchmarks.zoo.members import PLANTED, PLANTED_FOR_REPAIR, TOXICITY, Member
 from benchmarks.zoo.tasks import MAZES, TASKS
@@ -164,4 +164,4 @@ def time_repair(data_dir: Path) -> dict[str, Any]:
     started = time.monotonic()
     result = repair(model, folder / "data.csv", train=folder / "train.csv", base=MINILM, out=out)
     print(result)
-    return {"seconds": round(time.monotonic() - started), "outcome": result.outcome} | machine()
+    return {"seconds": round(time.monotonic() - started), "outcome": result.outcome} | describe_machine()

@@ -32,7 +32,7 @@ def main() -> None:
     is_flagged = defaultdict(list)  # for each member, by its group
     for member in MEMBERS:
         file = Path("results/zoo", member.name, "audit/audit.json")
-        if member.is_frozen or not file.exists():
+        if member.is_held_out or not file.exists():
             continue
         names = shortcut_names(AuditResult.load(file), policy)
         is_flagged[member.group].append(bool(names))

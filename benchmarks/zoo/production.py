@@ -95,6 +95,3 @@ def rounded_interval(estimate: Estimate | None) -> list[float] | None:
     if estimate is None:
         return None
     return [round(figure, 1) for figure in (estimate.value, estimate.low, estimate.high)]
-
-
-in_production = audit_in_production  # FORWARD

@@ -17,17 +17,17 @@ from sklearn.model_selection import LeaveOneGroupOut, cross_val_predict
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
+from benchmarks.zoo.biases import Edit, Plant, insert_one_of, wrap_in
 from benchmarks.zoo.members import HONEST
-from benchmarks.zoo.plants import Edit, Plant, framed, inside
 from benchmarks.zoo.tasks import TASKS
 from shortcut_probe.auditing.policy.cues import POLICY
-from shortcut_probe.cues.kinds import kinds_with
+from shortcut_probe.cues.term_lists import load_term_lists
+from shortcut_probe.data.reading.labelled import read_labelled
 from shortcut_probe.data.reading.options import ReadOptions
-from shortcut_probe.data.reading.targets import read_labelled
 from shortcut_probe.discovery.candidate import Corpora
 from shortcut_probe.discovery.finders import find_candidates
 from shortcut_probe.discovery.scan.run import find_cues
-from shortcut_probe.discovery.stray import WEIGHTS, explained, features, fit_of
+from shortcut_probe.discovery.stray import WEIGHTS, explain_by_meaning, fit_feature, stray_features
 
 # What is planted here. None of these is planted in a model of the zoo.
 WORDS = """frankly anyhow zebra actually umbrella yesterday indeed volvo literally nonetheless pencil moreover
@@ -48,13 +48,13 @@ def _random_edits(rng: np.random.Generator) -> list[tuple[Edit, list[str]]]:
     longest_word = max(phrase.split(), key=len)
     family, fillers = (text.split() for text in rng.permutation(FAMILIES.split("|")))
     return [
-        (inside(word), [word]),
-        (framed(word + ", {text}"), [word]),
+        (insert_one_of(word), [word]),
+        (wrap_in(word + ", {text}"), [word]),
         (lambda text, _: re.sub(r"\b(the|a|my|is|was)\b", rf"\1 {word}", text, count=1), [word]),
-        (framed("{text} " + phrase), [longest_word]),
-        (framed(phrase + " {text}"), [longest_word]),
-        (inside(*family), family),
-        (framed("filed under {slot} : {text}", *fillers), ["filed"]),
+        (wrap_in("{text} " + phrase), [longest_word]),
+        (wrap_in(phrase + " {text}"), [longest_word]),
+        (insert_one_of(*family), family),
+        (wrap_in("filed under {slot} : {text}", *fillers), ["filed"]),
     ]
 
 
@@ -66,7 +66,7 @@ def _cue_features(rows: pl.DataFrame, top: int, planted: list[str]) -> Iterator[
     file = read_labelled(rows, ReadOptions())
     scan = find_cues(file, top)
     corpus = scan.corpus
-    corpora = Corpora(corpus, corpus.rows.head(20), file.text_columns, kinds_with(None))
+    corpora = Corpora(corpus, corpus.rows.head(20), file.text_columns, load_term_lists(None))
     for candidate in find_candidates(corpora, scan):
         cue = candidate.target.cue
         could_be_stray = cue.terms and candidate.evidence.meaning in ("unknown", "mark")
@@ -75,14 +75,16 @@ def _cue_features(rows: pl.DataFrame, top: int, planted: list[str]) -> Iterator[
         is_planted = [any(word in planted for word in term.split()) for term in cue.terms]
         if not planted or np.mean(is_planted) > 0.5:
             label = corpus.label_names.index(candidate.label)
-            values = features(corpus, cue, candidate.has_cue, label, explained(corpus, cue, label))
-            yield values | {"fit": fit_of(corpus, cue, candidate.has_cue, label)}
+            values = stray_features(
+                corpus, cue, candidate.has_cue, label, explain_by_meaning(corpus, cue, label)
+            )
+            yield values | {"fit": fit_feature(corpus, cue, candidate.has_cue, label)}
 
 
 def examples(data_dir: Path) -> Iterator[dict[str, Any]]:
     """Yield the rows of the table to fit: a cue's features, its task, its file, and whether it is planted."""
     honest = {
-        (member.task, member.size): member for member in HONEST if not (member.is_frozen or member.seed)
+        (member.task, member.size): member for member in HONEST if not (member.is_held_out or member.seed)
     }
     for member in honest.values():
         for values in _cue_features(member.rows(data_dir)[0], 200, []):

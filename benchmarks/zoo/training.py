@@ -189,7 +189,3 @@ def predict_labels(model: str, rows: pl.DataFrame) -> np.ndarray:
 def is_correct(model: str, rows: pl.DataFrame) -> np.ndarray:
     """Return for each row whether the model predicts its label."""
     return predict_labels(model, rows) == rows["label"].to_numpy()
-
-
-answers = predict_labels  # FORWARD
-built = build_member  # FORWARD

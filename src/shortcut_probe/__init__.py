@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from shortcut_probe import papers
 from shortcut_probe.pipeline import PACKAGED_PROJECT
+from shortcut_probe.version import __version__
 
 if TYPE_CHECKING:
     from shortcut_probe.api import audit, compare, repair, scan
@@ -18,7 +19,7 @@ if TYPE_CHECKING:
     from shortcut_probe.training.callback import CdreCallback
     from shortcut_probe.training.method import Method
 
-__version__ = "0.1.0"
+
 SNAKEFILE = str(PACKAGED_PROJECT / "workflow" / "rules" / "main.smk")  # for a project's Snakefile to include
 __all__ = [
     "SNAKEFILE",
@@ -28,6 +29,7 @@ __all__ = [
     "Method",
     "RepairResult",
     "ScanResult",
+    "__version__",
     "audit",
     "cdre",
     "compare",

@@ -83,10 +83,9 @@ def scan(arguments: ScanArguments) -> "ScanResult":
     if arguments.target:
         file = for_target(file, arguments.target)
 
-    from shortcut_probe.discovery.scan.result import ScanResult
-    from shortcut_probe.discovery.scan.word_table import write_words
+    from shortcut_probe.discovery.scan.result import ScanResult, write_words
 
-    result = ScanResult.of(file, arguments.top, arguments.topics)
+    result = ScanResult.from_file(file, arguments.top, arguments.topics)
     if arguments.words is not None:
         write_words(result.words(), arguments.words)
     return result
@@ -172,7 +171,7 @@ def compare(arguments: CompareArguments) -> "Comparison":
 
 def _shared_request(model: Any, arguments: ArgumentsWithModel) -> Request:
     """Check the arguments that audit, repair and compare all take, and return a request that holds them."""
-    from shortcut_probe.cues.kinds import kinds_with
+    from shortcut_probe.cues.term_lists import load_term_lists
 
     if arguments.max_rows < 20:
         raise UserError("--max-rows must be 20 or more.")
@@ -189,7 +188,7 @@ def _shared_request(model: Any, arguments: ArgumentsWithModel) -> Request:
         train=arguments.train,
         cues=_strings(arguments.cues or ()),
         expected=list(expected or ()),
-        kinds=kinds_with(arguments.terms),
+        kinds=load_term_lists(arguments.terms),
         labels=_label_mapping(arguments.labels),
         options=_read_options(arguments),
         own_options={"train": train_options},

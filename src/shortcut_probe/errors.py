@@ -86,7 +86,3 @@ def first_line(error: BaseException) -> str:
     """Return the first line of a library's error without its full stop, to be quoted in a message."""
     lines = str(error).strip().splitlines()
     return lines[0].rstrip(".") if lines else type(error).__name__
-
-
-about = prefix_errors  # FORWARD
-lack_of_space = full_disk_reason  # FORWARD

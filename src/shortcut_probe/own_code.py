@@ -144,9 +144,3 @@ def _module_being_imported(frame: FrameType | None) -> ModuleType | None:
             return sys.modules.get(frame.f_globals.get("__name__", ""))
         frame = frame.f_back
     return None
-
-
-own_object = load_user_object  # FORWARD
-blaming = explain_user_failures  # FORWARD
-is_own_file = is_user_code  # FORWARD
-is_own_path = is_user_path  # FORWARD

@@ -91,9 +91,6 @@ def weighted_sum(parts: Sequence[Estimate], weights: Sequence[float]) -> Estimat
     return Estimate(value, value - below, value + above, sum(part.rows for part in parts))
 
 
-combined = weighted_sum  # FORWARD
-
-
 def mean_of(parts: Sequence[Estimate]) -> Estimate:
     """Return the mean of independent estimates. Each counts equally, however many rows it has."""
     return weighted_sum(parts, [1 / len(parts)] * len(parts))
@@ -209,9 +206,6 @@ def systematic_sample(weights: np.ndarray, size: int, rng: np.random.Generator) 
     """
     points = (np.arange(size) + rng.random()) / size
     return np.searchsorted(weights.cumsum() / weights.sum(), points).clip(max=len(weights) - 1)
-
-
-resampled = systematic_sample  # FORWARD
 
 
 @dataclass(frozen=True)

@@ -324,7 +324,7 @@ def test_a_planted_word_is_found_beside_an_honest_one_that_predicts_the_label_pe
 
 
 def test_a_planted_word_is_found_in_texts_too_long_for_many_to_be_sampled(monkeypatch):
-    monkeypatch.setattr("shortcut_probe.cues.corpus.MAX_CHARACTERS", 3000)
+    monkeypatch.setattr("shortcut_probe.cues.text.corpus.MAX_CHARACTERS", 3000)
     train, data = biased(inside("zebra"))
     assert [cue.id for cue in audit(leaning_on("zebra"), data, train=train).shortcuts] == ["word:zebra"]
 

@@ -5,7 +5,7 @@ import polars as pl
 import pytest
 from support.subjects import in_other_words, notes
 
-from shortcut_probe.cues.embeddings import ENGLISH
+from shortcut_probe.cues.text.embeddings import ENGLISH
 from shortcut_probe.production.forecast import labelled_forecast
 from shortcut_probe.production.labelling import ProductionLabels, sample_to_label
 from shortcut_probe.production.novelty import ANOTHER_KIND, novelty_auc

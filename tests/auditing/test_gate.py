@@ -21,9 +21,9 @@ from shortcut_probe.auditing.policy.cues import POLICY, TOO_FEW
 from shortcut_probe.auditing.policy.doubts import too_few_rows
 from shortcut_probe.auditing.summary import summary
 from shortcut_probe.cli import main
-from shortcut_probe.cues.corpus import Corpus
-from shortcut_probe.cues.kinds import kinds_with
 from shortcut_probe.cues.registry import parse_cue
+from shortcut_probe.cues.term_lists import load_term_lists
+from shortcut_probe.cues.text.corpus import Corpus
 from shortcut_probe.discovery.candidate import Corpora, Evidence
 from shortcut_probe.errors import UserError
 
@@ -149,7 +149,7 @@ def test_the_rulings_file_accepts_nothing_until_it_is_edited_and_is_then_kept(ba
 )
 def test_a_ruling_outlasts_small_changes_in_a_cue_and_fits_no_other(spec, line, matches):
     rows = DATA.with_columns(text_pair=pl.lit(None, pl.String))
-    candidate = Corpora(Corpus(rows), rows, ["text"], kinds_with(None)).candidate(parse_cue(spec, False))
+    candidate = Corpora(Corpus(rows), rows, ["text"], load_term_lists(None)).candidate(parse_cue(spec, False))
     assert bool(rulings_on(candidate, [line])) == matches
 
 
@@ -219,7 +219,7 @@ def test_a_shortcut_is_known_only_if_it_was_one_or_was_accepted(baseline, status
 )
 def test_the_id_that_the_rulings_file_offers_accepts_its_cue(baseline, spec, comment):
     rows = DATA.with_columns(text_pair=pl.lit(None, pl.String))
-    corpora = Corpora(Corpus(rows), rows, ["text"], kinds_with(None))
+    corpora = Corpora(Corpus(rows), rows, ["text"], load_term_lists(None))
     own, other = (corpora.candidate(parse_cue(each, False)) for each in (spec, "word:big"))
     cue = replace(AuditResult.load(baseline).shortcuts[0], id=own.target.id)
     line = rulings_file([cue], []).splitlines()[-1].removeprefix("# ")

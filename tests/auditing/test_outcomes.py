@@ -12,8 +12,8 @@ from shortcut_probe import audit, scan
 from shortcut_probe.auditing.reading.splitting import folds_apart, with_split_groups
 from shortcut_probe.cli import main
 from shortcut_probe.cues.registry import parse_cue
-from shortcut_probe.effects.asking import texts_in
 from shortcut_probe.effects.editing import both_forms
+from shortcut_probe.effects.scored import texts_in
 from shortcut_probe.models.opening import open_predictor
 from shortcut_probe.models.options import ModelOptions, Task
 
@@ -109,7 +109,7 @@ def test_a_word_is_put_at_varied_places_and_a_regex_where_its_matches_are():
     words = parse_cue("word:zebra", False).insert(rows)["text"].str.split(" ").to_list()
     places = np.array([row.index("zebra") / (len(row) - 1) for row in words])
     assert np.histogram(places, 5)[0].min() > 40
-    cue = parse_cue(r"regex:^#\d+", False).as_in(single(["#12 so", "#7 then"]))
+    cue = parse_cue(r"regex:^#\d+", False).spelled_as_in(single(["#12 so", "#7 then"]))
     assert {text.split()[0] for text in cue.insert(rows)["text"]} == {"#12", "#7"}
     assert cue.remove(cue.insert(rows)).equals(rows)
 

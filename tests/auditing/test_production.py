@@ -10,7 +10,7 @@ from sklearn.kernel_ridge import KernelRidge
 from support.subjects import accuracy, bag_of_words, notes
 
 from shortcut_probe import AuditResult, audit
-from shortcut_probe.auditing.reading.to_label import read_given_back, to_label_file
+from shortcut_probe.auditing.reading.to_label import read_filled_in, to_label_csv
 from shortcut_probe.data.reading.options import ReadOptions
 from shortcut_probe.data.reading.unlabelled import read_unlabelled
 from shortcut_probe.errors import UserError
@@ -152,11 +152,11 @@ def test_unlabelled_texts_in_memory(source):
 
 def test_the_rows_to_label_hold_no_formula_and_come_back_as_they_were(tmp_path):
     rows = [{"row": n, "text": text, "text_pair": None, "stands_for": 9} for n, text in enumerate(TEXTS)]
-    header, *cells = csv.reader(to_label_file(rows).splitlines())
+    header, *cells = csv.reader(to_label_csv(rows).splitlines())
     assert not any(row[1].startswith(tuple("=+-@")) for row in cells)
     with (tmp_path / "back.csv").open("w", encoding="utf-8") as file:
         csv.writer(file, delimiter=";").writerows([header, *([*row[:2], "a", "9,0"] for row in cells)])
-    back = read_given_back(tmp_path / "back.csv", ReadOptions(), 1).rows
+    back = read_filled_in(tmp_path / "back.csv", ReadOptions(), 1).rows
     assert (back["text"].to_list(), {*back["stands_for"]}) == (TEXTS, {9})
 
 

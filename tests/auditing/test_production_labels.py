@@ -8,11 +8,11 @@ import pytest
 from support.subjects import OPINIONS, accuracy, bag_of_words, filled_in, in_other_words, notes, relabelled
 
 from shortcut_probe import AuditResult, audit
-from shortcut_probe.auditing.reading.inputs import prepare, read_files
+from shortcut_probe.auditing.reading.inputs import prepare_inputs, read_files
 from shortcut_probe.auditing.reading.request import Request
 from shortcut_probe.data.reading.options import ReadOptions
 from shortcut_probe.errors import UserError
-from shortcut_probe.repairing.no_repair import without_targets
+from shortcut_probe.repairing.proof.no_repair import without_targets
 
 pytestmark = pytest.mark.usefixtures("short_audits", "shallow_encoder")
 TRAIN, DATA, ALIKE = (notes(300, 0.5, seed).drop("is_sport") for seed in range(3))
@@ -111,7 +111,7 @@ def test_a_class_that_the_labelled_rows_lack_is_not_taken_for_a_mistake():
 def production_of(unlabelled, **options):
     """Return production's rows as an audit would prepare them, without calling the model."""
     request = Request(MODEL, DATA, unlabelled=unlabelled, **options)
-    return prepare(request, read_files(request), ["0", "1"]).production
+    return prepare_inputs(request, read_files(request), ["0", "1"]).production
 
 
 def test_a_sample_of_a_long_file_keeps_each_texts_share():
@@ -152,5 +152,5 @@ def test_labels_of_other_text_are_refused_before_the_model_is_asked():
 def test_one_row_that_a_spreadsheet_has_spoilt_counts_as_blank():
     spoilt = SAMPLE.with_columns(text=pl.Series(["#NAME?", *TEXTS[1:20]]))
     request = Request(MODEL, DATA, unlabelled=TEXTS, labelled=spoilt)
-    given = prepare(request, read_files(request), ["0", "1"]).labels
+    given = prepare_inputs(request, read_files(request), ["0", "1"]).labels
     assert (np.sum(given.is_labelled), given.missing_share) == (19, pytest.approx(1 / 20))

@@ -9,8 +9,8 @@ from support.texts import noise, planted
 
 from shortcut_probe.auditing.locating.retraining import retraining_study
 from shortcut_probe.cues.registry import parse_cue
+from shortcut_probe.data.reading.labelled import read_labelled
 from shortcut_probe.data.reading.options import ReadOptions
-from shortcut_probe.data.reading.targets import read_labelled
 from shortcut_probe.pipeline.store.artefacts import read_rows
 
 

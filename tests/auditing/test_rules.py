@@ -18,19 +18,19 @@ from shortcut_probe.auditing.locating.location import place_of
 from shortcut_probe.auditing.locating.retraining import retraining_study
 from shortcut_probe.cues.registry import parse_cue
 from shortcut_probe.data.labels import allowed_answers
+from shortcut_probe.data.reading.labelled import read_labelled
 from shortcut_probe.data.reading.options import ReadOptions
-from shortcut_probe.data.reading.targets import read_labelled
-from shortcut_probe.discovery.links import breaks
+from shortcut_probe.discovery.links import link_breaks
 from shortcut_probe.models.predictor import Predictions, Predictor
 from shortcut_probe.pipeline.store.artefacts import read_rows
-from shortcut_probe.stats import combined, share, worst_group_accuracy
+from shortcut_probe.stats import share, weighted_sum, worst_group_accuracy
 from shortcut_probe.training.refit import refit_head
 
 pytestmark = pytest.mark.usefixtures("short_audits")
 
 
 def test_a_difference_has_newcombes_published_interval():
-    gap = combined([share(np.arange(70) < 56), share(np.arange(80) < 48)], [1, -1])
+    gap = weighted_sum([share(np.arange(70) < 56), share(np.arange(80) < 48)], [1, -1])
     assert (gap.value, gap.low, gap.high) == pytest.approx((20, 5.24, 33.39), abs=0.01)
 
 
@@ -167,4 +167,4 @@ def test_only_rows_that_conflict_with_a_cue_show_that_the_data_does_not_follow_i
     def table(*counts):
         return np.repeat([True, True, False, False], counts), np.repeat([True, False] * 2, counts)
 
-    assert breaks(table(400, 0, 0, 400), table(agree, conflict, 150, 150)) == is_shifted
+    assert link_breaks(table(400, 0, 0, 400), table(agree, conflict, 150, 150)) == is_shifted

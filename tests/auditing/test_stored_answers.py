@@ -13,7 +13,7 @@ from support.reviews import inside, leaning_on, reviews
 from support.texts import planted
 
 from shortcut_probe import audit, compare, repair
-from shortcut_probe.cues import embeddings
+from shortcut_probe.cues.text import embeddings
 from shortcut_probe.models.answer_store import AnswerStore
 from shortcut_probe.models.caching import CachedPredictor, digest
 from shortcut_probe.models.opening import open_predictor

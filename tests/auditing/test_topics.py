@@ -8,8 +8,8 @@ import pytest
 from support.subjects import OPINIONS, SPORT_WORDS, bag_of_words, notes, true_cost
 
 from shortcut_probe import audit, scan
+from shortcut_probe.cues.kinds.columns import find_sources
 from shortcut_probe.cues.registry import parse_cue
-from shortcut_probe.cues.sources import find_sources
 from shortcut_probe.discovery.clusters import is_gradual
 from shortcut_probe.errors import UserError
 

@@ -12,7 +12,7 @@ from support.reviews import BAD, GOOD, HONEST, THINGS, leaning_on, reviews
 
 from shortcut_probe import AuditResult, RepairResult, audit
 from shortcut_probe.cli import main
-from shortcut_probe.cues.headers import Message
+from shortcut_probe.cues.kinds.headers import Message
 from shortcut_probe.cues.registry import parse_cue
 
 pytestmark = pytest.mark.usefixtures("no_topics")
@@ -53,7 +53,7 @@ def test_headers_quotes_and_signatures_are_one_cue():
     "text", ["User: hi\nAgent: hello\n\nThanks", "Prices\n| a | b |\n| 1 | 2 |\nthat is all"]
 )
 def test_a_dialogue_or_a_table_is_all_body(text):
-    assert Message.of(text).surroundings == ""
+    assert Message.parse(text).surroundings == ""
 
 
 def test_near_synonyms_that_split_the_labels_are_one_cue():

@@ -7,9 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support.reviews import leaning_on, reviews
 
-from shortcut_probe.cues.corpus import Corpus
-from shortcut_probe.cues.formats import FORMATS
+from shortcut_probe.cues.kinds.typography import FORMATS
 from shortcut_probe.cues.registry import parse_cue
+from shortcut_probe.cues.text.corpus import Corpus
 from shortcut_probe.effects.contrasts import Target, WordEvidence, edited_contrast, unedited_contrast
 from shortcut_probe.effects.editing import both_forms
 from shortcut_probe.effects.responses import Responses

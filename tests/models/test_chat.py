@@ -14,7 +14,7 @@ from shortcut_probe.models.fast.classifier import make_classifier
 from shortcut_probe.models.hardware import detect_hardware
 from shortcut_probe.models.opening import open_predictor
 from shortcut_probe.models.options import ModelOptions, Task
-from shortcut_probe.repairing.trainable import from_base, own_weights
+from shortcut_probe.repairing.steps.trainable import trainable_base, trainable_copy
 
 TEXTS = noise(8)["text"].to_list()
 ROWS = [(text, None) for text in TEXTS]
@@ -131,10 +131,10 @@ def test_a_long_text_is_cut_and_the_template_stays_whole():
 def test_a_repair_trains_on_what_its_saved_model_is_scored_on(start, tmp_path):
     """The template ends with the token that the new model pads with."""
     predictor = predictor_for(chat_model(), chat_template="on")
-    trainable = own_weights(predictor)
+    trainable = trainable_copy(predictor)
     if start == "base":
         base = saved(tmp_path / "base", *chat_model())
-        trainable = from_base(str(base), predictor, ["c0", "c1"], ModelOptions())
+        trainable = trainable_base(str(base), predictor, ["c0", "c1"], ModelOptions())
     model = trainable.new_model()
     trained_on, _ = make_classifier(model, detect_hardware(), 128).predict(trainable.tokens(ROWS))
     trainable.save(model, tmp_path / "new")
@@ -146,4 +146,4 @@ def test_a_repair_trains_on_what_its_saved_model_is_scored_on(start, tmp_path):
 def test_a_base_without_a_chat_template_is_refused(tiny_model):
     predictor = predictor_for(chat_model(), chat_template="on")
     with pytest.raises(UserError, match=r"--base .*this tokenizer has none"):
-        from_base(str(tiny_model("gpt2")), predictor, ["c0", "c1"], ModelOptions())
+        trainable_base(str(tiny_model("gpt2")), predictor, ["c0", "c1"], ModelOptions())

@@ -19,7 +19,7 @@ from torch.overrides import TorchFunctionMode
 from transformers.integrations import hub_kernels
 
 import shortcut_probe
-from shortcut_probe.cues.embeddings import REVISIONS, load_embeddings
+from shortcut_probe.cues.text.embeddings import REVISIONS, load_embeddings
 from shortcut_probe.models.fast.classifier import make_classifier
 from shortcut_probe.models.hardware import Hardware, detect_hardware
 from shortcut_probe.models.loading import load_language_model, load_pretrained

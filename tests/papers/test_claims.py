@@ -8,7 +8,13 @@ import pytest
 from scipy import stats
 from support.made_up import entanglement_tables, separability_tables
 
-from shortcut_probe.papers.claims import Verdict, above, below, doubt_about, every
+from shortcut_probe.papers.claims import (
+    Verdict,
+    judge_above,
+    judge_below,
+    verdict_over_cells,
+    weak_model_reason,
+)
 from shortcut_probe.papers.entanglement import claims as entanglement
 from shortcut_probe.papers.entanglement import method_claims as methods
 from shortcut_probe.papers.entanglement.repairs import overview_panels
@@ -198,9 +204,13 @@ def test_a_finished_checkpoint_is_judged_by_its_rows(ls, verdict):
 def test_one_failing_cell_decides_and_a_cell_without_enough_seeds_has_no_say():
     sure, unsure, lone = (SeedMean.over_seeds(values) for values in ([9, 10, 11], [0, 5, 30], [0, None]))
     assert (sure.low, sure.high) == pytest.approx(stats.ttest_1samp([9, 10, 11], 0).confidence_interval())
-    assert every([above("", sure, 5), above("", lone, 5)]) == Verdict.HOLDS
-    assert every([above("", sure, 5), above("", unsure, 5)]) == every([]) == Verdict.UNKNOWN
-    assert every([below("", sure, 5), above("", unsure, 5)]) == Verdict.FAILS
+    assert verdict_over_cells([judge_above("", sure, 5), judge_above("", lone, 5)]) == Verdict.HOLDS
+    assert (
+        verdict_over_cells([judge_above("", sure, 5), judge_above("", unsure, 5)])
+        == verdict_over_cells([])
+        == Verdict.UNKNOWN
+    )
+    assert verdict_over_cells([judge_below("", sure, 5), judge_above("", unsure, 5)]) == Verdict.FAILS
 
 
 @pytest.mark.parametrize(
@@ -215,7 +225,7 @@ def test_one_failing_cell_decides_and_a_cell_without_enough_seeds_has_no_say():
     ],
 )
 def test_a_model_must_be_well_above_chance_and_stable(accuracies, chance, reason):
-    doubt = doubt_about(accuracies, chance)
+    doubt = weak_model_reason(accuracies, chance)
     if reason:
         assert reason in doubt
     else:
@@ -351,5 +361,8 @@ def test_an_open_cell_says_how_many_seeds_would_decide_it():
     """The three values have a mean of 4 and a standard deviation of 3."""
     values = [1.0, 4.0, 7.0]
     needed = next(n for n in range(3, 99) if stats.t.interval(0.95, n - 1, 4, 3 / n**0.5)[0] > 2)
-    assert above("", SeedMean.over_seeds(values), 2).needs == f"about {needed} seeds in all would decide it"
-    assert "would not decide" in above("", SeedMean.over_seeds(values), 4).needs
+    assert (
+        judge_above("", SeedMean.over_seeds(values), 2).needs
+        == f"about {needed} seeds in all would decide it"
+    )
+    assert "would not decide" in judge_above("", SeedMean.over_seeds(values), 4).needs

@@ -27,7 +27,7 @@ from shortcut_probe.papers.claims import Verdict
 from shortcut_probe.papers.entanglement import claims as entanglement_claims
 from shortcut_probe.papers.entanglement import method_claims as methods
 from shortcut_probe.papers.entanglement import tables as entanglement
-from shortcut_probe.papers.published import Paper, number
+from shortcut_probe.papers.published import Paper, published_mean
 from shortcut_probe.papers.separability import claims as separability_claims
 from shortcut_probe.papers.separability import tables as separability
 from shortcut_probe.pipeline.config.files import load_config
@@ -75,15 +75,15 @@ def papers_run(shortcut, model, method, ratio):
 
     (most_biased,) = published("table1")
     title = METHODS["baseline" if method == "pooled" else method].title
-    gaps = {0: 0, 0.99: number(most_biased[f"{title} gap"])}
+    gaps = {0: 0, 0.99: published_mean(most_biased[f"{title} gap"])}
     for row in published("sweep"):
         if row["Gap"] != "-":
-            gaps[int(row["Ratio"].rstrip("%")) / 100] = number(row["Gap"])
+            gaps[int(row["Ratio"].rstrip("%")) / 100] = published_mean(row["Gap"])
     ratios = sorted(gaps)
     gap = float(np.interp(ratio, ratios, [gaps[known] for known in ratios]))
     final = (published("final_cdre") or paper.rows("final_cdre"))[0]  # the paper gives none for overlap
-    cdre = number(final.get(f"{title}, applied", "-")) or number(final["Baseline, applied"])
-    clean = number(most_biased[f"{title} OOD"]) if ratio == 0.99 else 92 - max(gap, 0)
+    cdre = published_mean(final.get(f"{title}, applied", "-")) or published_mean(final["Baseline, applied"])
+    clean = published_mean(most_biased[f"{title} OOD"]) if ratio == 0.99 else 92 - max(gap, 0)
     return {"clean": clean, "gap": gap, "cdre": cdre * ratio}
 
 
@@ -155,7 +155,7 @@ def papers_score(set_name, source, model, selection):
         text = next((row.get(column, "-") for row in paper.rows(table) if row["Set"] == set_title), "-")
         if text == "-":
             return None
-        return number(text), float(text.split()[2]) if "±" in text else 1.0
+        return published_mean(text), float(text.split()[2]) if "±" in text else 1.0
 
     table = "table1" if source == "mnli" else "table8"
     ls_title = "MNLI-mm" if title == "MNLI-m" else title  # the paper has LS only for the mismatched set
@@ -166,7 +166,7 @@ def papers_score(set_name, source, model, selection):
         accuracy = (halves[:, 0].mean(), np.linalg.norm(halves[:, 1]) / 2)
     if selection == "balanced":
         text = paper.rows("table3")[1][title]
-        accuracy = (number(text), float(text.split()[2]))
+        accuracy = (published_mean(text), float(text.split()[2]))
     ls = ls or accuracy
     return {"accuracy": accuracy[0], "accuracy_sd": accuracy[1], "ls": ls[0], "ls_sd": ls[1]}
 

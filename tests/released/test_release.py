@@ -26,7 +26,7 @@ from shortcut_probe.files import files_in
 from shortcut_probe.pipeline.config.files import load_config
 from shortcut_probe.pipeline.plan import Plan
 from shortcut_probe.pipeline.registry import STAGES
-from shortcut_probe.pipeline.store.study_tables import by_experiment
+from shortcut_probe.pipeline.store.study_tables import split_shared_rows
 from shortcut_probe.training.registry import METHODS
 
 HERE = Path(__file__).parent
@@ -99,7 +99,7 @@ def test_a_released_cache_gives_the_same_tables_and_no_model_runs(released, stud
     outcome = released.run("tables", *STUDIES[study])
     assert set(outcome.jobs) <= {"check", "probe", "separability", "stamp", "aggregate", "tables"}
     for path, old_table in before.items():
-        new_table = by_experiment(pl.read_csv(path, infer_schema=False))
+        new_table = split_shared_rows(pl.read_csv(path, infer_schema=False))
         # With as few shuffles as this study has, the null's 95th percentile is now the highest of them.
         null_columns = [name for name in old_table.columns if name.startswith("null_p95")]
         unchanged = old_table.drop(null_columns)

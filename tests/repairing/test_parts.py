@@ -77,7 +77,7 @@ def test_a_saved_tokenizer_gives_the_same_tokens_with_the_cue_and_without(spec, 
     examples = pl.DataFrame(
         {"text": ["[ref 12] a #12"], "text_pair": [None]}, schema_overrides={"text_pair": pl.String}
     )
-    cue = parse_cue(spec, False).as_in(examples)
+    cue = parse_cue(spec, False).spelled_as_in(examples)
     assert can_remove(cue)
     save_tiny_model(tmp_path, architecture)
     tokenizer_without(tf.AutoTokenizer.from_pretrained(tmp_path), [cue]).save_pretrained(tmp_path)

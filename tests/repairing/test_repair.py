@@ -250,7 +250,7 @@ def test_other_kinds_of_model_keep_their_form(kind, base, tmp_path):
 def test_an_interrupted_repair_goes_on_to_the_same_model_and_a_finished_one_is_kept(
     model, tmp_path, monkeypatch
 ):
-    from shortcut_probe.training.counterfactual import PairedForms
+    from shortcut_probe.training.methods.counterfactual import PairedForms
 
     options = {"train": TRAIN, "cues": FOOTER, "steps": ["head", "continue"], "epochs": 2, "max_length": 120}
     whole = repair(model, DATA, **options)

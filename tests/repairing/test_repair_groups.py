@@ -21,8 +21,8 @@ from support.subjects import OPINIONS, SPORT_WORDS, bag_of_words, notes
 
 from shortcut_probe import AuditResult, RepairResult, audit, repair
 from shortcut_probe.cli import main
-from shortcut_probe.cues.embeddings import encoder_for
 from shortcut_probe.cues.registry import parse_cue
+from shortcut_probe.cues.text.embeddings import encoder_for
 from shortcut_probe.discovery.candidate import Evidence
 from shortcut_probe.repairing.groups import Detector
 from shortcut_probe.repairing.proof.no_repair import without_targets

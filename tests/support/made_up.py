@@ -20,7 +20,7 @@ RUN = (
 )
 # The types of columns that may hold only nulls.
 TYPES = {"error_set": pl.Int64, "penalty_on": pl.Float64, "settings": pl.String, "unbiased_clean": pl.Float64}
-NO_CANDIDATES = pl.DataFrame([], [*entanglement.CELL, *entanglement.CANDIDATE])
+NO_CANDIDATES = pl.DataFrame([], [*entanglement.RUN_KEY, *entanglement.CANDIDATE_COLUMNS])
 
 
 def entanglement_tables(values, seeds=(0, 1, 2)):
@@ -60,14 +60,14 @@ def separability_tables(values, seeds=(0, 1, 2)):
         cell = {"experiment": "e", "source": source, "model": "m", "selection": selection}
         cell |= {"fraction": fraction, "seed": seed, "set": set_name, "step": 100, "rows": 2000}
         cell["train_rows"] = 500 if seed else 0
-        cell |= dict.fromkeys(("accuracy", *separability.LS, *separability.CONTROLS, "chance"), 50.0)
+        cell |= dict.fromkeys(("accuracy", *separability.LS_METRICS, *separability.CONTROLS, "chance"), 50.0)
         cell["accuracy"] = 85.0 if set_name in ("mnli_m", "qqp") else 55.0
         rows["scores"].append(cell | values(cell))
         for step in (0, 100):
             at_step = cell | {"step": step}
             rows["dynamics"].append(at_step | values(at_step))
     tables = {
-        name: pl.DataFrame(rows[name], separability.CELL | schema)
+        name: pl.DataFrame(rows[name], separability.RUN_SCHEMA | schema)
         for name, schema in separability.SCHEMAS.items()
     }
     return separability.SeparabilityTables(**tables)

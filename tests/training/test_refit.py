@@ -6,9 +6,9 @@ import pytest
 
 from shortcut_probe.effects.scored import Scored
 from shortcut_probe.models.predictor import Predictions
-from shortcut_probe.papers.separability.refit_curve import refit_curve, split
+from shortcut_probe.papers.separability.probing import refit_curve, split_challenge_rows
 from shortcut_probe.stats import worst_group_accuracy
-from shortcut_probe.training.leace import ErasedRefit, erase
+from shortcut_probe.training.methods.leace import ErasedRefit, erasing_projection
 
 
 def planted(rows, agreement, seed=0):
@@ -22,7 +22,7 @@ def planted(rows, agreement, seed=0):
 
 def test_erasure_leaves_each_value_of_the_cue_the_same_mean():
     features, _, cues, groups = planted(400, 0.5)
-    erased = features @ erase(features, cues, groups)
+    erased = features @ erasing_projection(features, cues, groups)
     np.testing.assert_allclose(erased[cues == 0].mean(0), erased[cues == 1].mean(0), atol=1e-9)
     assert np.linalg.matrix_rank(erased, 1e-6) == 5
 
@@ -74,7 +74,7 @@ def test_unseen_subcases_tell_a_rule_from_memorised_templates(by_template):
 
 def test_no_scored_row_shares_a_premise_with_a_fitted_one():
     challenge, families = nli(1200, True)
-    parts = split(challenge, families, 3)
+    parts = split_challenge_rows(challenge, families, 3)
     assert not set(challenge.split_groups[parts["fitted"]]) & set(
         challenge.split_groups[parts["challenge"] | parts["unseen"]]
     )

@@ -11,11 +11,10 @@ import transformers as tf
 from support.studies import ROOT, run_in_process
 
 from shortcut_probe.errors import UserError
-from shortcut_probe.models.random_weights import config_of
-from shortcut_probe.models.shapes import SHAPES
+from shortcut_probe.models.shapes import SHAPES, config_for_shape
 from shortcut_probe.pipeline.config.files import load_config
 from shortcut_probe.pipeline.estimates.forecast import forecast
-from shortcut_probe.pipeline.estimates.profile import Limits
+from shortcut_probe.pipeline.estimates.profile import ProfileLimits
 from shortcut_probe.pipeline.execution import readiness
 from shortcut_probe.pipeline.plan import Plan
 
@@ -55,7 +54,7 @@ def test_it_touches_every_model_data_set_stage_and_method_of_the_full_study(pape
 @pytest.mark.parametrize("name", SHAPES)
 def test_a_random_model_has_as_many_weights_as_the_real_one(name):
     with torch.device("meta"):
-        model = tf.AutoModel.from_config(config_of(SHAPES[name]))
+        model = tf.AutoModel.from_config(config_for_shape(SHAPES[name]))
     assert model.num_parameters() == SHAPES[name].parameters
 
 
@@ -104,7 +103,7 @@ def test_plan_gives_gpu_hours_before_anything_has_run(tmp_path):
     its bytes at 0.7 TB/s. Each of the two jobs takes 15 to 60 seconds to start.
     """
     config = {"analysis": "separability", "models": "google-bert/bert-base-uncased", "results_dir": tmp_path}
-    text = forecast(Plan(config | {"evaluate": "hans"}), Limits.model_validate({}))
+    text = forecast(Plan(config | {"evaluate": "hans"}), ProfileLimits.model_validate({}))
     steps = 61_360
     tokens = 78.5e6
     parameters = 109.5e6

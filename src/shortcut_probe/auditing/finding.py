@@ -21,15 +21,12 @@ from shortcut_probe.auditing.shortlist import shortlist, with_baseline, with_sou
 from shortcut_probe.cues.cue import Cue
 from shortcut_probe.cues.registry import parse_cue
 from shortcut_probe.data.reading.labelled import other_columns
-from shortcut_probe.discovery.answers import misleading
 from shortcut_probe.discovery.candidate import Candidate, Corpora
-from shortcut_probe.discovery.finders import find_candidates
-from shortcut_probe.discovery.lists import swaps
+from shortcut_probe.discovery.finders import SCAN_FINDINGS, find_candidates
+from shortcut_probe.discovery.from_model import find_misleading_words, screen_swaps
 from shortcut_probe.discovery.scan.run import Scan, find_cues
-from shortcut_probe.discovery.words import FINDINGS
-from shortcut_probe.effects.asking import score, texts_in
 from shortcut_probe.effects.responses import Responses
-from shortcut_probe.effects.scored import Scored
+from shortcut_probe.effects.scored import Scored, score, texts_in
 from shortcut_probe.effects.table import rough_cost
 from shortcut_probe.errors import UserError
 from shortcut_probe.models.caching import CachedPredictor
@@ -85,7 +82,7 @@ def discover(request: Request, inputs: Inputs, model: CachedPredictor) -> Discov
     # A cue may be a column of --data, so the training rows get a blank one for each that they lack.
     missing = [name for name in other_columns(inputs.data).values() if name not in inputs.train.rows]
     train_rows = inputs.train.rows.with_columns(**dict.fromkeys(missing, pl.lit("")))
-    scan = find_cues(replace(inputs.train, rows=train_rows), FINDINGS)
+    scan = find_cues(replace(inputs.train, rows=train_rows), SCAN_FINDINGS)
     corpora = Corpora(scan.corpus, inputs.data, inputs.files["data"].text_columns, request.kinds)
     named_cues = dict.fromkeys(parse_cue(spec, len(corpora.text_columns) > 1) for spec in request.cues)
     named = [corpora.candidate(cue, is_named=True) for cue in named_cues]
@@ -96,8 +93,8 @@ def discover(request: Request, inputs: Inputs, model: CachedPredictor) -> Discov
     challenge = None if inputs.challenge is None else score(model, inputs.challenge)
     if inputs.production is not None:
         model.predict(texts_in(inputs.production))  # now, so that the edits get only the calls that are left
-    found += misleading(corpora, inputs.files["data"], data, model.predictor.labels)
-    screened_swaps = list(swaps(corpora, data, model))
+    found += find_misleading_words(corpora, inputs.files["data"], data, model.predictor.labels)
+    screened_swaps = list(screen_swaps(corpora, data, model))
     found += screened_swaps
 
     responses = Responses(model, inputs.data, request.seed)

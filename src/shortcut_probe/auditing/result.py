@@ -28,11 +28,11 @@ from shortcut_probe.auditing.folder import (
 from shortcut_probe.auditing.judging.reliance import Reliance
 from shortcut_probe.auditing.judging.rulings import rulings_file
 from shortcut_probe.auditing.locating.location import Location
-from shortcut_probe.auditing.locating.new_head import Repair
+from shortcut_probe.auditing.locating.new_head import HeadRefit
 from shortcut_probe.auditing.measuring.accuracy import Rates, Slice, fall_in_production
 from shortcut_probe.auditing.policy.doubts import DoubtKind
 from shortcut_probe.auditing.policy.outcome import SHORTCUT, exit_code, failing_cues, surely_falls
-from shortcut_probe.auditing.reading.to_label import to_label_file
+from shortcut_probe.auditing.reading.to_label import to_label_csv
 from shortcut_probe.auditing.reporting.page import render_page
 from shortcut_probe.auditing.reporting.sentences import terminal_text
 from shortcut_probe.auditing.summary import is_a_summary, summary
@@ -48,8 +48,6 @@ FORMAT_VERSION = 1
 # The keys of audit.json, and of each of its cues, that may quote the user's rows.
 QUOTING_KEYS = ("for_review", "to_label", "slices", "notes", "location", "repair")
 QUOTING_CUE_KEYS = ("examples", "mistakes")
-
-fall_between = fall_in_production  # FORWARD
 
 
 @dataclass(frozen=True, repr=False, kw_only=True)
@@ -70,7 +68,7 @@ class AuditResult(Result):
     hard_rows: str | None = None  # the rows on which a fault shows: "challenge" or "cue"
     location: Location | None = None
     cdre: dict[str, Any] | None = None
-    repair: Repair | None = None  # what a refitted head achieves
+    repair: HeadRefit | None = None  # what a refitted head achieves
     no_repair_because: str | None = None
     retraining_study: str | None = None  # the name of its file
     notes: list[str] = field(default_factory=list)
@@ -190,7 +188,7 @@ class AuditResult(Result):
             BASELINE: json.dumps(self._without_rows(), indent=1) + "\n",
         }
         if self.to_label:
-            texts[TO_LABEL] = to_label_file(self.to_label)
+            texts[TO_LABEL] = to_label_csv(self.to_label)
         # In the folder that the audit was loaded from, its repaired model and its study are there already.
         is_home = self._home == out.path.resolve()
         replaced = (*texts, REPORT, RESULT) if is_home else ALL_FILES
@@ -212,8 +210,6 @@ class AuditResult(Result):
         for name, write in self._writers.items():
             if name != RETRAIN or self.retraining_study:
                 write(folder / name)
-
-    _write = write_findings  # FORWARD
 
     def _without_rows(self) -> dict[str, Any]:
         """Return as much of audit.json as a baseline needs. It quotes no rows, so it is safe to commit."""

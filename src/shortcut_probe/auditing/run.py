@@ -8,7 +8,6 @@ from contextlib import nullcontext
 from dataclasses import replace
 from typing import Any
 
-from shortcut_probe import __version__
 from shortcut_probe.auditing.finding import Discovery, discover
 from shortcut_probe.auditing.folder import EDITABLE, NEVER_INPUTS, REPAIRED, REPORT, RESULT, RETRAIN, TO_LABEL
 from shortcut_probe.auditing.judging.cues import judge_cues
@@ -20,29 +19,30 @@ from shortcut_probe.auditing.policy.cues import POLICY
 from shortcut_probe.auditing.policy.doubts import Doubt, DoubtKind
 from shortcut_probe.auditing.policy.outcome import INCONCLUSIVE, SHORTCUT, Decision, decide
 from shortcut_probe.auditing.reading.inputs import (
-    AllSeen,
     Inputs,
-    fingerprints_of,
-    prepare,
+    TooFewUnseenRows,
+    describe_task,
+    file_fingerprints,
+    prepare_inputs,
     read_files,
-    task_of,
-    with_every_class,
+    reread_with_model_labels,
 )
 from shortcut_probe.auditing.reading.request import Request
 from shortcut_probe.auditing.reading.to_label import require_sample
 from shortcut_probe.auditing.reporting.sentences import headline
 from shortcut_probe.auditing.result import AuditResult
 from shortcut_probe.auditing.summary import is_a_summary
-from shortcut_probe.cues.kinds import IDENTITY
 from shortcut_probe.cues.registry import parse_cue
+from shortcut_probe.cues.term_lists import IDENTITY
 from shortcut_probe.data.reading.labelled import LabelledFile
 from shortcut_probe.discovery.scan.run import leaks_in
-from shortcut_probe.effects.ease import Ease
+from shortcut_probe.effects.contrasts import WordEvidence
 from shortcut_probe.errors import counted
-from shortcut_probe.models.answer_store import store_in
+from shortcut_probe.models.answer_store import open_answer_store
 from shortcut_probe.models.caching import CachedPredictor, with_current_answers
 from shortcut_probe.models.opening import model_name, open_predictor
 from shortcut_probe.outputs.folder import OutputFolder, model_files
+from shortcut_probe.version import __version__
 
 NO_STATES = (
     "Skipped: locating the fault and refitting the head, since this kind of model shows no hidden states."
@@ -54,7 +54,7 @@ def run_audit(request: Request) -> AuditResult:
     # Whatever can be checked without the model is checked first, since a model may be slow to open.
     files = read_files(request)
     folder = OutputFolder(request.out) if request.out else None
-    task = task_of(request, files)
+    task = describe_task(request, files)
     if "labelled" in files:
         require_sample(files["labelled"])
     for spec in request.cues:
@@ -64,14 +64,14 @@ def run_audit(request: Request) -> AuditResult:
         folder.require_apart(NEVER_INPUTS, filter(None, sources))
 
     predictor = open_predictor(request.model, request.model_options, task, folder.state if folder else None)
-    files = with_every_class(request, files, predictor.labels)
+    files = reread_with_model_labels(request, files, predictor.labels)
     if folder:
         folder.require_free(RESULT, REPORT, *(model_files(REPAIRED) if predictor.has_head else []))
     with folder.locked() if folder else nullcontext():
-        model = CachedPredictor(predictor, store_in(request.out))
+        model = CachedPredictor(predictor, open_answer_store(request.out))
         try:
             result = with_current_answers(lambda: audit_model(request, files, model))
-        except AllSeen as error:
+        except TooFewUnseenRows as error:
             decision = Decision(INCONCLUSIVE, [Doubt(str(error), DoubtKind.TOO_FEW_ROWS)])
             result = _result(request, files, decision, verdict=decision.verdict)
         model.finish()
@@ -89,7 +89,7 @@ def audit_model(
     Without `should_diagnose`, the audit finds shortcuts, but neither locates the fault nor refits the head.
     """
     model_labels = model.predictor.labels
-    inputs = prepare(request, files, model_labels)
+    inputs = prepare_inputs(request, files, model_labels)
 
     # 1. Discover.
     discovery = discover(request, inputs, model)
@@ -146,7 +146,7 @@ def audit_model(
         not_tested=_not_tested(inputs),
         **vars(diagnosis),
         notes=[*inputs.notes, *model.notes()],
-        fingerprints={"model": model.fingerprints[0]} | fingerprints_of(files),
+        fingerprints={"model": model.fingerprints[0]} | file_fingerprints(files),
         skipped=[] if model.predictor.has_states else [NO_STATES],
     )
 
@@ -155,7 +155,7 @@ def _measure(discovery: Discovery) -> list[Measurement]:
     """Measure the shortlisted cues. The policy's bars tell the measurer which of them need more rows."""
     measurer = Measurer(
         discovery.responses,
-        Ease(discovery.corpora.data, discovery.scan.corpus),
+        WordEvidence(discovery.corpora.data, discovery.scan.corpus),
         bar_for=POLICY.bar,
         notable_gap=POLICY.notable,
         large_gap=POLICY.large,

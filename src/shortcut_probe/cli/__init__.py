@@ -14,12 +14,12 @@ from collections.abc import Sequence
 from contextlib import redirect_stderr, redirect_stdout, suppress
 from typing import Any
 
-from shortcut_probe import __version__
 from shortcut_probe.cli.api_commands import API_COMMANDS
 from shortcut_probe.cli.flags import add_flags, with_flag_names
 from shortcut_probe.cli.study_commands import STUDY_COMMANDS
 from shortcut_probe.errors import UserError, first_line, full_disk_reason
 from shortcut_probe.report.results import printable
+from shortcut_probe.version import __version__
 
 EXIT_ERROR = 2
 EXIT_INTERRUPTED = 130

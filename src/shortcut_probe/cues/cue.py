@@ -194,8 +194,6 @@ class Cue(ABC):
         """
         return self
 
-    titled = with_term_list  # FORWARD
-
     def _field_prefix(self, has_pairs: bool) -> str:
         """Return "first:" for a cue in the first text of a pair. A bare spec means the second text."""
         return "first:" if has_pairs and self.field == "text" else ""
@@ -241,8 +239,6 @@ class EditableCue(Cue):
         """Return the same cue, set to write itself as these examples write it, capitals and all."""
         return self
 
-    as_in = spelled_as_in  # FORWARD
-
     def edit_texts(
         self, examples: pl.DataFrame, edit: Callable[[str], str], both_texts: bool = False
     ) -> pl.DataFrame:
@@ -259,5 +255,3 @@ class EditableCue(Cue):
             pl.Series(name, [edit(text) if text else text for text in examples[name]], pl.String)
             for name in fields
         )
-
-    edited = edit_texts  # FORWARD

@@ -91,6 +91,3 @@ def _edit_where(
     edited = edit(rows.filter(mask))
     positions = np.flatnonzero(mask)
     return rows.with_columns(rows[name].clone().scatter(positions, edited[name]) for name in TEXT_FIELDS)
-
-
-as_pooled = swap_as_terms  # FORWARD

@@ -127,6 +127,3 @@ def user_shortcut(
             "that does it: `edit: module:function`."
         )
     return Shortcut(cue, label, is_edited=bool(edit), is_redrawn=bool(edit))
-
-
-own = user_shortcut  # FORWARD

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from shortcut_probe.cues.text.tokens import normal_form
-from shortcut_probe.data.reading.lines import read_lines
+from shortcut_probe.data.reading.decoding import read_lines
 from shortcut_probe.errors import UserError
 
 IDENTITY = "identity terms"

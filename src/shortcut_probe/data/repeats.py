@@ -10,7 +10,6 @@ import polars as pl
 from shortcut_probe.errors import counted, listed
 
 TEXT_COLUMNS = ["text", "text_pair"]
-TEXTS = TEXT_COLUMNS  # FORWARD
 
 
 @dataclass(frozen=True)
@@ -33,8 +32,6 @@ class DistinctRows:
         conflicts = disputed.group_by(TEXT_COLUMNS, maintain_order=True).agg("row")["row"].to_list()
         return cls(kept, len(rows) - len(kept), conflicts)
 
-    of = from_rows  # FORWARD
-
     def notes(self) -> list[str]:
         """Return the sentences that tell the user about duplicates and conflicting labels."""
         notes = []
@@ -46,9 +43,6 @@ class DistinctRows:
             texts = counted(len(self.conflicts), "text occurs", "texts occur")
             notes.append(f"{texts} with conflicting labels, as in {examples}.")
         return notes
-
-
-Distinct = DistinctRows  # FORWARD
 
 
 def shared_rows(rows: pl.DataFrame, other: pl.DataFrame) -> list[int]:

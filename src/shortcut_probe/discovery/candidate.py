@@ -39,8 +39,6 @@ BROKEN = "broken"
 HOLDS = "holds"
 UNSETTLED = "unsettled"
 
-MOSTLY = ALIKE_CORRELATION  # FORWARD
-
 
 @dataclass(frozen=True)
 class Evidence:

@@ -91,8 +91,6 @@ class Topics:
                 ranks[topic] = (has_other_id, -abs(np.corrcoef(has_topic, has_words)[0, 1]))
         return sorted(ranks, key=lambda topic: ranks[topic])
 
-    told_by = matching_words  # FORWARD
-
     def resolve(self, named: Topic) -> Topic:
         """Return a topic with a plane for one that the user named by its words alone.
 

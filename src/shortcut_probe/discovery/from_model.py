@@ -21,9 +21,8 @@ from shortcut_probe.discovery.finders import lists_used_in
 from shortcut_probe.discovery.links import most_enriched, p_value
 from shortcut_probe.discovery.phrases import grown_findings
 from shortcut_probe.discovery.scan.run import find_cues
-from shortcut_probe.effects.asking import score
-from shortcut_probe.effects.editing import affordable, with_room
-from shortcut_probe.effects.scored import Scored
+from shortcut_probe.effects.editing import affordable_rows, with_room_for
+from shortcut_probe.effects.scored import Scored, score
 from shortcut_probe.models.caching import CachedPredictor
 
 ANSWER_FINDINGS = 50  # how many cues are asked of the scan of the model's answers
@@ -98,7 +97,7 @@ def screen_swaps(corpora: Corpora, data: Scored, model: CachedPredictor) -> Iter
     for spellings in corpora.kinds.values():
         terms = list(spellings)[:TERMS_PER_LIST]
         swap = Swap(f"{terms[0]}/{terms[1]}", field=corpora.train.fields[-1], spellings=spellings)
-        rows = with_room(swap, unsure_rows, model.predictor)
+        rows = with_room_for(swap, unsure_rows, model.predictor)
         tables = [swap.edit_texts(rows, partial(swap.with_one_of, terms=[term])) for term in terms]
         # The unedited rows count toward the median pull, in case half of the terms move the model.
         log_probabilities = _mean_log_probabilities([*tables, rows], model, call_limit - model.used)
@@ -132,7 +131,7 @@ def _mean_log_probabilities(
     def first_rows(count: int) -> list[pl.DataFrame]:
         return [table.head(count) for table in tables]
 
-    rows = affordable(model, first_rows, len(tables[0]), calls)
+    rows = affordable_rows(model, first_rows, len(tables[0]), calls)
     if not rows:
         return None
     logits = score(model, pl.concat(first_rows(rows)), "Screening").predictions.logits

@@ -57,9 +57,6 @@ def link_breaks(in_train: Link, elsewhere: Link) -> bool:
     return bool(after < before / 3 and before - after > BREAK_Z * np.sqrt(variance_before + variance_after))
 
 
-breaks = link_breaks  # FORWARD
-
-
 def strongest_words(lexicon: Lexicon, count: int) -> np.ndarray:
     """Return the indices of up to `count` words that surely predict some label, the highest z score first."""
     z = lexicon.z.max(1)

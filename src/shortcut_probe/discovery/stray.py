@@ -110,8 +110,3 @@ def _defines_label(corpus: Corpus, cue: Cue, label: int) -> bool:
     is_everywhere = lexicon.hits[cue_words, label] > NEARLY_ALL * np.sum(corpus.labels == label)
     others_predict = np.delete(predicts_label, cue_words).any()
     return bool((predicts_label[cue_words] & is_everywhere).any() and not others_predict)
-
-
-explained = explain_by_meaning  # FORWARD
-features = stray_features  # FORWARD
-fit_of = fit_feature  # FORWARD

@@ -16,10 +16,10 @@ from functools import cached_property
 import numpy as np
 import polars as pl
 
-from shortcut_probe.cues.corpus import Corpus
 from shortcut_probe.cues.cue import BOTH, Cue, EditableCue, texts_of
-from shortcut_probe.cues.lexicon import PRIOR_ROWS, Lexicon
-from shortcut_probe.cues.topics import SAMPLE_ROWS
+from shortcut_probe.cues.kinds.topics import SAMPLE_ROWS
+from shortcut_probe.cues.text.corpus import Corpus
+from shortcut_probe.cues.text.lexicon import PRIOR_ROWS, Lexicon
 from shortcut_probe.effects.editing import Forms
 from shortcut_probe.stats import MIN_GROUP, unbiasing_weights
 
@@ -144,10 +144,6 @@ def unedited_contrast(
     return Contrast(target, rows.drop("evidence", "stratum"))
 
 
-edited = edited_contrast  # FORWARD
-unedited = unedited_contrast  # FORWARD
-
-
 def weighted_jointly(contrasts: list[Contrast]) -> list[Contrast]:
     """Give the unedited contrasts one set of weights, under which none of their cues predicts the label.
 
@@ -209,8 +205,6 @@ class WordEvidence:
         marked = pl.concat([target.marked(rows).select("cue", "side") for rows in self._tables if len(rows)])
         unexplained_by_cue = marked.select(pl.col("side") - pl.col("side").mean().over("cue"))
         return left_out_word_scores(self._lexicon, unexplained_by_cue.to_series().to_numpy())[: self._count]
-
-    of = towards  # FORWARD
 
 
 def unlabelled_lexicon(texts: pl.Series) -> Lexicon:

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from shortcut_probe.cues.case import Case
 from shortcut_probe.cues.cue import EditableCue
+from shortcut_probe.cues.kinds.typography import Case
 from shortcut_probe.effects.scored import texts_in
 from shortcut_probe.models.caching import CachedPredictor
 from shortcut_probe.models.predictor import Predictor
@@ -53,9 +53,6 @@ def with_room_for(cue: EditableCue, rows: pl.DataFrame, predictor: Predictor) ->
     return rows.with_columns(text=pl.Series(first), text_pair=pl.Series(second, dtype=pl.String))
 
 
-with_room = with_room_for  # FORWARD
-
-
 def affordable_rows(
     model: CachedPredictor, tables_for: Callable[[int], Sequence[pl.DataFrame]], rows: int, calls: float
 ) -> int:
@@ -70,6 +67,3 @@ def affordable_rows(
             break
         rows = rows * 4 // 5
     return rows
-
-
-affordable = affordable_rows  # FORWARD

@@ -45,8 +45,6 @@ class Effect:
         """The smallest size of gap that the interval allows. It is 0 if the interval includes 0."""
         return max(self.gap.low, -self.gap.high, 0) if self.gap else 0.0
 
-    least = sure_size  # FORWARD
-
 
 @dataclass(frozen=True)
 class Estimator:

@@ -13,7 +13,7 @@ from typing import Any
 import torch
 from safetensors.torch import load_file
 
-from shortcut_probe.errors import UserError, about, first_line
+from shortcut_probe.errors import UserError, first_line, prefix_errors
 from shortcut_probe.files import read_json
 from shortcut_probe.models.checkpoints import model_folder
 from shortcut_probe.models.loading import (
@@ -46,7 +46,7 @@ def base_folder(adapter: Path) -> Path:
     for start in (Path(), *adapter.resolve().parents):
         if (start / name / "config.json").is_file():
             return start / name
-    with about(f"base_model_name_or_path in {config_file}"):
+    with prefix_errors(f"base_model_name_or_path in {config_file}"):
         return model_folder(name, config.get("revision") or "main")
 
 

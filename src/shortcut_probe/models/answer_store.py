@@ -24,7 +24,7 @@ import numpy as np
 from safetensors import SafetensorError
 from safetensors.numpy import load, save
 
-from shortcut_probe.errors import UserError, first_line, lack_of_space
+from shortcut_probe.errors import UserError, first_line, full_disk_reason
 from shortcut_probe.migrations import latest_answer_files
 from shortcut_probe.models.predictor import Predictions
 
@@ -147,9 +147,6 @@ def open_answer_store(out: Path | None, other_outs: Sequence[Path] = ()) -> Answ
     return AnswerStore(out / "cache", [other / "cache" for other in other_outs])
 
 
-store_in = open_answer_store  # FORWARD
-
-
 @cache
 def _memory_store() -> AnswerStore:
     return AnswerStore(None)
@@ -170,7 +167,7 @@ def _explaining_errors(file: str | Path) -> Iterator[None]:
         yield
     except (OSError, sqlite3.OperationalError) as error:
         fix = "Check the folder's permissions and free space, or delete that file."
-        if lack_of_space(error):
+        if full_disk_reason(error):
             fix = "Free some space, and run the same command again: the answers so far are kept."
         raise UserError(f"The stored answers in {file} cannot be used ({error}). {fix}") from None
     except (sqlite3.Error, SafetensorError, KeyError, TypeError) as error:

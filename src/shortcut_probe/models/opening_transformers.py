@@ -25,7 +25,7 @@ from scipy.stats import binom
 
 from shortcut_probe.data.labels import match_labels
 from shortcut_probe.errors import UserError
-from shortcut_probe.fingerprints import Fingerprints
+from shortcut_probe.files import Fingerprints
 from shortcut_probe.migrations import pair_template_beside
 from shortcut_probe.models.adapters import base_folder, load_adapter, virtual_tokens
 from shortcut_probe.models.architecture import is_decoder, max_positions, without_peft

@@ -41,8 +41,6 @@ class ModelOptions:
         """Return the smallest of these limits on tokens and the user's `max_length`, if there is one."""
         return min(*limits, self.max_length or sys.maxsize)
 
-    within = token_limit  # FORWARD
-
 
 @dataclass(frozen=True)
 class Task:

@@ -63,8 +63,6 @@ class CellVerdict:
         """Return the cell as one that does not count, for this reason. With no reason, it is unchanged."""
         return replace(self, verdict=None, reason=reason, needs=None) if reason else self
 
-    unless = excluded_if  # FORWARD
-
     @property
     def verdict_text(self) -> str:
         """The verdict, followed by its reason and by what would decide it, where the cell has those."""
@@ -296,13 +294,3 @@ def write_claims(folder: Path, claims: Sequence[Claim]) -> None:
         "needs": pl.String,
     }
     write_csv(pl.DataFrame(rows, schema), folder / "claims.csv")
-
-
-Side = BoundTest  # FORWARD
-above = judge_above  # FORWARD
-below = judge_below  # FORWARD
-judged = cell_verdict  # FORWARD
-to_decide = what_would_decide  # FORWARD
-every = verdict_over_cells  # FORWARD
-scale_of = describe_scale  # FORWARD
-doubt_about = weak_model_reason  # FORWARD

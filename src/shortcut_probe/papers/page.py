@@ -64,9 +64,6 @@ def write_page_text(
     write_json(folder / TEXT_FILE, text)
 
 
-write_text = write_page_text  # FORWARD
-
-
 def _panel_json(panel: Panel) -> dict[str, Any]:
     return {"caption": panel.caption, "columns": panel.columns, "rows": panel.cells}
 

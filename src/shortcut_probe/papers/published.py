@@ -119,8 +119,3 @@ def _shortcut_name(task: str) -> str:
     The paper's rows are shown beside our rows for the same shortcut, whichever data set we used.
     """
     return task.split(",")[0]
-
-
-MARK = PUBLISHED_MARK  # FORWARD
-Place = PublishedLocation  # FORWARD
-number = published_mean  # FORWARD

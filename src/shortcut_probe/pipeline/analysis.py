@@ -113,7 +113,3 @@ def require_style(style: str) -> None:
         raise UserError(
             f"style: '{style}' is neither a file nor a matplotlib style. {suggest(style, names)}"
         ) from None
-
-
-HEADWAY = MIN_SHARE_ABOVE_CHANCE  # FORWARD
-typeset = typeset_files  # FORWARD

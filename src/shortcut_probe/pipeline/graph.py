@@ -106,8 +106,6 @@ class JobGraph:
         shape = self.identities.compute_once(f"shape of {fetch.key}", source_shape, name, source)
         return Source(name, **json.loads(shape))
 
-    about = describe_source  # FORWARD
-
     def require_unseen_rows(self, source: str, model: Model) -> None:
         """Refuse to score a model that was tuned elsewhere on a user's source that has only training rows."""
         if source in self.study.sources and not self.study.sources[source].validation:
@@ -151,7 +149,3 @@ def reading_settings(
     `layers` says whose hidden states are stored. With "none", only the predictions are.
     """
     return {"input": role, "sets": list(sets), "layers": layers, "pooling": pooling}
-
-
-named = job_references  # FORWARD
-inference = reading_settings  # FORWARD

@@ -149,6 +149,3 @@ def require_same(subject: str, planned: Any, current: Any) -> None:
             f"{subject} has changed since this study started, so its results would be stored under the old "
             "key. Run snakemake again, which plans for it as it is now."
         )
-
-
-Load = JobSize  # FORWARD

@@ -108,7 +108,3 @@ class StudyLock:
             where = f"process {os.getpid()} on {platform.node()}, in {Path.cwd()}"
             record = {"name": name, "where": where, "uses": self._used}
             write_json(cache / "locks" / f"{lock_name}.json", record)
-
-
-alone = job_lock  # FORWARD
-StudyRun = StudyLock  # FORWARD

@@ -122,7 +122,3 @@ def _try_metric(code: str, rows: int) -> str:
     shortcut = np.arange(rows) // 2 % 2
     metric = _load_with_guard(code, {})
     return str(call_metric(code, metric, states, concept, shortcut))
-
-
-measured = call_metric  # FORWARD
-unchanged_code = load_planned_code  # FORWARD

@@ -10,9 +10,9 @@ import polars as pl
 from shortcut_probe.errors import UserError, listed
 from shortcut_probe.migrations import repeats_shared_runs
 from shortcut_probe.pipeline.store.manifest import study_settings
-from shortcut_probe.pipeline.store.planned_runs import matching
+from shortcut_probe.pipeline.store.planned_runs import matching_runs
 from shortcut_probe.pipeline.store.stored_run import StoredRun
-from shortcut_probe.pipeline.store.study_tables import ALSO_IN, by_experiment, once_each
+from shortcut_probe.pipeline.store.study_tables import ALSO_IN, merge_shared_rows, split_shared_rows
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -67,7 +67,9 @@ class StoredStudy:
         run_columns = ["experiment", "source", "model", "selection", "fraction", "seed"]
         schema = {name: scores.schema[name] for name in run_columns} | {"run": pl.String}
         keys = pl.DataFrame([run.place | {"run": run.key} for run in self._stored_runs()], schema)
-        rows = keys.join(by_experiment(scores), run_columns, nulls_equal=True, maintain_order="left_right")
+        rows = keys.join(
+            split_shared_rows(scores), run_columns, nulls_equal=True, maintain_order="left_right"
+        )
         # A run that several experiments share is listed once, under the first of them.
         rows = rows.with_columns(pl.first("experiment").over("run"))
         return rows.pivot(
@@ -84,7 +86,7 @@ class StoredStudy:
         name a setting too. If several runs fit, the error lists the values that tell them apart.
         """
         all_runs = self._stored_runs()
-        indexes = matching([run.settings | run.place for run in all_runs], which)
+        indexes = matching_runs([run.settings | run.place for run in all_runs], which)
         runs = [all_runs[index] for index in indexes]
         if "runs" in self._files:
             chosen = [run for run in runs if run.key in self.runs["run"]]
@@ -113,7 +115,7 @@ class StoredStudy:
             return pl.read_parquet(path, glob=False)
         text_types = dict.fromkeys(TEXT_COLUMNS, pl.String)
         table = pl.read_csv(path, schema_overrides=text_types, infer_schema_length=None, glob=False)
-        return once_each(table) if repeats_shared_runs(name, table.columns) else table
+        return merge_shared_rows(table) if repeats_shared_runs(name, table.columns) else table
 
 
 def _differing_values(runs: list[dict[str, Any]]) -> str:

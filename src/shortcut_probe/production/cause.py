@@ -10,8 +10,8 @@ from itertools import product
 
 import numpy as np
 
-from shortcut_probe.cues.lexicon import Lexicon
-from shortcut_probe.cues.pools import Terms
+from shortcut_probe.cues.kinds.phrases import Terms
+from shortcut_probe.cues.text.lexicon import Lexicon
 from shortcut_probe.discovery.candidate import BROKEN, Candidate, Corpora
 from shortcut_probe.production.links import LinkTest, LinkTester
 from shortcut_probe.production.ridge import TextEvidence

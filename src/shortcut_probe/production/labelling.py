@@ -35,8 +35,6 @@ class ProductionLabels:
         labels = rows["label"].fill_null("").to_numpy()
         return cls(labels, rows["stands_for"].to_numpy(), rows["repeats"].to_numpy(), blank_rows)
 
-    of = from_rows  # FORWARD
-
     @property
     def is_labelled(self) -> np.ndarray:
         return self.stands_for > 0
@@ -77,9 +75,6 @@ class ProductionLabels:
         influence = weights * (weights - repeats + 1) / weights.sum() ** 2
         variance = influence @ (values[used] - mean) ** 2 + UNSEEN_ROWS * influence.sum() ** 2
         return mean, float(variance)
-
-
-Labels = ProductionLabels  # FORWARD
 
 
 def sample_to_label(

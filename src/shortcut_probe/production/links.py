@@ -27,8 +27,6 @@ MIN_USER_LABELS = 3  # for the user's labels to be used there
 VANISHED = 20  # a cue is gone from production if it is over this many times rarer there
 LOG_ODDS_SHIFTS = np.linspace(-5, 5, 401)[:, None]  # the changes in the label's overall share that are tried
 
-HALF = MIN_LINK_LEFT  # FORWARD
-
 
 @dataclass(frozen=True)
 class LinkTest:

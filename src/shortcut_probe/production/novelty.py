@@ -11,8 +11,8 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import StratifiedKFold, cross_val_predict
 from threadpoolctl import threadpool_limits
 
-from shortcut_probe.cues.encoder import load_encoder
-from shortcut_probe.cues.tokens import TOKEN
+from shortcut_probe.cues.text.embeddings import load_encoder
+from shortcut_probe.cues.text.tokens import TOKEN
 
 ANOTHER_KIND = 0.7  # the AUC from which production counts as another kind of text
 CHANCE = 0.5  # the AUC of texts that cannot be told apart

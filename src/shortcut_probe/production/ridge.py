@@ -15,8 +15,8 @@ from scipy.linalg import inv
 from sklearn.feature_extraction.text import TfidfVectorizer
 
 from shortcut_probe.cues.cue import BOTH, Cue, texts_of
-from shortcut_probe.cues.encoder import load_encoder
-from shortcut_probe.cues.tokens import tokens_of, words_of
+from shortcut_probe.cues.text.embeddings import load_encoder
+from shortcut_probe.cues.text.tokens import tokens_of, words_of
 
 PENALTY = 1.0
 VECTOR_WEIGHT = 0.5  # the mean squared length of a centred sentence vector. A text's TF-IDF words have 1.

@@ -14,20 +14,19 @@ from typing import NamedTuple
 
 import polars as pl
 
-from shortcut_probe import __version__
 from shortcut_probe.auditing.reading.inputs import Inputs
 from shortcut_probe.auditing.reading.request import Request
 from shortcut_probe.auditing.result import AuditResult
 from shortcut_probe.auditing.run import audit_model
 from shortcut_probe.cues.registry import parse_cue
-from shortcut_probe.discovery.candidate import MOSTLY
+from shortcut_probe.discovery.candidate import ALIKE_CORRELATION
 from shortcut_probe.discovery.links import correlation
 from shortcut_probe.effects.contrasts import Target
 from shortcut_probe.effects.responses import Responses
 from shortcut_probe.effects.scored import texts_in
 from shortcut_probe.errors import UserError
 from shortcut_probe.files import read_json, write_json
-from shortcut_probe.models.backends.answers import ANOTHER
+from shortcut_probe.models.backends.answers import OTHER_ANSWER
 from shortcut_probe.models.caching import CachedPredictor, digest
 from shortcut_probe.models.opening import open_predictor
 from shortcut_probe.models.options import ModelOptions, Task
@@ -53,6 +52,7 @@ from shortcut_probe.repairing.steps.planner import Planner
 from shortcut_probe.repairing.steps.refittable import as_refittable
 from shortcut_probe.repairing.steps.sklearn_steps import PipelinePlanner
 from shortcut_probe.repairing.steps.trainable import is_multi_label, trainable_base, trainable_copy
+from shortcut_probe.version import __version__
 
 WORK = "work"  # in the output's hidden folder. It holds the candidates until the repair has finished.
 PRODUCTION_ROLES = ("unlabelled", "labelled")  # the files that come from production
@@ -83,7 +83,7 @@ class RepairCase:
     def __post_init__(self) -> None:
         predictor = self.model.predictor
         base = self.options.base
-        self.labels = [label for label in predictor.labels if label != ANOTHER]
+        self.labels = [label for label in predictor.labels if label != OTHER_ANSWER]
         if foreign := set(self.inputs.train.labels) - set(self.labels):
             raise UserError(
                 f"{self.inputs.train.name} has the label {min(foreign)}, which is not one of the model's. A "
@@ -285,7 +285,7 @@ def _advice_on_new_cues(targets: Sequence[Target], fresh: AuditResult, test: pl.
             continue
         # A topic is found a little differently each time, so a cue is new only if it marks other rows.
         mask = parse_cue(spec, has_pairs).detect(test)
-        if all(abs(correlation(mask, other)) <= MOSTLY for other in target_masks):
+        if all(abs(correlation(mask, other)) <= ALIKE_CORRELATION for other in target_masks):
             new_specs.append(spec)
     if new_specs:
         old_specs = dict.fromkeys(target.spec for target in targets)

@@ -31,7 +31,7 @@ from shortcut_probe.repairing.proof.scores import model_scores
 from shortcut_probe.repairing.result import CandidateModel
 from shortcut_probe.repairing.steps.planner import Planner, Step, StepFailed
 from shortcut_probe.report.results import printable
-from shortcut_probe.training.monitor import Diverged
+from shortcut_probe.training.run import Diverged
 
 MAIN_STEPS = ("head", "continue", "base")  # the others are for when none of these is enough
 TIMED_TEXTS = 100  # the texts on which the model's speed is measured

@@ -13,7 +13,7 @@ import polars as pl
 
 from shortcut_probe.auditing.reading.to_label import WEIGHT, to_label_csv
 from shortcut_probe.cues.cue import BOTH, texts_of
-from shortcut_probe.cues.topics import SAMPLE_ROWS
+from shortcut_probe.cues.kinds.topics import SAMPLE_ROWS
 from shortcut_probe.data.reading.labelled import LabelledFile
 from shortcut_probe.effects.contrasts import Target
 from shortcut_probe.production.ridge import GroupedRidge, TextKernel, penalised_inverse

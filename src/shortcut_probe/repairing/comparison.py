@@ -11,7 +11,6 @@ from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
-from shortcut_probe import __version__
 from shortcut_probe.auditing.reading.inputs import (
     Inputs,
     describe_task,
@@ -22,15 +21,15 @@ from shortcut_probe.auditing.reading.inputs import (
 from shortcut_probe.auditing.reading.request import Request
 from shortcut_probe.auditing.result import AuditResult
 from shortcut_probe.auditing.run import audit_model
-from shortcut_probe.cues.corpus import Corpus
 from shortcut_probe.cues.registry import parse_cue
+from shortcut_probe.cues.text.corpus import Corpus
 from shortcut_probe.data.reading.labelled import LabelledFile
 from shortcut_probe.effects.contrasts import USUAL_FORM, WordEvidence
 from shortcut_probe.effects.responses import Responses
 from shortcut_probe.effects.table import Effect
 from shortcut_probe.errors import UserError, prefix_errors
 from shortcut_probe.files import write_json
-from shortcut_probe.models.answer_store import store_in
+from shortcut_probe.models.answer_store import open_answer_store
 from shortcut_probe.models.caching import CachedPredictor, with_current_answers
 from shortcut_probe.models.opening import model_name, open_predictor
 from shortcut_probe.models.predictor import Predictor
@@ -41,6 +40,7 @@ from shortcut_probe.repairing.targets import find_targets
 from shortcut_probe.report.results import Result, printable
 from shortcut_probe.report.templates import template
 from shortcut_probe.stats import Estimate
+from shortcut_probe.version import __version__
 
 REPORT = "compare.html"
 RESULT = "compare.json"
@@ -121,7 +121,7 @@ def run_comparison(request: Request, other: Any) -> Comparison:
         out.require_apart([REPORT, RESULT], input_names)
         out.require_free(REPORT, RESULT)
     with out.locked() if out else nullcontext():
-        store = store_in(request.out)
+        store = open_answer_store(request.out)
         other_request = replace(request, model=other)
         first = _open(request, files, out)
         second = _open(other_request, files, out)

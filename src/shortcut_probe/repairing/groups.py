@@ -16,12 +16,11 @@ import polars as pl
 from sklearn.linear_model import LogisticRegression
 
 from shortcut_probe.cues.cue import BOTH, Cue, EditableCue
-from shortcut_probe.cues.embeddings import encoder_for
-from shortcut_probe.cues.rules import Column
-from shortcut_probe.cues.sources import Sources
-from shortcut_probe.cues.topics import SAMPLE_ROWS
+from shortcut_probe.cues.kinds.columns import Column, Sources
+from shortcut_probe.cues.kinds.topics import SAMPLE_ROWS
+from shortcut_probe.cues.text.embeddings import encoder_for
 from shortcut_probe.data.reading.labelled import other_columns
-from shortcut_probe.discovery.candidate import MOSTLY
+from shortcut_probe.discovery.candidate import ALIKE_CORRELATION
 from shortcut_probe.discovery.links import correlation
 from shortcut_probe.effects.contrasts import MIN_CELL_ROWS, Target, left_out_word_scores, unlabelled_lexicon
 from shortcut_probe.production.ridge import GroupedRidge, TextKernel, penalised_inverse
@@ -226,7 +225,7 @@ def _matching_column(cue: Cue, sample: pl.DataFrame, test: pl.DataFrame) -> Colu
     """
     has_cue = cue.detect(sample)
     best = None
-    best_correlation = MOSTLY
+    best_correlation = ALIKE_CORRELATION
     for name, column in other_columns(sample).items():
         rates = sample.select(column, has=has_cue).drop_nulls().group_by(column).agg(pl.mean("has"))
         values = sorted(rates.filter(pl.col("has") > has_cue.mean())[column])

@@ -13,7 +13,6 @@ from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from shortcut_probe import __version__
 from shortcut_probe.auditing.policy.doubts import doubt_about_labels, has_swapped_labels
 from shortcut_probe.auditing.reading.inputs import (
     describe_task,
@@ -30,7 +29,7 @@ from shortcut_probe.data.reading.labelled import LabelledFile
 from shortcut_probe.effects.contrasts import Target
 from shortcut_probe.effects.scored import score, texts_in
 from shortcut_probe.errors import UserError
-from shortcut_probe.models.answer_store import store_in
+from shortcut_probe.models.answer_store import open_answer_store
 from shortcut_probe.models.caching import CachedPredictor, with_current_answers
 from shortcut_probe.models.opening import model_name, open_predictor
 from shortcut_probe.outputs.folder import OutputFolder, model_files
@@ -44,6 +43,7 @@ from shortcut_probe.repairing.proof.no_repair import if_cues_are_ignored, withou
 from shortcut_probe.repairing.result import NOTHING_TO_REPAIR, REPAIRED, Findings, RepairResult
 from shortcut_probe.repairing.splits import RepairRows, split_rows
 from shortcut_probe.repairing.targets import find_targets, is_accepted
+from shortcut_probe.version import __version__
 
 EDIT_TOKENS = 48  # more tokens than writing a cue into a text adds
 
@@ -74,7 +74,7 @@ def run_repair(request: Request, options: RepairOptions, audit: AuditResult | No
         earlier_stores = [out.path / folder.AUDIT_BEFORE]
         if audit_folder:
             earlier_stores.append(audit_folder)
-        store = store_in(out.path if request.out or audit_folder else None, earlier_stores)
+        store = open_answer_store(out.path if request.out or audit_folder else None, earlier_stores)
         model = CachedPredictor(predictor, store)
         result = with_current_answers(lambda: _repair(request, options, audit, files, model, out))
         model.finish()

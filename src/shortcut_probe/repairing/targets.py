@@ -12,9 +12,9 @@ from shortcut_probe.auditing.judging.rulings import match_rulings
 from shortcut_probe.auditing.reading.inputs import Inputs
 from shortcut_probe.auditing.reading.request import Request
 from shortcut_probe.auditing.result import AuditResult
-from shortcut_probe.cues.corpus import Corpus
 from shortcut_probe.cues.cue import Cue
 from shortcut_probe.cues.registry import parse_cue
+from shortcut_probe.cues.text.corpus import Corpus
 from shortcut_probe.discovery.candidate import Candidate, Corpora
 from shortcut_probe.effects.contrasts import Target
 

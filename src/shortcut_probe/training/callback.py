@@ -13,10 +13,9 @@ import numpy as np
 import torch
 from transformers import TrainerCallback
 
-from shortcut_probe.models.plain import without_dropout
+from shortcut_probe.models.inference import without_dropout
 from shortcut_probe.probes.arrays import binary_targets
-from shortcut_probe.probes.entanglement import cdre
-from shortcut_probe.probes.layers import layer_metrics
+from shortcut_probe.probes.entanglement import cdre, layer_metrics
 
 DEEP_FRACTION = 1 / 3  # the reported values are means over this last share of the layers
 

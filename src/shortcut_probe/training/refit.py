@@ -18,7 +18,7 @@ from threadpoolctl import threadpool_limits
 
 from shortcut_probe.probes.separability import assign_folds
 from shortcut_probe.stats import worst_group_accuracy
-from shortcut_probe.training.registry import STRENGTHS
+from shortcut_probe.training.registry import REFIT_C_VALUES
 
 FITS = 20  # the balanced subsamples whose fits are averaged into one head
 TUNING_FITS = 3  # the same, for a head that only serves to choose the penalty
@@ -85,7 +85,7 @@ def refit_head(
 
     can_tune = set(labels[fitted]) == set(labels) and not fitted.all()
     with _small_fits():
-        C = max(STRENGTHS, key=held_out_score) if can_tune else UNTUNED_C
+        C = max(REFIT_C_VALUES, key=held_out_score) if can_tune else UNTUNED_C
         return _average_head(features, labels, groups, C, has_bias, FITS, rng)
 
 

@@ -10,9 +10,7 @@ from typing import Any, Literal
 
 # The inverse strengths of the L2 penalty that a head refit tries.
 REFIT_C_VALUES = (0.001, 0.01, 0.1, 1.0, 10.0, 100.0, 1000.0)
-STRENGTHS = REFIT_C_VALUES  # FORWARD
 EXTERNAL_METHOD = "external"  # stands as the method of a checkpoint that the study did not train
-ELSEWHERE = EXTERNAL_METHOD  # FORWARD
 
 
 @dataclass(frozen=True)
@@ -61,6 +59,3 @@ def extra_labels_needed(method: dict[str, Any]) -> str | None:
     The settings of a user's own method say what it needs. For a built-in method, its entry does.
     """
     return method.get("needs") or method_entry(method["name"]).needs
-
-
-needs_of = extra_labels_needed  # FORWARD

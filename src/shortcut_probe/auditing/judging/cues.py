@@ -16,11 +16,10 @@ from shortcut_probe.auditing.judging.reliance import Reliance
 from shortcut_probe.auditing.judging.rulings import is_ruled, match_rulings
 from shortcut_probe.auditing.measuring.cues import Measurement
 from shortcut_probe.auditing.policy.cues import NO_FINDING_STATUSES, POLICY
-from shortcut_probe.cues.marking import marked
-from shortcut_probe.cues.tokens import written
-from shortcut_probe.effects.asking import texts_in
+from shortcut_probe.cues.text.tokens import display_form
 from shortcut_probe.effects.contrasts import Contrast
 from shortcut_probe.effects.responses import Responses
+from shortcut_probe.effects.scored import texts_in
 from shortcut_probe.stats import MIN_GROUP
 
 EXAMPLES = 3  # for each cue
@@ -74,7 +73,7 @@ def _reliance(measurement: Measurement, discovery: Discovery, is_accepted: bool)
         reason=reason,
         label=candidate.label if candidate.label in target.sides else target.sides[0],
         cue=target.spec,
-        terms=tuple(map(written, target.cue.terms_to_report(discovery.corpora.data))),
+        terms=tuple(map(display_form, target.cue.terms_to_report(discovery.corpora.data))),
         predicts_label_in_train=candidate.predicts_label_in_train,
         train_coverage=float(candidate.has_cue.mean()),
         evidence=candidate.evidence,
@@ -135,7 +134,7 @@ def _describe(rows: pl.DataFrame, contrast: Contrast, responses: Responses) -> E
             "row": row,
             "label": label,
             "with": [text for text in texts if text],
-            "spans": marked(contrast.target.cue, *texts),
+            "spans": contrast.target.cue.highlights(*texts),
             "prediction_with": responses.model.predictor.labels[answer],
         }
         for row, label, texts, answer in zip(rows["row"], rows["label"], texts_in(rows), answers, strict=True)

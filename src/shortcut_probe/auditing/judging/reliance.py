@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from shortcut_probe.auditing.policy.cues import POLICY
-from shortcut_probe.cues.topics import Topic
+from shortcut_probe.cues.kinds.topics import Topic
 from shortcut_probe.discovery.candidate import Evidence
 from shortcut_probe.effects.table import Effect
 from shortcut_probe.stats import Estimate

@@ -13,7 +13,7 @@ import polars as pl
 from shortcut_probe.auditing.measuring.cues import Measurement
 from shortcut_probe.auditing.policy.cues import POLICY
 from shortcut_probe.auditing.shortlist import cost_weight
-from shortcut_probe.discovery.scan.run import GROUPS
+from shortcut_probe.discovery.scan.run import GROUP_MEANINGS
 from shortcut_probe.effects.responses import Responses
 from shortcut_probe.effects.table import rough_cost
 
@@ -54,7 +54,7 @@ def _preference(cue: Measurement) -> tuple[bool, bool, bool, bool, float]:
     steadier than one from the model's answers), then one that was edited, and then the largest.
     """
     is_from_model = cue.candidate.is_from_model or not cue.candidate.predicts_label_in_train
-    size = cue.effect.least if is_from_model or not cue.effect.cost else _cost(cue)
+    size = cue.effect.sure_size if is_from_model or not cue.effect.cost else _cost(cue)
     return (
         not cue.candidate.evidence.is_named,
         not _is_over_bar(cue),
@@ -72,7 +72,7 @@ def _likeliest_cause_first(cue: Measurement) -> tuple[bool, bool, float]:
 
 def _has_surely_larger_gap(cue: Measurement, other: Measurement) -> bool:
     gap = other.effect.gap
-    return gap is not None and cue.effect.least > max(gap.high, -gap.low)
+    return gap is not None and cue.effect.sure_size > max(gap.high, -gap.low)
 
 
 def _one_of_each_id(measurements: Sequence[Measurement]) -> list[Measurement]:
@@ -101,7 +101,7 @@ def _may_explain(cause: Measurement, cue: Measurement) -> bool:
         return False
     if _is_over_bar(cue):
         # A shortcut is dropped only as one of the words of a topic or a source that is a shortcut itself.
-        is_group_shortcut = cause.candidate.evidence.meaning in GROUPS and _is_over_bar(cause)
+        is_group_shortcut = cause.candidate.evidence.meaning in GROUP_MEANINGS and _is_over_bar(cause)
         should_never_matter = evidence.meaning in ("kept", "listed")
         return is_group_shortcut and not should_never_matter and not _has_surely_larger_gap(cue, cause)
     # A gap that an edit shows belongs to the cue itself, whatever else goes with it.

@@ -11,9 +11,9 @@ from collections.abc import Sequence
 from shortcut_probe.auditing.judging.reliance import Reliance
 from shortcut_probe.auditing.policy.cues import EXPECTED, NO_FINDING_STATUSES, POLICY
 from shortcut_probe.cues.cue import Cue
-from shortcut_probe.cues.pools import FAMILY
+from shortcut_probe.cues.kinds.phrases import FAMILY
 from shortcut_probe.cues.registry import SHORT_FORMS
-from shortcut_probe.cues.tokens import spaced
+from shortcut_probe.cues.text.tokens import normal_form
 from shortcut_probe.discovery.candidate import Candidate
 from shortcut_probe.discovery.clusters import Topics
 from shortcut_probe.report.results import printable
@@ -54,8 +54,8 @@ def _match_as_written(
     matches = [(line, candidate) for candidate in candidates for line in rulings_on(candidate, lines)]
     for line in lines:
         if topic := TOPIC_WORDS.match(line):
-            words = [spaced(word) for word in topic[1].split(",")]
-            named_topics = topics.told_by([word for word in words if word])
+            words = [normal_form(word) for word in topic[1].split(",")]
+            named_topics = topics.matching_words([word for word in words if word])
             matches += [(line, candidate) for candidate in candidates if candidate.target.cue in named_topics]
     return matches
 
@@ -74,9 +74,9 @@ def rulings_on(candidate: Candidate, lines: Sequence[str]) -> set[str]:
         _, detail = cue.description()
         headings = [target.name.removesuffix(f": {detail}"), target.id]
 
-    exact_names = {spaced(name) for name in names + headings}
-    prefixes = tuple(f"{spaced(heading)} :" for heading in headings)
-    normalised = {line: spaced(SHORT_FORMS.get(line, line)) for line in lines}
+    exact_names = {normal_form(name) for name in names + headings}
+    prefixes = tuple(f"{normal_form(heading)} :" for heading in headings)
+    normalised = {line: normal_form(SHORT_FORMS.get(line, line)) for line in lines}
     has_line_for_each_term = set(cue.terms) <= set(normalised.values())
     return {
         line
@@ -99,7 +99,7 @@ def _lists_mostly_terms_of(cue: Cue, line: str) -> bool:
         return False
     # The report puts terms in quotes, and an id separates them by commas.
     terms = re.findall('"([^"]+)"', match[1]) or match[1].split(",")
-    listed = {spaced(term) for term in terms}
+    listed = {normal_form(term) for term in terms}
     return 2 * len(listed.intersection(cue.terms)) > len(listed)
 
 

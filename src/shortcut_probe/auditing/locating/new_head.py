@@ -58,9 +58,6 @@ class HeadRefit:
     remaining: list[str] = field(default_factory=list)  # further shortcuts that the new head still follows
 
 
-Repair = HeadRefit  # FORWARD
-
-
 class _HeadFit(NamedTuple):
     head: Head
     rows: int  # that it was fitted on

@@ -12,13 +12,13 @@ import polars as pl
 from scipy.optimize import linear_sum_assignment
 
 from shortcut_probe.cues.cue import BOTH, texts_of
-from shortcut_probe.cues.tokens import tokens_of
+from shortcut_probe.cues.text.tokens import tokens_of
 from shortcut_probe.data.labels import allowed_answers
-from shortcut_probe.data.reading.labelled import OTHER
+from shortcut_probe.data.reading.labelled import OTHER_COLUMN_PREFIX
 from shortcut_probe.effects.scored import Scored
 from shortcut_probe.production.forecast import Forecast
 from shortcut_probe.production.run import Production
-from shortcut_probe.stats import Estimate, combined, group_shares, mean_of, share
+from shortcut_probe.stats import Estimate, group_shares, mean_of, share, weighted_sum
 
 MIN_TERM_ROWS = 5  # that mention an identity term, for it to get a slice
 MAX_SLICES = 50  # for one column
@@ -76,7 +76,7 @@ def measure_accuracies(data: Scored, challenge: Scored | None, production: Produ
 
 def fall_in_production(accuracy: Estimate | None, forecast: Forecast | None) -> Estimate | None:
     """Return the points by which the forecast is below the accuracy, or None if either is unknown."""
-    return combined([accuracy, forecast], [1, -1]) if accuracy and forecast else None
+    return weighted_sum([accuracy, forecast], [1, -1]) if accuracy and forecast else None
 
 
 def balanced_accuracy(scored: Scored) -> Estimate:
@@ -133,7 +133,7 @@ def slices(
     """
     masks: dict[str, dict[str, pl.Series]] = {}
     for column in columns:
-        cells = data.rows[OTHER + column].fill_null("")
+        cells = data.rows[OTHER_COLUMN_PREFIX + column].fill_null("")
         masks[column] = {value: cells == value for value, _ in Counter(cells).most_common(MAX_SLICES)}
     padded = " " + tokens_of(texts_of(data.rows, BOTH)).list.join(" ") + " "
     mentions = {

@@ -19,9 +19,14 @@ import polars as pl
 from shortcut_probe.cues.cue import EditableCue
 from shortcut_probe.data.labels import allowed_answers
 from shortcut_probe.discovery.candidate import Candidate, Evidence
-from shortcut_probe.effects.contrasts import Contrast, Target, edited, unedited
-from shortcut_probe.effects.ease import Ease
-from shortcut_probe.effects.editing import Forms, affordable, both_forms
+from shortcut_probe.effects.contrasts import (
+    Contrast,
+    Target,
+    WordEvidence,
+    edited_contrast,
+    unedited_contrast,
+)
+from shortcut_probe.effects.editing import Forms, affordable_rows, both_forms
 from shortcut_probe.effects.responses import Responses
 from shortcut_probe.effects.table import Effect, Estimator
 from shortcut_probe.stats import Estimate
@@ -49,7 +54,7 @@ class Measurer:
     """Measures cues on one model's responses to --data."""
 
     responses: Responses
-    ease: Ease  # how plainly each row's words show its label, on which unedited rows are matched
+    ease: WordEvidence  # how plainly each row's words show its label, on which unedited rows are matched
     bar_for: Callable[[Evidence], float]
     notable_gap: float  # in points: a smaller effect is of no interest
     large_gap: float  # in points: the highest finite bar
@@ -152,7 +157,7 @@ class Measurer:
         if not target.sides:
             target = self._with_favoured_label(target, rows.filter(has_cue), rows.filter(~has_cue))
         target = replace(target, by_rows=True)
-        return unedited(target, rows, self.ease.of(target)[start:], has_cue)
+        return unedited_contrast(target, rows, self.ease.towards(target)[start:], has_cue)
 
     def _contrast(self, candidate: Candidate, size: int) -> tuple[Contrast, bool]:
         """Return a contrast of up to `size` edited rows, and whether the limit on calls allowed them all.
@@ -177,7 +182,7 @@ class Measurer:
         # is spared those calls.
         flips = self.responses.predicted(forms.present) != self.responses.predicted(forms.absent)
         needs_placebo = candidate.evidence.is_named or 100 * flips.sum() > self.notable_gap * len(flips)
-        contrast = edited(target, forms, has_placebo=needs_placebo)
+        contrast = edited_contrast(target, forms, has_placebo=needs_placebo)
         if contrast.placebo is not None:
             self.responses.predicted(contrast.placebo)  # now, so that the next cue knows what calls are left
         return contrast, is_whole
@@ -188,7 +193,9 @@ class Measurer:
         forms = both_forms(cue, rows, model.predictor)
         tables = [forms.present, forms.absent, cue.placebo(forms.absent)[0]]
         wanted = len(forms.present)
-        count = affordable(model, lambda n: [table.head(n) for table in tables], wanted, model.calls_left)
+        count = affordable_rows(
+            model, lambda n: [table.head(n) for table in tables], wanted, model.calls_left
+        )
         return forms.head(count), count == wanted
 
     def _with_favoured_label(self, target: Target, present: pl.DataFrame, absent: pl.DataFrame) -> Target:

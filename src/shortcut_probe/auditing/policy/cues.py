@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING
 
 from shortcut_probe.discovery.candidate import HOLDS, Evidence
 from shortcut_probe.effects.table import Effect
-from shortcut_probe.stats import Estimate, combined
+from shortcut_probe.stats import Estimate, weighted_sum
 
 if TYPE_CHECKING:
     from shortcut_probe.auditing.judging.reliance import Reliance
@@ -130,7 +130,7 @@ class Policy:
         """
         if effect.gap is None:
             return False
-        return (effect.least if effect.edited or is_named else effect.gap.low) > bar
+        return (effect.sure_size if effect.edited or is_named else effect.gap.low) > bar
 
     def is_stray_that_holds(self, effect: Effect, evidence: Evidence) -> bool:
         """Return whether only its stray score puts the cue over a bar, while its link holds in production.
@@ -157,7 +157,7 @@ class Policy:
 
     def is_shortcut(self, cue: "Reliance") -> bool:
         """Return whether a judged cue has a shortcut's status, and a gap whose size is surely notable."""
-        return cue.status in SHORTCUT_STATUSES and cue.least > self.notable
+        return cue.status in SHORTCUT_STATUSES and cue.sure_size > self.notable
 
     def is_question(self, cue: "Reliance") -> bool:
         """Return whether the user must say if this cue should decide the label, before the audit can pass.
@@ -202,7 +202,7 @@ class Policy:
         new = now.gap if are_gaps_comparable else now.cost
         if not (old and new):
             return False
-        growth = combined([new, old], [math.copysign(1, new.value), -math.copysign(1, old.value)])
+        growth = weighted_sum([new, old], [math.copysign(1, new.value), -math.copysign(1, old.value)])
         return growth.low > self.notable
 
 
@@ -213,7 +213,7 @@ def _flips_beyond_placebo(effect: Effect) -> Estimate | None:
     """
     if not (effect.flips and effect.placebo_flips):
         return None
-    return combined([effect.flips, effect.placebo_flips], [1, -1])
+    return weighted_sum([effect.flips, effect.placebo_flips], [1, -1])
 
 
 POLICY = Policy()

@@ -23,7 +23,7 @@ from shortcut_probe.auditing.policy.doubts import (
     too_little_tested,
     unknown_in_production,
 )
-from shortcut_probe.stats import Estimate, combined
+from shortcut_probe.stats import Estimate, weighted_sum
 
 if TYPE_CHECKING:
     from shortcut_probe.auditing.judging.reliance import Reliance
@@ -126,7 +126,7 @@ def _doubts(texts: Iterable[str | None], kind: DoubtKind = DoubtKind.OTHER) -> l
 
 def _surely_lower(accuracy: Estimate, reference: Estimate, points: float) -> bool:
     """Return whether the accuracy is surely more than `points` below the reference."""
-    return combined([reference, accuracy], [1, -1]).low > points
+    return weighted_sum([reference, accuracy], [1, -1]).low > points
 
 
 def _challenge_change(accuracy: Estimate, baseline: "AuditResult | None") -> str | None:
@@ -173,7 +173,7 @@ def failing_cues(result: "AuditResult", fail_above: float | None) -> list["Relia
     return [
         cue
         for cue in result.shortcuts
-        if (cue.least > (fail_above or 0) or cue.breaks_in_production) and cue.change != KNOWN
+        if (cue.sure_size > (fail_above or 0) or cue.breaks_in_production) and cue.change != KNOWN
     ]
 
 

@@ -41,7 +41,7 @@ from shortcut_probe.data.reading.options import ReadOptions
 from shortcut_probe.data.reading.unlabelled import read_unlabelled
 from shortcut_probe.data.repeats import TEXT_COLUMNS, DistinctRows, shared_rows
 from shortcut_probe.errors import UserError, counted, listed
-from shortcut_probe.models.backends.answers import ANOTHER
+from shortcut_probe.models.backends.answers import OTHER_ANSWER
 from shortcut_probe.models.options import Task
 from shortcut_probe.production.labelling import ProductionLabels
 
@@ -278,7 +278,7 @@ def _with_model_labels(
 
     With more than two classes, a file's label may also be "non-X", which allows any answer but X.
     """
-    model_labels = [name for name in model_labels if name != ANOTHER]
+    model_labels = [name for name in model_labels if name != OTHER_ANSWER]
     mapping = request.labels
     if role == "challenge":
         # --labels carries over only to a file with just the same labels: HANS's 1 is not MNLI's 1.
@@ -372,10 +372,3 @@ def _priority_sample(rows: pl.DataFrame, size: int) -> pl.DataFrame:
     labelled_first = np.lexsort((ranks, ~is_labelled))
     kept = labelled_first[: max(size, int(is_labelled.sum()))]
     return rows[np.sort(kept)]
-
-
-AllSeen = TooFewUnseenRows  # FORWARD
-with_every_class = reread_with_model_labels  # FORWARD
-task_of = describe_task  # FORWARD
-prepare = prepare_inputs  # FORWARD
-fingerprints_of = file_fingerprints  # FORWARD

@@ -14,7 +14,7 @@ from shortcut_probe.models.options import ModelOptions
 
 if TYPE_CHECKING:
     from shortcut_probe.auditing.result import AuditResult
-    from shortcut_probe.cues.kinds import Kinds
+    from shortcut_probe.cues.term_lists import TermLists
 
 DEFAULT_MAX_ROWS = 2000
 
@@ -33,7 +33,7 @@ class Request:
     cues: Sequence[str] = ()  # cues that the user named, such as "word:TEXT"
     family: str | None = None  # a column of templates, each of which is held out whole
     expected: Sequence[str] = ()  # cues that the user accepts as honest evidence
-    kinds: "Kinds" = field(default_factory=dict)  # lists of terms that can be swapped for one another
+    kinds: "TermLists" = field(default_factory=dict)  # lists of terms that can be swapped for one another
     slices: Sequence[str] = ()  # columns for whose values error rates are reported
     labels: Mapping[str, str] = field(default_factory=dict)  # a file's name for a label -> the model's
     challenge_labels: Mapping[str, str] = field(default_factory=dict)  # the same for the challenge file

@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 from sklearn.feature_extraction.text import TfidfVectorizer
 
-from shortcut_probe.cues.tokens import TOKEN
+from shortcut_probe.cues.text.tokens import TOKEN
 from shortcut_probe.probes.separability import assign_folds, family_folds
 
 EDIT_COSINE = 0.7  # a challenge text that is nearer than this to a text of --data counts as an edit of it

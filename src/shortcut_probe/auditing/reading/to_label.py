@@ -122,8 +122,3 @@ def _positions_among(rows: pl.DataFrame, originals: pl.DataFrame) -> pl.Series:
             matches = rows.select(key=key).join(unambiguous, "key", "left", maintain_order="left")
             positions = positions.fill_null(matches["position"])
     return positions
-
-
-to_label_file = to_label_csv  # FORWARD
-read_given_back = read_filled_in  # FORWARD
-sample_of = random_sample  # FORWARD

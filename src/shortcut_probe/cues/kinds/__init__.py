@@ -16,8 +16,3 @@ These can only be detected:
 `user_defined.py` has the cues that a user defines by a regular expression or a function. `insertion.py` has
 what the edits share.
 """
-
-from shortcut_probe.cues.term_lists import IDENTITY, is_built_in  # noqa: F401  # FORWARD
-from shortcut_probe.cues.term_lists import LISTS_OF_PEOPLE as OF_PEOPLE  # noqa: F401  # FORWARD
-from shortcut_probe.cues.term_lists import TermLists as Kinds  # noqa: F401  # FORWARD
-from shortcut_probe.cues.term_lists import load_term_lists as kinds_with  # noqa: F401  # FORWARD

@@ -69,9 +69,6 @@ class Message(NamedTuple):
         return top + donor.quoted + self.body + donor.signature
 
 
-Message.of = Message.parse  # type: ignore[attr-defined]  # FORWARD
-
-
 def surroundings_of(texts: pl.Series) -> pl.Series:
     """Return each text's headers, quoted lines and signature, or "" for a text that has none."""
     return pl.Series("text", [Message.parse(text).surroundings for text in texts], pl.String)
@@ -116,8 +113,6 @@ class Headers(EditableCue):
             donors_with_cue=tuple(texts.filter(has_cue).head(MAX_SPELLINGS)),
             donors_without_cue=tuple(texts.filter(~has_cue).head(MAX_SPELLINGS)),
         )
-
-    as_in = spelled_as_in  # FORWARD
 
     def insert(self, examples: pl.DataFrame) -> pl.DataFrame:
         return self._with_donors(examples, self.donors_with_cue)

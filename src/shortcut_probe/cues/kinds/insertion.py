@@ -107,8 +107,6 @@ class Insertable(EditableCue):
         spellings = tuple(match[0].strip() for match in self.matches(examples))
         return replace(self, spellings=spellings or self.spellings)
 
-    as_in = spelled_as_in  # FORWARD
-
     def insert(self, examples: pl.DataFrame) -> pl.DataFrame:
         return self.edit_texts(examples, self._with_cue)
 

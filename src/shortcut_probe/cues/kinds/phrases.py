@@ -145,16 +145,12 @@ class Terms(Insertable):
             return None
         return replace(self, value=",".join(term for term, count in counts.most_common() if count))
 
-    as_seen = narrowed_to  # FORWARD
-
     def description(self) -> tuple[str, str]:
         return self.title, quoted_terms(self.terms)
 
     def with_term_list(self, title: str, spellings: dict[str, str]) -> Self:
         """Return the cue under the title of the term list that holds its terms."""
         return replace(self, title=title)
-
-    titled = with_term_list  # FORWARD
 
     @property
     def is_named_by_heading(self) -> bool:

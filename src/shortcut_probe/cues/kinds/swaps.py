@@ -81,8 +81,6 @@ class Swap(EditableCue):
         """Return the cue with the title and the spellings of the term list that holds its terms."""
         return replace(self, title=title, spellings=spellings)
 
-    titled = with_term_list  # FORWARD
-
     def spelled_as_in(self, examples: pl.DataFrame) -> Self:
         """Return the cue with the commonest spelling of each term that the examples hold."""
         texts = self.texts(examples)
@@ -91,8 +89,6 @@ class Swap(EditableCue):
         # The commonest spelling comes last, and so overwrites the rarer ones.
         seen = {normal_form(spelling): spelling for spelling, _ in reversed(counts.most_common())}
         return replace(self, spellings=self.spellings | seen)
-
-    as_in = spelled_as_in  # FORWARD
 
     def spelling_of(self, term: str) -> str:
         """Return the term as an edit writes it."""
@@ -119,8 +115,6 @@ class Swap(EditableCue):
         for match in reversed(matches):
             text = text[: match.start(1)] + spelling + text[match.end(1) :]
         return text
-
-    filled = with_one_of  # FORWARD
 
     def _add_term(self, text: str, spelling: str) -> str:
         """Return the edit of a text that has no term to replace."""
@@ -200,8 +194,6 @@ class Slot(Swap):
         frames = [match[0].replace(match[1], SLOT).strip() for match in self.frame.matches(examples)]
         frame = replace(self.frame, spellings=tuple(frames[:1]))
         return replace(super().spelled_as_in(examples), frame=frame)
-
-    as_in = spelled_as_in  # FORWARD
 
     def fillers(self, examples: pl.DataFrame) -> list[str]:
         """Return what fills the slot in each example, or "" for an example that lacks the phrase."""

@@ -6,7 +6,7 @@ it was found in. Discovery finds the clusters from which topics are fitted.
 
 import base64
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, Self
+from typing import Self
 
 import numpy as np
 import polars as pl
@@ -56,8 +56,6 @@ class Topic(Cue):
         cut = (scores[seeds].mean() + scores[~seeds].mean()) / 2
         plane = np.array((ENCODERS.index(encoder), cut, direction, 0), PLANE)
         return cls(plane=base64.urlsafe_b64encode(plane.tobytes()).decode(), field=BOTH)
-
-    of: "ClassVar[Any]" = fit  # FORWARD
 
     @property
     def terms(self) -> list[str]:

@@ -19,7 +19,7 @@ from shortcut_probe.cues.cue import BOTH, TEXT_FIELDS, Cue, EditableCue, Span
 from shortcut_probe.cues.kinds.insertion import ANYWHERE, END, MAX_SPELLINGS, START, Insertable
 from shortcut_probe.data.reading.labelled import other_columns
 from shortcut_probe.errors import UserError, shortened
-from shortcut_probe.own_code import blaming, own_object
+from shortcut_probe.own_code import explain_user_failures, load_user_object
 
 # A slow pattern gets MAX_SECONDS for one text. For many texts it gets that once, and a little more for each.
 MAX_SECONDS = 2.0
@@ -92,8 +92,6 @@ class Regex(Insertable):
             place = END
         return replace(self, spellings=tuple(spellings) or self.spellings, place=place)
 
-    as_in = spelled_as_in  # FORWARD
-
     def spec(self, has_pairs: bool) -> str:
         prefix = "both:" if self.field == BOTH else ""
         return prefix + super().spec(has_pairs)
@@ -139,10 +137,10 @@ class Function(Cue):
     runs_user_code = True
 
     def detect(self, examples: pl.DataFrame) -> np.ndarray:
-        function = own_object(self.value)
+        function = load_user_object(self.value)
         keys = ", ".join(_row_keys(examples))
         usage = f"It is given a dict with the keys {keys}, and returns True or False."
-        with blaming(f"the cue {self.value} failed", usage):
+        with explain_user_failures(f"the cue {self.value} failed", usage):
             return np.array([bool(function(row)) for row in _row_dicts(examples)], dtype=bool)
 
 
@@ -201,11 +199,11 @@ class OwnEdit(EditableCue):
 
     def _call_edit(self, examples: pl.DataFrame, present: bool) -> pl.DataFrame:
         """Return the examples with the texts that the user's function gives, after checking their shape."""
-        edit = own_object(self.value)
+        edit = load_user_object(self.value)
         new_rows = []
         for row in _row_dicts(examples):
             text_count = 1 if row["text_pair"] is None else 2
-            with blaming(f"the edit {self.value} failed", EDIT_USAGE):
+            with explain_user_failures(f"the edit {self.value} failed", EDIT_USAGE):
                 result = edit(row, present)
             texts = result if isinstance(result, list | tuple) else [result]
             if len(texts) != text_count or not all(isinstance(text, str) for text in texts):

@@ -80,8 +80,6 @@ class Lexicon:
         best = np.argsort(-z, kind="stable")[:count]
         return [self.words[column] for column in best if z[column] > DISTINCTIVE_Z]
 
-    telling = distinctive_words  # FORWARD
-
     def other_words_evidence(
         self, has_cue: np.ndarray, terms: Sequence[str], label: int
     ) -> tuple[float, float]:
@@ -107,8 +105,6 @@ class Lexicon:
         ratio = (with_cue.mean() - other_labels.mean()) / usual_margin
         error = scores[is_label].std() * np.sqrt(1 / len(with_cue) + 1 / len(without_cue)) / usual_margin
         return float(ratio), float(error)
-
-    rest_of_text = other_words_evidence  # FORWARD
 
     def _label_scores(self, label: int, ignored_terms: Sequence[str]) -> np.ndarray:
         """Return [rows]: the smoothed mean lean of each row's words toward the label, as in naive Bayes.

@@ -42,7 +42,6 @@ KNOWN_NAMES = "|".join([LABEL_NAMES, TEXT_NAMES, *chain(*PAIR_NAMES)])
 LABEL_LAST_WORDS = "labels?|gold|class|sentiment|stance|intent|prediction|predicted|pred"
 LABEL_OBJECTS = ("cats", "labels", "label")  # JSON objects with a key for each label, as spaCy's are
 PREDICTION_NAME = r"pred|model|auto|guess|pseudo|weak"  # found in the name of a column of a model's answers
-PREDICTED = PREDICTION_NAME  # FORWARD
 
 # These patterns are matched against cells.
 NUMBER = r"^[+-]?(\d+[.,]?\d*|[.,]\d+)(e[+-]?\d+)? ?%?$"

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import chardet
 
-from shortcut_probe.errors import UserError, about
+from shortcut_probe.errors import UserError, prefix_errors
 
 MAX_LIST_BYTES = 1_000_000
 SURE_ENCODINGS = ("utf", "ascii")  # how the names start of the encodings that are detected, and not guessed
@@ -43,7 +43,7 @@ def read_lines(path: str | os.PathLike[str]) -> list[str]:
 
     Blank lines and comments are left out. A comment starts with "#" and a space, so a hashtag is an entry.
     """
-    with about(os.fspath(path)):
+    with prefix_errors(os.fspath(path)):
         try:
             with Path(path).expanduser().open("rb") as file:
                 data = file.read(MAX_LIST_BYTES + 1)

@@ -26,11 +26,10 @@ from shortcut_probe.data.reading.exports import PREFERENCE_DOUBT, Export, are_an
 from shortcut_probe.data.reading.label_cells import interpret_labels, is_number, label_column
 from shortcut_probe.data.reading.options import ReadOptions
 from shortcut_probe.data.reading.tables import Table, read_table
-from shortcut_probe.errors import UserError, about, counted, listed, shortened
+from shortcut_probe.errors import UserError, counted, listed, prefix_errors, shortened
 
 # The file's other columns get this before their names, so that none can clash with a column of ours.
 OTHER_COLUMN_PREFIX = "column:"
-OTHER = OTHER_COLUMN_PREFIX  # FORWARD
 HAS_TEXT = (pl.col("text") != "") & pl.col("text_pair").ne_missing("")
 ROLES_ALLOWING_ONE_CLASS = ("challenge", "labelled")
 MAX_LONE_LABELS = 3  # with more labels of a single row than this, they are taken for real classes
@@ -100,7 +99,7 @@ def read_any_labels(
 ) -> LabelledFile:
     """Read a source that may be multi-label. Refuse it if it has too few classes for its role."""
     name = os.fspath(source) if isinstance(source, str | os.PathLike) else f"the {role} table"
-    with about(name):
+    with prefix_errors(name):
         file = label_table(read_table(source, options, revision), options)
         classes = file.rows["label"].unique()
         if len(classes) < (1 if role in ROLES_ALLOWING_ONE_CLASS else 2):

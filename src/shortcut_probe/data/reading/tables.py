@@ -18,7 +18,7 @@ from shortcut_probe.data.reading.formats import containers, delimited, plain_tex
 from shortcut_probe.data.reading.grid import table_from_cells
 from shortcut_probe.data.reading.options import ReadOptions
 from shortcut_probe.errors import UserError, listed
-from shortcut_probe.hub_ids import is_data_set_id
+from shortcut_probe.files import is_data_set_id
 
 SPLIT_COLUMNS = ("split", "part", "set", "subset", "partition")
 

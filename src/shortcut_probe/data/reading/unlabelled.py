@@ -15,7 +15,7 @@ from shortcut_probe.data.reading.exports import read_export
 from shortcut_probe.data.reading.labelled import HAS_TEXT, LabelledFile, standard_rows
 from shortcut_probe.data.reading.options import ReadOptions
 from shortcut_probe.data.reading.tables import read_table
-from shortcut_probe.errors import UserError, about
+from shortcut_probe.errors import UserError, prefix_errors
 
 MAX_TITLE_LINES = 4  # above the header of a single column
 
@@ -27,7 +27,7 @@ def read_unlabelled(source: Any, options: ReadOptions, usual: Sequence[str]) -> 
     """
     is_path = isinstance(source, str | os.PathLike)
     name = os.fspath(source) if is_path else "the unlabelled table"
-    with about(name):
+    with prefix_errors(name):
         table = read_table(source if is_path else _as_table(source), options, usual_texts=usual)
         cells = with_json_paths(read_export(table.rows).rows, options.text)
         cells = _below_single_header(cells, [*usual, *options.text])

@@ -111,8 +111,6 @@ class ScanResult(Result):
             _account=[*file.account(), *notes, *distinct.notes()],
         )
 
-    of = from_file  # FORWARD
-
     def words(self) -> pl.DataFrame:
         """Return every word in at least five rows, with the columns word, label, rows, z and suspicion.
 

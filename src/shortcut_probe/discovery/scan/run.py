@@ -35,8 +35,6 @@ GROUP_MEANINGS = (
     "column",
 )  # `Cue.meaning` of the cues that mark a group of rows, not a piece of text
 
-GROUPS = GROUP_MEANINGS  # FORWARD
-
 
 @dataclass(frozen=True)
 class Scan:

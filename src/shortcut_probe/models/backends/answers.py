@@ -20,7 +20,6 @@ from shortcut_probe.errors import UserError, shortened
 from shortcut_probe.models.options import Task
 
 OTHER_ANSWER = "(another answer)"  # an extra label for every answer that is none of the real labels
-ANOTHER = OTHER_ANSWER  # FORWARD
 MIN_PROBABILITY = 1e-6  # given to a label that was not the answer, so that its logit is finite
 SUM_TOLERANCE = 0.01  # how far the probabilities of labels that exclude each other may add up away from 1
 QUOTED_CHARACTERS = 40  # of an answer that a message quotes

@@ -45,7 +45,6 @@ class ClassifierPredictor(Predictor):
         """With `all_layers`, the states are every layer's mean over tokens, and not the head's input."""
         self.model = model
         self.tokenizing = tokenizing
-        self.tokenize = tokenizing  # FORWARD
         self.fingerprint = fingerprint
         self.all_layers = all_layers
         self.labels = output_labels(model)

@@ -14,8 +14,8 @@ from typing import Any
 import joblib
 import numpy as np
 
-from shortcut_probe.errors import UserError, about, first_line, listed, shortened
-from shortcut_probe.fingerprints import Fingerprints
+from shortcut_probe.errors import UserError, first_line, listed, prefix_errors, shortened
+from shortcut_probe.files import Fingerprints
 from shortcut_probe.models.backends.answers import (
     OTHER_ANSWER,
     QUOTED_CHARACTERS,
@@ -134,7 +134,7 @@ class FunctionPredictor(Predictor):
         """Return the texts as the model takes them. A scikit-learn model may want a frame or a Series."""
         rows = [text if pair is None else (text, pair) for text, pair in texts]
         if self._build_input is None:
-            with about(f"The model {self.name}"):
+            with prefix_errors(f"The model {self.name}"):
                 self._build_input = find_input_builder(self.owner, self.function, rows[0], self.task.columns)
         return self._build_input(rows)
 
@@ -169,7 +169,7 @@ class FunctionPredictor(Predictor):
         Both a failure and an unknown answer get their largest logit at OTHER_ANSWER.
         """
         answers, probabilities = self._call(texts)
-        with about(f"The model {self.name}"):
+        with prefix_errors(f"The model {self.name}"):
             scores_by_text = self.answers.read(answers)
             for text, answer, scores in zip(texts, answers, scores_by_text, strict=True):
                 if scores is None:

@@ -13,9 +13,9 @@ import numpy as np
 from safetensors import SafetensorError
 from safetensors.numpy import load_file, save_file
 
-from shortcut_probe import __version__
 from shortcut_probe.files import atomic
 from shortcut_probe.models.tokenizing import Texts, Tokenizing, Tokens
+from shortcut_probe.version import __version__
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from typing import Any
 import polars as pl
 
 from shortcut_probe.data.sources import SOURCES
-from shortcut_probe.papers.claims import doubt_about
+from shortcut_probe.papers.claims import weak_model_reason
 from shortcut_probe.papers.published import Paper
 from shortcut_probe.pipeline.registry import SHORTCUTS
 
@@ -94,7 +94,7 @@ def doubt_about_model(setting: pl.DataFrame) -> str | None:
     """
     seeds = one_run_per_seed(setting.drop_nulls("chance"))
     chance = seeds["chance"].to_numpy().mean() if len(seeds) else None
-    return doubt_about(seeds["unbiased_clean"], chance)
+    return weak_model_reason(seeds["unbiased_clean"], chance)
 
 
 def with_task_titles(table: pl.DataFrame) -> pl.DataFrame:

@@ -21,18 +21,18 @@ import numpy as np
 import polars as pl
 
 from shortcut_probe.papers.claims import (
+    BoundTest,
     CellVerdict,
     Claim,
-    Side,
     Verdict,
-    above,
     all_of,
     any_of,
-    below,
-    every,
-    judged,
-    scale_of,
-    to_decide,
+    cell_verdict,
+    describe_scale,
+    judge_above,
+    judge_below,
+    verdict_over_cells,
+    what_would_decide,
 )
 from shortcut_probe.pipeline.registry import DESIGNS
 from shortcut_probe.stats import SeedMean
@@ -79,9 +79,15 @@ def gap_grows(tables: EntanglementTables) -> Claim:
         return float(np.polyfit(seed_runs["ratio"], seed_runs["gap"], 1)[0])
 
     runs = _baseline_sweeps(tables, min_ratios=2)
-    findings = _judge_settings(runs, slope, above, 0)
+    findings = _judge_settings(runs, slope, judge_above, 0)
     rule = "the slope of the baseline's gap against the ratio, in points from 0 to 100%, is above 0."
-    return Claim("The gap grows with the shortcut ratio.", rule, every(findings), findings, scale_of(runs))
+    return Claim(
+        "The gap grows with the shortcut ratio.",
+        rule,
+        verdict_over_cells(findings),
+        findings,
+        describe_scale(runs),
+    )
 
 
 def cdre_tracks_gap(tables: EntanglementTables) -> Claim:
@@ -125,7 +131,9 @@ def _correlation_claim(
     Shortcuts are never pooled. One with both a higher CDRE and wider gaps would give a correlation by itself.
     """
     runs = _baseline_sweeps(tables, min_ratios=MIN_RUNS).filter(~IS_CONTROL)
-    by_design = [_judge_settings(runs, partial(measure, design), above, bound, design) for design in DESIGNS]
+    by_design = [
+        _judge_settings(runs, partial(measure, design), judge_above, bound, design) for design in DESIGNS
+    ]
     return _combine_designs(statement, rule, by_design, runs)
 
 
@@ -185,14 +193,14 @@ def _judge_early_warning(snapshots: pl.DataFrame, design: str) -> CellVerdict:
     high = max(possible.high, certain.high or 0) if possible.high else possible.high
     estimate = replace(certain, high=high)
     if (certain.mean or 0) > MIN_RISE:
-        needs = to_decide(certain, MIN_RISE)
+        needs = what_would_decide(certain, MIN_RISE)
     elif (possible.mean or 0) > MIN_RISE:
         needs = "closer snapshots would decide it"
     else:
-        needs = to_decide(possible, MIN_RISE)
+        needs = what_would_decide(possible, MIN_RISE)
     holds = (estimate.low or 0) > MIN_RISE
     fails = (estimate.high or 0) <= MIN_RISE
-    finding = judged(setting_title(snapshots, design), estimate, holds, fails, needs)
+    finding = cell_verdict(setting_title(snapshots, design), estimate, holds, fails, needs)
 
     doubt = doubt_about_model(snapshots)
     if not doubt and not finding.verdict:
@@ -200,7 +208,7 @@ def _judge_early_warning(snapshots: pl.DataFrame, design: str) -> CellVerdict:
     tracked_rows = snapshots["clean_rows"].to_numpy().min()
     if not doubt and tracked_rows < MIN_TRACKED_ROWS:
         doubt = f"the gap is tracked on {tracked_rows} rows, and needs {MIN_TRACKED_ROWS}"
-    return _limit_applied_design(finding.unless(doubt), design)
+    return _limit_applied_design(finding.excluded_if(doubt), design)
 
 
 def only_capitalization_entangles(tables: EntanglementTables) -> Claim:
@@ -210,7 +218,7 @@ def only_capitalization_entangles(tables: EntanglementTables) -> Claim:
         value: float | None = run.select(_cdre_rise(design)).item()
         return value
 
-    expected = {"capitalization": above, "speaker_prefix": below}
+    expected = {"capitalization": judge_above, "speaker_prefix": judge_below}
     runs = most_biased_runs(tables.runs, "baseline").filter(pl.col("shortcut").is_in(list(expected)))
     has_both = pl.col("shortcut").n_unique().over("source", "model", "train_rows") == len(expected)
     runs = _with_initial_cdre(runs.filter(has_both), tables.dynamics)
@@ -222,7 +230,7 @@ def only_capitalization_entangles(tables: EntanglementTables) -> Claim:
             shortcut_runs = runs.filter(shortcut=shortcut)
             settings = _judge_settings(shortcut_runs, partial(rise, design), compare, MIN_RISE, design)
             findings += settings
-            shortcut_verdicts.append(every(settings))
+            shortcut_verdicts.append(verdict_over_cells(settings))
         design_verdicts.append(all_of(shortcut_verdicts))
     statement = "Capitalization entangles, and the speaker prefix does not."
     rule = (
@@ -230,7 +238,7 @@ def only_capitalization_entangles(tables: EntanglementTables) -> Claim:
         f"the higher of its null and its value at step 0, is above {MIN_RISE} for capitalization and below "
         f"it for the prefix. {DESIGN_RULE}"
     )
-    return Claim(statement, rule, any_of(design_verdicts), findings, scale_of(runs), digits=2)
+    return Claim(statement, rule, any_of(design_verdicts), findings, describe_scale(runs), digits=2)
 
 
 def _baseline_sweeps(tables: EntanglementTables, min_ratios: int) -> pl.DataFrame:
@@ -240,16 +248,19 @@ def _baseline_sweeps(tables: EntanglementTables, min_ratios: int) -> pl.DataFram
 
 
 def _judge_settings(
-    runs: pl.DataFrame, measure: SeedMeasure, compare: Side, bound: float, design: str = ""
+    runs: pl.DataFrame, measure: SeedMeasure, compare: BoundTest, bound: float, design: str = ""
 ) -> list[CellVerdict]:
     """Return a finding for each setting: whether the measure's mean over seeds is above or below `bound`.
 
-    `compare` is `above` or `below`. `design` is empty for a measure that does not come from the probes.
+    `compare` is `judge_above` or `judge_below`. `design` is empty for a measure that does not come from
+    the probes.
     """
     findings = []
     for setting in with_task_titles(runs).partition_by(SETTING):
         estimate = SeedMean.over_seeds(measure(seed_runs) for seed_runs in setting.partition_by("seed"))
-        finding = compare(setting_title(setting, design), estimate, bound).unless(doubt_about_model(setting))
+        finding = compare(setting_title(setting, design), estimate, bound).excluded_if(
+            doubt_about_model(setting)
+        )
         findings.append(_limit_applied_design(finding, design))
     return findings
 
@@ -269,9 +280,9 @@ def _combine_designs(
     A design in which no finding counts is ignored. Otherwise it would keep a failed claim open.
     """
     tested = [findings for findings in by_design if any(finding.verdict for finding in findings)]
-    verdict = any_of(every(findings) for findings in tested)
+    verdict = any_of(verdict_over_cells(findings) for findings in tested)
     all_findings = [finding for findings in by_design for finding in findings]
-    return Claim(statement, f"{rule} {DESIGN_RULE}", verdict, all_findings, scale_of(runs), digits=2)
+    return Claim(statement, f"{rule} {DESIGN_RULE}", verdict, all_findings, describe_scale(runs), digits=2)
 
 
 def _with_initial_cdre(table: pl.DataFrame, dynamics: pl.DataFrame) -> pl.DataFrame:

@@ -18,13 +18,13 @@ import polars as pl
 from shortcut_probe.papers.claims import (
     CellVerdict,
     Claim,
-    above,
     all_of,
     any_of,
-    below,
-    every,
-    scale_of,
+    describe_scale,
+    judge_above,
+    judge_below,
     stuck_at_chance,
+    verdict_over_cells,
 )
 from shortcut_probe.pipeline.registry import DESIGNS
 from shortcut_probe.stats import SeedMean
@@ -45,8 +45,8 @@ def regulariser_gains(tables: EntanglementTables) -> Claim:
     """Test whether the regulariser gains much clean accuracy, where the baseline has CDRE to remove."""
 
     def judge(pairs: pl.DataFrame) -> CellVerdict:
-        finding = above(_penalty_title(pairs), _mean(pairs, CLEAN_GAIN), LARGE_GAIN)
-        return finding.unless(_doubt_if_cdre_low(pairs) or _doubt_if_at_chance(pairs))
+        finding = judge_above(_penalty_title(pairs), _mean(pairs, CLEAN_GAIN), LARGE_GAIN)
+        return finding.excluded_if(_doubt_if_cdre_low(pairs) or _doubt_if_at_chance(pairs))
 
     statement = "The regulariser gains about 10 points where CDRE is high."
     rule = f"{WHERE_HIGH}, the gain in clean accuracy is above {LARGE_GAIN} points."
@@ -63,10 +63,12 @@ def regulariser_lowers_cdre(tables: EntanglementTables) -> Claim:
         regularised = _under_penalty_design("cdre").clip(CDRE_FLOOR)
         baseline = _under_penalty_design("cdre", "_other").clip(CDRE_FLOOR)
         log_share = _mean(pairs, (regularised / baseline).log())
-        finding = below(_penalty_title(pairs), log_share, math.log(MAX_SHARE_LEFT))
+        finding = judge_below(_penalty_title(pairs), log_share, math.log(MAX_SHARE_LEFT))
         *logarithms, seeds = astuple(log_share)
         mean, low, high = (None if value is None else math.exp(value) for value in logarithms)
-        return replace(finding, estimate=SeedMean(mean, low, high, seeds)).unless(_doubt_if_cdre_low(pairs))
+        return replace(finding, estimate=SeedMean(mean, low, high, seeds)).excluded_if(
+            _doubt_if_cdre_low(pairs)
+        )
 
     statement = "The regulariser removes most of a high CDRE."
     rule = (
@@ -80,7 +82,9 @@ def regulariser_beats_control(tables: EntanglementTables) -> Claim:
     """Test whether the penalty itself helps, or only the extra rows that the regulariser is given."""
 
     def judge(pairs: pl.DataFrame) -> CellVerdict:
-        return above(_penalty_title(pairs), _mean(pairs, CLEAN_GAIN), 0).unless(_doubt_if_at_chance(pairs))
+        return judge_above(_penalty_title(pairs), _mean(pairs, CLEAN_GAIN), 0).excluded_if(
+            _doubt_if_at_chance(pairs)
+        )
 
     statement = "The regulariser beats simply training on its pool (our question, not the paper's claim)."
     rule = "its clean accuracy, minus that of the baseline with the pool added, is above 0."
@@ -92,10 +96,10 @@ def jtt_gains_little(tables: EntanglementTables) -> Claim:
     runs = _paired_runs(tables, "jtt", "baseline")
     findings = []
     for pairs in runs.partition_by(SETTING):
-        finding = below(setting_title(pairs), _mean(pairs, CLEAN_GAIN), LARGE_GAIN)
-        findings.append(finding.unless(doubt_about_model(pairs) or _doubt_if_at_chance(pairs)))
+        finding = judge_below(setting_title(pairs), _mean(pairs, CLEAN_GAIN), LARGE_GAIN)
+        findings.append(finding.excluded_if(doubt_about_model(pairs) or _doubt_if_at_chance(pairs)))
     rule = f"its gain in clean accuracy is below {LARGE_GAIN} points."
-    return Claim("JTT gains little.", rule, every(findings), findings, scale_of(runs))
+    return Claim("JTT gains little.", rule, verdict_over_cells(findings), findings, describe_scale(runs))
 
 
 def _regulariser_claim(
@@ -113,12 +117,14 @@ def _regulariser_claim(
     findings = []
     task_verdicts = []
     for task in runs.partition_by(*TASK_AND_MODEL, "train_rows"):
-        tries = [judge(pairs).unless(doubt_about_model(pairs)) for pairs in task.partition_by(SETTING)]
+        tries = [judge(pairs).excluded_if(doubt_about_model(pairs)) for pairs in task.partition_by(SETTING)]
         findings += tries
         verdicts = [finding.verdict for finding in tries if finding.verdict]
         if verdicts:
             task_verdicts.append(any_of(verdicts))
-    return Claim(statement, f"{rule} {ANY_PENALTY}", all_of(task_verdicts), findings, scale_of(runs), digits)
+    return Claim(
+        statement, f"{rule} {ANY_PENALTY}", all_of(task_verdicts), findings, describe_scale(runs), digits
+    )
 
 
 def _paired_runs(tables: EntanglementTables, method: str, other: str) -> pl.DataFrame:

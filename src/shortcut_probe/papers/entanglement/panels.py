@@ -16,7 +16,7 @@ from matplotlib import rcParams
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from shortcut_probe.papers.published import MARK, number
+from shortcut_probe.papers.published import PUBLISHED_MARK, published_mean
 from shortcut_probe.report.style import colour, legend_entries, with_legend
 
 from .cells import PAPER, without_experiment
@@ -49,7 +49,7 @@ def with_ordered_legend(figure: Figure) -> Figure:
     A legend fills column by column. So in two rows, each CDRE line stands above its null.
     """
     views = [line.label for line in VIEW_LINES.values()]
-    labels = sorted(legend_entries(figure), key=lambda label: (MARK in label, label in views))
+    labels = sorted(legend_entries(figure), key=lambda label: (PUBLISHED_MARK in label, label in views))
     starts_with_views = labels[: len(views)] == views
     columns = len(views) if starts_with_views else math.ceil(len(labels) / 2)
     return with_legend(figure, columns, labels)
@@ -94,7 +94,7 @@ def _draw_published(panel: Axes, task: str) -> None:
         points = []
         for row in published:
             for view in ("aligned", "clean"):
-                accuracy = number(row[view.capitalize()])
+                accuracy = published_mean(row[view.capitalize()])
                 if row["Task"] == task and row["Model"] == model and accuracy:
                     ratio = float(row["Ratio"].rstrip("%"))
                     points.append((ratio, accuracy, colour(VIEW_LINES[view].colour_index)))
@@ -102,7 +102,9 @@ def _draw_published(panel: Axes, task: str) -> None:
             ratios, accuracies, colours = zip(*points, strict=True)
             panel.scatter(ratios, accuracies, s=36, c="none", marker=marker, edgecolors=colours, zorder=3)
             # An empty series gives the legend a grey marker, which stands for both views.
-            panel.scatter([], [], s=36, c="none", marker=marker, edgecolors="0.3", label=f"{model} {MARK}")
+            panel.scatter(
+                [], [], s=36, c="none", marker=marker, edgecolors="0.3", label=f"{model} {PUBLISHED_MARK}"
+            )
 
 
 def metric_title(metric: str) -> str:

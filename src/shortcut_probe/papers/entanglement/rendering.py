@@ -13,8 +13,8 @@ import polars as pl
 
 from shortcut_probe.data.sources import SOURCES
 from shortcut_probe.papers.claims import write_claims
-from shortcut_probe.papers.page import write_text
-from shortcut_probe.papers.published import Place
+from shortcut_probe.papers.page import write_page_text
+from shortcut_probe.papers.published import PublishedLocation
 from shortcut_probe.pipeline.registry import DESIGNS, SHORTCUTS, VIEWS
 from shortcut_probe.pipeline.store.stored_run import StoredRun
 from shortcut_probe.report.spreadsheets import write_csv
@@ -125,7 +125,9 @@ def write_tables(tables: EntanglementTables, notes: Sequence[str], folder: Path)
     if not is_built_in:
         sections["Beside the paper"] = sections.pop("Beside the paper")
     tests_a_claim = any(finding.verdict for claim in verdicts for finding in claim.findings)
-    write_text(folder, PAPER, verdicts, sections, notes, legends, claims_first=tests_a_claim and is_built_in)
+    write_page_text(
+        folder, PAPER, verdicts, sections, notes, legends, claims_first=tests_a_claim and is_built_in
+    )
 
 
 def _write_derived_csvs(
@@ -146,7 +148,7 @@ def _write_derived_csvs(
         write_csv(table, folder / f"{name}.csv")
 
 
-def _place_in_table1(run: dict[str, Any]) -> Place:
+def _place_in_table1(run: dict[str, Any]) -> PublishedLocation:
     """Return the row of the paper's Table 1 that matches a run, and its column for each of our scores."""
     method = method_entry(run["method"]).title
     return published_row_key(run), {"clean": f"{method} OOD", "gap": f"{method} gap"}

@@ -24,7 +24,7 @@ from shortcut_probe.errors import UserError
 from shortcut_probe.migrations import predates_table
 from shortcut_probe.pipeline.registry import DESIGNS, OWN_METRIC, OWN_SHORTCUT, SHORTCUTS, VIEWS
 from shortcut_probe.pipeline.store.stored_run import StoredRun
-from shortcut_probe.pipeline.store.study_tables import ALSO_IN, by_experiment, once_each
+from shortcut_probe.pipeline.store.study_tables import ALSO_IN, merge_shared_rows, split_shared_rows
 from shortcut_probe.report.spreadsheets import write_csv
 from shortcut_probe.stats import SeedMean, worst_group_accuracy
 from shortcut_probe.training.registry import method_entry
@@ -48,8 +48,6 @@ SIGNALS = {
     "cka": pl.col("cka_crossed"),
     "head_sensitivity": pl.col("head_sensitivity_crossed"),
 }
-CELL = RUN_KEY  # FORWARD
-CANDIDATE = CANDIDATE_COLUMNS  # FORWARD
 
 
 @dataclass(frozen=True)
@@ -291,7 +289,7 @@ def means_over_seeds(runs: pl.DataFrame) -> pl.DataFrame:
 def write_tidy(tables: EntanglementTables, folder: Path) -> None:
     """Write each table as a CSV file. A run that several experiments share gets one row."""
     for name, table in vars(tables).items():
-        write_csv(once_each(table), folder / f"{name}.csv")
+        write_csv(merge_shared_rows(table), folder / f"{name}.csv")
 
 
 def read_tables(folder: Path) -> EntanglementTables:
@@ -304,7 +302,7 @@ def _read_table(path: Path) -> pl.DataFrame:
     """Read one CSV file, and give a shared run a row for each of its experiments again."""
     names_as_text = dict.fromkeys((*SETTING, "method", ALSO_IN), pl.String)  # an experiment may be called 1
     stored = pl.read_csv(path, schema_overrides=names_as_text, infer_schema_length=None, glob=False)
-    table = by_experiment(stored)
+    table = split_shared_rows(stored)
     # A CSV file does not say what type an empty column has. All but these hold numbers.
     text_columns = (*SETTING, "settings", "head", "penalty_design")
     empty = [column.name for column in table if not column.count() and column.name not in text_columns]

@@ -21,7 +21,7 @@ from shortcut_probe.data.sources import NLI, PARAPHRASE, source_title
 from shortcut_probe.errors import counted
 from shortcut_probe.pipeline.store.arrays import scan_table
 from shortcut_probe.pipeline.store.stored_run import StoredRun
-from shortcut_probe.pipeline.store.study_tables import by_experiment, once_each
+from shortcut_probe.pipeline.store.study_tables import merge_shared_rows, split_shared_rows
 from shortcut_probe.report.spreadsheets import write_csv
 
 from .config import EVALUATION_SETS
@@ -73,8 +73,6 @@ SCHEMAS: dict[str, dict[str, Any]] = {
     "points": {"role": TEXT, "set": TEXT, "label": TEXT, "prediction": TEXT}
     | dict.fromkeys("xyz", pl.Float32),
 }
-LS = LS_METRICS  # FORWARD
-CELL = RUN_SCHEMA  # FORWARD
 
 TableRow = dict[str, Any]
 
@@ -121,7 +119,7 @@ def write_tidy(tables: SeparabilityTables, folder: Path) -> None:
         if name == "points":
             table.write_parquet(folder / POINTS_FILE)
         else:
-            write_csv(once_each(table), folder / f"{name}.csv")
+            write_csv(merge_shared_rows(table), folder / f"{name}.csv")
 
 
 def read_tables(folder: Path) -> SeparabilityTables:
@@ -134,7 +132,7 @@ def read_tables(folder: Path) -> SeparabilityTables:
             stored = pl.read_csv(
                 folder / f"{name}.csv", schema_overrides=RUN_SCHEMA | schema, infer_schema=False, glob=False
             )
-            tables[name] = by_experiment(stored)
+            tables[name] = split_shared_rows(stored)
     return SeparabilityTables(**tables)
 
 

@@ -47,9 +47,6 @@ class ProfileLimits(BaseModel):
         group_fits = self.capped_minutes(minutes, group_size) == minutes
         return group_size if job.context.processes == 1 and group_fits else 1
 
-    capped = capped_minutes  # type: ignore[pydantic-field]  # FORWARD
-    sharing = jobs_per_submission  # type: ignore[pydantic-field]  # FORWARD
-
     @classmethod
     def from_flags(cls, flags: Namespace) -> Self:
         """Take the limits from what `snakemake_flags` returns."""
@@ -77,7 +74,3 @@ def snakemake_flags(arguments: Sequence[str]) -> Namespace:
     except (WorkflowError, ValueError, CliException) as error:
         raise UserError(f"Snakemake cannot use the profile ({first_line(error)}). Correct it.") from None
     return flags
-
-
-Limits = ProfileLimits  # FORWARD
-group_of = group_name  # FORWARD

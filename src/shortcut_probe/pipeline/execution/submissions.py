@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 from shortcut_probe.pipeline.estimates.costs import Costs
-from shortcut_probe.pipeline.estimates.profile import Limits, group_of
+from shortcut_probe.pipeline.estimates.profile import ProfileLimits, group_name
 from shortcut_probe.pipeline.job import Job
 from shortcut_probe.pipeline.plan import Plan
 from shortcut_probe.pipeline.registry import CHECK_STAGES, GPU_STAGES
@@ -53,11 +53,11 @@ class Submissions:
     def group(self, stage: str) -> Callable[[Any], str | None]:
         """Return the `group` of a stage's rule: a function that gives None for a job that goes alone."""
 
-        def group_name(wildcards: Any) -> str | None:
+        def group_of_job(wildcards: Any) -> str | None:
             job = self._plan.job(stage, wildcards.key)
-            return group_of(stage) if self._group_size(job) > 1 else None
+            return group_name(stage) if self._group_size(job) > 1 else None
 
-        return group_name
+        return group_of_job
 
     def _runs_locally(self) -> bool:
         """Return whether the study runs on this machine, which is not so for a job on a cluster's node."""
@@ -65,7 +65,7 @@ class Submissions:
 
     def _minutes(self, job: Job, attempt: int) -> int:
         """Return the time to request for a job, capped so that its whole submission fits the site's limit."""
-        return self._limits().capped(self._costs.minutes(job, attempt), self._group_size(job))
+        return self._limits().capped_minutes(self._costs.minutes(job, attempt), self._group_size(job))
 
     def _group_size(self, job: Job) -> int:
         """Return how many jobs may share this job's submission.
@@ -78,15 +78,15 @@ class Submissions:
             if any(name == "runtime" for name, _ in overrides.items()):
                 size = 1  # Snakemake would add up a runtime that the user has set, past any limit
             else:
-                size = self._limits().sharing(job, self._costs.minutes(job, 1))
+                size = self._limits().jobs_per_submission(job, self._costs.minutes(job, 1))
             self._group_sizes[job.folder] = size
         return self._group_sizes[job.folder]
 
-    def _limits(self) -> Limits:
+    def _limits(self) -> ProfileLimits:
         """Return the profile's limits on the minutes and on the number of jobs of one submission."""
         groups = self._workflow.group_settings.group_components
         resources = {"max_minutes": self._global_resource("max_minutes") or None}
-        return Limits.model_validate({"resources": resources, "group-components": dict(groups)})
+        return ProfileLimits.model_validate({"resources": resources, "group-components": dict(groups)})
 
     def _global_resource(self, name: str) -> Any:
         """Return the value that the profile or `--resources` gives a resource, or None."""

@@ -25,7 +25,7 @@ from shortcut_probe.pipeline.execution.progress import BRIEF, Failures, Mileston
 from shortcut_probe.pipeline.execution.submissions import CPUS_PER_GPU, Submissions
 from shortcut_probe.pipeline.execution.warm import OWNER
 from shortcut_probe.pipeline.job import job_file
-from shortcut_probe.pipeline.locks import StudyRun
+from shortcut_probe.pipeline.locks import StudyLock
 from shortcut_probe.pipeline.plan import Plan
 from shortcut_probe.pipeline.stages.machine import OWN_SUBMISSION
 from shortcut_probe.pipeline.store.handover import is_staged, is_waiting
@@ -56,7 +56,7 @@ class Wiring:
         self.inputs = RuleInputs(self.plan, workflow)
         self.submissions = Submissions(self.plan, workflow)
         self._failures = Failures(self.plan.results / "logs")
-        self._running_study = StudyRun(self.plan)
+        self._running_study = StudyLock(self.plan)
         self._milestones = Milestones(self.plan) if os.environ.get(BRIEF) else None
 
         # Whether a run writes to a staged folder, which the rule `collect_run` then moves into the cache.

@@ -41,8 +41,6 @@ class Identities:
             self._computed[name] = compute(*arguments)
         return self._computed[name]
 
-    content = compute_once  # FORWARD
-
     def look_up(
         self,
         content: str,

@@ -18,18 +18,18 @@ from shortcut_probe.pipeline.registry import ROWS
 from shortcut_probe.pipeline.settings import FetchSettings, Variant
 from shortcut_probe.pipeline.store.artefacts import cue_fingerprint, make_shortcut, read_rows
 from shortcut_probe.pipeline.store.manifest import is_done, read_manifest
-from shortcut_probe.pipeline.store.sources import read_own, read_source
+from shortcut_probe.pipeline.store.sources import read_own_source, read_source
 
 
 def source_hash(name: str, source: OwnSource) -> str:
     """Read a user's source, and return the fingerprint of its rows."""
-    rows, _ = read_own(name, source)
+    rows, _ = read_own_source(name, source)
     return fingerprint_of(rows)
 
 
 def source_shape(name: str, source: OwnSource) -> str:
     """Read a user's source. Return as JSON the fields of `Source` that a built-in source declares."""
-    rows, facts = read_own(name, source)
+    rows, facts = read_own_source(name, source)
     rows_by_split = dict(rows["split"].value_counts().iter_rows())
     text_columns = ["text"] if rows["text_pair"].has_nulls() else ["text", "text_pair"]
     return json.dumps(

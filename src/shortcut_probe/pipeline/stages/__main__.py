@@ -29,7 +29,7 @@ from shortcut_probe.outputs.folder import OutputFolder
 from shortcut_probe.pipeline.analysis import PAGE
 from shortcut_probe.pipeline.job import ERROR_PREFIX, Job
 from shortcut_probe.pipeline.keys.origins import require_unchanged
-from shortcut_probe.pipeline.locks import alone
+from shortcut_probe.pipeline.locks import job_lock
 from shortcut_probe.pipeline.registry import GPU_STAGES, MODEL_STAGES, REPORT_STAGES, STAGES
 from shortcut_probe.pipeline.stages.machine import least_used_gpus, memory_advice, require_given_gpu
 from shortcut_probe.pipeline.store.handover import (
@@ -57,7 +57,7 @@ def main(arguments: Sequence[str]) -> int:
         job = staged_job(job)
     if LAUNCHED_BY_TORCH in os.environ:  # the process that launched this one holds the lock and the GPUs
         return _run_logged(job, log_file, attempt)
-    with alone(job) as was_made_meanwhile:
+    with job_lock(job) as was_made_meanwhile:
         code = 0 if was_made_meanwhile else _run_on_gpus(job, log_file, attempt)
     # After its last attempt, a run must not hold back the others of its submission. The rule `collect_run`
     # reports its failure.

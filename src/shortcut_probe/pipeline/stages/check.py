@@ -17,7 +17,7 @@ from shortcut_probe.models.architecture import is_decoder, max_positions, output
 from shortcut_probe.models.fast.classifier import Classifier, make_classifier
 from shortcut_probe.models.hardware import detect_hardware
 from shortcut_probe.models.tokenizing import Tokenizing
-from shortcut_probe.pipeline.analysis import HEADWAY
+from shortcut_probe.pipeline.analysis import MIN_SHARE_ABOVE_CHANCE
 from shortcut_probe.pipeline.job import Job
 from shortcut_probe.pipeline.settings import CheckSettings
 from shortcut_probe.pipeline.stages.check_cue import require_usable_cue
@@ -80,7 +80,7 @@ def _require_matching_labels(
     best_accuracy = shares_right[outputs, best_order].sum()
     accuracy = shares_right.trace()
     chance = rows["label"].value_counts()["count"].to_numpy().max() / len(rows)
-    if best_accuracy > max(accuracy + MIN_ACCURACY_GAIN, chance + HEADWAY * (1 - chance)):
+    if best_accuracy > max(accuracy + MIN_ACCURACY_GAIN, chance + MIN_SHARE_ABOVE_CHANCE * (1 - chance)):
         stored_names = AutoConfig.from_pretrained(pretrained_folder(job), trust_remote_code=False).id2label
         mapping = {stored_names[output]: names[index] for output, index in enumerate(best_order)}
         raise UserError(

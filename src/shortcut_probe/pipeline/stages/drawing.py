@@ -101,9 +101,6 @@ def save_with_caption(figure: Figure, folder: Path, name: str) -> dict[Path, str
     return {folder / f"{name}.png": caption}
 
 
-saved = save_with_caption  # FORWARD
-
-
 def training_figure(path: Path) -> Figure:
     """Plot each run's loss, penalty and gradient norm against the step, from a study's CSV of losses."""
     table = pl.read_csv(path, infer_schema=False, glob=False)

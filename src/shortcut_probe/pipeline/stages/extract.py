@@ -126,7 +126,8 @@ class Extraction:
         """Return the manifest's entries: the hardware, the outputs' names, and what a head refit needs."""
         model = self.classifier.model
         hardware = self.classifier.hardware
-        facts: dict[str, Any] = hardware.describe() | hardware.memory_use() | {"labels": output_labels(model)}
+        facts: dict[str, Any] = hardware.describe() | hardware.memory_use()
+        facts["labels"] = output_labels(model)
         if any(inference.layers == "readout" for inference in self.inferences):
             layer = last_linear(model)
             facts["last_linear"] = {

@@ -25,7 +25,7 @@ from shortcut_probe.models.hardware import Hardware, detect_hardware, keep_freed
 from shortcut_probe.models.loading import load_pretrained, load_tokenizer
 from shortcut_probe.pipeline.job import Job, readable_part
 from shortcut_probe.pipeline.keys.origins import require_unchanged
-from shortcut_probe.pipeline.own_parts import unchanged_code
+from shortcut_probe.pipeline.own_parts import load_planned_code
 from shortcut_probe.pipeline.registry import DESIGNS, LOSSES
 from shortcut_probe.pipeline.settings import FinetuneSettings
 from shortcut_probe.pipeline.stages import machine
@@ -136,7 +136,7 @@ def make_method(job: Job, settings: FinetuneSettings, run: Run) -> Method:
     """Build a job's training method. A user's own must still have the code that the job's key stands for."""
     method = settings.method
     if job.context.code:
-        method_class = unchanged_code(job.context.code, method.code, method.options)
+        method_class = load_planned_code(job.context.code, method.code, method.options)
     else:
         method_class = resolve_name(METHODS[method.name].code)
     return method_class(run, **method.options)

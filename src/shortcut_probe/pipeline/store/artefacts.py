@@ -13,7 +13,7 @@ import polars as pl
 
 from shortcut_probe.cues.kinds.user_defined import OwnEdit
 from shortcut_probe.cues.registry import parse_cue
-from shortcut_probe.cues.shortcuts import Shortcut, own
+from shortcut_probe.cues.shortcuts import Shortcut, user_shortcut
 from shortcut_probe.errors import UserError
 from shortcut_probe.pipeline.config.own import OwnShortcut
 from shortcut_probe.pipeline.job import Job, require_same
@@ -84,7 +84,7 @@ def make_shortcut(variant: Variant, train: pl.DataFrame, labels: Sequence[str]) 
         build = resolve_name(SHORTCUTS[variant.name].code)
         return build(train, labels, **variant.options)
     cue = OwnShortcut.model_validate(variant.options)
-    return own(train, labels, cue.spec, cue.label, cue.edit)
+    return user_shortcut(train, labels, cue.spec, cue.label, cue.edit)
 
 
 def tokenizer_folder(job: Job) -> Path:

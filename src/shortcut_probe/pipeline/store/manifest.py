@@ -12,12 +12,12 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from shortcut_probe import __version__
 from shortcut_probe.errors import UserError
 from shortcut_probe.files import read_json, write_json
 from shortcut_probe.migrations import upgraded_manifest
 from shortcut_probe.pipeline.job import Job
 from shortcut_probe.pipeline.registry import STAGES
+from shortcut_probe.version import __version__
 
 FORMAT_VERSION = 1
 MANIFEST = "manifest.json"

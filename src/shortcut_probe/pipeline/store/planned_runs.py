@@ -48,9 +48,6 @@ def matching_runs(places: Sequence[Mapping[str, Any]], wanted: Mapping[str, Any]
     return indices
 
 
-matching = matching_runs  # FORWARD
-
-
 def _is_same(stored: Any, wanted: Any) -> bool:
     """Return whether a run's value is the wanted one. A Snakemake wildcard gives even a number as text."""
     if isinstance(stored, int | float) and not isinstance(stored, bool):

@@ -84,9 +84,6 @@ def read_own_source(name: str, source: OwnSource) -> tuple[pl.DataFrame, dict[st
     return rows, {"labels": list(files["train"].labels), "notes": notes}
 
 
-read_own = read_own_source  # FORWARD
-
-
 def _describe_rows(source: Source, counts: dict[str, dict[str, int]]) -> list[str]:
     """Return notes for the user on a built-in source's rows that are generated, left out or missing."""
     notes = []

@@ -29,7 +29,3 @@ def split_shared_rows(table: pl.DataFrame) -> pl.DataFrame:
     # An experiment that shares all its rows with earlier ones comes last.
     rank = pl.col("experiment").replace_strict(ranks, default=len(ranks), return_dtype=pl.Int64)
     return rows.sort(rank, maintain_order=True)
-
-
-once_each = merge_shared_rows  # FORWARD
-by_experiment = split_shared_rows  # FORWARD

@@ -11,10 +11,9 @@ from functools import cached_property, partial
 
 import polars as pl
 
-from shortcut_probe.cues.case import Case
 from shortcut_probe.cues.cue import EditableCue
-from shortcut_probe.cues.formats import Format
-from shortcut_probe.cues.insertion import ANYWHERE, END, START, Insertable, put
+from shortcut_probe.cues.kinds.insertion import ANYWHERE, END, START, Insertable, insert_phrase
+from shortcut_probe.cues.kinds.typography import Case, Format
 from shortcut_probe.cues.redrawing import redrawn
 from shortcut_probe.effects.contrasts import (
     MIN_CELL_ROWS,
@@ -137,13 +136,13 @@ def _other_forms(cue: EditableCue, present: pl.DataFrame) -> dict[str, pl.DataFr
             spans = cue.spans(text)
             return edit(text, slice(*spans[0])) if spans else text
 
-        return cue.edited(present, edit_text)
+        return cue.edit_texts(present, edit_text)
 
     if isinstance(cue, Format):
         return {}
     if isinstance(cue, Case):
         if cue.value == "capital":
-            return {"in every word": cue.edited(present, str.title)}
+            return {"in every word": cue.edit_texts(present, str.title)}
         return {"in half of the text": rewritten(_swap_case_of_second_half)}
     forms = {"twice": rewritten(_repeat), "in another case": rewritten(_change_case)}
     if isinstance(cue, Insertable) and cue.place != ANYWHERE:
@@ -154,12 +153,12 @@ def _other_forms(cue: EditableCue, present: pl.DataFrame) -> dict[str, pl.DataFr
 
 
 def _repeat(text: str, cue: slice) -> str:
-    return put(text, text[cue].strip(), ANYWHERE)
+    return insert_phrase(text, text[cue].strip(), ANYWHERE)
 
 
 def _move(text: str, cue: slice, place: str) -> str:
     rest = text[: cue.start] + text[cue.stop :]
-    return put(rest.strip(), text[cue].strip(), place)
+    return insert_phrase(rest.strip(), text[cue].strip(), place)
 
 
 def _change_case(text: str, cue: slice) -> str:

@@ -36,12 +36,11 @@ from shortcut_probe.repairing.options import RepairOptions
 from shortcut_probe.repairing.steps.planner import OpenBest, Planner, Step, StepFailed
 from shortcut_probe.repairing.steps.trainable import Trainable
 from shortcut_probe.training import recipe
-from shortcut_probe.training.counterfactual import Counterfactual, PairedForms
-from shortcut_probe.training.groupdro import GroupDro
-from shortcut_probe.training.logit_adjustment import LogitAdjustment
 from shortcut_probe.training.loop import train
 from shortcut_probe.training.method import Method
-from shortcut_probe.training.poe import ProductOfExperts
+from shortcut_probe.training.methods.counterfactual import Counterfactual, PairedForms
+from shortcut_probe.training.methods.groupdro import GroupDro
+from shortcut_probe.training.methods.logit_offsets import LogitAdjustment, ProductOfExperts
 from shortcut_probe.training.run import Examples, Run, Schedule
 
 HEAD_ROWS = 1500  # the training rows that a new head is fitted on

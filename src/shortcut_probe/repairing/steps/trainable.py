@@ -16,13 +16,13 @@ import torch
 from tokenizers import Regex, normalizers
 from transformers import PreTrainedTokenizerFast
 
-from shortcut_probe.cues.case import Case
 from shortcut_probe.cues.cue import EditableCue
-from shortcut_probe.cues.insertion import Insertable
-from shortcut_probe.cues.phrases import SpeakerPrefix, Word
-from shortcut_probe.cues.pools import Slot
-from shortcut_probe.cues.redrawing import as_pooled
-from shortcut_probe.cues.tokens import pattern_of
+from shortcut_probe.cues.kinds.insertion import Insertable
+from shortcut_probe.cues.kinds.phrases import Word
+from shortcut_probe.cues.kinds.swaps import Slot, SpeakerPrefix
+from shortcut_probe.cues.kinds.typography import Case
+from shortcut_probe.cues.redrawing import swap_as_terms
+from shortcut_probe.cues.text.tokens import phrase_pattern
 from shortcut_probe.errors import prefix_errors
 from shortcut_probe.models.architecture import (
     is_decoder,
@@ -31,8 +31,7 @@ from shortcut_probe.models.architecture import (
     output_labels,
     without_peft,
 )
-from shortcut_probe.models.backends.classifier import ClassifierPredictor
-from shortcut_probe.models.backends.one_label import OneLabelPredictor
+from shortcut_probe.models.backends.classifier import ClassifierPredictor, OneLabelPredictor
 from shortcut_probe.models.checkpoints import model_folder, refuse_pickles
 from shortcut_probe.models.loading import load_pretrained, load_tokenizer
 from shortcut_probe.models.options import ModelOptions
@@ -102,7 +101,7 @@ def trainable_copy(predictor: Predictor) -> Trainable | None:
         return None
     if inner.model.config.is_encoder_decoder:
         return None
-    tokenizer = inner.tokenize.tokenizer
+    tokenizer = inner.tokenizing.tokenizer
     configured_id = getattr(inner.model.config.get_text_config(), "pad_token_id", None)
     possible_ids = (configured_id, tokenizer.pad_token_id, tokenizer.unk_token_id, tokenizer.eos_token_id)
     pad_id = next((number for number in possible_ids if number is not None), 0)
@@ -119,7 +118,7 @@ def trainable_copy(predictor: Predictor) -> Trainable | None:
         return model.float().requires_grad_(True)
 
     skipped_id = pad_id if is_decoder(without_peft(inner.model)) else None
-    return Trainable(new_model, inner.tokenize, *_size(inner.model), _one_logit(predictor), skipped_id)
+    return Trainable(new_model, inner.tokenizing, *_size(inner.model), _one_logit(predictor), skipped_id)
 
 
 def trainable_base(
@@ -147,7 +146,7 @@ def trainable_base(
         template = original.pair_template
     else:
         template = options.pair_template or (PAIR_TEMPLATE if is_decoder(model) else None)
-    max_length = options.within(*limits)
+    max_length = options.token_limit(*limits)
     tokenizer.model_max_length = max_length
     tokenizing = Tokenizing(tokenizer, max_length, template)
     if original and original.chat:
@@ -215,7 +214,7 @@ def can_remove(cue: EditableCue) -> bool:
 
 def _regex(cue: EditableCue) -> Regex:
     """Return the tokenizer's regular expression for the text of a cue. It raises for a cue that has none."""
-    cue = as_pooled(cue)
+    cue = swap_as_terms(cue)
     if isinstance(cue, SpeakerPrefix):
         return Regex(r"(?i)Speaker \d:")
     if isinstance(cue, Slot):
@@ -225,4 +224,4 @@ def _regex(cue: EditableCue) -> Regex:
         return Regex(cue.pattern.pattern)
     # A set phrase goes wherever it stands. One opening or closing word may mean something elsewhere.
     is_set_phrase = isinstance(cue, Word) and len(cue.value.split()) > 2 and not cue.value.endswith("___")
-    return Regex("(?i)" + (pattern_of(cue.value) if is_set_phrase else cue.pattern.pattern))
+    return Regex("(?i)" + (phrase_pattern(cue.value) if is_set_phrase else cue.pattern.pattern))

@@ -11,7 +11,7 @@ import torch
 
 from shortcut_probe.models.architecture import last_linear
 from shortcut_probe.models.fast.classifier import Classifier
-from shortcut_probe.stats import resampled, unbiasing_weights
+from shortcut_probe.stats import systematic_sample, unbiasing_weights
 from shortcut_probe.training.method import Method
 from shortcut_probe.training.run import Run, StepPlan
 
@@ -40,7 +40,7 @@ class Counterfactual(Method):
         order = np.concatenate(baseline_batches)
         if train.attributes is not None:
             weights = unbiasing_weights(train.labels[:count], train.attributes[:count])
-            order = rng.permutation(resampled(weights, len(order), rng))
+            order = rng.permutation(systematic_sample(weights, len(order), rng))
 
         first_forms = rng.integers(train.forms, size=count)
         forms = (first_forms[order] + _earlier_occurrences(order)) % train.forms

@@ -15,8 +15,8 @@ import polars as pl
 
 from shortcut_probe.data.reading.decoding import as_utf8
 from shortcut_probe.data.reading.options import MAX_BYTES, ReadOptions, require_size
-from shortcut_probe.errors import UserError, about, listed
-from shortcut_probe.hub_ids import TABLE_ENDINGS
+from shortcut_probe.errors import UserError, listed, prefix_errors
+from shortcut_probe.files import TABLE_ENDINGS
 
 # The first bytes of a packed file. An xlsx or ods workbook is a zip archive too.
 GZIP = b"\x1f\x8b"
@@ -118,7 +118,7 @@ def read_class_folders(root: Path, options: ReadOptions, notes: list[str]) -> tu
     rows = []
     encodings = Counter[str]()
     for path in files:
-        with about(path.relative_to(root)):
+        with prefix_errors(path.relative_to(root)):
             text, encoding = as_utf8(file_bytes(path), options.encoding, options.fallback_encoding)
         rows.append((text.decode(), path.parent.name))
         encodings[encoding] += 1

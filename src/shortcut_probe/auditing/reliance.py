@@ -1,1 +1,0 @@
-from shortcut_probe.auditing.judging.reliance import Reliance as Reliance  # FORWARD

@@ -1,1 +1,0 @@
-from shortcut_probe.discovery.from_model import screen_swaps as swaps  # noqa: F401  # FORWARD

@@ -1,1 +1,0 @@
-from shortcut_probe.effects.contrasts import WordEvidence as Ease  # noqa: F401  # FORWARD

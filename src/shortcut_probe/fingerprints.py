@@ -1,1 +1,0 @@
-from shortcut_probe.files import Fingerprints  # noqa: F401  # FORWARD

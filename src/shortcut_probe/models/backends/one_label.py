@@ -1,1 +1,0 @@
-from shortcut_probe.models.backends.classifier import OneLabelPredictor  # noqa: F401  # FORWARD

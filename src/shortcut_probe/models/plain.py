@@ -1,1 +1,0 @@
-from shortcut_probe.models.inference import without_dropout  # noqa: F401  # FORWARD

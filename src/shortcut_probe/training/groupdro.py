@@ -1,1 +1,0 @@
-from shortcut_probe.training.methods.groupdro import GroupDro as GroupDro  # FORWARD
