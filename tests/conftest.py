@@ -1,3 +1,5 @@
+"""The settings and fixtures that all tests share, and the split between `make test` and `make test-slow`."""
+
 import gc
 import os
 import sys
@@ -14,46 +16,56 @@ os.environ |= {"OMP_WAIT_POLICY": "PASSIVE", "POLARS_MAX_THREADS": "1", "RAYON_N
 gc.set_threshold(100_000)  # as the command does
 settings.register_profile("quick", max_examples=30, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
-SLOWEST = ("test_cache.py", "test_repair.py", "test_repair_groups.py", "test_tutorial.py", "test_audit.py")
-# These run whole workflows, trainings or repairs, or many whole audits.
+
+# A test is slow if its path starts with one of these. They run many whole workflows, audits or repairs.
 SLOW = (
-    "workflow/",
-    "papers/",
-    "pipeline/",
-    "released/",
-    "frozen/",
-    "outputs/test_any_sequence",
-    "repairing/test_repair",
     "auditing/test_audit",
     "auditing/test_finding",
+    "auditing/test_pooling",
+    "auditing/test_production",
+    "auditing/test_retraining",
+    "auditing/test_stored_answers",
     "auditing/test_topics",
     "auditing/test_writing",
-    "auditing/test_production",
-    "auditing/test_pooling",
-    "auditing/test_stored_answers",
-    "auditing/test_retraining",
+    "frozen/test_frozen_results",
     "models/test_on_a_gpu",
-    "training/",
-    "test_tutorial",
+    "outputs/test_any_sequence",
+    "papers/test_entanglement_study",
+    "papers/test_own_",
+    "papers/test_separability_study",
+    "pipeline/test_gpu_memory",
+    "pipeline/test_in_memory",
+    "pipeline/test_training_job",
+    "released/",
+    "repairing/test_repair",
     "test_follow_up",
-    "test_golden",
     "test_gpu_benchmark",
+    "test_tutorial",
+    "training/test_counterfactual",
+    "training/test_loop",
+    "workflow/test_errors",
+    "workflow/test_pilot",
+    "workflow/test_reruns",
+    "workflow/test_studies",
 )
+# These files take longest, so they start first, and no worker is left alone with one at the end.
+LONGEST_FILES = ("test_cache.py", "test_follow_up.py", "test_frozen_results.py", "test_repair.py")
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
+    """Mark the slow tests, and put the longest files first."""
     for item in items:
         if item.nodeid.removeprefix("tests/").startswith(SLOW):
             item.add_marker(pytest.mark.slow)
-    items.sort(key=lambda item: item.path.name not in SLOWEST)  # so that no worker is left alone with one
+    items.sort(key=lambda item: item.path.name not in LONGEST_FILES)
     gc.freeze()  # every training run ends in a collection, which would walk all the imported libraries
     sys.dont_write_bytecode = True  # tests edit modules within a second, which bytecode would not notice
 
 
 @pytest.fixture(scope="session")
 def tiny_model(tmp_path_factory):
-    """tiny_model("gpt2") is the folder of such a checkpoint. Tests must not change it."""
+    """Return a function from an architecture, such as "gpt2", to a checkpoint that no test may change."""
     from support.tiny_models import save_tiny_model
 
     @cache
@@ -65,14 +77,14 @@ def tiny_model(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def no_topics():
-    """The sentence encoder takes most of a small audit's time."""
+    """Skip the search for topics, whose sentence encoder takes most of a small audit's time."""
     with patch("shortcut_probe.discovery.clusters.MIN_ROWS", 10**9):
         yield
 
 
 @pytest.fixture(scope="module")
 def shallow_encoder():
-    """One of its six layers, for a test that is not about finding topics."""
+    """Keep one of the sentence encoder's six layers, for a test that is not about finding topics."""
     from shortcut_probe.cues.text.embeddings import SentenceEncoder, load_encoder
 
     def shallow(self, repository, load=SentenceEncoder.__init__):
@@ -87,18 +99,19 @@ def shallow_encoder():
 
 @pytest.fixture
 def short_audits(monkeypatch, no_topics):
-    """For a test that names its cue or plants an obvious one, and is not about the search."""
+    """Lower the audit's budget of edits, for a test that names its cue or plants an obvious one."""
     monkeypatch.setattr("shortcut_probe.auditing.finding.MOST_EDITS", 1500)
 
 
 @pytest.fixture
 def no_search(monkeypatch):
-    """For a repair of a named cue, whose fresh audit is not under test. That is most of its time."""
+    """Turn the finders off, for a repair of a named cue whose closing audit is not under test."""
     monkeypatch.setattr("shortcut_probe.discovery.finders.FINDERS", [])
 
 
 @pytest.fixture(scope="session")
 def data_dir(tmp_path_factory):
+    """Return a folder with small made-up versions of the built-in sources."""
     from support.studies import write_data_dir
 
     return write_data_dir(tmp_path_factory.mktemp("data"))
