@@ -46,5 +46,10 @@ def test_an_audit_and_a_comparison_give_one_interval_for_one_accuracy():
         return ["p" if text.endswith("9") else text[0] for text in texts]
 
     audited = audit(model, rows).accuracy
-    compared = compare(model, model, rows, cues="word:zebra").a.in_distribution
-    assert vars(compared) == pytest.approx(vars(audited))
+    compared = compare(model, model, rows, cues="word:zebra").a
+    assert vars(compared.in_distribution) == pytest.approx(vars(audited))
+
+    # The model gets every p right, and 40 of the 50 rows of q.
+    group = compared.cues[0].groups["q, without the cue"]
+    expected = 100 * np.array(binomtest(40, 50).proportion_ci(method="wilson"))
+    assert (group.low, group.high) == pytest.approx(expected)

@@ -69,10 +69,6 @@ class Estimator:
         estimate = share(self.responses.correct(rows), weights, rows["split_group"].to_numpy())
         return replace(estimate, rows=rows["row"].n_unique())
 
-    def group_accuracy(self, rows: pl.DataFrame) -> Estimate:
-        """Return the accuracy of one of a cue's groups, from the same draws as the gap and worst group."""
-        return self.bootstrap(lambda model: model.accuracy(rows, "weight"))
-
     def gap(self, contrast: Contrast) -> Estimate | None:
         """Return the gap, less what any placebo explains. It is None if a cell has too few rows."""
 
@@ -94,7 +90,7 @@ class Estimator:
             name=target.name,
             form=contrast.form,
             edited=target.is_edited,
-            groups={name: self.group_accuracy(group) for name, group in contrast.groups.items()},
+            groups={name: self.accuracy(group, "weight") for name, group in contrast.groups.items()},
             flips=self.bootstrap(lambda model: model.flips(rows)) if has_edits else None,
             gap=self.gap(contrast),
         )

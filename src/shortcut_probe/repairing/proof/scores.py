@@ -124,14 +124,14 @@ def _worst_group(estimator: Estimator, groups: Sequence[pl.DataFrame]) -> Estima
     """Return the lowest accuracy among the groups, or the change in it.
 
     A small group may really be the worst, even if it got every row right. So the interval of one model's
-    worst group reaches as low as that of any group.
+    worst group reaches as low as the bootstrap interval of any group.
     """
     worst = estimator.bootstrap(
         lambda model: worst_group_draws([model.accuracy(group, "weight") for group in groups])
     )
     if estimator.before:
         return worst
-    lows = [estimator.group_accuracy(group).low for group in groups]
+    lows = [estimator.responses.accuracy(group, "weight").estimate().low for group in groups]
     return replace(worst, low=min(worst.low, *lows))
 
 
