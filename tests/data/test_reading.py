@@ -287,6 +287,18 @@ def test_ascii_and_unicode_files_have_one_fingerprint_and_no_warning(read, save,
     assert file.fingerprint == read(content, encoding="utf-8").fingerprint
 
 
+def test_korean_that_passes_for_euc_kr_is_read_in_its_windows_superset(read):
+    """chardet finds EUC-KR here, whose codec cannot read a lone Hangul filler."""
+    rows = [("별로예요€", "0"), ("이 영화는 정말 재미있었고\N{HANGUL FILLER}", "1")]
+    assert pairs_of(read(delimited([HEADER, *rows]).encode("cp949"))) == rows
+
+
+def test_ascii_with_a_terminals_escape_code_is_not_a_guess(read):
+    rows = [(f"plain text {n}", str(n % 2)) for n in range(200)]
+    file = read(delimited([HEADER, *rows, ("in \x1b[0m colour", "0")]))
+    assert (file.encoding, file.notes) == ("ascii", [])
+
+
 def test_the_marks_of_joined_files_and_of_dos_are_not_text(read):
     joined = delimited([HEADER, *ROWS[:8]]).encode("utf-8-sig") + delimited(ROWS[8:]).encode("utf-8-sig")
     assert pairs_of(read(joined + b"\x1a")) == ROWS

@@ -9,7 +9,7 @@ import chardet
 from shortcut_probe.errors import UserError, prefix_errors
 
 MAX_LIST_BYTES = 1_000_000
-SURE_ENCODINGS = ("utf", "ascii")  # how the names start of the encodings that are detected, and not guessed
+SURE_ENCODINGS = ("utf", "ascii")  # an encoding whose name starts with one of these is no guess
 
 
 def as_utf8(data: bytes, encoding: str | None, fallback: str | None = None) -> tuple[bytes, str]:
@@ -19,8 +19,13 @@ def as_utf8(data: bytes, encoding: str | None, fallback: str | None = None) -> t
     chardet finds neither Unicode nor ASCII, `fallback` takes the place of its guess.
     """
     if not encoding:
-        guess = chardet.detect(data, encoding_era=chardet.EncodingEra.MODERN_WEB, max_bytes=len(data) + 1)
+        # A Windows superset reads some bytes that its subset misreads, as CP949 does beside EUC-KR.
+        guess = chardet.detect(
+            data, encoding_era=chardet.EncodingEra.MODERN_WEB, max_bytes=len(data) + 1, prefer_superset=True
+        )
         encoding = guess["encoding"]
+        if encoding == "Windows-1252" and data.isascii():  # chardet names the superset of ASCII too
+            encoding = "ascii"
         if fallback and not (encoding or "").lower().startswith(SURE_ENCODINGS):
             encoding = fallback
     if encoding is None:
