@@ -14,7 +14,7 @@ import json
 import math
 import uuid
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cached_property
 from typing import NamedTuple, TypeVar
@@ -26,7 +26,7 @@ from scipy.stats import binom
 from shortcut_probe.errors import UserError
 from shortcut_probe.models.answer_store import AnswersByHash, AnswerStore
 from shortcut_probe.models.predictor import Predictions, Predictor
-from shortcut_probe.models.tokenizing import Texts
+from shortcut_probe.models.tokenizing import Texts, in_chunks
 from shortcut_probe.progress import progress_bar
 
 # A spot check asks again about one in SAMPLE_ONE_IN of the stored texts that a request needs.
@@ -204,7 +204,7 @@ class CachedPredictor:
         texts = sorted(texts, key=lambda text: len(str(text)))  # a model runs texts of one length together
         is_quick = len(texts) < MIN_TEXTS_FOR_PROGRESS_BAR
         with progress_bar(progress_name, len(texts), "text", hidden=is_quick) as bar:
-            for batch in self._batches(texts):
+            for batch in in_chunks(texts, self.predictor.batch_size):
                 answers = self._ask(batch)
                 # After that many retries the model is known to be noisy, and more would only cost calls.
                 if self._repeats + self._reversions < MAX_RETRIES:
@@ -212,14 +212,10 @@ class CachedPredictor:
                 self._remember(answers)
                 bar.update(len(batch))
 
-    def _batches(self, texts: Sequence[Texts]) -> Iterator[Sequence[Texts]]:
-        size = self.predictor.batch_size
-        return (texts[start : start + size] for start in range(0, len(texts), size))
-
     def _ask(self, texts: Sequence[Texts]) -> AnswersByHash:
         """Send the texts to the model, and count them against `max_calls`. The answers are not kept."""
         answers: AnswersByHash = {}
-        for batch in self._batches(texts):
+        for batch in in_chunks(texts, self.predictor.batch_size):
             predictions = self.predictor.predict(batch)
             self._calls += len(batch)
             if not np.isfinite(predictions.logits.max(1)).all():

@@ -12,6 +12,7 @@ from typing import Any
 import torch
 
 from shortcut_probe.models.fast.cpu_kernels import IS_AMD, OneDnnLinear
+from shortcut_probe.models.tokenizing import in_chunks
 
 TOKENS_PER_PASS_ON_CUDA = 16384
 TOKENS_PER_PASS = 1024  # on any other device
@@ -30,9 +31,7 @@ def unpadded_batches(
         groups[len(ids), list(ids).count(end_id)].append(row)  # BART wants as many end tokens in each row
     budget = TOKENS_PER_PASS_ON_CUDA if model.device.type == "cuda" else TOKENS_PER_PASS
     for (length, _), group in groups.items():
-        size = max(1, budget // length)
-        for start in range(0, len(group), size):
-            rows = group[start : start + size]
+        for rows in in_chunks(group, max(1, budget // length)):
             inputs = {
                 name: torch.tensor([column[row] for row in rows], device=model.device)
                 for name, column in encoded.items()

@@ -85,9 +85,9 @@ def load_pretrained(folder: Path, labels: Sequence[str], pad_id: int, seed: int)
     return model
 
 
-def load_finetuned(folder: Path, **overrides: Any) -> PreTrainedModel:
-    """Return a trained classifier with its own head. `overrides` replace values in its config."""
-    model, missing = load_classifier(folder, **overrides)
+def load_finetuned(folder: Path) -> PreTrainedModel:
+    """Return a trained classifier with its own head."""
+    model, missing = load_classifier(folder)
     if missing and not _backbone_weights(model, missing):
         raise UserError(
             f"The checkpoint in {folder} has no classifier head. Name one that is fine-tuned, or audit a "

@@ -216,23 +216,26 @@ def _choose_chat_form(open_in_form: Callable[[str], Predictor], task: Task) -> P
     """
     predictors = {OFF: open_in_form(OFF)}
     rows = _trial_rows(task, predictors[OFF].labels)
-    margins = {}
+    chosen = OFF
+    evidence = ""
     if rows is not None:
-        margins[OFF] = _label_margins(predictors[OFF], rows)
+        margins = {OFF: _label_margins(predictors[OFF], rows)}
         for form in (ON, GENERATION):
             with suppress(UserError):  # nothing was trained in a template that cannot take these rows
                 predictors[form] = open_in_form(form)
                 margins[form] = _label_margins(predictors[form], rows)
-    correct = {form: values > 0 for form, values in margins.items()}
-    better_forms = [form for form in correct if _is_significantly_better(correct[form], correct[OFF])]
-    # Two forms may both get every training row right, but training lowered the log loss in only one.
-    chosen = max(better_forms, key=lambda form: log_expit(margins[form]).mean(), default=OFF)
 
-    note = f"The tokenizer has a chat template, and the model was run with --chat-template {chosen}."
-    if rows is not None:
+        correct = {form: values > 0 for form, values in margins.items()}
+        better_forms = [form for form in correct if _is_significantly_better(correct[form], correct[OFF])]
+        # Two forms may both get every training row right, but training lowered the log loss in only one.
+        chosen = max(better_forms, key=lambda form: log_expit(margins[form]).mean(), default=OFF)
         accuracies = ", ".join(f"{hits.mean():.0%} with {form}" for form, hits in correct.items())
-        note += f" On {len(rows)} rows, its accuracy was {accuracies}."
-    predictors[chosen].opening_notes = [f"{note} If it was trained in another form, name that with the flag."]
+        evidence = f" On {len(rows)} rows, its accuracy was {accuracies}."
+
+    predictors[chosen].opening_notes = [
+        f"The tokenizer has a chat template, and the model was run with --chat-template {chosen}.{evidence} "
+        "If it was trained in another form, name that with the flag."
+    ]
     return predictors[chosen]
 
 

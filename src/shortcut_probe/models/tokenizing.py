@@ -94,7 +94,7 @@ class Tokenizing:
 
     def __call__(self, rows: Sequence[Texts]) -> list[Tokens]:
         tokens = []
-        for chunk in _chunks(rows):
+        for chunk in in_chunks(rows):
             encoded = self.encode(chunk)
             types = None if self.pair_template else encoded.get("token_type_ids")
             for row, ids in enumerate(encoded["input_ids"]):
@@ -142,7 +142,7 @@ class Tokenizing:
         Outside a chat, a pair is counted as its two texts with a blank line between, so its count is rough.
         """
         counts = []
-        for chunk in _chunks(rows):
+        for chunk in in_chunks(rows):
             texts = [self._render(*row) if self.chat else "\n\n".join(filter(None, row)) for row in chunk]
             counts += [len(ids) for ids in self._tokenize(texts, verbose=False)["input_ids"]]
         return np.array(counts)
@@ -211,5 +211,7 @@ class Tokenizing:
         return [self.tokenizer.decode(ids, clean_up_tokenization_spaces=False) for ids in ids_by_text]
 
 
-def _chunks(rows: Sequence[Texts]) -> Iterator[Sequence[Texts]]:
-    return (rows[start : start + CHUNK_ROWS] for start in range(0, len(rows), CHUNK_ROWS))
+def in_chunks(rows: Sequence[Any], size: int = CHUNK_ROWS) -> Iterator[Any]:
+    """Yield consecutive slices of `size` rows. The last may be shorter."""
+    for start in range(0, len(rows), size):
+        yield rows[start : start + size]

@@ -9,6 +9,6 @@ Start at `labelled.read_labelled`. A file passes through these modules in turn:
 5. `labelled` keeps the rows that have a text and a label, and accounts for the others.
 
 Two conventions hold throughout. A function that takes `notes` appends to that list a sentence for the user
-about each decision that is not obvious. An error calls the file "it", because `errors.about` puts the file's
-name in front of the message.
+about each decision that is not obvious. An error calls the file "it", because `errors.prefix_errors` puts the
+file's name in front of the message.
 """

@@ -106,7 +106,7 @@ def with_json_paths(table: pl.DataFrame, names: Sequence[str]) -> pl.DataFrame:
 def stray_columns(table: pl.DataFrame) -> list[str]:
     """Return the columns that have no name and next to no values, as spreadsheets leave them.
 
-    None is stray if fewer than two columns would be left.
+    The result is empty if fewer than two other columns would be left.
     """
     unnamed = [name for name in table.columns if re.fullmatch(r"(Unnamed: )?\d+", name)]
     stray = [name for name in unnamed if _is_sparse(table[name])]

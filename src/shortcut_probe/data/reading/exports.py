@@ -6,9 +6,10 @@ returns None for a table of another kind. To add a tool, write a reader and list
 """
 
 import json
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from statistics import multimode
 from typing import Any
 
 import numpy as np
@@ -104,34 +105,32 @@ def _read_label_studio(table: pl.DataFrame) -> Export | None:
     notes = ["It is from Label Studio. Skipped annotations and predictions do not count."]
     answers = {}
     for question in questions:
-        winners = [_majority(votes[question]) for votes in tasks]
-        answers[question] = winners
-        disputed = [row for row, votes in enumerate(tasks, 1) if len(votes[question]) > 1]
+        answers[question] = [_majority(votes[question]) for votes in tasks]
+        disputed = [row for row, votes in enumerate(tasks, 1) if len(set(votes[question])) > 1]
         if disputed:
             note = f"On '{question}', annotators disagree in {len(disputed):,} tasks, and the majority wins."
-            if tied := [row for row in disputed if not winners[row - 1]]:
+            if tied := [row for row in disputed if not answers[question][row - 1]]:
                 note += f" A tie gives no label (rows {listed(tied, 5)})."
             notes.append(note)
     return Export(table.select(imported).hstack(pl.DataFrame(answers)), questions, notes)
 
 
-def _label_studio_votes(annotations: list[dict[str, Any]]) -> dict[str, Counter[str]]:
-    """Count one task's answers to each question. If any annotation is the ground truth, only those count."""
+def _label_studio_votes(annotations: list[dict[str, Any]]) -> dict[str, list[str]]:
+    """List one task's answers to each question. If any annotation is the ground truth, only those count."""
     finished = [entry for entry in annotations if not (entry.get("was_cancelled") or entry.get("skipped"))]
     ground_truth = [entry for entry in finished if entry.get("ground_truth")]
-    votes: dict[str, Counter[str]] = defaultdict(Counter)
+    votes = defaultdict(list)
     for entry in ground_truth or finished:
         for result in entry.get("result") or []:
             if answer := _label_studio_answer(result.get("value") or {}):
                 question = label_key(str(result.get("from_name", "label")))
-                votes[question][answer] += 1
+                votes[question].append(answer)
     return votes
 
 
-def _majority(votes: Counter[str]) -> str:
+def _majority(votes: list[str]) -> str:
     """Return the answer with the most votes, or "" if there is a tie or no vote."""
-    most = max(votes.values(), default=0)
-    leaders = [answer for answer, count in votes.items() if count == most]
+    leaders = multimode(votes)
     return leaders[0] if len(leaders) == 1 else ""
 
 
@@ -169,8 +168,8 @@ def _read_flat_label_studio(table: pl.DataFrame) -> Export | None:
             replacements = {}
             for cell in cells.unique():
                 objects = _json_objects(cell) or _json_objects(f"[{cell}]")  # a list of objects, or just one
-                if objects and (answer := _label_studio_answer(objects[0])):
-                    replacements[cell] = answer
+                if objects:
+                    replacements[cell] = _label_studio_answer(objects[0]) or cell
             table = table.with_columns(cells.replace(replacements))
             answers.append(cells.name)
     answers = list(dict.fromkeys(answers + rival_label_columns(table)))

@@ -137,7 +137,7 @@ def label_table(table: Table, options: ReadOptions) -> LabelledFile:
     empty = rows.filter(~HAS_TEXT)
     _note_rows_left_out(unlabelled, empty, notes)
     doubts = export.doubts if labels == export.answers else []
-    if not doubts and are_answers_to_a_prompt(texts, cells.columns):
+    if are_answers_to_a_prompt(texts, cells.columns):
         doubts = [PREFERENCE_DOUBT]
     return LabelledFile(
         rows.filter(HAS_TEXT),

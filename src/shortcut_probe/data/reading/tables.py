@@ -109,7 +109,8 @@ def _read_text(
     data = plain_text.without_code_fence(data)
     if not data.strip():
         raise UserError("it is empty.")
-    if usual_texts is not None and (texts := records.read_json_strings(data)) is not None:
+    texts = None if usual_texts is None else records.read_json_strings(data)
+    if texts is not None:
         rows = texts
     elif records.looks_like_json(data):
         rows, part = records.read_json_table(data.decode(), part, notes)

@@ -4,7 +4,8 @@ A function may answer with a label, with one score, or with a score for each lab
 libraries use. docs/models.md lists them. Each answer is first brought into a "plain" form: a label, a float,
 a dict of scores, or None for a failure. It then becomes a dict of scores, and last a row of logits.
 
-A "target" is the one label of a multi-label model that is audited against its absence.
+A "target" is the one label of a multi-label model that is audited against its absence. The "real" labels are
+all but OTHER_ANSWER.
 """
 
 import math
@@ -46,10 +47,10 @@ class AnswerReader:
         # Whether the labels are the model's own. They are the task's if the model names none, or if one of
         # its classes is the target.
         self.is_named = classes is not None and not (task.target and match_labels([task.target], classes))
-        model_labels = classes if self.is_named else None
-        self.real_labels = list(
-            model_labels or no_and_yes(task.labels) or sorted(task.labels, key=label_order)
-        )
+        if classes and self.is_named:
+            self.real_labels = list(classes)
+        else:
+            self.real_labels = no_and_yes(task.labels) or sorted(task.labels, key=label_order)
         self.labels = self.real_labels if self.is_named else [*self.real_labels, OTHER_ANSWER]
         self.assumed_order = False  # whether a list of scores has been read in the order of `real_labels`
         self.are_logits: bool | None = None  # whether single scores are logits. None until one is seen.

@@ -172,6 +172,7 @@ class OneLabelPredictor(Predictor):
         self.tokenizing = inner.tokenizing
 
     def identity(self) -> Any:
+        """Return the classifier's identity, and which of its logits is used."""
         return [self.inner.identity(), self.output]
 
     def notes(self) -> list[str]:
@@ -271,6 +272,7 @@ class ZeroShotPredictor(Predictor):
         self.tokenizing = replace(tokenizing, max_length=tokenizing.max_length - hypothesis_tokens)
 
     def identity(self) -> Any:
+        """Return the NLI model's identity, and each label's hypothesis."""
         return [self.nli.identity(), self.hypotheses]
 
     def predict(self, texts: Sequence[Texts]) -> Predictions:

@@ -19,6 +19,7 @@ from shortcut_probe.data.reading.grid import CHUNK_ROWS, as_text, literal_name, 
 from shortcut_probe.data.reading.options import require_size
 from shortcut_probe.errors import UserError, listed, shortened
 
+DECODER = json.JSONDecoder(strict=False)  # allows a raw tab or line break inside a string
 # What may stand between top-level values. jsonc reads neither several values nor # comments.
 BETWEEN_VALUES = re.compile(r"(?:[\s,\x1e]|(?:#|//).*)*+")
 # Tables are looked for only in objects that are nested no deeper, and have no more keys, than this.
@@ -48,7 +49,8 @@ def read_json_table(text: str, part: str | None, notes: list[str]) -> tuple[pl.D
     rows: Iterator[Any] = chain(first_two, values)  # In JSONL, each value is a row.
     if len(first_two) == 1:
         document = first_two[0]
-        if isinstance(document, dict) and (tables := dict(_nested_tables(document))):
+        tables = dict(_nested_tables(document)) if isinstance(document, dict) else {}
+        if tables:
             keys = [key for key in tables if not part or f".{key}".endswith(f".{part}")]
             if len(keys) != 1:
                 raise UserError(f"it holds rows under {listed(tables)}. Name one as `part`.")
@@ -81,26 +83,25 @@ def _table_from_objects(rows: Iterator[Any]) -> pl.DataFrame:
 
 def _top_level_values(text: str) -> Iterator[Any]:
     """Yield each JSON value in the text: one for JSON, and one for each row for JSONL."""
-    decoder = json.JSONDecoder(strict=False)
     position = 0
     while True:
         position = BETWEEN_VALUES.match(text, position).end()  # type: ignore[union-attr]
         if position == len(text):
             return
         try:
-            value, position = _parse_value(decoder, text, position)
+            value, position = _parse_value(text, position)
         except RecursionError:
             raise UserError("its JSON is nested too deeply. Store one flat object for each row.") from None
         yield value
 
 
-def _parse_value(decoder: json.JSONDecoder, text: str, position: int) -> tuple[Any, int]:
+def _parse_value(text: str, position: int) -> tuple[Any, int]:
     """Return the value that starts at `position`, and the position of its end.
 
     jsonc is ten times slower than json, so it gets only what fails at a comment or a trailing comma.
     """
     try:
-        return decoder.raw_decode(text, position)
+        return DECODER.raw_decode(text, position)
     except json.JSONDecodeError as error:
         cause = f"line {error.lineno:,} is not valid JSON ({error.msg})"
         if text.startswith(("//", "/*", ",", "]", "}"), error.pos):

@@ -181,10 +181,12 @@ def _string_columns(column: pl.Series, feature: Any) -> Iterator[pl.Series]:
         for inner in column.struct.unnest():
             yield from _string_columns(inner.alias(f"{name}.{inner.name}"), feature.get(inner.name))
         return
-    if (names := _label_names(feature)) is not None:
+    names = _label_names(feature)
+    if names is not None:
         column = column.replace_strict(names, default="")
     elif column.dtype.is_nested() or column.dtype == pl.Binary:
-        if (names := _label_names(feature.get("feature"))) is not None:  # a list of label ids
+        names = _label_names(feature.get("feature"))  # for a list of label ids
+        if names is not None:
             column = column.cast(pl.List(pl.Int64)).list.eval(pl.element().replace_strict(names, default=""))
         column = pl.Series(map(_list_or_bytes_as_text, column.to_list()), dtype=pl.String)
     elif column.dtype.is_float():
