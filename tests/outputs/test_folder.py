@@ -52,6 +52,22 @@ def test_a_run_that_stops_between_two_files_leaves_no_result_and_can_be_run_agai
     assert shown(tmp_path) == {"result": "3"}
 
 
+def test_an_earlier_file_that_cannot_be_read_stops_the_run_before_any_is_removed(tmp_path, monkeypatch):
+    earlier = {"model/a": "1", "model/b": "1", "result": "1"}
+    publish(tmp_path, earlier)
+    real_open = Path.open
+
+    def open_or_refuse(path, *arguments, **options):
+        if path == tmp_path / "model/b":
+            raise PermissionError(13, "Permission denied")
+        return real_open(path, *arguments, **options)
+
+    with monkeypatch.context() as patch, pytest.raises(UserError, match="model/b cannot be read"):
+        patch.setattr(Path, "open", open_or_refuse)
+        publish(tmp_path, {"result": "2"})
+    assert shown(tmp_path) == earlier
+
+
 def test_a_busy_or_unwritable_folder_is_named(tmp_path):
     publish(tmp_path, {"result": "1"})
     with (

@@ -150,15 +150,16 @@ class OutputFolder:
         self.require_free(*new_hashes)
         record = self._read_record()
         old_names = _under(names, record.hashes)
+        # Every file is checked before any is removed, since one that cannot be read stops the run.
+        to_remove = [name for name in old_names if self._is_ours(name, record)]
         # If the run is killed from here on, a file may be the old one or the new, so record both as ours.
         for name, hashes in new_hashes.items():
             record.hashes[name] = record.hashes.get(name, []) + hashes
         self._write_record(record)
 
         last_name = names[-1] if names else None
-        for name in sorted(old_names, key=lambda name: name != last_name):
-            if self._is_ours(name, record):
-                self._remove(name, record)
+        for name in sorted(to_remove, key=lambda name: name != last_name):
+            self._remove(name, record)
         for name in sorted(new_hashes, key=lambda name: name == last_name):
             (self.path / name).parent.mkdir(parents=True, exist_ok=True)
             shutil.move(staging / name, self.path / name)
