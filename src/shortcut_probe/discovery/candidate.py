@@ -147,6 +147,7 @@ class Corpora:
         """
         if isinstance(cue, Topic) and not cue.plane:
             cue = self.topics.resolve(cue)
+        in_data = cue.detect(self.data)  # first, so that an error about a column lists those of --data
         train_rows = self.train.rows[: cue.most_rows]
         has_cue = cue.detect(train_rows)
         main_label = label or most_enriched(has_cue, train_rows["label"])
@@ -154,7 +155,7 @@ class Corpora:
         sides = sides or (main_label,)
         is_side = train_rows["label"].is_in(sides).to_numpy()
         train_link = (has_cue, is_side)
-        data_link = (cue.detect(self.data), self.data["label"].is_in(sides).to_numpy())
+        data_link = (in_data, self.data["label"].is_in(sides).to_numpy())
         predicts_in_train = self._is_significant(train_link)
 
         kind = self._list_holding(cue)
