@@ -16,6 +16,7 @@ from support.texts import WORDS, noise, planted
 
 from shortcut_probe.cli import main
 from shortcut_probe.cues.registry import parse_cue
+from shortcut_probe.cues.text.corpus import Corpus
 from shortcut_probe.cues.text.embeddings import NoWordVectors
 from shortcut_probe.discovery.scan.matrix import MIN_ROWS, cue_blocks
 from shortcut_probe.discovery.scan.ranking import _benjamini_hochberg, _hypergeometric_tail
@@ -237,3 +238,23 @@ def test_offline_the_words_are_written_without_a_score_and_no_label_is_a_formula
     assert "no suspicion score" in text
     best = pl.read_csv(tmp_path / "words.csv").row(0, named=True)
     assert (best["word"], best["label"], best["suspicion"]) == ("zebra", "'=c0", None)
+
+
+@pytest.mark.parametrize("common_labels", [["c0", "c1"], ["c0"]])
+def test_a_word_of_a_label_that_the_sample_lacks_has_no_score_and_blames_no_download(
+    scan, tmp_path, monkeypatch, common_labels
+):
+    """Suspicion is fitted on a sample of a long file, which can miss every row of a rare label."""
+    monkeypatch.setattr(
+        "shortcut_probe.discovery.scan.run.Corpus",
+        lambda rows: Corpus(rows.filter(pl.col("label") != "rare")),
+    )
+    common = noise(3000).filter(pl.col("label").is_in(common_labels))
+    rare = noise(8, 1).with_columns(pl.col("text").str.replace(" ", " zebra ", n=2), label=pl.lit("rare"))
+    text = scan(pl.concat([common, rare]), "--words", str(tmp_path / "words.csv"))
+    assert 'word: "zebra" -> rare  [word]' in text
+    assert "could not be downloaded" not in text
+    words = pl.read_csv(tmp_path / "words.csv")
+    # A sample of one label shows nothing about any word.
+    has_score = (words["label"] != "rare") & (len(common_labels) > 1)
+    assert words["suspicion"].is_not_null().equals(has_score)

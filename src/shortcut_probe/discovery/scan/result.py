@@ -153,7 +153,7 @@ class ScanResult(Result):
         counts = [f"{printable(name, 40)} {count:,}" for name, count in self.labels.items()]
         more = f" and {len(counts) - LABELS_SHOWN} more" if len(counts) > LABELS_SHOWN else ""
         yield f"{self.rows:,} rows: {', '.join(counts[:LABELS_SHOWN])}{more}."
-        if any(cue["kind"] == "word" and cue["suspicion"] is None for cue in self.cues):
+        if any(scan.lacks_word_vectors for scan in self._scans):
             yield NO_VECTORS
         if self.scanned_rows < self.rows - self.duplicate_rows and not self.multi_label:
             yield f"The file is long, so a random {self.scanned_rows:,} of its rows were scanned."
@@ -209,18 +209,18 @@ def _word_table(scan: Scan) -> pl.DataFrame:
     count = int(np.sum(lexicon.rows >= MIN_ROWS))  # a lexicon has its commonest words first
     words = lexicon.words[:count]
     z = lexicon.z[:count]
-    labels = [scan.label_names[label] for label in z.argmax(1)]
+    labels = pl.Series(scan.label_names).gather(z.argmax(1))
     text_field = "text" if len(scan.file.text_columns) == 1 else BOTH
     meaning = scan.meaning(text_field) if count else None
     suspicion = pl.repeat(None, count, dtype=pl.Float64, eager=True)
     if meaning:
-        # The vectors were fitted on a sample, which may lack a rare label. The clip keeps its index in range.
-        sampled_labels = scan.corpus.label_names
-        indices = np.searchsorted(sampled_labels, labels).clip(max=len(sampled_labels) - 1)
-        suspicion = pl.Series(meaning.suspicion(words, indices), dtype=pl.Float64).round(4)
+        # The vectors were fitted on a sample. The words of a rare label that it lacks get no score.
+        indices = labels.cast(pl.Enum(scan.corpus.label_names), strict=False).to_physical()
+        scores = pl.Series(meaning.suspicion(words, indices.fill_null(0).to_numpy()), dtype=pl.Float64)
+        suspicion = scores.round(4).set(indices.is_null(), None)
     columns = {
         "word": pl.Series([display_form(word) for word in words], dtype=pl.String),
-        "label": pl.Series(labels, dtype=pl.String),
+        "label": labels,
         "rows": lexicon.rows[:count].astype(int),
         "z": z.max(1).astype(float).round(2),
         "suspicion": suspicion,

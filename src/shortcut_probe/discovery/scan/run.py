@@ -58,15 +58,23 @@ class Scan:
         return Corpus(self.distinct.rows)
 
     def meaning(self, field: str) -> Meaning | None:
-        """Return the word vectors' view of a text field, or None if the vectors cannot be downloaded.
+        """Return the word vectors' view of a text field, or None if there can be none.
 
-        A scan gives no verdict, so it can do without them. A failed download is not tried again.
+        That is so if the sample has only one label, or if the vectors cannot be downloaded. A scan gives no
+        verdict, so it can do without them. A failed download is not tried again.
         """
+        if len(self.corpus.label_names) < 2:
+            return None
         if field not in self._meanings:
             self._meanings[field] = None
             with suppress(NoWordVectors):
                 self._meanings[field] = self.corpus.meaning(field)
         return self._meanings[field]
+
+    @property
+    def lacks_word_vectors(self) -> bool:
+        """Return whether `meaning` needed the word vectors and could not download them."""
+        return None in self._meanings.values()
 
     def describe(self, finding: Finding) -> dict[str, Any]:
         """Return a finding as an entry of `cues` in the scan's JSON. Shares run from 0 to 1."""
@@ -97,7 +105,7 @@ class Scan:
         return description | {"examples": self._examples(finding)}
 
     def _suspicion(self, finding: Finding) -> float | None:
-        """Return a word's suspicion. It is None for another kind of cue, and without word vectors."""
+        """Return a word's suspicion. None stands for another kind of cue, or a word that cannot be judged."""
         label = self.label_names[finding.label]
         if finding.cue.kind != "word" or label not in self.corpus.label_names:
             return None
