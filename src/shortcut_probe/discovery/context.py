@@ -133,8 +133,9 @@ def _misfit_on_one_side(places: Sequence[Surroundings], plain_texts: Sequence[li
         return None
 
     edge_words = Counter(word for tokens in plain_texts for word in _words(tokens[:10])[:1])
+    places_per_text = places_at_edge / max(edge_words.total(), 1)
     for word, times in edge_words.items():
-        expected[word] += places_at_edge / edge_words.total() * times
+        expected[word] += places_per_text * times
     vocabulary = {*seen, *expected}
     hits = np.array([seen[word] for word in vocabulary])
     chance = np.array([expected[word] for word in vocabulary]) / count

@@ -39,6 +39,8 @@ class Message(NamedTuple):
     @classmethod
     def parse(cls, text: str) -> "Message":
         """Split a text into its parts. A single line, or a text that would have no body, is all body."""
+        if "\n" not in text:
+            return cls(body=text)
         header_match = HEADERS.match(text)
         body_start = header_match.end() if header_match else 0
         signature_match = SIGNATURE.search(text, body_start)
@@ -46,7 +48,7 @@ class Message(NamedTuple):
         headers = text[:body_start]
         middle = text[body_start:body_end]
         body = QUOTED.sub("", middle).strip()
-        if "\n" not in text or not body:
+        if not body:
             return cls(body=text)
         return cls(
             body=body,
