@@ -23,7 +23,6 @@ from shortcut_probe.cues.term_lists import LISTS_OF_PEOPLE, TermLists, is_built_
 from shortcut_probe.cues.text.corpus import Corpus
 from shortcut_probe.discovery.clusters import Topics, is_gradual
 from shortcut_probe.discovery.links import Link, correlation, link_breaks, most_enriched, p_value
-from shortcut_probe.discovery.scan.run import GROUP_MEANINGS
 from shortcut_probe.discovery.stray import explain_by_meaning, stray_score
 from shortcut_probe.effects.contrasts import Target
 from shortcut_probe.stats import Estimate
@@ -109,9 +108,9 @@ class Candidate:
         # The target of a cue that the user named has its spec as its id, so compare the cues' own ids too.
         if not cue.terms and cue.id(True) == other_cue.id(True):
             return True
-        if other_cue.meaning in GROUP_MEANINGS:
+        if other_cue.is_group:
             return self.is_like(other)
-        if cue.meaning in GROUP_MEANINGS:
+        if cue.is_group:
             return False
         if other.evidence.meaning == "trait" and self.target.is_edited:
             # A cue can cause a trait, as a footer makes its texts long. But if the trait is closer to the
@@ -133,6 +132,7 @@ class Corpora:
 
     @cached_property
     def topics(self) -> Topics:
+        """Return the topics of the training rows, which the finders and named topics share."""
         return Topics(self.train)
 
     @property
@@ -168,7 +168,7 @@ class Corpora:
             predicts_label=predicts_in_train or self._is_significant(data_link),
             correlation=round(correlation(has_cue, is_side), 3),
             link_breaks=predicts_in_train and link_breaks(train_link, data_link),
-            is_gradual=isinstance(cue, Topic) and is_gradual(cue.degree(train_rows), is_side),
+            is_gradual=cue.is_topic and is_gradual(cue.degree(train_rows), is_side),
         )
         # Word vectors give further evidence on words whose role the user has not stated.
         if cue.terms and cue.meaning == "unknown" and not is_named and main_label in self.train.label_names:
@@ -181,7 +181,7 @@ class Corpora:
 
         spec = cue.spec(self.has_pairs)
         # A named cue goes by its spec, except for a topic, whose spec holds its whole plane.
-        cue_id = spec if is_named and not isinstance(cue, Topic) else cue.id(self.has_pairs)
+        cue_id = spec if is_named and not cue.is_topic else cue.id(self.has_pairs)
         known_sides = sides if label or predicts_in_train else ()
         target = Target(cue, cue_id, cue.name(self.text_columns), spec, known_sides)
         has_frame = has_cue if cue.vocabulary == cue.terms else cue.in_scope(train_rows)
@@ -214,9 +214,8 @@ class Corpora:
         """Return the value of `Evidence.meaning` for a cue whose terms are in the list `kind`, or in none."""
         if kind and not is_built_in(kind, self.kinds):
             return "listed"
-        if (
-            kind in LISTS_OF_PEOPLE
-        ):  # not so for the other lists: a place or a day may be what a text is about
+        # The other lists do not keep the meaning, since a place or a day may be what a text is about.
+        if kind in LISTS_OF_PEOPLE:
             return "kept"
         characters = "".join(cue.terms).replace(" ", "")
         if characters and all(unicodedata.category(character)[0] == "P" for character in characters):

@@ -29,8 +29,8 @@ def scan_groups(scan: Scan) -> list[Scan]:
     A model never sees a column, so a column cannot explain a topic away. Only a column can explain a source.
     """
     rivals = [finding.cue for finding in scan.findings[:RIVALS]]
-    text_rivals = [cue for cue in rivals if cue.meaning != "column"]
-    column_rivals = [cue for cue in rivals if cue.meaning == "column"]
+    text_rivals = [cue for cue in rivals if not cue.is_column]
+    column_rivals = [cue for cue in rivals if cue.is_column]
     topics = Topics(scan.corpus)
     sources = list(find_sources(scan.corpus.rows, scan.leaks))
     return [
@@ -47,7 +47,7 @@ def _scan_sample(scan: Scan, rows: pl.DataFrame, cues: Sequence[Cue], rivals: Se
 
     def is_informative(finding: Finding) -> bool:
         is_label = labels == finding.label
-        if finding.cue.kind == "topic" and is_gradual(finding.cue.degree(rows), is_label):
+        if finding.cue.is_topic and is_gradual(finding.cue.degree(rows), is_label):
             return False
         has_cue = finding.cue.detect(rows)
         return not any(_explains(has_rival, has_cue, is_label) for has_rival in rival_masks)

@@ -14,9 +14,7 @@ from scipy import sparse
 from scipy.special import gammaln, ndtri
 
 from shortcut_probe.cues.cue import Cue
-from shortcut_probe.cues.kinds.columns import Column
 from shortcut_probe.cues.kinds.traits import Scale
-from shortcut_probe.cues.kinds.typography import Case
 from shortcut_probe.discovery.scan.matrix import CueBlock
 
 FALSE_DISCOVERY_RATE = 0.01
@@ -69,7 +67,7 @@ def rank_cues(blocks: Sequence[CueBlock], labels: np.ndarray, top: int) -> list[
     columns = [block.matrix[:, links.column[block_of == index]] for index, block in enumerate(blocks)]
     by_link = sparse.hstack(columns, "csc")  # [rows, links]
     by_row = by_link.tocsr()
-    holds_columns = [block.matrix.shape[1] > 0 and isinstance(block.cue(0), Column) for block in blocks]
+    holds_columns = [block.matrix.shape[1] > 0 and block.cue(0).is_column for block in blocks]
     is_in_text = ~np.array(holds_columns)[block_of]
 
     findings: list[Finding] = []
@@ -87,7 +85,7 @@ def rank_cues(blocks: Sequence[CueBlock], labels: np.ndarray, top: int) -> list[
             Finding(cue, label, rows, int(links.hits[best]), float(links.z[best]), float(p[best]))
         )
         stays_open = _adds_to_cue(links, by_row, rows, labels, min_z=-ndtri(max_p))
-        if isinstance(cue, Column):  # a model never sees a column, so it explains away no cue in the text
+        if cue.is_column:  # a model never sees a column, so it explains away no cue in the text
             stays_open |= is_in_text
         is_open &= stays_open
     return findings
@@ -95,9 +93,11 @@ def rank_cues(blocks: Sequence[CueBlock], labels: np.ndarray, top: int) -> list[
 
 def _is_same_scale(cue: Cue, other: Cue) -> bool:
     """Return whether two cues say the same thing: both are letter case, or cut one end of one scale."""
-    if isinstance(cue, Scale) and isinstance(other, Scale) and cue.bound[0] != other.bound[0]:
+    if cue.type != other.type or cue.field != other.field:
         return False
-    return isinstance(cue, Case | Scale) and (cue.type, cue.field) == (other.type, other.field)
+    if isinstance(cue, Scale) and isinstance(other, Scale):
+        return cue.bound[0] == other.bound[0]
+    return cue.is_letter_case
 
 
 def _promising_links(matrix: sparse.csc_array, labels: np.ndarray, label_counts: np.ndarray) -> _Links:

@@ -25,15 +25,10 @@ from shortcut_probe.errors import listed
 MAX_BYTES = 100_000_000  # of text; beyond this, a random sample of the rows is scanned
 MAX_TARGETS = 30  # how many labels of a multi-label file are scanned
 EXAMPLES = 2  # rows that are shown for each finding
-LEAK_ERROR_SHARE = (
-    0.02  # a leak makes at most this share of the errors of always guessing the commonest label
-)
+LEAK_ERROR_SHARE = 0.02  # a leak makes at most this share of the errors of guessing the commonest label
 LEAK_ROWS_PER_VALUE = 5  # at least, on average; a column of ids would otherwise tell every label
 BASELINE_ROWS = 20_000  # the most rows that the one-field baseline uses
-GROUP_MEANINGS = (
-    "topic",
-    "column",
-)  # `Cue.meaning` of the cues that mark a group of rows, not a piece of text
+GROUP_MEANINGS = ("topic", "column")  # the values of `Evidence.meaning` for which `Cue.is_group` holds
 
 
 @dataclass(frozen=True)
@@ -50,6 +45,7 @@ class Scan:
 
     @cached_property
     def label_names(self) -> list[str]:
+        """Return the file's labels, in the order that `labels` and each finding's label refer to."""
         return list(self.file.labels)
 
     @cached_property
@@ -98,7 +94,7 @@ class Scan:
             "p": float(f"{finding.p:.3g}"),
             "suspicion": self._suspicion(finding),
         }
-        if cue.meaning in GROUP_MEANINGS:
+        if cue.is_group:
             # A column has no terms, so it gets the words that best tell its rows from the others.
             terms = cue.terms or self.corpus.lexicon("text").distinctive_words(cue.detect(self.corpus.rows))
             description["terms"] = [display_form(term) for term in terms]
