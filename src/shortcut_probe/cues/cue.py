@@ -25,10 +25,17 @@ from typing import ClassVar, Self
 import numpy as np
 import polars as pl
 
+from shortcut_probe.cues.text.tokens import compile_terms, match_spans
+
 TEXT_FIELDS = ("text", "text_pair")
 BOTH = "both"  # in place of one of those fields: the two texts of a pair together
 
 Span = tuple[int, int]  # the start and the end of a part of a text, in characters
+
+
+def text_fields(examples: pl.DataFrame) -> list[str]:
+    """Return the columns that hold text: one for single texts, and two for pairs."""
+    return ["text"] if examples["text_pair"].has_nulls() else list(TEXT_FIELDS)
 
 
 def texts_of(examples: pl.DataFrame, field: str) -> pl.Series:
@@ -93,8 +100,8 @@ class Cue(ABC):
         return texts_of(examples, self.field)
 
     def spans(self, text: str) -> list[Span]:
-        """Return the parts of a text in which the cue shows. A cue such as length shows in none."""
-        return []
+        """Return the parts of a text in which the cue shows. By default these are its terms, if any."""
+        return match_spans(compile_terms(self.terms), text) if self.terms else []
 
     def highlights(self, text: str, text_pair: str | None) -> list[list[list[int]]]:
         """Return what a page highlights: for each text of an example, a list of [start, end]."""
@@ -250,7 +257,7 @@ class EditableCue(Cue):
         if both_texts:
             fields = TEXT_FIELDS
         elif self.field == BOTH:
-            fields = ["text" if examples["text_pair"].has_nulls() else "text_pair"]
+            fields = text_fields(examples)[-1:]
         return examples.with_columns(
             pl.Series(name, [edit(text) if text else text for text in examples[name]], pl.String)
             for name in fields

@@ -83,7 +83,10 @@ def parse_cue(spec: str, has_pairs: bool) -> Cue:
         if kind in (Overlap, Longer) and not has_pairs:
             raise UserError(f"{type_name} compares two texts, but the file has one. Name two `text` columns.")
         if kind is Regex:
-            _check_regex(value, spec)
+            try:
+                re.compile(value)
+            except (re.error, RecursionError, OverflowError) as error:
+                raise UserError(f"{spec} is not a regular expression ({error}).") from None
         return _build_cue(kind, value, field)
 
     examples = [f"{kind.type}:{example}".rstrip(":") for kind, _, example in KINDS]
@@ -109,13 +112,6 @@ def _build_cue(kind: type[Cue], value: str, field: str) -> Cue:
     if kind in (Terms, Swap, Style, Synonyms, Headers):
         value = _normalise_terms(value)
     return kind(value, field=field)
-
-
-def _check_regex(pattern: str, spec: str) -> None:
-    try:
-        re.compile(pattern)
-    except (re.error, RecursionError, OverflowError) as error:
-        raise UserError(f"{spec} is not a regular expression ({error}).") from None
 
 
 def _normalise_terms(value: str) -> str:

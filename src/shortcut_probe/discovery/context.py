@@ -34,7 +34,8 @@ def surroundings(cue: Cue, rows: pl.DataFrame) -> list[Surroundings]:
     """Return the tokens around the cue's first occurrence, for each of the first rows that has the cue."""
     places = []
     for text in cue.texts(rows.head(MAX_TEXTS)):
-        if spans := cue.spans(text):
+        spans = cue.spans(text)
+        if spans:
             start, end = spans[0]
             before = normal_form(text[:start][-REACH:]).split()
             after = normal_form(text[end:][:REACH]).split()

@@ -67,7 +67,8 @@ def lists_used_in(corpora: Corpora, rows: pl.DataFrame) -> Iterator[Terms]:
     """
     for field in corpora.train.fields:
         for terms in corpora.kinds.values():
-            if cue := Terms(",".join(terms), field=field).narrowed_to(rows):
+            cue = Terms(",".join(terms), field=field).narrowed_to(rows)
+            if cue:
                 yield cue
 
 

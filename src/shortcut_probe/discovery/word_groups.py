@@ -73,7 +73,8 @@ def find_families(corpora: Corpora, scan: Scan) -> Iterator[tuple[Terms, str]]:
             clusters += _cluster_words(corpus.meaning(field), label)
         clusters.sort(key=lambda cluster: -cluster.strength)
         for words, label, _ in clusters[:MAX_FAMILIES]:
-            if family := Terms(",".join(words), field=field).narrowed_to(corpus.rows):
+            family = Terms(",".join(words), field=field).narrowed_to(corpus.rows)
+            if family:
                 yield _separate_added_words(family, label, corpus), corpus.label_names[label]
 
 

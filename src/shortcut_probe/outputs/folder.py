@@ -219,6 +219,7 @@ class OutputFolder:
             raise UserError(f"{record_file} cannot be read. Check its permissions, or delete it.") from None
 
     def _write_record(self, record: _Record) -> None:
+        """Write the record atomically. The stored key "unrecorded" lists the inferred files."""
         stored = {
             "format_version": FORMAT_VERSION,
             "files": dict(sorted(record.hashes.items())),

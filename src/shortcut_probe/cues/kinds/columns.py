@@ -140,10 +140,13 @@ def find_sources(rows: pl.DataFrame, left_out: Sequence[str]) -> Iterator[Source
         is_dates = days.null_count() < len(days) / 2
         for is_label in label_masks:
             if is_dates:
-                if day := _change_point(days, is_label):
+                day = _change_point(days, is_label)
+                if day:
                     yield Since(day, name, _shows_day_first(cells), field=BOTH)
-            elif values := _leaning_values(cells, is_label):
-                yield Sources(json.dumps(values, ensure_ascii=False), name, field=BOTH)
+            else:
+                values = _leaning_values(cells, is_label)
+                if values:
+                    yield Sources(json.dumps(values, ensure_ascii=False), name, field=BOTH)
 
 
 def _shows_day_first(cells: pl.Series) -> bool:

@@ -16,7 +16,7 @@ import numpy as np
 import polars as pl
 
 from shortcut_probe.cues.cue import BOTH, EditableCue, Span
-from shortcut_probe.cues.text.tokens import TOKEN, UNSPACED
+from shortcut_probe.cues.text.tokens import TOKEN, UNSPACED, display_form
 
 # The places in a text where a cue may belong.
 START = "start"
@@ -83,8 +83,8 @@ class Insertable(EditableCue):
 
     @property
     def forms(self) -> Sequence[str]:
-        """Return the pieces of text from which an edit chooses one to insert."""
-        return self.spellings
+        """Return what an edit may insert: the spellings seen in real texts, or else the cue's terms."""
+        return self.spellings or [display_form(term) for term in self.terms]
 
     def detect(self, examples: pl.DataFrame) -> np.ndarray:
         return np.array(self.found_in(self.texts(examples)), dtype=bool)

@@ -6,7 +6,6 @@ letter case. An edit inserts or deletes them.
 
 import re
 from collections import Counter
-from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Self
@@ -46,11 +45,6 @@ class Word(Insertable):
     def pattern(self) -> re.Pattern[str]:
         start, end = self._anchors(padding=r"\s*")
         return compile_caseless(start + phrase_pattern(self.value) + end)
-
-    @property
-    def forms(self) -> Sequence[str]:
-        """Return what an edit may insert: the spellings seen in real texts, or else the value itself."""
-        return self.spellings or [display_form(self.value)]
 
     @property
     def terms(self) -> list[str]:
@@ -121,11 +115,6 @@ class Terms(Insertable):
     @property
     def terms(self) -> list[str]:
         return self.value.split(",")
-
-    @property
-    def forms(self) -> Sequence[str]:
-        """Return what an edit may insert: the spellings seen in real texts, or else the terms."""
-        return self.spellings or [display_form(term) for term in self.terms]
 
     @cached_property
     def pattern(self) -> re.Pattern[str]:

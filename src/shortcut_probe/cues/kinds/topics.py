@@ -11,9 +11,9 @@ from typing import Self
 import numpy as np
 import polars as pl
 
-from shortcut_probe.cues.cue import BOTH, Cue, Span
+from shortcut_probe.cues.cue import BOTH, Cue
 from shortcut_probe.cues.text.embeddings import FEATURES, REVISIONS, load_encoder
-from shortcut_probe.cues.text.tokens import compile_terms, match_spans, quoted_terms
+from shortcut_probe.cues.text.tokens import quoted_terms
 from shortcut_probe.errors import UserError
 
 SAMPLE_ROWS = 2000  # how many training rows are read for topics, since each takes the encoder's time
@@ -75,9 +75,6 @@ class Topic(Cue):
 
     def detect(self, examples: pl.DataFrame) -> np.ndarray:
         return self.degree(examples) > 0
-
-    def spans(self, text: str) -> list[Span]:
-        return match_spans(compile_terms(self.terms), text) if self.terms else []
 
     def description(self) -> tuple[str, str]:
         return self.type, quoted_terms(self.terms[:4], 4)

@@ -14,7 +14,6 @@ from shortcut_probe.cues.text.tokens import (
     APOSTROPHE,
     LETTER,
     UNSPACED,
-    compile_terms,
     match_spans,
     quoted_terms,
     tokens_of,
@@ -147,9 +146,6 @@ class Style(Cue):
 
         typical, opposite = self.value.split("/")
         return (count(typical) > count(opposite)).to_numpy()
-
-    def spans(self, text: str) -> list[Span]:
-        return match_spans(compile_terms(self.terms), text)
 
     def description(self) -> tuple[str, str]:
         return self.type, quoted_terms(self.terms, 5)

@@ -81,7 +81,8 @@ class Regex(Insertable):
         all_after = ""
         for text in self.texts(examples).filter(self.detect(examples)).head(MAX_SPELLINGS):
             for start, end in self.spans(text)[:1]:
-                if spelling := text[start:end].strip():
+                spelling = text[start:end].strip()
+                if spelling:
                     spellings.append(spelling)
                     all_before += text[:start]
                     all_after += text[end:]

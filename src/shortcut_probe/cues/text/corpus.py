@@ -1,12 +1,11 @@
 """A shuffled sample of labelled rows, small enough for the many passes that the search for cues makes."""
 
-from dataclasses import dataclass, field
 from functools import cache
 
 import numpy as np
 import polars as pl
 
-from shortcut_probe.cues.cue import TEXT_FIELDS, texts_of
+from shortcut_probe.cues.cue import TEXT_FIELDS, text_fields, texts_of
 from shortcut_probe.cues.text.lexicon import Lexicon
 from shortcut_probe.cues.text.meaning import Meaning
 
@@ -16,35 +15,28 @@ MIN_ROWS = 200
 MAX_ROWS = 30_000
 
 
-@dataclass
 class Corpus:
     """A sample of the given rows, in a random order that is the same on every run.
 
-    `labels` holds each row's label as a position in the sorted `label_names`. `lexicon(field)` and
-    `meaning(field)` describe the words of one field, and each is computed on first use.
+    `labels` holds each row's label as a position in the sorted `label_names`, and `fields` names the one or
+    two columns of text. `lexicon(field)` and `meaning(field)` describe the words of one field, and each is
+    computed on first use.
     """
 
-    rows: pl.DataFrame
-    label_names: list[str] = field(init=False)
-    # Whether each field holds sentences, and not mere lists of words. Discovery fills this in.
-    grammar: dict[str, bool] = field(init=False, default_factory=dict)
-
-    def __post_init__(self) -> None:
-        characters = sum(self.rows[name].str.len_chars().cast(pl.Int64).sum() for name in TEXT_FIELDS)
-        affordable_rows = int(len(self.rows) * MAX_CHARACTERS / max(characters, 1))
+    def __init__(self, rows: pl.DataFrame) -> None:
+        characters = sum(rows[name].str.len_chars().cast(pl.Int64).sum() for name in TEXT_FIELDS)
+        affordable_rows = int(len(rows) * MAX_CHARACTERS / max(characters, 1))
         size = min(MAX_ROWS, max(MIN_ROWS, affordable_rows))
-        order = np.random.default_rng(0).permutation(len(self.rows))
-        self.rows = self.rows[order[:size]]
+        order = np.random.default_rng(0).permutation(len(rows))
+        self.rows = rows[order[:size]]
+        self.fields = text_fields(self.rows)
 
         names, self.labels = np.unique(self.rows["label"], return_inverse=True)
-        self.label_names = names.tolist()
+        self.label_names: list[str] = names.tolist()
         self.lexicon = cache(self._lexicon)
         self.meaning = cache(self._meaning)
-
-    @property
-    def fields(self) -> list[str]:
-        """Return the columns that hold text: one for single texts, and two for pairs."""
-        return ["text"] if self.rows["text_pair"].has_nulls() else list(TEXT_FIELDS)
+        # Whether each field holds sentences, and not mere lists of words. Discovery fills this in.
+        self.grammar: dict[str, bool] = {}
 
     def _lexicon(self, field: str) -> Lexicon:
         return Lexicon(texts_of(self.rows, field), self.labels, len(self.label_names))

@@ -7,10 +7,10 @@ torch and transformers are imported only when the first one is asked for.
 
 import math
 import os
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
-from itertools import groupby
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -165,17 +165,15 @@ class SentenceEncoder:
         A text's padded width depends only on its own length, so that its vector does not depend on its batch.
         """
         padded = {}
+        texts_by_width = defaultdict(list)
         for text, encoding in zip(texts, self._tokenizer.encode_batch(texts), strict=True):
             width = math.ceil(len(encoding) / WIDTH_STEP) * WIDTH_STEP
             padded[text] = encoding.ids + [PADDING] * (width - len(encoding))
-
-        def width_of(text: str) -> int:
-            return len(padded[text])
+            texts_by_width[width].append(text)
 
         is_quick = len(texts) < MIN_TEXTS_FOR_PROGRESS_BAR
         with progress_bar("Reading for topics", len(texts), "text", hidden=is_quick) as bar:
-            for width, group in groupby(sorted(texts, key=width_of), width_of):
-                same_width = list(group)
+            for width, same_width in sorted(texts_by_width.items()):
                 batch_size = BATCH_TOKENS // width
                 for start in range(0, len(same_width), batch_size):
                     batch = same_width[start : start + batch_size]

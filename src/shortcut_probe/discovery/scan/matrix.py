@@ -14,10 +14,10 @@ import numpy as np
 import polars as pl
 from scipy import sparse
 
-from shortcut_probe.cues.cue import BOTH, Cue
+from shortcut_probe.cues.cue import BOTH, Cue, text_fields
 from shortcut_probe.cues.kinds.columns import Column
 from shortcut_probe.cues.kinds.phrases import Bigram, Closing, Opening, Punctuation, Word
-from shortcut_probe.cues.kinds.traits import Length, Longer, Negation, Overlap, overlaps
+from shortcut_probe.cues.kinds.traits import Length, Longer, Negation, Overlap, Scale, overlaps
 from shortcut_probe.cues.kinds.typography import Case
 from shortcut_probe.cues.text.tokens import tokens_of
 from shortcut_probe.data.reading.labelled import OTHER_COLUMN_PREFIX
@@ -54,12 +54,9 @@ def cue_blocks(rows: pl.DataFrame) -> Iterator[CueBlock]:
 
     The order matters: of two cues that mark the same rows, the earlier is taken as the better description.
     """
-    fields = ["text"]
-    if not rows["text_pair"].has_nulls():
-        fields.append("text_pair")
-        shares = overlaps(rows)
-        overlap_cues = [Overlap(bound, field=BOTH) for bound in OVERLAPS]
-        yield _block_of_masks([(cue, cue.within(shares)) for cue in overlap_cues])
+    fields = text_fields(rows)
+    if len(fields) == 2:
+        yield _scale_block([Overlap(bound, field=BOTH) for bound in OVERLAPS], overlaps(rows))
         yield detect_block([Longer(field=BOTH)], rows)
     for column in rows.iter_columns():
         if column.name.startswith(OTHER_COLUMN_PREFIX) and column.n_unique() <= MAX_CATEGORIES:
@@ -72,21 +69,24 @@ def cue_blocks(rows: pl.DataFrame) -> Iterator[CueBlock]:
         yield detect_block([Case("capital", field=field)], rows)
         lengths = Length(field=field).measure(rows)
         bounds = [f"{side}-{int(np.quantile(lengths, quantile))}" for side, quantile in LENGTHS]
-        length_cues = [Length(bound, field=field) for bound in dict.fromkeys(bounds)]
-        yield _block_of_masks([(cue, cue.within(lengths)) for cue in length_cues])
+        yield _scale_block([Length(bound, field=field) for bound in dict.fromkeys(bounds)], lengths)
 
 
 def detect_block(cues: Sequence[Cue], rows: pl.DataFrame) -> CueBlock:
     """Return a block of those of the cues that are in enough rows. `cues` must not be empty."""
-    return _block_of_masks([(cue, cue.detect(rows)) for cue in cues])
+    return _block_of_masks(cues, [cue.detect(rows) for cue in cues])
 
 
-def _block_of_masks(masked: Sequence[tuple[Cue, np.ndarray]]) -> CueBlock:
-    """Return a block from pairs of a cue and the mask of its rows, without the cues in too few rows."""
-    masks = np.array([mask for _, mask in masked], dtype=bool)
-    kept = np.flatnonzero(masks.sum(1) >= MIN_ROWS)
-    cues = [cue for cue, _ in masked]
-    return CueBlock(sparse.csc_array(masks[kept].T), lambda index: cues[kept[index]])
+def _scale_block(cues: Sequence[Scale], measures: np.ndarray) -> CueBlock:
+    """Return a block of several bounds on one scale, given each row's number on that scale."""
+    return _block_of_masks(cues, [cue.within(measures) for cue in cues])
+
+
+def _block_of_masks(cues: Sequence[Cue], masks: list[np.ndarray]) -> CueBlock:
+    """Return a block of the cues whose masks have enough rows."""
+    matrix = np.array(masks, dtype=bool)
+    kept = np.flatnonzero(matrix.sum(1) >= MIN_ROWS)
+    return CueBlock(sparse.csc_array(matrix[kept].T), lambda index: cues[kept[index]])
 
 
 def _column_block(cells: pl.Series) -> CueBlock:

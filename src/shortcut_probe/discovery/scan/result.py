@@ -74,7 +74,6 @@ class ScanResult(Result):
         scans = scan_each_label(file, top) if is_multi_label else [find_cues(file, top)]
         findings = _findings_of(scans)
         distinct = scans[0].distinct
-        baseline = None
         notes = []
         if is_multi_label:
             distinct = DistinctRows.from_rows(file.rows)
@@ -90,8 +89,7 @@ class ScanResult(Result):
                     "Topics and groups of a column's values were counted in a sample of "
                     f"{min(sample_sizes):,} rows or more."
                 )
-        if len(file.text_columns) > 1 and not is_multi_label:
-            baseline = one_field_baseline(scans[0])
+        has_baseline = len(file.text_columns) > 1 and not is_multi_label
         return cls(
             rows=len(file.rows),
             scanned_rows=len(scans[0].rows),
@@ -102,7 +100,7 @@ class ScanResult(Result):
             labels=file.labels,
             notes=[*file.notes, *notes],
             cues=[scan.describe(finding) for scan, finding in findings[:top]],
-            one_field_baseline=baseline,
+            one_field_baseline=one_field_baseline(scans[0]) if has_baseline else None,
             duplicate_rows=distinct.duplicates,
             leaks=list(dict.fromkeys(name for scan in scans for name in scan.leaks)),
             conflicting_texts=len(distinct.conflicts),
@@ -157,7 +155,8 @@ class ScanResult(Result):
             yield NO_VECTORS
         if self.scanned_rows < self.rows - self.duplicate_rows and not self.multi_label:
             yield f"The file is long, so a random {self.scanned_rows:,} of its rows were scanned."
-        if baseline := self.one_field_baseline:
+        baseline = self.one_field_baseline
+        if baseline:
             accuracies = [f"{share:.1%} from {column}" for column, share in baseline["accuracy"].items()]
             yield (
                 f"Given one text of each pair alone, a bag of words has an accuracy of "
