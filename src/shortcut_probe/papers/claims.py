@@ -18,7 +18,8 @@ import numpy as np
 import polars as pl
 from scipy.stats import t
 
-from shortcut_probe.data.sources import SOURCES
+from shortcut_probe.data.sources import source_title
+from shortcut_probe.errors import counted
 from shortcut_probe.pipeline.analysis import MIN_SHARE_ABOVE_CHANCE
 from shortcut_probe.report.spreadsheets import write_csv
 from shortcut_probe.report.typesetting import Panel, write_panels
@@ -78,7 +79,7 @@ class CellVerdict:
         if estimate.low is not None:
             text += f" ({estimate.low:z.{digits}f} to {estimate.high:z.{digits}f})"
         if estimate.seeds is not None:
-            text += f", {_count_text([estimate.seeds], 'seed')}"
+            text += f", {counted(estimate.seeds, 'seed')}"
         return text
 
 
@@ -225,6 +226,13 @@ def seeds_needed_text(sufficient_counts: Iterable[int]) -> str:
     return f"about {fewest} seeds in all would decide it"
 
 
+def claim_over_cells(
+    statement: str, rule: str, findings: list[CellVerdict], runs: pl.DataFrame, digits: int = 1
+) -> Claim:
+    """Return a claim that must hold in every cell that counts. `runs` are those that the cells come from."""
+    return Claim(statement, rule, verdict_over_cells(findings), findings, describe_scale(runs), digits)
+
+
 def verdict_over_cells(findings: Iterable[CellVerdict]) -> Verdict:
     """Return the verdict on a claim that must hold in every cell that counts."""
     return all_of(finding.verdict for finding in findings if finding.verdict)
@@ -248,17 +256,11 @@ def describe_scale(runs: pl.DataFrame) -> str:
         seeds = rows["seed"].drop_nulls().n_unique()
         training = "a finished checkpoint"
         if sizes:
-            training = f"{_count_text(sizes, 'training row')}, {_count_text([seeds], 'seed')}"
-        title = SOURCES[source].title if source in SOURCES else source
-        parts.append(f"{model} on {title} ({training})")
+            training = f"{counted(max(sizes), 'training row')}, {counted(seeds, 'seed')}"
+            if min(sizes) < max(sizes):
+                training = f"{min(sizes):,} to {training}"
+        parts.append(f"{model} on {source_title(source)} ({training})")
     return "; ".join(parts) or "This study has no runs that could test it."
-
-
-def _count_text(counts: Sequence[int], unit: str) -> str:
-    """Format the range of some counts with their unit, as in "1 seed" or "500 to 2,000 training rows"."""
-    ends = sorted({min(counts), max(counts)})
-    plural = "" if ends == [1] else "s"
-    return " to ".join(f"{end:,}" for end in ends) + f" {unit}{plural}"
 
 
 def write_claims(folder: Path, claims: Sequence[Claim]) -> None:

@@ -20,15 +20,8 @@ from shortcut_probe.report.templates import template
 from shortcut_probe.report.typesetting import TEXT_COLUMNS, Panel
 
 TEXT_FILE = "report.json"
-CLAIM_FIELDS = (
-    "statement",
-    "rule",
-    "verdict",
-    "scale",
-    "tally",
-    "reason",
-    "obstacle",
-)  # the page shows these
+# The attributes of a claim that the page shows.
+CLAIM_FIELDS = ("statement", "rule", "verdict", "scale", "tally", "reason", "obstacle")
 
 
 def write_page_text(
@@ -37,7 +30,7 @@ def write_page_text(
     claims: Sequence[Claim],
     sections: Mapping[str, Sequence[Panel]],
     notes: Sequence[str],
-    legends: Mapping[str, str] | None = None,
+    legends: Mapping[str, str],
     claims_first: bool = True,
 ) -> None:
     """Store all of the report but its figures in the folder of tables.
@@ -57,7 +50,7 @@ def write_page_text(
         "citation": paper.citation,
         "claims": verdicts,
         "notes": list(notes),
-        "legends": legends or {},
+        "legends": legends,
         "claims_first": claims_first,
         "sections": shown_sections,
     }

@@ -37,6 +37,7 @@ class Paper:
 
     @property
     def citation(self) -> str:
+        """The paper's reference, as the report prints it."""
         return str(self._contents["citation"])
 
     def rows(self, name: str) -> list[dict[str, str]]:
@@ -80,27 +81,29 @@ class Paper:
         Each measure and model gets a column, such as `published_clean_bert`. `locate` is given each of our
         rows, and says where its counterpart is in the published table.
         """
-        added = [self._means_at(name, locate(row)) for row in ours.to_dicts()]
+        published = self.rows(name)
+        added = [_means_at(published, locate(row)) for row in ours.to_dicts()]
         columns = dict.fromkeys(column for means in added for column in means)
         return ours.with_columns(
             pl.Series(column, [means.get(column) for means in added], pl.Float64) for column in columns
         )
 
-    def _means_at(self, name: str, location: PublishedLocation) -> dict[str, float | None]:
-        """Return the published means at one location of a table, by the name of their CSV column."""
-        wanted_cells, measures = location
-        means = {}
-        for row in self.rows(name):
-            # A cell may go on after a colon, as in "all: 392K".
-            if any(row[column].split(":")[0] != wanted for column, wanted in wanted_cells.items()):
-                continue
-            for measure, column in measures.items():
-                if column:
-                    means[_csv_column(measure, row["Model"])] = published_mean(row.get(column, "-"))
-                else:
-                    for model in list(row)[1:]:
-                        means[_csv_column(measure, model)] = published_mean(row[model])
-        return means
+
+def _means_at(published: list[dict[str, str]], location: PublishedLocation) -> dict[str, float | None]:
+    """Return the means at one location of a published table, by the name of their CSV column."""
+    wanted_cells, measures = location
+    means = {}
+    for row in published:
+        # A cell may go on after a colon, as in "all: 392K".
+        if any(row[column].split(":")[0] != wanted for column, wanted in wanted_cells.items()):
+            continue
+        for measure, column in measures.items():
+            if column:
+                means[_csv_column(measure, row["Model"])] = published_mean(row.get(column, "-"))
+            else:
+                for model in list(row)[1:]:
+                    means[_csv_column(measure, model)] = published_mean(row[model])
+    return means
 
 
 def published_mean(cell: str) -> float | None:

@@ -5,14 +5,17 @@ A *setting* is one experiment's source, shortcut and model. A *cell* is a settin
 method, and has a run for each seed. The *ratio* is the share of training rows whose cue points at the label.
 """
 
+from collections.abc import Iterable
 from typing import Any
 
 import polars as pl
 
-from shortcut_probe.data.sources import SOURCES
 from shortcut_probe.papers.claims import weak_model_reason
+from shortcut_probe.papers.columns import SOURCE_TITLE, is_first, is_largest, varies
 from shortcut_probe.papers.published import Paper
 from shortcut_probe.pipeline.registry import SHORTCUTS
+from shortcut_probe.stats import SeedMean
+from shortcut_probe.training.registry import method_entry
 
 from .tables import SETTING, TASK_AND_MODEL
 
@@ -25,9 +28,7 @@ def runs_that_vary(runs: pl.DataFrame, column: str) -> pl.DataFrame:
 
     If none has, all of them are kept. Tasks and models come in the order in which they first appear.
     """
-    marked = runs.with_columns(
-        varies=pl.col(column).n_unique().over(SETTING) > 1, position=pl.int_range(pl.len())
-    )
+    marked = runs.with_columns(varies=varies(column, SETTING), position=pl.int_range(pl.len()))
     in_order = marked.sort(pl.col("position").min().over(TASK_AND_MODEL), maintain_order=True)
     any_varies = pl.col("varies").any().over(TASK_AND_MODEL)
     return in_order.filter(pl.col("varies") | ~any_varies).drop("varies", "position")
@@ -44,6 +45,11 @@ def sweep_runs(runs: pl.DataFrame) -> pl.DataFrame:
 def comparison_runs(runs: pl.DataFrame) -> pl.DataFrame:
     """Return the runs that compare methods, at each setting's highest ratio, with a `task` column."""
     return with_task_titles(at_highest_ratio(runs_that_vary(runs, "method")))
+
+
+def compared_settings(runs: pl.DataFrame) -> list[pl.DataFrame]:
+    """Return the rows of `comparison_runs`, as a table for each setting."""
+    return comparison_runs(runs).partition_by(SETTING)
 
 
 def most_biased_runs(runs: pl.DataFrame, *methods: str) -> pl.DataFrame:
@@ -64,12 +70,12 @@ def most_biased_runs(runs: pl.DataFrame, *methods: str) -> pl.DataFrame:
 
 def keep_first(table: pl.DataFrame, column: str) -> pl.DataFrame:
     """Keep the rows that have their setting's first listed value of `column`, such as its first seed."""
-    return table.filter(pl.col(column) == pl.col(column).first().over(SETTING))
+    return table.filter(is_first(column, SETTING))
 
 
 def at_highest_ratio(table: pl.DataFrame) -> pl.DataFrame:
     """Keep the rows that have their setting's highest ratio."""
-    return table.filter(pl.col("ratio") == pl.col("ratio").max().over(SETTING))
+    return table.filter(is_largest("ratio", SETTING))
 
 
 def one_run_per_seed(setting: pl.DataFrame) -> pl.DataFrame:
@@ -102,12 +108,9 @@ def with_task_titles(table: pl.DataFrame) -> pl.DataFrame:
 
     Where several experiments have the same task and model, the experiment's name follows in brackets.
     """
-    title = pl.format(
-        "{}, {}",
-        pl.col("shortcut").replace({name: entry.title for name, entry in SHORTCUTS.items()}),
-        pl.col("source").replace({name: entry.title for name, entry in SOURCES.items()}),
-    )
-    is_ambiguous = pl.col("experiment").n_unique().over(TASK_AND_MODEL) > 1
+    shortcut = pl.col("shortcut").replace({name: entry.title for name, entry in SHORTCUTS.items()})
+    title = pl.format("{}, {}", shortcut, SOURCE_TITLE)
+    is_ambiguous = varies("experiment", TASK_AND_MODEL)
     return table.with_columns(
         task=pl.when(is_ambiguous).then(pl.format("{} ({})", title, "experiment")).otherwise(title)
     )
@@ -137,6 +140,16 @@ def setting_title(runs: pl.DataFrame, design: str = "") -> str:
     """Return the task and model that these runs share, followed by the probe design if one is given."""
     title = f"{runs['task'][0]}, {runs['model'][0]}"
     return f"{title}, {design} probes" if design else title
+
+
+def method_title(runs: pl.DataFrame) -> str:
+    """Return the title of the method that these runs share."""
+    return method_entry(runs["method"][0]).title
+
+
+def mean_columns(runs: pl.DataFrame, scores: Iterable[str]) -> dict[str, str]:
+    """Return each score's mean over these runs, with its 95% interval, as text by heading."""
+    return {score_title(score): SeedMean.over_seeds(runs[score]).text() for score in scores}
 
 
 def score_title(score: str) -> str:

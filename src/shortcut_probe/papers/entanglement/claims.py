@@ -28,12 +28,14 @@ from shortcut_probe.papers.claims import (
     all_of,
     any_of,
     cell_verdict,
+    claim_over_cells,
     describe_scale,
     judge_above,
     judge_below,
     verdict_over_cells,
     what_would_decide,
 )
+from shortcut_probe.papers.columns import is_largest
 from shortcut_probe.pipeline.registry import DESIGNS
 from shortcut_probe.stats import SeedMean
 
@@ -81,13 +83,7 @@ def gap_grows(tables: EntanglementTables) -> Claim:
     runs = _baseline_sweeps(tables, min_ratios=2)
     findings = _judge_settings(runs, slope, judge_above, 0)
     rule = "the slope of the baseline's gap against the ratio, in points from 0 to 100%, is above 0."
-    return Claim(
-        "The gap grows with the shortcut ratio.",
-        rule,
-        verdict_over_cells(findings),
-        findings,
-        describe_scale(runs),
-    )
+    return claim_over_cells("The gap grows with the shortcut ratio.", rule, findings, runs)
 
 
 def cdre_tracks_gap(tables: EntanglementTables) -> Claim:
@@ -146,7 +142,7 @@ def cdre_rises_first(tables: EntanglementTables) -> Claim:
     snapshots = _with_initial_cdre(snapshots, tables.dynamics)
     # If several experiments have the same task and model, those with the most snapshots are read.
     snapshots = snapshots.with_columns(step_count=pl.col("step").n_unique().over(SETTING))
-    snapshots = snapshots.filter(pl.col("step_count") == pl.col("step_count").max().over(TASK_AND_MODEL))
+    snapshots = snapshots.filter(is_largest("step_count", TASK_AND_MODEL))
     runs = runs.join(snapshots, on=SETTING, how="semi", maintain_order="left")
     settings = snapshots.partition_by(SETTING)
     by_design = [[_judge_early_warning(setting, design) for setting in settings] for design in DESIGNS]
@@ -258,9 +254,8 @@ def _judge_settings(
     findings = []
     for setting in with_task_titles(runs).partition_by(SETTING):
         estimate = SeedMean.over_seeds(measure(seed_runs) for seed_runs in setting.partition_by("seed"))
-        finding = compare(setting_title(setting, design), estimate, bound).excluded_if(
-            doubt_about_model(setting)
-        )
+        finding = compare(setting_title(setting, design), estimate, bound)
+        finding = finding.excluded_if(doubt_about_model(setting))
         findings.append(_limit_applied_design(finding, design))
     return findings
 

@@ -9,7 +9,7 @@ of the probe rows. Where a function takes a `metric`, a user's own metric can ta
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -19,13 +19,13 @@ from matplotlib.figure import Figure
 
 from shortcut_probe.pipeline.registry import DESIGNS
 from shortcut_probe.report.style import colour, grid, with_legend
-from shortcut_probe.training.registry import method_entry
 
 from . import panels
 from .cells import (
     at_highest_ratio,
-    comparison_runs,
+    compared_settings,
     keep_first,
+    method_title,
     ratio_title,
     setting_headings,
     setting_title,
@@ -33,7 +33,7 @@ from .cells import (
     with_task_titles,
 )
 from .signals import correlation_with_gap, distinct_runs, signal_titles
-from .tables import RUN_KEY, SETTING, EntanglementTables
+from .tables import RUN_KEY, EntanglementTables
 
 MAX_COLUMNS = 3  # of panels, in the two figures that are not the paper's
 SCATTER_MARKERS = "os^Dv"
@@ -54,8 +54,8 @@ def dynamics_by_seed(tables: EntanglementTables, metric: str = "cdre") -> Figure
     """Draw Figure 8: every seed's CDRE during training at the highest ratio."""
     dynamics = _most_biased_rows(tables.dynamics, _sweeps(tables, metric=metric))
     title = f"{panels.metric_title(metric)} during training, {_describe_seeds(dynamics)}"
-    figure, axes = _task_grid(title, dynamics)
-    for panel, rows in _task_panels(axes, dynamics):
+    figure, filled = _task_grid(title, dynamics)
+    for panel, rows in filled:
         panels.draw_both_designs(panel, rows, _title_with_ratio(rows), metric)
     if metric == "cdre":
         panels.share_cdre_scale(figure.axes)
@@ -122,7 +122,7 @@ def layer_heatmaps(tables: EntanglementTables, shortcuts: Sequence[str] = (), me
 
 def repairs_figure(tables: EntanglementTables) -> Figure:
     """Draw each method's clean and worst-group accuracy, in a panel for each task and model."""
-    settings = comparison_runs(tables.runs).partition_by(SETTING)
+    settings = compared_settings(tables.runs)
     columns = min(len(settings), MAX_COLUMNS)
     figure, axes = grid("Accuracy after each repair", math.ceil(len(settings) / columns), columns)
     for panel, setting in zip(axes.flat, settings, strict=False):
@@ -134,7 +134,7 @@ def repairs_figure(tables: EntanglementTables) -> Figure:
             label = "Clean rows, trained with no bias"
             panel.axvline(unbiased, color=colour(0), linestyle="--", linewidth=1, label=label)
         task, model, ratio = setting_headings(setting).values()
-        panel.set_yticks(range(len(methods)), [method_entry(runs["method"][0]).title for runs in methods])
+        panel.set_yticks(range(len(methods)), [method_title(runs) for runs in methods])
         panel.set(
             visible=True,
             title=f"{task}\n{model}, {ratio}",
@@ -198,22 +198,23 @@ def _most_biased_rows(table: pl.DataFrame, runs: pl.DataFrame) -> pl.DataFrame:
 
 def _sweep_figure(runs: pl.DataFrame, title: str) -> Figure:
     """Draw accuracy against the ratio, in a panel for each task and model."""
-    figure, axes = _task_grid(title, runs)
-    for panel, rows in _task_panels(axes, runs):
+    figure, filled = _task_grid(title, runs)
+    for panel, rows in filled:
         panels.draw_accuracy(panel, rows, "ratio", _panel_title(rows))
     return panels.with_ordered_legend(figure)
 
 
-def _task_grid(title: str, table: pl.DataFrame) -> tuple[Figure, np.ndarray]:
-    """Return a figure and its panels: a column for each task, tall enough for the one with most models."""
-    model_counts = [rows["model"].n_unique() for rows in table.partition_by("task")]
-    return grid(title, max(model_counts), len(model_counts))
+def _task_grid(title: str, table: pl.DataFrame) -> tuple[Figure, list[tuple[Axes, pl.DataFrame]]]:
+    """Return a new figure, and the panel and the rows of each task and model.
 
-
-def _task_panels(axes: np.ndarray, table: pl.DataFrame) -> Iterator[tuple[Axes, pl.DataFrame]]:
-    """Yield the panel and the rows of each task and model. A task's models fill its column from the top."""
-    for column, task in zip(axes.T, table.partition_by("task"), strict=True):
-        yield from zip(column, task.partition_by("model"), strict=False)
+    Each task has a column of panels, which its models fill from the top.
+    """
+    tasks = [rows.partition_by("model") for rows in table.partition_by("task")]
+    figure, axes = grid(title, max(map(len, tasks)), len(tasks))
+    filled: list[tuple[Axes, pl.DataFrame]] = []
+    for column, models in zip(axes.T, tasks, strict=True):
+        filled += zip(column, models, strict=False)
+    return figure, filled
 
 
 def _panel_title(rows: pl.DataFrame) -> str:
@@ -227,7 +228,7 @@ def _title_with_ratio(rows: pl.DataFrame) -> str:
 def _model_title(rows: pl.DataFrame) -> str:
     """Return the model's name, followed by the method unless that is the baseline."""
     model, method = rows.select("model", "method").row(0)
-    return str(model) if method == "baseline" else f"{model} ({method_entry(method).title})"
+    return str(model) if method == "baseline" else f"{model} ({method_title(rows)})"
 
 
 def _describe_seeds(table: pl.DataFrame) -> str:

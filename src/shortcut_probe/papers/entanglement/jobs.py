@@ -34,7 +34,7 @@ from shortcut_probe.pipeline.settings import ExtractSettings, FinetuneSettings, 
 from shortcut_probe.pipeline.store.planned_runs import PlannedRun
 from shortcut_probe.training.registry import EXTERNAL_METHOD, extra_labels_needed, method_entry
 
-from .config import DatasetSettings, EntanglementExperiment, RepairSettings, TrainedElsewhere
+from .config import EntanglementExperiment, RepairSettings, TrainedElsewhere
 from .task_jobs import TaskJobs
 
 MAX_FORMS = 3  # an edited set may hold a row with either value of the cue, and with none
@@ -81,7 +81,9 @@ class _TrainingJobs(TaskJobs):
         # serves both.
         keeps_states = self._has_refits and (is_refit or method == "baseline")
         final = self._add_scoring(run, VIEWS, {"eval": sizes.eval}, len(VIEWS) * sizes.eval, keeps_states)
-        tracked = {"untuned": self._add_untuned(), "snapshots": self._add_snapshots(run)}
+        # The probe rows and tracked rows are the same for every ratio and method, and so is this job's key.
+        untuned = self.add_fetched_extraction(self._inputs, self.tracking_load(1), **self.tracking_settings)
+        tracked = {"untuned": untuned, "snapshots": self._add_snapshots(run)}
         jobs = {"run": run, **tracked, "final": final} | self.add_measures(tracked)
 
         # The validation rows follow the probe rows, so they depend on both sizes.
@@ -114,11 +116,6 @@ class _TrainingJobs(TaskJobs):
         return self.experiment.snapshots.count + len(self._extra_snapshots)
 
     @cached_property
-    def _row_settings(self) -> dict[str, Any]:
-        """The settings that decide which rows are drawn, apart from the sizes."""
-        return self.task_settings | {"ratio": self.ratio, "seed": self.seed}
-
-    @cached_property
     def _run_name(self) -> str:
         return f"{self.model_task_name}-r{self.ratio:g}-s{self.seed}"
 
@@ -126,9 +123,9 @@ class _TrainingJobs(TaskJobs):
     def _inputs(self) -> dict[str, Job]:
         """The jobs that must finish before the model is trained or read."""
         check = self.add_check({"model": self.model})
-        return {"model": self.model, "dataset": self._add_dataset(), "check": check}
+        return {"model": self.model, "dataset": self._add_biased_dataset(), "check": check}
 
-    def _add_dataset(self, **extra_settings: bool) -> Job:
+    def _add_biased_dataset(self, **extra_settings: bool) -> Job:
         """Add the job that draws the rows. It draws validation rows only if some method needs them."""
         experiment = self.experiment
         has_choice = any(len(experiment.candidates(method)) > 1 for method in experiment.methods)
@@ -137,9 +134,8 @@ class _TrainingJobs(TaskJobs):
         )
         if self._has_refits:  # a setting that is not given stays out of the key
             extra_settings = {"refits": True} | extra_settings
-        settings = DatasetSettings(**self._row_settings, sizes=sizes, **extra_settings)
-        name = f"{self.task_name}-r{self.ratio:g}-s{self.seed}"
-        return self.graph.add("dataset", name, settings, {"source": self.source}, **self.cue.location)
+        name_ending = f"r{self.ratio:g}-s{self.seed}"
+        return self.add_dataset(name_ending, ratio=self.ratio, sizes=sizes, **extra_settings)
 
     def _add_finetune(self, method: str, options: dict[str, Any]) -> Job:
         """Add the job that trains the model. A user's own method also gets a trial, which runs first."""
@@ -155,12 +151,14 @@ class _TrainingJobs(TaskJobs):
         settings = self._finetune_settings(variant, uses_pool=needs == "pool")
 
         epochs = experiment.training.epochs + (options["first_epochs"] if method == "jtt" else 0)
-        # The last snapshot is the checkpoint itself.
-        load = self.load(epochs * experiment.sizes.train, {}, self._snapshot_count - 1)
         forms = MAX_FORMS if needs == "edits" else 1
-        load = replace(load, distinct_rows=forms * experiment.sizes.train)
+        load = replace(
+            self.load(epochs * experiment.sizes.train, {}),
+            snapshots=self._snapshot_count - 1,  # the last snapshot is the checkpoint itself
+            distinct_rows=forms * experiment.sizes.train,
+        )
 
-        edited_dataset = {"dataset": self._add_dataset(edits=True)} if needs == "edits" else {}
+        edited_dataset = {"dataset": self._add_biased_dataset(edits=True)} if needs == "edits" else {}
         inputs = self._inputs | edited_dataset
         if own_method:  # the trial's key has no ratio or seed, so one trial serves them all
             trial = FinetuneSettings(
@@ -185,6 +183,8 @@ class _TrainingJobs(TaskJobs):
         # key, so that reading anything else trains again.
         read_once = self.tracking_settings | {"version": STAGES["extract_snapshots"].version}
         settings: dict[str, Any] = {
+            "ratio": self.ratio,
+            "seed": self.seed,
             "sizes": experiment.sizes.model_dump(include={"train", "pool"} if uses_pool else {"train"}),
             "method": method,
             "training": experiment.training,
@@ -193,18 +193,7 @@ class _TrainingJobs(TaskJobs):
         }
         if self._extra_snapshots:
             settings["extra_snapshots"] = self._extra_snapshots
-        return FinetuneSettings(**self._row_settings, **self.model_settings, **settings)
-
-    def _add_untuned(self) -> Job:
-        """Add the job that reads the model before training.
-
-        Its key has no ratio or method, because the probe rows and tracked rows are the same for all of them.
-        """
-        settings = ExtractSettings(
-            seed=self.seed, **self.task_settings, **self.model_settings, **self.tracking_settings
-        )
-        name = f"{self.model_task_name}-s{self.seed}"
-        return self.graph.add("extract_pretrained", name, settings, self._inputs, load=self.tracking_load(1))
+        return FinetuneSettings(**self.task_settings, **self.model_settings, **settings)
 
     def _add_snapshots(self, run: Job) -> Job:
         """Add the job that reads the probe rows and tracked rows at each of a run's snapshots."""
@@ -359,16 +348,10 @@ class _CheckpointJobs(TaskJobs):
         check = self.add_check(model_inputs, is_like_training=True, **loading)
         inputs = model_inputs | {"check": check, "dataset": self._dataset}
         # `train=0` says that its rows are drawn with none for training.
-        settings = ExtractSettings(
-            seed=self.seed, train=0, **loading, **self.task_settings, **self.model_settings, **extra_settings
-        )
-        name = f"{self.model_task_name}-s{self.seed}"
-        return self.graph.add("extract_pretrained", name, settings, inputs, load=load)
+        return self.add_fetched_extraction(inputs, load, train=0, **loading, **extra_settings)
 
     @cached_property
     def _dataset(self) -> Job:
         """The job that draws the probe rows and the views. Nothing is trained, so it draws no other rows."""
         sizes = self.experiment.sizes.model_dump(exclude={"validation"}) | {"train": 0, "pool": 0}
-        settings = DatasetSettings(**self.task_settings, ratio=0, seed=self.seed, sizes=sizes)
-        name = f"{self.task_name}-s{self.seed}"
-        return self.graph.add("dataset", name, settings, {"source": self.source}, **self.cue.location)
+        return self.add_dataset(f"s{self.seed}", ratio=0, sizes=sizes)

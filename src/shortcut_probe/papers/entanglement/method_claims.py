@@ -16,15 +16,16 @@ from dataclasses import astuple, replace
 import polars as pl
 
 from shortcut_probe.papers.claims import (
+    BoundTest,
     CellVerdict,
     Claim,
     all_of,
     any_of,
+    claim_over_cells,
     describe_scale,
     judge_above,
     judge_below,
     stuck_at_chance,
-    verdict_over_cells,
 )
 from shortcut_probe.pipeline.registry import DESIGNS
 from shortcut_probe.stats import SeedMean
@@ -38,15 +39,14 @@ CDRE_FLOOR = 1e-4  # a lower CDRE is raised to this, so that a quotient's logari
 WHERE_HIGH = "where the baseline's mean final CDRE is above its null under the design that the penalty uses"
 # The paper gives neither its design nor its penalty's formula, so its weight need not be ours.
 ANY_PENALTY = "A task and model pass if they do with any design and weight that was tried."
-CLEAN_GAIN = pl.col("clean") - pl.col("clean_other")
 
 
 def regulariser_gains(tables: EntanglementTables) -> Claim:
     """Test whether the regulariser gains much clean accuracy, where the baseline has CDRE to remove."""
 
     def judge(pairs: pl.DataFrame) -> CellVerdict:
-        finding = judge_above(_penalty_title(pairs), _mean(pairs, CLEAN_GAIN), LARGE_GAIN)
-        return finding.excluded_if(_doubt_if_cdre_low(pairs) or _doubt_if_at_chance(pairs))
+        finding = _judge_gain(pairs, _penalty_title(pairs), judge_above, LARGE_GAIN)
+        return finding.excluded_if(_doubt_if_cdre_low(pairs))
 
     statement = "The regulariser gains about 10 points where CDRE is high."
     rule = f"{WHERE_HIGH}, the gain in clean accuracy is above {LARGE_GAIN} points."
@@ -66,9 +66,8 @@ def regulariser_lowers_cdre(tables: EntanglementTables) -> Claim:
         finding = judge_below(_penalty_title(pairs), log_share, math.log(MAX_SHARE_LEFT))
         *logarithms, seeds = astuple(log_share)
         mean, low, high = (None if value is None else math.exp(value) for value in logarithms)
-        return replace(finding, estimate=SeedMean(mean, low, high, seeds)).excluded_if(
-            _doubt_if_cdre_low(pairs)
-        )
+        finding = replace(finding, estimate=SeedMean(mean, low, high, seeds))
+        return finding.excluded_if(_doubt_if_cdre_low(pairs))
 
     statement = "The regulariser removes most of a high CDRE."
     rule = (
@@ -82,9 +81,7 @@ def regulariser_beats_control(tables: EntanglementTables) -> Claim:
     """Test whether the penalty itself helps, or only the extra rows that the regulariser is given."""
 
     def judge(pairs: pl.DataFrame) -> CellVerdict:
-        return judge_above(_penalty_title(pairs), _mean(pairs, CLEAN_GAIN), 0).excluded_if(
-            _doubt_if_at_chance(pairs)
-        )
+        return _judge_gain(pairs, _penalty_title(pairs), judge_above, 0)
 
     statement = "The regulariser beats simply training on its pool (our question, not the paper's claim)."
     rule = "its clean accuracy, minus that of the baseline with the pool added, is above 0."
@@ -96,10 +93,10 @@ def jtt_gains_little(tables: EntanglementTables) -> Claim:
     runs = _paired_runs(tables, "jtt", "baseline")
     findings = []
     for pairs in runs.partition_by(SETTING):
-        finding = judge_below(setting_title(pairs), _mean(pairs, CLEAN_GAIN), LARGE_GAIN)
-        findings.append(finding.excluded_if(doubt_about_model(pairs) or _doubt_if_at_chance(pairs)))
+        finding = _judge_gain(pairs, setting_title(pairs), judge_below, LARGE_GAIN)
+        findings.append(finding.excluded_if(doubt_about_model(pairs)))
     rule = f"its gain in clean accuracy is below {LARGE_GAIN} points."
-    return Claim("JTT gains little.", rule, verdict_over_cells(findings), findings, describe_scale(runs))
+    return claim_over_cells("JTT gains little.", rule, findings, runs)
 
 
 def _regulariser_claim(
@@ -155,9 +152,10 @@ def _doubt_if_cdre_low(pairs: pl.DataFrame) -> str | None:
     return None if excess > 0 else "under this design, the baseline's CDRE is within its null"
 
 
-def _doubt_if_at_chance(pairs: pl.DataFrame) -> str | None:
-    """Return a reason to ignore the setting if both methods' clean accuracy is at chance in every seed."""
-    return stuck_at_chance(pairs, "clean", "clean_other")
+def _judge_gain(pairs: pl.DataFrame, title: str, compare: BoundTest, bound: float) -> CellVerdict:
+    """Compare the gain in clean accuracy with a bound. It does not count if both methods stay at chance."""
+    gain = SeedMean.over_seeds(pairs["clean"] - pairs["clean_other"])
+    return compare(title, gain, bound).excluded_if(stuck_at_chance(pairs, "clean", "clean_other"))
 
 
 def _penalty_title(pairs: pl.DataFrame) -> str:

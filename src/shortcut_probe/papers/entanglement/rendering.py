@@ -27,6 +27,8 @@ from .cells import (
     PAPER,
     comparison_runs,
     keep_first,
+    mean_columns,
+    method_title,
     published_row_key,
     score_title,
     setting_headings,
@@ -157,8 +159,7 @@ def _place_in_table1(run: dict[str, Any]) -> PublishedLocation:
 def _sweep_panel(runs: pl.DataFrame) -> Panel:
     """Return the table of accuracy at each ratio, with the paper's rows."""
     rows = [
-        setting_headings(cell)
-        | {title: SeedMean.over_seeds(cell[score]).text() for score, title in SWEEP_TITLES.items()}
+        setting_headings(cell) | mean_columns(cell, SWEEP_TITLES)
         for cell in with_task_titles(sweep_runs(runs)).partition_by(CELL_KEY)
     ]
     caption = "Accuracy (%) by shortcut ratio: the mean over seeds, with its 95% t interval."
@@ -226,7 +227,7 @@ def _details_panel(runs: pl.DataFrame) -> Panel:
 
 
 def _cell_headings(cell: pl.DataFrame) -> dict[str, str]:
-    return setting_headings(cell) | {"Method": method_entry(cell["method"][0]).title}
+    return setting_headings(cell) | {"Method": method_title(cell)}
 
 
 def _summary_panel(runs: pl.DataFrame) -> Panel:
@@ -237,8 +238,7 @@ def _summary_panel(runs: pl.DataFrame) -> Panel:
         row["Seeds"] = str(cell["clean"].count())
         if unfinished := cell["clean"].null_count():
             row["Seeds"] += f" ({unfinished} {MISSING})"
-        for score in SCORES:
-            row[score_title(score)] = SeedMean.over_seeds(cell[score]).text()
+        row |= mean_columns(cell, SCORES)
         for design in DESIGNS:
             row[f"CDRE {design}"] = SeedMean.over_seeds(cell[f"cdre_{design}"]).text(CDRE_DIGITS)
         for column, title in own_metric_titles(runs).items():

@@ -10,14 +10,17 @@ from itertools import combinations
 
 import polars as pl
 
+from shortcut_probe.errors import counted
 from shortcut_probe.papers.claims import MIN_SEEDS
 from shortcut_probe.report.typesetting import MISSING, Panel
 from shortcut_probe.stats import SeedMean
 from shortcut_probe.training.registry import EXTERNAL_METHOD, METHODS, method_entry
 
 from .cells import (
-    comparison_runs,
+    compared_settings,
     doubt_about_model,
+    mean_columns,
+    method_title,
     one_run_per_seed,
     pair_by_seed,
     score_title,
@@ -58,7 +61,7 @@ def paired_difference(setting: pl.DataFrame, score: str, method: str, other: str
 def differences(runs: pl.DataFrame) -> pl.DataFrame:
     """Return the table of differences.csv: a row for each setting, pair of methods and score."""
     rows = []
-    for setting in comparison_runs(runs).partition_by(SETTING):
+    for setting in compared_settings(runs):
         key = setting.select(*SETTING, "ratio").row(0, named=True)
         for other, method in combinations(setting["method"].unique(maintain_order=True), 2):
             for score in PAIRED_SCORES:
@@ -78,7 +81,7 @@ def difference_panel(runs: pl.DataFrame) -> Panel:
     pairs = [(method, "baseline") for method in methods if method != "baseline"]
     pairs += [("cdre", "pooled"), ("adaptive_cdre", "cdre"), ("leace", "dfr")]
     rows = []
-    for setting in comparison_runs(runs).partition_by(SETTING):
+    for setting in compared_settings(runs):
         for method, other in pairs:
             if {method, other} <= set(setting["method"]):
                 row = setting_headings(setting)
@@ -93,7 +96,7 @@ def difference_panel(runs: pl.DataFrame) -> Panel:
 def repair_panels(runs: pl.DataFrame) -> list[Panel]:
     """Return a table for each setting, of what each method gained and cost. REPAIRS_LEGEND explains it."""
     panels = []
-    for setting in comparison_runs(runs).partition_by(SETTING):
+    for setting in compared_settings(runs):
         rows = [_repair_row(setting, method_runs) for method_runs in setting.partition_by("method")]
         unbiased = _unbiased_accuracy(setting)
         if unbiased.mean is None:
@@ -110,16 +113,11 @@ def _unbiased_accuracy(setting: pl.DataFrame) -> SeedMean:
     return SeedMean.over_seeds(one_run_per_seed(setting)["unbiased_clean"])
 
 
-def _accuracy_columns(method_runs: pl.DataFrame) -> dict[str, str]:
-    """Return one method's mean accuracies as text, by heading."""
-    return {score_title(score): SeedMean.over_seeds(method_runs[score]).text() for score in ACCURACIES}
-
-
 def _repair_row(setting: pl.DataFrame, method_runs: pl.DataFrame) -> dict[str, str]:
     """Return one method's row of its setting's table. `method_runs` are that method's rows of `setting`."""
     method = method_runs["method"][0]
-    row = {"Method": method_entry(method).title, "Seeds": str(method_runs["clean"].count())}
-    row |= _accuracy_columns(method_runs)
+    row = {"Method": method_title(method_runs), "Seeds": str(method_runs["clean"].count())}
+    row |= mean_columns(method_runs, ACCURACIES)
     row |= dict.fromkeys(("Clean gain", "Won back", "Aim"), "-")
     if method != "baseline" and "baseline" in setting["method"]:
         gain = paired_difference(setting, "clean", method, "baseline")
@@ -158,9 +156,9 @@ def cost_columns(method_runs: pl.DataFrame) -> dict[str, str]:
 def overview_panels(runs: pl.DataFrame) -> list[Panel]:
     """Return a table of each setting's accuracies by method, with the advice as its caption."""
     panels = []
-    for setting in comparison_runs(runs).partition_by(SETTING):
+    for setting in compared_settings(runs):
         rows = [
-            {"Method": method_entry(method_runs["method"][0]).title} | _accuracy_columns(method_runs)
+            {"Method": method_title(method_runs)} | mean_columns(method_runs, ACCURACIES)
             for method_runs in setting.partition_by("method")
         ]
         panels.append(Panel(f"{_caption_start(setting)} {_advice(setting)}", rows))
@@ -202,7 +200,7 @@ def _advice(setting: pl.DataFrame) -> str:
             sentences.append(f"Do not rely on this: {doubt}.")
     seeds = len(runs.filter(method=method))
     if seeds < MIN_SEEDS:
-        sentences.append(f"This is from {seeds} seed{'s' if seeds > 1 else ''}; use {MIN_SEEDS} to be sure.")
+        sentences.append(f"This is from {counted(seeds, 'seed')}; use {MIN_SEEDS} to be sure.")
     return " ".join(sentences)
 
 
@@ -221,7 +219,7 @@ def group_panels(tables: EntanglementTables) -> list[Panel]:
         return []
     titles = {"train_rows": "Train", "scored_rows": "Aligned or conflicting", "clean_rows": "Clean"}
     panels = []
-    for setting in comparison_runs(tables.runs).partition_by(SETTING):
+    for setting in compared_settings(tables.runs):
         key = setting.select(*SETTING, "ratio").row(0, named=True)
         groups = tables.groups.filter(**key)
         if groups.is_empty():

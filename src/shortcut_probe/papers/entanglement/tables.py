@@ -22,6 +22,7 @@ import polars as pl
 
 from shortcut_probe.errors import UserError
 from shortcut_probe.migrations import predates_table
+from shortcut_probe.papers.columns import chance_accuracy
 from shortcut_probe.pipeline.registry import DESIGNS, OWN_METRIC, OWN_SHORTCUT, SHORTCUTS, VIEWS
 from shortcut_probe.pipeline.store.stored_run import StoredRun
 from shortcut_probe.pipeline.store.study_tables import ALSO_IN, merge_shared_rows, split_shared_rows
@@ -79,7 +80,7 @@ def make_tables(stored_runs: Sequence[StoredRun]) -> EntanglementTables:
         groups += [run.place | group for group in _group_sizes(run)]
         probes = _probe_metrics(run)
         deep = probes.filter(pl.col("layer").is_null()).drop("layer").pivot("design", index="step")
-        runs.append(_final_scores(choice, deep, own_metrics(probes)).select(*key, pl.all()))
+        runs.append(_final_scores(choice, deep).select(*key, pl.all()))
         if "repair" in run.folders:  # a refit's snapshots are the baseline's, which are listed already
             continue
         progress = (100 * pl.col("step") / pl.col("step").max()).alias("progress")
@@ -164,14 +165,11 @@ def _snapshot_scores(run: StoredRun, deep: pl.DataFrame) -> pl.DataFrame:
     return _view_scores(rows).join(deep, on="step").join(sizes, on="step").sort("step")
 
 
-def _final_scores(choice: Choice, deep: pl.DataFrame, user_metrics: Sequence[str]) -> pl.DataFrame:
+def _final_scores(choice: Choice, deep: pl.DataFrame) -> pl.DataFrame:
     """Return the chosen run's row of the `runs` table, without RUN_KEY. `deep` has a row for each step."""
     run = choice.run
     is_refit = "repair" in run.folders
     predictions = _predictions(run, "repair" if is_refit else "final")
-    clean_labels = predictions.filter(set="clean")["label"]
-    # Chance is the accuracy of always answering the commonest label.
-    chance = 100 * clean_labels.value_counts()["count"].to_numpy().max() / len(clean_labels)
     training = run.manifests.get("run", {})
     settings = training.get("settings")  # None for a model that was trained elsewhere
     penalty = {}
@@ -184,7 +182,7 @@ def _final_scores(choice: Choice, deep: pl.DataFrame, user_metrics: Sequence[str
     return scores.select(
         *SCORES,
         *CDRE_COLUMNS,
-        *(f"{name}_{design}" for name in user_metrics for design in DESIGNS),
+        *own_metric_titles(deep),
         *(signal.alias(name) for name, signal in signals.items()),
         *(pl.lit(len(predictions.filter(set=view))).alias(f"{view}_rows") for view in VIEWS),
         train_rows=pl.lit(settings["sizes"]["train"] if settings else None, pl.Int64),
@@ -198,7 +196,7 @@ def _final_scores(choice: Choice, deep: pl.DataFrame, user_metrics: Sequence[str
         seconds=pl.lit(choice.seconds, pl.Float64),
         run=pl.lit(run.key),
         head=pl.lit(run.manifests.get("repair", {}).get("key"), pl.String),
-        chance=pl.lit(chance),
+        chance=pl.lit(chance_accuracy(predictions.filter(set="clean")["label"])),
         recipe=pl.lit(training_recipe(settings) if settings else run.key),
     )
 
@@ -251,20 +249,14 @@ def with_unbiased_scores(runs: pl.DataFrame) -> pl.DataFrame:
     ).drop("recipe")
 
 
-def own_metrics(table: pl.DataFrame) -> list[str]:
-    """Return the names of the user's own metrics that have columns in this table.
+def own_metric_titles(table: pl.DataFrame) -> dict[str, str]:
+    """Return the heading of each column that holds a user's own metric, by the column's name.
 
-    A table with a `design` column has one column for each metric. The others have one for each design.
+    Every metric has a column for each design, such as `cdre_applied`.
     """
-    names = table.columns
-    if "design" not in table:
-        names = [name.removesuffix("_applied") for name in names if name.endswith("_applied")]
-    return [name for name in names if name not in BUILT_IN_COLUMNS]
-
-
-def own_metric_titles(runs: pl.DataFrame) -> dict[str, str]:
-    """Return the heading of each column that holds a user's own metric, by the column's name."""
-    return {f"{name}_{design}": f"{name}, {design}" for name in own_metrics(runs) for design in DESIGNS}
+    metrics = [name.removesuffix("_applied") for name in table.columns if name.endswith("_applied")]
+    users_metrics = [name for name in metrics if name not in BUILT_IN_COLUMNS]
+    return {f"{name}_{design}": f"{name}, {design}" for name in users_metrics for design in DESIGNS}
 
 
 def means_over_seeds(runs: pl.DataFrame) -> pl.DataFrame:

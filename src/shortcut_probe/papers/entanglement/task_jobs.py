@@ -14,7 +14,7 @@ from shortcut_probe.pipeline.job import Job, JobSize, readable_part
 from shortcut_probe.pipeline.keys.origins import Origin
 from shortcut_probe.pipeline.own_parts import metric_hashes
 from shortcut_probe.pipeline.registry import DESIGNS, PROBE_STAGES, SHORTCUTS, STAGES, VIEWS
-from shortcut_probe.pipeline.settings import CheckSettings, Settings
+from shortcut_probe.pipeline.settings import CheckSettings, ExtractSettings, Settings
 
 from .config import DatasetSettings, EntanglementExperiment, MetricSettings
 
@@ -96,15 +96,29 @@ class TaskJobs:
         tracked_rows = snapshots * len(VIEWS) * sizes.track
         return self.load(probe_rows + tracked_rows, {"all": probe_rows})
 
-    def load(self, rows: int, states: dict[str, int], snapshots: int = 0) -> JobSize:
+    def load(self, rows: int, states: dict[str, int]) -> JobSize:
         """Return the load of running the model on so many rows. `states` counts those that are stored."""
-        return JobSize(rows, rows * self.source_entry.tokens_per_row, states, snapshots)
+        return JobSize(rows, rows * self.source_entry.tokens_per_row, states)
 
     def add_check(self, model_inputs: dict[str, Job], **extra_settings: Any) -> Job:
         """Add the job that checks, before any long work, that the model loads and can see the cue."""
         settings = CheckSettings(**self.task_settings, **self.token_settings, **extra_settings)
         inputs = model_inputs | {"source": self.source}
         return self.graph.add("check", self.model_task_name, settings, inputs, **self.cue.location)
+
+    def add_dataset(self, name_ending: str, **extra_settings: Any) -> Job:
+        """Add the job that draws this seed's sets of rows."""
+        settings = DatasetSettings(seed=self.seed, **self.task_settings, **extra_settings)
+        name = f"{self.task_name}-{name_ending}"
+        return self.graph.add("dataset", name, settings, {"source": self.source}, **self.cue.location)
+
+    def add_fetched_extraction(self, inputs: dict[str, Job], load: JobSize, **extra_settings: Any) -> Job:
+        """Add a job that runs the model with its weights as they were fetched."""
+        settings = ExtractSettings(
+            seed=self.seed, **self.task_settings, **self.model_settings, **extra_settings
+        )
+        name = f"{self.model_task_name}-s{self.seed}"
+        return self.graph.add("extract_pretrained", name, settings, inputs, load=load)
 
     def add_measures(self, extractions: dict[str, Job]) -> dict[str, Job]:
         """Add the jobs that measure CDRE and the user's own metrics on the states of these extractions.

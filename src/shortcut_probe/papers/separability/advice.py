@@ -16,7 +16,14 @@ from shortcut_probe.stats import SeedMean
 
 from .claims import FIXING_GAIN, untrained_reason
 from .config import ordinary_sets
-from .tables import MODEL_KEYS, SeparabilityTables, cell_title, first_experiment, paired_with_all_rows
+from .tables import (
+    MODEL_KEYS,
+    SeparabilityTables,
+    cell_title,
+    first_experiment,
+    first_training,
+    paired_with_all_rows,
+)
 
 # The columns of the table `few_labels` that hold an accuracy on some rows, with their titles.
 REFIT_ACCURACIES = {"challenge": "Challenge rows", "unseen": "Unseen subcases", "ordinary": "Ordinary rows"}
@@ -36,9 +43,7 @@ def refit_curves(tables: SeparabilityTables) -> list[pl.DataFrame]:
     """
     keys = (*MODEL_KEYS, "set")
     rows = first_experiment(tables.few_labels, *keys)
-    rows = rows.filter(pl.col("selection") == pl.col("selection").first().over(keys))
-    rows = rows.filter(pl.col("fraction") == pl.col("fraction").max().over(keys))
-    return rows.partition_by(keys)
+    return first_training(rows, keys).partition_by(keys)
 
 
 def refit_panel(curve: pl.DataFrame) -> Panel:

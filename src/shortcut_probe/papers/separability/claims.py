@@ -23,14 +23,14 @@ from shortcut_probe.papers.claims import (
     Claim,
     Verdict,
     cell_verdict,
-    describe_scale,
+    claim_over_cells,
     judge_above,
     judge_below,
     seeds_needed_text,
     stuck_at_chance,
-    verdict_over_cells,
     weak_model_reason,
 )
+from shortcut_probe.papers.columns import is_first, is_largest, varies
 from shortcut_probe.stats import SeedMean
 
 from .config import ordinary_sets
@@ -41,6 +41,7 @@ from .tables import (
     first_experiment,
     full_runs,
     paired_with_all_rows,
+    seeds_on_hans,
 )
 
 FAILING_DROP = 10  # a model fails on a set if its accuracy there is this many points below its ordinary one
@@ -87,7 +88,7 @@ def ls_stays_high(tables: SeparabilityTables) -> Claim:
         f"on each set where an MNLI model's accuracy is {FAILING_DROP} points or more below its ordinary "
         "one, LS makes up more than half of that drop. Measured is LS minus that midpoint."
     )
-    return _claim("LS stays high where accuracy fails.", rule, findings, runs)
+    return claim_over_cells("LS stays high where accuracy fails.", rule, findings, runs)
 
 
 def ls_shows_knowledge(tables: SeparabilityTables) -> Claim:
@@ -111,13 +112,13 @@ def ls_shows_knowledge(tables: SeparabilityTables) -> Claim:
         f"where LS on HANS is {HIGH_LS} or more, that LS, minus the better of a bag of words and the untuned "
         "encoder, is above 0."
     )
-    return _claim("HANS's high LS comes from learning the task.", rule, findings, runs)
+    return claim_over_cells("HANS's high LS comes from learning the task.", rule, findings, runs)
 
 
 def ls_grows_with_data(tables: SeparabilityTables) -> Claim:
     """Judge whether LS is higher at the largest fraction of the training rows than at the smallest."""
     runs = tables.scores.filter(selection="all").drop_nulls("cross_validated")
-    runs = runs.filter(pl.col("fraction").n_unique().over("experiment", *MODEL_KEYS, "set", "seed") > 1)
+    runs = runs.filter(varies("fraction", ("experiment", *MODEL_KEYS, "set", "seed")))
     runs = first_experiment(runs, *MODEL_KEYS, "set")
     ls_by_fraction = LS.sort_by("fraction")
     changes = runs.group_by(*MODEL_KEYS, "set", "seed", maintain_order=True).agg(
@@ -125,7 +126,7 @@ def ls_grows_with_data(tables: SeparabilityTables) -> Claim:
     )
     findings = _judge_cells(tables, changes, pl.col("change"), judge_above, 0)
     rule = "on each set, LS with the most training rows, minus LS with the fewest, is above 0."
-    return _claim("LS grows with the training data.", rule, findings, runs)
+    return claim_over_cells("LS grows with the training data.", rule, findings, runs)
 
 
 def ls_grows_with_steps(tables: SeparabilityTables) -> Claim:
@@ -133,7 +134,7 @@ def ls_grows_with_steps(tables: SeparabilityTables) -> Claim:
     runs = _scored_full_runs(tables).filter(source="mnli").drop_nulls(["seed", "untuned_cross_validated"])
     findings = _judge_cells(tables, runs, LS - pl.col("untuned_cross_validated"), judge_above, 0)
     rule = "on each set, LS after training on MNLI, minus LS on the same rows before it, is above 0."
-    return _claim("LS grows with the training steps.", rule, findings, runs)
+    return claim_over_cells("LS grows with the training steps.", rule, findings, runs)
 
 
 def ls_is_stable(tables: SeparabilityTables) -> Claim:
@@ -141,10 +142,7 @@ def ls_is_stable(tables: SeparabilityTables) -> Claim:
 
     A few seeds say little about one model's spread, so all the models that count are judged as one cell.
     """
-    runs = tables.scores.filter(set="hans", selection="all", fraction=1.0)
-    runs = runs.drop_nulls(["seed", "cross_validated"])
-    has_several_seeds = pl.len().over("experiment", *MODEL_KEYS) > 1
-    runs = first_experiment(runs.filter(has_several_seeds), *MODEL_KEYS)
+    runs = seeds_on_hans(tables.scores.drop_nulls(["seed", "cross_validated"]))
     models_that_count = []
     findings = []
     for rows in runs.partition_by(MODEL_KEYS):
@@ -161,7 +159,7 @@ def ls_is_stable(tables: SeparabilityTables) -> Claim:
         "geometric mean over the models (an F interval). It does not hold if that ratio is below "
         f"{MIN_SPREAD_RATIO}."
     )
-    return _claim("LS is stable over seeds, while accuracy is not.", rule, findings, runs, digits=2)
+    return claim_over_cells("LS is stable over seeds, while accuracy is not.", rule, findings, runs, digits=2)
 
 
 def _judge_spread_ratio(models: Sequence[pl.DataFrame]) -> CellVerdict:
@@ -215,7 +213,7 @@ def balancing_does_not_fix_hans(tables: SeparabilityTables) -> Claim:
         "HANS accuracy after training on overlap-balanced rows, minus that after training on all, is below "
         f"{FIXING_GAIN} points."
     )
-    return _claim("Balancing overlap does not fix HANS.", rule, findings, runs)
+    return claim_over_cells("Balancing overlap does not fix HANS.", rule, findings, runs)
 
 
 def paws_is_not_separable(tables: SeparabilityTables) -> Claim:
@@ -227,14 +225,7 @@ def paws_is_not_separable(tables: SeparabilityTables) -> Claim:
         "LS on PAWS, minus the higher of LS with shuffled labels and the commonest label's share, is below "
         f"{SEPARABLE_LEAD} points."
     )
-    return _claim("PAWS is not separable.", rule, findings, runs)
-
-
-def _claim(
-    statement: str, rule: str, findings: list[CellVerdict], runs: pl.DataFrame, digits: int = 1
-) -> Claim:
-    """Return a claim that must hold in every cell that counts. `runs` are those that the cells come from."""
-    return Claim(statement, rule, verdict_over_cells(findings), findings, describe_scale(runs), digits)
+    return claim_over_cells("PAWS is not separable.", rule, findings, runs)
 
 
 def _scored_full_runs(tables: SeparabilityTables) -> pl.DataFrame:
@@ -252,9 +243,8 @@ def untrained_reason(tables: SeparabilityTables, cell: pl.DataFrame, selection: 
     is_ordinary = pl.col("set").is_in(ordinary_sets(source))
     runs = tables.scores.filter(is_ordinary, source=source, model=model, selection=selection)
     runs = runs.drop_nulls("accuracy").sort(pl.col("experiment") != experiment, maintain_order=True)
-    for column in ("experiment", "set"):
-        runs = runs.filter(pl.col(column) == pl.col(column).first())
-    runs = runs.filter(pl.col("fraction") == pl.col("fraction").max())
+    runs = first_experiment(runs, *MODEL_KEYS).filter(is_first("set", MODEL_KEYS))
+    runs = runs.filter(is_largest("fraction", MODEL_KEYS))
     condition = f"on {source_title(source)}"
     if selection == "balanced":
         condition += " after balancing"

@@ -149,6 +149,7 @@ class SeparabilityExperiment(Experiment):
 
     @property
     def run_count(self) -> int:
+        """The number of runs in the grid. A finished checkpoint is counted for each seed, but has one run."""
         return len(self.models) * len(self.selections) * len(self.fractions) * len(self.seeds)
 
     @property

@@ -4,6 +4,8 @@ LS (linear separability) is the accuracy of a linear probe on a model's states. 
 tables that the figures are drawn from. A grid's panels start hidden, so each one is made visible when drawn.
 """
 
+from typing import Any
+
 import numpy as np
 import polars as pl
 from matplotlib.axes import Axes
@@ -11,6 +13,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import NullLocator
 
 from shortcut_probe.data.sources import source_title
+from shortcut_probe.papers.columns import is_first, varies
 from shortcut_probe.report.style import colour, grid, with_legend
 
 from .advice import REFIT_ACCURACIES, refit_curves
@@ -31,7 +34,7 @@ MAX_MARKED_POINTS = 29  # a line with more points is drawn without markers
 def by_data_size(tables: SeparabilityTables) -> Figure:
     """Draw Figure 3, for the models that were trained on several fractions of the rows."""
     runs = tables.scores.filter(selection="all")
-    runs = runs.filter(pl.col("fraction").n_unique().over("experiment", "model") > 1)
+    runs = runs.filter(varies("fraction", ("experiment", "model")))
     runs = runs.with_columns(percent=100 * pl.col("fraction"))
     title = "Accuracy and LS by the amount of training data"
     return _accuracy_and_ls_figure(runs, "percent", "Share of the training rows (%)", title)
@@ -39,9 +42,7 @@ def by_data_size(tables: SeparabilityTables) -> Figure:
 
 def by_step(tables: SeparabilityTables) -> Figure:
     """Draw Figure 7, from the snapshots of each model's first selection and first fraction of the rows."""
-    runs = tables.dynamics.filter(
-        pl.col(key) == pl.col(key).first().over("experiment", "model") for key in ("selection", "fraction")
-    )
+    runs = tables.dynamics.filter(is_first(key, ("experiment", "model")) for key in ("selection", "fraction"))
     return _accuracy_and_ls_figure(runs, "step", "Optimiser step", "Accuracy and LS during training")
 
 
@@ -60,12 +61,11 @@ def _accuracy_and_ls_figure(table: pl.DataFrame, x: str, x_label: str, title: st
                 measure_title += " (inflated: too few rows)"
             for rows in runs.drop_nulls(measure).partition_by("set"):
                 name = rows["set"][0]
+                marker = "o" if rows[x].n_unique() <= MAX_MARKED_POINTS else None
                 shade = colour(sets.index(name))
-                line = _mean_and_range(rows, x, measure)
-                marker = "o" if len(line) <= MAX_MARKED_POINTS else None
-                label = set_title(name)
-                panel.plot(line[x], line["mean"], color=shade, marker=marker, markersize=3, label=label)
-                panel.fill_between(line[x], line["low"], line["high"], color=shade, alpha=0.2, linewidth=0)
+                _draw_mean(
+                    panel, rows, x, measure, shade, 0.2, marker=marker, markersize=3, label=set_title(name)
+                )
             panel.set(visible=True, title=f"{model}\n{measure_title}", xlabel=x_label, ylabel="%")
         # A model's panels share their limits, so that its measures can be compared by eye.
         lowest = min(panel.dataLim.y0 for panel in panels)
@@ -75,16 +75,20 @@ def _accuracy_and_ls_figure(table: pl.DataFrame, x: str, x_label: str, title: st
     return with_legend(figure)
 
 
-def _mean_and_range(rows: pl.DataFrame, x: str, measure: str) -> pl.DataFrame:
-    """Return the `mean`, `low` and `high` of the column `measure` at each value of the column `x`."""
-    return rows.group_by(x).agg(mean=pl.mean(measure), low=pl.min(measure), high=pl.max(measure)).sort(x)
+def _draw_mean(
+    panel: Axes, rows: pl.DataFrame, x: str, y: str, shade: str, band_alpha: float, **line_style: Any
+) -> None:
+    """Plot the mean of the column `y` at each value of the column `x`, in a band from lowest to highest."""
+    line = rows.group_by(x).agg(mean=pl.mean(y), low=pl.min(y), high=pl.max(y)).sort(x)
+    panel.plot(line[x], line["mean"], color=shade, **line_style)
+    panel.fill_between(line[x], line["low"], line["high"], color=shade, alpha=band_alpha, linewidth=0)
 
 
 def overlap_histograms(tables: SeparabilityTables) -> Figure:
     """Draw Figure 4: the training rows before and after balancing, for each source's first balanced run."""
     rows = first_experiment(tables.overlap.filter(selection="balanced"), "source")
     for key in ("model", "fraction", "seed"):
-        rows = rows.filter(pl.col(key) == pl.col(key).first().over("source"))
+        rows = rows.filter(is_first(key, ["source"]))
     sources = rows.partition_by("source")
     figure, axes = grid("Training rows by word overlap and label", len(sources), 2)
     for panels, counts in zip(axes, sources, strict=True):
@@ -132,11 +136,7 @@ def _draw_accuracy_by_labels(panel: Axes, curve: pl.DataFrame, own_head: pl.Data
     for index, (name, label) in enumerate(REFIT_ACCURACIES.items()):
         if curve[name].count():  # a set without subcases has no unseen ones
             shade = colour(index)
-            line = _mean_and_range(refits, "labels", name)
-            panel.plot(line["labels"], line["mean"], marker="o", color=shade, label=label)
-            panel.fill_between(
-                line["labels"], line["low"], line["high"], color=shade, alpha=0.15, linewidth=0
-            )
+            _draw_mean(panel, refits, "labels", name, shade, 0.15, marker="o", label=label)
             panel.axhline(own_head[name][0], color=shade, linestyle=":")
     panel.plot([], [], ":*", color="0.4", markersize=9, label="The model's own head")  # for the legend
     counts = refits["labels"].unique().sort()

@@ -207,7 +207,7 @@ class _RunJobs(SetJobs):
             labels=labels,
         )
         name = f"{untuned.name}-{rows_name}"
-        if tracked and experiment.snapshots.every:
+        if experiment.snapshots.every:
             settings = with_snapshot_precision(self.graph, name, settings, experiment.snapshots.every)
         load = self._training_load(run)
         finetuning = self.graph.add("finetune", name, settings, untuned.inputs | {"dataset": rows}, load=load)

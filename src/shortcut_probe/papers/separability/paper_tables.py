@@ -11,7 +11,8 @@ from typing import Any
 
 import polars as pl
 
-from shortcut_probe.data.sources import SOURCES, source_title
+from shortcut_probe.data.sources import source_title
+from shortcut_probe.papers.columns import SOURCE_TITLE, is_largest
 from shortcut_probe.papers.published import PublishedLocation
 from shortcut_probe.report.typesetting import MISSING, Panel, number
 
@@ -20,8 +21,10 @@ from .tables import (
     MODEL_KEYS,
     SeparabilityTables,
     first_experiment,
+    first_training,
     full_runs,
     is_inflated,
+    seeds_on_hans,
     set_title,
 )
 
@@ -46,8 +49,7 @@ def _accuracy_table(title: str, source: str, tables: SeparabilityTables) -> Pape
 def _separability_table(tables: SeparabilityTables) -> PaperTable:
     """Make Table 2: LS on each set, in sample and cross-validated, and then beside its controls."""
     runs = _largest_runs(tables)
-    source = pl.col("source").replace({name: entry.title for name, entry in SOURCES.items()})
-    heading = pl.format("{} ({})", "model", source)
+    heading = pl.format("{} ({})", "model", SOURCE_TITLE)
 
     def with_shuffled_control(metric: str, seeds: pl.DataFrame) -> str:
         """Format one model's LS on one set, followed in brackets by its LS with shuffled labels."""
@@ -77,9 +79,7 @@ def _largest_runs(tables: SeparabilityTables) -> pl.DataFrame:
     """
     is_unselected = pl.col("selection") == "all"
     runs = tables.scores.filter(is_unselected | ~is_unselected.any().over(MODEL_KEYS))
-    runs = runs.filter(pl.col("selection") == pl.col("selection").first().over(MODEL_KEYS))
-    runs = runs.filter(pl.col("fraction") == pl.col("fraction").max().over(MODEL_KEYS))
-    return first_experiment(runs, *MODEL_KEYS, "set")
+    return first_experiment(first_training(runs, MODEL_KEYS), *MODEL_KEYS, "set")
 
 
 def _control_panel(runs: pl.DataFrame) -> Panel:
@@ -92,8 +92,7 @@ def _control_panel(runs: pl.DataFrame) -> Panel:
         for metric, ending in title_endings.items():
             rows.append(
                 {
-                    "Tuned on": source_title(seeds["source"][0]),
-                    "Model": seeds["model"][0],
+                    **model_headings(seeds),
                     "Set": set_title(seeds["set"][0]) + ending,
                     "Accuracy": _mean_and_spread(seeds["accuracy"]),
                     "LS": _mean_and_spread(seeds[metric]),
@@ -113,7 +112,7 @@ def _balancing_table(tables: SeparabilityTables) -> PaperTable:
     keys = ("experiment", *MODEL_KEYS)
     runs = tables.accuracies.with_columns(pl.col("part").fill_null("")).filter(
         (pl.col("selection") == "balanced").any().over(keys),
-        pl.col("fraction") == pl.col("fraction").max().over(keys),
+        is_largest("fraction", keys),
         pl.col("part").is_in(["", "+", "-"]),  # not HANS by heuristic
     )
     training_keys = (*keys, "selection", "fraction")
@@ -122,22 +121,17 @@ def _balancing_table(tables: SeparabilityTables) -> PaperTable:
     rows = []
     for trained in runs.partition_by(*MODEL_KEYS, "selection"):
         selection = SELECTION_TITLES[trained["selection"][0]]
-        row = {
-            "Tuned on": source_title(trained["source"][0]),
-            "Model": trained["model"][0],
-            "Training rows": f"{selection}: {number(trained['train_rows'][0], 0)}",
-        }
+        row = model_headings(trained)
+        row["Training rows"] = f"{selection}: {number(trained['train_rows'][0], 0)}"
         for seeds in trained.partition_by("set", "part"):
-            row[set_title(seeds["set"][0]) + seeds["part"][0]] = _mean_and_spread(seeds["accuracy"])
+            row[_part_title(seeds)] = _mean_and_spread(seeds["accuracy"])
         rows.append(row)
     return runs, [Panel(f"Table 3. Accuracy (%) after training on overlap-balanced rows. {OVER_SEEDS}", rows)]
 
 
 def _best_and_worst_table(tables: SeparabilityTables) -> PaperTable:
     """Make Table 4: LS for the seeds with the best and the worst accuracy on HANS, for each model."""
-    hans = tables.scores.filter(set="hans", selection="all", fraction=1.0)
-    has_several_seeds = pl.len().over("experiment", "model") > 1
-    hans = first_experiment(hans.filter(has_several_seeds), *MODEL_KEYS)
+    hans = seeds_on_hans(tables.scores)
     extremes = []
     for seeds in hans.partition_by(MODEL_KEYS):
         for trial in ("best", "worst"):
@@ -188,6 +182,17 @@ def locate_published(table: str, row: dict[str, Any]) -> PublishedLocation:
     return {"Set": title}, {measure: None}
 
 
+def model_headings(runs: pl.DataFrame) -> dict[str, str]:
+    """Return the first columns of a panel's row, which name the model that these runs share."""
+    return {"Tuned on": source_title(runs["source"][0]), "Model": runs["model"][0]}
+
+
+def _part_title(runs: pl.DataFrame) -> str:
+    """Name the set, or the part of a set, that these runs share, as in "HANS+"."""
+    name, part = runs.select("set", "part").row(0)
+    return f"{set_title(name)}{part}"
+
+
 def _sets_by_models(
     runs: pl.DataFrame, heading: pl.Expr, format_seeds: Callable[[pl.DataFrame], str]
 ) -> list[dict[str, str]]:
@@ -200,7 +205,7 @@ def _sets_by_models(
     headings = runs["heading"].unique(maintain_order=True)
     rows = []
     for set_runs in runs.partition_by("set", "part"):
-        row = {"Set": set_title(set_runs["set"][0]) + set_runs["part"][0]}
+        row = {"Set": _part_title(set_runs)}
         for name in headings:
             seeds = set_runs.filter(heading=name)
             row[name] = format_seeds(seeds) if len(seeds) else "-"

@@ -147,11 +147,8 @@ def _draw_points(
 
 
 def _with_legend(figure: Figure, colours: Colours) -> Figure:
-    """Add a legend of the sets and labels. "predicted" and "training" are not sets, and keep their names."""
+    """Add a legend with a marker for each set and label."""
     handles = [Line2D([], [], marker="o", linestyle="", color=shade) for shade in colours.values()]
-    entries = []
-    for name, label in colours:
-        title = name if name in ("predicted", "training") else set_title(name)
-        entries.append(f"{title} {label}")
+    entries = [f"{set_title(name)} {label}" for name, label in colours]
     figure.legend(handles, entries, loc="outside lower center", ncols=min(len(entries), 3), frameon=False)
     return figure

@@ -10,7 +10,6 @@ from pathlib import Path
 
 import polars as pl
 
-from shortcut_probe.data.sources import source_title
 from shortcut_probe.papers.claims import write_claims
 from shortcut_probe.papers.page import write_page_text
 from shortcut_probe.papers.published import Paper
@@ -21,7 +20,7 @@ from shortcut_probe.stats import SeedMean
 
 from .advice import ADVICE_LEGEND, advice_panel, refit_curves, refit_panel
 from .claims import claims
-from .paper_tables import PAPER_TABLES, SELECTION_TITLES, locate_published
+from .paper_tables import PAPER_TABLES, SELECTION_TITLES, locate_published, model_headings
 from .tables import (
     MEASURE_TITLES,
     SeparabilityTables,
@@ -119,13 +118,11 @@ def _change_panel(tables: SeparabilityTables) -> Panel:
 
 def _cell_headings(runs: pl.DataFrame) -> dict[str, str]:
     """Return the first columns of a panel's row, which say what cell these runs are."""
-    source, model, selection, fraction, set_name = runs.select(CELL_KEYS).row(0)
+    selection, fraction, set_name = runs.select("selection", "fraction", "set").row(0)
     training_rows = SELECTION_TITLES[selection]
     if fraction < 1:
         training_rows += f", {100 * fraction:g}%"
-    return {
-        "Tuned on": source_title(source),
-        "Model": model,
+    return model_headings(runs) | {
         "Training rows": training_rows,
         "Set": set_title(set_name),
         "Seeds": str(runs["accuracy"].count()) if runs["seed"].count() else "-",

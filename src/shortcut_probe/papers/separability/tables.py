@@ -19,6 +19,7 @@ import polars as pl
 from shortcut_probe.data.labels import allowed_answers
 from shortcut_probe.data.sources import NLI, PARAPHRASE, source_title
 from shortcut_probe.errors import counted
+from shortcut_probe.papers.columns import chance_accuracy, is_first, is_largest
 from shortcut_probe.pipeline.store.arrays import scan_table
 from shortcut_probe.pipeline.store.stored_run import StoredRun
 from shortcut_probe.pipeline.store.study_tables import merge_shared_rows, split_shared_rows
@@ -138,12 +139,24 @@ def read_tables(folder: Path) -> SeparabilityTables:
 
 def first_experiment(table: pl.DataFrame, *keys: str) -> pl.DataFrame:
     """Where several experiments have rows for the same `keys`, keep those of the one that is listed first."""
-    return table.filter(pl.col("experiment") == pl.col("experiment").first().over(keys))
+    return table.filter(is_first("experiment", keys))
 
 
 def full_runs(table: pl.DataFrame) -> pl.DataFrame:
     """Keep the runs that were trained on all rows, from one experiment for each model and set."""
     return first_experiment(table.filter(selection="all", fraction=1.0), *MODEL_KEYS, "set")
+
+
+def first_training(table: pl.DataFrame, keys: Sequence[str]) -> pl.DataFrame:
+    """Keep one way of training for each value of `keys`: the first selection, at its largest fraction."""
+    return table.filter(is_first("selection", keys)).filter(is_largest("fraction", keys))
+
+
+def seeds_on_hans(scores: pl.DataFrame) -> pl.DataFrame:
+    """Keep the scores on HANS of the models that were trained on all rows with several seeds."""
+    hans = scores.filter(set="hans", selection="all", fraction=1.0)
+    has_several_seeds = pl.len().over("experiment", *MODEL_KEYS) > 1
+    return first_experiment(hans.filter(has_several_seeds), *MODEL_KEYS)
 
 
 def paired_with_all_rows(scores: pl.DataFrame) -> pl.DataFrame:
@@ -155,7 +168,7 @@ def paired_with_all_rows(scores: pl.DataFrame) -> pl.DataFrame:
     keys = ("experiment", *MODEL_KEYS, "fraction", "set", "seed")
     plain = scores.filter(selection="all").select(*keys, plain="accuracy")
     runs = scores.filter(pl.col("selection") != "all").join(plain, on=keys, maintain_order="left")
-    runs = runs.filter(pl.col("fraction") == pl.col("fraction").max().over(MODEL_KEYS))
+    runs = runs.filter(is_largest("fraction", MODEL_KEYS))
     runs = first_experiment(runs, *MODEL_KEYS, "selection", "set")
     return runs.with_columns(change=pl.col("accuracy") - pl.col("plain"))
 
@@ -225,20 +238,20 @@ def _graded_predictions(run: StoredRun, role: str) -> pl.DataFrame:
     return rows.with_columns(correct=100.0 * allowed[range(len(rows)), rows["prediction"].to_numpy()])
 
 
-def _probe_scores(run: StoredRun, role: str, prefix: str = "") -> list[TableRow]:
+def _probe_scores(run: StoredRun, role: str) -> list[TableRow]:
     """Return a probing job's scores in percent, with a row for each step, set and layer.
 
-    Each metric is a key, after the prefix. There are no rows if the run has no such job or it is unfinished.
+    Each metric is a key. There are no rows if the run has no such job or it is unfinished.
     """
     if role not in run.manifests:
         return []
-    metrics = run.metrics(role).with_columns(metric=prefix + pl.col("metric"), value=100 * pl.col("value"))
+    metrics = run.metrics(role).with_columns(value=100 * pl.col("value"))
     return metrics.pivot("metric", index=["step", "set", "layer"], values="value").to_dicts()
 
 
-def _last_layer_scores(run: StoredRun, role: str, prefix: str = "") -> list[TableRow]:
+def _last_layer_scores(run: StoredRun, role: str) -> list[TableRow]:
     """Return the rows of `_probe_scores` for the last layer, which is stored without a number."""
-    return [row for row in _probe_scores(run, role, prefix) if row["layer"] is None]
+    return [row for row in _probe_scores(run, role) if row["layer"] is None]
 
 
 def _score_rows(run: StoredRun) -> Iterator[TableRow]:
@@ -252,12 +265,11 @@ def _score_rows(run: StoredRun) -> Iterator[TableRow]:
         }
         if f"final:{name}" in run.manifests:
             graded = _graded_predictions(run, f"final:{name}")
-            commonest_label_rows = graded.group_by("label").len().select(pl.max("len")).item()
             row["accuracy"] = graded["correct"].mean()
-            row["chance"] = 100 * commonest_label_rows / len(graded)
+            row["chance"] = chance_accuracy(graded["label"])
         for role, prefix in (("separability", ""), ("untuned", "untuned_"), ("words", "words_")):
-            for scores in _last_layer_scores(run, f"{role}:{name}", prefix):
-                row |= scores
+            for scores in _last_layer_scores(run, f"{role}:{name}"):
+                row |= {prefix + metric: value for metric, value in scores.items()}
         yield row
 
 
