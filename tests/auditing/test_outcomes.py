@@ -9,7 +9,8 @@ from support.reviews import inside, leaning_on, reviews
 from support.texts import noise, planted
 
 from shortcut_probe import audit, scan
-from shortcut_probe.auditing.reading.splitting import folds_apart, with_split_groups
+from shortcut_probe.auditing.locating.hard_rows import folds_apart
+from shortcut_probe.auditing.reading.inputs import with_split_groups
 from shortcut_probe.cli import main
 from shortcut_probe.cues.registry import parse_cue
 from shortcut_probe.effects.editing import both_forms

@@ -84,7 +84,7 @@ def discover(request: Request, inputs: Inputs, model: CachedPredictor) -> Discov
     train_rows = inputs.train.rows.with_columns(**dict.fromkeys(missing, pl.lit("")))
     scan = find_cues(replace(inputs.train, rows=train_rows), SCAN_FINDINGS)
     corpora = Corpora(scan.corpus, inputs.data, inputs.files["data"].text_columns, request.kinds)
-    named_cues = dict.fromkeys(parse_cue(spec, len(corpora.text_columns) > 1) for spec in request.cues)
+    named_cues = dict.fromkeys(parse_cue(spec, corpora.has_pairs) for spec in request.cues)
     named = [corpora.candidate(cue, is_named=True) for cue in named_cues]
     found = find_candidates(corpora, scan)  # first, so that missing word vectors waste no calls to the model
 

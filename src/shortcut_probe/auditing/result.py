@@ -120,6 +120,11 @@ class AuditResult(Result):
         return self._home
 
     @property
+    def baseline_name(self) -> str:
+        """Return what a later audit calls this one if it is the baseline: its file, if it was loaded."""
+        return str(self._file or "an earlier audit")
+
+    @property
     def shortcuts(self) -> list[Reliance]:
         """Return the cues that make the outcome `shortcut`."""
         return [cue for cue in self.cues if cue.is_shortcut] if self.outcome == SHORTCUT else []
@@ -140,7 +145,11 @@ class AuditResult(Result):
 
     @property
     def doubts_beyond_headline(self) -> list[str]:
-        """Return the doubts to print under the headline, so that none is printed twice."""
+        """Return the doubts to print under the headline, so that none is printed twice.
+
+        It looks for each doubt in the headline's text, since audit.json does not record which were quoted,
+        and earlier releases quoted others. A doubt is thus never hidden, and no judgement rests on this.
+        """
         return [doubt for doubt in self.doubts if doubt not in self.sentence]
 
     @property
@@ -164,14 +173,17 @@ class AuditResult(Result):
 
         Those that the baseline had do not fail. By default, the limit is the one that the audit was given.
         """
-        return failing_cues(self, self.fail_above if fail_above is None else fail_above)
+        return failing_cues(self._with_limit(fail_above))
 
     def exit_code(self, fail_above: float | None = None) -> int:
         """Return 1 for a failing shortcut, challenge set or fall in production, 3 for doubts, and else 0.
 
         By default, the limit is the one that the audit was given.
         """
-        return exit_code(self, self.fail_above if fail_above is None else fail_above)
+        return exit_code(self._with_limit(fail_above))
+
+    def _with_limit(self, fail_above: float | None) -> "AuditResult":
+        return self if fail_above is None else replace(self, fail_above=fail_above)
 
     @property
     def gate(self) -> int | None:

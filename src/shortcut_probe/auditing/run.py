@@ -118,7 +118,7 @@ def audit_model(
         # If only the challenge set failed, the study is of the first cue that the training rows teach.
         taught = [cue for cue in decision.shortcuts or cues if cue.predicts_label_in_train]
         if taught:
-            train = files.get("train", files["data"])
+            train = files.get("train", files["data"])  # with the user's names for the labels
             cue = by_id[taught[0].id].candidate.target.cue
             diagnosis.add_study(request, train, cue, model.predictor, data.predictions.states.shape[1])
 

@@ -26,7 +26,7 @@ COLUMN_BONUS = 1.25  # a column names a source better than a topic does that cos
 
 def cost_weight(candidate: Candidate) -> float:
     """Return the factor by which a cue's cost is multiplied when cues are ranked by cost."""
-    return COLUMN_BONUS if candidate.evidence.meaning == "column" else 1
+    return COLUMN_BONUS if candidate.target.cue.is_column else 1
 
 
 def _has_bar(candidate: Candidate) -> bool:
@@ -130,7 +130,7 @@ def _rebuild(old: Reliance, corpora: Corpora) -> Candidate:
     """Make a candidate of a baseline's cue, or raise a UserError that says why that cannot be done."""
     if not old.cue:
         raise UserError("that audit does not say how it is written.")
-    cue = parse_cue(old.cue, len(corpora.text_columns) > 1)
+    cue = parse_cue(old.cue, corpora.has_pairs)
     if cue.runs_user_code:
         raise UserError("it is a function, and a baseline is not trusted to run code. Name it with --cue.")
     return corpora.candidate(cue, old.label if old.label in corpora.train.label_names else None)

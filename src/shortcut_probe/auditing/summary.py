@@ -47,6 +47,7 @@ def summary(sentence: str, doubts: Sequence[str], cues: Sequence[Reliance]) -> s
 
 
 def _table_row(cue: Reliance) -> str:
+    """Return one cue as a row of the Markdown table. Only a shortcut shows its change since a baseline."""
     cells = [
         _code_cell(cue.name, MAX_NAME_LENGTH),
         _code_cell(cue.label, MAX_LABEL_LENGTH),

@@ -37,6 +37,7 @@ class ProductionLabels:
 
     @property
     def is_labelled(self) -> np.ndarray:
+        """Return a mask of the texts that were drawn at random and then labelled."""
         return self.stands_for > 0
 
     @property

@@ -178,9 +178,8 @@ def _share_from_scores(
     share = np.clip(estimate, 0, 1)
     effective_rows = repeats.sum() ** 2 / (repeats @ repeats)  # Kish's effective sample size
     variance = production.var() / effective_rows
-    variance += share**2 * positives.var() / len(positives) + (1 - share) ** 2 * negatives.var() / len(
-        negatives
-    )
+    from_positives = share**2 * positives.var() / len(positives)
+    variance += from_positives + (1 - share) ** 2 * negatives.var() / len(negatives)
     return float(estimate), float(variance / separation**2 + effective_rows**-2.0)
 
 

@@ -74,7 +74,7 @@ def examine_production(
 
     # One broken link makes honest ones look weaker, so it is looked for beyond the shortlist too.
     strongest = sorted(found, key=lambda candidate: -candidate.evidence.correlation)[:STRONGEST_CUES]
-    tests: dict[Candidate, LinkTest | None] = {
+    tests = {
         candidate: tester.test(candidate.target)
         for candidate in dict.fromkeys([*shortlist, *strongest])
         if candidate.target.sides and candidate.evidence.predicts_label

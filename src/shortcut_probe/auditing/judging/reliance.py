@@ -39,6 +39,7 @@ class Reliance(Effect):
 
     @property
     def is_shortcut(self) -> bool:
+        """Return whether the status is `learned` or `sensitive`, with a gap that is surely notable."""
         return POLICY.is_shortcut(self)
 
     @property

@@ -13,7 +13,6 @@ import polars as pl
 from shortcut_probe.auditing.measuring.cues import Measurement
 from shortcut_probe.auditing.policy.cues import POLICY
 from shortcut_probe.auditing.shortlist import cost_weight
-from shortcut_probe.discovery.scan.run import GROUP_MEANINGS
 from shortcut_probe.effects.responses import Responses
 from shortcut_probe.effects.table import rough_cost
 
@@ -101,7 +100,7 @@ def _may_explain(cause: Measurement, cue: Measurement) -> bool:
         return False
     if _is_over_bar(cue):
         # A shortcut is dropped only as one of the words of a topic or a source that is a shortcut itself.
-        is_group_shortcut = cause.candidate.evidence.meaning in GROUP_MEANINGS and _is_over_bar(cause)
+        is_group_shortcut = cause.candidate.target.cue.is_group and _is_over_bar(cause)
         should_never_matter = evidence.meaning in ("kept", "listed")
         return is_group_shortcut and not should_never_matter and not _has_surely_larger_gap(cue, cause)
     # A gap that an edit shows belongs to the cue itself, whatever else goes with it.

@@ -53,7 +53,8 @@ def _match_as_written(
         return []
     matches = [(line, candidate) for candidate in candidates for line in rulings_on(candidate, lines)]
     for line in lines:
-        if topic := TOPIC_WORDS.match(line):
+        topic = TOPIC_WORDS.match(line)
+        if topic:
             words = [normal_form(word) for word in topic[1].split(",")]
             named_topics = topics.matching_words([word for word in words if word])
             matches += [(line, candidate) for candidate in candidates if candidate.target.cue in named_topics]
@@ -122,7 +123,7 @@ def rulings_file(cues: Sequence[Reliance], given: Sequence[str]) -> str:
     """
     paragraphs = [HEADING + "".join(f"{printable(line)}\n" for line in given)]
     for cue in cues:
-        if cue.status == EXPECTED or cue.status in NO_FINDING_STATUSES:
+        if cue.status in (EXPECTED, *NO_FINDING_STATUSES):
             continue
         cost = f" and a cost of {cue.cost.value:z.0f}" if cue.cost else ""
         description = (

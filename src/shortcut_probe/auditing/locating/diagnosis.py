@@ -90,7 +90,8 @@ def diagnose(
     ]
     if named_rows:
         name, first_rows = named_rows[0]
-        if layers := cdre_by_layer(first_rows, model):
+        layers = cdre_by_layer(first_rows, model)
+        if layers:
             diagnosis.cdre = {"cue": name, "layers": layers}
 
     if failed:
@@ -119,6 +120,7 @@ def diagnose(
 
 
 def _why_not_located(hard: HardRows) -> str:
+    """Return the note that tells the user which rows were too few to locate the fault."""
     if hard.has_enough_rows:
         return (
             "The fault was not located. Rows that share a family or a first text must be held out together, "

@@ -3,16 +3,17 @@
 They are either the rows of a challenge file, grouped by label, or rows with and without a cue, grouped by
 label and cue. A *family* is a set of rows that the user has marked as alike, such as those of one template.
 Holding whole families out shows whether a classifier has learned a rule, or only the templates.
+A *split group* is all rows that share a first text, with their edits, and is held out whole too.
 """
 
 from dataclasses import dataclass
 
 import numpy as np
 
-from shortcut_probe.auditing.reading.splitting import folds_apart
 from shortcut_probe.effects.contrasts import GROUP_SUFFIXES, group_names
 from shortcut_probe.effects.scored import Scored
-from shortcut_probe.stats import MIN_GROUP
+from shortcut_probe.probes.separability import assign_folds, family_folds
+from shortcut_probe.stats import MIN_GROUP, value_numbers
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,7 @@ class HardRows:
 
     @property
     def smallest_size(self) -> int:
+        """The number of rows in the smallest group, which is 0 if any group is empty."""
         return min(self.group_sizes.values(), default=0)
 
     @property
@@ -65,3 +67,22 @@ class HardRows:
         size = self.smallest_size
         firsts = [np.flatnonzero(self.groups == group)[:size] for group in np.unique(self.groups)]
         return np.sort(np.concatenate(firsts))
+
+
+def folds_apart(
+    split_groups: np.ndarray, families: np.ndarray | None, labels: np.ndarray, count: int
+) -> np.ndarray:
+    """Return each row's fold, out of `count`, such that no two folds share a family or a split group.
+
+    Families are dealt to the folds first, and each split group goes where most of its rows went. A row whose
+    family and split group are then in different folds gets -1, and must be left out.
+    """
+    by_group = assign_folds(split_groups, count, 0)
+    if families is None:
+        return by_group
+    by_family = family_folds(families, labels, count, 0)
+    group_of_row = value_numbers(split_groups)
+    votes = np.zeros((group_of_row.max() + 1, count))
+    np.add.at(votes, (group_of_row, by_family), 1)
+    votes[group_of_row, by_group] += 0.5  # breaks ties
+    return np.where(votes.argmax(1)[group_of_row] == by_family, by_family, -1)

@@ -139,9 +139,10 @@ def place_of(
 def cdre_by_layer(measured: Scored, model: CachedPredictor) -> list[dict[str, float]] | None:
     """Measure how entangled a cue is with the label in each layer's hidden states (CDRE).
 
-    `measured` holds a contrast's rows. The sample that is taken from them is balanced over label and cue, and
-    has no text in two forms. Each layer's `null_p95` is what chance alone could give. Return None if a
-    combination of label and cue is all but empty, or if the model may not be asked about enough rows.
+    `measured` holds a contrast's rows, whose column `side` says if a row has a label that the cue points at.
+    The sample that is taken from them is balanced over label and cue, and has no text in two forms. Each
+    layer's `null_p95` is what chance alone could give. Return None if a combination of label and cue is all
+    but empty, or if the model may not be asked about enough rows.
     """
     rows = measured.rows.sample(fraction=1, shuffle=True, seed=0)
     rows = rows.unique("split_group", keep="first", maintain_order=True)

@@ -36,10 +36,6 @@ class Accuracies:
     forecast: Forecast | None  # for production
     production_auc: float | None  # how well production's text can be told from --data
 
-    @property
-    def fall(self) -> Estimate | None:
-        return fall_in_production(self.overall, self.forecast)
-
 
 @dataclass(frozen=True)
 class Rates:

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from shortcut_probe.auditing.measuring.accuracy import Accuracies
+from shortcut_probe.auditing.measuring.accuracy import Accuracies, fall_in_production
 from shortcut_probe.auditing.policy.cues import FOR_REVIEW, GROWN, KNOWN, LEARNED, NEW, POLICY
 from shortcut_probe.auditing.policy.doubts import (
     Doubt,
@@ -93,10 +93,10 @@ def decide(
         challenge_failed = True
         challenge_change = _challenge_change(challenge, request.baseline)
 
-    fall = accuracies.fall
+    forecast = accuracies.forecast
+    fall = fall_in_production(accuracies.overall, forecast)
     fall_change = _fall_change(fall, request.baseline)
     limit = _fall_limit(request.fail_above)
-    forecast = accuracies.forecast
 
     # The headline quotes the first doubt, so their order matters.
     doubts = _doubts([doubt_about_labels(data)])
@@ -160,12 +160,12 @@ def surely_falls(fall: Estimate | None, limit: float = POLICY.notable) -> bool:
     return fall is not None and fall.low > limit
 
 
-def fails_in_production(result: "AuditResult", fail_above: float | None) -> bool:
+def fails_in_production(result: "AuditResult") -> bool:
     """Return whether the fall in production is surely over the limit, and the baseline did not have it."""
-    return surely_falls(result.fall, _fall_limit(fail_above)) and result.fall_change != KNOWN
+    return surely_falls(result.fall, _fall_limit(result.fail_above)) and result.fall_change != KNOWN
 
 
-def failing_cues(result: "AuditResult", fail_above: float | None) -> list["Reliance"]:
+def failing_cues(result: "AuditResult") -> list["Reliance"]:
     """Return the shortcuts whose gap is surely over the limit, or whose link has broken in production.
 
     With no limit, that is every shortcut. Those that the baseline already had never fail.
@@ -173,14 +173,14 @@ def failing_cues(result: "AuditResult", fail_above: float | None) -> list["Relia
     return [
         cue
         for cue in result.shortcuts
-        if (cue.sure_size > (fail_above or 0) or cue.breaks_in_production) and cue.change != KNOWN
+        if (cue.sure_size > (result.fail_above or 0) or cue.breaks_in_production) and cue.change != KNOWN
     ]
 
 
-def exit_code(result: "AuditResult", fail_above: float | None) -> int:
-    """Return the exit code under this limit. A failure counts before a doubt."""
+def exit_code(result: "AuditResult") -> int:
+    """Return the exit code under the result's limit. A failure counts before a doubt."""
     fails_challenge = result.challenge_failed and result.challenge_change != KNOWN
-    if failing_cues(result, fail_above) or fails_challenge or fails_in_production(result, fail_above):
+    if failing_cues(result) or fails_challenge or fails_in_production(result):
         return EXIT_FAILED
     return EXIT_DOUBTFUL if result.doubts else EXIT_PASSED
 
@@ -192,7 +192,7 @@ def costly_cues(result: "AuditResult") -> list["Reliance"]:
 
 def has_failed(result: "AuditResult") -> bool:
     """Return whether the audit found a fault that neither the user's limit nor the baseline excuses."""
-    has_fault = result.outcome == SHORTCUT or fails_in_production(result, result.fail_above)
+    has_fault = result.outcome == SHORTCUT or fails_in_production(result)
     return has_fault and result.gate in (None, EXIT_FAILED)
 
 

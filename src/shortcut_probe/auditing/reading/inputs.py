@@ -12,22 +12,23 @@ Audits, repairs and comparisons all start here. Each file is known by its role:
 """
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from itertools import combinations
+from itertools import chain, combinations
 from pathlib import Path
 
 import numpy as np
 import polars as pl
+from sklearn.feature_extraction.text import TfidfVectorizer
 
 from shortcut_probe.auditing.reading.request import Request
-from shortcut_probe.auditing.reading.splitting import with_split_groups
 from shortcut_probe.auditing.reading.to_label import (
     WEIGHT,
     match_to_production,
     random_sample,
     read_filled_in,
 )
+from shortcut_probe.cues.text.tokens import TOKEN
 from shortcut_probe.data.labels import canonical, label_key, match_labels
 from shortcut_probe.data.reading.label_cells import AMBIGUOUS_VALUES, NO_LABEL_VALUES
 from shortcut_probe.data.reading.labelled import (
@@ -47,6 +48,7 @@ from shortcut_probe.production.labelling import ProductionLabels
 
 MIN_UNSEEN_ROWS = 20  # that must be left to score once the training rows are taken out
 MIN_PRODUCTION_TEXTS = 50
+EDIT_COSINE = 0.7  # a challenge text that is nearer than this to a text of --data counts as an edit of it
 DEFAULT_FAMILY_COLUMN = "subcase"  # HANS's name for the template of a row
 # The options of --data that another file inherits if they fit it. The training rows always keep `label` and
 # `threshold`, since without them the reader might quietly choose the labels of another task.
@@ -94,8 +96,8 @@ def read_files(request: Request, model_labels: Sequence[str] = ()) -> dict[str, 
     request = replace(request, options=replace(request.options, classes=classes))
     data = read_labelled(request.data, request.options)
     files = {"data": data}
-    for role, source in (("train", request.train), ("challenge", request.challenge)):
-        if source is not None:
+    for role in ("train", "challenge"):
+        if getattr(request, role) is not None:
             files[role] = _read_with_options_that_fit(request, role)
             require_same_shape(files[role], data)
     if request.unlabelled is not None:
@@ -144,7 +146,8 @@ def _read_with_options_that_fit(request: Request, role: str) -> LabelledFile:
         for name in DROPPABLE_OPTIONS[role]
         if name not in file_options and getattr(options, name) not in (None, [], ())
     ]
-    for dropped in _subsets_smallest_first(inherited):
+    subsets_by_size = (combinations(inherited, size) for size in range(len(inherited) + 1))
+    for dropped in chain.from_iterable(subsets_by_size):
         defaults = {name: getattr(ReadOptions, name) for name in dropped}
         try:
             file = read_labelled(getattr(request, role), replace(options, **defaults), role=role)
@@ -157,11 +160,6 @@ def _read_with_options_that_fit(request: Request, role: str) -> LabelledFile:
     if role == "train" and options.label and "label" not in file_options:
         message += " If its label column is not that of --data, name it as `train_label`."
     raise UserError(message)
-
-
-def _subsets_smallest_first(names: Sequence[str]) -> Iterator[tuple[str, ...]]:
-    for size in range(len(names) + 1):
-        yield from combinations(names, size)
 
 
 def _with_option_names_for(role: str, error: UserError) -> str:
@@ -257,6 +255,27 @@ def prepare_inputs(request: Request, files: dict[str, LabelledFile], model_label
         _require_column("--family", request.family, file_with_families)
     family = other_columns(file_with_families.rows).get(request.family or DEFAULT_FAMILY_COLUMN)
     return Inputs(files, data, challenge, production, family, notes)
+
+
+def with_split_groups(
+    data: pl.DataFrame, challenge: pl.DataFrame | None
+) -> tuple[pl.DataFrame, pl.DataFrame | None]:
+    """Add the integer column `split_group` to both tables. A group may have rows in both.
+
+    A split group is all rows that share a first text, with their edits. Every split keeps a group on one
+    side, so that no probe or new head is scored on a near copy of a row that it was fitted on.
+    """
+    texts = data["text"] if challenge is None else pl.concat([data["text"], challenge["text"]])
+    groups = texts.str.to_lowercase().rank("dense").cast(pl.Int64).to_numpy()
+    data_groups, challenge_groups = np.split(groups, [len(data)])
+    if challenge is not None:
+        vectors = TfidfVectorizer(token_pattern=TOKEN, dtype=np.float32).fit_transform(texts)
+        cosines = vectors[len(data) :] @ vectors[: len(data)].T  # sparse: [challenge rows, data rows]
+        nearest_group = data_groups[np.ravel(cosines.argmax(1))]
+        is_near = cosines.max(1).toarray().ravel() > EDIT_COSINE
+        is_edit = is_near & ~np.isin(challenge_groups, data_groups)
+        challenge = challenge.with_columns(split_group=np.where(is_edit, nearest_group, challenge_groups))
+    return data.with_columns(split_group=data_groups), challenge
 
 
 def _shuffled(rows: pl.DataFrame, seed: int) -> pl.DataFrame:

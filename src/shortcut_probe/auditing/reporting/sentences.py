@@ -65,7 +65,10 @@ def _quote_first(unquoted: list[Doubt]) -> str:
 
 
 def _gate_on_fault(result: "AuditResult", unquoted: list[Doubt]) -> Iterator[str]:
-    """Yield what the gate, if there is one, makes of an audit that has found a fault."""
+    """Yield what the gate, if there is one, makes of an audit that has found a fault.
+
+    A doubt that this quotes is taken off `unquoted`.
+    """
     if result.gate == EXIT_PASSED and result.baseline:
         yield f"Passed: no shortcut over your limit of {result.fail_above:g} points is new or has grown."
     elif result.gate == EXIT_PASSED:
@@ -78,7 +81,7 @@ def _gate_on_fault(result: "AuditResult", unquoted: list[Doubt]) -> Iterator[str
 
 def _fault(result: "AuditResult") -> Iterator[str]:
     """Describe the worst shortcut or the failed challenge set, say where the fault is, and advise."""
-    if fails_in_production(result, result.fail_above):
+    if fails_in_production(result):
         yield _fall(result)
     advice = "Train on rows like those, or name the cue behind them with --cue."
     if result.shortcuts:
@@ -110,10 +113,13 @@ def _shortcut(cue: Reliance, other_count: int) -> Iterator[str]:
 
 
 def _without_fault(result: "AuditResult", unquoted: list[Doubt]) -> Iterator[str]:
-    """Describe an audit with no shortcut or failed challenge set. It may still have a fall or a doubt."""
+    """Describe an audit with no shortcut or failed challenge set. It may still have a fall or a doubt.
+
+    A doubt that this quotes is taken off `unquoted`.
+    """
     if result.gate is not None:
         yield GATE_WORDS[result.gate]
-    if fails_in_production(result, result.fail_above):
+    if fails_in_production(result):
         yield _fall(result)
         yield "No shortcut was shown to be the cause. Label more of production's text, and train on it."
     elif result.doubts:
@@ -180,7 +186,8 @@ def terminal_text(result: "AuditResult") -> str:
             f"Weakest slice: {weakest.by} '{weakest.value}', {weakest.accuracy.value:.1f}% of "
             f"{weakest.accuracy.rows:,} rows."
         )
-    if repair := result.repair:
+    repair = result.repair
+    if repair:
         lines.append(
             f"A new head {'is enough' if repair.is_enough else 'does not help enough'}: worst group "
             f"{repair.before.worst_group.value:.1f}% -> {repair.after.worst_group.value:.1f}%, "
