@@ -19,7 +19,6 @@ from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
 from shortcut_probe.arguments import (
     AuditArguments,
     CompareArguments,
-    Names,
     ReadingArguments,
     RepairArguments,
     ScanArguments,
@@ -106,14 +105,10 @@ def audit(arguments: AuditArguments) -> "AuditResult":
     """
     request = _shared_request(arguments.model, arguments)
     request = _with_production(request, arguments)
-    challenge_options = _file_options(
-        arguments.challenge_text, arguments.challenge_label, arguments.challenge_part
-    )
     request = replace(
         request,
         challenge=arguments.challenge,
         challenge_labels=_label_mapping(arguments.challenge_labels),
-        own_options={**request.own_options, "challenge": challenge_options},
         family=arguments.family,
         slices=_strings(arguments.slices),
         max_calls=arguments.max_calls,
@@ -180,7 +175,6 @@ def _shared_request(model: Any, arguments: ArgumentsWithModel) -> Request:
     expected = arguments.expected
     if isinstance(expected, str | os.PathLike):
         expected = read_lines(expected)
-    train_options = _file_options(arguments.train_text, arguments.train_label, arguments.train_part)
     return Request(
         model=model,
         data=arguments.data,
@@ -191,7 +185,7 @@ def _shared_request(model: Any, arguments: ArgumentsWithModel) -> Request:
         kinds=load_term_lists(arguments.terms),
         labels=_label_mapping(arguments.labels),
         options=_read_options(arguments),
-        own_options={"train": train_options},
+        own_options={role: _file_options(arguments, role) for role in ("train", "challenge", "unlabelled")},
         model_options=_model_options(arguments),
         max_rows=arguments.max_rows,
         seed=arguments.seed,
@@ -202,13 +196,7 @@ def _with_production(request: Request, arguments: AuditArguments | RepairArgumen
     """Add the text from production, and the user's labels for a sample of it, to the request."""
     if arguments.labelled is not None and arguments.unlabelled is None:
         raise UserError("--labelled is a sample of --unlabelled. Give that file too.")
-    options = _file_options(arguments.unlabelled_text, None, arguments.unlabelled_part)
-    return replace(
-        request,
-        unlabelled=arguments.unlabelled,
-        labelled=arguments.labelled,
-        own_options={**request.own_options, "unlabelled": options},
-    )
+    return replace(request, unlabelled=arguments.unlabelled, labelled=arguments.labelled)
 
 
 def _with_baseline(request: Request, baseline: "AuditResult | str | os.PathLike[str]") -> Request:
@@ -223,7 +211,7 @@ def _with_baseline(request: Request, baseline: "AuditResult | str | os.PathLike[
         name = os.fspath(Path(baseline, "audit.json") if Path(baseline).is_dir() else baseline)
         baseline = AuditResult.load(name)
     else:
-        name = str(baseline._file or "an earlier audit")
+        name = baseline.baseline_name
     fail_above = POLICY.notable if request.fail_above is None else request.fail_above
     return replace(request, baseline=baseline, baseline_name=name, fail_above=fail_above)
 
@@ -269,8 +257,12 @@ def _read_options(arguments: ReadingArguments) -> ReadOptions:
     )
 
 
-def _file_options(text: Names, label: Names | None, part: str | None) -> dict[str, Any]:
-    """Return the fields of `ReadOptions` that the user set for one file alone, such as with `train_text`."""
+def _file_options(arguments: ArgumentsWithModel, role: str) -> dict[str, Any]:
+    """Return the fields of `ReadOptions` that the user set for one file alone, such as with `train_text`.
+
+    An option that the command does not have counts as not set.
+    """
+    text, label, part = (getattr(arguments, f"{role}_{name}", None) for name in ("text", "label", "part"))
     options = {"text": _strings(text or ()), "label": ",".join(_strings(label or ())), "part": part}
     return {name: value for name, value in options.items() if value}
 

@@ -14,7 +14,7 @@ from collections.abc import Sequence
 from contextlib import redirect_stderr, redirect_stdout, suppress
 from typing import Any
 
-from shortcut_probe.cli.api_commands import API_COMMANDS
+from shortcut_probe.cli.api_commands import API_COMMANDS, JSON_COMMANDS
 from shortcut_probe.cli.flags import add_flags, with_flag_names
 from shortcut_probe.cli.study_commands import STUDY_COMMANDS
 from shortcut_probe.errors import UserError, first_line, full_disk_reason
@@ -55,10 +55,10 @@ def _parser() -> ArgumentParser:
     )
     parser.add_argument("--version", action="version", version=__version__)
     subparsers = parser.add_subparsers(required=True, metavar="COMMAND", dest="command")
-    for name, (run, arguments_class, can_print_json) in API_COMMANDS.items():
+    for name, (arguments_class, run) in API_COMMANDS.items():
         subparser = subparsers.add_parser(name, help=run.__doc__, description=run.__doc__)
         add_flags(subparser, arguments_class, name)
-        if can_print_json:
+        if name in JSON_COMMANDS:
             subparser.add_argument("--json", action="store_true", help="print the result as JSON")
         subparser.set_defaults(run=run)
     for name, (add_arguments, run) in STUDY_COMMANDS.items():
@@ -124,6 +124,7 @@ class _ForgivingStream:
         return len(text)
 
     def flush(self) -> None:
+        """Flush the stream, which is where a buffered write fails."""
         try:
             self._stream.flush()
         except OSError as error:

@@ -5,9 +5,8 @@ Each calls its namesake in `api.py`, prints the result and where its files are, 
 """
 
 from argparse import Namespace
-from collections.abc import Callable
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 from shortcut_probe.arguments import AuditArguments, CompareArguments, RepairArguments, ScanArguments
 from shortcut_probe.cli.flags import as_flags, keywords, with_flag_names
@@ -101,17 +100,12 @@ def _print_result(result: Any) -> None:
     print(result)
 
 
-class ApiCommand(NamedTuple):
-    """A command whose flags are the arguments of a Python function."""
-
-    run: Callable[[Namespace], int]  # its docstring is the command's description in --help
-    arguments_class: type
-    can_print_json: bool
-
-
+# For each command, the class that declares its flags and the function that runs it. That function's docstring
+# is the command's description in --help.
 API_COMMANDS = {
-    "scan": ApiCommand(_scan, ScanArguments, can_print_json=True),
-    "audit": ApiCommand(_audit, AuditArguments, can_print_json=False),
-    "repair": ApiCommand(_repair, RepairArguments, can_print_json=False),
-    "compare": ApiCommand(_compare, CompareArguments, can_print_json=True),
+    "scan": (ScanArguments, _scan),
+    "audit": (AuditArguments, _audit),
+    "repair": (RepairArguments, _repair),
+    "compare": (CompareArguments, _compare),
 }
+JSON_COMMANDS = ("scan", "compare")  # these also take --json

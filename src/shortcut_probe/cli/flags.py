@@ -8,7 +8,7 @@ import re
 import shlex
 from argparse import SUPPRESS, ArgumentParser, Namespace
 from dataclasses import Field, fields
-from typing import Any, get_args
+from typing import Any
 
 from shortcut_probe.arguments import LABEL_PAIRS, ReadingArguments
 from shortcut_probe.errors import UserError
@@ -43,14 +43,15 @@ def _flag(option: Field[Any]) -> str | None:
 
 def _argparse_settings(option: Field[Any], command: str) -> dict[str, Any]:
     """Return the keywords for `add_argument`: those that the field declares, and those its type implies."""
-    settings = {}
-    for name, value in option.metadata.items():
-        if name != "flag":
-            settings[name] = value[command] if isinstance(value, dict) else value
+    settings = {
+        name: value[command] if isinstance(value, dict) else value
+        for name, value in option.metadata.items()
+        if name != "flag"
+    }
     if option.type is bool:
         return {"action": "store_false" if option.default else "store_true", "help": settings["help"]}
     for number_type in (int, float):
-        if option.type is number_type or number_type in get_args(option.type):
+        if option.type in (number_type, number_type | None):
             settings["type"] = number_type
     if option.type is int:
         settings["help"] += f" (default: {option.default})"

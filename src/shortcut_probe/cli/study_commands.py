@@ -16,12 +16,12 @@ def _add_init_arguments(parser: ArgumentParser) -> None:
     )
 
 
-def _run_init(arguments: Namespace) -> int:
+def _run_init(parsed: Namespace) -> int:
     """Write a project folder: a config, the studies, the profiles and a Snakefile."""
     from shortcut_probe.pipeline.project import init, packaged_files, upgrade
 
-    folder = arguments.folder
-    if not arguments.upgrade:
+    folder = parsed.folder
+    if not parsed.upgrade:
         init(folder)
         print(f"Wrote a project to {folder}. Run `snakemake` there for the default study.")
         return 0
@@ -47,17 +47,17 @@ def _add_plan_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--profile", help="as for snakemake: count on this profile's limits")
 
 
-def _run_plan(arguments: Namespace) -> int:
+def _run_plan(parsed: Namespace) -> int:
     """Say what a study will cost, before it runs."""
     from shortcut_probe.pipeline.config.files import merged_config
     from shortcut_probe.pipeline.estimates.forecast import forecast
     from shortcut_probe.pipeline.estimates.profile import ProfileLimits, snakemake_flags
     from shortcut_probe.pipeline.plan import Plan
 
-    profile = snakemake_flags(["--profile", arguments.profile] if arguments.profile else [])
+    profile = snakemake_flags(["--profile", parsed.profile] if parsed.profile else [])
     # As in Snakemake, a flag on the command line replaces the profile's.
-    files = arguments.configfile or profile.configfile or ["config.yaml"]
-    overrides = arguments.config or profile.config or []
+    files = parsed.configfile or profile.configfile or ["config.yaml"]
+    overrides = parsed.config or profile.config or []
     plan = Plan(merged_config([Path(file) for file in files], overrides))
     print(forecast(plan, ProfileLimits.from_flags(profile)))
     return 0
@@ -69,12 +69,12 @@ def _add_figures_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--out", type=Path, metavar="DIR", help="in place of the study's folder")
 
 
-def _run_figures(arguments: Namespace) -> int:
+def _run_figures(parsed: Namespace) -> int:
     """Draw a study's figures and report again, from its tables alone."""
     from shortcut_probe.pipeline.stages.drawing import Drawing
 
-    drawing = Drawing(arguments.study, arguments.style)
-    out = arguments.out or arguments.study
+    drawing = Drawing(parsed.study, parsed.style)
+    out = parsed.out or parsed.study
     drawing.replace_in(out)
     print(f"Drew {len(drawing.names)} figures in {out / 'figures'}.")
     return 0
@@ -90,13 +90,13 @@ def _add_clean_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--delete", action="store_true", help="remove what is listed")
 
 
-def _run_clean(arguments: Namespace) -> int:
+def _run_clean(parsed: Namespace) -> int:
     """List, and on request remove, the cached artefacts that none of the given studies uses."""
     from shortcut_probe.pipeline.config.files import load_config
     from shortcut_probe.pipeline.execution.cleaning import remove, size_of, unused_artefacts
     from shortcut_probe.pipeline.plan import Plan
 
-    plans = [Plan(load_config(path, arguments.config)) for path in arguments.studies]
+    plans = [Plan(load_config(path, parsed.config)) for path in parsed.studies]
     unused, other_studies = unused_artefacts(plans)
     sizes = {folder: size_of(folder) for folder in unused}
     for folder, size in sizes.items():
@@ -110,7 +110,7 @@ def _run_clean(arguments: Namespace) -> int:
         print(f"The tables in {study} keep what they were made from. To free that, delete that folder.")
     if not unused:
         print("There is nothing to remove.")
-    elif arguments.delete:
+    elif parsed.delete:
         removed = remove(unused)
         print(f"Removed {count_and_size(removed)}.")
         if len(removed) < len(unused):
