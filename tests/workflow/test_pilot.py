@@ -90,6 +90,11 @@ def test_it_runs_on_random_weights_and_says_what_is_not_ready(paper, data_dir, t
         assert exit_code == expected_code, text
         assert sentence in text
 
+    overwrite_facts(plan, healthy)
+    plan.jobs("finetune")[0].path("manifest.json").unlink()
+    with pytest.raises(UserError, match=r"manifest\.json is missing"):
+        readiness.main(plan.aggregate.path(""))
+
 
 def test_random_weights_need_a_known_shape():
     with pytest.raises(UserError, match="shape of acme/model is not known"):

@@ -10,8 +10,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from shortcut_probe.errors import UserError
 from shortcut_probe.pipeline.store.manifest import read_manifest
-from shortcut_probe.pipeline.store.stored_run import StoredRun
 
 MAX_MEMORY_SHARE = 0.9  # that a job may use of the host memory that it was allowed, or of its GPU's
 
@@ -19,10 +19,9 @@ MAX_MEMORY_SHARE = 0.9  # that a job may use of the host memory that it was allo
 def main(tables: Path) -> int:
     """Print what the jobs behind a pilot's tables needed, and their problems. Return 1 if they had any."""
     cache = tables.parents[1] / "cache"
-    manifests = {}  # by "stage/key", since runs share jobs
-    for run in read_manifest(tables)["settings"]["runs"]:
-        for manifest in StoredRun(cache, run).manifests.values():
-            manifests[f"{manifest['stage']}/{manifest['key']}"] = manifest
+    runs = read_manifest(tables)["settings"]["runs"]
+    # By "stage/key". A job that has left the cache is an error, since its problems would go unseen.
+    manifests = {name: read_manifest(cache / name) for run in runs for name in run["jobs"].values()}
     _print_usage(manifests)
 
     jobs_by_problem = defaultdict(list)
@@ -74,4 +73,7 @@ def _problems(job: dict[str, Any]) -> Iterator[str]:
 
 
 if __name__ == "__main__":
-    sys.exit(main(Path(sys.argv[1])))
+    try:
+        sys.exit(main(Path(sys.argv[1])))
+    except UserError as error:
+        sys.exit(f"Error: {error}")
