@@ -285,15 +285,12 @@ def _unchanged_since(result_file: Path, files: Iterable[Path]) -> list[Path]:
 # Format 1, as c00e3cf and earlier releases wrote it.
 
 
-def has_sound_snapshots(run: Path, starts_in_bf16: Callable[[], bool]) -> bool:
-    """Return whether a run is cached whose early snapshots can be kept, though it did not read them in fp32.
+def has_sound_snapshots(manifest: dict[str, Any], starts_in_bf16: Callable[[], bool]) -> bool:
+    """Return whether a cached run's early snapshots can be kept, though it did not read them in fp32.
 
     These releases read every snapshot in the precision of training. That lost nothing if the hardware had no
     bf16, or if the pretrained weights were not stored in bf16. See `pipeline/early_snapshots.py`.
     """
-    manifest = _read_result(run / "manifest.json")
-    if not manifest:
-        return False
     try:
         return manifest["precision"] == "fp32" or not starts_in_bf16()
     except UserError:  # the model has to be fetched again, which the new run's check will say

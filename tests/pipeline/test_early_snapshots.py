@@ -5,6 +5,7 @@ import pytest
 import torch
 from support.studies import ROOT, run_in_process, small_config, small_separability
 
+from shortcut_probe.errors import UserError
 from shortcut_probe.models import hardware
 from shortcut_probe.pipeline import early_snapshots
 from shortcut_probe.pipeline.config.files import load_config
@@ -67,6 +68,18 @@ def test_a_cached_run_trains_again_only_if_its_snapshots_were_rounded(
         run_in_process(config, "extract_final")
     plan = Plan(config)
     assert [is_done(job) for job in plan.jobs("finetune") + plan.jobs("extract_snapshots")] == [is_kept] * 2
+
+
+def test_a_cached_run_with_a_damaged_manifest_is_reported_and_gets_no_new_key(tmp_path, monkeypatch):
+    config = early_config("acme/model", tmp_path)
+    with monkeypatch.context() as earlier_release:
+        earlier_release.setattr(early_snapshots, "EARLY_STEPS", 0)
+        earlier_release.setattr(early_snapshots, "GRID_SPACING", 0)
+        (run,) = Plan(config).jobs("finetune")
+    run.path("").mkdir(parents=True)
+    run.path("manifest.json").write_text("{")
+    with pytest.raises(UserError, match=r"manifest\.json is damaged"):
+        Plan(config)
 
 
 def test_the_tables_do_not_call_fp32_snapshots_a_mix_of_precisions(tiny_model, tmp_path, monkeypatch):

@@ -13,6 +13,7 @@ from shortcut_probe.migrations import has_sound_snapshots
 from shortcut_probe.pipeline.graph import JobGraph
 from shortcut_probe.pipeline.job import Job, make_key
 from shortcut_probe.pipeline.settings import FinetuneSettings
+from shortcut_probe.pipeline.store.manifest import MANIFEST, read_manifest
 from shortcut_probe.pipeline.store.model_size import is_stored_in_bf16
 
 GRID_SPACING = 2**-13  # between neighbouring bf16 numbers, at a weight of 0.02
@@ -36,7 +37,10 @@ def with_snapshot_precision(
     model = graph.jobs["fetch_model", settings.model]
 
     def cached_state() -> str:
-        return "sound" if has_sound_snapshots(run, lambda: _starts_in_bf16(model)) else "unusable"
+        if not (run / MANIFEST).exists():
+            return "missing"
+        is_sound = has_sound_snapshots(read_manifest(run), lambda: _starts_in_bf16(model))
+        return "sound" if is_sound else "unusable"
 
     # The answer is saved with the config, so that a job on a cluster plans as the login node did.
     if graph.identities.compute_once(f"state of {run.name}", cached_state) == "sound":
