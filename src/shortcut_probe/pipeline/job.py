@@ -96,6 +96,11 @@ class Job:
     context: Context = Context()
 
     @property
+    def cache(self) -> Path:
+        """Return the cache that holds the job's folder. The jobs of the tables and figures have none."""
+        return Path(self.folder).parents[1]
+
+    @property
     def trains_all_weights(self) -> bool:
         """Return whether this is a training job that does not use LoRA."""
         return self.stage == "finetune" and not self.settings["training"].get("lora")

@@ -39,7 +39,7 @@ def job_lock(job: Job) -> Iterator[bool]:
     if job.stage in REPORT_STAGES:  # they write to the study's folder, which has a lock of its own
         yield False
         return
-    lock = key_lock(Path(job.folder).parents[1], job.key)
+    lock = key_lock(job.cache, job.key)
     has_waited = False
     try:
         lock.acquire(timeout=0)

@@ -145,9 +145,11 @@ class Plan:
         # This file's name says which config the study's folder was written for.
         self.stamp = self.folder / f"{self.figures.key}.stamp"
 
-    def jobs(self, stage: str | None = None) -> list[Job]:
-        """Return the jobs of one stage, or of all stages, in the order in which they were added."""
-        return [job for job in self._jobs.values() if stage in (None, job.stage)]
+    def jobs(self, *stages: str) -> list[Job]:
+        """Return the jobs of these stages, stage by stage, or with no stage named, all jobs."""
+        if not stages:
+            return list(self._jobs.values())
+        return [job for stage in stages for job in self._jobs.values() if job.stage == stage]
 
     def job(self, stage: str, key: str) -> Job:
         """Return one job. A job that was planned before the config was edited is read from its saved file."""
@@ -164,7 +166,7 @@ class Plan:
         raise UserError(f"No study in {self.results} has planned a job with the key {key}. Check the path.")
 
     def job_in(self, folder: Path) -> Job:
-        """Return the job that writes this folder of the cache."""
+        """Return the job that writes this folder of the cache. The path's end, "stage/key", is enough."""
         return self.job(folder.parent.name, folder.name)
 
     def log(self, stage: str, key: str) -> Path:

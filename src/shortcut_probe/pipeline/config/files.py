@@ -110,6 +110,7 @@ def require_small(config: Any) -> None:
 
 
 def _require_within_limits(value_count: int, depth: int) -> None:
+    """Refuse a config in which a walk has counted too many values, or has gone too many levels deep."""
     if value_count > MAX_VALUES:
         raise UserError(
             f"it holds more than {MAX_VALUES:,} values once its aliases are written out. Use fewer."

@@ -70,6 +70,8 @@ class ReadKeys(Section):
 class ChallengeSet(ReadKeys):
     """An entry of `challenge_sets`: a file of rows that are only scored, and never trained on."""
 
+    short_form = "file"
+
     file: str
     subcase: str | None = None  # a column that names each row's template
 
@@ -78,18 +80,14 @@ class ChallengeSet(ReadKeys):
         """Return the file as a source with one split, so that it is fetched like any other."""
         return OwnSource(train=self.file, **self.model_dump(exclude={"file", "subcase"}))
 
-    @model_validator(mode="before")
-    @classmethod
-    def _from_path(cls, value: Any) -> Any:
-        """Accept a bare path."""
-        return {"file": value} if isinstance(value, str) else value
-
 
 class OwnSource(ReadKeys):
     """An entry of `sources`: a user's data set, whose splits are files or hub ids.
 
     Without `validation`, the share `validation_share` of the training rows is set aside for evaluation.
     """
+
+    short_form = "train"
 
     train: str
     validation: str | None = None
@@ -101,12 +99,6 @@ class OwnSource(ReadKeys):
         """Return the path or hub id of each split that is given."""
         paths = {"train": self.train, "validation": self.validation}
         return {split: path for split, path in paths.items() if path}
-
-    @model_validator(mode="before")
-    @classmethod
-    def _from_path(cls, value: Any) -> Any:
-        """Accept a bare path or hub id."""
-        return {"train": value} if isinstance(value, str) else value
 
 
 class OwnShortcut(Section):

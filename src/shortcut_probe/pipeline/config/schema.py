@@ -6,7 +6,7 @@ A validator raises a `ValueError`, whose text the user sees after the name of th
 import re
 from collections.abc import Callable, Collection
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, ClassVar, TypeVar
 
 from pydantic import (
     AfterValidator,
@@ -78,13 +78,16 @@ class Section(BaseModel):
     """A group of config keys. It cannot be changed, and it refuses a key that it does not declare."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True)
+    short_form: ClassVar[str | None] = None  # the key that gets a bare string, such as a path, given alone
 
     @model_validator(mode="before")
     @classmethod
-    def _refuse_unknown_keys(cls, value: Any) -> Any:
-        """Suggest the nearest key for a misspelt one, which pydantic's own error would not do."""
+    def _check_keys(cls, value: Any) -> Any:
+        """Expand a short form, and suggest the nearest key for a misspelt one, as pydantic would not."""
         if value is None:  # a heading whose keys are all commented out
             return {}
+        if isinstance(value, str) and cls.short_form:
+            return {cls.short_form: value}
         if isinstance(value, dict):
             for key in value:
                 if key not in cls.model_fields:

@@ -55,14 +55,10 @@ SourceName = Annotated[str, AfterValidator(one_of("source", SOURCES))]
 class Repository(Section):
     """A model or a data set, given by its id on the Hugging Face hub or by a local folder."""
 
+    short_form = "id"
+
     id: Annotated[str, Field(min_length=1)]
     revision: str = "main"
-
-    @model_validator(mode="before")
-    @classmethod
-    def _from_id(cls, value: Any) -> Any:
-        """Accept a bare id."""
-        return {"id": value} if isinstance(value, str) else value
 
 
 class Model(Repository):

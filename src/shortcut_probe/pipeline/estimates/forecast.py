@@ -40,7 +40,7 @@ def forecast(plan: Plan, limits: ProfileLimits) -> str:
 def _jobs_to_do(plan: Plan) -> list[Job]:
     """Return the unfinished jobs, and the finished ones that depend on a run which will be trained again."""
     stale = {run.folder for run in plan.jobs("finetune") if will_train(run)}
-    jobs = [job for stage in CACHED_STAGES for job in plan.jobs(stage)]
+    jobs = plan.jobs(*CACHED_STAGES)
     for job in jobs:  # in the order of the chain, so one pass reaches every dependant
         if stale.intersection(job.inputs.values()):
             stale.add(job.folder)
@@ -117,7 +117,7 @@ def _time_requests(costs: Costs, jobs: Sequence[Job], limits: ProfileLimits) -> 
 def _time(costs: Costs, jobs: Sequence[Job]) -> str:
     """Say how long the jobs will take here, at the speed of the most similar jobs that have finished."""
     plan = costs.plan
-    finished = [job for stage in GPU_STAGES for job in plan.jobs(stage) if is_done(job)]
+    finished = [job for job in plan.jobs(*GPU_STAGES) if is_done(job)]
     has_trained = any(job.stage == "finetune" for job in finished)
     has_to_train = any(job.stage == "finetune" for job in jobs)
     if not finished or (has_to_train and not has_trained):

@@ -11,7 +11,7 @@ from contextlib import redirect_stderr
 from io import StringIO
 from typing import Self
 
-from pydantic import AliasPath, BaseModel, Field, PositiveInt, ValidationError
+from pydantic import BaseModel, PositiveInt, ValidationError
 
 from shortcut_probe.errors import UserError, first_line
 from shortcut_probe.pipeline.job import Job
@@ -26,34 +26,31 @@ def group_name(stage: str) -> str:
 
 
 class ProfileLimits(BaseModel):
-    """A profile's limits, which are validated from the profile's own keys. None means that none is set."""
+    """A profile's limits. None means that none is set."""
 
     jobs: PositiveInt | None = None  # that run at a time
-    # The longest time that one submission may ask for.
-    minutes: PositiveInt | None = Field(None, validation_alias=AliasPath("resources", "max_minutes"))
-    # For each group, how many of its jobs share a submission.
-    groups: dict[str, PositiveInt] = Field({}, validation_alias="group-components")
+    max_minutes: PositiveInt | None = None  # the longest time that one submission may ask for
+    group_components: dict[str, PositiveInt] = {}  # for each group, how many of its jobs share a submission
 
     def capped_minutes(self, minutes: int, jobs: int = 1) -> int:
         """Cut a job's time request to its share of the limit, in a submission of this many jobs."""
-        return min(minutes, self.minutes // jobs) if self.minutes else minutes
+        return min(minutes, self.max_minutes // jobs) if self.max_minutes else minutes
 
     def jobs_per_submission(self, job: Job, minutes: int) -> int:
         """Return how many jobs may share a submission with a job that needs these minutes, itself included.
 
         The job is submitted alone if it uses several GPUs, or if a full group of its length would not fit.
         """
-        group_size = self.groups.get(group_name(job.stage), 1)
+        group_size = self.group_components.get(group_name(job.stage), 1)
         group_fits = self.capped_minutes(minutes, group_size) == minutes
         return group_size if job.context.processes == 1 and group_fits else 1
 
     @classmethod
     def from_flags(cls, flags: Namespace) -> Self:
         """Take the limits from what `snakemake_flags` returns."""
-        resources = {"max_minutes": flags.resources.get("max_minutes").value or None}
-        limits = {"jobs": flags.jobs, "resources": resources, "group-components": flags.group_components}
+        max_minutes = flags.resources.get("max_minutes").value or None
         try:
-            return cls.model_validate(limits)
+            return cls(jobs=flags.jobs, max_minutes=max_minutes, group_components=flags.group_components)
         except ValidationError:
             raise UserError("The profile's `jobs` and `max_minutes` must be whole numbers above 0.") from None
 

@@ -29,7 +29,7 @@ class RuleInputs:
     def __init__(self, plan: Plan, workflow: Any) -> None:
         self._plan = plan
         self._workflow = workflow
-        self._finishing_times: dict[str, float | None] = {}  # by folder: what `_current_since` has found
+        self._finishing_times: dict[str, float | None] = {}  # by folder: the results of `_current_since`
         cache = plan.results / "cache"
         self.preflight_marker = str(cache / "preflight" / plan.aggregate.key / "passed")
         self.ended_marker = str(cache / "ended" / "{key}")  # says that a staged run has had its turn
@@ -88,7 +88,7 @@ class RuleInputs:
         On a cluster, a finished run's probes may have been held up in one submission with a failed run's.
         """
         manifests = []
-        for job in self._jobs_of(*PROBE_STAGES):
+        for job in self._plan.jobs(*PROBE_STAGES):
             has_inputs = all(Path(folder, MANIFEST).exists() for folder in job.inputs.values())
             if has_inputs and not has_failed(self._plan.log(job.stage, job.key)):
                 manifests.append(str(job.path(MANIFEST)))
@@ -96,12 +96,12 @@ class RuleInputs:
 
     def downloads(self) -> list[str]:
         """Return the manifests of all the study's models and sources."""
-        return [str(job.path(MANIFEST)) for job in self._jobs_of("fetch_model", "fetch_data")]
+        return [str(job.path(MANIFEST)) for job in self._plan.jobs("fetch_model", "fetch_data")]
 
     def checks_and_data_sets(self) -> list[str]:
         """Return the manifests of the checks and data sets that the unfinished model jobs need."""
         manifests: set[str] = set()
-        for job in self._jobs_of(*GPU_STAGES):
+        for job in self._plan.jobs(*GPU_STAGES):
             if not is_done(job):
                 manifests.update(_files_of(job, "check"), _files_of(job, "dataset"))
         return sorted(manifests)
@@ -109,20 +109,17 @@ class RuleInputs:
     def results(self) -> list[str]:
         """Return every file that the study's tables are made from."""
         files = []
-        for job in self._jobs_of(*GPU_STAGES, *PROBE_STAGES):
+        for job in self._plan.jobs(*GPU_STAGES, *PROBE_STAGES):
             files += [job.path(name) for name in (*STAGES[job.stage].files, MANIFEST)]
         # The tables give the sizes of these sets. They are cheap, and made again without reaching any model.
         stages = ["training_set", "evaluation_set"]
         if not self._plan.stamp.exists():  # a check may have become stricter since the runs were cached
             stages.append("check")
-        files += [job.path(MANIFEST) for job in self._jobs_of(*stages)]
+        files += [job.path(MANIFEST) for job in self._plan.jobs(*stages)]
         return [str(file) for file in files]
 
     def _job(self, wildcards: Any) -> Job:
         return self._plan.job_with_key(wildcards.key)
-
-    def _jobs_of(self, *stages: str) -> list[Job]:
-        return [job for stage in stages for job in self._plan.jobs(stage)]
 
     def _may_run(self, job: Job) -> bool:
         """Return whether a job is not current, or might be among those that the user has forced."""

@@ -9,9 +9,8 @@ from shortcut_probe.pipeline.plan import Plan
 from shortcut_probe.pipeline.registry import GPU_STAGES, PROBE_STAGES
 from shortcut_probe.pipeline.store.manifest import is_done
 
-BRIEF = (
-    "SHORTCUT_PROBE_PROGRESS"  # the environment variable that turns the progress lines on. `make` sets it.
-)
+# The environment variable that turns the progress lines on. `make` sets it.
+BRIEF = "SHORTCUT_PROBE_PROGRESS"
 # The line that is printed once all the jobs of these stages are done.
 PHASES = {
     "Fetched the models and the data": ("fetch_model", "fetch_data"),
@@ -31,7 +30,7 @@ class Milestones:
         self._total = len(self._open_runs)
         self._open_phases = {}
         for line, stages in PHASES.items():
-            jobs = [job for stage in stages for job in plan.jobs(stage)]
+            jobs = plan.jobs(*stages)
             if not all(map(is_done, jobs)):
                 self._open_phases[line] = jobs
         self._first_line = (

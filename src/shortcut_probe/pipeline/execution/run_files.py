@@ -5,10 +5,10 @@ during training, and "repair" refits the last layer.
 """
 
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 from shortcut_probe.errors import UserError, suggest
-from shortcut_probe.pipeline.job import Job
 from shortcut_probe.pipeline.plan import Plan
 from shortcut_probe.pipeline.registry import LOSSES, PREDICTIONS, ROWS, STATES
 from shortcut_probe.pipeline.store.handover import CHECKPOINT
@@ -52,16 +52,12 @@ def run_files(plan: Plan, /, kind: str, **which: Any) -> Callable[[Any], list[st
     return input_function
 
 
-def _job_in_role(plan: Plan, run: PlannedRun, role: str) -> Job:
-    stage, key = run["jobs"][role].split("/")
-    return plan.job(stage, key)
-
-
 def _method_settings(plan: Plan, run: PlannedRun) -> dict[str, Any]:
     """Return the options of a run's training method. A model that was trained elsewhere has none."""
     if "run" not in run["jobs"]:
         return {}
-    return dict(_job_in_role(plan, run, "run").settings["method"]["options"])
+    training = plan.job_in(Path(run["jobs"]["run"]))
+    return dict(training.settings["method"]["options"])
 
 
 def _files_of_run(plan: Plan, run: PlannedRun, kind: str) -> list[str]:
@@ -70,7 +66,7 @@ def _files_of_run(plan: Plan, run: PlannedRun, kind: str) -> list[str]:
     if kind == "checkpoint" and "repair" in run["jobs"]:  # it would have the baseline's head
         return []
     for name in role_names:
-        jobs = [_job_in_role(plan, run, role) for role in find_roles(run, name)]
+        jobs = [plan.job_in(Path(run["jobs"][role])) for role in find_roles(run, name)]
         if not jobs:
             continue
         if file == ROWS:  # the rows that a job scored are in its inputs' folders

@@ -84,9 +84,10 @@ class Submissions:
 
     def _limits(self) -> ProfileLimits:
         """Return the profile's limits on the minutes and on the number of jobs of one submission."""
-        groups = self._workflow.group_settings.group_components
-        resources = {"max_minutes": self._global_resource("max_minutes") or None}
-        return ProfileLimits.model_validate({"resources": resources, "group-components": dict(groups)})
+        return ProfileLimits(
+            max_minutes=self._global_resource("max_minutes") or None,
+            group_components=dict(self._workflow.group_settings.group_components),
+        )
 
     def _global_resource(self, name: str) -> Any:
         """Return the value that the profile or `--resources` gives a resource, or None."""

@@ -186,8 +186,7 @@ def own_cue_origin(
 def require_unchanged(job: Job) -> None:
     """Raise a `UserError` if a local model or data file has changed since the job's key was made from it."""
     context = job.context
-    cache = Path(job.folder).parents[1]
-    fingerprints = Fingerprints(cache / FINGERPRINTS_FILE)
+    fingerprints = Fingerprints(job.cache / FINGERPRINTS_FILE)
     if context.model_folder and context.content:
         current = _model_hash(Path(context.model_folder), fingerprints)
         require_same(context.model_folder, context.content, current)

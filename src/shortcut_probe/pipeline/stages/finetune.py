@@ -9,6 +9,7 @@ import shutil
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any
@@ -58,20 +59,7 @@ def run(job: Job, settings: FinetuneSettings) -> dict[str, Any]:
     folder = pretrained_folder(job)
     tokenizer = load_tokenizer(folder)
     extractions = InMemory(job, work, tokenizer)
-
-    def new_classifier() -> Classifier:
-        """Load the pretrained model with a new head. A method that trains twice calls this twice."""
-        labels = task_labels(job, settings.labels)
-        model = load_pretrained(folder, labels, tokenizer.pad_token_id, settings.seed)
-        require_unchanged(job)  # before any state is saved that a later attempt would resume from
-        extractions.make_twin(model)
-        classifier = open_classifier(job, settings, model)
-        # A retry turns gradient checkpointing on only where the model has it. If the user asked for it, it is
-        # tried in any case, so that they are told if the model cannot do it.
-        should_try = model.supports_gradient_checkpointing or job.context.gradient_checkpointing
-        if job.context.recomputes_activations and should_try:
-            classifier.recompute_activations()
-        return classifier
+    new_classifier = partial(_load_classifier, job, settings, folder, tokenizer, extractions)
 
     training = make_run(job, settings, read_rows(job.input("dataset")), work, new_classifier, tokenizer)
     with _tracking(job) as track:
@@ -89,21 +77,18 @@ def run(job: Job, settings: FinetuneSettings) -> dict[str, Any]:
         return {}
 
     has_extracted_all = extractions.finish(classifier, steps)
-    # Another study may have kept the checkpoint. `job.folder` cannot tell, since it may be a staged folder.
-    cached_checkpoint = work.parents[1] / job.stage / job.key / CHECKPOINT
-    keeps_checkpoint = job.context.keep != "none" or cached_checkpoint.exists()
     shutil.rmtree(work / CHECKPOINT, ignore_errors=True)
-    if keeps_checkpoint or not has_extracted_all:
+    checkpoint = _checkpoint_to_write(job, has_extracted_all)
+    if checkpoint:
         if is_decoder(classifier.model):
             classifier.model.config.pair_template = settings.tokens.pair_template
-        checkpoint = work / (CHECKPOINT if keeps_checkpoint else SPARE_CHECKPOINT)
-        classifier.model.save_pretrained(checkpoint)
-        tokenizer.save_pretrained(checkpoint)
+        classifier.model.save_pretrained(work / checkpoint)
+        tokenizer.save_pretrained(work / checkpoint)
     losses = pl.DataFrame(history, schema=LOSS_COLUMNS, orient="row").with_row_index("step", offset=1)
     write_table(work / LOSSES, losses)
     _move_into_place(work, job)
 
-    facts: dict[str, Any] = {
+    facts = {
         "packed": classifier.packs,
         "processes": processes.num_processes,
         "snapshot_steps": steps,
@@ -111,11 +96,41 @@ def run(job: Job, settings: FinetuneSettings) -> dict[str, Any]:
         "gradient_checkpointing": classifier.model.is_activation_checkpointing,
         "extraction_seconds": round(sum(extractions.seconds.values()), 2),
     }
+    return hardware.describe() | hardware.memory_use() | method.facts() | facts | _group_sizes(job)
+
+
+def _load_classifier(
+    job: Job, settings: FinetuneSettings, folder: Path, tokenizer: Any, extractions: InMemory
+) -> Classifier:
+    """Load the pretrained model with a new head. A method that trains twice calls this twice."""
+    labels = task_labels(job, settings.labels)
+    model = load_pretrained(folder, labels, tokenizer.pad_token_id, settings.seed)
+    require_unchanged(job)  # before any state is saved that a later attempt would resume from
+    extractions.make_twin(model)
+    classifier = open_classifier(job, settings, model)
+    # A retry turns gradient checkpointing on only where the model has it. If the user asked for it, it is
+    # tried in any case, so that they are told if the model cannot do it.
+    should_try = model.supports_gradient_checkpointing or job.context.gradient_checkpointing
+    if job.context.recomputes_activations and should_try:
+        classifier.recompute_activations()
+    return classifier
+
+
+def _checkpoint_to_write(job: Job, has_extracted_all: bool) -> str | None:
+    """Return the subfolder for a run's final weights, or None if they are neither kept nor still needed."""
+    # Another study may have kept the checkpoint. `job.folder` cannot tell, since it may be a staged folder.
+    if job.context.keep != "none" or (job.cache / job.stage / job.key / CHECKPOINT).exists():
+        return CHECKPOINT
+    return None if has_extracted_all else SPARE_CHECKPOINT
+
+
+def _group_sizes(job: Job) -> dict[str, Any]:
+    """Return the manifest's entry with the number of training rows in each group, if the rows have groups."""
     rows = read_rows(job.input("dataset"))  # read again, so that the texts take no memory during training
-    if "group" in rows:
-        group_sizes = rows.filter(set="train")["group"].value_counts()
-        facts["groups"] = dict(sorted(group_sizes.iter_rows()))
-    return hardware.describe() | hardware.memory_use() | method.facts() | facts
+    if "group" not in rows:
+        return {}
+    sizes = rows.filter(set="train")["group"].value_counts()
+    return {"groups": dict(sorted(sizes.iter_rows()))}
 
 
 def _join_processes(job: Job, hardware: Hardware) -> PartialState:
@@ -227,7 +242,7 @@ def _tracking(job: Job) -> Iterator[Callable[[int, dict[str, float]], None] | No
         return
     from accelerate.tracking import TensorBoardTracker, WandBTracker
 
-    logs = Path(job.folder).parents[2] / "logs"
+    logs = job.cache.parent / "logs"
     if job.context.log_with == "tensorboard":
         tracker = TensorBoardTracker(job.key, logs / "tensorboard", flush_secs=10)
     else:

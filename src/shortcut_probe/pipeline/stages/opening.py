@@ -1,7 +1,6 @@
 """Loading a job's model and tokenizer, for the stages that check, train or extract from a model."""
 
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 from transformers import PreTrainedModel
@@ -22,7 +21,7 @@ from shortcut_probe.models.loading import (
 from shortcut_probe.models.tokenizing import Tokenizing
 from shortcut_probe.pipeline.job import Job
 from shortcut_probe.pipeline.settings import ModelSettings
-from shortcut_probe.pipeline.store.artefacts import pretrained_folder, task_labels, tokenizer_folder
+from shortcut_probe.pipeline.store.artefacts import fetched_folder, pretrained_folder, task_labels
 from shortcut_probe.pipeline.store.manifest import inherited, read_manifest
 
 
@@ -44,7 +43,7 @@ def cached_tokenizing(job: Job, settings: ModelSettings, tokenizer: Any, for_dec
     fetch_key = job.input("model_base").name if "model_base" in job.inputs else settings.model
     commits = [commit for key, _, commit in inherited(job, "commits") if key == fetch_key]
     tokenize = make_tokenizing(settings, tokenizer, for_decoder)
-    return TokenCache(tokenize, [fetch_key, commits], Path(job.folder).parents[1] / "tokens")
+    return TokenCache(tokenize, [fetch_key, commits], job.cache / "tokens")
 
 
 def model_name(job: Job) -> str:
@@ -53,13 +52,16 @@ def model_name(job: Job) -> str:
 
 
 def open_fetched(job: Job, settings: ModelSettings) -> tuple[PreTrainedModel, Any]:
-    """Load a job's fetched model and its tokenizer.
+    """Load a job's fetched model and its tokenizer, which a checkpoint may borrow from its base model.
 
     The model gets a new classification head, unless `settings.head` is set. Then it keeps its own, and its
     outputs get the task's names.
     """
     folder = pretrained_folder(job)
-    tokenizer = load_tokenizer(tokenizer_folder(job))
+    tokenizer_folder = folder
+    if "model_base" in job.inputs:  # a transformers Trainer saves a tokenizer only if it was given one
+        tokenizer_folder = fetched_folder(job.input("model_base"), job.context.base_folder)
+    tokenizer = load_tokenizer(tokenizer_folder)
     labels = task_labels(job, settings.labels)
     if settings.head is None:
         return load_pretrained(folder, labels, tokenizer.pad_token_id, settings.seed), tokenizer

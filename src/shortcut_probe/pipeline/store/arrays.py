@@ -121,10 +121,12 @@ def scan_table(path: Path) -> pl.LazyFrame:
 
 
 def scan_predictions(folder: Path) -> pl.LazyFrame:
+    """Open an extraction's predictions lazily. They have a row for each step and each row that it scored."""
     return scan_table(folder / PREDICTIONS)
 
 
 def read_predictions(folder: Path) -> pl.DataFrame:
+    """Return all of an extraction's predictions. docs/cache.md gives their columns."""
     return scan_predictions(folder).collect()
 
 

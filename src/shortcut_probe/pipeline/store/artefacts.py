@@ -26,6 +26,7 @@ RANDOM_MODEL = "random"  # the subfolder in which `fetch_model` saves a model wi
 
 
 def scan_rows(folder: Path) -> pl.LazyFrame:
+    """Open the rows in the cache folder of a source or a data set, without reading them yet."""
     return scan_table(folder / ROWS)
 
 
@@ -35,6 +36,7 @@ def read_rows(folder: Path) -> pl.DataFrame:
 
 
 def write_rows(job: Job, rows: pl.DataFrame) -> None:
+    """Store the rows that a job has read or drawn, where `read_rows` finds them."""
     write_table(job.path(ROWS), rows)
 
 
@@ -85,17 +87,6 @@ def make_shortcut(variant: Variant, train: pl.DataFrame, labels: Sequence[str]) 
         return build(train, labels, **variant.options)
     cue = OwnShortcut.model_validate(variant.options)
     return user_shortcut(train, labels, cue.spec, cue.label, cue.edit)
-
-
-def tokenizer_folder(job: Job) -> Path:
-    """Return the folder with the tokenizer of a job's model.
-
-    A checkpoint may borrow the tokenizer of its base model, because a transformers Trainer saves one only if
-    it was given one.
-    """
-    if "model_base" in job.inputs:
-        return fetched_folder(job.input("model_base"), job.context.base_folder)
-    return pretrained_folder(job)
 
 
 def pretrained_folder(job: Job) -> Path:

@@ -78,8 +78,7 @@ def will_train(run: Job) -> bool:
 
 def staged_job(run: Job) -> Job:
     """Return the same run, but writing to its staged folder."""
-    cache = Path(run.folder).parents[1]
-    return replace(run, folder=str(cache / STAGED / run.key))
+    return replace(run, folder=str(run.cache / STAGED / run.key))
 
 
 def is_staged(run: Job) -> bool:

@@ -56,6 +56,7 @@ def peak_mb() -> int:
 
 
 def is_done(job: Job) -> bool:
+    """Return whether a job has finished. Its inputs may have been made again since."""
     return job.path(MANIFEST).exists()
 
 
