@@ -10,7 +10,6 @@ from dataclasses import dataclass
 import polars as pl
 
 from shortcut_probe.cues.cue import EditableCue
-from shortcut_probe.cues.kinds.typography import Case
 from shortcut_probe.effects.scored import texts_in
 from shortcut_probe.models.caching import CachedPredictor
 from shortcut_probe.models.predictor import Predictor
@@ -42,7 +41,7 @@ def both_forms(cue: EditableCue, rows: pl.DataFrame, predictor: Predictor) -> Fo
 def with_room_for(cue: EditableCue, rows: pl.DataFrame, predictor: Predictor) -> pl.DataFrame:
     """Shorten the texts that are near the model's limit on tokens, so that it will see the whole edit."""
     tokenizing = predictor.tokenizing
-    if tokenizing is None or isinstance(cue, Case) or rows.is_empty():
+    if tokenizing is None or cue.is_letter_case or rows.is_empty():
         return rows
     absent = cue.remove(rows.head(TRIAL_ROWS))
     present = cue.insert(absent)

@@ -13,7 +13,7 @@ import polars as pl
 
 from shortcut_probe.cues.cue import EditableCue
 from shortcut_probe.cues.kinds.insertion import ANYWHERE, END, START, Insertable, insert_phrase
-from shortcut_probe.cues.kinds.typography import Case, Format
+from shortcut_probe.cues.kinds.typography import Format
 from shortcut_probe.cues.redrawing import redrawn
 from shortcut_probe.effects.contrasts import (
     MIN_CELL_ROWS,
@@ -140,7 +140,7 @@ def _other_forms(cue: EditableCue, present: pl.DataFrame) -> dict[str, pl.DataFr
 
     if isinstance(cue, Format):
         return {}
-    if isinstance(cue, Case):
+    if cue.is_letter_case:
         if cue.value == "capital":
             return {"in every word": cue.edit_texts(present, str.title)}
         return {"in half of the text": rewritten(_swap_case_of_second_half)}

@@ -20,7 +20,6 @@ from shortcut_probe.cues.cue import EditableCue
 from shortcut_probe.cues.kinds.insertion import Insertable
 from shortcut_probe.cues.kinds.phrases import Word
 from shortcut_probe.cues.kinds.swaps import Slot, SpeakerPrefix
-from shortcut_probe.cues.kinds.typography import Case
 from shortcut_probe.cues.redrawing import swap_as_terms
 from shortcut_probe.cues.text.tokens import phrase_pattern
 from shortcut_probe.errors import prefix_errors
@@ -191,10 +190,10 @@ def tokenizer_without(tokenizer: Any, cues: Sequence[EditableCue]) -> Any:
     A cue of letter case is removed by lower-casing. The copy is of the generic class, since a model's own
     class would drop the normaliser.
     """
-    steps: list[Any] = [normalizers.Replace(_regex(cue), "") for cue in cues if not isinstance(cue, Case)]
+    steps: list[Any] = [normalizers.Replace(_regex(cue), "") for cue in cues if not cue.is_letter_case]
     if steps:  # a deletion leaves spaces behind
         steps += [normalizers.Replace(Regex(" {2,}"), " "), normalizers.Strip()]
-    if any(isinstance(cue, Case) for cue in cues):
+    if any(cue.is_letter_case for cue in cues):
         steps.append(normalizers.Lowercase())
     backend = deepcopy(tokenizer.backend_tokenizer)
     if backend.normalizer:
@@ -207,7 +206,7 @@ def tokenizer_without(tokenizer: Any, cues: Sequence[EditableCue]) -> Any:
 def can_remove(cue: EditableCue) -> bool:
     """Return whether a tokenizer can delete the cue. Its regular expressions are not quite Python's."""
     try:
-        return isinstance(cue, Case) or bool(_regex(cue))
+        return cue.is_letter_case or bool(_regex(cue))
     except Exception:
         return False
 
