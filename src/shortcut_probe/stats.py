@@ -229,6 +229,7 @@ class SeedMean:
 
     @property
     def half_width(self) -> float | None:
+        """How far the interval reaches above the mean."""
         return None if self.high is None or self.mean is None else self.high - self.mean
 
     def text(self, digits: int = 1, sign: str = "") -> str:

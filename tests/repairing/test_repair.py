@@ -24,7 +24,7 @@ from support.trained import answers, save_base, train, worst_group
 from shortcut_probe import RepairResult, compare, repair
 from shortcut_probe.cli import main
 from shortcut_probe.outputs.folder import OutputFolder
-from shortcut_probe.repairing.folder import NAMES
+from shortcut_probe.repairing.result import NAMES
 
 pytestmark = pytest.mark.usefixtures("short_audits", "shallow_encoder")  # the tutorial's test has whole ones
 PLAIN_TRAIN = reviews(700, 11)

@@ -66,6 +66,7 @@ class Target:
 
 
 def editable_cues(targets: Sequence[Target]) -> list[EditableCue]:
+    """Return those of the targets' cues that can be written into a text and taken out of it."""
     return [target.cue for target in targets if isinstance(target.cue, EditableCue)]
 
 

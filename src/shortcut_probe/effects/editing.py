@@ -26,6 +26,7 @@ class Forms:
     absent: pl.DataFrame
 
     def head(self, rows: int) -> "Forms":
+        """Return both forms of the first `rows` rows."""
         return Forms(self.present.head(rows), self.absent.head(rows))
 
 

@@ -8,6 +8,7 @@ comes up empty. Related rows, which have the same `split_group`, share their wei
 """
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 import numpy as np
 import polars as pl
@@ -26,8 +27,8 @@ class Responses:
     """A model's answers for some rows, and its scores on them in percent.
 
     Every table that is passed to a method must hold some of `rows`, edited or not. `names` gives the model's
-    name for each of the rows' labels, where that differs. A method's `weight` names a column of row weights;
-    if the table has no such column, its rows count equally.
+    name for each of the rows' labels, where that differs. Accuracy and F1 count each row by its `weight`, if
+    the table has that column, as a contrast's does.
     """
 
     def __init__(
@@ -47,7 +48,8 @@ class Responses:
     def predicted(self, rows: pl.DataFrame) -> np.ndarray:
         """Return the number of the class that the model gives each row. No text is asked about twice."""
         texts = texts_in(rows)
-        if new := [text for text in texts if text not in self._answers]:
+        new = [text for text in texts if text not in self._answers]
+        if new:
             answers = self.model.predict(new, "Measuring").logits.argmax(1)
             self._answers.update(zip(new, answers, strict=True))
         return np.array([self._answers[text] for text in texts], dtype=int)
@@ -56,15 +58,16 @@ class Responses:
         """Return a mask of the rows that the model gets right."""
         return self._allowed[self._label_numbers(rows), self.predicted(rows)]
 
-    def accuracy(self, rows: pl.DataFrame, weight: str = "") -> Draws:
-        return self._percentage(rows, self.correct(rows), weight)
+    def accuracy(self, rows: pl.DataFrame) -> Draws:
+        """Return the percentage of the rows that the model gets right."""
+        return self._percentage(rows, self.correct(rows), "weight")
 
-    def f1(self, rows: pl.DataFrame, weight: str = "") -> Draws:
+    def f1(self, rows: pl.DataFrame) -> Draws:
         """Return the macro F1. Unlike accuracy, it is low for a model that always gives one answer."""
         is_true = np.eye(len(self.labels))[self._label_numbers(rows)]
         is_predicted = self._allowed[:, self.predicted(rows)].T
-        hits = self._resampled_sums(rows, is_true * is_predicted, weight)
-        true_and_predicted = self._resampled_sums(rows, is_true + is_predicted, weight)
+        hits = self._resampled_sums(rows, is_true * is_predicted, "weight")
+        true_and_predicted = self._resampled_sums(rows, is_true + is_predicted, "weight")
         return Draws(100 * (2 * hits / true_and_predicted.clip(1e-9)).mean(1), rows["row"].n_unique())
 
     def flips(self, pairs: pl.DataFrame) -> Draws:
@@ -93,8 +96,7 @@ class Responses:
     def gap(self, rows: pl.DataFrame) -> Draws:
         """Return by how many points the model is more accurate where the cue points at the true label."""
         agrees, conflicts = self.by_agreement(rows)
-        gap = agrees - conflicts
-        return Draws(gap.values, rows["row"].n_unique(), gap.deciding_rows, is_signed=True)
+        return replace(agrees - conflicts, rows=rows["row"].n_unique())
 
     def _label_numbers(self, rows: pl.DataFrame) -> np.ndarray:
         return rows["label"].cast(pl.Enum(self.labels)).to_physical().to_numpy()
@@ -105,7 +107,10 @@ class Responses:
         return Draws(100 * sums[:, 0] / sums[:, 1], rows["row"].n_unique())
 
     def _resampled_sums(self, rows: pl.DataFrame, values: np.ndarray, weight: str) -> np.ndarray:
-        """Sum `values` [rows, columns] under each resample's weights, and return [draws, columns]."""
+        """Sum `values` [rows, columns] under each resample's weights, and return [draws, columns].
+
+        `weight` names a column of further weights. If the table lacks it, the rows count equally.
+        """
         if weight in rows:
             values = values * rows[weight].to_numpy()[:, None]
         places = np.searchsorted(self._split_groups, rows["split_group"].to_numpy())

@@ -32,6 +32,7 @@ class Scored:
 
     @property
     def split_groups(self) -> np.ndarray:
+        """For each row, the number that it shares with related rows."""
         return self.rows["split_group"].to_numpy()
 
     def correct(self, head: Head | None = None) -> np.ndarray:

@@ -61,11 +61,11 @@ class Estimator:
             draws -= figure(self.before)
         return draws.estimate(tests)
 
-    def accuracy(self, rows: pl.DataFrame, weight: str = "") -> Estimate:
+    def accuracy(self, rows: pl.DataFrame) -> Estimate:
         """Return the accuracy on the rows with Wilson's interval, or its change with the bootstrap's."""
         if self.before:
-            return self.bootstrap(lambda model: model.accuracy(rows, weight))
-        weights = rows[weight].to_numpy() if weight else None
+            return self.bootstrap(lambda model: model.accuracy(rows))
+        weights = rows["weight"].to_numpy() if "weight" in rows else None
         estimate = share(self.responses.correct(rows), weights, rows["split_group"].to_numpy())
         return replace(estimate, rows=rows["row"].n_unique())
 
@@ -90,7 +90,7 @@ class Estimator:
             name=target.name,
             form=contrast.form,
             edited=target.is_edited,
-            groups={name: self.accuracy(group, "weight") for name, group in contrast.groups.items()},
+            groups={name: self.accuracy(group) for name, group in contrast.groups.items()},
             flips=self.bootstrap(lambda model: model.flips(rows)) if has_edits else None,
             gap=self.gap(contrast),
         )

@@ -34,15 +34,20 @@ from shortcut_probe.outputs.folder import OutputFolder
 from shortcut_probe.repairing.choice import StepSearch, best_candidate, measure_bars, say
 from shortcut_probe.repairing.corrected import CODE_FOR_WEIGHTED_ROWS
 from shortcut_probe.repairing.criteria import Bars, is_better
-from shortcut_probe.repairing.folder import AUDIT_AFTER, MODEL, PIPELINE, SCORED, TRAIN, WEIGHTED
 from shortcut_probe.repairing.options import RepairOptions
 from shortcut_probe.repairing.proof.conclusion import Conclusion, gain_in_production
 from shortcut_probe.repairing.proof.evaluation import Evaluation, build_evaluation
 from shortcut_probe.repairing.proof.scores import model_scores, scored_texts
 from shortcut_probe.repairing.result import (
+    AUDIT_AFTER,
     INCONCLUSIVE,
+    MODEL,
     NOT_REPAIRED,
+    PIPELINE,
     REPAIRED,
+    SCORED,
+    TRAIN,
+    WEIGHTED,
     CandidateModel,
     Findings,
     RepairResult,
@@ -84,7 +89,8 @@ class RepairCase:
         predictor = self.model.predictor
         base = self.options.base
         self.labels = [label for label in predictor.labels if label != OTHER_ANSWER]
-        if foreign := set(self.inputs.train.labels) - set(self.labels):
+        foreign = set(self.inputs.train.labels) - set(self.labels)
+        if foreign:
             raise UserError(
                 f"{self.inputs.train.name} has the label {min(foreign)}, which is not one of the model's. A "
                 "repair needs training rows with the model's own labels."
@@ -149,7 +155,12 @@ class RepairCase:
 
         fresh = self._audit_afresh(new.model, rows)
         fresh.write_findings(staged / AUDIT_AFTER)
-        findings |= self._save_winner(choice.folder, new, staged)
+        findings["saved_as"] = self.saved_as
+        if self.pipeline:
+            shutil.copy(choice.folder / PIPELINE, staged)
+        else:
+            shutil.copytree(choice.folder, staged / MODEL)
+            findings["max_length"] = _record_max_length(new, staged / MODEL)
 
         measured = [contrast.target for contrast in test.contrasts]
         conclusion = Conclusion(
@@ -169,14 +180,6 @@ class RepairCase:
             advice += self._advice_on_base("A more accurate model may come from")
         return findings | conclusion.findings() | {"advice": advice}
 
-    def _save_winner(self, folder: Path, responses: Responses, staged: Path) -> Findings:
-        """Copy the winning model from its folder to `staged`, and return the findings that describe it."""
-        if self.pipeline:
-            shutil.copy(folder / PIPELINE, staged)
-            return {"saved_as": PIPELINE}
-        shutil.copytree(folder, staged / MODEL)
-        return {"saved_as": MODEL, "max_length": _record_max_length(responses, staged / MODEL)}
-
     def _search(
         self, targets: Sequence[Target], rows: RepairRows, validation: Evaluation, key: str
     ) -> _StepChoice:
@@ -193,7 +196,8 @@ class RepairCase:
         candidates = search.run()
         self.inputs.notes.extend(search.failures)
         findings: Findings = {"candidates": candidates, "bars": asdict(bars)}
-        if winner := best_candidate(candidates):
+        winner = best_candidate(candidates)
+        if winner:
             return _StepChoice(findings, winner, search.model_folder(winner.step))
         return _StepChoice(findings, failure=search.failures[0])
 

@@ -52,6 +52,7 @@ class StepSearch:
     failures: list[str] = field(default_factory=list)  # for each step that gave no model, a sentence on why
 
     def model_folder(self, step: str) -> Path:
+        """Return the folder in which the step of this name saves its model."""
         return self.work / step / "model"
 
     def announce(self, train: pl.DataFrame) -> None:
@@ -62,7 +63,8 @@ class StepSearch:
             heading += " The repair stops once one is enough."
         say(heading)
         for number, step in enumerate(self.steps, 1):
-            cost = f", roughly {tqdm.format_interval(step.work * seconds_a_text)}" if seconds_a_text else ""
+            seconds = step.texts * step.cost * seconds_a_text
+            cost = f", roughly {tqdm.format_interval(seconds)}" if seconds else ""
             settings = f" ({step.settings})" if step.settings else ""
             say(f"  {number}. {STEPS[step.name]}{settings}: {step.texts:,} texts{cost}")
 
@@ -121,11 +123,11 @@ class StepSearch:
         self.failures.append(sentence)
         say(f"  {printable(sentence)}")
 
-    def _seconds_a_text(self, rows: pl.DataFrame) -> float | None:
-        """Time the original model's inference. Return None if it is no network with a head."""
+    def _seconds_a_text(self, rows: pl.DataFrame) -> float:
+        """Time the original model's inference. Return 0 if it is no network with a head."""
         predictor = self.original.predictor
         if not predictor.has_head:
-            return None
+            return 0
         # The texts are all of about the median length, since texts of like length are batched together.
         texts = sorted(texts_in(rows.head(10 * TIMED_TEXTS)), key=lambda text: len(str(text)))
         texts = texts[len(texts) // 2 :][:TIMED_TEXTS]

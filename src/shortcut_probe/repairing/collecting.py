@@ -7,6 +7,7 @@ cue that cannot be edited, only such rows can teach a model to ignore it, or pro
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -17,9 +18,8 @@ from shortcut_probe.cues.kinds.topics import SAMPLE_ROWS
 from shortcut_probe.data.reading.labelled import LabelledFile
 from shortcut_probe.effects.contrasts import Target
 from shortcut_probe.production.ridge import GroupedRidge, TextKernel, penalised_inverse
-from shortcut_probe.repairing.folder import TO_LABEL
 from shortcut_probe.repairing.groups import group_cues
-from shortcut_probe.repairing.result import Findings
+from shortcut_probe.repairing.result import TO_LABEL, Findings
 from shortcut_probe.repairing.splits import RepairRows
 from shortcut_probe.stats import MIN_GROUP
 
@@ -35,37 +35,8 @@ class Shortage:
 
     target: Target
     has_cue: bool  # whether the rows have the cue and another label, or else the cue's label and no cue
-    in_train: int
-    in_data: int
-    labels: Sequence[str]  # all of the task's
-
-    @property
-    def for_train(self) -> int:
-        """How many more such rows the training rows need."""
-        return max(NEEDED_TO_TRAIN - self.in_train, 0)
-
-    @property
-    def for_data(self) -> int:
-        """How many more such rows --data needs."""
-        return max(NEEDED_TO_PROVE - self.in_data, 0)
-
-    @property
-    def description(self) -> str:
-        """The kind of row, as the end of the phrase "rows with ..."."""
-        wanted = [label for label in self.labels if (label in self.target.sides) != self.has_cue]
-        label = f"the label {' or '.join(wanted)}"
-        if self.has_cue and len(wanted) > 1:
-            label = f"a label other than {' or '.join(self.target.sides)}"
-        return f"{label} that {'have' if self.has_cue else 'lack'} the cue ({self.target.name})"
-
-    @property
-    def sentence(self) -> str:
-        needs = []
-        if self.for_train:
-            needs.append(f"{self.for_train} to train on (there are {self.in_train})")
-        if self.for_data:
-            needs.append(f"{self.for_data} for --data (it has {self.in_data})")
-        return f"Collect more rows with {self.description}: {', and '.join(needs)}."
+    sentence: str  # asks the user for them
+    entry: dict[str, Any]  # says the same, for the list `to_collect` of repair.json
 
 
 def ask_for_rows(
@@ -94,16 +65,7 @@ def ask_for_rows(
         )
         if kept:
             advice.append(f"That file ends with the {len(kept)} rows that you have labelled. Leave them in.")
-    to_collect = [
-        {
-            "id": s.target.id,
-            "rows": s.description,
-            "has_cue": s.has_cue,
-            "for_train": s.for_train,
-            "for_data": s.for_data,
-        }
-        for s in shortages
-    ]
+    to_collect = [shortage.entry for shortage in shortages]
     return {"to_collect": to_collect, "to_label": listed["row"].to_list(), "advice": advice}
 
 
@@ -116,9 +78,34 @@ def _shortages(targets: Sequence[Target], rows: RepairRows) -> Iterator[Shortage
         in_validation = target.conflicts_in(rows.validation)
         in_test = target.conflicts_in(rows.test)
         for has_cue, in_train in target.conflicts_in(rows.train).items():
-            shortage = Shortage(target, has_cue, in_train, in_validation[has_cue] + in_test[has_cue], labels)
-            if shortage.for_train or shortage.for_data:
-                yield shortage
+            in_data = in_validation[has_cue] + in_test[has_cue]
+            for_train = max(NEEDED_TO_TRAIN - in_train, 0)
+            for_data = max(NEEDED_TO_PROVE - in_data, 0)
+            needs = []
+            if for_train:
+                needs.append(f"{for_train} to train on (there are {in_train})")
+            if for_data:
+                needs.append(f"{for_data} for --data (it has {in_data})")
+            if needs:
+                kind = _kind_of_row(target, has_cue, labels)
+                sentence = f"Collect more rows with {kind}: {', and '.join(needs)}."
+                entry = {
+                    "id": target.id,
+                    "rows": kind,
+                    "has_cue": has_cue,
+                    "for_train": for_train,
+                    "for_data": for_data,
+                }
+                yield Shortage(target, has_cue, sentence, entry)
+
+
+def _kind_of_row(target: Target, has_cue: bool, labels: Sequence[str]) -> str:
+    """Describe conflicting rows, as the end of the phrase "rows with ...". `labels` are all of the task's."""
+    wanted = [label for label in labels if (label in target.sides) != has_cue]
+    label = f"the label {' or '.join(wanted)}"
+    if has_cue and len(wanted) > 1:
+        label = f"a label other than {' or '.join(target.sides)}"
+    return f"{label} that {'have' if has_cue else 'lack'} the cue ({target.name})"
 
 
 def _likeliest_conflicts(shortages: Sequence[Shortage], rows: RepairRows) -> pl.DataFrame:

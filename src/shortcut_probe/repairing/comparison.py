@@ -198,7 +198,8 @@ def _sentences(result: Comparison) -> Iterator[str]:
     """Yield the headline. If the comparison is a gate, it opens with whether B has passed."""
     if result.fail_above is not None:
         too_large = f"is surely over {result.fail_above:g} points larger in B"
-        if failing := result.failing():
+        failing = result.failing()
+        if failing:
             yield f"Failed: a gap ({failing[0].name}) {too_large}."
         elif result.doubts:
             yield f"Not passed: the audit of B is inconclusive. {result.doubts[0]}"

@@ -14,8 +14,8 @@ from shortcut_probe.cues.redrawing import redrawn
 from shortcut_probe.data.reading.labelled import LabelledFile, other_columns
 from shortcut_probe.data.repeats import TEXT_COLUMNS
 from shortcut_probe.effects.contrasts import Target, editable_cues
-from shortcut_probe.repairing.folder import TRAIN, WEIGHTED
 from shortcut_probe.repairing.groups import group_cues, group_numbers
+from shortcut_probe.repairing.result import TRAIN, WEIGHTED
 from shortcut_probe.report.spreadsheets import write_csv
 from shortcut_probe.stats import systematic_sample, unbiasing_weights
 

@@ -65,7 +65,8 @@ class Detector:
     def chances(self, rows: pl.DataFrame) -> np.ndarray:
         """Return each row's probability of having the cue. An unclear text goes with most of its label."""
         texts = self._cue.texts(rows)
-        if new := [text for text in dict.fromkeys(texts) if text not in self._scores]:
+        new = [text for text in dict.fromkeys(texts) if text not in self._scores]
+        if new:
             self._scores.update(zip(new, self._kernel.times(pl.Series(new), self._weights), strict=True))
         scores = np.array([self._scores[text] for text in texts])
         features = self._features(scores, _guiding_labels(rows))
@@ -109,6 +110,7 @@ class GroupCue(Cue):
         return chances
 
     def detect(self, examples: pl.DataFrame) -> np.ndarray:
+        """Return a mask of the rows that are likelier to have the cue than to lack it."""
         return self.degree(examples) > 0.5
 
 
@@ -137,6 +139,7 @@ def with_group_cues(targets: Sequence[Target], rows: RepairRows, notes: list[str
 
 
 def group_cues(targets: Sequence[Target]) -> list[GroupCue]:
+    """Return those of the targets' cues that sort rows into groups."""
     return [target.cue for target in targets if isinstance(target.cue, GroupCue)]
 
 

@@ -11,19 +11,6 @@ from shortcut_probe.errors import UserError, first_line
 from shortcut_probe.files import read_json, write_json
 from shortcut_probe.migrations import upgraded_repair
 from shortcut_probe.outputs.folder import OutputFolder
-from shortcut_probe.repairing.folder import (
-    AUDIT_AFTER,
-    MODEL,
-    NAMES,
-    NO_INPUTS,
-    PIPELINE,
-    REPORT,
-    RESULT,
-    SCORED,
-    TO_LABEL,
-    TRAIN,
-    WEIGHTED,
-)
 from shortcut_probe.repairing.options import STEPS
 from shortcut_probe.repairing.proof.scores import ModelScores, side_by_side, table_lines
 from shortcut_probe.report.results import Result, printable
@@ -31,6 +18,21 @@ from shortcut_probe.report.templates import template
 from shortcut_probe.stats import Estimate
 
 FORMAT_VERSION = 1
+
+# The files and folders that a repair writes.
+MODEL = "model"  # a repaired transformers model
+PIPELINE = "model.joblib"  # a repaired scikit-learn model
+TRAIN = "train.csv"  # training rows in which the cues no longer predict the label
+WEIGHTED = "weighted.csv"  # each training row once, with a group and a weight
+SCORED = "scored.parquet"  # every test text, with each model's answer
+AUDIT_BEFORE = "audit-before"
+AUDIT_AFTER = "audit-after"
+REPORT = "repair.html"
+RESULT = "repair.json"
+TO_LABEL = "conflicts_to_label.csv"  # texts from production that the user is asked to label
+# None of these may be an input of the same repair. TO_LABEL may, since it comes back once it is filled in.
+NO_INPUTS = (MODEL, PIPELINE, TRAIN, WEIGHTED, SCORED, AUDIT_BEFORE, AUDIT_AFTER, REPORT, RESULT)
+NAMES = (TO_LABEL, *NO_INPUTS)
 
 # The outcomes of a repair.
 REPAIRED = "repaired"

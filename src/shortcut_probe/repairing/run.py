@@ -33,14 +33,30 @@ from shortcut_probe.models.answer_store import open_answer_store
 from shortcut_probe.models.caching import CachedPredictor, with_current_answers
 from shortcut_probe.models.opening import model_name, open_predictor
 from shortcut_probe.outputs.folder import OutputFolder, model_files
-from shortcut_probe.repairing import folder
 from shortcut_probe.repairing.case import PRODUCTION_ROLES, WORK, RepairCase
 from shortcut_probe.repairing.collecting import ask_for_rows
 from shortcut_probe.repairing.corrected import write_corrected_rows
 from shortcut_probe.repairing.groups import with_group_cues
 from shortcut_probe.repairing.options import RepairOptions
 from shortcut_probe.repairing.proof.no_repair import if_cues_are_ignored, without_targets
-from shortcut_probe.repairing.result import NOTHING_TO_REPAIR, REPAIRED, Findings, RepairResult
+from shortcut_probe.repairing.result import (
+    AUDIT_AFTER,
+    AUDIT_BEFORE,
+    MODEL,
+    NAMES,
+    NO_INPUTS,
+    NOTHING_TO_REPAIR,
+    PIPELINE,
+    REPAIRED,
+    REPORT,
+    RESULT,
+    SCORED,
+    TO_LABEL,
+    TRAIN,
+    WEIGHTED,
+    Findings,
+    RepairResult,
+)
 from shortcut_probe.repairing.splits import RepairRows, split_rows
 from shortcut_probe.repairing.targets import find_targets, is_accepted
 from shortcut_probe.version import __version__
@@ -63,7 +79,7 @@ def run_repair(request: Request, options: RepairOptions, audit: AuditResult | No
     temporary = None if request.out else TemporaryDirectory(prefix="shortcut-probe-")
     out = OutputFolder(temporary.name if temporary else str(request.out))
     input_names = [model_name(request.model), options.base, *(file.name for file in files.values())]
-    out.require_apart(folder.NO_INPUTS, filter(None, input_names))
+    out.require_apart(NO_INPUTS, filter(None, input_names))
     predictor = open_predictor(request.model, request.model_options, describe_task(request, files), out.state)
     files = reread_with_model_labels(request, files, predictor.labels)
     out.require_free(*_output_files(saves_a_network=bool(predictor.has_head or options.base)))
@@ -71,7 +87,7 @@ def run_repair(request: Request, options: RepairOptions, audit: AuditResult | No
     with out.locked():
         # The model's answers from earlier audits are used again. New ones are stored unless all is temporary.
         audit_folder = audit.loaded_from if audit else None
-        earlier_stores = [out.path / folder.AUDIT_BEFORE]
+        earlier_stores = [out.path / AUDIT_BEFORE]
         if audit_folder:
             earlier_stores.append(audit_folder)
         store = open_answer_store(out.path if request.out or audit_folder else None, earlier_stores)
@@ -84,10 +100,10 @@ def run_repair(request: Request, options: RepairOptions, audit: AuditResult | No
 
 def _output_files(saves_a_network: bool) -> list[str]:
     """Return the files that the repair must be free to write."""
-    names = [folder.RESULT, folder.REPORT, folder.TRAIN, folder.WEIGHTED, folder.SCORED]
-    for audit in (folder.AUDIT_BEFORE, folder.AUDIT_AFTER):
+    names = [RESULT, REPORT, TRAIN, WEIGHTED, SCORED]
+    for audit in (AUDIT_BEFORE, AUDIT_AFTER):
         names += [f"{audit}/audit.json", f"{audit}/report.html"]
-    names += model_files(folder.MODEL) if saves_a_network else [folder.PIPELINE]
+    names += model_files(MODEL) if saves_a_network else [PIPELINE]
     return names
 
 
@@ -146,9 +162,9 @@ def _repair(
                 raise UserError(str(doubt_about_labels(data)))
             findings = if_cues_are_ignored(case, targets) or {}
 
-    with out.replacing(*folder.NAMES) as staged:
+    with out.replacing(*NAMES) as staged:
         if audit and audit is not given_audit:
-            audit.write_findings(staged / folder.AUDIT_BEFORE)
+            audit.write_findings(staged / AUDIT_BEFORE)
         if rows:
             findings = findings or case.repair(targets, rows, facts["key"], staged, earlier)
             findings |= _write_rows(case, targets, rows, findings, files, staged)
@@ -172,7 +188,7 @@ def _write_rows(
     write_corrected_rows(rows.train, targets, train, users_labels, staged)
     if findings["outcome"] in (REPAIRED, NOTHING_TO_REPAIR):
         return {}
-    list_folder = staged if case.out.is_free(folder.TO_LABEL) else None
+    list_folder = staged if case.out.is_free(TO_LABEL) else None
     wanted = ask_for_rows(targets, rows, files.get("labelled"), list_folder)
     wanted["advice"] += findings.get("advice", [])
     return wanted
@@ -226,7 +242,7 @@ def _finished_repair(
     with suppress(UserError):
         earlier = RepairResult.load(case.out.path)
         has_model = earlier.step and (case.out.path / earlier.saved_as).exists()
-        if not (has_model and case.out.is_whole(*folder.NO_INPUTS)):
+        if not (has_model and case.out.is_whole(*NO_INPUTS)):
             return None
         if earlier.key == key or _differs_only_in_an_idle_limit(earlier, case, targets, rows):
             return earlier

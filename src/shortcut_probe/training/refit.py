@@ -35,9 +35,11 @@ class Head:
     C: float  # the inverse strength of the L2 penalty that it was fitted with
 
     def logits(self, features: np.ndarray) -> np.ndarray:
+        """Return [rows, classes] for features [rows, features]."""
         return features @ self.weights.T + self.bias
 
     def predict(self, features: np.ndarray) -> np.ndarray:
+        """Return the number of each row's likeliest class."""
         return self.logits(features).argmax(1)
 
 

@@ -40,6 +40,7 @@ class Conclusion:
 
     @property
     def outcome(self) -> str:
+        """One of the result's outcomes. A fault outweighs a doubt."""
         if list(self._faults()):
             return PARTLY_REPAIRED
         return INCONCLUSIVE if list(self._doubts()) else REPAIRED
@@ -60,7 +61,8 @@ class Conclusion:
         if self.outcome == INCONCLUSIVE:
             return f"The repair is not proved. {next(self._doubts())} Even so, {gain}."
         sentence = f"The model is repaired: {gain}."
-        if asked := questions(self.fresh.cues):
+        asked = questions(self.fresh.cues)
+        if asked:
             sentence += f" A fresh audit has a question. {asked[0]}"
         return sentence
 
@@ -80,7 +82,8 @@ class Conclusion:
 
     def advice(self) -> Iterator[str]:
         """Yield what the user should know about production, lost accuracy and the saved model."""
-        if gain := self.gain_in_production:
+        gain = self.gain_in_production
+        if gain:
             yield (
                 f"By your {gain.rows} labels, the repair changes accuracy in production by "
                 f"{gain.value:+z.0f} points ({gain.low:z.0f} to {gain.high:z.0f})."

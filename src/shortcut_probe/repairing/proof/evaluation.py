@@ -5,7 +5,7 @@ real rows otherwise. An edited cue can also be written in *other forms*, such as
 case. No model is trained or chosen on those, so they show whether a repair goes beyond the exact cue.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
@@ -26,7 +26,7 @@ from shortcut_probe.effects.contrasts import (
     unedited_contrast,
     weighted_jointly,
 )
-from shortcut_probe.effects.editing import both_forms, with_room_for
+from shortcut_probe.effects.editing import Forms, both_forms, with_room_for
 from shortcut_probe.errors import UserError
 from shortcut_probe.models.predictor import Predictor
 
@@ -77,9 +77,11 @@ def build_evaluation(
     contrasts: list[Contrast] = []
     for target in targets:
         if isinstance(target.cue, EditableCue):
-            contrasts += _edited_contrasts(
-                rows, target, targets, predictors, with_other_forms, bool(evidence)
-            )
+            forms = _edited_forms(rows, target.cue, editable_cues(targets), predictors)
+            contrasts.append(edited_contrast(target, forms, has_placebo=bool(evidence)))
+            if with_other_forms and len(forms.present):
+                for name, present in _other_forms(target.cue, forms.present).items():
+                    contrasts.append(edited_contrast(target, replace(forms, present=present), name))
             continue
         has_cue = target.cue.detect(rows)
         if evidence:
@@ -89,7 +91,8 @@ def build_evaluation(
             continue
         # A proof keeps its real rows. It may rest on very few, since its intervals then forbid any claim.
         contrast = unedited_contrast(target, rows, None, has_cue)
-        if fewest := contrast.smallest_group[0]:
+        fewest = contrast.smallest_group[0]
+        if fewest:
             contrasts.append(replace(contrast, min_rows=min(MIN_CELL_ROWS, fewest)))
 
     for contrast in contrasts:
@@ -103,27 +106,16 @@ def build_evaluation(
     return Evaluation(rows, weighted_jointly(contrasts))
 
 
-def _edited_contrasts(
-    rows: pl.DataFrame,
-    target: Target,
-    targets: Sequence[Target],
-    predictors: Sequence[Predictor],
-    with_other_forms: bool,
-    has_placebo: bool,
-) -> Iterator[Contrast]:
-    """Yield the contrast of an editable cue's usual form, and then those of its other forms if asked."""
-    cue = target.cue
-    assert isinstance(cue, EditableCue)
+def _edited_forms(
+    rows: pl.DataFrame, cue: EditableCue, all_cues: Sequence[EditableCue], predictors: Sequence[Predictor]
+) -> Forms:
+    """Return the rows with the cue and without it, short enough for every predictor to see every edit."""
     for predictor in predictors:
-        for any_cue in editable_cues(targets):
+        for any_cue in all_cues:
             rows = with_room_for(any_cue, rows, predictor)
     # The other cues are spread at random over each label, or one of them could answer for this one.
-    other_cues = editable_cues([other for other in targets if other is not target])
-    forms = both_forms(cue, redrawn(cue.remove(rows), other_cues), predictors[0])
-    yield edited_contrast(target, forms, has_placebo=has_placebo)
-    if with_other_forms and len(forms.present):
-        for name, present in _other_forms(cue, forms.present).items():
-            yield edited_contrast(target, replace(forms, present=present), name)
+    other_cues = [other for other in all_cues if other is not cue]
+    return both_forms(cue, redrawn(cue.remove(rows), other_cues), predictors[0])
 
 
 def _other_forms(cue: EditableCue, present: pl.DataFrame) -> dict[str, pl.DataFrame]:

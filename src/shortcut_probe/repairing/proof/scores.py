@@ -92,8 +92,8 @@ def model_scores(
         from_edits.append("worst_group")
     return replace(
         scores,
-        neutral=estimator.accuracy(evaluation.neutral, "weight"),
-        neutral_f1=estimator.bootstrap(lambda model: model.f1(evaluation.neutral, "weight")),
+        neutral=estimator.accuracy(evaluation.neutral),
+        neutral_f1=estimator.bootstrap(lambda model: model.f1(evaluation.neutral)),
         worst_group=_worst_group(estimator, groups),
         unseen_worst_group=_worst_group(estimator, unseen_groups) if unseen_groups else None,
         cues=[estimator.effect(contrast) for contrast in evaluation.contrasts],
@@ -126,12 +126,10 @@ def _worst_group(estimator: Estimator, groups: Sequence[pl.DataFrame]) -> Estima
     A small group may really be the worst, even if it got every row right. So the interval of one model's
     worst group reaches as low as the bootstrap interval of any group.
     """
-    worst = estimator.bootstrap(
-        lambda model: worst_group_draws([model.accuracy(group, "weight") for group in groups])
-    )
+    worst = estimator.bootstrap(lambda model: worst_group_draws([model.accuracy(group) for group in groups]))
     if estimator.before:
         return worst
-    lows = [estimator.responses.accuracy(group, "weight").estimate().low for group in groups]
+    lows = [estimator.responses.accuracy(group).estimate().low for group in groups]
     return replace(worst, low=min(worst.low, *lows))
 
 

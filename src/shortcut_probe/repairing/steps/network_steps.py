@@ -41,7 +41,7 @@ from shortcut_probe.training.method import Method
 from shortcut_probe.training.methods.counterfactual import Counterfactual, PairedForms
 from shortcut_probe.training.methods.groupdro import GroupDro
 from shortcut_probe.training.methods.logit_offsets import LogitAdjustment, ProductOfExperts
-from shortcut_probe.training.run import Examples, Run, Schedule
+from shortcut_probe.training.run import Examples, Run, Schedule, StepPlan
 
 HEAD_ROWS = 1500  # the training rows that a new head is fitted on
 SAVE_EVERY_SECONDS = 60
@@ -58,11 +58,9 @@ IS_FIRST_OF_LABEL = pl.int_range(pl.len()).over("label") < 2
 class _AdjustedForms(LogitAdjustment):
     """Logit adjustment that shows one form of each row in each epoch, and does not resample the rows."""
 
-    def __init__(self, run: Run) -> None:
-        super().__init__(run, strength=1)
-
-    def steps(self) -> list[list[np.ndarray]]:
-        without_groups = replace(self.run.train, attributes=None)  # with them, it would resample
+    def steps(self) -> StepPlan:
+        """Return the steps of counterfactual training. It is not given the groups, or it would resample."""
+        without_groups = replace(self.run.train, attributes=None)
         return Counterfactual(replace(self.run, train=without_groups)).steps()
 
 
@@ -88,6 +86,7 @@ class NetworkPlanner(Planner):
     seed: int
 
     def _possible_steps(self) -> Iterator[Step]:
+        """Yield the steps that the module describes. Most train the base if given, and else the copy."""
         start = self.base or self.copy
         forms = 2 if self.cues else 1
         # Against groups, `adjust` does better than resampled rows, so it is then the only default training.
@@ -95,17 +94,17 @@ class NetworkPlanner(Planner):
 
         if self.model.predictor.has_head and set(self.rows["label"]) == set(self.labels):
             texts = min(HEAD_ROWS, len(self.rows)) * forms
-            yield Step("head", self._refit_head, texts, texts)
+            yield Step("head", self._refit_head, texts)
         if self.copy:
             method = partial(PairedForms, weight=PAIRING_WEIGHT) if self.cues else Counterfactual
             yield self._training_step("continue", self.copy, method, is_default, forms)
         if self.base:
             yield self._training_step("base", self.base, Counterfactual, is_default)
         if start and self.group_cues:
-            yield self._training_step("adjust", start, _AdjustedForms, is_default=True)
+            yield self._training_step("adjust", start, partial(_AdjustedForms, strength=1), is_default=True)
             if len(self.production):
                 texts = len(self.production) * forms
-                yield Step("production", self._refit_head_on_production, texts, texts, bool(self.base))
+                yield Step("production", self._refit_head_on_production, texts, is_from_base=bool(self.base))
             yield self._training_step("subsample", start, Counterfactual, is_default=False)
             groupdro = partial(GroupDro, step_size=GROUPDRO_STEP_SIZE)
             yield self._training_step("groupdro", start, groupdro, is_default=False, forms_an_epoch=forms)
@@ -158,7 +157,7 @@ class NetworkPlanner(Planner):
             balanced_subsample(self.rows, self.targets) if name == "subsample" else np.arange(len(self.rows))
         )
         lora = self.options.lora
-        passes = recipe.epochs_for(len(kept), len(self.labels), method is _AdjustedForms)
+        passes = recipe.epochs_for(len(kept), len(self.labels), is_adjusted=name == "adjust")
         epochs = self.options.epochs or math.ceil(passes / forms_an_epoch)
         rate = self.options.learning_rate or recipe.learning_rate_for(start.width, bool(lora))
         schedule = Schedule(
@@ -191,12 +190,12 @@ class NetworkPlanner(Planner):
                 start.save(classifier.model, folder)
 
         texts = epochs * len(kept) * forms_an_epoch
-        work = TRAINING_COST * texts * start.parameters / (self.copy or start).parameters
+        cost = TRAINING_COST * start.parameters / (self.copy or start).parameters
         settings = f"{epochs} epochs at a rate of {rate:g}"
         if lora:
             settings += f", with LoRA of rank {lora}"
-        is_from_base = self.base is not None and start.new_model is self.base.new_model
-        return Step(name, make, texts, work, is_from_base, settings, is_default)
+        is_from_base = start.identity is not None  # only a base has one
+        return Step(name, make, texts, is_from_base, settings, is_default, cost)
 
     def _examples(self, start: Trainable, kept: np.ndarray) -> Examples:
         """Tokenise both forms of the training rows that have these numbers, with their labels and groups."""

@@ -42,10 +42,10 @@ class Step:
     # This saves the model in the first folder. It may keep checkpoints in the second, to resume from.
     make: Callable[[Path, Path, OpenBest], None]
     texts: int  # how many texts it runs a model on
-    work: float  # its cost, counted in texts of inference through the user's model
     is_from_base: bool = False  # whether it trains afresh, and not on from the user's weights
     settings: str = ""  # of its training, in words
     is_default: bool = True  # whether it runs without being named in --steps
+    cost: float = 1  # of each text, as a multiple of inference through the user's model
 
 
 @dataclass

@@ -23,8 +23,8 @@ from shortcut_probe.cues.redrawing import redrawn
 from shortcut_probe.errors import first_line, listed
 from shortcut_probe.models.caching import CachedPredictor
 from shortcut_probe.repairing.corrected import balanced_subsample, balancing_weights, oversampled
-from shortcut_probe.repairing.folder import PIPELINE
 from shortcut_probe.repairing.groups import group_covariates
+from shortcut_probe.repairing.result import PIPELINE
 from shortcut_probe.repairing.steps.planner import OpenBest, Planner, Step, StepFailed
 from shortcut_probe.repairing.steps.refittable import Refittable
 
@@ -36,6 +36,7 @@ class PipelinePlanner(Planner):
     pipeline: Refittable
 
     def _possible_steps(self) -> Iterator[Step]:
+        """Against groups, a linear model is adjusted by default. Any other is fitted on balanced rows."""
         can_adjust = bool(self.group_cues) and self.pipeline.is_linear
         if can_adjust:
             yield self._step("adjust", self._fit_adjusted)
@@ -62,7 +63,7 @@ class PipelinePlanner(Planner):
             joblib.dump(model, folder / PIPELINE)
 
         texts = len(self.rows) + len(added)
-        return Step(name, make, texts, texts, is_from_base=True, is_default=is_default)
+        return Step(name, make, texts, is_from_base=True, is_default=is_default)
 
     @cached_property
     def _held_out(self) -> pl.DataFrame:

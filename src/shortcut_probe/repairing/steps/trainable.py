@@ -37,9 +37,8 @@ from shortcut_probe.models.options import ModelOptions
 from shortcut_probe.models.predictor import Predictor
 from shortcut_probe.models.tokenizing import Texts, Tokenizing, Tokens
 
-PAIR_TEMPLATE = (
-    "{text}\n{text_pair}"  # how a decoder is shown a pair of texts, unless the user says otherwise
-)
+# How a decoder is shown a pair of texts, unless the user says otherwise.
+PAIR_TEMPLATE = "{text}\n{text_pair}"
 TOKENIZER_SETTINGS = ("model_max_length", "model_input_names", "padding_side", "truncation_side")
 
 
@@ -174,7 +173,7 @@ def _one_logit(predictor: Predictor) -> dict[str, Any] | None:
 def _replace_outputs(
     model: Any, change: Callable[[torch.Tensor], torch.Tensor], labels: Iterable[str]
 ) -> None:
-    """Apply `change` to the last layer's weight and bias, which have a row for each logit, and name those."""
+    """Apply `change` to the last layer's weight and bias [logits, ...], and name the new logits `labels`."""
     layer = last_linear(model)
     for name, parameter in list(layer.named_parameters()):
         setattr(layer, name, torch.nn.Parameter(change(parameter.detach())))
