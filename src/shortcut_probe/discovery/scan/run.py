@@ -28,7 +28,6 @@ EXAMPLES = 2  # rows that are shown for each finding
 LEAK_ERROR_SHARE = 0.02  # a leak makes at most this share of the errors of guessing the commonest label
 LEAK_ROWS_PER_VALUE = 5  # at least, on average; a column of ids would otherwise tell every label
 BASELINE_ROWS = 20_000  # the most rows that the one-field baseline uses
-GROUP_MEANINGS = ("topic", "column")  # the values of `Evidence.meaning` for which `Cue.is_group` holds
 
 
 @dataclass(frozen=True)
