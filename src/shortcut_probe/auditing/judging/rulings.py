@@ -107,7 +107,9 @@ def _lists_mostly_terms_of(cue: Cue, line: str) -> bool:
 def is_ruled(candidate: Candidate, accepted: Sequence[Candidate]) -> bool:
     """Return whether the candidate is among the accepted cues.
 
-    If it could never be a shortcut, it is enough that an accepted cue marks much the same rows.
+    A topic's or a family's words, and so its id, differ a little between audits. So if the candidate could
+    never be a shortcut, it is enough that an accepted cue marks much the same rows. One that could be needs
+    its own ruling, or a new shortcut might pass under an old one.
     """
     has_bar = POLICY.has_bar(candidate.evidence)
     return any(

@@ -2,6 +2,8 @@
 
 A model never sees these columns, but it can recognise from the text where a row came from. `find_sources`
 makes such cues from columns that have too many values to try one by one.
+
+A method with no docstring implements one of `Cue` or `EditableCue`, which `cue.py` describes.
 """
 
 import json

@@ -2,6 +2,8 @@
 
 These surroundings say who wrote a message and where, which often gives its label away. The edit moves a
 message's subject and body into the surroundings of another message, called the donor.
+
+A method with no docstring implements one of `Cue` or `EditableCue`, which `cue.py` describes.
 """
 
 import re

@@ -2,6 +2,8 @@
 
 Every random choice of an edit is seeded by the text that it edits. So a text is always edited in the same
 way, and the model's stored answers for it serve again.
+
+A method with no docstring implements one of `Cue` or `EditableCue`, which `cue.py` describes.
 """
 
 import re

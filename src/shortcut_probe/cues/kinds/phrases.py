@@ -2,6 +2,8 @@
 
 Their values are in normal form: lower-case tokens between single spaces. They match whole tokens in any
 letter case. An edit inserts or deletes them.
+
+A method with no docstring implements one of `Cue` or `EditableCue`, which `cue.py` describes.
 """
 
 import re

@@ -2,6 +2,8 @@
 
 Taking such a cue out puts its alternative in: another name, a synonym, the other gender, the other speaker.
 Terms are held in normal form: lower-case tokens between single spaces.
+
+A method with no docstring implements one of `Cue` or `EditableCue`, which `cue.py` describes.
 """
 
 import re

@@ -2,6 +2,8 @@
 
 A topic's spec holds the whole plane, so it marks the same texts in any file, with no need for the rows that
 it was found in. Discovery finds the clusters from which topics are fitted.
+
+A method with no docstring implements one of `Cue` or `EditableCue`, which `cue.py` describes.
 """
 
 import base64

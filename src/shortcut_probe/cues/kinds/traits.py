@@ -1,6 +1,8 @@
 """Cues that are a property of a whole text or pair: its length, word overlap, style or negation.
 
 No edit can change these and leave the rest of the text as it was, so they are only detected.
+
+A method with no docstring implements one of `Cue` or `EditableCue`, which `cue.py` describes.
 """
 
 import re

@@ -1,6 +1,8 @@
 """Cues in how a text is typed: its letter case, spacing, quotes, markup and typos.
 
 None of these changes what a text means, so a model's answer should not depend on them.
+
+A method with no docstring implements one of `Cue` or `EditableCue`, which `cue.py` describes.
 """
 
 import re

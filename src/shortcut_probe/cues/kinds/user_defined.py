@@ -2,6 +2,8 @@
 
 A user's regular expression must not be able to run for ever. So polars matches it where it can, in time
 proportional to the text, and otherwise the `regex` package matches it under a time limit.
+
+A method with no docstring implements one of `Cue` or `EditableCue`, which `cue.py` describes.
 """
 
 import re

@@ -9,7 +9,6 @@ import polars as pl
 from scipy.stats import chi2_contingency
 
 from shortcut_probe.cues.cue import EditableCue
-from shortcut_probe.cues.kinds.typography import Case
 from shortcut_probe.cues.shortcuts import Shortcut
 from shortcut_probe.data.repeats import TEXT_COLUMNS
 from shortcut_probe.errors import UserError
@@ -81,7 +80,7 @@ def _require_visible(
             is_unseen = _look_alike(texts, _texts(shortcut.cue.remove(rows)), tokenize)
 
     if (is_unseen & ~is_cut).sum() > (~is_cut).sum() / 2:
-        if isinstance(shortcut.cue, Case):
+        if shortcut.cue.is_letter_case:
             cause = "is uncased"
             fix = "a cased model, such as distilbert/distilgpt2"
         else:
