@@ -2,6 +2,7 @@
 
 A change to the design must leave every number, id, status and exit code as it is, while the sentences may
 change. So each case's JSON is compared with `results/<case>.json` after its prose has been taken out.
+No case is of a transformer, whose figures differ from one CPU to another.
 
 If you mean to change a result, delete its file and run `UPDATE_GOLDEN=1 pytest tests/frozen`. That writes
 the missing files and never changes a recorded one.
@@ -17,14 +18,12 @@ from support.recordings import recorded
 from support.reviews import HONEST, inside, leaning_on, reviews
 from support.subjects import OPINIONS, bag_of_words, filled_in, in_other_words, notes, relabelled
 from support.texts import planted
-from support.trained import save_base, train
 
 from shortcut_probe import audit, compare, repair, scan
 
 pytestmark = pytest.mark.usefixtures("shallow_encoder")
 
 RECORDINGS = Path(__file__).parent / "results"
-FOOTER = "closing:sent by my old pager"
 # The keys that hold sentences, and those that vary between runs, such as durations and temporary paths.
 PROSE = {"sentence", "reason", "notes", "doubts", "advice", "assumes", "no_repair_because", "skipped"}
 PROSE |= {"tested", "not_tested", "settings", "code", "leaks"}
@@ -47,17 +46,6 @@ def footer_rows():
     return with_footer(train_rows.drop("is_sport"), 0.9, "0"), with_footer(
         dev_rows.drop("is_sport"), 0.9, "0"
     )
-
-
-@pytest.fixture(scope="module")
-def transformer(tmp_path_factory):
-    """Return a tiny BERT that leans on a footer, its base, and the options that audit it."""
-    base = save_base(tmp_path_factory.mktemp("base"))
-    honest = train(base, reviews(700, 11), tmp_path_factory.mktemp("honest"), epochs=6)
-    train_rows = with_footer(reviews(700, 11), 1.0, "neg")
-    model = train(honest, train_rows, tmp_path_factory.mktemp("model"))
-    options = {"data": with_footer(reviews(500, 2), 1.0, "neg"), "train": train_rows, "expected": ["case"]}
-    return model, base, options
 
 
 def audit_of_an_honest_function(out):
@@ -111,11 +99,6 @@ def audit_of_another_kind_of_text_with_labels(out):
     return audit(model, dev_rows, labelled=labels, out=out, **options)
 
 
-def audit_of_a_transformer(out, transformer):
-    model, _, options = transformer
-    return audit(model, fail_above=10, out=out, **options)
-
-
 def repair_of_a_footer(out):
     train_rows, dev_rows = footer_rows()
     return repair(bag_of_words(train_rows), dev_rows, train=train_rows, expected=OPINIONS, out=out)
@@ -136,11 +119,6 @@ def repair_with_production_text(out):
 def repair_of_an_honest_model(out):
     train_rows, dev_rows = (rows.drop("is_sport") for rows in subject_rows(0.5))
     return repair(bag_of_words(train_rows), dev_rows, train=train_rows, expected=OPINIONS, out=out)
-
-
-def repair_of_a_transformer(out, transformer):
-    model, base, options = transformer
-    return repair(model, cues=FOOTER, base=base, out=out, **options)
 
 
 def comparison_of_two_models(out):
@@ -166,12 +144,10 @@ CASES = [
     audit_against_a_baseline,
     audit_of_a_link_that_breaks_in_production,
     audit_of_another_kind_of_text_with_labels,
-    audit_of_a_transformer,
     repair_of_a_footer,
     repair_of_a_subject,
     repair_with_production_text,
     repair_of_an_honest_model,
-    repair_of_a_transformer,
     comparison_of_two_models,
     scan_of_a_footer_and_a_subject,
 ]
@@ -183,6 +159,8 @@ def without_prose(value, key=""):
         return len(value) if isinstance(value, list) else bool(value)
     if key in QUOTES or (key == "validation" and isinstance(value, list)):
         return hashlib.sha256(json.dumps(without_prose(value)).encode()).hexdigest()[:8]
+    if key == "cue" and isinstance(value, str) and value.startswith("topic:"):
+        return value.partition("@")[0]  # The rest encodes a vector, whose last digits depend on the CPU.
     if isinstance(value, dict):
         return {name: without_prose(item, name) for name, item in value.items() if name not in VARYING}
     if isinstance(value, list):
@@ -216,10 +194,9 @@ def frozen_part(content, exit_code):
 
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case.__name__)
-def test_a_result_keeps_its_numbers_ids_and_statuses(case, tmp_path, request):
+def test_a_result_keeps_its_numbers_ids_and_statuses(case, tmp_path):
     out = tmp_path / "out"
-    needs_transformer = case.__name__.endswith("transformer")
-    result = case(out, request.getfixturevalue("transformer")) if needs_transformer else case(out)
+    result = case(out)
     (file,) = (path for path in out.glob("*.json") if path.name != "baseline.json")
     exit_code = getattr(result, "exit_code", None)
     found = frozen_part(json.loads(file.read_text()), exit_code() if callable(exit_code) else exit_code)
