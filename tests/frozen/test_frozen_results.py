@@ -42,10 +42,8 @@ def subject_rows(agreement):
 
 
 def footer_rows():
-    train_rows, dev_rows = subject_rows(0.5)
-    return with_footer(train_rows.drop("is_sport"), 0.9, "0"), with_footer(
-        dev_rows.drop("is_sport"), 0.9, "0"
-    )
+    """Return training and dev rows in which nine in ten of the label 0 end with a footer."""
+    return [with_footer(rows.drop("is_sport"), 0.9, "0") for rows in subject_rows(0.5)]
 
 
 def audit_of_an_honest_function(out):
