@@ -22,6 +22,7 @@ from shortcut_probe.pipeline.stages.drawing import CURVES, Drawing
 from shortcut_probe.pipeline.store.manifest import read_manifest
 from shortcut_probe.pipeline.store.stored_run import StoredRun
 from shortcut_probe.pipeline.store.study_tables import merge_shared_rows
+from shortcut_probe.report.spreadsheets import write_csv
 
 logger = logging.getLogger(__name__)
 
@@ -131,4 +132,4 @@ def _write_losses(runs: Sequence[StoredRun], path: Path) -> None:
         table = pl.concat(curves, how="diagonal_relaxed")
     else:
         table = pl.DataFrame(schema=["run", "step", *CURVES])
-    merge_shared_rows(table).write_csv(path)
+    write_csv(merge_shared_rows(table), path, decimals=None)
