@@ -7,11 +7,8 @@ memory does not grow after those. States come from a model with one layer and BE
 
 import argparse
 import math
-import multiprocessing
 import sys
 import tempfile
-from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -19,6 +16,7 @@ from unittest.mock import patch
 
 import polars as pl
 
+from benchmarks.race import in_new_process
 from shortcut_probe.data.sources import SOURCES
 from shortcut_probe.files import write_json
 from shortcut_probe.pipeline.estimates.costs import CUDA_MB, Costs
@@ -75,12 +73,6 @@ def save_one_layer_model(folder: Path) -> None:
     model = AutoModelForSequenceClassification.from_pretrained(MODEL, num_hidden_layers=1, id2label=labels)
     model.save_pretrained(folder)
     AutoTokenizer.from_pretrained(MODEL).save_pretrained(folder)
-
-
-def in_new_process(function: Callable[[Any], Any], argument: Any) -> Any:
-    """Call a function in a fresh process, so that its memory is not mixed with that of any other call."""
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(function, argument).result()
 
 
 def record_peaks(config: dict[str, Any], last_stage: str, peaks: dict[str, Any]) -> None:

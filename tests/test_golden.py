@@ -12,6 +12,7 @@ import os
 import numpy as np
 import polars as pl
 import pytest
+from support.recordings import write_recording
 from support.studies import ROOT, run_in_process, small_config, small_separability
 
 from shortcut_probe.data.sources import SOURCES
@@ -180,8 +181,7 @@ def recorded(entry, measured):
     golden = json.loads(GOLDEN.read_text())
     if entry not in golden and os.environ.get("UPDATE_GOLDEN"):
         golden[entry] = measured
-        lines = [f" {json.dumps(name)}: {json.dumps(value)}" for name, value in sorted(golden.items())]
-        GOLDEN.write_text("{\n" + ",\n".join(lines) + "\n}\n")
+        write_recording(GOLDEN, dict(sorted(golden.items())))
     return golden[entry]
 
 

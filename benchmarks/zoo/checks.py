@@ -3,10 +3,8 @@
 Each public function takes the data folder, and returns one part of results/measured/detection.json.
 """
 
-import multiprocessing
 import time
 from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +15,7 @@ from scipy.optimize import brentq
 from scipy.special import expit
 from sklearn.metrics import roc_auc_score
 
-from benchmarks.race import describe_machine, peak_kilobytes
+from benchmarks.race import describe_machine, in_new_process, peak_kilobytes
 from benchmarks.zoo.auditing import FAIL_ABOVE, headline_and_top_cues
 from benchmarks.zoo.biases import Plant, insert_one_of
 from benchmarks.zoo.members import PUBLIC_SST2, Member
@@ -70,8 +68,7 @@ def time_bag_of_words_audit(data_dir: Path) -> dict[str, Any]:
     rows[12_000:14_000].select("text").write_csv(folder / "unlabelled.csv")
     train_pipeline(rows[:10_000], "ngrams", folder / "model")
     started = time.monotonic()
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-        kilobytes = process.submit(_peak_kilobytes_of_audit, folder).result()
+    kilobytes = in_new_process(_peak_kilobytes_of_audit, folder)
     return {"seconds": round(time.monotonic() - started), "peak_gb": round(kilobytes * 1024 / 1e9, 2)}
 
 

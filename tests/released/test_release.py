@@ -6,11 +6,9 @@ number of jobs of each stage and a hash of their keys. Never write any of them a
 for a new format.
 """
 
-import hashlib
 import json
 import re
 import tarfile
-from collections import defaultdict
 from dataclasses import replace
 from pathlib import Path
 
@@ -18,6 +16,7 @@ import polars as pl
 import pytest
 import yaml
 from support.project import Project
+from support.recordings import summarise_keys
 from support.studies import ROOT
 
 from shortcut_probe import AuditResult, load_study
@@ -51,13 +50,6 @@ def released(as_released):
     return as_released
 
 
-def count_and_hash(keys):
-    """Return one stage's keys in the form that keys.json records."""
-    text = " ".join(sorted(keys))
-    digest = hashlib.sha256(text.encode()).hexdigest()
-    return f"{len(keys)} {digest[:16]}"
-
-
 def run_keys(config_file):
     """Return the keys of a study's fine-tuning runs."""
     plan = Plan(load_config(config_file, []))
@@ -74,11 +66,7 @@ def test_every_job_of_a_shipped_study_keeps_its_key(study, tmp_path, monkeypatch
     monkeypatch.setitem(STAGES, "separability", replace(STAGES["separability"], version=1))
     monkeypatch.setitem(METHODS, "adaptive_cdre", replace(METHODS["adaptive_cdre"], version=1))
     config = yaml.safe_load((HERE / "studies" / Path(study).name).read_text())
-    keys_by_stage = defaultdict(list)
-    for job in Plan(config | {"results_dir": tmp_path}).jobs():
-        keys_by_stage[job.stage].append(job.key)
-
-    summaries = {stage: count_and_hash(keys) for stage, keys in keys_by_stage.items()}
+    summaries = summarise_keys(Plan(config | {"results_dir": tmp_path}))
     for stage in ("check", "aggregate", "figures"):  # these are cheap to make again, so they may differ
         summaries[stage] = KEYS[study][stage]
     assert summaries == KEYS[study]
