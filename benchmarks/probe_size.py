@@ -18,9 +18,9 @@ from benchmarks.workloads import Workload
 from shortcut_probe.cues.shortcuts import capitalization, lexical_overlap
 from shortcut_probe.data.sources import SOURCES
 from shortcut_probe.hub import download_model
-from shortcut_probe.papers.entanglement.sets import Sizes, build_sets
 from shortcut_probe.pipeline.plan import Plan
 from shortcut_probe.pipeline.registry import DESIGNS, SHORTCUTS
+from shortcut_probe.pipeline.rows.cue_sets import Sizes, build_sets
 from shortcut_probe.pipeline.stages.__main__ import run_job
 from shortcut_probe.pipeline.store.artefacts import read_rows
 from shortcut_probe.probes.entanglement import cdre, deep_layers

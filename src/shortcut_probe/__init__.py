@@ -3,7 +3,6 @@
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any
 
-from shortcut_probe import papers
 from shortcut_probe.pipeline import PACKAGED_PROJECT
 from shortcut_probe.version import __version__
 
@@ -54,9 +53,6 @@ _HOMES = {
     "cdre": "probes.entanglement",
     "linear_separability": "probes.separability",
 }
-
-# Python runs this file before any module of the package, so every entry point finds the papers registered.
-papers.register()
 
 
 def __getattr__(name: str) -> Any:

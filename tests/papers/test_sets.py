@@ -15,8 +15,8 @@ from shortcut_probe.cues.shortcuts import capitalization, lexical_overlap, speak
 from shortcut_probe.data.source_rows import read_split
 from shortcut_probe.data.sources import SOURCES
 from shortcut_probe.errors import UserError
-from shortcut_probe.papers.entanglement.sets import Sizes, build_sets
 from shortcut_probe.pipeline.registry import VIEWS
+from shortcut_probe.pipeline.rows.cue_sets import Sizes, build_sets
 
 SIZES = Sizes(train=200, eval=40, track=8, probe=40, pool=20)
 

@@ -6,7 +6,7 @@ import pytest
 
 from shortcut_probe.effects.scored import Scored
 from shortcut_probe.models.predictor import Predictions
-from shortcut_probe.papers.separability.probing import refit_curve, split_challenge_rows
+from shortcut_probe.pipeline.measures.separability import refit_curve, split_challenge_rows
 from shortcut_probe.stats import worst_group_accuracy
 from shortcut_probe.training.methods.leace import ErasedRefit, erasing_projection
 

@@ -57,7 +57,7 @@ rule check:
 
 
 rule dataset:
-    """Draw from a source's rows every set that the entanglement runs of one cue, ratio and seed use."""
+    """Draw from a source's rows every set that the runs of one cue, ratio and seed use."""
     input:
         source=_inputs.always("source", "rows.parquet"),
     output:
@@ -75,7 +75,7 @@ rule dataset:
 
 
 rule training_set:
-    """Choose from a source's rows those that a separability run trains on."""
+    """Choose from a source's rows those that a run trains on as they are."""
     input:
         source=_inputs.always("source", "rows.parquet"),
     output:
@@ -93,7 +93,7 @@ rule training_set:
 
 
 rule evaluation_set:
-    """Choose from a source's rows one set that the models of a separability study are scored on."""
+    """Choose from a source's rows one set that models are scored on."""
     input:
         source=_inputs.always("source", "rows.parquet"),
     output:

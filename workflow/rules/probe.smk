@@ -1,6 +1,6 @@
 """What is computed from stored states, with no model.
 
-The first three rules are the entanglement study's, and the others are the separability study's.
+The first four rules are for runs with a cue, and the others are for evaluation sets.
 """
 
 
@@ -65,6 +65,29 @@ rule repair:
         **_submissions.resources("repair"),
     group:
         _submissions.group("repair")
+    conda:
+        _study.conda_file
+    shell:
+        _study.run_job
+
+
+rule conflict:
+    """Probe the final states where the cue conflicts, and locate a fault in the head or the encoder."""
+    input:
+        states=_inputs.until_current("states", "states", "predictions.parquet"),
+        head=_inputs.until_current("refit", "predictions.parquet"),
+        rows=_inputs.until_current("dataset", "rows.parquet"),
+    output:
+        _cache / "conflict/{key}/metrics.parquet",
+        _cache / "conflict/{key}/manifest.json",
+    log:
+        _study.log("conflict"),
+    params:
+        **_study.params("conflict"),
+    resources:
+        **_submissions.resources("conflict"),
+    group:
+        _submissions.group("conflict")
     conda:
         _study.conda_file
     shell:

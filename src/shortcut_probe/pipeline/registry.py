@@ -1,13 +1,11 @@
 """The stages, the kinds of study and the built-in shortcuts.
 
-The pipeline's own stages are listed here. `shortcut_probe.papers` adds the stages and the analyses of the two
-papers. Code is named by a string, as "module:name", so that planning a study imports none of it.
+Code is named by a string, as "module:name", so that planning a study imports none of it.
 
 A version is part of the cache key. Raise it whenever the maths changes: tests/test_golden.py holds
 the numbers of each version.
 """
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 
 # The names of the files in a job's folder. docs/cache.md gives their columns.
@@ -31,7 +29,7 @@ class Stage:
 class ProbeStage(Stage):
     """A stage that works on stored states and needs no model. Its rule is in `workflow/rules/probe.smk`.
 
-    With `by_layer`, the entanglement study runs it on every snapshot's probe rows. Its settings are the
+    With `by_layer`, it is run on every snapshot's probe rows, for a run with a cue. Its settings are the
     config section of its name, and its metrics become columns of the tables.
     """
 
@@ -40,36 +38,51 @@ class ProbeStage(Stage):
 
 
 _STAGES = "shortcut_probe.pipeline.stages"
+_ROWS = "shortcut_probe.pipeline.rows"
+_MEASURES = "shortcut_probe.pipeline.measures"
+
+PROBE_STAGES = {
+    "probe": ProbeStage(
+        3, f"{_MEASURES}.entanglement:probe", (METRICS, "directions.safetensors"), by_layer=True
+    ),
+    "own_metric": ProbeStage(1, f"{_MEASURES}.entanglement:own_metric"),
+    "repair": ProbeStage(1, f"{_MEASURES}.entanglement:repair", ("head.safetensors", PREDICTIONS)),
+    "conflict": ProbeStage(1, f"{_MEASURES}.conflict:conflict"),
+    "separability": ProbeStage(2, f"{_MEASURES}.separability:separability"),
+    "bag_of_words": ProbeStage(1, f"{_MEASURES}.separability:bag_of_words"),
+    "project": ProbeStage(1, f"{_MEASURES}.separability:project", ("points.parquet",)),
+    "few_labels": ProbeStage(1, f"{_MEASURES}.separability:few_labels", ("curves.parquet",)),
+}
 # In the order of the chain: a stage reads only what the stages before it have written.
-STAGES = {
+STAGES: dict[str, Stage] = {
     "fetch_model": Stage(1, f"{_STAGES}.fetch:fetch_model"),
     "fetch_data": Stage(1, f"{_STAGES}.fetch:fetch_data", (ROWS,)),
     "check": Stage(2, f"{_STAGES}.check:run"),
+    "training_set": Stage(1, f"{_ROWS}.plain_sets:training_set", (ROWS,)),
+    "evaluation_set": Stage(1, f"{_ROWS}.plain_sets:evaluation_set", (ROWS,)),
+    "dataset": Stage(1, f"{_ROWS}.dataset:dataset", (ROWS,)),
     "check_method": Stage(1, f"{_STAGES}.check_method:run"),
     "finetune": Stage(1, f"{_STAGES}.finetune:run", (LOSSES,)),
     "extract_pretrained": Stage(1, f"{_STAGES}.extract:pretrained", (PREDICTIONS,)),
     "extract_snapshots": Stage(1, f"{_STAGES}.extract:snapshots", (PREDICTIONS,)),
     "extract_final": Stage(1, f"{_STAGES}.extract:final", (PREDICTIONS,)),
-    "aggregate": Stage(6, f"{_STAGES}.report:aggregate"),
-    "figures": Stage(5, f"{_STAGES}.report:figures"),
+    **PROBE_STAGES,
+    "aggregate": Stage(7, f"{_STAGES}.report:aggregate"),
+    "figures": Stage(6, f"{_STAGES}.report:figures"),
 }
 REPORT_STAGES = ("aggregate", "figures")
+ROW_STAGES = ("training_set", "evaluation_set", "dataset")
 GPU_STAGES = ("finetune", "extract_pretrained", "extract_snapshots", "extract_final")
 CHECK_STAGES = ("check", "check_method")  # they use a GPU where there is one, but ask no cluster for one
 MODEL_STAGES = (*CHECK_STAGES, *GPU_STAGES)
-PROBE_STAGES: dict[str, ProbeStage] = {}  # `register_stages` fills it
-ANALYSES: dict[str, str] = {}  # for each value of the config key `analysis`, the name of its `Analysis`
 
+# For each value of the config key `analysis`, its `Analysis`.
+ANALYSES = {
+    "entanglement": "shortcut_probe.papers.entanglement:ENTANGLEMENT",
+    "separability": "shortcut_probe.papers.separability:SEPARABILITY",
+}
 
-def register_stages(stages: Mapping[str, Stage], before: str) -> None:
-    """Put stages into the chain, just ahead of the stage that `before` names."""
-    chain = list(STAGES.items())
-    position = list(STAGES).index(before)
-    chain[position:position] = stages.items()
-    STAGES.clear()
-    STAGES.update(chain)
-    PROBE_STAGES.update({name: stage for name, stage in stages.items() if isinstance(stage, ProbeStage)})
-
+NATURAL = "natural"  # the ratio of a run that trains on the source's rows as they are
 
 # The name under which a user's metric is stored, so that renaming it in the config computes nothing again.
 OWN_METRIC = "own"

@@ -1,7 +1,7 @@
-"""The settings of the stages that all analyses share.
+"""The settings of every stage.
 
 A job's cache key is the hash of its settings. So if a field is renamed here, every user's cached jobs run
-again. The classes under `config/` describe what the user writes, and an analysis derives these from those.
+again. The classes under `config/` describe what the user writes, and `runs/` derives these from those.
 """
 
 from collections.abc import Sequence
@@ -63,6 +63,8 @@ class ModelSettings(Settings):
     labels: list[str] = []  # empty for a user's own source, which has not been read yet
     # None gives the model a new head. A mapping keeps its own head, and renames the head's labels to ours.
     head: dict[str, str] | None = None
+    # With a prompt, the model is a language model that answers it, and `head` renames the answer words.
+    prompt: str | None = None
     seed: int = 0
     precision: Literal["auto", "fp32"] = "auto"  # "auto" is bf16 where the hardware has it
 
@@ -99,6 +101,92 @@ class ExtractSettings(ModelSettings):
         pooling: str  # how a text's token states become one vector
 
     readings: list[Part]
+
+
+class DatasetSettings(Settings):
+    """The settings of a `dataset` job, which draws every set of rows for one ratio and seed."""
+
+    labels: list[str]
+    shortcut: Variant
+    # With "natural", the training rows are those of the input `source_trained`, a `training_set` job.
+    ratio: float | Literal["natural"]
+    seed: int
+    sizes: dict[str, int | None]  # by set. None is all the rows that there are, and 0 sets none aside.
+    refits: bool = False  # a method refits the head, so every group needs enough repair rows
+    edits: bool = False  # a method needs the training rows in every form
+
+
+class ProbeSettings(Settings):
+    """The settings of a `probe` job, which measures CDRE. They are the keys of `CdreProbe`."""
+
+    C: float
+    standardize: bool
+    test_fraction: float
+    permutations: int
+    deep_fraction: float
+    seed: int
+
+
+class MetricSettings(Settings):
+    """The settings of an `own_metric` job, which applies a user's function to stored states."""
+
+    code: str  # the hash of the user's function
+    deep_fraction: float
+
+
+class RepairSettings(Settings):
+    """The settings of a `repair` job, which fits a new head on stored states."""
+
+    method: Variant
+
+
+class ConflictSettings(Settings):
+    """The settings of a `conflict` job, which probes a model's states where the cue conflicts with the label."""
+
+    C: float  # the inverse L2 strength
+    standardize: bool
+    folds: int
+    seed: int
+    has_head: bool  # whether the model's answers mean anything, so that a fault can be located
+
+
+class TrainingSetSettings(Settings):
+    """What the stage `training_set` is told."""
+
+    rows: int | None  # the size of the sample that is selected from; None is all of the training rows
+    labels: list[str]
+    selection: str
+    fraction: float
+    seed: int
+    validation: int = 0  # further rows, which are not trained on, for choosing among candidate settings
+
+
+class EvaluationSetSettings(Settings):
+    """What the stage `evaluation_set` is told."""
+
+    set: str
+    suffixes: list[str]  # added to the premise and the hypothesis
+    rows: int | None  # the size of the sample; None is the whole set
+    # The rest are given only if the set or the task is a user's own.
+    split: str | None = None  # the split to keep
+    labels: dict[str, str] = {}  # for each of the set's labels, the task's
+    subcase: str | None = None  # the column that has each row's subcase
+
+
+class LsSettings(Settings):
+    """What the stages `separability` and `bag_of_words` are told about their probe."""
+
+    C: float  # the inverse L2 strength
+    folds: int
+    seed: int
+    standardize: bool = True
+
+
+class FewLabelsSettings(Settings):
+    """What the stage `few_labels` is told: the numbers of challenge labels to try, and how often."""
+
+    labels: list[int]
+    draws: int
 
 
 class ReportSettings(Settings):

@@ -16,7 +16,6 @@ from shortcut_probe.pipeline.config.own import CodeName, OwnMethod
 from shortcut_probe.pipeline.config.schema import Count, Name, Positive, Section, Seed, Several, Share, one_of
 from shortcut_probe.pipeline.config.study import Checkpoint, Experiment, LinearProbe, SourceName
 from shortcut_probe.pipeline.registry import SHORTCUTS, STAGES
-from shortcut_probe.pipeline.settings import Settings, Variant
 from shortcut_probe.training.registry import EXTERNAL_METHOD, METHODS, REFIT_C_VALUES, method_entry
 
 # Half of the rows for each label, and half of those for each value of the shortcut attribute.
@@ -254,39 +253,3 @@ class EntanglementExperiment(Experiment):
                 "Raise sizes.probe or probe.test_fraction."
             )
         return None
-
-
-class DatasetSettings(Settings):
-    """The settings of a `dataset` job, which draws every set of rows for one ratio and seed."""
-
-    labels: list[str]
-    shortcut: Variant
-    ratio: float
-    seed: int
-    sizes: dict[str, int]
-    refits: bool = False  # a method refits the head, so every group needs enough repair rows
-    edits: bool = False  # a method needs the training rows in every form
-
-
-class ProbeSettings(Settings):
-    """The settings of a `probe` job, which measures CDRE. They are the keys of `CdreProbe`."""
-
-    C: float
-    standardize: bool
-    test_fraction: float
-    permutations: int
-    deep_fraction: float
-    seed: int
-
-
-class MetricSettings(Settings):
-    """The settings of an `own_metric` job, which applies a user's function to stored states."""
-
-    code: str  # the hash of the user's function
-    deep_fraction: float
-
-
-class RepairSettings(Settings):
-    """The settings of a `repair` job, which fits a new head on stored states."""
-
-    method: Variant

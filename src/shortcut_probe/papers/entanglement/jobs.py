@@ -30,11 +30,11 @@ from shortcut_probe.pipeline.job import Job, JobSize, readable_part
 from shortcut_probe.pipeline.keys.origins import is_tokenizer_file
 from shortcut_probe.pipeline.own_parts import method_origin
 from shortcut_probe.pipeline.registry import OWN_SHORTCUT, SHORTCUTS, STAGES, VIEWS
-from shortcut_probe.pipeline.settings import ExtractSettings, FinetuneSettings, Variant
+from shortcut_probe.pipeline.settings import ExtractSettings, FinetuneSettings, RepairSettings, Variant
 from shortcut_probe.pipeline.store.planned_runs import PlannedRun
 from shortcut_probe.training.registry import EXTERNAL_METHOD, extra_labels_needed, method_entry
 
-from .config import EntanglementExperiment, RepairSettings, TrainedElsewhere
+from .config import EntanglementExperiment, TrainedElsewhere
 from .task_jobs import TaskJobs
 
 MAX_FORMS = 3  # an edited set may hold a row with either value of the cue, and with none

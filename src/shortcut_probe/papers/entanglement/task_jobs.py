@@ -14,9 +14,15 @@ from shortcut_probe.pipeline.job import Job, JobSize, readable_part
 from shortcut_probe.pipeline.keys.origins import Origin
 from shortcut_probe.pipeline.own_parts import metric_hashes
 from shortcut_probe.pipeline.registry import DESIGNS, PROBE_STAGES, SHORTCUTS, STAGES, VIEWS
-from shortcut_probe.pipeline.settings import CheckSettings, ExtractSettings, Settings
+from shortcut_probe.pipeline.settings import (
+    CheckSettings,
+    DatasetSettings,
+    ExtractSettings,
+    MetricSettings,
+    Settings,
+)
 
-from .config import DatasetSettings, EntanglementExperiment, MetricSettings
+from .config import EntanglementExperiment
 
 
 @dataclass(frozen=True)
@@ -145,7 +151,7 @@ class TaskJobs:
 
 def _draw_sets(source: Any, labels: list[str], values: dict[str, Any]) -> Any:
     """Return the table that a `dataset` job with these settings draws from the source's rows."""
-    from .stages import draw_sets  # imported late, because a dry run should not load polars
+    from shortcut_probe.pipeline.rows.dataset import draw_sets  # a dry run should not load polars
 
     settings = DatasetSettings(**values)
     sets, _ = draw_sets(source, labels, settings.shortcut, settings)

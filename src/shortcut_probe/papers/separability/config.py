@@ -22,7 +22,6 @@ from shortcut_probe.pipeline.config.study import (
     TokenKeys,
     Training,
 )
-from shortcut_probe.pipeline.settings import Settings
 
 # The size of a random sample of rows. The config's "all" becomes None.
 SampleSize = Annotated[
@@ -235,41 +234,3 @@ class SeparabilityExperiment(Experiment):
                     "to it. Give it an experiment of its own."
                 )
         return None
-
-
-class TrainingSetSettings(Settings):
-    """What the stage `training_set` is told."""
-
-    rows: int | None  # the size of the sample that is selected from; None is all of the training rows
-    labels: list[str]
-    selection: str
-    fraction: float
-    seed: int
-
-
-class EvaluationSetSettings(Settings):
-    """What the stage `evaluation_set` is told."""
-
-    set: str
-    suffixes: list[str]  # added to the premise and the hypothesis
-    rows: int | None  # the size of the sample; None is the whole set
-    # The rest are given only if the set or the task is a user's own.
-    split: str | None = None  # the split to keep
-    labels: dict[str, str] = {}  # for each of the set's labels, the task's
-    subcase: str | None = None  # the column that has each row's subcase
-
-
-class LsSettings(Settings):
-    """What the stages `separability` and `bag_of_words` are told about their probe."""
-
-    C: float  # the inverse L2 strength
-    folds: int
-    seed: int
-    standardize: bool = True
-
-
-class FewLabelsSettings(Settings):
-    """What the stage `few_labels` is told: the numbers of challenge labels to try, and how often."""
-
-    labels: list[int]
-    draws: int

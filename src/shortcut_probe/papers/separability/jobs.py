@@ -29,15 +29,18 @@ from shortcut_probe.pipeline.registry import STAGES
 from shortcut_probe.pipeline.settings import (
     CheckSettings,
     ExtractSettings,
+    FewLabelsSettings,
     FinetuneSettings,
+    LsSettings,
     Settings,
     TokenSettings,
+    TrainingSetSettings,
     Variant,
 )
 from shortcut_probe.pipeline.store.planned_runs import PlannedRun
 from shortcut_probe.training.registry import METHODS
 
-from .config import FewLabelsSettings, LsSettings, SeparabilityExperiment, TrainingSetSettings, ordinary_sets
+from .config import SeparabilityExperiment, ordinary_sets
 from .set_jobs import SetJobs
 
 BAG_OF_WORDS_KEYS = {"C", "folds", "seed"}  # the keys under `probe` that the bag of words uses

@@ -11,8 +11,9 @@ from shortcut_probe.data.sources import SOURCES, Source
 from shortcut_probe.errors import UserError, listed
 from shortcut_probe.pipeline.graph import JobGraph
 from shortcut_probe.pipeline.job import Job, JobSize
+from shortcut_probe.pipeline.settings import EvaluationSetSettings
 
-from .config import EVALUATION_SETS, EvaluationSet, EvaluationSetSettings, SeparabilityExperiment
+from .config import EVALUATION_SETS, EvaluationSet, SeparabilityExperiment
 
 
 @dataclass(frozen=True)

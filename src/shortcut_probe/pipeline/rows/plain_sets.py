@@ -15,10 +15,9 @@ from shortcut_probe.cues.kinds.traits import overlaps
 from shortcut_probe.data.reading.labelled import other_columns
 from shortcut_probe.errors import UserError, counted, suggest
 from shortcut_probe.pipeline.job import Job
+from shortcut_probe.pipeline.settings import EvaluationSetSettings, TrainingSetSettings
 from shortcut_probe.pipeline.store.artefacts import read_rows, write_rows
 from shortcut_probe.pipeline.store.manifest import inherited
-
-from .config import EvaluationSetSettings, TrainingSetSettings
 
 OVERLAP_BINS = 100
 CLOSING_PUNCTUATION = r"""\s*[.!?]+["'”’)\]]*$"""  # noqa: RUF001  (with any quotes or brackets after it)

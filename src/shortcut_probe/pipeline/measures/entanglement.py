@@ -1,12 +1,11 @@
-"""The code of the entanglement study's own jobs: `dataset`, `probe`, `own_metric` and `repair`.
+"""The stages that work on the states of rows with a cue: `probe`, `own_metric` and `repair`.
 
-`papers/__init__.py` registers them. Each reads its inputs' folders, writes its files to its own folder, and
+Each reads its inputs' folders, writes its files to its own folder, and
 returns the facts for its manifest. *CDRE* is the absolute cosine between two linear probes: one for the
 *concept* (the label, as 0 or 1), and one for the shortcut. A *deep* value is a mean over the last layers.
 """
 
 from collections.abc import Iterator
-from functools import partial
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any
@@ -15,12 +14,11 @@ import numpy as np
 import polars as pl
 from safetensors.numpy import save_file
 
-from shortcut_probe.errors import prefix_errors
 from shortcut_probe.files import atomic
 from shortcut_probe.pipeline.job import Job
 from shortcut_probe.pipeline.own_parts import call_metric, load_planned_code
 from shortcut_probe.pipeline.registry import OWN_METRIC
-from shortcut_probe.pipeline.settings import Variant
+from shortcut_probe.pipeline.settings import MetricSettings, ProbeSettings, RepairSettings
 from shortcut_probe.pipeline.store.arrays import (
     PREDICTIONS,
     read_last_layer,
@@ -30,43 +28,12 @@ from shortcut_probe.pipeline.store.arrays import (
     write_table,
 )
 from shortcut_probe.pipeline.store.artefacts import (
-    current_shortcut,
-    make_shortcut,
-    read_rows,
-    task_labels,
     write_metrics,
-    write_rows,
 )
 from shortcut_probe.pipeline.store.manifest import read_manifest
 from shortcut_probe.probes.entanglement import cdre, deep_layers, head_sensitivity, layer_metrics, linear_cka
 from shortcut_probe.stats import worst_group_accuracy
 from shortcut_probe.training.registry import METHODS
-
-from .config import DatasetSettings, MetricSettings, ProbeSettings, RepairSettings
-from .sets import Sizes, build_sets, require_repair_rows
-
-
-def dataset(job: Job, settings: DatasetSettings) -> dict[str, Any]:
-    """Draw and store every set of rows for one source, shortcut, ratio and seed."""
-    source = read_rows(job.input("source"))
-    source_name = read_manifest(job.input("source"))["settings"]["source"]
-    labels = task_labels(job, settings.labels)
-    with prefix_errors(source_name):
-        shortcut = current_shortcut(job, settings.shortcut, source)
-        sets, facts = draw_sets(source, labels, shortcut, settings)
-        if settings.refits:
-            require_repair_rows(sets, labels, facts["edited"])
-    write_rows(job, sets)
-    return facts | {"labels": labels}
-
-
-def draw_sets(
-    source: pl.DataFrame, labels: list[str], shortcut: Variant, settings: DatasetSettings
-) -> tuple[pl.DataFrame, dict[str, Any]]:
-    """Return the table of sets that a `dataset` job stores, and the facts for its manifest."""
-    make = partial(make_shortcut, shortcut)
-    sizes = Sizes(**settings.sizes)
-    return build_sets(source, labels, make, settings.ratio, settings.seed, sizes, settings.edits)
 
 
 def probe(job: Job, settings: ProbeSettings) -> dict[str, Any]:

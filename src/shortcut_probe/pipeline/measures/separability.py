@@ -20,7 +20,7 @@ from shortcut_probe.data.labels import allowed_answers
 from shortcut_probe.effects.scored import Scored
 from shortcut_probe.models.predictor import Predictions
 from shortcut_probe.pipeline.job import Job
-from shortcut_probe.pipeline.settings import Settings
+from shortcut_probe.pipeline.settings import FewLabelsSettings, LsSettings, Settings
 from shortcut_probe.pipeline.store.arrays import (
     read_last_layer,
     read_states,
@@ -34,8 +34,6 @@ from shortcut_probe.probes.separability import assign_folds, family_folds, linea
 from shortcut_probe.probes.words import out_of_fold_accuracy, word_features
 from shortcut_probe.stats import worst_group_accuracy
 from shortcut_probe.training.refit import Head
-
-from .config import FewLabelsSettings, LsSettings
 
 COMPONENTS = 10  # the principal components whose share of the variance is reported
 

@@ -1,0 +1,42 @@
+"""The `dataset` stage, which draws and stores every set of rows that the runs with one cue use."""
+
+from functools import partial
+from typing import Any
+
+import polars as pl
+
+from shortcut_probe.errors import prefix_errors
+from shortcut_probe.pipeline.job import Job
+from shortcut_probe.pipeline.rows.cue_sets import Sizes, build_sets, require_repair_rows
+from shortcut_probe.pipeline.settings import DatasetSettings, Variant
+from shortcut_probe.pipeline.store.artefacts import (
+    current_shortcut,
+    make_shortcut,
+    read_rows,
+    task_labels,
+    write_rows,
+)
+from shortcut_probe.pipeline.store.manifest import read_manifest
+
+
+def dataset(job: Job, settings: DatasetSettings) -> dict[str, Any]:
+    """Draw and store every set of rows for one source, shortcut, ratio and seed."""
+    source = read_rows(job.input("source"))
+    source_name = read_manifest(job.input("source"))["settings"]["source"]
+    labels = task_labels(job, settings.labels)
+    with prefix_errors(source_name):
+        shortcut = current_shortcut(job, settings.shortcut, source)
+        sets, facts = draw_sets(source, labels, shortcut, settings)
+        if settings.refits:
+            require_repair_rows(sets, labels, facts["edited"])
+    write_rows(job, sets)
+    return facts | {"labels": labels}
+
+
+def draw_sets(
+    source: pl.DataFrame, labels: list[str], shortcut: Variant, settings: DatasetSettings
+) -> tuple[pl.DataFrame, dict[str, Any]]:
+    """Return the table of sets that a `dataset` job stores, and the facts for its manifest."""
+    make = partial(make_shortcut, shortcut)
+    sizes = Sizes(**settings.sizes)
+    return build_sets(source, labels, make, settings.ratio, settings.seed, sizes, settings.edits)
