@@ -103,6 +103,13 @@ def out_of_fold_labels(
     return predicted
 
 
+def cross_validated_hits(design: Design, labels: np.ndarray, fold_of: np.ndarray, C: float) -> np.ndarray:
+    """Return a mask of the rows whose label is predicted by a fit to the other folds."""
+    subsets = fold_of != np.arange(fold_of.max() + 1)[:, None]  # fit k leaves out fold k
+    predicted = fitted_scores(design, labels, subsets, C).argmax(0)  # [fits, rows]
+    return np.asarray(predicted[fold_of, np.arange(len(labels))] == labels)
+
+
 def _accuracies(design: Design, labels: np.ndarray, fold_of: np.ndarray, C: float) -> tuple[float, float]:
     """Return the in-sample accuracy of a fit to all rows, and the cross-validated accuracy."""
     if fold_of.max() == 0:

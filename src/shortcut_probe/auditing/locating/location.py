@@ -19,6 +19,7 @@ from shortcut_probe.probes.softmax import Design
 from shortcut_probe.probes.words import out_of_fold_accuracy, word_features
 from shortcut_probe.stats import Estimate, group_shares, mean_of, share, weighted_sum, worst_group
 
+UNDECIDED = "undecided"  # the answer where the rows do not settle the question
 FOLDS = 5
 STRENGTHS = (0.01, 0.1, 1.0)  # an audit has about one row for each dimension, so the penalty matters
 # These three are in points of accuracy.
@@ -128,7 +129,7 @@ def place_of(
     sure_shortfall = max(weighted_sum(pair, [1, -1]).low for pair in zip(references, probe, strict=True))
     may_reach_floor = all(group.high >= floor for group in [overall, *probe])
     if sure_shortfall <= SHORTFALL and may_reach_floor:
-        return "undecided", needed
+        return UNDECIDED, needed
 
     gain_over_head = weighted_sum([worst_group(probe), head], [1, -1])
     if overall.low > chance + CLEAR_GAIN and gain_over_head.low > CLEAR_GAIN:
