@@ -2,6 +2,10 @@
 
 Each paper's folder has a published.toml, in which a table has a `source`, `columns` and `rows` of text. A
 table either has a column named "Model", or has one column for each of the paper's models.
+
+A published number is shown only beside the task that it was measured on. In the entanglement paper, a task is
+a cue in a data set. In the separability paper, it is the source that a model was tuned on and the set that
+it was scored on.
 """
 
 import re
@@ -20,8 +24,9 @@ PUBLISHED_MARK = "(published)"  # follows the name of a paper's model in our tab
 
 # Where a row of ours is found in a published table. The first mapping has the cells that the paper's row must
 # have, by column. The second gives the paper's column for each of our measures. A table with one column for
-# each model holds a single measure, whose column is given as None.
-PublishedLocation = tuple[Mapping[str, str], Mapping[str, str | None]]
+# each model holds a single measure, for which the models' source is given instead, as in "(MNLI)".
+PublishedLocation = tuple[Mapping[str, str], Mapping[str, str]]
+Row = dict[str, str]  # the cells of a table's row, by column
 
 
 @dataclass(frozen=True)
@@ -40,38 +45,26 @@ class Paper:
         """The paper's reference, as the report prints it."""
         return str(self._contents["citation"])
 
-    def rows(self, name: str) -> list[dict[str, str]]:
+    def rows(self, name: str) -> list[Row]:
         """Return the rows of the published table of this name, each with its cells by column."""
         table = self._contents[name]
         return [dict(zip(table["columns"], row, strict=True)) for row in table["rows"]]
 
     def beside(self, ours: Panel, name: str) -> Panel:
-        """Return our panel with the numbers of the published table `name` added, and marked as published.
+        """Return our panel with those numbers of the published table `name` that are for the same tasks.
 
-        Rows are matched by the table's first column. If the table has a column for each model, those columns
-        are added. Otherwise its rows are added, each after our rows for the same task.
+        They are marked as published, and the caption names their source. If the paper measured none of our
+        tasks, the panel is returned as it is.
         """
         table = self._contents[name]
-        key, *columns = table["columns"]
-        caption = f"{ours.caption} Published: {table['source']}"
-        if "Model" not in table["columns"]:
-            marked = [f"{column} {PUBLISHED_MARK}" for column in columns]
-            cells_by_key = {row[0]: dict(zip(marked, row[1:], strict=True)) for row in table["rows"]}
-            return Panel(caption, [row | cells_by_key.get(row[key], {}) for row in ours.rows])
-
-        our_shortcuts = {_shortcut_name(row[key]) for row in ours.rows}
-        published = [
-            row | {"Model": f"{row['Model']} {PUBLISHED_MARK}".strip()}
-            for row in self.rows(name)
-            if _shortcut_name(row[key]) in our_shortcuts
-        ]
-        if not published:
+        key = table["columns"][0]
+        if "Model" in table["columns"]:
+            rows = _with_published_rows(ours.rows, self.rows(name), key, table.get("sets", []))
+        else:
+            rows = _with_published_columns(ours.rows, self.rows(name), key)
+        if rows == ours.rows:
             return ours
-        rows_by_task: dict[str, list[dict[str, str]]] = {}
-        for row in ours.rows + published:
-            task = row[key].split(" (")[0]  # without the experiment's name
-            rows_by_task.setdefault(task, []).append(row)
-        return Panel(caption, [row for rows in rows_by_task.values() for row in rows])
+        return Panel(f"{ours.caption} Published: {table['source']}", rows)
 
     def with_columns(
         self, ours: pl.DataFrame, name: str, locate: Callable[[dict[str, Any]], PublishedLocation]
@@ -89,7 +82,55 @@ class Paper:
         )
 
 
-def _means_at(published: list[dict[str, str]], location: PublishedLocation) -> dict[str, float | None]:
+def _with_published_rows(ours: list[Row], published: list[Row], key: str, sets: list[str]) -> list[Row]:
+    """Add the paper's rows for each of our tasks, after our own rows for it. The column `key` names the task.
+
+    `sets` lists the paper's columns that are evaluation sets. Such a column is part of the task, so it is
+    added only if we measured that set too.
+    """
+    rows_by_task: dict[str, list[Row]] = {}
+    for row in ours:
+        task = row[key].split(" (")[0]  # a bracket tells experiments on one task apart
+        rows_by_task.setdefault(task, []).append(row)
+
+    added: dict[str, list[Row]] = {}
+    for row in published:
+        our_rows = rows_by_task.get(row[key], [])
+        unmeasured = [name for name in sets if not any(name in our_row for our_row in our_rows)]
+        if our_rows and (not sets or unmeasured != sets):
+            cells = {column: cell for column, cell in row.items() if column not in unmeasured}
+            cells["Model"] = f"{row['Model']} {PUBLISHED_MARK}".strip()
+            added.setdefault(row[key], []).append(cells)
+    if not added:
+        return ours
+    return [row for task, rows in rows_by_task.items() for row in rows + added.get(task, [])]
+
+
+def _with_published_columns(ours: list[Row], published: list[Row], key: str) -> list[Row]:
+    """Add a column for each of the paper's models to our rows, which have an evaluation set under `key`.
+
+    A row gets a model's number only if one of our models with the same source was scored on that set.
+    """
+    published_by_set = {row[key]: row for row in published}
+    rows = []
+    for row in ours:
+        our_models = [model for model, cell in row.items() if model != key and cell != "-"]
+        added = {}
+        for model, cell in published_by_set.get(row[key], {}).items():
+            has_same_source = any(_source_bracket(model) in our_model for our_model in our_models)
+            if model != key and cell != "-" and has_same_source:
+                added[f"{model} {PUBLISHED_MARK}"] = cell
+        rows.append(row | added)
+    return rows
+
+
+def _source_bracket(model: str) -> str:
+    """Return the "(MNLI)" of a heading such as "BERT (MNLI)". It is empty in a table that has one source."""
+    _, bracket, rest = model.partition("(")
+    return bracket + rest
+
+
+def _means_at(published: list[Row], location: PublishedLocation) -> dict[str, float | None]:
     """Return the means at one location of a published table, by the name of their CSV column."""
     wanted_cells, measures = location
     means = {}
@@ -98,11 +139,12 @@ def _means_at(published: list[dict[str, str]], location: PublishedLocation) -> d
         if any(row[column].split(":")[0] != wanted for column, wanted in wanted_cells.items()):
             continue
         for measure, column in measures.items():
-            if column:
-                means[_csv_column(measure, row["Model"])] = published_mean(row.get(column, "-"))
+            if "Model" in row:
+                cells = {row["Model"]: row[column]} if column in row else {}
             else:
-                for model in list(row)[1:]:
-                    means[_csv_column(measure, model)] = published_mean(row[model])
+                cells = {model: row[model] for model in list(row)[1:] if _source_bracket(model) in column}
+            for model, cell in cells.items():
+                means[_csv_column(measure, model)] = published_mean(cell)
     return means
 
 
@@ -114,11 +156,3 @@ def published_mean(cell: str) -> float | None:
 def _csv_column(measure: str, model: str) -> str:
     """Return a column's name such as `published_clean_bert`, in lower case and with underscores."""
     return re.sub("[^a-z0-9]+", "_", f"published {measure} {model}".lower()).strip("_")
-
-
-def _shortcut_name(task: str) -> str:
-    """Cut the data set from a task such as "Capitalization, SST-2".
-
-    The paper's rows are shown beside our rows for the same shortcut, whichever data set we used.
-    """
-    return task.split(",")[0]

@@ -168,8 +168,8 @@ PAPER_TABLES: dict[str, Callable[[SeparabilityTables], PaperTable]] = {
 def locate_published(table: str, row: dict[str, Any]) -> PublishedLocation:
     """Say where the paper's version of a table has the numbers that belong beside one row of our CSV file.
 
-    Return the cells that identify the paper's row, and the paper's column for each of our measures. That
-    column is None where the paper has a column for each model.
+    Return the cells that identify the paper's row, and the paper's column for each of our measures. Where
+    the paper has a column for each model, the source in brackets stands for the columns of its models.
     """
     title = set_title(row["set"]) + (row.get("part") or "")
     source = source_title(row["source"])
@@ -179,7 +179,7 @@ def locate_published(table: str, row: dict[str, Any]) -> PublishedLocation:
         trial = "high" if row["trial"].startswith("best") else "low"
         return {"Tuned on": source, "Trial": trial}, {"accuracy": "Accuracy", "in_sample": "In-sample LS"}
     measure = "in_sample" if table == "table2" else "accuracy"
-    return {"Set": title}, {measure: None}
+    return {"Set": title}, {measure: f"({source})"}
 
 
 def model_headings(runs: pl.DataFrame) -> dict[str, str]:
