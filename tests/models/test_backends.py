@@ -184,7 +184,7 @@ def test_a_label_is_never_scored_inside_a_reasoning_block():
         "{{ messages[0].content }} a:<think>{% if enable_thinking is false %}</think>{% endif %}"
     )
     predictor = predictor_for((model, tokenizer), prompt="{text}")
-    assert tokenizer.decode(predictor._prompt_ids("b", None)).endswith("</think>")
+    assert tokenizer.decode(predictor.prompt_ids("b", None)).endswith("</think>")
     tokenizer.chat_template = "{{ messages[0].content }} a:<think>\n"
     with pytest.raises(UserError, match="opens a reasoning block"):
         predictor_for((model, tokenizer), prompt="{text}?")

@@ -58,3 +58,12 @@ def test_the_onednn_product_is_torchs(has_bias):
         expected = layer(inputs)
         with OneDnnLinear():
             torch.testing.assert_close(layer(inputs), expected, atol=1e-5, rtol=0)
+
+
+def test_a_product_in_bf16_is_left_to_torch():
+    layer = torch.nn.Linear(256, 512)
+    inputs = torch.ones(320, 256)
+    with torch.no_grad(), torch.autocast("cpu", torch.bfloat16):
+        expected = layer(inputs)
+        with OneDnnLinear():
+            assert torch.equal(layer(inputs), expected)

@@ -65,14 +65,18 @@ class Task:
         return {row for table in self.tables.values() for row in table.select("text", "text_pair").rows()}
 
 
-def require_fields(flag: str, template: str, fields: Sequence[str]) -> None:
-    """Refuse a template for `str.format` unless it has exactly these fields. `flag` names it in the error."""
+def template_fields(template: str) -> set[str]:
+    """Return the names of the fields in a template for `str.format`, or none if a brace lacks its partner."""
     try:
         # A format is counted as part of the name, and so refused, because {text:.20} would cut the text.
         parts = Formatter().parse(template)
-        present = {f"{name}{spec}" for _, name, spec, _ in parts if name is not None}
-    except ValueError:  # a brace without its partner
-        present = set()
-    if present != set(fields):
+        return {f"{name}{spec}" for _, name, spec, _ in parts if name is not None}
+    except ValueError:
+        return set()
+
+
+def require_fields(flag: str, template: str, fields: Sequence[str]) -> None:
+    """Refuse a template for `str.format` unless it has exactly these fields. `flag` names it in the error."""
+    if template_fields(template) != set(fields):
         wanted = " and ".join(f"{{{name}}}" for name in fields)
         raise UserError(f"{flag} must hold {wanted}, and no other field. Write any other brace twice.")

@@ -147,7 +147,7 @@ class Tokenizing:
             counts += [len(ids) for ids in self._tokenize(texts, verbose=False)["input_ids"]]
         return np.array(counts)
 
-    def shortened(self, rows: Sequence[Texts], room: int) -> list[Texts]:
+    def shortened(self, rows: Sequence[Texts], room: int = 0) -> list[Texts]:
         """Return the rows, each cut to leave `room` tokens free within the limit, as an edit may need.
 
         The longer text of a pair is cut first.

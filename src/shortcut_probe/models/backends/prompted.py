@@ -47,6 +47,7 @@ class PromptedPredictor(Predictor):
         self.fingerprint = fingerprint
         self.prompt = str(options.prompt)
         self.labels = list(task.labels)
+        self.has_pairs = task.has_pairs
         self.chat = None
         if tokenizer.chat_template:
             self.chat = Chat.for_tokenizer(tokenizer, opens_reply=True)
@@ -57,12 +58,13 @@ class PromptedPredictor(Predictor):
         if not (self.chat or model.config.is_encoder_decoder or self.prompt.endswith("\n")):
             self.prompt = self.prompt.rstrip(" ")
             answer_prefix = " "
-        self.label_ids = [self._ids(answer_prefix + label) for label in self.labels]
+        self.label_ids = [self.text_ids(answer_prefix + label) for label in self.labels]
         self._refuse_label_inside_another()
 
         longest_label = max(map(len, self.label_ids))
-        room = token_limit - len(self._prompt_ids("", "")) - longest_label - SPARE_TOKENS
-        self.max_length = options.token_limit(room)  # for each text
+        # The most tokens that a row's texts could have together.
+        self.room = token_limit - len(self.prompt_ids("", "")) - longest_label - SPARE_TOKENS
+        self.max_length = options.token_limit(self.room)  # for each text
         if task.has_pairs:
             self.max_length //= 2
         if self.max_length < MIN_TEXT_TOKENS:
@@ -81,26 +83,50 @@ class PromptedPredictor(Predictor):
         return identity
 
     def predict(self, texts: Sequence[Texts]) -> Predictions:
-        """Score every label after each text's prompt.
-
-        A label's "stem" is all of its tokens but the last. Labels with the same stem share a forward pass, so
-        labels of one token each need only one.
-        """
-        cut_texts = [(self._cut(text), self._cut(pair)) for text, pair in texts]
-        prompts = [self._prompt_ids(*row) for row in cut_texts]
-        labels_by_stem = defaultdict(list)
-        for label, ids in enumerate(self.label_ids):
-            labels_by_stem[tuple(ids[:-1])].append(label)
+        """Score every label after each text's prompt."""
+        cut_texts = self.cut_texts(texts)
+        prompts = [self.prompt_ids(*row) for row in cut_texts]
         logits = np.zeros((len(texts), len(self.labels)))
         with inference_mode(self.model):
             for rows, inputs in unpadded_batches(self.model, {"input_ids": prompts}):
-                for stem, labels in labels_by_stem.items():
-                    log_probabilities = self._log_probabilities(inputs["input_ids"], stem)
-                    for label in labels:
-                        by_token = log_probabilities[:, range(len(stem) + 1), self.label_ids[label]]
-                        logits[rows, label] = by_token.sum(1).cpu().numpy()
+                batch_logits, _ = self.score(inputs["input_ids"])
+                logits[rows] = batch_logits.cpu().numpy()
         truncated = [cut != tuple(whole) for cut, whole in zip(cut_texts, texts, strict=True)]
         return Predictions.from_logits(logits, np.array(truncated))
+
+    def score(self, prompts: torch.Tensor, with_states: bool = False) -> tuple[torch.Tensor, Any]:
+        """Return the logits [prompts, labels] of prompts [prompts, tokens], and the last pass's output.
+
+        A label's "stem" is all of its tokens but the last. Labels with the same stem share a forward pass, so
+        labels of one token each need only one. `with_states` puts the hidden states into the output.
+        """
+        labels_by_stem = defaultdict(list)
+        for label, ids in enumerate(self.label_ids):
+            labels_by_stem[tuple(ids[:-1])].append(label)
+        logits = prompts.new_zeros((len(prompts), len(self.labels)), dtype=torch.float32)
+        for stem, labels in labels_by_stem.items():
+            answer_length = len(stem) + 1
+            output = self._run_with_stem(prompts, stem, with_states)
+            log_probabilities = output.logits[:, -answer_length:].float().log_softmax(-1)
+            for label in labels:
+                by_token = log_probabilities[:, range(answer_length), self.label_ids[label]]
+                logits[:, label] = by_token.sum(1)
+        return logits, output
+
+    def cut_texts(self, rows: Sequence[Texts]) -> list[Texts]:
+        """Return the rows with each text cut to `max_length` tokens, alone so that the prompt stays whole."""
+        return [(self._cut(text), pair and self._cut(pair)) for text, pair in rows]
+
+    def prompt_ids(self, text: str, text_pair: str | None) -> list[int]:
+        """Return the tokens of the prompt with these texts in it, inside any chat template."""
+        prompt = self.prompt.format(text=text, text_pair=text_pair)
+        if self.chat:
+            return self.text_ids(self.chat.render([prompt]))
+        return self.tokenizer(prompt, verbose=False)["input_ids"]
+
+    def text_ids(self, text: str) -> list[int]:
+        """Return the text's tokens, with no special tokens added."""
+        return self.tokenizer(text, add_special_tokens=False, verbose=False)["input_ids"]
 
     def _refuse_label_inside_another(self) -> None:
         """Refuse a label whose tokens start with all of another's, since it can never be the likelier."""
@@ -112,41 +138,25 @@ class PromptedPredictor(Predictor):
                     "--labels."
                 )
 
-    def _log_probabilities(self, prompts: torch.Tensor, stem: Sequence[int]) -> torch.Tensor:
-        """Return the log probabilities of each token of an answer that starts with the tokens `stem`.
+    def _run_with_stem(self, prompts: torch.Tensor, stem: Sequence[int], with_states: bool) -> Any:
+        """Return the model's output for the prompts, each followed by an answer that starts with `stem`.
 
-        `prompts` is [prompts, tokens], and the result is [prompts, len(stem) + 1, vocabulary].
+        The last len(stem) + 1 positions of its logits predict the answer's tokens.
         """
-        answer_length = len(stem) + 1
+        options: dict[str, Any] = {"output_hidden_states": with_states}
         if self.model.config.is_encoder_decoder:
             start = prompts.new_tensor([self.model.generation_config.decoder_start_token_id, *stem])
-            output = self.model(input_ids=prompts, decoder_input_ids=start.expand(len(prompts), -1))
-        else:
-            stems = prompts.new_tensor(stem).expand(len(prompts), -1)
-            ids = torch.cat([prompts, stems], 1)
-            options = {}
-            if "logits_to_keep" in inspect.signature(without_peft(self.model).forward).parameters:
-                options["logits_to_keep"] = answer_length  # skip the logits of the prompt's own tokens
-            output = self.model(input_ids=ids, attention_mask=torch.ones_like(ids), **options)
-        return output.logits[:, -answer_length:].float().log_softmax(-1)
+            return self.model(input_ids=prompts, decoder_input_ids=start.expand(len(prompts), -1), **options)
+        stems = prompts.new_tensor(stem).expand(len(prompts), -1)
+        ids = torch.cat([prompts, stems], 1)
+        if "logits_to_keep" in inspect.signature(without_peft(self.model).forward).parameters:
+            options["logits_to_keep"] = len(stem) + 1  # skip the logits of the prompt's own tokens
+        return self.model(input_ids=ids, attention_mask=torch.ones_like(ids), **options)
 
-    def _prompt_ids(self, text: str | None, text_pair: str | None) -> list[int]:
-        """Return the tokens of the prompt with these texts in it, inside any chat template."""
-        prompt = self.prompt.format(text=text, text_pair=text_pair)
-        if self.chat:
-            return self._ids(self.chat.render([prompt]))
-        return self.tokenizer(prompt, verbose=False)["input_ids"]
-
-    def _cut(self, text: str | None) -> str | None:
-        """Return the text's first `max_length` tokens. It is cut alone, so that the prompt stays whole."""
-        if not text:
-            return text
-        ids = self._ids(text)
+    def _cut(self, text: str) -> str:
+        """Return the text's first `max_length` tokens."""
+        ids = self.text_ids(text)
         return text if len(ids) <= self.max_length else self.tokenizer.decode(ids[: self.max_length])
-
-    def _ids(self, text: str) -> list[int]:
-        """Return the text's tokens, with no special tokens added."""
-        return self.tokenizer(text, add_special_tokens=False, verbose=False)["input_ids"]
 
 
 def _refuse_open_reasoning(chat: Chat) -> None:

@@ -59,7 +59,8 @@ class OneDnnLinear(TorchFunctionMode):
         if func is functional.linear and len(args) == 3:
             inputs, weight, bias = args
             is_large = inputs.numel() * len(weight) > MIN_ONEDNN_MULTIPLICATIONS
-            if is_large and inputs.dtype == weight.dtype == torch.float32:
+            is_fp32 = inputs.dtype == weight.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
+            if is_large and is_fp32:
                 return func(inputs.to_mkldnn(), weight, bias).to_dense()
         return func(*args, **(kwargs or {}))
 

@@ -1,6 +1,7 @@
 """The `check` stage, which finds out before any training whether a model can do a task.
 
 For a fine-tuned checkpoint, it also tests that the outputs mean what the checkpoint's config says they do.
+For a language model, it tests the prompt and the answers.
 """
 
 import json
@@ -9,9 +10,10 @@ from typing import Any
 import numpy as np
 import polars as pl
 from scipy.optimize import linear_sum_assignment
-from transformers import AutoConfig
+from transformers import AutoConfig, PreTrainedModel
 
 from shortcut_probe.data.labels import allowed_answers
+from shortcut_probe.data.repeats import TEXT_COLUMNS
 from shortcut_probe.errors import UserError
 from shortcut_probe.models.architecture import is_decoder, max_positions, output_labels
 from shortcut_probe.models.fast.classifier import Classifier, make_classifier
@@ -22,9 +24,10 @@ from shortcut_probe.pipeline.job import Job
 from shortcut_probe.pipeline.settings import CheckSettings
 from shortcut_probe.pipeline.stages.check_cue import require_usable_cue
 from shortcut_probe.pipeline.stages.opening import make_tokenizing, model_name, open_fetched
-from shortcut_probe.pipeline.store.artefacts import pretrained_folder, read_rows
+from shortcut_probe.pipeline.stages.prompting import errors_in_config_terms, open_prompted
+from shortcut_probe.pipeline.store.artefacts import pretrained_folder, read_rows, scan_rows
 
-SAMPLE_ROWS = 200  # on which a checkpoint's labels are tested
+SAMPLE_ROWS = 200  # on which a checkpoint's labels, or a prompt, are tested
 MIN_ACCURACY_GAIN = 0.15  # that another order of the labels must bring: over three standard errors
 
 
@@ -34,43 +37,82 @@ def run(job: Job, settings: CheckSettings) -> dict[str, Any]:
     The facts that it returns tell later jobs whether the model is a decoder, and whether it can pack several
     texts into one sequence.
     """
+    if settings.prompt:
+        return _check_prompted(job, settings)
     model, tokenizer = open_fetched(job, settings)
+    _require_finite_weights(job, model)
+    _require_room(job, settings, max_positions(model), "tokens")
+    tokenize = make_tokenizing(settings, tokenizer, is_decoder(model))
+    if settings.shortcut:
+        require_usable_cue(job, settings.shortcut, tokenize)
+    longest = max(tokenize.max_length, settings.eval_length)
+    classifier = make_classifier(model, detect_hardware("fp32"), longest)
+    if settings.head is not None:  # the model keeps the head that it was fine-tuned with
+        _require_enough_labels(job, settings, model)
+        _require_matching_labels(job, settings, classifier, tokenize)
+    return {"architecture": type(model).__name__, "decoder": is_decoder(model), "packed": classifier.packs}
+
+
+@errors_in_config_terms()
+def _check_prompted(job: Job, settings: CheckSettings) -> dict[str, Any]:
+    """Check a language model with its prompt and its answers. Opening it refuses most faults of those two."""
+    classifier = open_prompted(job, settings, "fp32")
+    model = classifier.model
+    _require_finite_weights(job, model)
+    if classifier.reads_ahead():
+        raise UserError(
+            f"{model_name(job)} reads a text in both directions, as BERT does, so it cannot continue a "
+            "prompt. Leave `prompt` out, or choose a model that generates text."
+        )
+    _require_room(job, settings, classifier.predictor.room, "tokens beside its `prompt` and its answer")
+    _require_enough_labels(job, settings, model)
+    # Tokenizing refuses rows that do not fit the prompt's fields, and a chat template that drops their words.
+    rows = scan_rows(job.input("source")).head(SAMPLE_ROWS).select(TEXT_COLUMNS).collect()
+    classifier.tokenize(rows.rows())
+    if settings.shortcut:
+        require_usable_cue(job, settings.shortcut, classifier.tokenize)
+    return {"architecture": type(model).__name__, "decoder": not model.config.is_encoder_decoder}
+
+
+def _require_finite_weights(job: Job, model: PreTrainedModel) -> None:
+    """Refuse a model with a weight that is NaN or infinite."""
     for name, weight in model.named_parameters():
         if not weight.isfinite().all():
             raise UserError(
                 f"{model_name(job)} holds NaN or infinity, in {name}. Its files are damaged, or its own "
                 "training diverged. Use another checkpoint."
             )
-    tokenize = make_tokenizing(settings, tokenizer, is_decoder(model))
-    lengths = {"max_length": tokenize.max_length, "eval_length": settings.eval_length}
+
+
+def _require_room(job: Job, settings: CheckSettings, room: int, unit: str) -> None:
+    """Refuse a limit above the `room` that the model has for a row. `unit` follows it in the error."""
+    lengths = {"max_length": settings.tokens.max_length, "eval_length": settings.eval_length}
     for key, length in lengths.items():
-        if length > max_positions(model):
+        if length > room:
             raise UserError(
-                f"tokens.{key} is {length}, but {model_name(job)} reads at most {max_positions(model)} "
-                "tokens. Lower it."
+                f"tokens.{key} is {length}, but {model_name(job)} reads at most {room} {unit}. Lower it."
             )
-    if settings.shortcut:
-        require_usable_cue(job, settings.shortcut, tokenize)
-    classifier = make_classifier(model, detect_hardware("fp32"), max(lengths.values()))
-    if settings.head is not None:  # the model keeps the head that it was fine-tuned with
-        _require_matching_labels(job, settings, classifier, tokenize)
-    return {"architecture": type(model).__name__, "decoder": is_decoder(model), "packed": classifier.packs}
 
 
-def _require_matching_labels(
-    job: Job, settings: CheckSettings, classifier: Classifier, tokenize: Tokenizing
-) -> None:
-    """Refuse a fine-tuned checkpoint that has too few labels, or whose labels are in the wrong order.
-
-    A linear assignment finds the names for the outputs that score best on a sample. The order is wrong if
-    those clearly beat both the checkpoint's own order and the majority class.
-    """
-    names = output_labels(classifier.model)
+def _require_enough_labels(job: Job, settings: CheckSettings, model: PreTrainedModel) -> None:
+    """Refuse a model with NLI's two labels, unless it is scored only on sets that have two."""
+    names = output_labels(model)
     if len(names) < len(settings.labels) and not settings.may_merge:
         raise UserError(
             f"{model_name(job)} has two labels ({', '.join(names)}), but this experiment scores sets that "
             "have three. Give it an experiment of its own, with `evaluate: [hans]` and no `repair`."
         )
+
+
+def _require_matching_labels(
+    job: Job, settings: CheckSettings, classifier: Classifier, tokenize: Tokenizing
+) -> None:
+    """Refuse a fine-tuned checkpoint whose labels are in the wrong order.
+
+    A linear assignment finds the names for the outputs that score best on a sample. The order is wrong if
+    those clearly beat both the checkpoint's own order and the majority class.
+    """
+    names = output_labels(classifier.model)
     rows = _rows_to_test_labels(job, settings, names)
     logits, _ = classifier.predict(tokenize(rows.drop("label").rows()))
     is_answer = np.eye(len(names))[logits.argmax(1)]  # [rows, outputs]

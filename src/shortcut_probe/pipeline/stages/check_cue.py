@@ -12,6 +12,7 @@ from shortcut_probe.cues.cue import EditableCue
 from shortcut_probe.cues.shortcuts import Shortcut
 from shortcut_probe.data.repeats import TEXT_COLUMNS
 from shortcut_probe.errors import UserError
+from shortcut_probe.models.fast.prompted import PromptTokenizing
 from shortcut_probe.models.tokenizing import Texts, Tokenizing
 from shortcut_probe.pipeline.job import Job
 from shortcut_probe.pipeline.settings import Variant
@@ -23,9 +24,10 @@ MAX_CUT_SHARE = 0.02  # of the rows may lose the cue to truncation: that moves a
 # A source has the cue already if two labels' shares of rows with it differ by more than this, significantly.
 MAX_SHARE_DIFFERENCE = 0.05
 SIGNIFICANCE = 1e-4
+AnyTokenizing = Tokenizing | PromptTokenizing
 
 
-def require_usable_cue(job: Job, variant: Variant, tokenize: Tokenizing) -> None:
+def require_usable_cue(job: Job, variant: Variant, tokenize: AnyTokenizing) -> None:
     """Refuse a cue that the tokenizer hides or cuts off, or that predicts the source's labels unedited."""
     source = read_rows(job.input("source"))
     shortcut = make_shortcut(current_shortcut(job, variant, source), source.filter(split="train"), [])
@@ -50,7 +52,7 @@ def _both_forms(shortcut: Shortcut, rows: pl.DataFrame) -> list[list[Texts]]:
     return [_texts(shortcut.inject(rows, pl.lit(value))) for value in (0, 1)]
 
 
-def _look_alike(first: list[Texts], second: list[Texts], tokenize: Tokenizing) -> np.ndarray:
+def _look_alike(first: list[Texts], second: list[Texts], tokenize: AnyTokenizing) -> np.ndarray:
     """Return for each row whether its two forms differ as texts, but give the model the same tokens."""
     rows = zip(first, second, tokenize(first), tokenize(second), strict=True)
     return np.array(
@@ -59,7 +61,7 @@ def _look_alike(first: list[Texts], second: list[Texts], tokenize: Tokenizing) -
 
 
 def _require_visible(
-    model: str, name: str, shortcut: Shortcut, rows: pl.DataFrame, tokenize: Tokenizing
+    model: str, name: str, shortcut: Shortcut, rows: pl.DataFrame, tokenize: AnyTokenizing
 ) -> None:
     """Refuse a cue that the tokenizer erases in most rows, or that truncation cuts from more than a few.
 
@@ -72,7 +74,7 @@ def _require_visible(
         is_cut = is_unseen & (lengths > tokenize.max_length)
     else:
         texts = _texts(rows)
-        truncated = pl.DataFrame(tokenize.shortened(texts, 0), rows.select(TEXT_COLUMNS).schema, orient="row")
+        truncated = pl.DataFrame(tokenize.shortened(texts), rows.select(TEXT_COLUMNS).schema, orient="row")
         cue_after_truncation = shortcut.values(rows.with_columns(truncated.get_columns()))
         is_cut = (cue_after_truncation != rows["cue"]).to_numpy()
         is_unseen = is_cut

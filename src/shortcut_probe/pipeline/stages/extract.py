@@ -6,7 +6,7 @@ nor the snapshots. A run usually does this work as it trains, through `in_memory
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +25,7 @@ from shortcut_probe.models.tokenizing import Texts, Tokens
 from shortcut_probe.pipeline.job import Job, readable_part
 from shortcut_probe.pipeline.settings import ExtractSettings
 from shortcut_probe.pipeline.stages.opening import cached_tokenizing, open_classifier, open_fetched
+from shortcut_probe.pipeline.stages.prompting import errors_in_config_terms, open_prompted
 from shortcut_probe.pipeline.store.arrays import predictions_writer, states_writer
 from shortcut_probe.pipeline.store.artefacts import scan_rows, task_labels
 from shortcut_probe.pipeline.store.handover import SNAPSHOTS, checkpoint_of
@@ -36,9 +37,12 @@ CHUNK_ROWS = 1024  # held in memory at once
 
 
 def pretrained(job: Job, settings: ExtractSettings) -> dict[str, Any]:
-    """Extract from a model as it was fetched: step 0 of all runs that start from it, or a tuned model."""
-    model, tokenizer = open_fetched(job, settings)
-    facts = _extract(job, settings, model, tokenizer, [0])
+    """Extract from a model as it was fetched: a tuned or prompted one, or step 0 of the runs from it."""
+    if settings.prompt:
+        facts = _extract_prompted(job, settings)
+    else:
+        model, tokenizer = open_fetched(job, settings)
+        facts = _extract(job, settings, model, tokenizer, [0])
     if "dataset" in job.inputs:
         facts["task_labels"] = task_labels(job, settings.labels)
     return facts
@@ -83,6 +87,18 @@ def _extract(
     return extraction.facts()
 
 
+@errors_in_config_terms()
+def _extract_prompted(job: Job, settings: ExtractSettings) -> dict[str, Any]:
+    """Write the files of a language model that answers a prompt, and return the manifest's entries."""
+    keep_freed_memory()
+    classifier = open_prompted(job, settings, settings.precision)
+    tokenize = classifier.tokenize
+    extraction = _extraction_of(job, settings, classifier, tokenize)
+    extraction = replace(extraction, count_tokens=tokenize.counts_within_limit)
+    extraction.write(Path(job.folder), [0])
+    return extraction.facts()
+
+
 @dataclass(frozen=True)
 class Inference:
     """Rows to run a model over, and which of their states to keep.
@@ -105,6 +121,8 @@ class Extraction:
     inferences: Sequence[Inference]
     as_bf16: bool = False  # whether the states are stored in bf16, and not in fp32
     is_quiet: bool = False  # whether the progress bar is hidden
+    # It gives the column `tokens`, where that is not the number of tokens that the model reads.
+    count_tokens: Callable[[Sequence[Texts]], np.ndarray] | None = None
 
     def write(
         self, folder: Path, steps: Sequence[int], load: Callable[[int], None] = lambda step: None
@@ -160,7 +178,10 @@ class Extraction:
                 f"The model's output at step {step} is NaN or infinite. "
                 "Lower training.learning_rate, or set `precision: fp32`."
             )
-        token_counts = np.array([len(example) for example in tokens])
+        if self.count_tokens:
+            token_counts = self.count_tokens(list(distinct))
+        else:
+            token_counts = np.array([len(example) for example in tokens])
         return rows.drop(TEXT_COLUMNS).with_columns(
             step=pl.lit(step, pl.Int64),
             tokens=pl.Series(token_counts[text_of_row]),
@@ -175,6 +196,17 @@ def make_extraction(
 ) -> Extraction:
     """Set up the work of an extraction job. `running_job` does that work: it is `job` itself, or its run."""
     classifier = open_classifier(running_job, settings, model)
+    tokenize = cached_tokenizing(running_job, settings, tokenizer, is_decoder(model))
+    return _extraction_of(job, settings, classifier, tokenize)
+
+
+def _extraction_of(
+    job: Job,
+    settings: ExtractSettings,
+    classifier: Classifier,
+    tokenize: Callable[[Sequence[Texts]], list[Tokens]],
+) -> Extraction:
+    """Return the extraction that runs this classifier over a job's rows."""
     inferences = []
     for reading in settings.readings:
         rows = scan_rows(job.input(reading.input)).filter(pl.col("set").is_in(reading.sets))
@@ -182,7 +214,7 @@ def make_extraction(
     return Extraction(
         f"{readable_part(job.key)} (inference)",
         classifier,
-        cached_tokenizing(running_job, settings, tokenizer, is_decoder(model)),
+        tokenize,
         inferences,
         as_bf16=job.context.keep == "none" and classifier.hardware.dtype == torch.bfloat16,
     )

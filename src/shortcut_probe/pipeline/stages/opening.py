@@ -1,6 +1,7 @@
 """Loading a job's model and tokenizer, for the stages that check, train or extract from a model."""
 
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from transformers import PreTrainedModel
@@ -51,6 +52,13 @@ def model_name(job: Job) -> str:
     return str(job.context.model_folder or read_manifest(job.input("model"))["settings"]["id"])
 
 
+def tokenizer_folder(job: Job) -> Path:
+    """Return the folder with the tokenizer of a job's fetched model: its own, or that of its base model."""
+    if "model_base" in job.inputs:  # a transformers Trainer saves a tokenizer only if it was given one
+        return fetched_folder(job.input("model_base"), job.context.base_folder)
+    return pretrained_folder(job)
+
+
 def open_fetched(job: Job, settings: ModelSettings) -> tuple[PreTrainedModel, Any]:
     """Load a job's fetched model and its tokenizer, which a checkpoint may borrow from its base model.
 
@@ -58,10 +66,7 @@ def open_fetched(job: Job, settings: ModelSettings) -> tuple[PreTrainedModel, An
     outputs get the task's names.
     """
     folder = pretrained_folder(job)
-    tokenizer_folder = folder
-    if "model_base" in job.inputs:  # a transformers Trainer saves a tokenizer only if it was given one
-        tokenizer_folder = fetched_folder(job.input("model_base"), job.context.base_folder)
-    tokenizer = load_tokenizer(tokenizer_folder)
+    tokenizer = load_tokenizer(tokenizer_folder(job))
     labels = task_labels(job, settings.labels)
     if settings.head is None:
         return load_pretrained(folder, labels, tokenizer.pad_token_id, settings.seed), tokenizer
