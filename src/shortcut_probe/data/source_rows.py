@@ -27,6 +27,25 @@ from shortcut_probe.errors import UserError, first_line
 TEXT_FAULTS = {r'^\[".*"\]$': "holds lists", "\N{REPLACEMENT CHARACTER}": "is not UTF-8"}
 
 
+def _plain(text: pl.Expr) -> pl.Expr:
+    """Return a text in lower case, with one space for each run of white space."""
+    return text.str.to_lowercase().str.replace_all(r"\s+", " ")
+
+
+# Two rows have the same key if their texts differ at most in letter case and spacing.
+TEXT_KEY = _plain(pl.concat_str("text", "text_pair", separator="\0", ignore_nulls=True))
+
+
+def has_text_like(others: pl.DataFrame) -> pl.Expr:
+    """Return whether a row's texts are also among the other rows, in any letter case and spacing."""
+    return TEXT_KEY.is_in(others.select(TEXT_KEY).to_series().implode())
+
+
+def without_texts_like(rows: pl.DataFrame, others: pl.DataFrame) -> pl.DataFrame:
+    """Drop the rows whose texts are also among the other rows, in any letter case and spacing."""
+    return rows if others.is_empty() else rows.filter(~has_text_like(others))
+
+
 def read_split(split: str, table: pl.DataFrame, source: Source) -> LabelledFile:
     """Check one split of a built-in source, and return its labelled rows with the source's extra columns.
 
@@ -100,10 +119,10 @@ def repository_tables(
 
 
 def own_source_rows(files: dict[str, LabelledFile], validation_share: float) -> pl.DataFrame:
-    """Join the user's "train" and "validation" files, with each label spelled as in the training file.
+    """Join the user's files, which are given by split, with each label spelled as in the training file.
 
-    Without a validation file, `validation_share` (from 0 to 1) of the different texts are set aside as one.
-    A row's id is "SPLIT:NUMBER", by the file that it came from, counted from 1.
+    Without a validation file, `validation_share` (from 0 to 1) of the training file's different texts are set
+    aside as one. A row's id is "SPLIT:NUMBER", by the file that it came from, counted from 1.
     """
     train = files["train"]
     tables = []
@@ -120,9 +139,42 @@ def own_source_rows(files: dict[str, LabelledFile], validation_share: float) -> 
     rows = pl.concat(tables, how="diagonal").drop("row")
     if "validation" in files:
         return rows
-    # Texts are drawn, and not rows, so that the pairs that share a first text stay in one split.
-    text_of_row = rows["text"].rank("dense").to_numpy() - 1
-    text_count = rows["text"].n_unique()
-    is_aside = np.random.default_rng(0).permutation(text_count)[text_of_row] < validation_share * text_count
-    validation = rows.filter(is_aside).with_columns(split=pl.lit("validation"))
-    return pl.concat([rows.filter(~is_aside), validation])
+    training = rows.filter(split="train")
+    is_aside = _draw_texts(training["text"], validation_share)
+    validation = training.filter(is_aside).with_columns(split=pl.lit("validation"))
+    return pl.concat([training.filter(~is_aside), validation, rows.filter(pl.col("split") != "train")])
+
+
+def separate_pool(rows: pl.DataFrame) -> tuple[pl.DataFrame, int]:
+    """Give half of the texts that the pool shares with the validation or probe rows to each side.
+
+    Methods are fitted on the pool, so none of its rows may be scored or probed. Return the source's remaining
+    rows, and how many rows the pool shared.
+    """
+    is_pool = pl.col("split") == "pool"
+    is_measured = pl.col("split").is_in(["validation", "probe"])
+    pool = rows.filter(is_pool)
+    if pool.is_empty():
+        return rows, 0
+    shared = pool.filter(has_text_like(rows.filter(is_measured)))
+    first_texts = shared.select(_plain(pl.col("text"))).to_series()
+    stays_in_pool = _draw_texts(first_texts, 0.5)
+    leaves_pool = is_pool & has_text_like(shared.filter(~stays_in_pool))
+    leaves_measured = is_measured & has_text_like(shared.filter(stays_in_pool))
+    remaining = rows.filter(~leaves_pool, ~leaves_measured)
+    if emptied := sorted(set(rows["split"].unique()) - set(remaining["split"].unique())):
+        raise UserError(
+            f"`pool` shares its texts with the rows that are measured, and dividing them leaves no "
+            f"{emptied[0]} row. Name a file with other rows as `pool`."
+        )
+    return remaining, len(shared)
+
+
+def _draw_texts(first_texts: pl.Series, share: float) -> np.ndarray:
+    """Return for each row whether its first text is among a random share of them, which is always the same.
+
+    Texts are drawn, and not rows, so that the pairs that share a first text stay together.
+    """
+    text_of_row = first_texts.rank("dense").cast(pl.Int64).to_numpy() - 1
+    text_count = first_texts.n_unique()
+    return np.random.default_rng(0).permutation(text_count)[text_of_row] < share * text_count

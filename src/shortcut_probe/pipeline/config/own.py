@@ -85,6 +85,7 @@ class OwnSource(ReadKeys):
     """An entry of `sources`: a user's data set, whose splits are files or hub ids.
 
     Without `validation`, the share `validation_share` of the training rows is set aside for evaluation.
+    `probe` holds the rows on which probes are fitted, and `pool` those that a method may fit or be chosen on.
     """
 
     short_form = "train"
@@ -93,12 +94,26 @@ class OwnSource(ReadKeys):
     validation: str | None = None
     validation_share: Annotated[float, Field(gt=0, lt=1)] = 0.2
     validation_part: str | None = None
+    probe: str | None = Field(default=None, exclude_if=lambda path: path is None)
+    probe_part: str | None = Field(default=None, exclude_if=lambda part: part is None)
+    pool: str | None = Field(default=None, exclude_if=lambda path: path is None)
+    pool_part: str | None = Field(default=None, exclude_if=lambda part: part is None)
 
     @property
     def paths(self) -> dict[str, str]:
         """Return the path or hub id of each split that is given."""
-        paths = {"train": self.train, "validation": self.validation}
+        paths = {"train": self.train, "validation": self.validation, "probe": self.probe, "pool": self.pool}
         return {split: path for split, path in paths.items() if path}
+
+    @property
+    def parts(self) -> dict[str, str | None]:
+        """Return the part of its file that each split is read from."""
+        return {
+            "train": self.part,
+            "validation": self.validation_part,
+            "probe": self.probe_part,
+            "pool": self.pool_part,
+        }
 
 
 class OwnShortcut(Section):

@@ -14,7 +14,7 @@ import polars as pl
 from shortcut_probe.data.reading.labelled import fingerprint_of
 from shortcut_probe.pipeline.config.own import OwnShortcut, OwnSource
 from shortcut_probe.pipeline.job import Job
-from shortcut_probe.pipeline.registry import ROWS
+from shortcut_probe.pipeline.registry import NATURAL, ROWS
 from shortcut_probe.pipeline.settings import FetchSettings, Variant
 from shortcut_probe.pipeline.store.artefacts import cue_fingerprint, make_shortcut, read_rows
 from shortcut_probe.pipeline.store.manifest import is_done, read_manifest
@@ -78,6 +78,8 @@ def gives_same_sets(
         return False
     if not cue.functions:
         return True
+    if settings["ratio"] == NATURAL:  # these rows cannot be drawn from the source alone
+        return False
     with_this_cue = settings | {"shortcut": settings["shortcut"] | {"options": cue.model_dump()}}
     labels = settings["labels"] or read_manifest(folder)["labels"]
     return draw_sets(_source_rows(source), labels, with_this_cue).equals(read_rows(folder))

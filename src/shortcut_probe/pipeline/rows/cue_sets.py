@@ -4,7 +4,7 @@ A row's `cue` is 0 or 1, or NO_CUE. Its `concept` is the value of the cue that p
 *agrees* with the label where the two are equal. The *ratio* is the share of training rows in which it agrees.
 Some cues are written into the texts. For the others, rows are chosen by the cue that they already have.
 
-    train                    the biased training rows
+    train                    the training rows: biased to a ratio, or as they come
     train_forms              the training rows with each value of the cue, for a method that edits rows
     probe_<design>           the rows on which CDRE's probes are fitted. `attribute` is the shortcut's target.
     pool_<design>            spare rows of the same kind, for the methods that need them
@@ -16,108 +16,120 @@ Some cues are written into the texts. For the others, rows are chosen by the cue
 In the crossed *design*, the attribute is the cue, and is independent of the label. In the applied design, it
 says whether a row has its label's cue.
 
-Training rows come from the front of the shuffled train split, the pool follows them, and probe rows and then
-validation rows come from the back. So no set changes with the size of a later one, which the cache keys rely
-on.
+For a ratio, the training rows come from the front of the shuffled train split, and `held_out` draws from the
+rest. So no set changes with the size of a later one, which the cache keys rely on. For *natural* training
+rows, the probe rows come from the evaluation rows instead. A source's splits "probe" and "pool" replace
+either supply.
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from itertools import product
-from typing import Any, NamedTuple
+from typing import Any
 
-import numpy as np
 import polars as pl
 
-from shortcut_probe.cues.cue import BOTH
-from shortcut_probe.cues.shortcuts import NO_CUE, Shortcut
+from shortcut_probe.cues.shortcuts import Shortcut
+from shortcut_probe.data.source_rows import without_texts_like
 from shortcut_probe.errors import UserError
 from shortcut_probe.pipeline.registry import DESIGNS, VIEWS
+from shortcut_probe.pipeline.rows.held_out import Supply, draw_held_out, too_few_rows
+from shortcut_probe.pipeline.rows.set_makers import CONCEPT, CUE, LABEL, ChosenSets, EditedSets
+from shortcut_probe.pipeline.rows.splits import ShuffledSplits
 from shortcut_probe.stats import MIN_GROUP
 
-LABEL = pl.col("label")
-CONCEPT = pl.col("concept")
-CUE = pl.col("cue")
 SET_COLUMNS = ("set", "id", "text", "text_pair", "label", "concept", "cue", "group", "attribute")
+# Given the train split, from which a cue may take its threshold, and the labels, it returns the shortcut.
+MakeShortcut = Callable[[pl.DataFrame, Sequence[str]], Shortcut]
 
 
 @dataclass(frozen=True)
 class Sizes:
-    """How many rows each set should have. `eval` and `track` are for each view."""
+    """How many rows each set should have, where None is all of them. `eval` and `track` are for each view."""
 
-    train: int
-    eval: int
-    track: int
+    train: int | None  # only natural training rows can be all of them
+    eval: int | None
+    track: int | None
     probe: int
-    pool: int
-    validation: int = 0  # with none, there is no repair set either
-
-
-class HeldOutRows(NamedTuple):
-    """The rows of the train split that are set aside from training."""
-
-    pool: pl.DataFrame
-    probe: pl.DataFrame
-    validation: pl.DataFrame
+    pool: int = 0
+    validation: int = 0  # there is a repair set only if there are both pool and validation rows
 
 
 def build_sets(
     source: pl.DataFrame,
     labels: Sequence[str],
-    make_shortcut: Callable[[pl.DataFrame, Sequence[str]], Shortcut],
+    make_shortcut: MakeShortcut,
     ratio: float,
     seed: int,
     sizes: Sizes,
     with_edits: bool = False,
 ) -> tuple[pl.DataFrame, dict[str, Any]]:
-    """Return one table of all sets, with SET_COLUMNS, and the facts about it that a manifest records.
+    """Return one table of all sets for a ratio, with SET_COLUMNS, and the facts that a manifest records.
 
-    `labels` names the task's classes. `make_shortcut` gets the train split, because a cue may take its
-    threshold from there. `with_edits` adds the set `train_forms`.
+    `labels` names the task's classes. `with_edits` adds the set `train_forms`.
     """
-    splits = _shuffled_splits(source, labels, seed)
-    shortcut = make_shortcut(splits[0], labels)
-    if shortcut.removal is not None:  # texts that differed only in the cue are now repeats
-        splits = _shuffled_splits(shortcut.without_own_cue(source), labels, seed)
-    concepts = shortcut.sides(labels)
-    concept = LABEL.replace_strict(dict(enumerate(concepts)), return_dtype=pl.Int64)
-    train, evaluation = (rows.with_columns(concept=concept) for rows in splits)
+    assert sizes.train is not None
+    task = _CueTask.from_source(source, labels, make_shortcut, seed)
+    train = task.splits.train
     if len(train) < sizes.train:
-        raise _too_few_rows(sizes, f"the source has {len(train):,} distinct training rows")
-    train, evaluation = (rows.with_columns(cue=shortcut.values(rows)) for rows in (train, evaluation))
-    maker = _EditedSets(shortcut) if shortcut.is_edited else _ChosenSets(labels, concepts)
+        cause = f"the source has {len(train):,} distinct training rows"
+        raise too_few_rows({"train": sizes.train}, cause, "Lower it.")
 
-    sets = {"train": maker.training_rows(train, ratio, sizes)}
-    if with_edits and isinstance(maker, _EditedSets):
-        sets["train_forms"] = maker.in_every_form(train.head(sizes.train))
+    sets = {"train": task.maker.training_rows(train, ratio, sizes.train)}
+    if with_edits:
+        sets |= task.form_sets(train.head(sizes.train))
     unused = train.filter(~pl.col("id").is_in(sets["train"]["id"].implode()))
-    held_out = _held_out_rows(unused, maker.balanced_by, sizes)
-    for design in DESIGNS:
-        sets[f"pool_{design}"] = maker.with_attribute(held_out.pool, design)
-        sets[f"probe_{design}"] = maker.with_attribute(held_out.probe, design)
-    if sizes.validation:
-        sets["repair"] = maker.in_every_group(held_out.pool)
-        sets["validation"] = maker.in_every_group(held_out.validation)
-    for view in VIEWS:
-        rows = maker.view(evaluation, view, max(sizes.eval, sizes.track))
-        if rows["concept"].n_unique() < 2:
-            raise UserError(
-                f"The source's evaluation split is too small: its {view} view would lack a label. "
-                "Add labelled rows to it, or raise sizes.eval."
-            )
-        sets[view] = rows.head(sizes.eval)
-        sets[f"tracked_{view}"] = rows.head(sizes.track)
+    spare = _spare_rows(unused, train, sizes.train)
+    held_out = task.held_out_rows(sizes, for_probe=spare, for_pool=spare)
+    return task.table(sets | task.held_out_sets(held_out) | task.views(sizes))
 
-    table = pl.concat([rows.with_columns(set=pl.lit(name)) for name, rows in sets.items()], how="diagonal")
-    table = table.with_columns(cue=shortcut.values(table))  # editing has changed it
-    table = table.with_columns(group=pl.format("{}/{}", LABEL, CUE))
-    facts = {
-        "repeated_rows": len(source) - len(train) - len(evaluation),
-        "cue": shortcut.cue.spec(False),
-        "edited": shortcut.is_edited,
-        "rows": {name: len(rows) for name, rows in sets.items()},
-    }
-    return table.select(SET_COLUMNS), facts
+
+def build_natural_sets(
+    source: pl.DataFrame,
+    labels: Sequence[str],
+    make_shortcut: MakeShortcut,
+    training: pl.DataFrame,
+    trainable: pl.DataFrame,
+    seed: int,
+    sizes: Sizes,
+    with_edits: bool = False,
+) -> tuple[pl.DataFrame, dict[str, Any]]:
+    """Return what `build_sets` does, for these `training` rows as they are. The facts include their ratio.
+
+    `training` has the columns id, text, text_pair and label, as a number. `trainable` holds all rows of the
+    source that any run may train on. Their texts are never scored or probed, so that every run has the same
+    probe rows and views. If `sizes.train` is None, the pool and validation rows may be taken from `training`.
+    """
+    task = _CueTask.from_source(source, labels, make_shortcut, seed)
+    shortcut = task.shortcut
+    train = task.splits.train
+    unseen = task.splits.map(partial(without_texts_like, others=shortcut.without_own_cue(trainable)))
+    task = replace(task, splits=replace(unseen, train=train))
+
+    other_columns = source.drop("text", "text_pair", "label")  # a cue may be read from one of them
+    training = task.with_cue(training.join(other_columns, "id", "left", maintain_order="left"))
+    comparable = shortcut.without_own_cue(training)  # in the form that the splits' texts have
+    if sizes.train is None:
+        spare = _spare_rows(train, train, 0)
+    else:
+        spare = _spare_rows(without_texts_like(train, comparable), train, sizes.train)
+    evaluation = Supply(task.splits.evaluation, "among the evaluation rows")
+    held_out = task.held_out_rows(sizes, for_probe=evaluation, for_pool=spare)
+
+    kept = without_texts_like(comparable, pl.concat([held_out["pool"], held_out["validation"]]))
+    training = training.filter(pl.col("id").is_in(kept["id"].implode()))
+    if training["label"].n_unique() < len(labels):
+        raise UserError(
+            f"The {len(training):,} training rows that sizes.pool and sizes.validation leave lack a label. "
+            "Lower these sizes, or name a file as `pool` of a source of your own."
+        )
+
+    sets = {"train": training}
+    if with_edits:
+        sets |= task.form_sets(training)
+    table, facts = task.table(sets | task.held_out_sets(held_out) | task.views(sizes))
+    return table, facts | {"ratio": _natural_ratio(training, shortcut)}
 
 
 def require_repair_rows(sets: pl.DataFrame, labels: Sequence[str], is_edited: bool) -> None:
@@ -136,178 +148,112 @@ def require_repair_rows(sets: pl.DataFrame, labels: Sequence[str], is_edited: bo
             )
 
 
-def _shuffled_splits(
-    source: pl.DataFrame, labels: Sequence[str], seed: int
-) -> tuple[pl.DataFrame, pl.DataFrame]:
-    """Return the shuffled training rows and evaluation rows, with their labels as numbers.
+def _spare_rows(unused: pl.DataFrame, train: pl.DataFrame, training_size: int) -> Supply:
+    """Return the supply of the rows of the train split that are left after so many training rows."""
+    if not training_size:
+        return Supply(unused, "in the train split")
+    return Supply(unused, "after the training rows", training_size, before_training=train)
 
-    No text occurs twice, even in another letter case or spacing. Each evaluation split is shuffled within
-    itself, so the source's first is used up before the next.
+
+def _natural_ratio(training: pl.DataFrame, shortcut: Shortcut) -> float:
+    """Return the share of the training rows whose cue points at their label.
+
+    For a built-in cue that is written in, the ratio counts the rows that were given it. That is 0 if the
+    `check` stage has shown that the source lacks the cue, which it has unless the cue is removed first.
     """
-    label_numbers = {name: index for index, name in enumerate(labels)}
-    # A label that the task does not name joins class 0, as "neutral" joins "non-entailment".
-    rows = source.with_columns(label=LABEL.replace_strict(label_numbers, default=0, return_dtype=pl.Int64))
-    is_train = pl.col("split") == "train"
-    rows = rows.sort(is_train, maintain_order=True)  # so a text in both splits stays an evaluation row
-    text = pl.concat_str("text", "text_pair", separator="\0", ignore_nulls=True)
-    rows = rows.filter(text.str.to_lowercase().str.replace_all(r"\s+", " ").is_first_distinct())
-    rows = rows[np.random.default_rng(seed).permutation(len(rows))]
-    split_order = {name: index for index, name in enumerate(source["split"].unique(maintain_order=True))}
-    rows = rows.sort(pl.col("split").replace_strict(split_order), maintain_order=True)
-    return rows.filter(is_train), rows.filter(~is_train)
-
-
-def _position_within(*columns: str) -> pl.Expr:
-    """Return each row's position, from 0, among the rows that have its values of these columns."""
-    return pl.int_range(pl.len()).over(columns)
-
-
-def _too_few_rows(sizes: Sizes, cause: str) -> UserError:
-    """Return the error for a train split that cannot fill the sets. It names each size that draws on it."""
-    keys = []
-    for name in ("train", "pool", "probe", "validation"):
-        if size := getattr(sizes, name):
-            keys.append(f"sizes.{name} = {size:,}")
-    if len(keys) == 1:
-        return UserError(f"Too few rows for {keys[0]}: {cause}. Lower it.")
-    return UserError(
-        f"Too few rows for {', '.join(keys[:-1])} and {keys[-1]}, which may not share a text: {cause}. "
-        "Lower these sizes."
-    )
-
-
-def _smallest_group(rows: pl.DataFrame, columns: Sequence[str], group_count: int) -> int:
-    """Return the size of the smallest group by these columns. It is 0 unless there are `group_count`."""
-    counts: list[int] = rows.group_by(columns).len()["len"].to_list()
-    return min(counts) if len(counts) == group_count else 0
-
-
-def _held_out_rows(unused: pl.DataFrame, columns: tuple[str, ...], sizes: Sizes) -> HeldOutRows:
-    """Split up the rows that training left, with equally many from each group by these two-valued columns.
-
-    The pool comes from the front of each group, and the probe and validation rows from its back.
-    """
-    group_count = 2 ** len(columns)
-    pool, probe, validation = (size // group_count for size in (sizes.pool, sizes.probe, sizes.validation))
-    needed = pool + probe + validation
-    smallest = _smallest_group(unused, columns, group_count)
-    if smallest < needed:
-        kind = " and ".join(columns).replace("concept", "label")
-        raise _too_few_rows(
-            sizes,
-            f"after the training rows, one {kind} group has {smallest:,} rows left, and the other sets need "
-            f"{needed:,} from it",
-        )
-    position = _position_within(*columns)
-    backwards = unused.reverse()
-    return HeldOutRows(
-        unused.filter(position < pool),
-        backwards.filter(position < probe),
-        backwards.filter(position >= probe, position < probe + validation),
-    )
+    if shortcut.is_edited and not shortcut.is_redrawn and shortcut.removal is None:
+        return 0.0
+    return len(training.filter(CUE == CONCEPT)) / len(training)
 
 
 @dataclass(frozen=True)
-class _EditedSets:
-    """Makes the sets of a cue that can be written into any text, such as upper case.
-
-    A shortcut `is_redrawn` if the source's texts may have its cue already. No row may then stay as it is.
-    """
-
-    shortcut: Shortcut
-    balanced_by = ("concept",)  # the held-out rows get their cues by editing
-
-    def training_rows(self, train: pl.DataFrame, ratio: float, sizes: Sizes) -> pl.DataFrame:
-        """Return the first rows of the shuffled split, with the label's cue written into `ratio` of them."""
-        gets_cue = pl.int_range(pl.len()) < round(ratio * sizes.train)
-        return self.shortcut.inject(train.head(sizes.train), self._cue_agreeing_where(gets_cue))
-
-    def _cue_agreeing_where(self, condition: pl.Expr) -> pl.Expr:
-        """Return the cue to write: the label's where `condition` holds, and elsewhere none.
-
-        A redrawn cue gets the opposite value elsewhere.
-        """
-        elsewhere = 1 - CONCEPT if self.shortcut.is_redrawn else NO_CUE
-        return pl.when(condition).then(CONCEPT).otherwise(elsewhere)
-
-    def with_attribute(self, rows: pl.DataFrame, design: str) -> pl.DataFrame:
-        """Give every second row of each concept the attribute 1, and write in the cues of this design."""
-        attribute = pl.col("attribute")
-        cues = attribute if design == "crossed" else self._cue_agreeing_where(attribute == 1)
-        return self.shortcut.inject(rows.with_columns(attribute=_position_within("concept") % 2), cues)
-
-    def in_every_group(self, rows: pl.DataFrame) -> pl.DataFrame:
-        """Return each row with either cue, and also unedited if it has neither of them to begin with."""
-        forms = [self.shortcut.inject(rows, pl.lit(cue)) for cue in (0, 1)]
-        return pl.concat([*forms, rows.filter(self.shortcut.values(rows) == NO_CUE)])
-
-    def in_every_form(self, rows: pl.DataFrame) -> pl.DataFrame:
-        """Return all rows with the cue 0, then with the cue 1, and then unedited if most differ from both."""
-        forms = [self.shortcut.inject(rows, pl.lit(cue)) for cue in (0, 1)]
-        column = "text" if self.shortcut.cue.field == BOTH else self.shortcut.cue.field
-        differs = (rows[column] != forms[0][column]) & (rows[column] != forms[1][column])
-        if not self.shortcut.is_redrawn and differs.sum() > len(rows) / 2:
-            forms.append(rows)
-        return pl.concat(forms)
-
-    def view(self, evaluation: pl.DataFrame, view: str, size: int) -> pl.DataFrame:
-        """Return up to `size` rows with this view's cues. Every view has the same rows, labels in turn.
-
-        The clean view is unedited. If the cue is redrawn, it agrees in half of each label's rows instead.
-        """
-        position = _position_within("label")
-        agrees_if_clean = position % 2 == 0 if self.shortcut.is_redrawn else pl.lit(False)
-        cues = {
-            "aligned": CONCEPT,
-            "clean": self._cue_agreeing_where(agrees_if_clean),
-            "conflicting": 1 - CONCEPT,
-        }
-        return self.shortcut.inject(evaluation.sort(position, LABEL).head(size), cues[view])
-
-
-@dataclass(frozen=True)
-class _ChosenSets:
-    """Makes the sets of a cue that cannot be written in, such as word overlap, by choosing rows."""
+class _CueTask:
+    """A source's splits with one shortcut. It makes the sets that do not depend on the ratio."""
 
     labels: Sequence[str]
-    concepts: Sequence[int]  # for each label, the value of the cue that points at it
-    balanced_by = ("concept", "cue")
+    shortcut: Shortcut
+    splits: ShuffledSplits  # with the columns `concept` and `cue`
+    repeated_rows: int  # how many rows of the source the splits lack
 
-    def training_rows(self, train: pl.DataFrame, ratio: float, sizes: Sizes) -> pl.DataFrame:
-        """Return equally many rows of each label. In `ratio` of them, the cue agrees with the label."""
-        chosen = []
-        for label, concept in enumerate(self.concepts):
-            # The rows are dealt to the labels in turn, so the first labels get any remainder.
-            total = len(range(label, sizes.train, len(self.concepts)))
-            agreeing = round(ratio * total)
-            for cue, count in ((concept, agreeing), (1 - concept, total - agreeing)):
-                rows = train.filter(label=label, cue=cue)
-                if len(rows) < count:
-                    relation = "agrees" if cue == concept else "conflicts"
-                    raise _too_few_rows(
-                        sizes,
-                        f"ratio {ratio:g} needs {count:,} {self.labels[label]} rows whose cue {relation} "
-                        f"with the label, and the source has {len(rows):,}",
-                    )
-                chosen.append(rows.head(count))
-        return pl.concat(chosen)
+    @classmethod
+    def from_source(
+        cls, source: pl.DataFrame, labels: Sequence[str], make_shortcut: MakeShortcut, seed: int
+    ) -> "_CueTask":
+        """Shuffle a source's splits, make the shortcut, and find each row's cue."""
+        splits = ShuffledSplits.from_source(source, labels, seed)
+        shortcut = make_shortcut(splits.train, labels)
+        if shortcut.removal is not None:  # texts that differed only in the cue are now repeats
+            splits = ShuffledSplits.from_source(shortcut.without_own_cue(source), labels, seed)
+        task = cls(labels, shortcut, splits, len(source) - splits.row_count)
+        return replace(task, splits=splits.map(task.with_cue))
 
-    def with_attribute(self, rows: pl.DataFrame, design: str) -> pl.DataFrame:
-        """Add the shortcut probe's target: the cue if crossed, and whether the cue agrees if applied."""
-        return rows.with_columns(attribute=CUE if design == "crossed" else (CUE == CONCEPT).cast(pl.Int64))
+    @property
+    def maker(self) -> EditedSets | ChosenSets:
+        """What makes rows with a wanted value of this cue."""
+        if self.shortcut.is_edited:
+            return EditedSets(self.shortcut)
+        return ChosenSets(self.labels, self.shortcut.sides(self.labels))
 
-    def in_every_group(self, rows: pl.DataFrame) -> pl.DataFrame:
-        """Return the held-out rows as they are, since they were drawn with both values of the cue."""
-        return rows
+    def with_cue(self, rows: pl.DataFrame) -> pl.DataFrame:
+        """Add the columns `concept` and `cue` to rows whose labels are numbers."""
+        concepts = dict(enumerate(self.shortcut.sides(self.labels)))
+        concept = LABEL.replace_strict(concepts, return_dtype=pl.Int64)
+        return rows.with_columns(concept=concept, cue=self.shortcut.values(rows))
 
-    def view(self, evaluation: pl.DataFrame, view: str, size: int) -> pl.DataFrame:
-        """Return up to `size` rows of this view, taken from its groups of label and cue in turn.
+    def form_sets(self, training: pl.DataFrame) -> dict[str, pl.DataFrame]:
+        """Return the set `train_forms` of these unedited rows, or no set for a cue that is not edited."""
+        maker = self.maker
+        return {"train_forms": maker.in_every_form(training)} if isinstance(maker, EditedSets) else {}
 
-        Balance comes before size: every group is cut to the smallest. The clean view has all groups.
-        """
-        belongs = {"aligned": CUE == CONCEPT, "clean": pl.lit(True), "conflicting": CUE != CONCEPT}
-        rows = evaluation.filter(belongs[view])
-        groups_per_label = 2 if view == "clean" else 1
-        smallest = _smallest_group(rows, ("label", "cue"), len(self.concepts) * groups_per_label)
-        position = _position_within("label", "cue")
-        return rows.filter(position < smallest).sort(position, CUE == CONCEPT, LABEL).head(size)
+    def held_out_rows(self, sizes: Sizes, for_probe: Supply, for_pool: Supply) -> dict[str, pl.DataFrame]:
+        """Draw the pool, probe and validation rows. A source's own split comes before the given supply."""
+        if self.splits.probe is not None:
+            for_probe = Supply(self.splits.probe, "among the usable rows of the `probe` file")
+        if self.splits.pool is not None:
+            for_pool = Supply(self.splits.pool, "among the usable rows of the `pool` file")
+        supplies = {"pool": for_pool, "probe": for_probe, "validation": for_pool}
+        wanted = {"pool": sizes.pool, "probe": sizes.probe, "validation": sizes.validation}
+        return draw_held_out(supplies, wanted, self.maker.balanced_by)
+
+    def held_out_sets(self, held_out: dict[str, pl.DataFrame]) -> dict[str, pl.DataFrame]:
+        """Return the sets that are made of the pool, probe and validation rows."""
+        sets = {}
+        for design, name in product(DESIGNS, ("pool", "probe")):
+            sets[f"{name}_{design}"] = self.maker.with_attribute(held_out[name], design)
+        if len(held_out["validation"]):
+            if len(held_out["pool"]):
+                sets["repair"] = self.maker.in_every_group(held_out["pool"])
+            sets["validation"] = self.maker.in_every_group(held_out["validation"])
+        return sets
+
+    def views(self, sizes: Sizes) -> dict[str, pl.DataFrame]:
+        """Return each view of the evaluation rows, and its tracked rows."""
+        size = None if sizes.eval is None or sizes.track is None else max(sizes.eval, sizes.track)
+        sets = {}
+        for view in VIEWS:
+            available = self.maker.view(self.splits.evaluation, view)
+            if available["concept"].n_unique() < 2:
+                cues = "" if self.shortcut.is_edited else ", with the cue and without it"
+                raise UserError(
+                    f"The source's evaluation split is too small: its {view} view would lack a label. "
+                    f"Add rows of every label to it{cues}."
+                )
+            if available[:size]["concept"].n_unique() < 2:
+                raise UserError(f"The {view} view would lack a label. Raise sizes.eval.")
+            sets[view] = available[: sizes.eval]
+            sets[f"tracked_{view}"] = available[: sizes.track]
+        return sets
+
+    def table(self, sets: dict[str, pl.DataFrame]) -> tuple[pl.DataFrame, dict[str, Any]]:
+        """Return the sets as one table with SET_COLUMNS, and the facts about it that a manifest records."""
+        named = [rows.with_columns(set=pl.lit(name)) for name, rows in sets.items()]
+        table = pl.concat(named, how="diagonal")
+        table = table.with_columns(cue=self.shortcut.values(table))  # editing has changed it
+        table = table.with_columns(group=pl.format("{}/{}", LABEL, CUE))
+        facts = {
+            "repeated_rows": self.repeated_rows,
+            "cue": self.shortcut.cue.spec(False),
+            "edited": self.shortcut.is_edited,
+            "rows": {name: len(rows) for name, rows in sets.items()},
+        }
+        return table.select(SET_COLUMNS), facts

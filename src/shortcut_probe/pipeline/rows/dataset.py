@@ -4,10 +4,14 @@ from functools import partial
 from typing import Any
 
 import polars as pl
+from pydantic import TypeAdapter
 
+from shortcut_probe.data.sources import SOURCES
 from shortcut_probe.errors import prefix_errors
 from shortcut_probe.pipeline.job import Job
-from shortcut_probe.pipeline.rows.cue_sets import Sizes, build_sets, require_repair_rows
+from shortcut_probe.pipeline.registry import NATURAL
+from shortcut_probe.pipeline.rows.cue_sets import Sizes, build_natural_sets, build_sets, require_repair_rows
+from shortcut_probe.pipeline.rows.plain_sets import trainable_rows
 from shortcut_probe.pipeline.settings import DatasetSettings, Variant
 from shortcut_probe.pipeline.store.artefacts import (
     current_shortcut,
@@ -26,7 +30,21 @@ def dataset(job: Job, settings: DatasetSettings) -> dict[str, Any]:
     labels = task_labels(job, settings.labels)
     with prefix_errors(source_name):
         shortcut = current_shortcut(job, settings.shortcut, source)
-        sets, facts = draw_sets(source, labels, shortcut, settings)
+        if settings.ratio == NATURAL:
+            training = read_rows(job.input("source_trained")).filter(set="train")
+            sets, facts = build_natural_sets(
+                source,
+                labels,
+                partial(make_shortcut, shortcut),
+                training.select("id", "text", "text_pair", "label"),
+                # A built-in source's training rows may be fetched alone, and then none is left out of them.
+                source.filter(split="train") if source_name in SOURCES else trainable_rows(source),
+                settings.seed,
+                _sizes(settings),
+                settings.edits,
+            )
+        else:
+            sets, facts = draw_sets(source, labels, shortcut, settings)
         if settings.refits:
             require_repair_rows(sets, labels, facts["edited"])
     write_rows(job, sets)
@@ -36,7 +54,11 @@ def dataset(job: Job, settings: DatasetSettings) -> dict[str, Any]:
 def draw_sets(
     source: pl.DataFrame, labels: list[str], shortcut: Variant, settings: DatasetSettings
 ) -> tuple[pl.DataFrame, dict[str, Any]]:
-    """Return the table of sets that a `dataset` job stores, and the facts for its manifest."""
+    """Return the table of sets that a `dataset` job with a numeric ratio stores, and its manifest's facts."""
     make = partial(make_shortcut, shortcut)
-    sizes = Sizes(**settings.sizes)
-    return build_sets(source, labels, make, settings.ratio, settings.seed, sizes, settings.edits)
+    ratio = float(settings.ratio)
+    return build_sets(source, labels, make, ratio, settings.seed, _sizes(settings), settings.edits)
+
+
+def _sizes(settings: DatasetSettings) -> Sizes:
+    return TypeAdapter(Sizes).validate_python(settings.sizes)

@@ -1,4 +1,4 @@
-"""The two stages that choose a separability study's rows: `training_set` and `evaluation_set`.
+"""The two stages that take rows as a source has them: `training_set` and `evaluation_set`.
 
 Each writes its rows to its job's folder, and returns facts for the job's manifest. A pair's *word overlap* is
 the share of the hypothesis's words that are also in the premise. In MNLI, a high overlap predicts entailment,
@@ -13,13 +13,16 @@ import polars as pl
 
 from shortcut_probe.cues.kinds.traits import overlaps
 from shortcut_probe.data.reading.labelled import other_columns
+from shortcut_probe.data.source_rows import without_texts_like
 from shortcut_probe.errors import UserError, counted, suggest
 from shortcut_probe.pipeline.job import Job
+from shortcut_probe.pipeline.rows.splits import class_names, class_numbers
 from shortcut_probe.pipeline.settings import EvaluationSetSettings, TrainingSetSettings
-from shortcut_probe.pipeline.store.artefacts import read_rows, write_rows
+from shortcut_probe.pipeline.store.artefacts import read_rows, task_labels, write_rows
 from shortcut_probe.pipeline.store.manifest import inherited
 
 OVERLAP_BINS = 100
+ONLY_GROUP = "all"  # the `group` of rows that have no cue, so that their worst group is all of them
 CLOSING_PUNCTUATION = r"""\s*[.!?]+["'”’)\]]*$"""  # noqa: RUF001  (with any quotes or brackets after it)
 
 
@@ -27,19 +30,26 @@ def training_set(job: Job, settings: TrainingSetSettings) -> dict[str, Any]:
     """Choose a run's training rows: a random sample, then a selection of that, then a fraction of that.
 
     The rows stay in their shuffled order and a fraction takes the front, so a smaller fraction is a subset of
-    a larger one. Training rows that are also in another split of the fetched source are left out.
+    a larger one. Training rows that are also in another split of the fetched source are left out. If
+    `settings.validation` asks for them, further rows become the set "validation".
     """
-    source = read_rows(job.input("source"))
-    available = _without_texts_of(source.filter(split="train"), source.filter(pl.col("split") != "train"))
-    size = settings.rows or len(available)
-    if size > len(available):
+    labels = task_labels(job, settings.labels)
+    available = trainable_rows(read_rows(job.input("source"))).with_columns(label=class_names(labels))
+    if available.is_empty():
         raise UserError(
-            f"sizes.train is {size:,}, but {job.input('source').name} has {len(available):,} rows. Lower it."
+            f"Every training row of {job.input('source').name} is also in another of its files, so none can "
+            "be trained on. Name a file with other rows as `train`."
+        )
+    if (settings.rows or 0) > len(available):
+        raise UserError(
+            f"sizes.train is {settings.rows:,}, but {job.input('source').name} has {len(available):,} rows. "
+            "Lower it."
         )
     rng = np.random.default_rng(settings.seed)
-    rows = available[rng.permutation(len(available))[:size]]
+    shuffled = available[rng.permutation(len(available))]
+    rows, validation = _sample_and_validation(shuffled, settings)
 
-    facts = {}
+    facts: dict[str, Any] = {}
     if settings.selection != "all":
         sample = with_overlap_bins(rows)
         balanced = balance_labels(sample)
@@ -51,15 +61,50 @@ def training_set(job: Job, settings: TrainingSetSettings) -> dict[str, Any]:
         facts["overlap"] = {"before": _overlap_histogram(sample), "after": _overlap_histogram(rows)}
 
     rows = rows.head(round(settings.fraction * len(rows)))
-    if rows["label"].n_unique() < len(settings.labels):
+    if rows["label"].n_unique() < len(labels):
         raise UserError(
             f"The selection '{settings.selection}' at the fraction {settings.fraction:g} leaves "
             f"{len(rows)} training rows, which lack a label. Raise sizes.train or the fraction."
         )
-    class_numbers = {name: index for index, name in enumerate(settings.labels)}
-    label = pl.col("label").replace_strict(class_numbers)
-    write_rows(job, rows.select(pl.lit("train").alias("set"), "id", "text", "text_pair", label))
+    columns = ("id", "text", "text_pair", class_numbers(labels))
+    table = rows.select(pl.lit("train").alias("set"), *columns)
+    if settings.validation:
+        validation = validation.select(pl.lit("validation").alias("set"), *columns)
+        table = pl.concat([table, validation]).with_columns(group=pl.lit(ONLY_GROUP))
+    write_rows(job, table)
     return facts | {"rows": len(rows)}
+
+
+def trainable_rows(source: pl.DataFrame) -> pl.DataFrame:
+    """Return the rows of a source's train split whose texts are in none of its other splits."""
+    return _without_texts_of(source.filter(split="train"), source.filter(pl.col("split") != "train"))
+
+
+def _sample_and_validation(
+    shuffled: pl.DataFrame, settings: TrainingSetSettings
+) -> tuple[pl.DataFrame, pl.DataFrame]:
+    """Return the sample to select from, from the front of the rows, and the validation rows from the back.
+
+    The two share no text. A sample with a size is drawn first, and one without gets what validation leaves.
+    """
+    wanted = settings.validation
+    if settings.rows is None:
+        if wanted >= len(shuffled):
+            raise UserError(
+                f"sizes.validation is {wanted:,}, which leaves none of the {len(shuffled):,} training rows "
+                "to train on. Lower it."
+            )
+        validation = shuffled.tail(wanted)
+        return without_texts_like(shuffled, validation), validation
+
+    sample = shuffled.head(settings.rows)
+    spare = without_texts_like(shuffled, sample) if wanted else shuffled.clear()
+    if len(spare) < wanted:
+        raise UserError(
+            f"sizes.validation is {wanted:,}, but sizes.train = {settings.rows:,} leaves {len(spare):,} rows "
+            "with other texts. Lower either, or set sizes.train to `all`, which sets these rows aside first."
+        )
+    return sample, spare.tail(wanted)
 
 
 def with_overlap_bins(rows: pl.DataFrame) -> pl.DataFrame:
@@ -91,7 +136,7 @@ def _without_texts_of(rows: pl.DataFrame, others: pl.DataFrame) -> pl.DataFrame:
 
 
 def evaluation_set(job: Job, settings: EvaluationSetSettings) -> dict[str, Any]:
-    """Build one evaluation set. For a user's own task, rows that are also training rows are left out."""
+    """Build one evaluation set. For a user's own task, its training rows and pool rows are left out."""
     source = read_rows(job.input("source")).with_columns(pl.col("label").replace(settings.labels))
     notes = inherited(job, "notes")
     if settings.split:
@@ -103,12 +148,13 @@ def evaluation_set(job: Job, settings: EvaluationSetSettings) -> dict[str, Any]:
             raise UserError(f"challenge_sets.{settings.set}: there is no column '{settings.subcase}'. {fix}")
         source = source.with_columns(subcase=columns[settings.subcase])
     if "source_trained" in job.inputs:
-        training_rows = read_rows(job.input("source_trained")).filter(split="train")
-        unseen = _without_texts_of(source, training_rows)
-        if dropped := len(source) - len(unseen):
-            seen = counted(dropped, "row is also a training row", "rows are also training rows")
-            notes.append(f"{settings.set}: {seen}, and not scored.")
-        source = unseen
+        task_rows = read_rows(job.input("source_trained"))
+        for split, kind in (("train", "training"), ("pool", "pool")):
+            unseen = _without_texts_of(source, task_rows.filter(split=split))
+            if dropped := len(source) - len(unseen):
+                seen = counted(dropped, f"row is also a {kind} row", f"rows are also {kind} rows")
+                notes.append(f"{settings.set}: {seen}, and not scored.")
+            source = unseen
     rows = evaluation_rows(source, settings.set, settings.suffixes, settings.rows)
     if rows["label"].n_unique() < 2 or rows["premise"].n_unique() < 2:
         raise UserError(

@@ -13,7 +13,13 @@ from shortcut_probe.data.reading.labelled import fingerprint_of, read_labelled
 from shortcut_probe.data.reading.options import ReadOptions
 from shortcut_probe.data.reading.tables import read_table
 from shortcut_probe.data.repeats import DistinctRows, shared_rows
-from shortcut_probe.data.source_rows import own_source_rows, read_split, repository_tables, with_our_names
+from shortcut_probe.data.source_rows import (
+    own_source_rows,
+    read_split,
+    repository_tables,
+    separate_pool,
+    with_our_names,
+)
 from shortcut_probe.data.sources import SOURCES, Source
 from shortcut_probe.errors import UserError, counted, prefix_errors
 from shortcut_probe.files import is_data_set_id
@@ -65,7 +71,7 @@ def read_own_source(name: str, source: OwnSource) -> tuple[pl.DataFrame, dict[st
             source.label,
             source.no_label,
             source.encoding,
-            source.part if split == "train" else source.validation_part,
+            source.parts[split],
             target=source.target,
             threshold=source.threshold,
         )
@@ -74,13 +80,19 @@ def read_own_source(name: str, source: OwnSource) -> tuple[pl.DataFrame, dict[st
         files[split] = file
         sentences = [*file.account(), *DistinctRows.from_rows(file.rows).notes()]
         notes.append(f"{name}, {split}: {' '.join(sentences)}")
-    if "validation" in files:
-        shared = shared_rows(files["train"].rows, files["validation"].rows)
-        if shared:
+    for split, file in files.items():
+        if split != "train" and (shared := shared_rows(files["train"].rows, file.rows)):
             notes.append(
-                f"{name}: {len(shared):,} training rows are also validation rows, and are not trained on."
+                f"{name}: {len(shared):,} training rows are also {split} rows, and are not trained on."
             )
     rows = own_source_rows(files, source.validation_share)
+    with prefix_errors(f"sources.{name}"):
+        rows, divided = separate_pool(rows)
+    if divided:
+        notes.append(
+            f"{name}: {divided:,} pool rows are also validation or probe rows. Half of their texts stay in "
+            "the pool, and the others leave it, so that no row is both fitted and measured."
+        )
     return rows, {"labels": list(files["train"].labels), "notes": notes}
 
 

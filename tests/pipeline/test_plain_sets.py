@@ -1,4 +1,4 @@
-"""How a separability study builds its rows, and matches a checkpoint's labels with the task's."""
+"""How rows are taken as a source has them, and how a checkpoint's labels are matched with the task's."""
 
 from collections import Counter
 

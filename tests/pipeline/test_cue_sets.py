@@ -1,4 +1,4 @@
-"""The sets of rows that an entanglement run is trained, probed and scored on."""
+"""The sets of rows that a run with a cue is trained, probed and scored on, at a numeric ratio."""
 
 import re
 from dataclasses import replace
@@ -158,7 +158,7 @@ def test_evaluation_takes_validation_first_and_then_what_there_is():
     ("shortcut", "train", "cause"),
     [
         (capitalization, 601, "the source has 600 distinct training rows"),
-        (capitalization, 590, "the other sets need 30"),
+        (capitalization, 590, "the balanced sets need 30"),
         (lexical_overlap, 1000, "ratio 0.9 needs 450 non-entailment|ratio 0.9 needs 450 entailment"),
     ],
 )
