@@ -67,11 +67,11 @@ def read_own_source(name: str, source: OwnSource) -> tuple[pl.DataFrame, dict[st
     notes = []
     for split, path in source.paths.items():
         options = ReadOptions(
-            source.text or (),
-            source.label,
-            source.no_label,
-            source.encoding,
-            source.parts[split],
+            text=source.text or (),
+            label=source.label,
+            no_label=source.no_label,
+            encoding=source.encoding,
+            part=source.parts[split],
             target=source.target,
             threshold=source.threshold,
         )
