@@ -165,3 +165,41 @@ def test_evaluation_takes_validation_first_and_then_what_there_is():
 def test_too_few_rows(shortcut, train, cause):
     with pytest.raises(UserError, match=f"sizes.train = {train:,}.*({cause})"):
         sets_of(shortcut, sizes=replace(SIZES, train=train))
+
+
+@given(any_shortcut, st.sampled_from([0, 20]), st.sampled_from([0, 24]), st.integers(0, 99))
+def test_sets_that_are_not_asked_for_change_no_other(shortcut, pool, validation, seed):
+    whole = sets_of(shortcut, seed=seed, sizes=replace(SIZES, validation=24))
+    sets = sets_of(shortcut, seed=seed, sizes=replace(SIZES, pool=pool, validation=validation))
+    absent = set()
+    if not pool:
+        absent |= {"pool_crossed", "pool_applied", "repair"}
+    if not validation:
+        absent |= {"validation", "repair"}
+    assert set(whole) - set(sets) == absent
+    assert all(rows.equals(whole[name]) for name, rows in sets.items())
+
+
+def test_sets_that_are_not_asked_for_take_no_rows_and_are_in_no_error():
+    assert len(sets_of(capitalization, sizes=replace(SIZES, train=540, pool=0))["train"]) == 540
+    with pytest.raises(UserError, match=r"sizes.train = 590 and sizes.probe = 40,") as error:
+        sets_of(capitalization, sizes=replace(SIZES, train=590, pool=0))
+    assert not re.search("pool|validation", str(error.value))
+
+
+@pytest.mark.parametrize("shortcut", TASKS)
+def test_a_view_without_a_size_has_all_its_rows(shortcut):
+    largest = sets_of(shortcut, sizes=replace(SIZES, eval=5000, track=5000))
+    sets = sets_of(shortcut, sizes=replace(SIZES, eval=None, track=None))
+    assert all(rows.equals(sets[name]) for name, rows in largest.items())
+    assert len(sets_of(shortcut, sizes=replace(SIZES, eval=None))["tracked_clean"]) == 8
+
+
+def test_three_labels_keep_their_own_classes():
+    labels = SOURCES["mnli"].labels
+    sets = sets_of(lexical_overlap, sizes=replace(SIZES, train=300, eval=60), task=(NLI[0], labels))
+    original = dict(NLI[0].select("id", "label").rows())
+    assert all(original[row] == labels[label] for row, label in sets["train"].select("id", "label").rows())
+    expected = {(0, 1): 90, (0, 0): 10, (1, 0): 90, (1, 1): 10, (2, 0): 90, (2, 1): 10}
+    assert counts(sets["train"], "label", "cue") == expected
+    assert counts(sets["conflicting"], "label", "cue") == {(0, 0): 20, (1, 1): 20, (2, 1): 20}
