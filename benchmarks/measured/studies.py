@@ -1,14 +1,13 @@
 """Run the studies behind results/measured one seed at a time, and store their tidy tables in the repository.
 
-Each paper has a dataclass of tidy tables, and a module that reads and writes it. Storing a seed appends its
+Each paper has a dataclass of tidy tables, and a module that reads it. Storing a seed appends its
 rows to those that the study has already, so the reports can be made again without the cache.
 """
 
 import json
 import subprocess
 import sys
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -19,11 +18,17 @@ from shortcut_probe.papers.entanglement import tables as entanglement
 from shortcut_probe.papers.separability import tables as separability
 from shortcut_probe.pipeline.config.files import load_config
 from shortcut_probe.pipeline.plan import Plan
+from shortcut_probe.pipeline.store.combined_studies import (
+    stack_tables,
+    write_stored_table,
+    write_tables_manifest,
+)
+from shortcut_probe.pipeline.store.study_folder import StudyFolder
 from shortcut_probe.report.typesetting import write_notes
 
 ROOT = Path(__file__).parents[2]
 MEASURED = ROOT / "results/measured"
-# Each paper's module with `read_tables` and `write_tidy`.
+# Each paper's module with `read_tables`.
 TABLES: dict[str, Any] = {"entanglement": entanglement, "separability": separability}
 
 
@@ -46,9 +51,6 @@ class MeasuredStudy:
         """Where the study's tidy tables are stored. It does not exist until a seed has run."""
         return MEASURED / "runs" / self.plan.study.name
 
-    def tables(self) -> Any:
-        return TABLES[self.analysis].read_tables(self.folder)
-
     def notes(self) -> list[str]:
         return _read_notes(self.folder)
 
@@ -58,11 +60,11 @@ class MeasuredStudy:
         return list(load_config(self.file, [])["seeds"])
 
     def missing_seeds(self) -> list[int]:
-        """Return the seeds that are not stored yet. Each paper's first table has every run."""
+        """Return the seeds that are not stored yet."""
         if not self.folder.exists():
             return self.seeds
-        first_table, *_ = vars(self.tables()).values()
-        return [seed for seed in self.seeds if seed not in first_table["seed"]]
+        stored = {run["seed"] for run in StudyFolder(self.folder).planned_runs}
+        return [seed for seed in self.seeds if seed not in stored]
 
     def run(self, seed: int, data_dir: Path | None) -> None:
         """Run one seed and store its results. Snakemake's cache resumes a seed that was interrupted."""
@@ -74,30 +76,29 @@ class MeasuredStudy:
         self.store(ROOT / self.plan.aggregate.folder)
 
     def store(self, new_results: Path) -> None:
-        """Add the tidy tables and the notes in the folder `new_results` to those that are stored."""
+        """Add the tidy tables, the planned runs and the notes in the folder `new_results` to those stored."""
         folders = [self.folder, new_results] if self.folder.exists() else [new_results]
-        tables = join_tables([TABLES[self.analysis].read_tables(folder) for folder in folders])
+        seeds = [StudyFolder(folder) for folder in folders]
         notes = dict.fromkeys(note for folder in folders for note in _read_notes(folder))
-        if self.analysis == "separability":  # the PCA figures show one seed, so no other's points are kept
-            is_first_seed = pl.col("seed").eq_missing(pl.col("seed").first().over("experiment", "model"))
-            points = tables.points.filter(is_first_seed)
-            tables = replace(tables, points=points, variance=tables.variance.filter(is_first_seed))
+        runs = [run for seed in seeds for run in seed.planned_runs]
+        tidy_names = tidy_table_names(TABLES[self.analysis].read_tables(new_results))
+        tidy_files = {name: file for name, file in seeds[-1].table_files.items() if name in tidy_names}
         self.folder.mkdir(parents=True, exist_ok=True)
-        TABLES[self.analysis].write_tidy(tables, self.folder)
+        for name, file in tidy_files.items():
+            rows = stack_tables([seed.read(name) for seed in seeds if seed.has_table(name)])
+            # A finished checkpoint has no seed, and comes again with each seed.
+            rows = rows.unique(maintain_order=True)
+            if name in ("points", "variance"):  # the PCA figures show one seed, so no other is kept
+                rows = rows.filter(pl.col("seed").eq_missing(pl.first("seed").over("experiment", "model")))
+            write_stored_table(rows, self.folder / file)
         write_notes(self.folder, list(notes))
+        distinct_runs = [run for index, run in enumerate(runs) if run not in runs[:index]]
+        write_tables_manifest(self.folder, self.analysis, list(tidy_files.values()), runs=distinct_runs)
 
 
-def join_tables(parts: Sequence[Any]) -> Any:
-    """Join several sets of one paper's tidy tables into one set, table by table.
-
-    Repeated rows are dropped, since a finished checkpoint has no seed and comes again with each seed.
-    """
-    joined = {}
-    for name in vars(parts[0]):
-        tables = [getattr(part, name) for part in parts]
-        with_rows = [table for table in tables if len(table)]
-        joined[name] = pl.concat(with_rows or tables[:1], how="diagonal_relaxed").unique(maintain_order=True)
-    return replace(parts[0], **joined)
+def tidy_table_names(tables: Any) -> set[str]:
+    """Return the names of the tables that a study stores, given its paper's dataclass of them."""
+    return {"runs", *vars(tables)}
 
 
 def _read_notes(folder: Path) -> list[str]:

@@ -14,10 +14,13 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from shortcut_probe.errors import UserError
 from shortcut_probe.files import read_json
+
+if TYPE_CHECKING:
+    import polars as pl
 
 # Format 1, as 77fc7e8 wrote it.
 
@@ -295,3 +298,28 @@ def has_sound_snapshots(manifest: dict[str, Any], starts_in_bf16: Callable[[], b
         return manifest["precision"] == "fp32" or not starts_in_bf16()
     except UserError:  # the model has to be fetched again, which the new run's check will say
         return False
+
+
+def runs_from_scores(places: list[dict[str, Any]], scores: "pl.DataFrame") -> "pl.DataFrame":
+    """Return the table of runs that a separability study did not store, with a row for each run.
+
+    `places` has each planned run's place, and its key under "run". `scores` lists a run once for each of its
+    experiments. Each evaluation set gets two columns: the accuracy, and the cross-validated separability.
+    """
+    import polars as pl
+
+    scores = scores.cast({"seed": pl.Int64, "fraction": pl.Float64})
+    run_columns = ["experiment", "source", "model", "selection", "fraction", "seed"]
+    schema = {name: scores.schema[name] for name in run_columns} | {"run": pl.String}
+    keys = pl.DataFrame(places, schema)
+    rows = keys.join(scores, run_columns, nulls_equal=True, maintain_order="left_right")
+    # A run that several experiments share is listed once, under the first of them.
+    others = pl.col("experiment").unique(maintain_order=True).slice(1).str.join(" ").replace("", None)
+    rows = rows.with_columns(pl.first("experiment").over("run"), also_in=others.over("run"))
+    runs = rows.pivot(
+        "set",
+        index=[*keys.columns, "train_rows", "also_in"],
+        values=["accuracy", "cross_validated"],
+        aggregate_function="first",
+    )
+    return runs.select(pl.exclude("also_in"), "also_in")

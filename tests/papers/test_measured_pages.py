@@ -12,8 +12,10 @@ from collections import defaultdict
 
 import pytest
 from scipy import stats
-from support.studies import ROOT
+from support.studies import ROOT, run_in_process, small_config
 
+from shortcut_probe import load_study
+from shortcut_probe.cli import main
 from shortcut_probe.papers.entanglement import claims as entanglement
 from shortcut_probe.papers.separability import claims as separability
 
@@ -104,3 +106,57 @@ def test_the_files_that_a_generated_page_links_to_exist(page):
     targets = re.findall(r"\]\(([^)#]+)", (MEASURED / page).read_text(encoding="utf-8"))
     assert targets
     assert [target for target in targets if not (MEASURED / target).exists()] == []
+
+
+def test_a_papers_folder_opens_with_the_runs_of_all_its_studies():
+    study = load_study(MEASURED / "entanglement")
+    stored = [run for path in MEASURED.glob("runs/*/runs.csv") for run in read_csv(path)]
+    gaps = {(run["run"], run["method"], float(run["gap"])) for run in stored}
+    assert set(study.runs.select("run", "method", "gap").rows()) == gaps
+    assert len(study.runs) == len(gaps)
+    # The study `jtt` adds three seeds to an experiment of `entanglement-cpu`.
+    assert study.runs.filter(experiment="speaker-mitigation", method="jtt")["seed"].n_unique() == 6
+    assert len(study.layers.filter(study="prefix")) == len(read_csv("runs/prefix/layers.csv"))
+    assert len(study.claims) == len(read_csv("entanglement/tables/claims.csv"))
+    assert study.run(study="prefix", ratio=0, seed=42).key in study.runs["run"]
+
+
+def test_the_second_papers_runs_have_the_stored_scores():
+    study = load_study(MEASURED / "separability")
+    stored = [row for row in read_csv("runs/data-size/scores.csv") if row["set"] == "hans"]
+    expected = [(float(row["fraction"]), int(row["seed"]), float(row["accuracy"])) for row in stored]
+    shown = study.runs.filter(study="data-size").select("fraction", "seed", "accuracy_hans")
+    assert sorted(shown.rows()) == sorted(expected)
+    assert len(study.dynamics) == len(read_csv("runs/separability-cpu/dynamics.csv"))
+
+
+@pytest.mark.parametrize("folder", sorted(MEASURED.glob("runs/*")), ids=lambda folder: folder.name)
+def test_each_measured_study_opens_on_its_own(folder):
+    study = load_study(folder)
+    assert len(study.runs)
+    assert set(study.tables) == {
+        path.stem for path in folder.iterdir() if path.suffix in (".csv", ".parquet")
+    }
+
+
+def test_a_papers_figures_and_page_are_drawn_again_elsewhere(tmp_path):
+    assert main(["figures", str(MEASURED / "separability"), "--out", str(tmp_path)]) == 0
+    drawn = {path.name for path in tmp_path.glob("figures/*.png")}
+    assert drawn == {path.name for path in MEASURED.glob("separability/figures/*")}
+    assert "distilbert-base-uncased" in (tmp_path / "report.html").read_text(encoding="utf-8")
+
+
+def test_storing_a_seed_adds_its_rows_and_its_planned_runs(tiny_model, tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(ROOT)
+    from benchmarks.measured import studies
+
+    monkeypatch.setattr(studies, "MEASURED", tmp_path / "measured")
+    config = small_config(tiny_model("gpt2"), seeds=[1, 2], results_dir=str(tmp_path / "results"))
+    (tmp_path / "small.yaml").write_text(json.dumps(config))
+    study = studies.MeasuredStudy(tmp_path / "small.yaml")
+    for seed, missing in ((1, [2]), (2, [])):
+        study.store(run_in_process(config | {"seeds": [seed]}).folder / "tables")
+        assert study.missing_seeds() == missing
+    at_once = load_study(run_in_process(config).folder)
+    assert load_study(study.folder).runs.equals(at_once.runs)
+    assert load_study(study.folder).layers.equals(at_once.layers)

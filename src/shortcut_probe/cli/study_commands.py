@@ -8,6 +8,8 @@ from pathlib import Path
 
 from tqdm import tqdm
 
+from shortcut_probe.errors import UserError
+
 
 def _add_init_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("folder", type=Path, nargs="?", default=Path())
@@ -64,19 +66,38 @@ def _run_plan(parsed: Namespace) -> int:
 
 
 def _add_figures_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("study", type=Path, metavar="STUDY", help="its folder, such as results/demo")
+    parser.add_argument(
+        "studies",
+        type=Path,
+        nargs="+",
+        metavar="STUDY",
+        help="its folder, such as results/demo; several are drawn together",
+    )
     parser.add_argument("--style", help="a matplotlib style's name, or its file")
-    parser.add_argument("--out", type=Path, metavar="DIR", help="in place of the study's folder")
+    parser.add_argument(
+        "--out", type=Path, metavar="DIR", help="in place of the study's folder; required for several"
+    )
 
 
 def _run_figures(parsed: Namespace) -> int:
     """Draw a study's figures and report again, from its tables alone."""
     from shortcut_probe.pipeline.stages.drawing import Drawing
+    from shortcut_probe.pipeline.store.combined_studies import open_studies
+    from shortcut_probe.pipeline.store.study_folder import StudyFolder
 
-    drawing = Drawing(parsed.study, parsed.style)
-    out = parsed.out or parsed.study
-    drawing.replace_in(out)
+    folders = [StudyFolder(path).folder for path in parsed.studies]
+    out = parsed.out or folders[0]
+    if len(folders) > 1 and out.resolve() in [folder.resolve() for folder in folders]:
+        raise UserError(
+            "The figures of several studies need a folder of their own, so that no study's figures are "
+            "replaced. Name one with --out."
+        )
+    with open_studies(parsed.studies).as_one_folder() as tables:
+        drawing = Drawing(tables, parsed.style)
+        drawing.replace_in(out)
     print(f"Drew {len(drawing.names)} figures in {out / 'figures'}.")
+    if not drawing.has_report:
+        print("No report was written, because no claims have been judged on these runs together.")
     return 0
 
 

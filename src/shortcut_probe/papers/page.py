@@ -16,10 +16,10 @@ from shortcut_probe.files import atomic, read_json, write_json
 from shortcut_probe.migrations import upgraded_page_text
 from shortcut_probe.papers.claims import HOW_CLAIMS_ARE_JUDGED, Claim
 from shortcut_probe.papers.published import PUBLISHED_MARK, Paper
+from shortcut_probe.pipeline.store.study_folder import PAGE_TEXT
 from shortcut_probe.report.templates import template
 from shortcut_probe.report.typesetting import TEXT_COLUMNS, Panel
 
-TEXT_FILE = "report.json"
 # The attributes of a claim that the page shows.
 CLAIM_FIELDS = ("statement", "rule", "verdict", "scale", "tally", "reason", "obstacle")
 
@@ -54,7 +54,7 @@ def write_page_text(
         "claims_first": claims_first,
         "sections": shown_sections,
     }
-    write_json(folder / TEXT_FILE, text)
+    write_json(folder / PAGE_TEXT, text)
 
 
 def _panel_json(panel: Panel) -> dict[str, Any]:
@@ -64,7 +64,7 @@ def _panel_json(panel: Panel) -> dict[str, Any]:
 def write_page(path: Path, tables: Path, figures: Mapping[Path, str]) -> None:
     """Write the report from the text in the folder `tables`. `figures` gives each picture's caption."""
     page = template("papers/page.html", trim_blocks=True).render(
-        upgraded_page_text(read_json(tables / TEXT_FILE)),
+        upgraded_page_text(read_json(tables / PAGE_TEXT)),
         name=path.parent.name,
         figures=[(caption, _base64_webp(file)) for file, caption in figures.items()],
         method=HOW_CLAIMS_ARE_JUDGED,

@@ -123,6 +123,8 @@ def layer_heatmaps(tables: EntanglementTables, shortcuts: Sequence[str] = (), me
 def repairs_figure(tables: EntanglementTables) -> Figure:
     """Draw each method's clean and worst-group accuracy, in a panel for each task and model."""
     settings = compared_settings(tables.runs)
+    # A setting with one method compares nothing, so it is shown only if there is no other.
+    settings = [setting for setting in settings if setting["method"].n_unique() > 1] or settings
     columns = min(len(settings), MAX_COLUMNS)
     figure, axes = grid("Accuracy after each repair", math.ceil(len(settings) / columns), columns)
     for panel, setting in zip(axes.flat, settings, strict=False):

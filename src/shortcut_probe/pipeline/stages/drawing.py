@@ -17,12 +17,12 @@ from shortcut_probe.pipeline.analysis import (
     LOSS_FIGURE,
     LOSS_TABLE,
     PAGE,
-    FigureEntry,
     figure_files,
     load_analysis,
     require_style,
 )
-from shortcut_probe.pipeline.store.manifest import MANIFEST, study_settings
+from shortcut_probe.pipeline.store.manifest import MANIFEST
+from shortcut_probe.pipeline.store.study_folder import PAGE_TEXT, StudyFolder
 from shortcut_probe.report.style import colour, grid, house_style, save_figure, with_legend
 
 # The columns of the loss table that are plotted, with their axis labels.
@@ -37,16 +37,18 @@ class Drawing:
     """The figures of the study in a folder. `names` lists them, and `style` is a matplotlib style."""
 
     def __init__(self, study: Path, style: str | None = None) -> None:
-        settings = study_settings(study)
+        stored = StudyFolder(study)
         if style:
             require_style(style)
         self._style = style
-        self._tables_folder = study / "tables"
-        self._analysis = load_analysis(settings["analysis"])
-        self._entries = self._analysis.figures(settings["runs"])
+        self._tables_folder = stored.tables_folder
+        self._analysis = load_analysis(stored.analyses[0])
+        self._entries = self._analysis.figures(stored.planned_runs)
         self.names = list(self._entries)
-        if LOSS_TABLE in settings["files"]:
+        if LOSS_TABLE in stored.files:
             self.names.append(LOSS_FIGURE)
+        # Combined studies have no report, since the claims of each were judged on its own runs alone.
+        self.has_report = PAGE_TEXT in stored.files
 
     @cached_property
     def _tables(self) -> Any:
@@ -60,17 +62,19 @@ class Drawing:
         with house_style(self._style):
             if name == LOSS_FIGURE:
                 return training_figure(self._tables_folder / LOSS_TABLE)
-            return make_figure(self._entries[name], self._tables)
+            entry = self._entries[name]
+            return resolve_name(entry.code)(self._tables, **entry.options)
 
     def write(self, folder: Path) -> None:
-        """Save every figure in the folder's `figures/`, and the HTML report beside that."""
+        """Save every figure in the folder's `figures/`, and the HTML report beside that if there is one."""
         (folder / "figures").mkdir(exist_ok=True)
         captions: dict[Path, str] = {}
         for name in self.names:
             with house_style(self._style):
-                captions |= save_with_caption(self.figure(name), folder / "figures", name)
-        write_page = resolve_name(self._analysis.write_page)
-        write_page(folder / PAGE, self._tables_folder, captions)
+                captions |= _save_with_caption(self.figure(name), folder / "figures", name)
+        if self.has_report:
+            write_page = resolve_name(self._analysis.write_page)
+            write_page(folder / PAGE, self._tables_folder, captions)
 
     def replace_in(self, folder: Path) -> None:
         """Replace the figures and the report in a folder, but none of the user's own files.
@@ -84,12 +88,7 @@ class Drawing:
             self.write(staging)
 
 
-def make_figure(entry: FigureEntry, tables: Any) -> Figure:
-    """Import the function that draws a figure, and call it on a study's tables."""
-    return resolve_name(entry.code)(tables, **entry.options)
-
-
-def save_with_caption(figure: Figure, folder: Path, name: str) -> dict[Path, str]:
+def _save_with_caption(figure: Figure, folder: Path, name: str) -> dict[Path, str]:
     """Save a figure, and return the path of its PNG with its caption.
 
     A name such as "figure3" stands for that figure of the paper, and the caption says so.
