@@ -17,7 +17,7 @@ from support.studies import ROOT, run_in_process, small_config, small_separabili
 
 from shortcut_probe.data.sources import SOURCES
 from shortcut_probe.papers.entanglement.tables import read_tables
-from shortcut_probe.papers.separability.config import EVALUATION_SETS
+from shortcut_probe.pipeline.config.evaluation_sets import EVALUATION_SETS
 from shortcut_probe.pipeline.registry import SHORTCUTS, STAGES
 from shortcut_probe.pipeline.store.arrays import read_predictions, read_states
 from shortcut_probe.pipeline.store.artefacts import read_rows

@@ -2,11 +2,11 @@
 
 import pytest
 import yaml
+from shortcut_probe.papers.entanglement.config import EntanglementExperiment
+from shortcut_probe.papers.separability.config import SeparabilityExperiment
 from support.studies import ROOT
 
 from shortcut_probe.errors import UserError
-from shortcut_probe.papers.entanglement.config import EntanglementExperiment
-from shortcut_probe.papers.separability.config import SeparabilityExperiment
 from shortcut_probe.pipeline.config.schema import Section
 from shortcut_probe.pipeline.config.study import Study
 from shortcut_probe.pipeline.plan import Plan, read_config

@@ -9,7 +9,7 @@ from support.studies import run_in_process, sentences
 
 from shortcut_probe.data.sources import NLI
 from shortcut_probe.errors import UserError
-from shortcut_probe.papers.separability.config import EVALUATION_SETS
+from shortcut_probe.pipeline.config.evaluation_sets import EVALUATION_SETS
 from shortcut_probe.pipeline.plan import Plan
 from shortcut_probe.pipeline.stages.__main__ import run_job
 from shortcut_probe.pipeline.store.artefacts import read_rows

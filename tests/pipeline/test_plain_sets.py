@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from shortcut_probe.data.sources import NLI
 from shortcut_probe.errors import UserError
-from shortcut_probe.papers.separability.config import EVALUATION_SETS
+from shortcut_probe.pipeline.config.evaluation_sets import EVALUATION_SETS
 from shortcut_probe.pipeline.rows.plain_sets import balance_labels, evaluation_rows, with_overlap_bins
 from shortcut_probe.pipeline.stages.opening import head_labels
 

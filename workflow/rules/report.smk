@@ -69,7 +69,7 @@ rule partial:
     params:
         **_study.params("aggregate", _plan.partial.key),
         folder=_plan.partial.folder,
-        table=str(_plan.partial.path(_plan.analysis.main_table)),
+        table=str(_plan.partial.path(_plan.main_table)),
     localrule: True
     conda:
         _study.conda_file

@@ -9,9 +9,12 @@ from collections.abc import Sequence
 import polars as pl
 
 from shortcut_probe.data.sources import SOURCES
+from shortcut_probe.pipeline.registry import SHORTCUTS
 
 # The column `source` as readers see it. A user's own source keeps its name.
 SOURCE_TITLE = pl.col("source").replace({name: entry.title for name, entry in SOURCES.items()})
+# The same for the column `shortcut`.
+CUE_TITLE = pl.col("shortcut").replace({name: entry.title for name, entry in SHORTCUTS.items()})
 
 
 def is_first(column: str, within: Sequence[str]) -> pl.Expr:

@@ -23,12 +23,14 @@ from shortcut_probe.report.typesetting import TEXT_COLUMNS, Panel
 # The attributes of a claim that the page shows.
 CLAIM_FIELDS = ("statement", "rule", "verdict", "scale", "tally", "reason", "obstacle")
 
+Sections = Mapping[str, Sequence[Panel]]  # the tables of each section of the page, by its title
+
 
 def write_page_text(
     folder: Path,
-    paper: Paper,
+    paper: Paper | None,
     claims: Sequence[Claim],
-    sections: Mapping[str, Sequence[Panel]],
+    sections: Sections,
     notes: Sequence[str],
     legends: Mapping[str, str],
     claims_first: bool = True,
@@ -36,7 +38,8 @@ def write_page_text(
     """Store all of the report but its figures in the folder of tables.
 
     `sections` and `legends` are both by the section's title, and a legend is printed under its section.
-    Tables without rows are left out, and so is a section that has no other table.
+    Tables without rows are left out, and so is a section that has no other table. `paper` is None if the
+    study has no runs that the paper is about.
     """
     shown_sections = {}
     for title, panels in sections.items():
@@ -47,7 +50,7 @@ def write_page_text(
         for claim in claims
     ]
     text = {
-        "citation": paper.citation,
+        "citation": paper.citation if paper else "",
         "claims": verdicts,
         "notes": list(notes),
         "legends": legends,

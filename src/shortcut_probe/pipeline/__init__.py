@@ -3,11 +3,13 @@
 `workflow/rules/main.smk` shows the chain of stages. Each part below imports only from those after it:
 
     execution, stored_study    running a study through Snakemake; opening a finished one in a notebook
-    stages                     what a job of each shared stage does
+    stages                     running a job; the stages that fetch, train, extract and report
     estimates                  the time, memory and disk that a study will need
     locks, project             sharing a cache between studies; the files that `init` writes
     plan                       from a config to every job
-    analysis, early_snapshots  what a kind of study must provide; which snapshots need fp32
+    runs                       from an experiment to its runs and their jobs
+    analysis, early_snapshots  what a paper must provide; which snapshots need fp32
+    rows, measures             the stages that choose rows; those that measure stored states
     graph, own_parts           adding jobs; a user's own methods and metrics
     keys                       what stands for a model, a source or a user's code in a key
     store                      the files in the cache

@@ -21,15 +21,17 @@ EARLY_STEPS = 4  # these steps are early at any learning rate, since some models
 
 
 def with_snapshot_precision(
-    graph: JobGraph, name: str, settings: FinetuneSettings, first_snapshot: int
+    graph: JobGraph, name: str, settings: FinetuneSettings, first_snapshot: int, steps: int
 ) -> FinetuneSettings:
     """Return a run's settings, with `fp32_snapshots` set if its first snapshot is too early for bf16.
 
-    `first_snapshot` counts optimiser steps. The new setting changes the run's key, so it is left out if the
-    run is cached without it and rounding did its snapshots no harm.
+    `first_snapshot` counts optimiser steps, of which the run has `steps`. The new setting changes the run's
+    key, so it is left out if the run is cached without it and rounding did its snapshots no harm.
     """
     # AdamW moves a weight by about the learning rate in each step.
     movement = first_snapshot * settings.training.learning_rate
+    if warmup_steps := settings.training.warmup * steps:  # the rate rises from 0, so its mean is lower
+        movement *= min(1, first_snapshot / (2 * warmup_steps))
     is_early = first_snapshot <= EARLY_STEPS or movement < GRID_SPACING
     if settings.precision == "fp32" or not is_early:
         return settings

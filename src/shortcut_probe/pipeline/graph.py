@@ -1,4 +1,4 @@
-"""The graph of a study's jobs, which an analysis builds by adding one job after another.
+"""The graph of a study's jobs, which `runs/` builds by adding one job after another.
 
 Each job has a *key*, which is a hash of its settings. Two runs that need the same job, such as the same
 download, therefore get one job. A job refers to its inputs by *role*, such as "model", "dataset" or "run".

@@ -69,6 +69,7 @@ class Context:
     # For the jobs that write the tables and the figures.
     study: str | None = None  # the study's folder, since the job first writes to a temporary one
     outputs: list[str] = field(default_factory=list)  # the files of both jobs, within the study's folder
+    config: dict[str, Any] | None = None  # the study's config, with every default filled in
 
     @property
     def tokens_per_pass(self) -> int:

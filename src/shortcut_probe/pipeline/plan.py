@@ -17,13 +17,17 @@ from shortcut_probe.errors import UserError, shortened, suggest
 from shortcut_probe.files import write_json
 from shortcut_probe.outputs.folder import OutputFolder
 from shortcut_probe.pipeline.analysis import figure_files, load_analysis, style_settings
+from shortcut_probe.pipeline.config.conflicts import first_conflict
+from shortcut_probe.pipeline.config.experiment import Experiment
 from shortcut_probe.pipeline.config.files import require_small
 from shortcut_probe.pipeline.config.schema import MAX_RUNS, Section
-from shortcut_probe.pipeline.config.study import Experiment, Study
+from shortcut_probe.pipeline.config.study import Study
 from shortcut_probe.pipeline.graph import JobGraph
 from shortcut_probe.pipeline.job import Context, Job, job_file, make_key
 from shortcut_probe.pipeline.keys.identities import SAVED_IDENTITIES
-from shortcut_probe.pipeline.registry import ANALYSES, STAGES
+from shortcut_probe.pipeline.registry import STAGES
+from shortcut_probe.pipeline.runs.grid import add_runs
+from shortcut_probe.pipeline.runs.task import StudyTask
 from shortcut_probe.pipeline.settings import ReportSettings
 from shortcut_probe.pipeline.store.manifest import MANIFEST
 
@@ -38,38 +42,43 @@ def read_config(config: Mapping[str, Any]) -> tuple[Study, dict[str, Experiment]
     """
     require_small(dict(config))
     study = _parse(Study, {key: value for key, value in config.items() if key in Study.model_fields})
-    schema = load_analysis(study.analysis).schema
+    defaults = load_analysis(study.analysis).defaults
     shared = {key: value for key, value in config.items() if key not in Study.model_fields}
     for key in shared:
-        if key not in schema.model_fields:
-            raise UserError(f"there is no key '{key}'. {_advice_on_unknown_key(key, schema)}")
+        if key not in Experiment.model_fields:
+            known_keys = [*Study.model_fields, *Experiment.model_fields]
+            raise UserError(f"there is no key '{key}'. {suggest(str(key), known_keys)}")
+
     own_names = {"source": study.sources, "shortcut": study.cues}
-    _parse(schema, shared, own_names)  # so that a mistake at the top level is not blamed on an experiment
+    _parse(Experiment, shared, own_names)  # so that a mistake at the top level is not blamed on an experiment
 
     experiments = {}
     run_count = 0
     for name, overrides in (study.experiments or {"main": None}).items():
-        values = _merge(shared, overrides or {})
-        experiment = _parse(schema, values, own_names, parents=("experiments", name))
+        values = _with_defaults(_merge(shared, overrides or {}), defaults)
+        experiment = _parse(Experiment, values, own_names, parents=("experiments", name))
         run_count += experiment.run_count
         if run_count > MAX_RUNS:
             raise UserError(
                 f"this study has {run_count:,} runs or more, and the limit is {MAX_RUNS:,}. List fewer "
                 "seeds, ratios, models or settings, or split it into several studies."
             )
-        conflict = experiment.conflict()
+        conflict = first_conflict(experiment)
         if conflict:
             raise UserError(f"experiments.{name}: {conflict}" if study.experiments else conflict)
         experiments[name] = experiment
     return study, experiments
 
 
-def _advice_on_unknown_key(key: str, schema: type[Experiment]) -> str:
-    """Name the other analysis that has this key, or else suggest a key of the study's own analysis."""
-    for analysis in ANALYSES:
-        if key in load_analysis(analysis).schema.model_fields:
-            return f"It belongs to `analysis: {analysis}`."
-    return suggest(str(key), [*Study.model_fields, *schema.model_fields])
+def _with_defaults(values: dict[str, Any], defaults: Mapping[str, Any]) -> dict[str, Any]:
+    """Add an analysis's defaults for the keys that are missing or left blank, also within sections."""
+    merged = dict(values)
+    for key, default in defaults.items():
+        if values.get(key) is None:
+            merged[key] = default
+        elif isinstance(default, dict) and isinstance(values[key], dict):
+            merged[key] = _with_defaults(values[key], default)
+    return merged
 
 
 def _merge(shared: dict[str, Any], overrides: dict[str, Any]) -> dict[str, Any]:
@@ -112,6 +121,16 @@ def _parse(
         raise UserError("\n".join(lines)) from None
 
 
+def _resolved_config(study: Study, tasks: Mapping[str, StudyTask]) -> dict[str, Any]:
+    """Return a config that plans the same runs, with every key of every experiment written out."""
+    experiments = {}
+    for name, task in tasks.items():
+        keys = task.experiment.model_dump(mode="json", by_alias=True)
+        keys["training"] = dict(task.experiment.training)  # a dump leaves out the keys that are 0
+        experiments[name] = keys | {"shortcuts": task.shortcuts, "evaluate": task.experiment.sets}
+    return study.model_dump(mode="json") | {"experiments": experiments}
+
+
 class Plan:
     """Every job of the study that a raw config describes, and the tables and figures that it will write."""
 
@@ -124,13 +143,11 @@ class Plan:
 
         self._graph = JobGraph(self.study, config.get(SAVED_IDENTITIES, {}))
         self._jobs = self._graph.jobs
-        self.runs = [
-            {"experiment": name} | run
-            for name, experiment in experiments.items()
-            for run in self.analysis.add_runs(self._graph, experiment)
-        ]
-
+        tasks = {name: StudyTask(self._graph, experiment) for name, experiment in experiments.items()}
+        self.runs = add_runs(tasks)
+        self._resolved_config = _resolved_config(self.study, tasks)
         self.table_names = self.analysis.table_names(self.runs)
+        self.main_table = self.analysis.main_table(self.runs)
         self.figure_names = self.analysis.figure_names(self.runs)
         self.table_files = [self.folder / "tables" / name for name in (*self.table_names, MANIFEST)]
         self.figure_files = [self.folder / name for name in figure_files(self.figure_names)]
@@ -194,6 +211,7 @@ class Plan:
         """Add a job that writes to the study's folder, where all other jobs write to the cache."""
         settings = ReportSettings(analysis=self.study.analysis, **settings).model_dump()
         key = make_key(stage, self.study.name, settings)
-        job = Job(stage, key, str(self.folder / subfolder), settings, {}, Context(outputs=self._outputs))
+        context = Context(outputs=self._outputs, config=self._resolved_config)
+        job = Job(stage, key, str(self.folder / subfolder), settings, {}, context)
         self._jobs[stage, key] = job
         return job

@@ -14,6 +14,7 @@ LOSSES = "losses.parquet"
 STATES = "states"  # a folder, with one file for each step
 PREDICTIONS = "predictions.parquet"
 METRICS = "metrics.parquet"
+DIRECTIONS = "directions.safetensors"
 
 
 @dataclass(frozen=True)
@@ -42,9 +43,7 @@ _ROWS = "shortcut_probe.pipeline.rows"
 _MEASURES = "shortcut_probe.pipeline.measures"
 
 PROBE_STAGES = {
-    "probe": ProbeStage(
-        3, f"{_MEASURES}.entanglement:probe", (METRICS, "directions.safetensors"), by_layer=True
-    ),
+    "probe": ProbeStage(3, f"{_MEASURES}.entanglement:probe", (METRICS, DIRECTIONS), by_layer=True),
     "own_metric": ProbeStage(1, f"{_MEASURES}.entanglement:own_metric"),
     "repair": ProbeStage(1, f"{_MEASURES}.entanglement:repair", ("head.safetensors", PREDICTIONS)),
     "conflict": ProbeStage(1, f"{_MEASURES}.conflict:conflict"),

@@ -10,7 +10,7 @@ from typing import Any, Literal
 from pydantic import BaseModel, ConfigDict, model_serializer
 
 from shortcut_probe.data.sources import SOURCES
-from shortcut_probe.pipeline.config.study import Training
+from shortcut_probe.pipeline.config.sections import Training
 
 
 class Settings(BaseModel):
@@ -114,6 +114,7 @@ class DatasetSettings(Settings):
     sizes: dict[str, int | None]  # by set. None is all the rows that there are, and 0 sets none aside.
     refits: bool = False  # a method refits the head, so every group needs enough repair rows
     edits: bool = False  # a method needs the training rows in every form
+    min_train_rows: int = 0  # with fewer natural rows, a run would end before its regulariser starts
 
 
 class ProbeSettings(Settings):
@@ -141,7 +142,7 @@ class RepairSettings(Settings):
 
 
 class ConflictSettings(Settings):
-    """The settings of a `conflict` job, which probes a model's states where the cue conflicts with the label."""
+    """The settings of a `conflict` job, which probes the states where the cue conflicts with the label."""
 
     C: float  # the inverse L2 strength
     standardize: bool

@@ -10,7 +10,15 @@ from typing import Any, Literal
 
 # The inverse strengths of the L2 penalty that a head refit tries.
 REFIT_C_VALUES = (0.001, 0.01, 0.1, 1.0, 10.0, 100.0, 1000.0)
-EXTERNAL_METHOD = "external"  # stands as the method of a checkpoint that the study did not train
+# These stand as the method of a model that the study does not train, each with its title.
+EXTERNAL_METHOD = "external"  # a checkpoint that was fine-tuned elsewhere
+FROZEN_METHOD = "frozen"  # a model as it was fetched, which has no head and so gives no answers
+PROMPTED_METHOD = "prompted"  # a language model that answers a prompt
+UNTRAINED_METHODS = {
+    EXTERNAL_METHOD: "Trained elsewhere",
+    FROZEN_METHOD: "Frozen",
+    PROMPTED_METHOD: "Prompted",
+}
 
 
 @dataclass(frozen=True)
@@ -46,11 +54,10 @@ METHODS = {
 
 
 def method_entry(name: str) -> MethodEntry:
-    """Return a method's entry. A user's own method and an external checkpoint get one with only a title."""
+    """Return a method's entry. A user's own method and an untrained model get one with only a title."""
     if name in METHODS:
         return METHODS[name]
-    title = "Trained elsewhere" if name == EXTERNAL_METHOD else name
-    return MethodEntry(title, 1, "")
+    return MethodEntry(UNTRAINED_METHODS.get(name, name), 1, "")
 
 
 def extra_labels_needed(method: dict[str, Any]) -> str | None:

@@ -4,10 +4,8 @@ The study fine-tunes models on rows in which a cue, such as upper case, points a
 of the rows. It measures how much accuracy depends on the cue, and CDRE: how far the label and the cue share
 a direction in the hidden states. This module tells the pipeline which parts the study has.
 
-- Planning: `config` has the keys, and `jobs` and `task_jobs` turn them into cached jobs.
-- Running: `stages` has the code of the study's own jobs, and `sets` draws their rows.
-- Reporting: `tables` and `choosing` read the cache, and `cells` selects runs from the tables. `repairs`,
-  `signals`, `claims` and `method_claims` analyse them. `rendering`, `figures` and `panels` show them.
+`tables` reads the results, and `cells` selects runs from them. `repairs`, `signals`, `claims` and
+`method_claims` analyse them. `rendering`, `figures` and `panels` show them.
 
 The reporting code is named in strings, so that a dry run does not import polars or matplotlib.
 """
@@ -17,10 +15,8 @@ from typing import Any
 
 from shortcut_probe.pipeline.analysis import Analysis, FigureEntry, always, typeset_files
 from shortcut_probe.pipeline.registry import SHORTCUTS
-from shortcut_probe.pipeline.store.planned_runs import PlannedRun
-
-from .config import EntanglementExperiment
-from .jobs import add_runs
+from shortcut_probe.pipeline.store.planned_runs import PlannedRun, has_cue, layer_measures
+from shortcut_probe.training.registry import FROZEN_METHOD
 
 # The paper has one figure of its own for each built-in shortcut.
 SHORTCUT_FIGURES = {"lexical_overlap": "figure2", "capitalization": "figure4", "speaker_prefix": "figure5"}
@@ -29,8 +25,7 @@ TABLE_FILES = [
     for stem in ("table1", "sweep", "summary", "repairs", "signals", "claims")
     for name in typeset_files(stem)
 ]
-TABLE_FILES += ["runs.csv", "dynamics.csv", "layers.csv", "candidates.csv", "differences.csv", "groups.csv"]
-TABLE_FILES += ["overview.md", "overview.tex", "notes.txt", "report.json"]
+TABLE_FILES += ["differences.csv", "overview.md", "overview.tex"]
 
 
 def figure_entries(runs: Sequence[PlannedRun]) -> dict[str, FigureEntry]:
@@ -59,8 +54,7 @@ def figure_entries(runs: Sequence[PlannedRun]) -> dict[str, FigureEntry]:
     for name in shortcuts:
         section = from_paper if name in SHORTCUTS else from_user
         section[SHORTCUT_FIGURES.get(name, f"cue-{name}")] = _figure("sweep_and_dynamics", shortcuts=[name])
-    # A job that measures states has a role such as "probe:snapshots". "probe" is the built-in measure.
-    measures = dict.fromkeys(role.partition(":")[0] for run in runs for role in run["jobs"] if ":" in role)
+    measures = dict.fromkeys(name for run in runs for name in layer_measures(run))
     for name in measures:
         if name != "probe":
             from_user[f"layers-{name}"] = _figure("layer_heatmaps", metric=name)
@@ -74,12 +68,12 @@ def _figure(function: str, **options: Any) -> FigureEntry:
 
 
 ENTANGLEMENT = Analysis(
-    EntanglementExperiment,
-    add_runs,
-    write_report=f"{__package__}.rendering:write_report",
+    defaults={},
+    kind="cue",
+    shows=lambda run: has_cue(run) and run["method"] != FROZEN_METHOD,
     read_tables=f"{__package__}.tables:read_tables",
-    write_page="shortcut_probe.papers.page:write_page",
+    write_tables=f"{__package__}.rendering:write_tables",
     tables=dict.fromkeys(TABLE_FILES, always),
-    main_table="overview.md",
-    figures=figure_entries,
+    paper_table="overview.md",
+    paper_figures=figure_entries,
 )

@@ -11,9 +11,9 @@ from typing import Any
 import polars as pl
 
 from shortcut_probe.papers.claims import weak_model_reason
-from shortcut_probe.papers.columns import SOURCE_TITLE, is_first, is_largest, varies
+from shortcut_probe.papers.columns import CUE_TITLE, SOURCE_TITLE, is_first, is_largest, varies
+from shortcut_probe.papers.names import distinct_names
 from shortcut_probe.papers.published import Paper
-from shortcut_probe.pipeline.registry import SHORTCUTS
 from shortcut_probe.stats import SeedMean
 from shortcut_probe.training.registry import method_entry
 
@@ -106,13 +106,17 @@ def doubt_about_model(setting: pl.DataFrame) -> str | None:
 def with_task_titles(table: pl.DataFrame) -> pl.DataFrame:
     """Add the column `task`, with titles such as "Capitalization, SST-2".
 
-    Where several experiments have the same task and model, the experiment's name follows in brackets.
+    Where several experiments have the same task and model, what tells them apart follows in brackets.
     """
-    shortcut = pl.col("shortcut").replace({name: entry.title for name, entry in SHORTCUTS.items()})
-    title = pl.format("{}, {}", shortcut, SOURCE_TITLE)
-    is_ambiguous = varies("experiment", TASK_AND_MODEL)
+    names: dict[tuple[str, ...], str] = {}
+    for key, rows in table.group_by(TASK_AND_MODEL):
+        names |= {(experiment, *key): name for experiment, name in distinct_names(rows).items()}
+    name = pl.lit(
+        pl.Series([names[setting] for setting in table.select(SETTING).iter_rows()], dtype=pl.String)
+    )
+    title = pl.format("{}, {}", CUE_TITLE, SOURCE_TITLE)
     return table.with_columns(
-        task=pl.when(is_ambiguous).then(pl.format("{} ({})", title, "experiment")).otherwise(title)
+        task=pl.when(name != "").then(pl.format("{} ({})", title, name)).otherwise(title)
     )
 
 
@@ -122,7 +126,7 @@ def published_row_key(run: dict[str, Any]) -> dict[str, str]:
 
 
 def without_experiment(task: str) -> str:
-    """Return a task's title without the experiment's name that `with_task_titles` may have added."""
+    """Return a task's title without the bracket that `with_task_titles` may have added."""
     return task.split(" (")[0]
 
 

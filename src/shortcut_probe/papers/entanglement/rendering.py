@@ -13,12 +13,11 @@ import polars as pl
 
 from shortcut_probe.data.sources import SOURCES
 from shortcut_probe.papers.claims import write_claims
-from shortcut_probe.papers.page import write_page_text
+from shortcut_probe.papers.page import Sections, write_page_text
 from shortcut_probe.papers.published import PublishedLocation
-from shortcut_probe.pipeline.registry import DESIGNS, SHORTCUTS, VIEWS
-from shortcut_probe.pipeline.store.stored_run import StoredRun
+from shortcut_probe.pipeline.registry import DESIGNS, SHORTCUTS
 from shortcut_probe.report.spreadsheets import write_csv
-from shortcut_probe.report.typesetting import MISSING, Panel, number, write_notes, write_panels
+from shortcut_probe.report.typesetting import MISSING, Panel, number, write_panels
 from shortcut_probe.stats import SeedMean
 from shortcut_probe.training.registry import method_entry
 
@@ -41,10 +40,8 @@ from .tables import (
     CELL_KEY,
     SCORES,
     EntanglementTables,
-    make_tables,
     means_over_seeds,
     own_metric_titles,
-    write_tidy,
 )
 
 SWEEP_TITLES = {"aligned": "Aligned", "clean": "Clean", "gap": "Gap"}
@@ -53,42 +50,21 @@ TABLE1_TERMS = "OOD is accuracy (%) on the clean view; the gap is aligned minus 
 CDRE_DIGITS = 3
 
 
-def write_report(
-    results: Sequence[StoredRun], notes: Sequence[str], folder: Path, files: Sequence[str]
+def write_tables(
+    tables: EntanglementTables,
+    notes: Sequence[str],
+    folder: Path,
+    files: Sequence[str] = (),
+    common: Sections | None = None,
 ) -> None:
-    """Build the tables from a study's stored runs, and write them to `folder` with `notes` under them.
+    """Write the paper's tables and the page's text to `folder`. The notes stand under each typeset table.
 
-    The pipeline passes every analysis the `files` that it expects. This one always writes all of its files.
+    The page also gets the `common` sections. Every analysis is told the `files` that the study expects, but
+    this one always writes all of its own.
     """
-    tables = make_tables(results)
-    write_tables(tables, [*notes, *_too_few_rows_notes(results, tables.runs)], folder)
-
-
-def _too_few_rows_notes(results: Sequence[StoredRun], runs: pl.DataFrame) -> list[str]:
-    """Return a note for each task that was scored on fewer rows than `sizes.eval` asks for."""
-    wanted_by_experiment = {
-        result.place["experiment"]: result.manifests[result.roles("final")[0]]["settings"]["eval"]
-        for result in results
-        if not result.missing
-    }
-    notes = []
-    for run in runs.drop_nulls("run").to_dicts():
-        wanted = wanted_by_experiment[run["experiment"]]
-        short_views = [f"{view} {run[f'{view}_rows']:,}" for view in VIEWS if run[f"{view}_rows"] < wanted]
-        if short_views:
-            notes.append(
-                f"{run['source']}, {run['shortcut']}: sizes.eval asks for {wanted:,} rows, "
-                f"but the source has fewer. Rows used: {', '.join(short_views)}."
-            )
-    return list(dict.fromkeys(notes))
-
-
-def write_tables(tables: EntanglementTables, notes: Sequence[str], folder: Path) -> None:
-    """Write every table and the page's text to `folder`. The notes stand under each typeset table."""
     runs = tables.runs
     compared = comparison_runs(runs)
     first_seed = keep_first(compared, "seed")  # the paper's Table 1 is of one seed
-    write_tidy(tables, folder)
     _write_derived_csvs(runs, compared, first_seed, folder)
 
     seeds = ", ".join(map(str, first_seed["seed"].unique(maintain_order=True)))
@@ -106,13 +82,13 @@ def write_tables(tables: EntanglementTables, notes: Sequence[str], folder: Path)
     write_panels(folder / "signals", [signals], notes)
     write_panels(folder / "summary", [summary], notes)
     write_panels(folder / "overview", overview, [repairs.OVERVIEW_LEGEND, *notes])
-    write_notes(folder, notes)
     verdicts = claims(tables)
     write_claims(folder, verdicts)
 
     table1_means = _table1(compared, "Means over seeds, with 95% t intervals.")
     sections = {
         "Which method to use": overview,
+        **(common or {}),
         "Groups": repairs.group_panels(tables),
         "Beside the paper": [table1_means, final_cdre, sweep],
         "Repairs": by_method,
@@ -217,7 +193,9 @@ def _details_panel(runs: pl.DataFrame) -> Panel:
             row[f"CDRE {design}"] = number(run[f"cdre_{design}"], CDRE_DIGITS, run[f"null_p95_{design}"])
         for column, title in own_metric_titles(runs).items():
             row[title] = "-" if run[column] is None else number(run[column], CDRE_DIGITS)
-        row["JTT errors"] = "-" if run["error_set"] is None else f"{run['error_set']}/{run['train_rows']}"
+        row["JTT errors"] = (
+            "-" if run["error_set"] is None else f"{run['error_set']:.0f}/{run['train_rows']:.0f}"
+        )
         rows.append(row | repairs.cost_columns(runs[index]))
     caption = (
         "The same runs in full. CDRE is the final mean over the deep layers. In brackets is the 95th "

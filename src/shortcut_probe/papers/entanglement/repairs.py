@@ -14,7 +14,7 @@ from shortcut_probe.errors import counted
 from shortcut_probe.papers.claims import MIN_SEEDS
 from shortcut_probe.report.typesetting import MISSING, Panel
 from shortcut_probe.stats import SeedMean
-from shortcut_probe.training.registry import EXTERNAL_METHOD, METHODS, method_entry
+from shortcut_probe.training.registry import METHODS, UNTRAINED_METHODS, method_entry
 
 from .cells import (
     compared_settings,
@@ -169,7 +169,7 @@ def _advice(setting: pl.DataFrame) -> str:
     """Say which method to use, or that none worked, and how far this setting's result can be trusted."""
     runs = setting.drop_nulls("worst_group")
     means = runs.group_by("method", maintain_order=True).agg(pl.mean(*ACCURACIES, "chance"))
-    if means["method"].to_list() == [EXTERNAL_METHOD]:
+    if set(means["method"]) <= set(UNTRAINED_METHODS) and len(means):
         return "To learn which method to use, give its base model an experiment with several methods."
     ranked = means.sort("worst_group", descending=True, maintain_order=True)
     others = ranked.filter(pl.col("method") != "baseline").to_dicts()

@@ -3,10 +3,7 @@
 LS is the accuracy of a linear probe for the label, fitted on a model's hidden states. The paper's idea is
 that it can stay high on a challenge set, such as HANS, where the model's own predictions fail.
 
-    config.py                               the keys of an experiment
-    jobs.py, set_jobs.py                    which jobs an experiment needs
-    rows.py, probing.py                     what those jobs do
-    tables.py                               their results, as tidy tables
+    tables.py                               the results, as tidy tables
     claims.py, advice.py                    what the results say
     rendering.py, paper_tables.py           the tables for readers
     curves.py, projections.py               the figures
@@ -17,11 +14,33 @@ This module tells the pipeline where those parts are, and which tables and figur
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 
-from shortcut_probe.pipeline.analysis import Analysis, Condition, FigureEntry, always, typeset_files
-from shortcut_probe.pipeline.store.planned_runs import PlannedRun
+from shortcut_probe.pipeline.analysis import Analysis, Condition, FigureEntry, typeset_files
+from shortcut_probe.pipeline.registry import NATURAL
+from shortcut_probe.pipeline.store.planned_runs import PlannedRun, has_sets
+from shortcut_probe.training.registry import EXTERNAL_METHOD
 
-from .config import SeparabilityExperiment
-from .jobs import add_runs
+PLAIN_METHODS = ("baseline", EXTERNAL_METHOD)
+DEFAULTS = {
+    "source": "mnli",
+    "nli_classes": 3,
+    "models": ["distilbert/distilbert-base-uncased"],
+    "shortcuts": None,
+    "ratios": [NATURAL],
+    "evaluate": "all",
+    "sizes": {"train": "all", "eval": "all", "track": "all"},
+    "tokens": {"eval_length": 256},
+    "training": {"epochs": 5, "accumulation": 1, "weight_decay": 0.02},
+    "snapshots": {"count": 1},
+    "probe": {"layers": "last"},
+}
+
+
+def _is_plain(run: PlannedRun) -> bool:
+    """Return whether a run is plain fine-tuning on natural rows, with an evaluation set.
+
+    A run of an earlier release names no method.
+    """
+    return run.get("method", "baseline") in PLAIN_METHODS and "selection" in run and has_sets(run)
 
 
 def _uses_all_rows(run: PlannedRun) -> bool:
@@ -101,17 +120,17 @@ _TABLES = {
     **typeset_files("summary"),
     **typeset_files("claims"),
     **typeset_files("few_labels", _HAS_REFIT),
-    **dict.fromkeys(("scores.csv", "accuracies.csv", "dynamics.csv", "layers.csv", "overlap.csv"), always),
-    **dict.fromkeys(("variance.csv", "few_labels.csv", "points.parquet", "notes.txt", "report.json"), always),
 }
 
 SEPARABILITY = Analysis(
-    SeparabilityExperiment,
-    add_runs,
-    write_report=f"{__package__}.rendering:write_report",
+    defaults=DEFAULTS,
+    kind="set",
+    shows=_is_plain,
     read_tables=f"{__package__}.tables:read_tables",
-    write_page="shortcut_probe.papers.page:write_page",
+    write_tables=f"{__package__}.rendering:write_tables",
     tables=_TABLES,
-    main_table="table2.md",
-    figures=lambda runs: {name: figure for name, (figure, condition) in _FIGURES.items() if condition(runs)},
+    paper_table="table2.md",
+    paper_figures=lambda runs: {
+        name: entry for name, (entry, condition) in _FIGURES.items() if condition(runs)
+    },
 )

@@ -11,11 +11,11 @@ from typing import NamedTuple
 
 import polars as pl
 
+from shortcut_probe.pipeline.config.evaluation_sets import ordinary_sets
 from shortcut_probe.report.typesetting import Panel
 from shortcut_probe.stats import SeedMean
 
 from .claims import FIXING_GAIN, untrained_reason
-from .config import ordinary_sets
 from .tables import (
     MODEL_KEYS,
     SeparabilityTables,

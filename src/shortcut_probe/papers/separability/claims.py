@@ -31,9 +31,9 @@ from shortcut_probe.papers.claims import (
     weak_model_reason,
 )
 from shortcut_probe.papers.columns import is_first, is_largest, varies
+from shortcut_probe.pipeline.config.evaluation_sets import ordinary_sets
 from shortcut_probe.stats import SeedMean
 
-from .config import ordinary_sets
 from .tables import (
     MODEL_KEYS,
     SeparabilityTables,

@@ -14,6 +14,7 @@ from matplotlib.ticker import NullLocator
 
 from shortcut_probe.data.sources import source_title
 from shortcut_probe.papers.columns import is_first, varies
+from shortcut_probe.pipeline.config.evaluation_sets import set_title
 from shortcut_probe.report.style import colour, grid, with_legend
 
 from .advice import REFIT_ACCURACIES, refit_curves
@@ -25,7 +26,6 @@ from .tables import (
     first_experiment,
     in_label_order,
     is_inflated,
-    set_title,
 )
 
 MAX_MARKED_POINTS = 29  # a line with more points is drawn without markers

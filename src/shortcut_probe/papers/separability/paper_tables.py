@@ -14,6 +14,7 @@ import polars as pl
 from shortcut_probe.data.sources import source_title
 from shortcut_probe.papers.columns import SOURCE_TITLE, is_largest
 from shortcut_probe.papers.published import PublishedLocation
+from shortcut_probe.pipeline.config.evaluation_sets import set_title
 from shortcut_probe.report.typesetting import MISSING, Panel, number
 
 from .tables import (
@@ -25,7 +26,6 @@ from .tables import (
     full_runs,
     is_inflated,
     seeds_on_hans,
-    set_title,
 )
 
 OVER_SEEDS = "With several seeds: mean ± standard deviation."

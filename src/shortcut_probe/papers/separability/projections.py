@@ -20,9 +20,10 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 from shortcut_probe.data.sources import source_title
+from shortcut_probe.pipeline.config.evaluation_sets import set_title
 from shortcut_probe.report.style import colour, grid
 
-from .tables import MODEL_KEYS, SeparabilityTables, first_experiment, in_label_order, set_title
+from .tables import MODEL_KEYS, SeparabilityTables, first_experiment, in_label_order
 
 # Degrees above the plane of the first two components. Straight down and straight up would look alike.
 VIEW_ANGLES = {"from below": -45, "from the side": 0, "from above": 45}

@@ -11,11 +11,11 @@ from pathlib import Path
 import polars as pl
 
 from shortcut_probe.papers.claims import write_claims
-from shortcut_probe.papers.page import write_page_text
+from shortcut_probe.papers.page import Sections, write_page_text
 from shortcut_probe.papers.published import Paper
-from shortcut_probe.pipeline.store.stored_run import StoredRun
+from shortcut_probe.pipeline.config.evaluation_sets import set_title
 from shortcut_probe.report.spreadsheets import write_csv
-from shortcut_probe.report.typesetting import Panel, write_notes, write_panels
+from shortcut_probe.report.typesetting import Panel, write_panels
 from shortcut_probe.stats import SeedMean
 
 from .advice import ADVICE_LEGEND, advice_panel, refit_curves, refit_panel
@@ -25,33 +25,25 @@ from .tables import (
     MEASURE_TITLES,
     SeparabilityTables,
     first_experiment,
-    make_tables,
     paired_with_all_rows,
-    sample_notes,
-    set_title,
-    write_tidy,
 )
 
 PAPER = Paper("separability")
 CELL_KEYS = ("source", "model", "selection", "fraction", "set")
 
 
-def write_report(runs: Sequence[StoredRun], notes: Sequence[str], folder: Path, files: Sequence[str]) -> None:
-    """Read the runs' results from the cache, and write all of the study's tables. The pipeline calls this."""
-    write_tables(make_tables(runs), [*notes, *sample_notes(runs)], folder, files)
-
-
 def write_tables(
-    tables: SeparabilityTables, notes: Sequence[str], folder: Path, files: Sequence[str]
+    tables: SeparabilityTables,
+    notes: Sequence[str],
+    folder: Path,
+    files: Sequence[str],
+    common: Sections | None = None,
 ) -> None:
-    """Write the tidy tables, the tables for readers and the report's text into the folder.
+    """Write the paper's tables and the report's text into the folder. The page also shows `common`.
 
     `files` names the files that the study's runs can fill. The paper's tables and the table of refits are
     written only if they are among those.
     """
-    write_tidy(tables, folder)
-    write_notes(folder, notes)
-
     beside_paper = []
     controls = []
     for name, make_table in PAPER_TABLES.items():
@@ -77,6 +69,7 @@ def write_tables(
     write_claims(folder, verdicts)
     sections = {
         "Which method to use": [advice_panel(tables)],
+        **(common or {}),
         "Beside the paper": beside_paper,
         "Controls": controls,
         "Few labels": refits,

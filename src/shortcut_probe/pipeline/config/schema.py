@@ -52,6 +52,10 @@ def _check_name(value: str) -> str:
     return value
 
 
+def _as_list(value: Any) -> Any:
+    return value if isinstance(value, list | tuple) else [value]
+
+
 def _without_repeats(values: list[Any]) -> list[Any]:
     """Drop repeated values, in order. They are compared by `repr`, since some cannot be hashed."""
     return list({repr(value): value for value in values}.values())
@@ -59,13 +63,10 @@ def _without_repeats(values: list[Any]) -> list[Any]:
 
 MAX_RUNS = 5000  # in one study
 T = TypeVar("T")
-# A list that is not empty. One value stands for a list of one, and a repeated value counts once.
-Several = Annotated[
-    list[T],
-    Field(min_length=1),
-    BeforeValidator(lambda value: value if isinstance(value, list | tuple) else [value]),
-    AfterValidator(_without_repeats),
-]
+# A list, in which a repeated value counts once. One value stands for a list of one.
+AnyNumberOf = Annotated[list[T], BeforeValidator(_as_list), AfterValidator(_without_repeats)]
+# The same, but not empty.
+Several = Annotated[list[T], Field(min_length=1), BeforeValidator(_as_list), AfterValidator(_without_repeats)]
 Name = Annotated[str, AfterValidator(_check_name)]
 Count = Annotated[int, Field(ge=1)]
 Positive = Annotated[float, Field(gt=0)]

@@ -1,16 +1,14 @@
-"""The config keys that all analyses share. docs/configuration.md describes every key.
+"""The config keys that apply to a whole study, and those that name a model.
 
-`Study` has the keys that apply to the whole config. `Experiment` has those that describe a grid of runs,
-which each entry of `experiments` may override.
+`experiment.py` has the keys that describe a grid of runs. docs/configuration.md describes every key.
 """
 
 import re
 from importlib.util import find_spec
 from pathlib import Path
-from string import Formatter
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import AfterValidator, Field, field_validator, model_validator
 
 from shortcut_probe.data.sources import SOURCES
 from shortcut_probe.pipeline.config.own import OwnShortcut, OwnSource
@@ -18,23 +16,14 @@ from shortcut_probe.pipeline.config.schema import (
     Count,
     Folder,
     Name,
-    Positive,
     Section,
     Seed,
-    Several,
+    Share,
     one_of,
 )
 from shortcut_probe.pipeline.registry import SHORTCUTS
 
 RESERVED_NAMES = ("cache", "logs", "measured")  # folders of `results/` that belong to no study
-
-
-def _check_pair_template(value: str) -> str:
-    """Require the two text fields, with no format spec, conversion or attribute access on either."""
-    fields = [part[1:] for part in Formatter().parse(value) if part[1] is not None]
-    if sorted(fields) != [("text", "", None), ("text_pair", "", None)]:
-        raise ValueError("the template must hold {text} and {text_pair} once each, and no other field.")
-    return value
 
 
 def _check_results_dir(path: Path) -> Path:
@@ -62,7 +51,7 @@ class Repository(Section):
 
 
 class Model(Repository):
-    """An entry of `models`."""
+    """A model that a study fetches."""
 
     name: Name | None = None
 
@@ -73,68 +62,45 @@ class Model(Repository):
         return self.name or from_id or "model"
 
 
-class Checkpoint(Model):
-    """An entry of `models` that may have been fine-tuned elsewhere."""
+class StudyModel(Model):
+    """An entry of `models`. The study trains it, unless it is fine-tuned already or answers a prompt."""
 
-    finetuned: bool = False  # whether to take it as it is, head included, and not to train it
-    labels: dict[str, str] = {}  # from the checkpoint's name for a label to the source's
+    finetuned: bool = False  # whether to take it as it is, head included
+    prompt: str | None = None  # makes a language model classify, with {text} for the text
+    labels: dict[str, str] = {}  # from the checkpoint's name for a label, or an answer word, to the source's
+    # The rest describe a fine-tuned checkpoint.
     base: Repository | None = None  # the model that it was tuned from
+    ratio: Share | None = None  # its place in the tables, with `seed`
+    seed: Seed | None = None
+
+    @field_validator("labels", mode="before")
+    @classmethod
+    def _refuse_booleans(cls, labels: Any) -> Any:
+        """Refuse a word that YAML has read as a Boolean, since its spelling is lost."""
+        words = [*labels, *labels.values()] if isinstance(labels, dict) else []
+        if any(isinstance(word, bool) for word in words):
+            raise ValueError(
+                'YAML reads a bare yes, no, true or false as a Boolean. Put it in quotes: "yes".'
+            )
+        return labels
 
     @model_validator(mode="after")
     def _refuse_ignored_keys(self) -> Self:
-        """Refuse a key that would have no effect without `finetuned: true`, such as `labels`."""
-        if not self.finetuned:
-            for key in sorted(self.model_fields_set - {*Model.model_fields, "finetuned"}):
-                if getattr(self, key) not in (None, {}):
-                    raise ValueError(f"`{key}` describes a fine-tuned checkpoint. Add `finetuned: true`.")
+        """Refuse a key that would have no effect on this kind of model, such as `labels` on a new head."""
+        if self.finetuned and self.prompt is not None:
+            raise ValueError("`finetuned` is for a classifier, and `prompt` for a language model. Give one.")
+        ignored = ["base", "ratio", "seed"]
+        if self.prompt is None:
+            ignored.append("labels")
+        for key in ignored:
+            if not self.finetuned and getattr(self, key) not in (None, {}):
+                raise ValueError(f"`{key}` describes a fine-tuned checkpoint. Add `finetuned: true`.")
         return self
 
-
-class TokenKeys(Section):
-    """The section `tokens`: where a text is cut, and how a pair of texts is joined for a decoder."""
-
-    max_length: Annotated[int, Field(ge=8)] = 128
-    pair_template: Annotated[str, AfterValidator(_check_pair_template)] = "{text}\n{text_pair}"
-
-
-class Training(Section):
-    """The section `training`. Its fields are part of every run's cache key."""
-
-    epochs: Count = 3
-    batch_size: Count = 32
-    accumulation: Count = 2  # batches in one optimiser step
-    learning_rate: Positive = 2e-5
-    decay: Literal["linear", "none"] = "linear"  # of the learning rate
-    weight_decay: Annotated[float, Field(ge=0)] = 0.0
-    clip_norm: Positive = 1.0
-    # The rank of LoRA's adapters. 0 trains all weights, and is left out of the key.
-    lora: Annotated[int, Field(ge=0, exclude_if=lambda rank: not rank)] = 0
-
-
-class LinearProbe(Section):
-    """The keys of the section `probe` that every linear probe has."""
-
-    C: Positive = 1.0  # the inverse strength of the penalty, as in scikit-learn
-    standardize: bool = True
-
-
-class Experiment(Section):
-    """One grid of runs. Each analysis adds its own keys."""
-
-    source: SourceName
-    seeds: Several[Seed] = [42]
-    precision: Literal["auto", "fp32"] = "auto"
-    tokens: TokenKeys = TokenKeys()
-    training: Training = Training()
-
     @property
-    def run_count(self) -> int:
-        """Return how many runs the grid has. Each analysis multiplies in its own keys."""
-        return len(self.seeds)
-
-    def conflict(self) -> str | None:
-        """Describe the first settings that are each valid but cannot work together, or return None."""
-        return None
+    def has_head(self) -> bool:
+        """Whether the model answers as it comes, so that it needs no training."""
+        return self.finetuned or self.prompt is not None
 
 
 class Study(Section):

@@ -16,7 +16,15 @@ from shortcut_probe.errors import UserError
 from shortcut_probe.pipeline.execution.progress import has_failed
 from shortcut_probe.pipeline.job import Job
 from shortcut_probe.pipeline.plan import Plan
-from shortcut_probe.pipeline.registry import GPU_STAGES, PREDICTIONS, PROBE_STAGES, ROWS, STAGES, STATES
+from shortcut_probe.pipeline.registry import (
+    GPU_STAGES,
+    PREDICTIONS,
+    PROBE_STAGES,
+    ROW_STAGES,
+    ROWS,
+    STAGES,
+    STATES,
+)
 from shortcut_probe.pipeline.store.handover import CHECKPOINT, SNAPSHOTS, checkpoint_of, is_staged, will_train
 from shortcut_probe.pipeline.store.manifest import MANIFEST, is_done, read_manifest
 
@@ -111,8 +119,8 @@ class RuleInputs:
         files = []
         for job in self._plan.jobs(*GPU_STAGES, *PROBE_STAGES):
             files += [job.path(name) for name in (*STAGES[job.stage].files, MANIFEST)]
-        # The tables give the sizes of these sets. They are cheap, and made again without reaching any model.
-        stages = ["training_set", "evaluation_set"]
+        # The tables and a run's texts come from these. They are cheap, and made again without any model.
+        stages = list(ROW_STAGES)
         if not self._plan.stamp.exists():  # a check may have become stricter since the runs were cached
             stages.append("check")
         files += [job.path(MANIFEST) for job in self._plan.jobs(*stages)]

@@ -12,7 +12,13 @@ from shortcut_probe.errors import UserError, suggest
 from shortcut_probe.pipeline.plan import Plan
 from shortcut_probe.pipeline.registry import LOSSES, PREDICTIONS, ROWS, STATES
 from shortcut_probe.pipeline.store.handover import CHECKPOINT
-from shortcut_probe.pipeline.store.planned_runs import ALIASES, PlannedRun, find_roles, matching_runs
+from shortcut_probe.pipeline.store.planned_runs import (
+    ALIASES,
+    PlannedRun,
+    find_roles,
+    matching_runs,
+    place_of_run,
+)
 
 # For each kind of file: the roles whose jobs may have it, in order of preference, and the file's name.
 KINDS = {
@@ -37,9 +43,9 @@ def run_files(plan: Plan, /, kind: str, **which: Any) -> Callable[[Any], list[st
         raise UserError("run_files: with `keep: none`, a run has no checkpoint. Set `keep: final`.")
 
     def input_function(wildcards: Any) -> list[str]:
-        keys = {*ALIASES, *plan.runs[0]}
+        keys = {*ALIASES, *(key for run in plan.runs for key in place_of_run(run))}
         wanted = {key: value for key, value in wildcards.items() if key in keys} | which
-        places = [_method_settings(plan, run) | run for run in plan.runs]
+        places = [_method_settings(plan, run) | run["settings"] | run for run in plan.runs]
         files = []
         for index in matching_runs(places, wanted):
             files += _files_of_run(plan, plan.runs[index], kind)

@@ -153,7 +153,7 @@ class Wiring:
         if self._milestones:
             self._milestones.report()
         plan = self.plan
-        table = plan.aggregate.path(plan.analysis.main_table)
+        table = plan.aggregate.path(plan.main_table)
         if plan.stamp.exists() and table.exists():  # the target may have been short of this config's tables
             print(f"\n{table.read_text(encoding='utf-8')}\nTables: {plan.aggregate.folder}")
             if is_done(plan.figures):

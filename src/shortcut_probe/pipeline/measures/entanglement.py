@@ -17,7 +17,7 @@ from safetensors.numpy import save_file
 from shortcut_probe.files import atomic
 from shortcut_probe.pipeline.job import Job
 from shortcut_probe.pipeline.own_parts import call_metric, load_planned_code
-from shortcut_probe.pipeline.registry import OWN_METRIC
+from shortcut_probe.pipeline.registry import DIRECTIONS, OWN_METRIC
 from shortcut_probe.pipeline.settings import MetricSettings, ProbeSettings, RepairSettings
 from shortcut_probe.pipeline.store.arrays import (
     PREDICTIONS,
@@ -59,7 +59,7 @@ def probe(job: Job, settings: ProbeSettings) -> dict[str, Any]:
         weights = [layer.directions for layer in cdre_by_layer]
         directions[f"{set_name}/{step}"] = np.array(weights, dtype=np.float32)
     write_metrics(job, metrics)
-    with atomic(job.path("directions.safetensors")) as path:
+    with atomic(job.path(DIRECTIONS)) as path:
         save_file(directions, path)
     return {}
 

@@ -7,7 +7,7 @@ import polars as pl
 from pydantic import TypeAdapter
 
 from shortcut_probe.data.sources import SOURCES
-from shortcut_probe.errors import prefix_errors
+from shortcut_probe.errors import UserError, prefix_errors
 from shortcut_probe.pipeline.job import Job
 from shortcut_probe.pipeline.registry import NATURAL
 from shortcut_probe.pipeline.rows.cue_sets import Sizes, build_natural_sets, build_sets, require_repair_rows
@@ -45,6 +45,11 @@ def dataset(job: Job, settings: DatasetSettings) -> dict[str, Any]:
             )
         else:
             sets, facts = draw_sets(source, labels, shortcut, settings)
+        if facts["rows"]["train"] < settings.min_train_rows:
+            raise UserError(
+                f"a run on {facts['rows']['train']:,} training rows would end before cdre.warmup_steps, so "
+                "the regulariser would never act. Lower cdre.warmup_steps, or raise training.epochs."
+            )
         if settings.refits:
             require_repair_rows(sets, labels, facts["edited"])
     write_rows(job, sets)

@@ -1,4 +1,4 @@
-"""What a job does in each stage that all studies share. `shortcut_probe.papers` has the other stages.
+"""What a job does in each stage. `pipeline/rows/` and `pipeline/measures/` have the other stages.
 
 A stage is a function that `pipeline/registry.py` names. It takes a job and its settings, writes its files
 into the job's folder, and returns the *facts* that go into the folder's manifest.

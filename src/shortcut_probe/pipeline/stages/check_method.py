@@ -34,8 +34,9 @@ class _TrialEnded(UserError):
 
 def run(job: Job, settings: FinetuneSettings) -> dict[str, Any]:
     """Train for a few steps on a few rows, and keep nothing. An error names the user's method."""
-    position_in_group = pl.int_range(pl.len()).over("set", "group")
-    rows = read_rows(job.input("dataset")).filter(position_in_group < ROWS_PER_GROUP)
+    rows = read_rows(job.input("dataset"))
+    position_in_group = pl.int_range(pl.len()).over("set", "group" if "cue" in rows else "label")
+    rows = rows.filter(position_in_group < ROWS_PER_GROUP)
     tokenizer = load_tokenizer(pretrained_folder(job))
 
     def new_classifier() -> Classifier:

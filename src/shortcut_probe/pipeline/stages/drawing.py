@@ -3,7 +3,6 @@
 Each kind of study names its own figures. The training curves, which every study has, are drawn here.
 """
 
-from functools import cached_property
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any
@@ -17,6 +16,7 @@ from shortcut_probe.pipeline.analysis import (
     LOSS_FIGURE,
     LOSS_TABLE,
     PAGE,
+    PAGE_WRITER,
     figure_files,
     load_analysis,
     require_style,
@@ -44,16 +44,12 @@ class Drawing:
         self._tables_folder = stored.tables_folder
         self._analysis = load_analysis(stored.analyses[0])
         self._entries = self._analysis.figures(stored.planned_runs)
+        self._tables: dict[str, Any] = {}  # by the function that has read them
         self.names = list(self._entries)
         if LOSS_TABLE in stored.files:
             self.names.append(LOSS_FIGURE)
         # Combined studies have no report, since the claims of each were judged on its own runs alone.
         self.has_report = PAGE_TEXT in stored.files
-
-    @cached_property
-    def _tables(self) -> Any:
-        """The study's tables, in the form that the figures of its kind of study take."""
-        return resolve_name(self._analysis.read_tables)(self._tables_folder)
 
     def figure(self, name: str) -> Figure:
         """Draw one figure, without saving it."""
@@ -63,7 +59,10 @@ class Drawing:
             if name == LOSS_FIGURE:
                 return training_figure(self._tables_folder / LOSS_TABLE)
             entry = self._entries[name]
-            return resolve_name(entry.code)(self._tables, **entry.options)
+            reader = entry.read_tables or self._analysis.read_tables
+            if reader not in self._tables:
+                self._tables[reader] = resolve_name(reader)(self._tables_folder)
+            return resolve_name(entry.code)(self._tables[reader], **entry.options)
 
     def write(self, folder: Path) -> None:
         """Save every figure in the folder's `figures/`, and the HTML report beside that if there is one."""
@@ -73,7 +72,7 @@ class Drawing:
             with house_style(self._style):
                 captions |= _save_with_caption(self.figure(name), folder / "figures", name)
         if self.has_report:
-            write_page = resolve_name(self._analysis.write_page)
+            write_page = resolve_name(PAGE_WRITER)
             write_page(folder / PAGE, self._tables_folder, captions)
 
     def replace_in(self, folder: Path) -> None:

@@ -1,7 +1,7 @@
 """The last two stages, which make a study's tables and figures.
 
-Each kind of study writes its own tables. What they all share is here: the test that the runs can be compared,
-the warnings and notes, and the table of training losses.
+`papers/` lays out the results. Here are the test that the runs can be compared, the record of what they were
+made with, and the table of training losses.
 """
 
 import logging
@@ -13,9 +13,17 @@ from pkgutil import resolve_name
 from typing import Any
 
 import polars as pl
+import yaml
 
 from shortcut_probe.errors import UserError
-from shortcut_probe.pipeline.analysis import LOSS_TABLE, load_analysis
+from shortcut_probe.files import write_json
+from shortcut_probe.pipeline.analysis import (
+    CONFIG_FILE,
+    LOSS_TABLE,
+    REPORT_WRITER,
+    VERSIONS_FILE,
+    load_analysis,
+)
 from shortcut_probe.pipeline.job import Job
 from shortcut_probe.pipeline.settings import ReportSettings
 from shortcut_probe.pipeline.stages.drawing import CURVES, Drawing
@@ -26,6 +34,7 @@ from shortcut_probe.report.spreadsheets import write_csv
 
 logger = logging.getLogger(__name__)
 
+CONFIG_HEADING = "# The config that these tables were made with, with every default filled in.\n"
 MAX_CURVE_POINTS = 200  # for each run, in the table of losses
 
 
@@ -46,8 +55,13 @@ def aggregate(job: Job, settings: ReportSettings) -> dict[str, Any]:
     for warning in warnings:
         logger.warning("Warning: %s", warning)
     notes = dict.fromkeys(note for manifest in manifests for note in manifest["notes"])
-    write_report = resolve_name(load_analysis(settings.analysis).write_report)
-    write_report(runs, [*warnings, *notes], Path(job.folder), settings.files)
+    write_report = resolve_name(REPORT_WRITER)
+    write_report(
+        load_analysis(settings.analysis), runs, [*warnings, *notes], Path(job.folder), settings.files
+    )
+    config = yaml.safe_dump(job.context.config, sort_keys=False, allow_unicode=True, default_flow_style=None)
+    job.path(CONFIG_FILE).write_text(CONFIG_HEADING + config, encoding="utf-8")
+    write_json(job.path(VERSIONS_FILE), _versions(manifests, facts))
     if LOSS_TABLE in settings.files:
         _write_losses(runs, job.path(LOSS_TABLE))
     return facts
@@ -93,6 +107,20 @@ def _check_provenance(manifests: Sequence[dict[str, Any]]) -> tuple[list[str], d
         "precisions": sorted(seen["precisions"]),
     }
     return warnings, facts
+
+
+def _versions(manifests: Sequence[dict[str, Any]], facts: dict[str, Any]) -> dict[str, Any]:
+    """Return what the results were made with: each package's versions, the hub's commits and the hardware."""
+    versions = defaultdict(set)
+    for manifest in manifests:
+        for package, version in manifest["packages"].items():
+            versions[package].add(version)
+    return {
+        "packages": {package: sorted(used) for package, used in versions.items()},
+        "commits": {name: commit for _, name, commit in facts["commits"]},
+        "devices": facts["devices"],
+        "precisions": facts["precisions"],
+    }
 
 
 def _require_single_commits(manifests: Sequence[dict[str, Any]]) -> None:

@@ -17,7 +17,7 @@ from typing import Any
 from shortcut_probe.files import read_json
 from shortcut_probe.pipeline.job import Job
 from shortcut_probe.pipeline.registry import PREDICTIONS, STATES
-from shortcut_probe.pipeline.store.manifest import is_done
+from shortcut_probe.pipeline.store.manifest import MANIFEST, is_done
 
 # Subfolders of a run's folder.
 EXTRACTED = "extracted"  # the waiting results, in a folder for each extraction
@@ -74,6 +74,15 @@ def will_train(run: Job) -> bool:
         return lacks_snapshots or checkpoint_of(Path(run.folder)) is None
 
     return not is_done(run) or any(map(lacks_weights, run.context.extractions))
+
+
+def can_extract(run: Job, key: str) -> bool:
+    """Return whether the `extract_final` job of this key is done, or can be done with no further training."""
+    folder = Path(staged_job(run).folder if is_staged(run) else run.folder)
+    is_stored = (run.cache / "extract_final" / key / MANIFEST).exists()
+    is_left_waiting = (folder / EXTRACTED / key / FACTS).exists()
+    trains_anyway = will_train(run) and not is_staged(run)
+    return is_stored or is_left_waiting or trains_anyway or checkpoint_of(folder) is not None
 
 
 def staged_job(run: Job) -> Job:

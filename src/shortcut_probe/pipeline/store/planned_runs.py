@@ -9,11 +9,36 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from shortcut_probe.errors import UserError, listed, suggest
+from shortcut_probe.pipeline.registry import PROBE_STAGES
 
-# A run's place in the tables, and under "jobs" the artefacts that they read: role -> "stage/key".
+# A run's place in the tables. Under "settings" are its `RunSettings`, and under "jobs" the artefacts that the
+# tables read: role -> "stage/key". The runs of earlier releases have no "settings".
 PlannedRun = dict[str, Any]
+RunSettings = dict[str, Any]  # the config keys that apply to a run, by dotted name, such as "training.epochs"
 
 ALIASES = {"cue": "shortcut"}  # other names that a user may give to a key of a run's place
+
+
+def place_of_run(run: PlannedRun) -> dict[str, Any]:
+    """Return the values that label a run's row in the tables."""
+    return {key: value for key, value in run.items() if key not in ("settings", "jobs")}
+
+
+def has_cue(run: PlannedRun) -> bool:
+    """Return whether a run is measured with a cue."""
+    return "shortcut" in run
+
+
+def has_sets(run: PlannedRun) -> bool:
+    """Return whether a run is scored on any evaluation set."""
+    return any(":" in role for role in find_roles(run, "final"))
+
+
+def layer_measures(run: PlannedRun) -> list[str]:
+    """Return what is measured on a run's probe rows: "probe", which is CDRE, and a user's own metrics."""
+    stages = ["own_metric", *(name for name, stage in PROBE_STAGES.items() if stage.by_layer)]
+    roles = [role for role, job in run["jobs"].items() if job.partition("/")[0] in stages]
+    return list(dict.fromkeys(role.partition(":")[0] for role in roles))
 
 
 def find_roles(run: PlannedRun, *names: str) -> list[str]:
@@ -22,7 +47,7 @@ def find_roles(run: PlannedRun, *names: str) -> list[str]:
     for name in names:
         for role, job in run["jobs"].items():
             # Other roles with a colon are measures, which a user may have given any name.
-            is_of_a_set = job.startswith("extract") and role.startswith(f"{name}:")
+            is_of_a_set = job.startswith(("extract", "repair")) and role.startswith(f"{name}:")
             if role == name or role.startswith(f"{name}@") or is_of_a_set:
                 roles.append(role)
     return roles
@@ -37,7 +62,7 @@ def matching_runs(places: Sequence[Mapping[str, Any]], wanted: Mapping[str, Any]
     for name, value in wanted.items():
         key = ALIASES.get(name, name)
         if not any(key in place for place in places):
-            keys = {known for place in places for known in place} - {"jobs"}
+            keys = {known for place in places for known in place} - {"settings", "jobs"}
             raise UserError(f"runs have no '{name}'. {suggest(name, {*keys, *ALIASES})}")
         values = {index: places[index].get(key) for index in indices}
         indices = [index for index in indices if _is_same(values[index], value)]

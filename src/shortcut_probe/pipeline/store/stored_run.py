@@ -14,15 +14,24 @@ from typing import Any
 
 import numpy as np
 import polars as pl
+from safetensors import safe_open
+from safetensors.numpy import load_file
 
 from shortcut_probe.data.labels import allowed_answers
 from shortcut_probe.errors import UserError, listed
 from shortcut_probe.pipeline.job import Job, job_file
-from shortcut_probe.pipeline.registry import LOSSES, METRICS, ROWS
+from shortcut_probe.pipeline.registry import DIRECTIONS, LOSSES, METRICS, ROWS
 from shortcut_probe.pipeline.store.arrays import read_states, scan_predictions, scan_table, states_shape
 from shortcut_probe.pipeline.store.handover import CHECKPOINT
 from shortcut_probe.pipeline.store.manifest import MANIFEST, read_manifest
-from shortcut_probe.pipeline.store.planned_runs import PlannedRun, find_roles
+from shortcut_probe.pipeline.store.planned_runs import (
+    PlannedRun,
+    RunSettings,
+    find_roles,
+    layer_measures,
+    place_of_run,
+)
+from shortcut_probe.training.registry import FROZEN_METHOD
 
 
 @dataclass(frozen=True)
@@ -40,7 +49,7 @@ class States:
 
     @property
     def groups(self) -> np.ndarray:
-        """Each row's label and cue, or in a separability study its subcase."""
+        """Each row's label and cue, or in an evaluation set its subcase."""
         return self.rows["group" if "group" in self.rows else "subcase"].to_numpy()
 
 
@@ -49,8 +58,10 @@ class StoredRun:
 
     def __init__(self, cache: Path, planned: PlannedRun) -> None:
         self._cache = cache
-        self._planned = planned
-        self.place = {key: value for key, value in planned.items() if key != "jobs"}
+        self.planned = planned
+        self.place = place_of_run(planned)
+        self.planned_settings: RunSettings = planned.get("settings", {})
+        self.layer_measures = layer_measures(planned)
         self.folders: dict[str, Path] = {role: cache / job for role, job in planned["jobs"].items()}
 
     def __repr__(self) -> str:
@@ -74,13 +85,11 @@ class StoredRun:
 
     def roles(self, *names: str) -> list[str]:
         """Return the run's roles that have these names, with those of single steps and single sets."""
-        return find_roles(self._planned, *names)
+        return find_roles(self.planned, *names)
 
-    def scan_predictions(self, *names: str) -> pl.LazyFrame:
-        """Return the predictions of the jobs in these roles as they are stored, without texts or names."""
-        return pl.concat(
-            _with_step(scan_predictions(self._folder(role)), role) for role in self.roles(*names)
-        )
+    def scan_predictions(self, role: str) -> pl.LazyFrame:
+        """Return the predictions of the job in this role as they are stored, without texts or names."""
+        return _with_step(scan_predictions(self._folder(role)), role)
 
     def metrics(self, *names: str) -> pl.DataFrame:
         """Return the step, set, layer, metric and value of all that the jobs in these roles measured."""
@@ -89,10 +98,17 @@ class StoredRun:
 
     @cached_property
     def settings(self) -> dict[str, Any]:
-        """The options of the run's training method. It is empty without a finished training job."""
+        """The run's config keys by dotted name, and its learning rate and options by their short names too.
+
+        The options are read from the training job, so an unfinished run lacks their short names.
+        """
+        settings = dict(self.planned_settings)
         with suppress(UserError, KeyError):
-            return dict(read_manifest(self.folders["run"])["settings"]["method"]["options"])
-        return {}
+            training = read_manifest(self.folders["run"])["settings"]
+            settings |= {"learning_rate": training["training"]["learning_rate"]} | training["method"][
+                "options"
+            ]
+        return settings
 
     @property
     def losses(self) -> pl.DataFrame:
@@ -115,12 +131,13 @@ class StoredRun:
     @property
     def predictions(self) -> pl.DataFrame:
         """The final model's answer to every scored row, with its text. `label` and `prediction` are names."""
-        roles = self.roles("final")
-        if "repair" in self.folders:
-            return self._scored_rows(roles[0], answered_by="repair").drop("state_row")
-        return pl.concat([self._scored_rows(role) for role in roles], how="diagonal_relaxed").drop(
-            "state_row"
-        )
+        if self.place.get("method") == FROZEN_METHOD:
+            raise UserError(
+                f"{self.place['model']} is frozen and has no head, so it has states but no answers."
+            )
+        answering = "repair" if "repair" in self.folders else "final"
+        parts = [self._scored_rows(role, role.replace("final", answering, 1)) for role in self.roles("final")]
+        return pl.concat(parts, how="diagonal_relaxed").drop("state_row")
 
     @property
     def steps(self) -> list[int]:
@@ -159,14 +176,37 @@ class StoredRun:
             raise UserError(f"these states have {len(layers)} layers, so there is no layer {layer}.")
         return States(values, rows.drop("state_row"), step)
 
+    def directions(self, set: str = "probe_crossed", step: int | None = None) -> np.ndarray:
+        """Return the weights of CDRE's two probes as [layers, 2, features], by default at the last step.
+
+        Layer 0 is the embeddings. On the second axis, 0 is the label's probe and 1 is the shortcut's. They
+        apply to the unscaled states that `states` returns for the same set and step.
+        """
+        files = {}  # by set and step: the file, and the name that they have in it
+        for role in self.roles("probe:untuned", "probe:snapshots"):
+            path = self._folder(role) / DIRECTIONS
+            with safe_open(path, "numpy") as file:
+                for name in file.keys():  # noqa: SIM118  (the file is no mapping)
+                    set_name, _, stored_step = name.partition("/")
+                    files[set_name, int(role.partition("@")[2] or stored_step)] = (path, name)
+        if not files:
+            raise UserError("this run has no cue, so no probes for one. Name a cue under `shortcuts`.")
+        steps = sorted(number for name, number in files if name == set)
+        if not steps:
+            names = dict.fromkeys(name for name, _ in files)
+            raise UserError(f"this run has no probes on '{set}'. Choose from: {listed(names)}.")
+        if step is not None and step not in steps:
+            raise UserError(f"this run has no probes at step {step}. Choose from: {listed(steps, 40)}.")
+        path, name = files[set, steps[-1] if step is None else step]
+        return load_file(path)[name]
+
     @cached_property
     def _roles_with_states(self) -> dict[tuple[int, str], str]:
         """For each step and set that has states, the role of the job that stored them."""
-        if "selection" in self.place:
-            # In a separability run, the final states have all of a set's rows, and snapshots only a sample.
-            preferred_roles = self.roles("final", "snapshots")
-        else:
-            preferred_roles = self.roles("snapshots", "untuned")
+        # The final states have all of a set's rows, and snapshots only a sample. The role "final" itself has
+        # states only for a refit.
+        of_sets = [role for role in self.roles("final") if ":" in role]
+        preferred_roles = [*of_sets, *self.roles("views", "snapshots", "untuned")]
         roles: dict[tuple[int, str], str] = {}
         for role in preferred_roles:
             rows = self.scan_predictions(role).drop_nulls("state_row").collect()
@@ -188,7 +228,7 @@ class StoredRun:
         """Return the cache folder of the run's training job, or explain why it has none."""
         if "run" not in self.folders:
             raise UserError(
-                f"{self.place['model']} was trained elsewhere, so it has only predictions and states."
+                f"{self.place['model']} was not trained by this study, so it has only predictions and states."
             )
         return self._folder("run")
 
