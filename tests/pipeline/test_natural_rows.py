@@ -9,7 +9,7 @@ from pathlib import Path
 
 import polars as pl
 import pytest
-from support.studies import pairs
+from support.studies import pairs, run_in_process, small_config
 
 from shortcut_probe.data.sources import NLI
 from shortcut_probe.errors import UserError
@@ -394,3 +394,27 @@ def test_validation_rows_of_a_training_set_share_no_text_with_it(stages, size):
 def test_too_few_rows_for_validation(stages, size, validation, message):
     with pytest.raises(UserError, match=message):
         stages.training_set(stages.fetch(train=TRAIN, validation=DEV), rows=size, validation=validation)
+
+
+def test_a_config_trains_every_method_on_all_rows_of_a_source_with_further_files(stages, tiny_model):
+    fair = stages.write(FAIR)
+    config = small_config(
+        tiny_model("gpt2"),
+        results_dir=stages.folder / "results",
+        sources={"tickets": {"train": stages.write(TRAIN), "validation": fair, "probe": fair, "pool": fair}},
+        source="tickets",
+        cues={"card": CARD["options"]},
+        shortcuts=["card"],
+        ratios=["natural"],
+        methods=["baseline", "cdre"],
+        sizes={"train": "all", "probe": 20, "pool": 20},
+    )
+    plan = run_in_process(config, until="dataset")
+    (dataset,) = plan.jobs("dataset")
+    assert facts_of(dataset)["ratio"] == 0.9
+    assert len(plan.jobs("finetune")) == 2
+    for run in plan.jobs("finetune"):
+        rows = read_rows(run.input("dataset")).filter(set="train")
+        assert sorted(rows["text"]) == sorted(TRAIN["text"])
+    sets = sets_in(dataset)
+    assert not {text for name in MEASURED for text in sets[name]["text"]} & set(sets["pool_crossed"]["text"])
