@@ -13,6 +13,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from safetensors.numpy import load_file
 from support.classifiers import saved, tiny_classifier
+from support.studies import run_in_process, small_config
 
 from shortcut_probe.data.sources import NLI
 from shortcut_probe.errors import UserError
@@ -25,7 +26,7 @@ from shortcut_probe.pipeline.registry import SHORTCUTS
 from shortcut_probe.pipeline.stages.__main__ import run_job
 from shortcut_probe.pipeline.stages.prompting import answers_by_label
 from shortcut_probe.pipeline.store.arrays import read_predictions
-from shortcut_probe.pipeline.store.artefacts import write_rows
+from shortcut_probe.pipeline.store.artefacts import read_rows, write_rows
 from shortcut_probe.pipeline.store.manifest import read_manifest, write_manifest
 
 LABELS = ["negative", "positive"]
@@ -312,3 +313,20 @@ def test_a_cue_that_is_cut_off_is_refused(stages, tiny_model, cue, prompt, text_
     stages.check(tiny_model("gpt2"), rows, prompt=prompt, shortcut=shortcut, max_length=52 * text_count)
     with pytest.raises(UserError, match=r"end cue does not survive tokens\.max_length"):
         stages.check(tiny_model("gpt2"), rows, prompt=prompt, shortcut=shortcut, max_length=40 * text_count)
+
+
+def test_a_config_with_a_prompt_trains_nothing_and_answers_as_an_audit(tmp_path, tiny_model):
+    folder = tiny_model("llama")
+    model = {"id": str(folder), "prompt": PROMPT, "labels": {"good": "positive", "bad": "negative"}}
+    plan = run_in_process(small_config(folder, models=[model], results_dir=tmp_path), until="conflict")
+    assert not plan.jobs("finetune")
+    assert len(plan.jobs("conflict")) == 1
+    options = ModelOptions(prompt=PROMPT, max_length=128)
+    audited = open_predictor(folder, options, Task(["bad", "good"], ["text"]))
+    extractions = plan.jobs("extract_pretrained")
+    assert extractions
+    for job in extractions:
+        predictions = read_predictions(Path(job.folder))
+        for (name,), stored in predictions.group_by("set"):
+            texts = read_rows(job.input("dataset")).filter(set=name).select("text", "text_pair").rows()
+            assert_close(stored["logits"].to_numpy(), audited.predict(texts).logits)
