@@ -87,7 +87,7 @@ class PromptedClassifier(Classifier):
         encoder.
         """
         if layers == "readout":
-            raise UserError("A model with a `prompt` has no classifier head to refit. Leave `repair` out.")
+            raise ValueError("A language model has no classifier head whose features could be read.")
         prompts = [example.ids.tolist() for example in examples]
         order = []
         logits = []
