@@ -7,7 +7,7 @@ priority over new training, so that a run's results are whole as soon as it ends
 
 rule extract_pretrained:
     """Run a model as it was fetched over some rows, and write its states and predictions. The model is either
-    step 0 of the runs that start from it, or a checkpoint that was trained elsewhere.
+    step 0 of the runs that start from it, or one that is frozen, prompted or trained elsewhere.
     """
     input:
         model=_inputs.until_done("model"),

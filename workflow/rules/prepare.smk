@@ -75,7 +75,7 @@ rule dataset:
 
 
 rule training_set:
-    """Choose from a source's rows those that a run trains on as they are."""
+    """Choose from a source's rows those that a run trains on as they are, and any validation rows."""
     input:
         source=_inputs.always("source", "rows.parquet"),
     output:
