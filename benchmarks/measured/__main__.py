@@ -5,7 +5,8 @@ from pathlib import Path
 
 from benchmarks.measured.page import PAGE, render
 from benchmarks.measured.reports import write_report
-from benchmarks.measured.studies import STUDIES, TABLES
+from benchmarks.measured.studies import STUDIES
+from shortcut_probe.pipeline.registry import ANALYSES
 
 
 def main() -> None:
@@ -27,7 +28,7 @@ def main() -> None:
         if study.file.stem in arguments.only:
             for seed in study.missing_seeds():
                 study.run(seed, data_dir)
-    for analysis in TABLES:
+    for analysis in ANALYSES:
         write_report(analysis)
     PAGE.write_text(render(), encoding="utf-8")
 

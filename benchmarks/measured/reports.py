@@ -5,18 +5,15 @@ second copy of their tables. Nothing is trained here. `studies.py` runs the stud
 """
 
 import os
-import shutil
-import tempfile
-from pathlib import Path
+from pkgutil import resolve_name
 from typing import Any
 
-from benchmarks.measured.studies import MEASURED, STUDIES, TABLES, MeasuredStudy, tidy_table_names
-from shortcut_probe.papers.entanglement import rendering as entanglement
-from shortcut_probe.papers.separability import rendering as separability
+from benchmarks.measured.studies import MEASURED, STUDIES, MeasuredStudy
+from shortcut_probe.pipeline.analysis import load_analysis
 from shortcut_probe.pipeline.stages.drawing import Drawing
 from shortcut_probe.pipeline.store.combined_studies import open_studies, write_tables_manifest
-
-TYPESET = (".md", ".tex")  # few_labels is the name both of a tidy table and of one for readers
+from shortcut_probe.pipeline.store.manifest import MANIFEST
+from shortcut_probe.report.typesetting import write_notes
 
 
 def stored_studies(analysis: str) -> list[MeasuredStudy]:
@@ -27,41 +24,27 @@ def stored_studies(analysis: str) -> list[MeasuredStudy]:
 def tables_of(analysis: str) -> Any:
     """Return the stored tidy tables of all of one paper's studies, joined into one set."""
     with open_studies([MEASURED / analysis]).as_one_folder() as folder:
-        return TABLES[analysis].read_tables(folder)
+        return resolve_name(load_analysis(analysis).read_tables)(folder)
 
 
 def write_report(analysis: str) -> None:
     """Write one paper's tables for readers, and then its figures and its page."""
     studies = stored_studies(analysis)
     folder = MEASURED / analysis
-    parts = [os.path.relpath(study.folder, folder / "tables") for study in studies]
+    tables = folder / "tables"
+    parts = [os.path.relpath(study.folder, tables) for study in studies]
     # At first the manifest lists no files, so that no table of an earlier report is read.
-    write_tables_manifest(folder / "tables", analysis, [], parts=parts)
-    files = _write_tables_for_readers(analysis, studies)
-    write_tables_manifest(folder / "tables", analysis, files, parts=parts)
+    write_tables_manifest(tables, analysis, [], parts=parts)
 
-    with open_studies([folder]).as_one_folder() as tables:
-        Drawing(tables).write(folder)
+    notes = list(dict.fromkeys(note for study in studies for note in study.notes()))
+    write_notes(tables, notes)
+    planned_files = [name for study in studies for name in study.plan.table_names]
+    write_tables = resolve_name(load_analysis(analysis).write_tables)
+    write_tables(tables_of(analysis), notes, tables, planned_files)
+    files = sorted(path.name for path in tables.iterdir() if path.name != MANIFEST)
+    write_tables_manifest(tables, analysis, files, parts=parts)
+
+    with open_studies([folder]).as_one_folder() as combined:
+        Drawing(combined).write(folder)
     for pdf in folder.glob("figures/*.pdf"):
         pdf.unlink()
-
-
-def _write_tables_for_readers(analysis: str, studies: list[MeasuredStudy]) -> list[str]:
-    """Write a paper's tables without the tidy ones, which its studies store. Return the files' names."""
-    tables = tables_of(analysis)
-    notes = list(dict.fromkeys(note for study in studies for note in study.notes()))
-    with tempfile.TemporaryDirectory() as scratch:
-        folder = Path(scratch, analysis, "tables")  # a LaTeX table's label has the name of the study's folder
-        folder.mkdir(parents=True)
-        if analysis == "entanglement":
-            entanglement.write_tables(tables, notes, folder)
-        else:
-            files = [name for study in studies for name in study.plan.table_names]
-            separability.write_tables(tables, notes, folder, files)
-        tidy_names = tidy_table_names(tables)
-        written = sorted(
-            path.name for path in folder.iterdir() if path.stem not in tidy_names or path.suffix in TYPESET
-        )
-        for name in written:
-            shutil.copy(folder / name, MEASURED / analysis / "tables")
-    return written

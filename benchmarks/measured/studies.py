@@ -1,7 +1,7 @@
 """Run the studies behind results/measured one seed at a time, and store their tidy tables in the repository.
 
-Each paper has a dataclass of tidy tables, and a module that reads it. Storing a seed appends its
-rows to those that the study has already, so the reports can be made again without the cache.
+Storing a seed appends its rows to those that the study has already, so the reports can be made again without
+the cache.
 """
 
 import json
@@ -10,12 +10,9 @@ import sys
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 import polars as pl
 
-from shortcut_probe.papers.entanglement import tables as entanglement
-from shortcut_probe.papers.separability import tables as separability
 from shortcut_probe.pipeline.config.files import load_config
 from shortcut_probe.pipeline.plan import Plan
 from shortcut_probe.pipeline.store.combined_studies import (
@@ -24,12 +21,11 @@ from shortcut_probe.pipeline.store.combined_studies import (
     write_tables_manifest,
 )
 from shortcut_probe.pipeline.store.study_folder import StudyFolder
+from shortcut_probe.pipeline.store.study_tables import ALSO_IN
 from shortcut_probe.report.typesetting import write_notes
 
 ROOT = Path(__file__).parents[2]
 MEASURED = ROOT / "results/measured"
-# Each paper's module with `read_tables`.
-TABLES: dict[str, Any] = {"entanglement": entanglement, "separability": separability}
 
 
 @dataclass(frozen=True)
@@ -81,8 +77,7 @@ class MeasuredStudy:
         seeds = [StudyFolder(folder) for folder in folders]
         notes = dict.fromkeys(note for folder in folders for note in _read_notes(folder))
         runs = [run for seed in seeds for run in seed.planned_runs]
-        tidy_names = tidy_table_names(TABLES[self.analysis].read_tables(new_results))
-        tidy_files = {name: file for name, file in seeds[-1].table_files.items() if name in tidy_names}
+        tidy_files = {name: file for name, file in seeds[-1].table_files.items() if _is_tidy(seeds[-1], name)}
         self.folder.mkdir(parents=True, exist_ok=True)
         for name, file in tidy_files.items():
             rows = stack_tables([seed.read(name) for seed in seeds if seed.has_table(name)])
@@ -96,9 +91,9 @@ class MeasuredStudy:
         write_tables_manifest(self.folder, self.analysis, list(tidy_files.values()), runs=distinct_runs)
 
 
-def tidy_table_names(tables: Any) -> set[str]:
-    """Return the names of the tables that a study stores, given its paper's dataclass of them."""
-    return {"runs", *vars(tables)}
+def _is_tidy(study: StudyFolder, name: str) -> bool:
+    """Return whether a table has rows of single runs, from which the report's other tables are made."""
+    return name == "points" or ALSO_IN in study.read(name)
 
 
 def _read_notes(folder: Path) -> list[str]:

@@ -300,6 +300,24 @@ def has_sound_snapshots(manifest: dict[str, Any], starts_in_bf16: Callable[[], b
         return False
 
 
+def upgraded_planned_run(run: dict[str, Any]) -> dict[str, Any]:
+    """Return a run from a study's manifest with its method, which a separability study did not name."""
+    return run | {"method": run.get("method", "baseline" if "run" in run["jobs"] else "external")}
+
+
+def with_methods(table: "pl.DataFrame") -> "pl.DataFrame":
+    """Return a study's tidy table with the column `method`, which those of a separability study lacked.
+
+    Its runs were plain fine-tuning, or checkpoints that were trained elsewhere and have no seed.
+    """
+    import polars as pl
+
+    if "method" in table or "selection" not in table or "seed" not in table:
+        return table
+    method = pl.when(pl.col("seed").is_null()).then(pl.lit("external")).otherwise(pl.lit("baseline"))
+    return table.clone().insert_column(table.get_column_index("seed"), method.alias("method"))
+
+
 def runs_from_scores(places: list[dict[str, Any]], scores: "pl.DataFrame") -> "pl.DataFrame":
     """Return the table of runs that a separability study did not store, with a row for each run.
 
@@ -309,7 +327,7 @@ def runs_from_scores(places: list[dict[str, Any]], scores: "pl.DataFrame") -> "p
     import polars as pl
 
     scores = scores.cast({"seed": pl.Int64, "fraction": pl.Float64})
-    run_columns = ["experiment", "source", "model", "selection", "fraction", "seed"]
+    run_columns = ["experiment", "source", "model", "selection", "fraction", "method", "seed"]
     schema = {name: scores.schema[name] for name in run_columns} | {"run": pl.String}
     keys = pl.DataFrame(places, schema)
     rows = keys.join(scores, run_columns, nulls_equal=True, maintain_order="left_right")

@@ -11,14 +11,14 @@ from pathlib import Path
 
 import polars as pl
 import pytest
-from support.studies import run_in_process, small_config, small_separability, write_data_dir
+from support.studies import ROOT, run_in_process, small_config, small_separability, write_data_dir
 
 from shortcut_probe import load_study
 from shortcut_probe.cli import main
 from shortcut_probe.errors import UserError
 from shortcut_probe.pipeline.store.combined_studies import stack_tables
 
-SLOW = 1e-4
+SLOW = 1e-5
 FAST = 1e-2
 
 
@@ -26,15 +26,15 @@ FAST = 1e-2
 def studies(tmp_path_factory, tiny_model):
     """Run small studies, and return their folders by name.
 
-    "slow" and "fast" differ only in their learning rate, and "wider" adds a seed to "slow". "elsewhere" is
-    "fast" under the name "slow" in another cache, and "again" is "slow" trained again in a third.
+    "slow" and "fast" differ only in their learning rate. "wider" adds a seed to "slow", and "sweep" a ratio.
+    "elsewhere" has the name "slow" in another cache, and "again" is "slow" trained again in a third.
     """
     root = tmp_path_factory.mktemp("studies")
 
-    def run(name, results_dir, learning_rate, seeds):
+    def run(name, results_dir, learning_rate, seeds, **keys):
         config = small_config(tiny_model("gpt2"), name=name, results_dir=str(root / results_dir), seeds=seeds)
         config["training"]["learning_rate"] = learning_rate
-        return run_in_process(config).folder
+        return run_in_process(config | keys).folder
 
     with contextlib.chdir(root):
         data_dir = write_data_dir(root / "data")
@@ -43,6 +43,7 @@ def studies(tmp_path_factory, tiny_model):
             "slow": run("slow", "results", SLOW, [1]),
             "fast": run("fast", "results", FAST, [1]),
             "wider": run("wider", "results", SLOW, [1, 2]),
+            "sweep": run("sweep", "results", SLOW, [1], ratios=[0, 0.9]),
             "elsewhere": run("slow", "other results", FAST, [2]),
             "again": run("again", "third", SLOW, [1]),
             "nli": run_in_process(config | {"results_dir": str(root / "results"), "seeds": [1]}).folder,
@@ -79,6 +80,31 @@ def test_a_list_of_folders_is_the_same_and_a_repeated_folder_counts_once(studies
         load_study([])
 
 
+def test_the_setting_in_which_studies_differ_is_a_column_and_chooses_a_run(studies, tmp_path):
+    copy = shutil.copytree(studies["fast"], tmp_path / "fast")
+    both = load_study(studies["slow"], copy)
+    assert [column for column in both.runs.columns if "." in column] == ["training.learning_rate"]
+    assert both.runs["training.learning_rate"].to_list() == [SLOW, FAST]
+    assert both.run(**{"training.learning_rate": FAST}).key == load_study(copy).run().key
+    with pytest.raises(UserError, match=r"training\.learning_rate: 1e-05, 0\.01"):
+        both.run()
+
+
+def test_a_run_is_shared_even_if_one_study_knows_more_of_it(studies):
+    """Only "sweep" has the unbiased baseline, and so the column `unbiased_clean` for the shared run."""
+    assert load_study(studies["slow"]).runs["unbiased_clean"].to_list() == [None]
+    both = load_study(studies["slow"], studies["sweep"])
+    assert both.runs.select("ratio", "also_in").rows() == [(0.9, "sweep/main"), (0, None)]
+    assert both.runs["unbiased_clean"].to_list() == stored(studies["sweep"], "runs", "unbiased_clean")
+    assert both.run(ratio=0.9).key == both.runs["run"][0]
+
+
+def test_a_study_of_an_earlier_release_keeps_its_runs_beside_a_new_one(studies):
+    both = load_study(ROOT / "results/measured/runs/data-size", studies["nli"])
+    assert both.runs["method"].unique().to_list() == ["baseline"]
+    assert both.figure("figure3").axes[0].get_title().startswith("distilbert-base-uncased")
+
+
 def test_a_shared_run_is_counted_once(studies):
     both = load_study(studies["slow"], studies["wider"])
     rows = both.runs.select("study", "experiment", "also_in", "seed").rows()
@@ -109,8 +135,8 @@ def test_folders_of_one_name_are_told_apart_and_each_run_is_read_from_its_own_ca
 
 def test_figures_have_a_panel_with_each_studys_numbers(studies):
     panels = load_study(studies["slow"], studies["fast"]).figure("figure8").axes
-    assert len({panel.get_title() for panel in panels}) == 2
-    for panel, name in zip(panels, ("slow", "fast"), strict=True):
+    for panel, (name, rate) in zip(panels, {"slow": SLOW, "fast": FAST}.items(), strict=True):
+        assert f"training.learning_rate {rate}" in panel.get_title()
         (line,) = [line for line in panel.lines if line.get_label() == "Crossed"]
         assert list(line.get_ydata()) == stored(studies[name], "dynamics", "cdre_crossed")
 

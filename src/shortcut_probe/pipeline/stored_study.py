@@ -91,9 +91,7 @@ class StoredStudy:
         # A refit of the head has its baseline's key, so only its `repair` job tells the two apart.
         refit = run.folders["repair"].name if "repair" in run.folders else None
         # Two studies that each trained a run may have got different numbers. Then `runs` lists both.
-        rows = self.runs.filter(run=run.key)
-        if "method" in rows:
-            rows = rows.filter(pl.col("method").eq_missing(run.place.get("method")))
+        rows = self.runs.filter(run=run.key, method=run.place["method"])
         is_listed_twice = STUDY in rows and rows[STUDY].n_unique() > 1
         return run.key, refit, run.place[STUDY] if is_listed_twice else None
 

@@ -6,7 +6,7 @@ of one study with more experiments, so the code that draws a study can draw it t
 
 import shutil
 import tempfile
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from itertools import combinations
@@ -17,12 +17,20 @@ import polars as pl
 from shortcut_probe.errors import UserError, listed
 from shortcut_probe.files import write_json
 from shortcut_probe.pipeline.store.manifest import FORMAT_VERSION, MANIFEST
-from shortcut_probe.pipeline.store.planned_runs import PlannedRun
+from shortcut_probe.pipeline.store.planned_runs import PlannedRun, place_of_run
+from shortcut_probe.pipeline.store.stored_run import StoredRun
 from shortcut_probe.pipeline.store.study_folder import PAGE_TEXT, STUDY, StudyFolder
-from shortcut_probe.pipeline.store.study_tables import ALSO_IN, merge_shared_rows, split_shared_rows
+from shortcut_probe.pipeline.store.study_tables import (
+    ALSO_IN,
+    differing_settings,
+    merge_shared_rows,
+    setting_text,
+    split_shared_rows,
+)
 
 # These tables mean the same under every analysis, although their columns differ.
 COMMON_TABLES = ("runs", "losses")
+MAY_DIFFER = (STUDY, "seconds")  # between two studies' rows for one run, which each may have trained
 RUN_KEYS = "run keys"  # a working column, with the keys of the runs that a row comes from
 
 
@@ -55,6 +63,11 @@ class CombinedStudies:
         for study in [*studies, whole] if whole else studies:
             self.table_files |= study.table_files
         self._experiment_names = {} if whole else self._rename_shared_experiments()
+        runs = [planned for study in studies for _, planned in study.cached_runs()]
+        self._settings = differing_settings([run.get("settings", {}) for run in runs])
+        # The columns that say which of an experiment's runs a row comes from.
+        places = dict.fromkeys(key for run in runs for key in place_of_run(run))
+        self._place = [key for key in (*places, "natural") if key not in (STUDY, "experiment")]
 
     def _rename_shared_experiments(self) -> dict[str, dict[str, str]]:
         """Return, for each study, the new names of those experiments whose name another study has too."""
@@ -75,7 +88,7 @@ class CombinedStudies:
             new_names = self._experiment_names.get(name, {})
             for cache, planned in study.cached_runs():
                 experiment = new_names.get(planned["experiment"], planned["experiment"])
-                runs.append((cache, {STUDY: name} | planned | {STUDY: name, "experiment": experiment}))
+                runs.append((cache, planned | {STUDY: name, "experiment": experiment}))
         return runs
 
     def table_names(self) -> list[str]:
@@ -101,13 +114,19 @@ class CombinedStudies:
         for study, table in tables.items():
             rows = split_shared_rows(table)
             if lists_runs_once:
-                rows = _with_run_keys(rows, self.studies[study])
+                rows = _with_run_keys(rows, self.studies[study], ["experiment", *self._place])
+            if name == "runs":
+                rows = _with_settings(rows, self.studies[study], self._settings)
             if "experiment" in rows:
                 new_names = self._experiment_names.get(study, {})
                 rows = rows.with_columns(pl.col("experiment").replace(new_names))
-            rows = rows.with_columns(pl.lit(study).alias(STUDY))
-            parts.append(rows.select(STUDY, pl.exclude(STUDY)))
+            parts.append(rows.with_columns(pl.lit(study).alias(STUDY)))
         combined = stack_tables(parts)
+        headings = [column for column in (STUDY, "experiment", *self._place) if column in combined]
+        if name == "runs":
+            headings += self._settings
+            combined = _fill_shared_runs(combined, self._place)
+        combined = combined.select(*headings, pl.exclude(headings))
         return _merge_shared_runs(combined).drop(RUN_KEYS) if lists_runs_once else combined
 
     @contextmanager
@@ -138,7 +157,8 @@ class CombinedStudies:
         studies = [self.studies[name] for name in self._studies_with(table)]
         for one, other in combinations(studies, 2):
             if one.analyses != other.analyses and table not in COMMON_TABLES:
-                fewer, more = sorted((set(study.read(table).columns) for study in (one, other)), key=len)
+                measures = [set(study.read(table).columns) - set(self._place) for study in (one, other)]
+                fewer, more = sorted(measures, key=len)
                 if not fewer <= more:
                     return False
         return True
@@ -163,14 +183,15 @@ def _distinct_names(folders: Sequence[Path]) -> list[str]:
     return names
 
 
-def _with_run_keys(rows: pl.DataFrame, study: StudyFolder | CombinedStudies) -> pl.DataFrame:
+def _with_run_keys(
+    rows: pl.DataFrame, study: StudyFolder | CombinedStudies, place: list[str]
+) -> pl.DataFrame:
     """Add the column RUN_KEYS to rows of a study, so that other runs' equal numbers are not taken for theirs.
 
     For example, runs with different learning rates all have the same scores at step 0.
     """
     runs = split_shared_rows(study.read("runs"))
-    _, planned = study.cached_runs()[0]
-    place = [name for name in planned if name in rows and name in runs and name not in (STUDY, "settings")]
+    place = [name for name in place if name in rows and name in runs]
     keys = runs.group_by(place).agg(
         pl.col("run").cast(pl.String).unique().sort().str.join(" ").alias(RUN_KEYS)
     )
@@ -178,12 +199,45 @@ def _with_run_keys(rows: pl.DataFrame, study: StudyFolder | CombinedStudies) -> 
     return rows.join(keys, place, "left", nulls_equal=True, maintain_order="left")
 
 
-def _merge_shared_runs(rows: pl.DataFrame) -> pl.DataFrame:
-    """List a run that several studies share under the first of them. `also_in` gets the other experiments.
+def _with_settings(runs: pl.DataFrame, study: StudyFolder | CombinedStudies, keys: list[str]) -> pl.DataFrame:
+    """Add a column to a study's runs for each of these settings that it has none for.
 
-    Two caches may each hold the run, so the time that it took need not be the same.
+    The study's own runs do not differ in such a setting, but it may apply to only some of them.
     """
-    may_differ = [name for name in (STUDY, "seconds") if name in rows]
+    keys = [key for key in keys if key not in runs]
+    if not keys:
+        return runs
+    # A refit of the head has its baseline's key, so the method is needed too.
+    settings: dict[tuple[str, str], dict[str, str]] = defaultdict(dict)
+    for cache, planned in study.cached_runs():
+        run = StoredRun(cache, planned)
+        texts = {key: setting_text(value) for key, value in run.planned_settings.items()}
+        settings[run.key, run.place["method"]] |= texts
+    rows = [settings[run] for run in runs.select("run", "method").iter_rows()]
+    columns = pl.DataFrame(
+        {key: [row.get(key) for row in rows] for key in keys}, dict.fromkeys(keys, pl.String)
+    )
+    # The columns get the types that they would have if they had been read from runs.csv.
+    typed = pl.read_csv(columns.with_row_index().write_csv().encode(), infer_schema_length=None)
+    return runs.hstack(typed.select(keys))
+
+
+def _fill_shared_runs(runs: pl.DataFrame, place: list[str]) -> pl.DataFrame:
+    """Give a run the same values in each study that has it, if no two of those values contradict each other.
+
+    One study may know more of the run, such as its accuracy on a further set, or its unbiased baseline's.
+    """
+    same_run = ["run", *(name for name in place if name in runs)]
+    values = pl.exclude(*same_run, *MAY_DIFFER, "experiment")
+    has_one_value = pl.all_horizontal(values.drop_nulls().n_unique().over(same_run) <= 1)
+    is_shared = pl.col("run").is_not_null() & has_one_value
+    known = values.drop_nulls().first().over(same_run)
+    return runs.with_columns(pl.when(is_shared).then(known).otherwise(values))
+
+
+def _merge_shared_runs(rows: pl.DataFrame) -> pl.DataFrame:
+    """List a run that several studies share under the first of them. `also_in` gets the other experiments."""
+    may_differ = [name for name in MAY_DIFFER if name in rows]
     values = [name for name in rows.columns if name not in (*may_differ, "experiment")]
     rows = rows.with_columns(pl.first(*may_differ).over(values))
     return merge_shared_rows(rows.unique(maintain_order=True))

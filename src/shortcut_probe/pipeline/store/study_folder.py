@@ -7,7 +7,12 @@ from pathlib import Path
 import polars as pl
 
 from shortcut_probe.errors import UserError
-from shortcut_probe.migrations import repeats_shared_runs, runs_from_scores
+from shortcut_probe.migrations import (
+    repeats_shared_runs,
+    runs_from_scores,
+    upgraded_planned_run,
+    with_methods,
+)
 from shortcut_probe.pipeline.store.manifest import MANIFEST, read_manifest
 from shortcut_probe.pipeline.store.planned_runs import PlannedRun
 from shortcut_probe.pipeline.store.stored_run import StoredRun
@@ -31,7 +36,7 @@ class StudyFolder:
         self.files: list[str] = settings["files"]
         # A study that was run in parts stores no runs of its own. It names the folders of its parts instead.
         self.parts = [self.tables_folder / part for part in settings.get("parts", [])]
-        self.planned_runs: list[PlannedRun] = settings.get("runs", [])
+        self.planned_runs: list[PlannedRun] = list(map(upgraded_planned_run, settings.get("runs", [])))
         self.table_files = {
             Path(name).stem: name for name in self.files if name.endswith((".csv", ".parquet"))
         }
@@ -59,9 +64,10 @@ class StudyFolder:
         if not path.is_file():
             raise UserError(f"{path} is missing. Copy all of a study's tables, or run snakemake again.")
         if path.suffix == ".parquet":
-            return pl.read_parquet(path, glob=False)
+            return with_methods(pl.read_parquet(path, glob=False))
         text_types = dict.fromkeys(TEXT_COLUMNS, pl.String)
         table = pl.read_csv(path, schema_overrides=text_types, infer_schema_length=None, glob=False)
+        table = with_methods(table)
         return merge_shared_rows(table) if repeats_shared_runs(name, table.columns) else table
 
     @contextmanager
