@@ -16,6 +16,7 @@ from support.studies import ROOT, run_in_process, small_config, small_separabili
 from shortcut_probe import load_study
 from shortcut_probe.cli import main
 from shortcut_probe.errors import UserError
+from shortcut_probe.pipeline.stages.drawing import training_figure
 from shortcut_probe.pipeline.store.combined_studies import stack_tables
 
 SLOW = 1e-5
@@ -141,6 +142,13 @@ def test_figures_have_a_panel_with_each_studys_numbers(studies):
         assert list(line.get_ydata()) == stored(studies[name], "dynamics", "cdre_crossed")
 
 
+def test_long_titles_do_not_run_into_each_other(studies):
+    figure = load_study(studies["slow"], studies["fast"]).figure("figure1")
+    figure.draw_without_rendering()
+    left, right = (panel.title.get_window_extent() for panel in figure.axes)
+    assert 0 < left.x0 < left.x1 < right.x0 < right.x1 < figure.bbox.width
+
+
 def test_the_command_draws_several_studies_into_a_folder_of_their_own(studies, tmp_path, capsys):
     folders = [str(studies["slow"]), str(studies["fast"])]
     for out in ([], ["--out", folders[1]]):
@@ -201,6 +209,12 @@ def test_a_folder_that_is_no_study_is_named(studies):
     for path in (Path("nowhere"), job_folder):
         with pytest.raises(UserError, match=f"{path} has no tables/manifest.json"):
             load_study(studies["slow"], path)
+
+
+def test_the_training_figure_takes_runs_with_and_without_a_cue(studies, tmp_path):
+    load_study(studies["slow"], studies["nli"]).losses.write_csv(tmp_path / "losses.csv")
+    titles = {panel.get_title() for panel in training_figure(tmp_path / "losses.csv").axes}
+    assert titles == {"slow/main\nsynthetic, capitalization, tiny", "nli/main\nmnli, tiny"}
 
 
 def test_an_empty_column_does_not_turn_anothers_numbers_into_text():

@@ -74,7 +74,7 @@ class StoredStudy:
         runs = chosen or runs
         distinct = {self._identity(run): run for run in runs}
         if len(distinct) > 1:
-            choices = _differing_values([run.settings | run.place for run in distinct.values()])
+            choices = _differing_values([run.place | run.settings for run in distinct.values()])
             raise UserError(f"{len(distinct)} runs fit that. Choose among them by {choices}.")
         # Of the studies that share a run, only some may still have their cache.
         return min(runs, key=lambda run: bool(run.missing))
@@ -100,7 +100,7 @@ def _differing_values(runs: list[dict[str, Any]]) -> str:
     """List the keys in which runs differ, with their values, as in "method: baseline, dfr; seed: 1, 2"."""
     parts = []
     for key in dict.fromkeys(key for run in runs for key in run):
-        values = [run.get(key) for run in runs]
-        if len(set(map(str, values))) > 1:
-            parts.append(f"{key}: {listed(dict.fromkeys(values))}")
+        values = dict.fromkeys(str(run[key]) for run in runs if key in run)
+        if len(values) > 1:
+            parts.append(f"{key}: {listed(values)}")
     return "; ".join(parts)

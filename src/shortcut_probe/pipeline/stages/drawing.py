@@ -3,6 +3,8 @@
 Each kind of study names its own figures. The training curves, which every study has, are drawn here.
 """
 
+import re
+import textwrap
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any
@@ -31,6 +33,7 @@ PANEL_COLUMNS = ("experiment", "source", "shortcut", "model")  # each combinatio
 LINE_COLUMNS = ("method", "ratio", "selection", "fraction")  # each combination gets a colour
 LINE_STYLES = ("-", "--", ":")
 LINES_PER_STYLE = 10
+MAX_TITLE_CHARACTERS = 46  # in a line above a panel
 
 
 class Drawing:
@@ -56,13 +59,19 @@ class Drawing:
         if name not in self.names:
             raise UserError(f"this study has no figure '{name}'. {suggest(name, self.names)}")
         with house_style(self._style):
-            if name == LOSS_FIGURE:
-                return training_figure(self._tables_folder / LOSS_TABLE)
-            entry = self._entries[name]
-            reader = entry.read_tables or self._analysis.read_tables
-            if reader not in self._tables:
-                self._tables[reader] = resolve_name(reader)(self._tables_folder)
-            return resolve_name(entry.code)(self._tables[reader], **entry.options)
+            figure = self._draw(name)
+        for panel in figure.axes:
+            panel.title.set_text(_wrapped(panel.get_title()))
+        return figure
+
+    def _draw(self, name: str) -> Figure:
+        if name == LOSS_FIGURE:
+            return training_figure(self._tables_folder / LOSS_TABLE)
+        entry = self._entries[name]
+        reader = entry.read_tables or self._analysis.read_tables
+        if reader not in self._tables:
+            self._tables[reader] = resolve_name(reader)(self._tables_folder)
+        return resolve_name(entry.code)(self._tables[reader], **entry.options)
 
     def write(self, folder: Path) -> None:
         """Save every figure in the folder's `figures/`, and the HTML report beside that if there is one."""
@@ -87,6 +96,16 @@ class Drawing:
             self.write(staging)
 
 
+def _wrapped(title: str) -> str:
+    """Break each line of a title that is wider than its panel, before a bracket if it has one."""
+    lines = []
+    for line in title.splitlines():
+        pieces = re.split(r" (?=\()", line) if len(line) > MAX_TITLE_CHARACTERS else [line]
+        for piece in pieces:
+            lines += textwrap.wrap(piece, MAX_TITLE_CHARACTERS, break_on_hyphens=False)
+    return "\n".join(lines)
+
+
 def _save_with_caption(figure: Figure, folder: Path, name: str) -> dict[Path, str]:
     """Save a figure, and return the path of its PNG with its caption.
 
@@ -106,7 +125,7 @@ def training_figure(path: Path) -> Figure:
     # The legend names only what differs between runs, as in "method cdre, ratio 0.9".
     varying = [name for name in LINE_COLUMNS if name in table and table[name].n_unique() > 1]
     parts = [pl.format(f"{name} {{}}", name) for name in varying] or [pl.lit("each run")]
-    table = table.with_columns(legend=pl.concat_str(parts, separator=", "))
+    table = table.with_columns(legend=pl.concat_str(parts, separator=", ", ignore_nulls=True))
     legend = table["legend"].unique(maintain_order=True).to_list()
 
     panel_columns = [name for name in PANEL_COLUMNS if name in table]
@@ -114,7 +133,7 @@ def training_figure(path: Path) -> Figure:
     figure, axes = grid("Training, with a line for each run", len(settings), len(CURVES))
     for panels, setting in zip(axes, settings, strict=True):
         experiment, *details = setting.select(panel_columns).row(0)
-        title = f"{experiment}\n{', '.join(details)}"
+        title = f"{experiment}\n{', '.join(filter(None, details))}"
         for panel, (column, axis_label) in zip(panels, CURVES.items(), strict=True):
             for run in setting.partition_by("run"):
                 index = legend.index(run["legend"][0])
