@@ -56,6 +56,10 @@ def upgraded_page_text(text: dict[str, Any]) -> dict[str, Any]:
     return {"claims_first": True} | text
 
 
+# The roles of a run's probing jobs, from before a role named its measure.
+RENAMED_ROLES = {"probe": "probe:snapshots", "untuned_probe": "probe:untuned"}
+
+
 def predates_table(path: Path) -> bool:
     """Return whether a study's table is missing because 77fc7e8 did not write it yet."""
     return path.name == "groups.csv" and not path.exists()
@@ -301,8 +305,13 @@ def has_sound_snapshots(manifest: dict[str, Any], starts_in_bf16: Callable[[], b
 
 
 def upgraded_planned_run(run: dict[str, Any]) -> dict[str, Any]:
-    """Return a run from a study's manifest with its method, which a separability study did not name."""
-    return run | {"method": run.get("method", "baseline" if "run" in run["jobs"] else "external")}
+    """Return a run from a study's manifest with today's roles, and with its method.
+
+    A separability study did not name the method.
+    """
+    jobs = {RENAMED_ROLES.get(role, role): job for role, job in run["jobs"].items()}
+    method = run.get("method", "baseline" if "run" in jobs else "external")
+    return run | {"method": method, "jobs": jobs}
 
 
 def with_methods(table: "pl.DataFrame") -> "pl.DataFrame":
