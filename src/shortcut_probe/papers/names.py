@@ -4,7 +4,8 @@
 experiments on one model and task would look alike in a table, so those columns tell them apart.
 """
 
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Sequence
 from itertools import combinations
 
 import polars as pl
@@ -33,35 +34,31 @@ def setting_columns(columns: Iterable[str]) -> list[str]:
     ]
 
 
-def names_by_settings(runs: pl.DataFrame, with_measuring: bool = False) -> dict[str, str]:
-    """Return for each experiment among these runs the settings that tell it from the others, as text.
+def differing_settings(runs: pl.DataFrame, with_measuring: bool = False) -> list[str]:
+    """Return the settings that tell the experiments among these runs apart.
 
-    The text is empty if none do. A setting counts if two experiments have no value of it in common, since a
-    method's candidates give one experiment several. `with_measuring` also uses the settings of measurement,
-    where the others leave two experiments with one name.
+    A setting counts if two experiments have no value of it in common, since a method's candidates give one
+    experiment several. The settings of measurement count only `with_measuring`.
     """
-    columns = setting_columns(runs.columns)
-    of_training = [column for column in columns if not column.startswith(MEASURING_SETTINGS)]
-    names = _names_by(runs, of_training)
-    if with_measuring and len(set(names.values())) < len(names):
-        return _names_by(runs, columns)
-    return names
-
-
-def _names_by(runs: pl.DataFrame, columns: list[str]) -> dict[str, str]:
-    experiments = {rows["experiment"][0]: rows for rows in runs.partition_by("experiment")}
-    parts: dict[str, list[str]] = {name: [] for name in experiments}
-    for column in columns:
-        values = {
-            name: rows[column].drop_nulls().unique().sort().to_list() for name, rows in experiments.items()
-        }
-        given = [set(listed) for listed in values.values() if listed]
-        if not any(one.isdisjoint(other) for one, other in combinations(given, 2)):
+    experiments = runs.partition_by("experiment")
+    differing = []
+    for column in setting_columns(runs.columns):
+        if column.startswith(MEASURING_SETTINGS) and not with_measuring:
             continue
-        for name, listed in values.items():
-            if listed:
-                parts[name].append(f"{column} {' or '.join(map(_as_text, listed))}")
-    return {name: ", ".join(texts) for name, texts in parts.items()}
+        values = [set(rows[column].drop_nulls()) for rows in experiments if rows[column].count()]
+        if any(one.isdisjoint(other) for one, other in combinations(values, 2)):
+            differing.append(column)
+    return differing
+
+
+def settings_text(runs: pl.DataFrame, settings: Iterable[str]) -> str:
+    """Return these runs' values of the settings, as in "jtt.upweight 5 or 20". It omits those they lack."""
+    parts = []
+    for column in settings:
+        values = runs[column].drop_nulls().unique().sort()
+        if len(values):
+            parts.append(f"{column} {' or '.join(map(_as_text, values))}")
+    return ", ".join(parts)
 
 
 def _as_text(value: object) -> str:
@@ -69,12 +66,38 @@ def _as_text(value: object) -> str:
     return f"{value:.10g}" if isinstance(value, float) else str(value)
 
 
-def distinct_names(runs: pl.DataFrame) -> dict[str, str]:
-    """Return a different name for each experiment among these runs, or "" if there is only one.
+def names_by_settings(runs: pl.DataFrame) -> dict[str, str]:
+    """Return for each experiment among these runs how it trains unlike the others, or "" if it does not."""
+    settings = differing_settings(runs)
+    return {rows["experiment"][0]: settings_text(rows, settings) for rows in runs.partition_by("experiment")}
 
-    It is made of settings where those suffice, and otherwise starts with the experiment's own name.
+
+def distinct_names(runs: pl.DataFrame) -> dict[str, str]:
+    """Return a different name for each experiment among these runs, or "" if there is only one."""
+    experiments = runs.partition_by("experiment")
+    names = name_groups(experiments, [""] * len(experiments))
+    return {rows["experiment"][0]: name for rows, name in zip(experiments, names, strict=True)}
+
+
+def name_groups(groups: Sequence[pl.DataFrame], titles: Sequence[Hashable]) -> list[str]:
+    """Name groups of runs, each from one experiment, so that no two have both the same title and name.
+
+    A name has the settings of training in which the experiments differ, and more only where it has to.
     """
-    names = names_by_settings(runs, with_measuring=True)
-    if len(names) == 1 or len(set(names.values())) == len(names):
-        return names
-    return {name: ", ".join(filter(None, (name, text))) for name, text in names_by_settings(runs).items()}
+    settings = differing_settings(pl.concat(groups))
+    names = [settings_text(group, settings) for group in groups]
+    alike = defaultdict(list)
+    for index, title_and_name in enumerate(zip(titles, names, strict=True)):
+        alike[title_and_name].append(index)
+    for indexes in alike.values():
+        additions = _tell_apart([groups[index] for index in indexes])
+        for index, addition in zip(indexes, additions, strict=True):
+            names[index] = ", ".join(filter(None, (addition, names[index])))
+    return names
+
+
+def _tell_apart(groups: Sequence[pl.DataFrame]) -> list[str]:
+    """Name groups that train alike: by how they are measured if that suffices, or else by experiment."""
+    settings = differing_settings(pl.concat(groups), with_measuring=True)
+    names = [settings_text(group, settings) for group in groups]
+    return names if len(set(names)) == len(names) else [group["experiment"][0] for group in groups]

@@ -4,21 +4,26 @@ A *cell* is the runs that differ only in their seed. Its *label* has what tells 
 table: the method, the training rows, and any setting in which their experiments differ.
 """
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import polars as pl
 
 from shortcut_probe.data.sources import source_title
-from shortcut_probe.papers.names import distinct_names, names_by_settings
+from shortcut_probe.papers.names import differing_settings, name_groups, settings_text
 from shortcut_probe.papers.separability.paper_tables import SELECTION_TITLES
 from shortcut_probe.papers.tidy.gathering import PLACE_SCHEMA
-from shortcut_probe.pipeline.registry import SHORTCUTS
+from shortcut_probe.pipeline.config.sections import LS_KEYS
+from shortcut_probe.pipeline.registry import NATURAL, SHORTCUTS
 from shortcut_probe.pipeline.store.study_tables import ALSO_IN, split_shared_rows
 from shortcut_probe.training.registry import FROZEN_METHOD, PROMPTED_METHOD, method_entry
 
 CELL_COLUMNS = [name for name in PLACE_SCHEMA if name != "seed"]
+# The settings on which a control of linear separability depends. One that ends in a dot is a whole section.
+CONTROL_SETTINGS = ("nli_classes", "model.", "tokens.", "sizes.eval", *(f"probe.{key}" for key in LS_KEYS))
 
 
 @dataclass(frozen=True)
@@ -40,6 +45,11 @@ class LabelledCell:
     def label(self) -> str:
         """The headings in one line, for a legend."""
         return ", ".join(text for text in self.headings.values() if text != "-")
+
+    @property
+    def finished(self) -> pl.DataFrame:
+        """The runs whose jobs have all finished. Only these count, so all means are over the same seeds."""
+        return self.runs.drop_nulls("run")
 
     def rows_of(self, table: pl.DataFrame) -> pl.DataFrame:
         """Return this cell's rows of another table that `read_table` has read."""
@@ -84,12 +94,26 @@ def labelled_cells(runs: pl.DataFrame, measures: Sequence[str]) -> list[Labelled
     cells = _distinct_cells(runs.partition_by(CELL_COLUMNS), measures)
     shown = pl.concat(cells)
     headings = [_headings(cell, shown) for cell in cells]
-    is_ambiguous = len({tuple(heading.values()) for heading in headings}) < len(cells)
-    names = distinct_names(shown) if is_ambiguous else names_by_settings(shown)
-    if any(names.values()):
-        for cell, heading in zip(cells, headings, strict=True):
-            heading["Settings"] = names[cell["experiment"][0]] or "-"
-    return [LabelledCell(cell, heading) for cell, heading in zip(cells, headings, strict=True)]
+    names = name_groups(cells, [tuple(heading.values()) for heading in headings])
+    rows = [heading | {"Settings": name or "-"} for heading, name in zip(headings, names, strict=True)]
+    used = [title for title in rows[0] if any(row[title] != "-" for row in rows)]
+    return [
+        LabelledCell(cell, {title: row[title] for title in used})
+        for cell, row in zip(cells, rows, strict=True)
+    ]
+
+
+def rows_by_controls(cells: Sequence[LabelledCell], table: pl.DataFrame) -> dict[str, pl.DataFrame]:
+    """Split the cells' rows of a table into those whose controls may be averaged.
+
+    The keys are the settings that tell the parts apart, such as "nli_classes 2", or "" for a single part.
+    """
+    differing = differing_settings(pl.concat(cell.runs for cell in cells), with_measuring=True)
+    settings = [name for name in differing if name.startswith(CONTROL_SETTINGS)]
+    parts = defaultdict(list)
+    for cell in cells:
+        parts[settings_text(cell.runs, settings)].append(cell.rows_of(table))
+    return {name: pl.concat(rows) for name, rows in parts.items()}
 
 
 def _distinct_cells(cells: list[pl.DataFrame], measures: Sequence[str]) -> list[pl.DataFrame]:
@@ -104,16 +128,24 @@ def _distinct_cells(cells: list[pl.DataFrame], measures: Sequence[str]) -> list[
 
 
 def _headings(cell: pl.DataFrame, all_runs: pl.DataFrame) -> dict[str, str]:
-    """Return a cell's method, with its cue, ratio and training rows if the table has use for them."""
+    """Return a cell's method and ratio, with its cue and its training rows if the table has use for them."""
     run = cell.row(0, named=True)
     headings = {"Method": method_entry(run["method"]).title}
     if all_runs["shortcut"].n_unique() > 1:
         headings["Cue"] = _cue_title(run["shortcut"]) if run["shortcut"] else "-"
-    if all_runs["ratio"].count():
-        has_ratio = run["ratio"] is not None and (run["method"] not in (FROZEN_METHOD, PROMPTED_METHOD))
-        natural = " (natural)" if run["natural"] else ""
-        headings["Ratio"] = f"{100 * run['ratio']:g}%{natural}" if has_ratio else "-"
-    if not all_runs.filter((pl.col("selection") != "all") | (pl.col("fraction") < 1)).is_empty():
+    headings["Ratio"] = _ratio_title(run)
+    is_part_of_the_rows = (pl.col("selection") != "all") | (pl.col("fraction") < 1)
+    if len(all_runs.filter(is_part_of_the_rows)):
         share = f", {100 * run['fraction']:g}%" if run["selection"] and run["fraction"] < 1 else ""
         headings["Training rows"] = SELECTION_TITLES.get(run["selection"], "-") + share
     return headings
+
+
+def _ratio_title(run: dict[str, Any]) -> str:
+    """Return a run's ratio, as in "58.3% (natural)", or a dash if it has no cue or was never trained."""
+    if not run["shortcut"] or run["method"] in (FROZEN_METHOD, PROMPTED_METHOD):
+        return "-"
+    if run["ratio"] is None:  # its rows are yet to be counted
+        return NATURAL
+    percent = f"{100 * run['ratio']:g}%"
+    return f"{percent} ({NATURAL})" if run["natural"] else percent

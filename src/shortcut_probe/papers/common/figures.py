@@ -5,12 +5,20 @@ the cue share a direction in the hidden states. A *cell* is the runs that differ
 """
 
 import math
+from dataclasses import replace
 
 import polars as pl
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from shortcut_probe.papers.common.cells import LabelledCell, StudyResults, labelled_cells, task_title
+from shortcut_probe.papers.common.cells import (
+    CELL_COLUMNS,
+    LabelledCell,
+    StudyResults,
+    labelled_cells,
+    rows_by_controls,
+    task_title,
+)
 from shortcut_probe.pipeline.config.evaluation_sets import set_title
 from shortcut_probe.report.style import colour, grid, with_legend
 
@@ -19,7 +27,16 @@ MARKERS = "osD^vP"
 COLOURS_IN_CYCLE = 10
 CONTROL_GREY = "0.45"
 CONTROL_LINES = {"ls_untuned": ("Before fine-tuning", "--"), "ls_shuffled": ("Shuffled labels", ":")}
-PERCENT_LIMITS = (-3, 103)  # with room for a marker at 0 and at 100
+STEM_GREY = "0.8"
+# What a run's CDRE and its LS are compared with: the label and the marker, by the column of runs.csv.
+REFERENCE_MARKS = {
+    "null_p95_crossed": ("CDRE's null, 95th percentile", "_"),
+    "conflicting": ("The model's own accuracy", "x"),
+}
+# Hollow markers leave the runs visible that share a point.
+POINT_STYLE = {"linestyle": "", "markersize": 6, "markerfacecolor": "none", "markeredgewidth": 1.3}
+MARGIN = 0.03  # the share of an axis that is added for a marker at its end
+PERCENT_LIMITS = (-100 * MARGIN, 100 * (1 + MARGIN))
 
 
 def measures_against_gap(results: StudyResults) -> Figure:
@@ -28,27 +45,31 @@ def measures_against_gap(results: StudyResults) -> Figure:
     figure, axes = grid("CDRE and LS against the gap, at the end of every run", len(tasks), 2)
     labels: list[str] = []
     for (cdre_panel, ls_panel), runs in zip(axes, tasks, strict=True):
-        for cell in labelled_cells(runs, ["cdre_crossed", "ls"]):
-            style = _style(cell, labels) | {"linestyle": "", "markersize": 5, "alpha": 0.85}
+        title, cells = _title_and_cells(runs, ["cdre_crossed", "ls"])
+        for cell in cells:
+            style = _style(cell, labels) | POINT_STYLE
             cdre_panel.plot(cell.runs["gap"], cell.runs["cdre_crossed"], **style)
             ls_panel.plot(cell.runs["gap"], cell.runs["ls"], **style)
-        control = {"color": CONTROL_GREY, "linestyle": "", "markersize": 5, "zorder": 1}
-        cdre_panel.plot(
-            runs["gap"], runs["null_p95_crossed"], marker="_", label="CDRE's null, 95th pct.", **control
-        )
-        ls_panel.plot(
-            runs["gap"], runs["conflicting"], marker="x", label="The model's own accuracy", **control
-        )
-        if runs["ls_untuned"].count():
-            label, line = CONTROL_LINES["ls_untuned"]
-            ls_panel.axhline(
-                runs["ls_untuned"].mean(), color=CONTROL_GREY, linestyle=line, linewidth=1, label=label
-            )
+        _draw_references(cdre_panel, runs, "cdre_crossed", "null_p95_crossed")
+        _draw_references(ls_panel, runs, "ls", "conflicting")
+        label, line = CONTROL_LINES["ls_untuned"]
+        for alike in rows_by_controls(cells, runs.drop_nulls("ls_untuned")).values():
+            if len(alike):
+                ls_panel.axhline(alike["ls_untuned"].mean(), color=CONTROL_GREY, linestyle=line, label=label)
 
-        shared = {"visible": True, "title": task_title(runs), "xlabel": "Gap (points)"}
-        cdre_panel.set(ylabel="Deep-layer CDRE, crossed", ylim=(0, None), **shared)
+        shared = {"visible": True, "title": title, "xlabel": "Gap (points)"}
+        top = cdre_panel.get_ylim()[1]
+        cdre_panel.set(ylabel="Deep-layer CDRE, crossed", ylim=(-MARGIN * top, top), **shared)
         ls_panel.set(ylabel="LS where the cue conflicts (%)", ylim=PERCENT_LIMITS, **shared)
     return with_legend(figure, MAX_COLUMNS)
+
+
+def _draw_references(panel: Axes, runs: pl.DataFrame, measure: str, reference: str) -> None:
+    """Mark what each run's measure is to be compared with, and join the two by a faint line."""
+    label, marker = REFERENCE_MARKS[reference]
+    panel.plot(runs["gap"], runs[reference], marker, color=CONTROL_GREY, markersize=4, label=label, zorder=1)
+    measured = runs.drop_nulls([measure, reference])
+    panel.vlines(measured["gap"], measured[measure], measured[reference], STEM_GREY, linewidth=0.6, zorder=1)
 
 
 def ls_by_layer(results: StudyResults) -> Figure:
@@ -64,19 +85,31 @@ def ls_by_layer(results: StudyResults) -> Figure:
 
     labels: list[str] = []
     for panel, layers in zip(axes.flat, parts, strict=False):
-        places = ["experiment", "source", "shortcut", "model", "method"]
-        runs = results.runs.join(layers, places, "semi", nulls_equal=True, maintain_order="left")
-        for cell in labelled_cells(runs, []):
+        runs = results.runs.join(layers, CELL_COLUMNS, "semi", nulls_equal=True, maintain_order="left")
+        name = layers["set"][0]
+        is_of_cue = layers["cue"][0] is not None
+        title, cells = _title_and_cells(runs, ["ls" if is_of_cue else f"cross_validated_{name}"])
+        for cell in cells:
             means = _means_by_layer(cell.rows_of(layers), "ls")
             panel.plot(means["layer"], means["ls"], markersize=3, **_style(cell, labels))
-        _draw_controls(panel, layers)
-        name = layers["set"][0]
-        rows = "where the cue conflicts" if layers["cue"][0] else set_title(name)
-        panel.set(
-            visible=True, title=f"{task_title(runs)}\n{rows}", xlabel="Layer (0: embeddings)", ylabel="LS (%)"
-        )
+        for alike in rows_by_controls(cells, layers).values():
+            _draw_controls(panel, alike)
+
+        rows = "where the cue conflicts" if is_of_cue else f"on {set_title(name)}"
+        panel.set(visible=True, title=title, xlabel="Layer (0: embeddings)")
+        panel.set(ylabel=f"LS {rows} (%)", ylim=PERCENT_LIMITS)
         panel.xaxis.get_major_locator().set_params(integer=True)
     return with_legend(figure, MAX_COLUMNS)
+
+
+def _title_and_cells(runs: pl.DataFrame, measures: list[str]) -> tuple[str, list[LabelledCell]]:
+    """Return a panel's title and its cells. A ratio that they all share moves from their labels to it."""
+    cells = labelled_cells(runs, measures)
+    ratio, *other_ratios = {cell.headings.get("Ratio") for cell in cells}
+    if other_ratios or not ratio:
+        return task_title(runs), cells
+    without_ratio = [replace(cell, headings=cell.headings | {"Ratio": "-"}) for cell in cells]
+    return f"{task_title(runs)}\nratio {ratio}", without_ratio
 
 
 def _draw_controls(panel: Axes, layers: pl.DataFrame) -> None:

@@ -158,20 +158,28 @@ def _as_text(value: Any) -> str:
 def _join_rows_of_one_run(choices: Sequence[Choice], rows: list[Row], settings: list[str]) -> None:
     """Give a run with no cue the same row in each of its experiments, with the sets that any of them scores.
 
-    Where two experiments have a value, the first one's stays, and their settings are listed together.
+    Their settings are then listed together. An experiment whose results differ, as they do with another
+    `sizes.eval` or `probe.C`, keeps a row of its own.
     """
-    rows_by_run = defaultdict(list)
+    groups: list[list[Row]] = []
     for choice, row in zip(choices, rows, strict=True):
-        run = choice.run
-        if "shortcut" not in run.place and not run.missing:
-            model = {key: value for key, value in run.planned_settings.items() if key.startswith("model.")}
-            place = run.place | {"experiment": None}
-            rows_by_run[repr([run.folders.get("run"), model, place])].append(row)
-    for shared in rows_by_run.values():
-        joined: Row = {}
-        for row in reversed(shared):
-            joined |= {column: value for column, value in row.items() if value is not None}
+        if "shortcut" in choice.run.place or choice.run.missing:
+            continue
+        fitting = (group for group in groups if all(_agree(row, other, settings) for other in group))
+        if group := next(fitting, None):
+            group.append(row)
+        else:
+            groups.append([row])
+
+    for group in groups:
+        joined = {column: value for row in group for column, value in row.items() if value is not None}
         for key in settings:
-            joined[key] = " / ".join(dict.fromkeys(row[key] for row in shared if row[key])) or None
-        for row in shared:
+            joined[key] = " / ".join(dict.fromkeys(row[key] for row in group if row[key])) or None
+        for row in group:
             row |= joined | {"experiment": row["experiment"]}
+
+
+def _agree(row: Row, other: Row, settings: list[str]) -> bool:
+    """Return whether two rows are of one run, and have the same results wherever both have one."""
+    compared = (row.keys() & other.keys()) - {"experiment", *settings}
+    return all(row[column] == other[column] or None in (row[column], other[column]) for column in compared)
