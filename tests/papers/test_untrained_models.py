@@ -1,0 +1,134 @@
+"""Whole studies of a frozen model and of a prompted one, under either analysis."""
+
+import numpy as np
+import polars as pl
+import pytest
+import torch
+from support.oracles import markdown_tables, mean_and_interval, plain_outputs, run_saved
+from support.studies import small_config
+from transformers import AutoModelForCausalLM, AutoTokenizer
+
+from shortcut_probe import load_study
+from shortcut_probe.errors import UserError
+
+PROMPT = "Review: {text} Good?"
+ANSWERS = {"n": "negative", "y": "positive"}
+FROZEN = {"training": {"epochs": 0}}
+ANSWER_COLUMNS = ("aligned", "clean", "conflicting", "gap", "worst_group", "accuracy_sst2")
+
+
+@pytest.fixture(scope="module")
+def shared_keys(tiny_model, data_dir, tmp_path_factory):
+    return small_config(
+        tiny_model("bert"),
+        results_dir=tmp_path_factory.mktemp("results"),
+        data_dir=data_dir,
+        source="sst2",
+        shortcuts=["capitalization"],
+        ratios=["natural"],
+        evaluate="all",
+        sizes={"train": 40, "eval": "all", "track": 8, "probe": 20},
+        probe={"permutations": 4, "layers": "all"},
+    )
+
+
+@pytest.fixture(scope="module", params=["entanglement", "separability"])
+def config(request, shared_keys):
+    return shared_keys | {"analysis": request.param}
+
+
+def finished(config, name, **keys):
+    """Run a study through to its figures, and return its plan."""
+    return run_saved(config | {"name": f"{name}-{config['analysis']}"} | keys, until="figures")
+
+
+@pytest.fixture(scope="module")
+def frozen(config):
+    return finished(config, "frozen", **FROZEN)
+
+
+@pytest.fixture(scope="module")
+def prompted(config, tiny_model):
+    model = {"id": str(tiny_model("gpt2")), "name": "asked", "prompt": PROMPT, "labels": ANSWERS}
+    return finished(config, "prompted", models=[model])
+
+
+def test_a_frozen_model_has_both_measures_and_no_accuracy(frozen):
+    assert not frozen.jobs("finetune")
+    study = load_study(frozen.folder)
+    (run,) = study.runs.to_dicts()
+    assert [run[name] for name in ANSWER_COLUMNS] == [None] * len(ANSWER_COLUMNS)
+    assert None not in (run["cdre_crossed"], run["ls"], run["cross_validated_sst2"])
+    for table in study.tables.values():
+        scores = table.select(pl.col("^(accuracy|aligned|clean|conflicting|gap|head_sensitivity.*)$"))
+        assert not any(column.count() for column in scores)
+
+    ((row,),) = markdown_tables(frozen.folder / "tables/measures.md")
+    assert [row[name] for name in ("Aligned", "Conflicting", "Gap", "Fault")] == ["-", "-", "-", "no head"]
+    assert row["LS"] == mean_and_interval([run["ls"]])
+    with pytest.raises(UserError, match="frozen"):
+        _ = study.run().predictions
+
+
+def test_a_frozen_models_states_are_those_of_plain_transformers(frozen, tiny_model):
+    run = load_study(frozen.folder).run()
+    probed = run.states()
+    outputs, mask = plain_outputs(tiny_model("bert"), probed.rows)
+    weights = mask[:, None, :, None] / mask.sum(1)[:, None, None, None]
+    np.testing.assert_allclose(
+        probed.values, (torch.stack(outputs.hidden_states, 1) * weights).sum(2), atol=1e-4
+    )
+    for name in ("clean", "sst2"):
+        states = run.states(set=name, layer=-1)
+        outputs, _ = plain_outputs(tiny_model("bert"), states.rows)
+        np.testing.assert_allclose(states.values, outputs.hidden_states[-1][:, 0], atol=1e-4)
+
+
+def test_a_frozen_model_stands_beside_trained_runs(config, frozen):
+    experiments = {"frozen": FROZEN, "trained": {"ratios": ["natural", 0.9]}}
+    plan = finished(config, "both", experiments=experiments)
+    study = load_study(plan.folder)
+    assert study.runs["gap"].is_null().to_list() == [True, False, False]
+    alone = load_study(frozen.folder).runs
+    measures = ["cdre_crossed", "ls", "cross_validated_sst2"]
+    assert study.runs.head(1).select(measures).equals(alone.select(measures))
+    # Before training, a run's model is the frozen one.
+    assert study.runs["ls_untuned"][1] == alone["ls"].item()
+
+    (rows,) = markdown_tables(plan.folder / "tables/measures.md")
+    assert [row["Gap"] == "-" for row in rows] == [True, False, False]
+    assert not any("Settings" in row for row in rows)
+    points = [
+        line for line in study.figure("cdre_and_ls").axes[0].lines if line.get_label().startswith("Baseline")
+    ]
+    assert sum(len(line.get_xdata()) for line in points) == 2
+
+
+def test_a_frozen_model_needs_no_cue(config):
+    plan = finished(config, "no-cue", shortcuts=[], **FROZEN)
+    score = load_study(plan.folder).runs["cross_validated_sst2"].to_list()
+    rows = markdown_tables(plan.folder / "tables" / plan.main_table)[-1]
+    assert rows[0]["SST-2"] == mean_and_interval(score)
+
+
+@torch.no_grad()
+def test_a_prompted_models_accuracies_are_those_of_plain_transformers(prompted, tiny_model):
+    model = AutoModelForCausalLM.from_pretrained(tiny_model("gpt2"))
+    tokenizer = AutoTokenizer.from_pretrained(tiny_model("gpt2"))
+
+    def answer(text):
+        ids = tokenizer(PROMPT.format(text=text) + " ", return_tensors="pt")
+        logits = model(**ids).logits[0, -1]
+        return ANSWERS[max(ANSWERS, key=lambda word: logits[tokenizer.convert_tokens_to_ids(word)])]
+
+    study = load_study(prompted.folder)
+    rows = study.run().predictions
+    rows = rows.with_columns(expected=pl.Series(map(answer, rows["text"])))
+    assert rows["prediction"].to_list() == rows["expected"].to_list()
+    (run,) = study.runs.to_dicts()
+    for name, column in (("aligned", "aligned"), ("clean", "clean"), ("sst2", "accuracy_sst2")):
+        scored = rows.filter(set=name)
+        assert run[column] == pytest.approx(100 * (scored["expected"] == scored["label"]).mean(), abs=1e-3)
+    ((row,),) = markdown_tables(prompted.folder / "tables/measures.md")
+    assert row["Gap"] == mean_and_interval([run["aligned"] - run["clean"]])
+    assert row["LS"] == mean_and_interval([run["ls"]])
