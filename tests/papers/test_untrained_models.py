@@ -132,3 +132,26 @@ def test_a_prompted_models_accuracies_are_those_of_plain_transformers(prompted, 
     ((row,),) = markdown_tables(prompted.folder / "tables/measures.md")
     assert row["Gap"] == mean_and_interval([run["aligned"] - run["clean"]])
     assert row["LS"] == mean_and_interval([run["ls"]])
+
+
+def test_a_checkpoint_that_was_tuned_elsewhere_gets_its_runs_measures(config):
+    trained = run_saved(config | {"name": f"tuned-{config['analysis']}"})
+    checkpoint = load_study(trained.folder).run().checkpoint
+    model = {"id": str(checkpoint), "name": "given", "finetuned": True, "ratio": 0}
+    given = run_saved(config | {"name": f"given-{config['analysis']}", "models": [model]})
+    columns = ["clean", "gap", "accuracy_sst2", "cross_validated_sst2"]
+    (expected,) = load_study(trained.folder).runs[columns].rows()
+    assert load_study(given.folder).runs[columns].rows() == [pytest.approx(expected, abs=1e-3)]
+    ((row,),) = markdown_tables(given.folder / "tables/measures.md")
+    assert row["Gap"] == mean_and_interval([expected[1]])
+
+
+def test_views_that_are_too_small_for_a_probe_leave_ls_empty(config):
+    sizes = config["sizes"] | {"eval": 4}
+    plan = run_saved(config | {"name": f"few-{config['analysis']}", "sizes": sizes, "evaluate": []})
+    ((row,),) = markdown_tables(plan.folder / "tables/measures.md")
+    assert (row["LS"], row["Fault"]) == ("-", "too few rows")
+    study = load_study(plan.folder)
+    cdre_panel, _ = study.figure("cdre_and_ls").axes
+    np.testing.assert_allclose(cdre_panel.lines[0].get_xydata(), study.runs["gap", "cdre_crossed"])
+    assert "Too few rows" in study.figure("ls_by_layer").texts[-1].get_text()
