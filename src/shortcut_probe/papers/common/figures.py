@@ -58,7 +58,7 @@ def measures_against_gap(results: StudyResults) -> Figure:
                 ls_panel.axhline(alike["ls_untuned"].mean(), color=CONTROL_GREY, linestyle=line, label=label)
 
         shared = {"visible": True, "title": title, "xlabel": "Gap (points)"}
-        top = cdre_panel.get_ylim()[1]
+        top = (1 + MARGIN) * cdre_panel.get_ylim()[1]
         cdre_panel.set(ylabel="Deep-layer CDRE, crossed", ylim=(-MARGIN * top, top), **shared)
         ls_panel.set(ylabel="LS where the cue conflicts (%)", ylim=PERCENT_LIMITS, **shared)
     return with_legend(figure, MAX_COLUMNS)
