@@ -147,6 +147,7 @@ MEASURES = {
     "training_set": lambda job: digest(rows(job)),
     "evaluation_set": lambda job: digest(rows(job)),
     "separability": lambda job: sample(metrics(job)["value"].drop_nulls()),
+    "conflict": lambda job: sample(metrics(job)["value"].drop_nulls()),
     "bag_of_words": lambda job: sample(metrics(job)["value"]),
     "project": lambda job: sample(read_manifest(job.path(""))["explained"]),
     "finetune": losses,

@@ -32,5 +32,5 @@ def test_the_first_edit_trains_nothing_and_the_second_trains_one_model(tmp_path,
     default = (ROOT / "config.yaml").read_text()
     with_probe = apply_diff(default, probe_edit)
     with_method = apply_diff(with_probe, method_edit)
-    assert set(new_jobs(default, with_probe)) == {"probe", "aggregate", "figures"}
+    assert set(new_jobs(default, with_probe)) == {"probe", "conflict", "aggregate", "figures"}
     assert new_jobs(with_probe, with_method)["finetune"] == 1

@@ -2,11 +2,10 @@
 
 import pytest
 import yaml
-from shortcut_probe.papers.entanglement.config import EntanglementExperiment
-from shortcut_probe.papers.separability.config import SeparabilityExperiment
 from support.studies import ROOT
 
 from shortcut_probe.errors import UserError
+from shortcut_probe.pipeline.config.experiment import Experiment
 from shortcut_probe.pipeline.config.schema import Section
 from shortcut_probe.pipeline.config.study import Study
 from shortcut_probe.pipeline.plan import Plan, read_config
@@ -45,12 +44,22 @@ SEPARABILITY = {"analysis": "separability"}
         ({"models": ["./no/such/folder"]}, "there is no folder './no/such/folder'"),
         ({"models": [str(ROOT / "workflow")]}, "holds no config.json"),
         ({"models": ["a/bert", "b/bert"]}, "would both appear as 'bert'"),
-        ({"source": "hans"}, "the source hans is for `analysis: separability`"),
-        ({"fractions": [0.5]}, "no key 'fractions'. It belongs to `analysis: separability`"),
-        (SEPARABILITY | {"ratios": [0.5]}, "no key 'ratios'. It belongs to `analysis: entanglement`"),
+        ({"source": "hans"}, "the source hans is only for evaluation, through `evaluate`"),
+        ({"fractions": [0.5]}, "selections and fractions choose among the rows as they are"),
+        ({"ratios": ["naturel"]}, "a ratio is a share from 0 to 1, or `natural`. It is not 'naturel'"),
+        ({"sizes": {"train": "all"}}, r"Give sizes.train a number, or set `ratios: \[natural\]`"),
+        ({"shortcuts": []}, "shortcuts: the ratio 0 needs a cue"),
+        ({"shortcuts": [], "ratios": "natural"}, "no cue and no evaluation set"),
+        ({"evaluate": ["hans"]}, "cannot answer the set hans"),
+        ({"training": {"warmup": 100}}, "training.warmup: this is a share of the steps"),
+        ({"training": {"learning_rate": []}}, "training.learning_rate: .*at least 1"),
+        ({"training": {"epochs": 0}, "methods": ["jtt"]}, "is frozen by `training.epochs: 0`, so methods"),
+        ({"models": {"id": "a/b", "prompt": "Is it good?"}}, "the prompt of a/b"),
+        ({"own_metrics": {"fraction": "m.py:f"}}, "the tables use 'fraction' already"),
+        (SEPARABILITY | {"ratios": [0.5]}, "sizes.train is `all`, but a ratio such as 0.5 needs a number"),
+        (SEPARABILITY | {"source": "sst2", "methods": ["poe"]}, "shortcuts: the method poe needs a cue"),
         (SEPARABILITY | {"fractions": [5]}, "For 5%, write 0.05"),
         (SEPARABILITY | {"fractions": [0]}, "fractions: .*greater than 0"),
-        (SEPARABILITY | {"source": "sst2"}, "fine-tunes on mnli, snli, qqp"),
         (SEPARABILITY | {"evaluate": ["HANS"]}, "Did you mean 'hans'"),
         (SEPARABILITY | {"evaluate": ["paws"]}, "a model of MNLI cannot answer the set paws"),
         (SEPARABILITY | {"snapshots": {"sets": "hans"}}, "Set snapshots.every"),
@@ -81,6 +90,32 @@ def test_other_spellings_of_a_config_give_the_same_runs():
     assert Plan(typed | {"probe": None}).runs == Plan(plain).runs
 
 
+@pytest.mark.parametrize("snapshots", [{"count": 3}, {"steps": [1, 2]}, {"every": 5}])
+def test_snapshots_of_a_run_with_no_cue_score_its_sets(snapshots):
+    [run] = Plan(SEPARABILITY | {"evaluate": ["hans"], "snapshots": snapshots}).runs
+    assert {"dynamics", "start:hans"} <= set(run["jobs"])
+
+
+@pytest.mark.parametrize(
+    "config",
+    [
+        {},
+        {"source": "mnli", "shortcuts": "lexical_overlap", "evaluate": "hans", "ratios": [0.9, "natural"]},
+        {"source": "sst2", "shortcuts": [], "ratios": "natural", "evaluate": "all"},
+        {"training": {"epochs": 0}},
+        SEPARABILITY,
+        SEPARABILITY | {"methods": ["poe"], "snapshots": {"count": 3}},
+        SEPARABILITY | {"training": {"learning_rate": [1e-5, 1e-4], "warmup": 0.1}},
+    ],
+)
+def test_the_resolved_config_plans_the_same_runs_whatever_the_defaults_are(config):
+    plan = Plan(config)
+    resolved = plan.aggregate.context.config
+    for analysis in ("entanglement", "separability"):
+        runs = Plan(resolved | {"analysis": analysis}).runs
+        assert runs == plan.runs
+
+
 def test_the_full_study_has_the_papers_settings():
     _, experiments = read_config(yaml.safe_load((ROOT / "workflow/studies/entanglement.yaml").read_text()))
     papers = {
@@ -92,7 +127,7 @@ def test_the_full_study_has_the_papers_settings():
     sizes = {name: (e.sizes.train, e.sizes.eval, e.sizes.probe) for name, e in experiments.items()}
     assert {name: sizes[name] for name in papers} == papers
     assert set(sizes.values()) == set(papers.values())
-    defaults = EntanglementExperiment()
+    defaults = Experiment()
     for name, experiment in experiments.items():
         design = ["applied" if name.endswith("applied") else "crossed"]
         assert [model.id for model in experiment.models] == [
@@ -110,7 +145,7 @@ def test_the_full_separability_study_has_the_papers_settings():
         training = experiment.training
         assert training.epochs == 5
         assert training.batch_size * training.accumulation == 32
-        assert training.learning_rate == 2e-5
+        assert training.learning_rate == [2e-5]
         assert training.weight_decay == 0.02
         assert experiment.sizes.train is None
         assert experiment.sizes.eval is None
@@ -131,5 +166,5 @@ def test_the_docs_name_every_key():
                 yield prefix + name
 
     page = (ROOT / "docs/configuration.md").read_text()
-    for schema in (Study, EntanglementExperiment, SeparabilityExperiment):
+    for schema in (Study, Experiment):
         assert [key for key in keys(schema) if f"`{key}`" not in page] == []

@@ -11,6 +11,7 @@ training: { epochs: 3, batch_size: 32, accumulation: 2, learning_rate: 2.0e-5 }
 cdre: { weight: 0.1, warmup_steps: 50, refit_every: 10 }
 jtt: { first_epochs: 2, upweight: 5 }
 sizes: { track: 500, pool: 200 }
+probe: { layers: last } # LS at every layer would double the disk
 
 experiments:
   sst2-sweep: &sst2-sweep

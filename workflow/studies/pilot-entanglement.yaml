@@ -10,6 +10,7 @@ training: { epochs: 1 }
 snapshots: { count: 2 }
 cdre: { warmup_steps: 1, design: applied }
 jtt: { first_epochs: 1 }
+probe: { layers: last }
 
 experiments:
   sst2: { source: sst2, shortcuts: [capitalization, speaker_prefix] }

@@ -5,6 +5,7 @@ models: [meta-llama/Llama-3.2-1B, google/gemma-3-1b-it]
 seeds: [42, 35, 470]
 keep: none
 sizes: { train: 10000, eval: 2000, track: 500 }
+probe: { layers: last } # LS at every layer would double the disk
 
 experiments:
   sst2-unbiased: &sst2

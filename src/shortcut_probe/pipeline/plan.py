@@ -125,9 +125,13 @@ def _resolved_config(study: Study, tasks: Mapping[str, StudyTask]) -> dict[str, 
     """Return a config that plans the same runs, with every key of every experiment written out."""
     experiments = {}
     for name, task in tasks.items():
-        keys = task.experiment.model_dump(mode="json", by_alias=True)
-        keys["training"] = dict(task.experiment.training)  # a dump leaves out the keys that are 0
-        experiments[name] = keys | {"shortcuts": task.shortcuts, "evaluate": task.experiment.sets}
+        experiment = task.experiment
+        keys = experiment.model_dump(mode="json", by_alias=True)
+        keys["training"] = dict(experiment.training)  # a dump leaves out the keys that are 0
+        keys["tokens"]["eval_length"] = task.token_settings(for_evaluation=True).max_length
+        if all(map(experiment.is_trained, experiment.models)):
+            keys["snapshots"]["sets"] = experiment.tracked_sets or None
+        experiments[name] = keys | {"shortcuts": task.shortcuts, "evaluate": experiment.sets}
     return study.model_dump(mode="json") | {"experiments": experiments}
 
 

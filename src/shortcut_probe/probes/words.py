@@ -33,14 +33,14 @@ def predict_from_words(
     return model.predict(test_features)
 
 
-def out_of_fold_accuracy(
+def out_of_fold_hits(
     features: np.ndarray, labels: np.ndarray, fold_of: np.ndarray, C: float = 1.0
-) -> float:
-    """Return the control's cross-validated accuracy, from 0 to 1. `fold_of` gives each row's fold."""
+) -> np.ndarray:
+    """Return a mask of the rows that the control gets right, out of fold. `fold_of` gives each row's fold."""
     predicted = np.empty_like(labels)
     for fold in np.unique(fold_of):
         held_out = fold_of == fold
         predicted[held_out] = predict_from_words(
             features[~held_out], labels[~held_out], features[held_out], C
         )
-    return float(np.mean(predicted == labels))
+    return np.asarray(predicted == labels)

@@ -16,7 +16,7 @@ from shortcut_probe.models.caching import CachedPredictor
 from shortcut_probe.probes.entanglement import cdre
 from shortcut_probe.probes.separability import assign_folds, out_of_fold_labels
 from shortcut_probe.probes.softmax import Design
-from shortcut_probe.probes.words import out_of_fold_accuracy, word_features
+from shortcut_probe.probes.words import out_of_fold_hits, word_features
 from shortcut_probe.stats import Estimate, group_shares, mean_of, share, weighted_sum, worst_group
 
 UNDECIDED = "undecided"  # the answer where the rows do not settle the question
@@ -92,7 +92,7 @@ def locate(hard: HardRows, ordinary: Estimate) -> Location | None:
         needed=needed,
         cross_validated=share(plain_hits),
         shuffled=share(shuffled_hits),
-        bag_of_words=100 * out_of_fold_accuracy(word_features(*texts), labels, folds),
+        bag_of_words=100 * float(out_of_fold_hits(word_features(*texts), labels, folds).mean()),
     )
 
 

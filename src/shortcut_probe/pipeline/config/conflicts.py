@@ -110,8 +110,7 @@ def _of_rows(experiment: Experiment) -> Iterator[str]:
                 f"{shortcut}.remove_first changes the training rows, so their ratio cannot be {NATURAL}. To "
                 "study the cue as your rows have it, define it under `cues`."
             )
-    snapshots = experiment.snapshots
-    if snapshots.sets and not (snapshots.every or snapshots.steps or snapshots.count > 1):
+    if experiment.snapshots.sets and not experiment.snapshots.are_asked_for:
         yield "snapshots.sets is set, but no snapshots are taken. Set snapshots.every."
 
 

@@ -32,7 +32,7 @@ from shortcut_probe.training.registry import METHODS, UNTRAINED_METHODS, method_
 # A user's own metric gets columns and job roles of its name, so it cannot be one of these, or a stage's.
 BUILT_IN_COLUMNS = {
     *("experiment", "source", "shortcut", "model", "ratio", "method", "seed", "also_in"),
-    *("progress", "step", "design", "layer"),
+    *("selection", "fraction", "progress", "step", "design", "layer"),
     *("cdre", "null_mean", "null_p95", "concept_accuracy", "shortcut_accuracy", "cka", "head_sensitivity"),
 }
 
@@ -202,8 +202,12 @@ class Experiment(Section):
 
     @property
     def tracked_sets(self) -> list[str]:
-        """The evaluation sets that are scored at every snapshot."""
-        return self.snapshots.sets or (self.sets if self.snapshots.every else [])
+        """The evaluation sets that are scored at every snapshot.
+
+        Snapshots that serve a cue do not score them unasked, since adding a set would then train a run again.
+        """
+        are_for_sets = self.snapshots.every or (self.snapshots.are_asked_for and not self.shortcuts)
+        return self.snapshots.sets or (self.sets if are_for_sets else [])
 
     @property
     def repair_sets(self) -> dict[str, str]:

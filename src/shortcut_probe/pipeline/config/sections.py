@@ -20,7 +20,9 @@ SampleSize = Annotated[
     PlainSerializer(lambda size: size or ALL, when_used="json"),
 ]
 # Half of the rows for each label, and half of those for each value of the cue.
-BalancedCount = Annotated[int, Field(ge=20, multiple_of=4)]
+BALANCED_SIZE_STEP = 4
+MIN_BALANCED_SIZE = 20
+BalancedCount = Annotated[int, Field(ge=MIN_BALANCED_SIZE, multiple_of=BALANCED_SIZE_STEP)]
 
 
 def _check_pair_template(value: str) -> str:
@@ -103,6 +105,11 @@ class SnapshotKeys(Section):
     steps: Several[Count] | None = None
     pooling: Literal["mean", "head"] = "mean"  # how a text's states become one vector for CDRE's probes
     sets: Several[str] | None = None  # the evaluation sets that are scored at each snapshot
+
+    @property
+    def are_asked_for(self) -> bool:
+        """Whether these keys name any snapshot besides the final model."""
+        return bool(self.every or self.steps or self.count > 1)
 
 
 class LinearProbe(Section):

@@ -39,7 +39,7 @@ from shortcut_probe.pipeline.store.artefacts import scan_rows, write_metrics
 from shortcut_probe.pipeline.store.manifest import read_manifest
 from shortcut_probe.probes.separability import cross_validated_hits, family_folds
 from shortcut_probe.probes.softmax import Design
-from shortcut_probe.probes.words import predict_from_words, word_features
+from shortcut_probe.probes.words import out_of_fold_hits, word_features
 from shortcut_probe.stats import Estimate, share, value_numbers
 
 NO_GAP = "no gap"  # the `fault` of a model whose gap is surely within the limit
@@ -156,21 +156,10 @@ def _metrics(job: Job, balanced: HardRows, settings: ConflictSettings) -> list[t
             scores[metric] = float(hits[is_scored].mean())
         if layers > 1:
             metrics += [(step, SCORED_VIEW, layer, *score) for score in scores.items()]
+    words = word_features(*(rows[column].to_list() for column in TEXT_COLUMNS if rows[column].count()))
+    scores["ls_words"] = float(out_of_fold_hits(words, labels, fold_of, settings.C)[is_scored].mean())
     # The last layer is stored with no number, so that it is found whether or not the others were kept.
-    scores["ls_words"] = float(_hits_from_words(rows, labels, fold_of, settings.C)[is_scored].mean())
     return metrics + [(step, SCORED_VIEW, None, *score) for score in scores.items()]
-
-
-def _hits_from_words(rows: pl.DataFrame, labels: np.ndarray, fold_of: np.ndarray, C: float) -> np.ndarray:
-    """Return a mask of the rows that the bag-of-words control gets right, out of fold."""
-    features = word_features(*(rows[column].to_list() for column in TEXT_COLUMNS if rows[column].count()))
-    predicted = np.empty_like(labels)
-    for fold in np.unique(fold_of):
-        held_out = fold_of == fold
-        predicted[held_out] = predict_from_words(
-            features[~held_out], labels[~held_out], features[held_out], C
-        )
-    return np.asarray(predicted == labels)
 
 
 def _fault(job: Job, hard: HardRows, seed: int) -> tuple[str, Location | None]:

@@ -31,7 +31,7 @@ from shortcut_probe.pipeline.store.arrays import (
 from shortcut_probe.pipeline.store.artefacts import read_rows, write_metrics
 from shortcut_probe.pipeline.store.manifest import inherited, read_manifest
 from shortcut_probe.probes.separability import assign_folds, family_folds, linear_separability
-from shortcut_probe.probes.words import out_of_fold_accuracy, word_features
+from shortcut_probe.probes.words import out_of_fold_hits, word_features
 from shortcut_probe.stats import worst_group_accuracy
 from shortcut_probe.training.refit import Head
 
@@ -83,7 +83,7 @@ def bag_of_words(job: Job, settings: LsSettings) -> dict[str, Any]:
     if families is not None:
         folds["held_out_family"] = family_folds(families, labels, settings.folds, settings.seed)
     metrics = [
-        (0, rows["set"][0], None, metric, out_of_fold_accuracy(features, labels, fold_of_row, settings.C))
+        (0, rows["set"][0], None, metric, out_of_fold_hits(features, labels, fold_of_row, settings.C).mean())
         for metric, fold_of_row in folds.items()
     ]
     write_metrics(job, metrics)  # at step 0, and with no layer

@@ -11,10 +11,7 @@ from dataclasses import dataclass
 import polars as pl
 
 from shortcut_probe.errors import UserError
-
-# A config accepts the size of a balanced set only if it is this large, and a multiple of the step.
-MIN_BALANCED_SIZE = 20
-BALANCED_SIZE_STEP = 4
+from shortcut_probe.pipeline.config.sections import BALANCED_SIZE_STEP, MIN_BALANCED_SIZE
 
 
 @dataclass(frozen=True, eq=False)

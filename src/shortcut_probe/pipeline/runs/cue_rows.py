@@ -119,7 +119,7 @@ class CueRows:
         # A setting that is not given stays out of the key.
         if self.task.set_aside["validation"]:
             sizes["validation"] = self.task.set_aside["validation"]
-        if experiment.has_refits:
+        if experiment.has_refits and self.training_rows is not None:
             extra_settings["refits"] = True
 
         if isinstance(self.training_rows, Job):

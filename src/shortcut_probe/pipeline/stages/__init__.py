@@ -11,6 +11,6 @@ into the job's folder, and returns the *facts* that go into the folder's manifes
     extract         stores a model's hidden states and predictions
     report          makes a study's tables and figures; `drawing` draws them
     stamp           clears another config's tables and figures from a study's folder
-    opening         loads a job's model and tokenizer
+    opening         loads a job's model and tokenizer; `prompting` opens one that answers a prompt
     machine         deals with the GPUs and with SLURM's time limit
 """

@@ -136,7 +136,7 @@ def _require_matching_labels(
 def _rows_to_test_labels(job: Job, settings: CheckSettings, names: list[str]) -> pl.DataFrame:
     """Return the text, text_pair and label of rows that a checkpoint with these outputs should get right."""
     source = read_rows(job.input("source"))
-    held_out = source.filter(pl.col("split") != "train")
+    held_out = source.filter(~pl.col("split").is_in(["train", "pool"]))
     if not held_out.is_empty():
         source = held_out
     if len(set(names)) < len(names):  # several outputs count as one class, so the rows' labels must too

@@ -78,14 +78,3 @@ def read_manifest(folder: Path) -> dict[str, Any]:
     if manifest["format_version"] > FORMAT_VERSION:
         raise UserError(f"{path} was written by a newer shortcut-probe. Upgrade to read it.")
     return upgraded_manifest(manifest)
-
-
-def study_settings(folder: Path) -> dict[str, Any]:
-    """Return the settings with which a study's tables were made: its analysis, its runs and its files."""
-    tables = folder / "tables"
-    if not (tables / MANIFEST).is_file():
-        raise UserError(
-            f"{folder} has no tables/{MANIFEST}. Name the folder of a study whose tables have been made, "
-            "such as results/demo."
-        )
-    return dict(read_manifest(tables)["settings"])

@@ -11,6 +11,9 @@ from shortcut_probe.pipeline.job import Job
 
 USED_TOKENS = 30_000  # an allowance for the distinct tokens of a training set
 MAX_HEADER_BYTES = 10**8  # a damaged file may claim any length
+# What the configs of different architectures call the number of layers, and the size of a hidden state.
+LAYER_KEYS = ("num_hidden_layers", "n_layer", "n_layers", "num_layers")
+WIDTH_KEYS = ("hidden_size", "n_embd", "dim", "d_model")
 
 
 @dataclass(frozen=True)
@@ -45,10 +48,8 @@ class ModelSize:
         try:
             config = read_json(folder / "config.json")
             config |= config.get("text_config", {})
-            layers = next(
-                config[key] for key in ("num_hidden_layers", "n_layer", "n_layers") if key in config
-            )
-            width = next(config[key] for key in ("hidden_size", "n_embd", "dim", "d_model") if key in config)
+            layers = next(config[key] for key in LAYER_KEYS if key in config)
+            width = next(config[key] for key in WIDTH_KEYS if key in config)
             parameters = sum(map(_count_weights, folder.glob("*.safetensors")))
         except (OSError, ValueError, TypeError, AttributeError, StopIteration):
             return None
