@@ -30,6 +30,7 @@ WITHOUT_NUMBERS = ("fetch_model", "check_method", "figures")
 # The rows of a probe job's metrics that are recorded.
 SIGNALS = pl.col("metric").is_in(["cdre", "null_p95", "cka", "head_sensitivity"])
 HELD_OUT = pl.col("set").is_in(["repair", "validation"])  # the repair stage's numbers cover these
+WITH_POOL = ["baseline", "pooled"]  # a pool is drawn only if a method uses it
 REGISTRIES = {
     "stage": STAGES,
     "source": SOURCES,
@@ -63,9 +64,10 @@ def jobs(tiny_model, data_dir, tmp_path_factory):
         "prefix": {
             "source": "synthetic",
             "shortcuts": "speaker_prefix",
+            "methods": WITH_POOL,
             "own_metrics": {"spread": f"{__name__}:spread"},
         },
-        "overlap": {"source": "mnli", "shortcuts": "lexical_overlap"},
+        "overlap": {"source": "mnli", "shortcuts": "lexical_overlap", "methods": WITH_POOL},
     }
     results = tmp_path_factory.mktemp("results")
     shared = {"data_dir": data_dir, "results_dir": results}
@@ -132,11 +134,12 @@ def model_facts(job):
 def run_scores(job):
     """Return a sample of the study's table of runs.
 
-    It leaves out the methods that are newer than the recorded numbers, which have entries of their own.
+    It leaves out the runs that are newer than the recorded numbers. Their methods have entries of their own.
     """
     runs = read_tables(job.path("")).runs
     is_newer = pl.col("method").is_in(["counterfactual", "logit_adjustment"])
-    return sample(runs.remove(is_newer).select("gap", "cdre_applied"))
+    is_only_for_its_pool = (pl.col("method") == "pooled") & (pl.col("experiment") != "methods")
+    return sample(runs.remove(is_newer | is_only_for_its_pool).select("gap", "cdre_applied"))
 
 
 # For each stage, the function that turns one of its finished jobs into what golden.json records.

@@ -106,9 +106,9 @@ def test_clean_lists_and_then_removes_only_what_no_given_study_uses(config, say)
 
     listed = re.findall(r"B  (\S+)", say("clean", "config.yaml", "other.yaml"))
     assert set(Path("results").rglob("*")) == everything
-    assert len(listed) == 6
+    assert len(listed) == 8
     assert all("-r0.1-" in name for name in listed)
-    assert "Removed 6 artefacts" in say("clean", "config.yaml", "other.yaml", "--delete")
+    assert "Removed 8 artefacts" in say("clean", "config.yaml", "other.yaml", "--delete")
     kept = {path for path in everything if "-r0.1-" not in str(path) or "jobs" in path.parts}
     assert {path for path in Path("results").rglob("*") if "locks" not in path.parts} == kept
 
@@ -125,6 +125,7 @@ def test_clean_removes_nothing_while_snakemake_runs_or_after_a_typo(config, say)
 def test_plan_counts_on_a_profiles_jobs_and_time_limit(config, say, monkeypatch):
     monkeypatch.setattr(Costs, "model_size", lambda *_: ModelSize(10**9, 16, 2048))
     flags = ["--config", "ratios=[0.1,0.5,0.9]", "keep=none", "source=synthetic", "training={epochs: 99999}"]
+    flags.append("probe={layers: last}")
     assert "about 24.0GB more than now with 1 at a time" in say("plan", *flags)
     on_cluster = say("plan", "--profile", str(ROOT / "slurm"), *flags)
     assert "about 72.0GB more than now with 30 at a time" in on_cluster

@@ -96,6 +96,14 @@ def test_snapshots_of_a_run_with_no_cue_score_its_sets(snapshots):
     assert {"dynamics", "start:hans"} <= set(run["jobs"])
 
 
+@pytest.mark.parametrize("keep", ["none", "final"])
+def test_adding_a_cue_methods_and_sets_keeps_the_key_of_a_baseline_on_natural_rows(keep):
+    plain = SEPARABILITY | {"keep": keep, "sizes": {"train": 4000}, "evaluate": ["mnli_m"]}
+    richer = plain | {"methods": ["baseline", "jtt", "poe", "cdre"], "evaluate": ["mnli_m", "hans"]}
+    [baseline] = Plan(plain).jobs("finetune")
+    assert baseline.key in {run.key for run in Plan(richer).jobs("finetune")}
+
+
 @pytest.mark.parametrize(
     "config",
     [

@@ -8,6 +8,7 @@ for a new format.
 
 import json
 import re
+import shutil
 import tarfile
 from dataclasses import replace
 from pathlib import Path
@@ -25,6 +26,7 @@ from shortcut_probe.files import files_in
 from shortcut_probe.pipeline.config.files import load_config
 from shortcut_probe.pipeline.plan import Plan
 from shortcut_probe.pipeline.registry import STAGES
+from shortcut_probe.pipeline.runs.cue_scores import CueScores
 from shortcut_probe.pipeline.store.study_tables import split_shared_rows
 from shortcut_probe.training.registry import METHODS
 
@@ -32,6 +34,8 @@ HERE = Path(__file__).parent
 KEYS = json.loads((HERE / "keys.json").read_text())
 # The archive's two studies, and the flags with which Snakemake runs each.
 STUDIES = {"small": [], "ls": ["--configfile", "separability.yaml"]}
+# The jobs that measure LS where the cue conflicts, which that release did not do.
+NEWER_MEASURE = {"extract_pretrained", "extract_final", "conflict"}
 
 
 @pytest.fixture
@@ -56,19 +60,27 @@ def run_keys(config_file):
     return {job.key for job in plan.jobs("finetune")}
 
 
+def runs_of(study):
+    """Return each run of a study with a cue, in the order of its table."""
+    cells = study.runs.select("model", "shortcut", "ratio", "method", "seed")
+    return [study.run(**cell) for cell in cells.iter_rows(named=True)]
+
+
 @pytest.mark.parametrize("study", KEYS)
 def test_every_job_of_a_shipped_study_keeps_its_key(study, tmp_path, monkeypatch):
     """The versions that were raised on purpose since the release are set back, so that the keys can match.
 
     These are the corrected probes, which are fitted again, and adaptive CDRE, which trains on the null.
+    LS where the cue conflicts is a newer measure, whose jobs are left out.
     """
+    monkeypatch.setattr(CueScores, "add_conflict_if_possible", lambda *arguments: {})
     monkeypatch.setitem(STAGES, "probe", replace(STAGES["probe"], version=2))
     monkeypatch.setitem(STAGES, "separability", replace(STAGES["separability"], version=1))
     monkeypatch.setitem(METHODS, "adaptive_cdre", replace(METHODS["adaptive_cdre"], version=1))
     config = yaml.safe_load((HERE / "studies" / Path(study).name).read_text())
     summaries = summarise_keys(Plan(config | {"results_dir": tmp_path}))
-    for stage in ("check", "aggregate", "figures"):  # these are cheap to make again, so they may differ
-        summaries[stage] = KEYS[study][stage]
+    for stage in KEYS[study].keys() & {"check", "dataset", "aggregate", "figures"}:
+        summaries[stage] = KEYS[study][stage]  # these are cheap to make again, so they may differ
     assert summaries == KEYS[study]
 
 
@@ -78,14 +90,15 @@ def test_the_papers_studies_still_have_every_released_run(study):
 
 
 @pytest.mark.parametrize("study", STUDIES)
-def test_a_released_cache_gives_the_same_tables_and_no_model_runs(released, study):
+def test_a_released_cache_gives_the_same_tables_and_nothing_trains(released, study):
     folder = released.folder / "results" / study / "tables"
     # Which cells count toward a claim has been corrected since.
     before = {
         path: pl.read_csv(path, infer_schema=False) for path in folder.glob("*.csv") if path.stem != "claims"
     }
     outcome = released.run("tables", *STUDIES[study])
-    assert set(outcome.jobs) <= {"check", "probe", "separability", "stamp", "aggregate", "tables"}
+    cheap_jobs = {"check", "dataset", "probe", "separability", "stamp", "aggregate", "tables"}
+    assert set(outcome.jobs) - cheap_jobs == (NEWER_MEASURE if study == "small" else set())
     for path, old_table in before.items():
         new_table = split_shared_rows(pl.read_csv(path, infer_schema=False))
         # With as few shuffles as this study has, the null's 95th percentile is now the highest of them.
@@ -175,7 +188,30 @@ def test_a_released_study_opens_in_a_notebook_and_is_drawn_again(as_released, na
 
 def test_released_states_serve_a_new_probe_setting(released):
     released.edit(probe={"permutations": 5})
-    assert set(released.pending("tables")) == {"check", "probe", "stamp", "aggregate", "tables"}
+    cheap_jobs = {"check", "dataset", "probe", "stamp", "aggregate", "tables"}
+    assert set(released.pending("tables")) == cheap_jobs | NEWER_MEASURE
+
+
+@pytest.mark.parametrize("keep", ["none", "final"])
+def test_a_released_run_with_no_weights_is_not_trained_again_for_a_newer_measure(released, keep):
+    """One run has kept its checkpoint. Under `keep: final`, the user has deleted the others by hand."""
+    released.edit(keep=keep)
+    before = [run.predictions for run in runs_of(load_study("results/small"))]
+    kept, *others = sorted(run_keys(Path("config.yaml")))
+    for key in others:
+        shutil.rmtree(f"results/cache/finetune/{key}/checkpoint")
+
+    assert "finetune" not in released.run().jobs
+    study = load_study("results/small")
+    unmeasured = study.runs.filter(pl.col("run") != kept)
+    assert set(unmeasured["fault"]) == {"not measured"}
+    assert unmeasured["ls"].is_null().all()
+    assert study.runs.filter(run=kept)["fault"][0] != "not measured"
+    assert "not measured" in released.table("measures.md")
+    # The rows were drawn again without the pool, and must still be the ones that were scored.
+    for old, run in zip(before, runs_of(study), strict=True):
+        assert run.predictions.equals(old)
+    assert released.pending() == {}
 
 
 def test_an_audit_in_a_released_audits_folder_gives_its_numbers(released):

@@ -11,7 +11,7 @@ import shutil
 import time
 
 import pytest
-from support.project import NEW_STEP_0, ONE_RUN, REPORT
+from support.project import ALL_PROBES, NEW_STEP_0, NEW_VIEWS, ONE_RUN, REPORT
 from support.studies import ROOT
 
 
@@ -51,7 +51,7 @@ def test_a_second_run_does_nothing(first_run):
 def test_a_probe_setting_reruns_no_model_and_undoing_it_gives_the_old_table_back(project):
     before = project.table()
     project.edit(probe={"C": 0.01})
-    assert project.run("tables").jobs == {"probe": 2, "stamp": 1, "aggregate": 1, "tables": 1}
+    assert project.run("tables").jobs == ALL_PROBES | {"stamp": 1, "aggregate": 1, "tables": 1}
     assert project.table() != before
     assert not list(project.folder.glob("results/small/figures/*"))  # they would show the other config
 
@@ -66,9 +66,9 @@ def test_a_probe_setting_reruns_no_model_and_undoing_it_gives_the_old_table_back
     ("edit", "jobs"),
     [
         ({"ratios": [0.9, 0.5]}, {"dataset": 1} | ONE_RUN),
-        ({"seeds": [42, 1]}, {"dataset": 1} | ONE_RUN | NEW_STEP_0),
+        ({"seeds": [42, 1]}, {"dataset": 1} | ONE_RUN | ALL_PROBES | {"extract_pretrained": 2}),
         ({"methods": ["baseline", "jtt"]}, ONE_RUN),
-        ({"sizes": {"eval": 30}}, {"dataset": 1, "extract_final": 1}),
+        ({"sizes": {"eval": 30}}, {"dataset": 1, "extract_final": 2} | NEW_VIEWS),
         ({"sizes": {"probe": 24}}, {"dataset": 1} | ONE_RUN | NEW_STEP_0),
         ({"name": "another"}, {}),
     ],
@@ -114,7 +114,7 @@ def test_touched_or_deleted_cheap_inputs_rerun_nothing(project):
 
 def test_a_copy_with_new_dates_trains_nothing(project):
     """The dates are the worst that a copy can give: each stage is newer than the stages made from it."""
-    stages = ("probe", "extract_snapshots", "extract_final", "finetune")
+    stages = ("conflict", "probe", "extract_snapshots", "extract_final", "finetune")
     for position, stage in enumerate(stages):
         date = time.time() + 5 * position
         for path in project.cached(f"{stage}/**/*"):
@@ -130,7 +130,7 @@ def test_lost_states_retrain_and_nothing_keeps_the_old_weights_results(project):
     """The snapshots are deleted once read, so only training again can give their hidden states back."""
     shutil.rmtree(project.cached("extract_snapshots/*")[0])
     project.edit(probe={"C": 0.01})
-    assert project.pending() == ONE_RUN | {"probe": 2} | REPORT
+    assert project.pending() == ONE_RUN | ALL_PROBES | REPORT
 
 
 def test_a_folder_without_its_manifest_is_not_done(project):
@@ -143,7 +143,7 @@ def test_checkpoints_can_be_deleted_to_free_the_disk(project):
     shutil.rmtree(project.cached("finetune/*/checkpoint")[0])
     assert project.pending() == {}
     project.edit(probe={"C": 0.01})
-    assert project.pending() == {"probe": 2} | REPORT
+    assert project.pending() == ALL_PROBES | REPORT
 
 
 def test_an_edit_that_was_only_planned_leaves_no_trace(project):

@@ -119,11 +119,12 @@ class RuleInputs:
         files = []
         for job in self._plan.jobs(*GPU_STAGES, *PROBE_STAGES):
             files += [job.path(name) for name in (*STAGES[job.stage].files, MANIFEST)]
-        # The tables and a run's texts come from these. They are cheap, and made again without any model.
-        stages = list(ROW_STAGES)
-        if not self._plan.stamp.exists():  # a check may have become stricter since the runs were cached
-            stages.append("check")
-        files += [job.path(MANIFEST) for job in self._plan.jobs(*stages)]
+        read_by_tables = {job for run in self._plan.runs for job in run["jobs"].values()}
+        is_new_config = not self._plan.stamp.exists()
+        # For a new config, a check may have become stricter, and a run's texts may be in another data set.
+        for job in self._plan.jobs(*ROW_STAGES, "check"):
+            if is_new_config or f"{job.stage}/{job.key}" in read_by_tables:
+                files.append(job.path(MANIFEST))
         return [str(file) for file in files]
 
     def _job(self, wildcards: Any) -> Job:
