@@ -38,6 +38,7 @@ SLOW = (
     "papers/test_planned_claims",
     "papers/test_separability_study",
     "papers/test_untrained_models",
+    "pipeline/test_combined_studies.py::test_the_command",
     "pipeline/test_early_snapshots",
     "pipeline/test_gpu_memory",
     "pipeline/test_in_memory",

@@ -89,4 +89,4 @@ def test_every_model_job_records_its_gpus_memory(tiny_model, tmp_path, monkeypat
     monkeypatch.setattr(Hardware, "memory_use", lambda self: on_a_gpu)
     plan = run_in_process(small_config(tiny_model("gpt2"), results_dir=tmp_path), "extract_final")
     jobs = [job for job in plan.jobs() if "precision" in job.settings]
-    assert [read_manifest(job.path(""))["gpu_peak_mb"] for job in jobs] == [3072] * 4
+    assert [read_manifest(job.path(""))["gpu_peak_mb"] for job in jobs] == [3072] * 6

@@ -19,7 +19,8 @@ from shortcut_probe.pipeline.registry import SHORTCUTS, STAGES
 from shortcut_probe.training.registry import METHODS
 
 BASE = {"ratios": [0.9], "methods": ["baseline"]}
-RUN = {"finetune", "extract_snapshots", "extract_final", "probe"}  # training, and all that follows from it
+PROBES = {"probe", "conflict"}
+RUN = {"finetune", "extract_snapshots", "extract_final", *PROBES}  # training, and all that follows from it
 ALL = {"extract_pretrained", *RUN}
 
 
@@ -43,10 +44,13 @@ def reached(before, after):
 @pytest.mark.parametrize(
     ("shared", "edit", "stages"),
     [
-        ({}, {"probe": {"C": 0.1}}, {"probe"}),
-        ({"methods": "cdre"}, {"probe": {"C": 0.1, "standardize": False}}, {"probe"}),
-        ({}, {"sizes": {"eval": 600}}, {"dataset", "extract_final"}),
-        ({}, {"sizes": {"pool": 40}}, {"dataset"}),
+        ({}, {"probe": {"C": 0.1}}, PROBES),
+        ({}, {"probe": {"permutations": 9}}, {"probe"}),
+        ({}, {"probe": {"folds": 3}}, {"conflict"}),
+        ({}, {"probe": {"layers": "last"}}, {"extract_pretrained", "extract_final", "conflict"}),
+        ({"methods": "cdre"}, {"probe": {"C": 0.1, "standardize": False}}, PROBES),
+        ({}, {"sizes": {"eval": 600}}, {"dataset", "extract_pretrained", "extract_final", "conflict"}),
+        ({}, {"sizes": {"pool": 40}}, set()),
         ({"methods": "cdre"}, {"sizes": {"pool": 40}}, {"dataset", *RUN}),
         ({}, {"sizes": {"train": 999}}, {"dataset", *RUN}),
         ({}, {"sizes": {"probe": 40}}, {"dataset", *ALL}),
@@ -88,7 +92,7 @@ def test_an_edit_reaches_exactly_the_stages_that_it_changes(shared, edit, stages
     ("table", "name", "stages"),
     [
         (STAGES, "probe", {"probe"}),
-        (STAGES, "extract_final", {"extract_final"}),
+        (STAGES, "extract_final", {"extract_final", "conflict"}),
         (STAGES, "extract_snapshots", RUN),
         (STAGES, "finetune", RUN),
         (STAGES, "dataset", {"dataset", *ALL}),

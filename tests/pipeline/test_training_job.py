@@ -108,7 +108,7 @@ def finished(tiny_model, tmp_path_factory):
 )
 def test_a_truncated_file_is_named(finished, tmp_path, pattern, reader):
     plan = Plan(finished[0] | {"results_dir": shutil.copytree(finished[1], tmp_path / "results")})
-    (path,) = (plan.results / "cache").glob(pattern)
-    path.write_bytes(path.read_bytes()[:-200])
+    for path in (plan.results / "cache").glob(pattern):
+        path.write_bytes(path.read_bytes()[:-200])
     with pytest.raises(UserError, match=pattern.partition("/")[0] + "/"):
         run_job(plan.aggregate if reader == "aggregate" else plan.jobs(reader)[-1])

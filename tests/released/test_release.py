@@ -201,7 +201,7 @@ def test_a_released_run_with_no_weights_is_not_trained_again_for_a_newer_measure
     for key in others:
         shutil.rmtree(f"results/cache/finetune/{key}/checkpoint")
 
-    assert "finetune" not in released.run().jobs
+    assert "finetune" not in released.run("tables").jobs
     study = load_study("results/small")
     unmeasured = study.runs.filter(pl.col("run") != kept)
     assert set(unmeasured["fault"]) == {"not measured"}
@@ -211,7 +211,7 @@ def test_a_released_run_with_no_weights_is_not_trained_again_for_a_newer_measure
     # The rows were drawn again without the pool, and must still be the ones that were scored.
     for old, run in zip(before, runs_of(study), strict=True):
         assert run.predictions.equals(old)
-    assert released.pending() == {}
+    assert released.pending("tables") == {}
 
 
 def test_an_audit_in_a_released_audits_folder_gives_its_numbers(released):

@@ -11,9 +11,10 @@ import signal
 import subprocess
 import sys
 
+import polars as pl
 import pytest
 from support.faults import Hang
-from support.project import NEW_STEP_0, ONE_RUN, REPORT
+from support.project import ALL_PROBES, NEW_STEP_0, NEW_VIEWS, ONE_RUN, REPORT
 
 from shortcut_probe.cli import main
 
@@ -22,7 +23,7 @@ WEIGHTS = "finetune/*/checkpoint/model.safetensors"
 # A sitecustomize.py that adds a line to the file `imports` each time that the probe's module is imported.
 COUNT_IMPORTS = """import sys
 def hook(event, arguments):
-    if event == "exec" and getattr(arguments[0], "co_filename", "").endswith("entanglement/stages.py"):
+    if event == "exec" and getattr(arguments[0], "co_filename", "").endswith("measures/entanglement.py"):
         print("run", file=open("imports", "a"), flush=True)
 sys.addaudithook(hook)
 """
@@ -35,7 +36,7 @@ def all_numbers(project):
 
 def test_kept_snapshots_serve_a_new_probe_set(project):
     project.edit(keep="all")
-    project.run("--until", "extract_snapshots", "extract_final")
+    project.run("--until", "extract_snapshots", "extract_final", "conflict")
     assert len(project.cached("finetune/*/snapshots/*.safetensors")) == 1
     project.edit(sizes={"probe": 24})
     assert project.pending() == {"dataset": 1, "extract_snapshots": 1} | NEW_STEP_0 | REPORT
@@ -52,18 +53,19 @@ def test_snapshots_are_read_before_the_next_run_trains(project):
 
 def test_keep_none_spares_what_is_kept_and_trains_again_only_when_it_must(project, capsys, monkeypatch):
     project.edit(keep="none", sizes={"eval": 30})
-    assert project.pending() == {"dataset": 1, "extract_final": 1} | REPORT
+    assert project.pending() == {"dataset": 1, "extract_final": 2} | NEW_VIEWS | REPORT
 
     # The new evaluation rows need the weights, so without the checkpoint the run trains again.
     shutil.rmtree(*project.cached("finetune/*/checkpoint"))
     monkeypatch.chdir(project.folder)
     assert main(["plan"]) == 0
     assert re.search(r"finetune +0 +1 ", capsys.readouterr().out)
-    assert project.run("--until", "probe", "extract_final").jobs == {"dataset": 1} | ONE_RUN
+    outcome = project.run("--until", "probe", "conflict", "extract_final")
+    assert outcome.jobs == {"dataset": 1} | ONE_RUN | NEW_VIEWS
     assert [path.name for path in project.cached("finetune/*/*")] == ["losses.parquet", "manifest.json"]
 
     project.edit(probe={"C": 0.01})
-    assert project.pending() == {"probe": 2} | REPORT
+    assert project.pending() == ALL_PROBES | REPORT
 
 
 def test_a_killed_run_resumes_to_the_numbers_of_an_unbroken_one(project):
@@ -91,7 +93,7 @@ def test_a_killed_run_resumes_to_the_numbers_of_an_unbroken_one(project):
 
 
 def test_a_failed_run_costs_only_its_own_cells(project):
-    before = project.table()
+    before = pl.read_csv(project.table().encode())
     project.edit(experiments={"main": {"ratios": [0.9, 0.5]}, "broken": DIVERGING_EXPERIMENT})
     outcome = project.attempt("--keep-going")
     assert outcome.code != 0
@@ -99,10 +101,10 @@ def test_a_failed_run_costs_only_its_own_cells(project):
 
     assert "Missing: experiment broken" in project.run("partial").output
     partial = project.folder / "results/small/partial"
-    lines = (partial / "runs.csv").read_text().splitlines()
-    assert lines[:2] == before.splitlines()
-    has_no_numbers = [line.endswith(",,,,,,") for line in lines[1:]]
-    assert has_no_numbers == [False, False, True]
+    runs = pl.read_csv(partial / "runs.csv")
+    assert runs.head(1).drop("training.learning_rate").equals(before)  # the runs now differ in that setting
+    for column in ("clean", "gap", "cdre_crossed", "ls"):
+        assert runs[column].is_null().to_list() == [False, False, True]
     assert re.search(r"\| *missing", (partial / "summary.md").read_text())
 
 

@@ -2,7 +2,7 @@
 
     prepare.smk     fetch_model, fetch_data                       get the models and the sources
                     check                                         test that each model can do its task
-                    dataset, training_set, evaluation_set         choose the rows
+                    training_set, evaluation_set, dataset         choose the rows
                     check_method                                  try a user's own training method
     finetune.smk    finetune                                      train each run
     extract.smk     extract_pretrained, extract_snapshots,        store hidden states and predictions

@@ -56,24 +56,6 @@ rule check:
         _study.run_check
 
 
-rule dataset:
-    """Draw from a source's rows every set that the runs of one cue, ratio and seed use."""
-    input:
-        source=_inputs.always("source", "rows.parquet"),
-    output:
-        _cache / "dataset/{key}/rows.parquet",
-        _cache / "dataset/{key}/manifest.json",
-    log:
-        _study.log("dataset"),
-    params:
-        **_study.params("dataset"),
-    localrule: True
-    conda:
-        _study.conda_file
-    shell:
-        _study.run_job
-
-
 rule training_set:
     """Choose from a source's rows those that a run trains on as they are, and any validation rows."""
     input:
@@ -103,6 +85,24 @@ rule evaluation_set:
         _study.log("evaluation_set"),
     params:
         **_study.params("evaluation_set"),
+    localrule: True
+    conda:
+        _study.conda_file
+    shell:
+        _study.run_job
+
+
+rule dataset:
+    """Draw from a source's rows every set that the runs of one cue, ratio and seed use."""
+    input:
+        source=_inputs.always("source", "rows.parquet"),
+    output:
+        _cache / "dataset/{key}/rows.parquet",
+        _cache / "dataset/{key}/manifest.json",
+    log:
+        _study.log("dataset"),
+    params:
+        **_study.params("dataset"),
     localrule: True
     conda:
         _study.conda_file
