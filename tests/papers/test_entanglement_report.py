@@ -18,6 +18,8 @@ from shortcut_probe.papers.entanglement.tables import (
     means_over_seeds,
     read_tables,
 )
+from shortcut_probe.pipeline.store.study_tables import merge_shared_rows
+from shortcut_probe.report.spreadsheets import write_csv
 
 SHORTCUTS = ("capitalization", "speaker_prefix")
 
@@ -64,6 +66,12 @@ TABLES = made_up(
 )
 
 
+def write_tidy(tables, folder):
+    """Store the tables as a study does."""
+    for name, table in vars(tables).items():
+        write_csv(merge_shared_rows(table), folder / f"{name}.csv")
+
+
 def line(panel, label):
     """Return the [x, y] points of the panel's only line with this label."""
     (found,) = [drawn for drawn in panel.lines if drawn.get_label() == label]
@@ -101,12 +109,12 @@ def test_intervals_are_students_t():
 
 
 def test_names_that_look_like_numbers_stay_names(tmp_path):
-    write_tables(made_up([("007", "capitalization", 0.5, "jtt", 0)]), [], tmp_path)
+    write_tidy(made_up([("007", "capitalization", 0.5, "jtt", 0)]), tmp_path)
     assert read_tables(tmp_path).runs["experiment"].to_list() == ["007"]
 
 
 def test_a_measure_that_no_run_has_is_still_a_number(tmp_path):
-    write_tables(TABLES, [], tmp_path)
+    write_tidy(TABLES, tmp_path)
     assert read_tables(tmp_path).runs["penalty_on"].mean() is None
 
 
@@ -171,7 +179,7 @@ def test_a_shared_run_has_one_row_and_is_read_back_for_each_experiment(tmp_path)
     """The experiments a and c share their runs, and b has its own."""
     tables = made_up(product(["a", "b", "c"], SHORTCUTS[:1], [0.5], ["baseline"], [0, 1]))
     runs = tables.runs.with_columns(run=pl.format("{}{}", "seed", pl.col("experiment") == "b"))
-    write_tables(replace(tables, runs=runs), [], tmp_path)
+    write_tidy(replace(tables, runs=runs), tmp_path)
     rows = pl.read_csv(tmp_path / "runs.csv").select("experiment", "also_in", "seed").rows()
     assert rows == [("a", "c", 0), ("a", "c", 1), ("b", None, 0), ("b", None, 1)]
     assert read_tables(tmp_path).runs.select("experiment", "run").equals(runs.select("experiment", "run"))

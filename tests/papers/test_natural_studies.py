@@ -178,10 +178,10 @@ def test_the_tables_with_gaps_keep_each_finished_runs_numbers(plan, config, tmp_
     assert is_missing == [row["Seeds"].startswith("0 (") for row in rows]
 
 
-def test_a_natural_ratio_that_is_not_counted_yet_has_no_number(plan, config, tmp_path, request):
-    if plan.study.analysis == "entanglement":
-        reason = "The paper's tables format a ratio that is null."
-        request.applymarker(pytest.mark.xfail(strict=True, raises=TypeError, reason=reason))
+def test_a_natural_ratio_that_is_not_counted_yet_has_no_number(plan, config, tmp_path):
     tables = partial_tables(plan, config, tmp_path, lambda run, role: role == "dataset")
     (rows, _) = markdown_tables(tables / "measures.md")
     assert {row["Ratio"] for row in rows if row["Gap"] == "missing"} == {"natural"}
+    if plan.study.analysis == "entanglement":
+        (rows,) = markdown_tables(tables / "summary.md")
+        assert {row["Ratio"] for row in rows if row["Gap"] == "missing"} == {"natural"}

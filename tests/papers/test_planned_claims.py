@@ -30,9 +30,12 @@ from shortcut_probe.papers.entanglement import tables as entanglement
 from shortcut_probe.papers.published import Paper, published_mean
 from shortcut_probe.papers.separability import claims as separability_claims
 from shortcut_probe.papers.separability import tables as separability
+from shortcut_probe.papers.tidy.choosing import Choice
+from shortcut_probe.papers.tidy.cue_tables import training_recipe
 from shortcut_probe.pipeline.config.files import load_config
 from shortcut_probe.pipeline.plan import Plan
 from shortcut_probe.pipeline.registry import DESIGNS, SHORTCUTS
+from shortcut_probe.pipeline.store.stored_run import StoredRun
 from shortcut_probe.training.registry import METHODS
 from shortcut_probe.training.snapshots import snapshot_steps
 
@@ -47,15 +50,15 @@ IS_HANS = col("set") == "hans"
 
 @cache
 def planned(analysis):
-    """Return each planned run of one paper's study: its place in the tables, and its jobs by role."""
+    """Return each planned run of one paper's study: its place in the tables, its jobs by role, and itself."""
     names = re.search(r"for study in (.*);", (ROOT / "workflow/papers.sh").read_text())[1].split()
     plans = [Plan(load_config(ROOT / f"workflow/studies/{name}.yaml", [])) for name in names]
     (plan,) = [plan for plan in plans if plan.study.analysis == analysis]
     runs = []
     for run in plan.runs:
-        place = {key: value for key, value in run.items() if key != "jobs"}
+        stored = StoredRun(plan.results / "cache", run)
         jobs = {role: plan.job(*name.split("/")) for role, name in run["jobs"].items()}
-        runs.append((place, jobs))
+        runs.append((stored.place, jobs, stored))
     return runs
 
 
@@ -91,7 +94,7 @@ def papers_run(shortcut, model, method, ratio):
 def entanglement_plan():
     """Return a row for each planned run, with the paper's values and a list of its snapshots' steps."""
     rows = []
-    for cell, jobs in planned("entanglement"):
+    for cell, jobs, run in planned("entanglement"):
         settings = jobs["run"].settings
         training = settings["training"]
         train_rows = settings["sizes"]["train"]
@@ -101,7 +104,7 @@ def entanglement_plan():
         )
         row = cell | papers_run(cell["shortcut"], cell["model"], cell["method"], cell["ratio"])
         row |= {f"penalty_{key}": settings["method"]["options"].get(key) for key in ("design", "weight")}
-        row |= {"run": jobs["run"].key, "recipe": entanglement.training_recipe(settings), "chance": 50.0}
+        row |= {"run": jobs["run"].key, "recipe": training_recipe(Choice(run, [run], [])), "chance": 50.0}
         row |= {"train_rows": train_rows, "clean_rows": jobs["snapshots"].settings["track"]}
         rows.append(row | {"step": [0, *steps]})
     return pl.DataFrame(rows, infer_schema_length=None)
@@ -175,7 +178,7 @@ def papers_score(set_name, source, model, selection):
 def separability_plan():
     """Return a row for each planned run and each set that it is scored on, with the paper's values."""
     rows = []
-    for cell, jobs in planned("separability"):
+    for cell, jobs, _ in planned("separability"):
         for name in (role.removeprefix("final:") for role in jobs if role.startswith("final:")):
             row = {
                 "set": name,

@@ -1,5 +1,6 @@
 """A paper's numbers stand only beside the task that they were measured on, in every format."""
 
+import json
 from dataclasses import replace
 
 import polars as pl
@@ -22,6 +23,11 @@ def with_values(tables, **values):
     return replace(tables, **changed)
 
 
+def headings_about_the_paper(folder):
+    sections = json.loads((folder / "report.json").read_text())["sections"]
+    return [title for title in sections if "paper" in title]
+
+
 def files_with_published_numbers(folder):
     marks = ("(published)", "Published:", "published_")
     texts = {path.name: path.read_text() for path in folder.iterdir() if path.suffix != ".parquet"}
@@ -39,6 +45,8 @@ def test_the_papers_cues_get_its_numbers_only_on_its_data_set(source, tmp_path):
     formats = {f"{stem}.{suffix}" for stem in ("table1", "sweep") for suffix in ("md", "tex", "csv")}
     expected = {*formats, "report.json"} if source == "sst2" else set()
     assert files_with_published_numbers(tmp_path) == expected
+    heading = "Beside the paper" if source == "sst2" else "In the paper's layout"
+    assert headings_about_the_paper(tmp_path) == [heading]
 
 
 def test_published_rows_follow_their_own_task_whatever_its_bracket_says():
@@ -63,6 +71,7 @@ def test_a_model_of_the_users_own_source_gets_no_published_number_on_hans(tmp_pa
     separability.write_tables(tables, [], tmp_path, ["table2.md", "table4.md"])
     assert "HANS" in (tmp_path / "table2.md").read_text()
     assert files_with_published_numbers(tmp_path) == set()
+    assert headings_about_the_paper(tmp_path) == ["In the paper's layout"]
 
 
 def test_table_2_has_the_papers_models_of_the_same_source_only(tmp_path):
@@ -71,6 +80,7 @@ def test_table_2_has_the_papers_models_of_the_same_source_only(tmp_path):
     assert "BERT (MNLI) (published)" in markdown
     assert "61.4 (57.2)" in markdown
     assert "(SNLI)" not in markdown
+    assert headings_about_the_paper(tmp_path) == ["Beside the paper"]
     numbers = pl.read_csv(tmp_path / "table2.csv")
     assert not [name for name in numbers.columns if name.endswith("_snli")]
     assert set(numbers.filter(set="hans")["published_in_sample_bert_mnli"]) == {95.6}

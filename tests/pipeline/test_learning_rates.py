@@ -11,7 +11,6 @@ from support.oracles import input_rows, plain_accuracy, plain_correct, plain_out
 from support.studies import small_config
 
 from shortcut_probe import load_study
-from shortcut_probe.errors import UserError
 from shortcut_probe.models.loading import load_pretrained, load_tokenizer
 from shortcut_probe.pipeline.store.artefacts import read_rows
 from shortcut_probe.pipeline.store.stored_run import StoredRun
@@ -88,9 +87,6 @@ def test_the_tables_show_the_rate_that_is_best_on_the_validation_rows(plan, expe
     assert chosen["worst_group", "mean_of_groups"].rows() == [pytest.approx(scores[best], abs=1e-3)]
 
 
-@pytest.mark.xfail(
-    strict=True, raises=UserError, reason="`run` looks up the chosen keys without their method."
-)
 def test_a_study_opens_the_chosen_run_even_if_a_refit_chose_another_rate(plan):
     study = load_study(plan.folder)
     chosen = dict(study.runs.filter(experiment="drawn")["method", "run"].rows())

@@ -9,10 +9,12 @@ import polars as pl
 
 from shortcut_probe.papers.entanglement import tables as entanglement
 from shortcut_probe.papers.separability import tables as separability
+from shortcut_probe.papers.tidy.choosing import CANDIDATE_COLUMNS
+from shortcut_probe.papers.tidy.cue_tables import SIGNALS
 
 # The columns of an entanglement run that a test does not set.
 RUN = (
-    dict.fromkeys((*entanglement.SCORES, *entanglement.SIGNALS), 1.0)
+    dict.fromkeys((*entanglement.SCORES, *SIGNALS), 1.0)
     | {"cdre_crossed": 0.01, "cdre_applied": 0.01, "null_p95_crossed": 0.05, "null_p95_applied": 0.05}
     | {"train_rows": 9, "error_set": None, "penalty_on": None, "settings": None, "unbiased_clean": 85.0}
     | {"extra_labels": "none", "seconds": 1.0, "chance": 50.0, "unbiased_gap": 0.0}
@@ -20,7 +22,7 @@ RUN = (
 )
 # The types of columns that may hold only nulls.
 TYPES = {"error_set": pl.Int64, "penalty_on": pl.Float64, "settings": pl.String, "unbiased_clean": pl.Float64}
-NO_CANDIDATES = pl.DataFrame([], [*entanglement.RUN_KEY, *entanglement.CANDIDATE_COLUMNS])
+NO_CANDIDATES = pl.DataFrame([], [*entanglement.RUN_KEY, *CANDIDATE_COLUMNS])
 
 
 def entanglement_tables(values, seeds=(0, 1, 2)):

@@ -10,7 +10,7 @@ it was scored on.
 
 import re
 import tomllib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from importlib.resources import files
@@ -80,6 +80,12 @@ class Paper:
         return ours.with_columns(
             pl.Series(column, [means.get(column) for means in added], pl.Float64) for column in columns
         )
+
+
+def section_title(panels: Sequence[Panel]) -> str:
+    """Return the heading of a report's section of the paper's tables, which may have no published number."""
+    texts = (text for panel in panels for row in (panel.columns, *panel.cells) for text in row)
+    return "Beside the paper" if any(PUBLISHED_MARK in text for text in texts) else "In the paper's layout"
 
 
 def _with_published_rows(ours: list[Row], published: list[Row], key: str, sets: list[str]) -> list[Row]:

@@ -13,6 +13,7 @@ from shortcut_probe.pipeline.store.combined_studies import open_studies
 from shortcut_probe.pipeline.store.planned_runs import matching_runs
 from shortcut_probe.pipeline.store.stored_run import StoredRun
 from shortcut_probe.pipeline.store.study_folder import STUDY, StudyFolder
+from shortcut_probe.pipeline.store.study_tables import split_shared_rows
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -70,7 +71,9 @@ class StoredStudy:
         all_runs = [StoredRun(cache, planned) for cache, planned in self._stored.cached_runs()]
         indexes = matching_runs([run.settings | run.place for run in all_runs], which)
         runs = [all_runs[index] for index in indexes]
-        chosen = [run for run in runs if run.key in self.runs["run"]]
+        # A refit has its baseline's key, and each method of each experiment chooses for itself.
+        shown = set(split_shared_rows(self.runs).select("experiment", "method", "run").rows())
+        chosen = [run for run in runs if (run.place["experiment"], run.place["method"], run.key) in shown]
         runs = chosen or runs
         distinct = {self._identity(run): run for run in runs}
         if len(distinct) > 1:

@@ -14,8 +14,9 @@ from shortcut_probe.papers.claims import weak_model_reason
 from shortcut_probe.papers.columns import CUE_TITLE, SOURCE_TITLE, is_first, is_largest, varies
 from shortcut_probe.papers.names import distinct_names
 from shortcut_probe.papers.published import Paper
+from shortcut_probe.pipeline.registry import NATURAL
 from shortcut_probe.stats import SeedMean
-from shortcut_probe.training.registry import method_entry
+from shortcut_probe.training.registry import PROMPTED_METHOD, method_entry
 
 from .tables import SETTING, TASK_AND_MODEL
 
@@ -122,7 +123,7 @@ def with_task_titles(table: pl.DataFrame) -> pl.DataFrame:
 
 def published_row_key(run: dict[str, Any]) -> dict[str, str]:
     """Return the task and ratio under which the paper's tables would list this run."""
-    return {"Task": without_experiment(run["task"]), "Ratio": f"{100 * run['ratio']:g}%"}
+    return {"Task": without_experiment(run["task"]), "Ratio": _ratio_text(run["ratio"], [run["method"]])}
 
 
 def without_experiment(task: str) -> str:
@@ -136,8 +137,16 @@ def setting_headings(runs: pl.DataFrame) -> dict[str, str]:
 
 
 def ratio_title(runs: pl.DataFrame) -> str:
-    """Return the ratio that these runs share, as in "99%"."""
-    return f"{100 * runs['ratio'][0]:g}%"
+    """Return the ratio that these runs share, as in "99%". It is a dash for a prompted model."""
+    return _ratio_text(runs["ratio"][0], runs["method"])
+
+
+def _ratio_text(ratio: float | None, methods: Iterable[str]) -> str:
+    if set(methods) == {PROMPTED_METHOD}:  # it has no training rows
+        return "-"
+    if ratio is None:  # its rows are yet to be counted
+        return NATURAL
+    return f"{100 * ratio:g}%"
 
 
 def setting_title(runs: pl.DataFrame, design: str = "") -> str:

@@ -14,7 +14,7 @@ import polars as pl
 from shortcut_probe.data.sources import SOURCES
 from shortcut_probe.papers.claims import write_claims
 from shortcut_probe.papers.page import Sections, write_page_text
-from shortcut_probe.papers.published import PublishedLocation
+from shortcut_probe.papers.published import PublishedLocation, section_title
 from shortcut_probe.pipeline.registry import DESIGNS, SHORTCUTS
 from shortcut_probe.report.spreadsheets import write_csv
 from shortcut_probe.report.typesetting import MISSING, Panel, number, write_panels
@@ -86,11 +86,13 @@ def write_tables(
     write_claims(folder, verdicts)
 
     table1_means = _table1(compared, "Means over seeds, with 95% t intervals.")
+    beside_paper = [table1_means, final_cdre, sweep]
+    paper_title = section_title(beside_paper)
     sections = {
         "Which method to use": overview,
         **(common or {}),
         "Groups": repairs.group_panels(tables),
-        "Beside the paper": [table1_means, final_cdre, sweep],
+        paper_title: beside_paper,
         "Repairs": by_method,
         "Paired differences": [differences],
         "Signals": [signals],
@@ -101,7 +103,7 @@ def write_tables(
     # A study of the user's own data or cue is not about the paper, so the paper moves to the page's end.
     is_built_in = set(runs["source"]) <= set(SOURCES) and set(runs["shortcut"]) <= set(SHORTCUTS)
     if not is_built_in:
-        sections["Beside the paper"] = sections.pop("Beside the paper")
+        sections[paper_title] = sections.pop(paper_title)
     tests_a_claim = any(finding.verdict for claim in verdicts for finding in claim.findings)
     write_page_text(
         folder, PAPER, verdicts, sections, notes, legends, claims_first=tests_a_claim and is_built_in

@@ -19,8 +19,7 @@ import polars as pl
 from shortcut_probe.migrations import predates_table
 from shortcut_probe.pipeline.config.experiment import BUILT_IN_COLUMNS
 from shortcut_probe.pipeline.registry import DESIGNS, OWN_SHORTCUT, SHORTCUTS, VIEWS
-from shortcut_probe.pipeline.store.study_tables import ALSO_IN, merge_shared_rows, split_shared_rows
-from shortcut_probe.report.spreadsheets import write_csv
+from shortcut_probe.pipeline.store.study_tables import ALSO_IN, split_shared_rows
 from shortcut_probe.stats import SeedMean
 from shortcut_probe.training.registry import FROZEN_METHOD
 
@@ -90,12 +89,6 @@ def means_over_seeds(runs: pl.DataFrame) -> pl.DataFrame:
             row[f"{name}_ci95"] = estimate.half_width
         rows.append(row)
     return pl.DataFrame(rows, infer_schema_length=None)
-
-
-def write_tidy(tables: EntanglementTables, folder: Path) -> None:
-    """Write each table as a CSV file. A run that several experiments share gets one row."""
-    for name, table in vars(tables).items():
-        write_csv(merge_shared_rows(table), folder / f"{name}.csv")
 
 
 def read_tables(folder: Path) -> EntanglementTables:

@@ -12,7 +12,7 @@ import polars as pl
 
 from shortcut_probe.papers.claims import write_claims
 from shortcut_probe.papers.page import Sections, write_page_text
-from shortcut_probe.papers.published import Paper
+from shortcut_probe.papers.published import Paper, section_title
 from shortcut_probe.pipeline.config.evaluation_sets import set_title
 from shortcut_probe.report.spreadsheets import write_csv
 from shortcut_probe.report.typesetting import Panel, write_panels
@@ -70,7 +70,7 @@ def write_tables(
     sections = {
         "Which method to use": [advice_panel(tables)],
         **(common or {}),
-        "Beside the paper": beside_paper,
+        section_title(beside_paper): beside_paper,
         "Controls": controls,
         "Few labels": refits,
         "Paired differences": [changes],

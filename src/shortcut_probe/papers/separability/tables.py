@@ -21,8 +21,7 @@ from shortcut_probe.papers.names import names_by_settings
 from shortcut_probe.papers.separability import PLAIN_METHODS
 from shortcut_probe.pipeline.config.evaluation_sets import set_title
 from shortcut_probe.pipeline.store.arrays import scan_table
-from shortcut_probe.pipeline.store.study_tables import merge_shared_rows, split_shared_rows
-from shortcut_probe.report.spreadsheets import write_csv
+from shortcut_probe.pipeline.store.study_tables import split_shared_rows
 
 MIN_ROWS_PER_FEATURE = 10  # below this, a probe fits almost any labels in sample
 MODEL_KEYS = ("source", "model")  # together, these columns name a fine-tuned model
@@ -87,15 +86,6 @@ class SeparabilityTables:
     points: pl.DataFrame  # a text, with its state on the first three principal components
 
 
-def write_tidy(tables: SeparabilityTables, folder: Path) -> None:
-    """Write the points as Parquet, and the rest as CSV. A run that experiments share is written once."""
-    for name, table in vars(tables).items():
-        if name == "points":
-            table.write_parquet(folder / POINTS_FILE)
-        else:
-            write_csv(merge_shared_rows(table), folder / f"{name}.csv")
-
-
 def read_tables(folder: Path) -> SeparabilityTables:
     """Read the rows of the plain runs from a study's folder of tables."""
     titles = _model_titles(folder / "runs.csv")
@@ -108,6 +98,9 @@ def read_tables(folder: Path) -> SeparabilityTables:
                 folder / f"{name}.csv", schema_overrides=RUN_SCHEMA | schema, infer_schema=False, glob=False
             )
             table = split_shared_rows(stored)
+        # The tables of earlier releases lack some measures, such as `chance`.
+        absent = {column: pl.lit(None, dtype) for column, dtype in schema.items() if column not in table}
+        table = table.with_columns(**absent)
         experiment_and_model = pl.concat_str("experiment", *MODEL_KEYS, separator="\n")
         title = experiment_and_model.replace_strict(titles, default=pl.col("model"), return_dtype=TEXT)
         tables[name] = _plain_runs(table).with_columns(model=title).select(*RUN_SCHEMA, *schema)

@@ -19,7 +19,7 @@ from shortcut_probe.papers.tidy.cue_tables import cue_results
 from shortcut_probe.papers.tidy.set_tables import LS_LAYER_SCHEMA, set_results
 from shortcut_probe.pipeline.analysis import Analysis
 from shortcut_probe.pipeline.registry import NATURAL
-from shortcut_probe.pipeline.store.study_tables import merge_shared_rows
+from shortcut_probe.pipeline.store.study_tables import differing_settings, merge_shared_rows, setting_text
 from shortcut_probe.report.spreadsheets import write_csv
 
 # A study's tables have those of these columns that any of its runs has.
@@ -131,13 +131,11 @@ def _places(choices: Sequence[Choice]) -> pl.DataFrame:
 
 def _runs_table(choices: Sequence[Choice], rows: list[Row], place_columns: list[str]) -> pl.DataFrame:
     """Return the table of `runs.csv`, given each run's place and results."""
-    settings = [
-        {key: _as_text(value) for key, value in choice.run.planned_settings.items()} for choice in choices
-    ]
-    keys = dict.fromkeys(key for of_run in settings for key in of_run)
-    differing = [key for key in keys if len({of_run[key] for of_run in settings if key in of_run}) > 1]
+    settings = [choice.run.planned_settings for choice in choices]
+    differing = differing_settings(settings)
     rows = [
-        row | {key: of_run.get(key) for key in differing} for row, of_run in zip(rows, settings, strict=True)
+        row | {key: setting_text(of_run[key]) if key in of_run else None for key in differing}
+        for row, of_run in zip(rows, settings, strict=True)
     ]
     _join_rows_of_one_run(choices, rows, differing)
 
@@ -146,13 +144,6 @@ def _runs_table(choices: Sequence[Choice], rows: list[Row], place_columns: list[
         of_cue = with_unbiased_scores(table.with_columns(pl.col("shortcut").fill_null("")))
         table = of_cue.with_columns(table["shortcut"])
     return table.select(*place_columns, *differing, pl.exclude(*place_columns, *differing))
-
-
-def _as_text(value: Any) -> str:
-    """Return a setting for its column. As text, a small learning rate is not rounded as the scores are."""
-    if isinstance(value, list):
-        return " ".join(map(_as_text, value)) or "none"
-    return "none" if value is None else str(value)
 
 
 def _join_rows_of_one_run(choices: Sequence[Choice], rows: list[Row], settings: list[str]) -> None:
