@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import replace
+from functools import partial
 from itertools import combinations
 
 import polars as pl
@@ -11,7 +12,7 @@ from hypothesis import strategies as st
 from support.studies import pairs, sentences
 
 from shortcut_probe.cues.kinds.traits import overlap
-from shortcut_probe.cues.shortcuts import capitalization, lexical_overlap, speaker_prefix
+from shortcut_probe.cues.shortcuts import capitalization, lexical_overlap, speaker_prefix, user_shortcut
 from shortcut_probe.data.source_rows import read_split
 from shortcut_probe.data.sources import SOURCES
 from shortcut_probe.errors import UserError
@@ -203,3 +204,18 @@ def test_three_labels_keep_their_own_classes():
     expected = {(0, 1): 90, (0, 0): 10, (1, 0): 90, (1, 1): 10, (2, 0): 90, (2, 1): 10}
     assert counts(sets["train"], "label", "cue") == expected
     assert counts(sets["conflicting"], "label", "cue") == {(0, 0): 20, (1, 1): 20, (2, 1): 20}
+
+
+def test_rows_on_neither_side_of_a_chosen_cue_are_in_no_set():
+    """A third of these texts has no speaker, and so neither has the cue nor lacks it."""
+
+    def spoken(rows, seed):
+        speaker = (pl.int_range(pl.len()) % 3).replace_strict({0: "", 1: "Speaker 1: ", 2: "Speaker 2: "})
+        return sentences(rows, seed).with_columns(sentence=speaker + pl.col("sentence"))
+
+    task = source("sst2", train=spoken(1200, 0), validation=spoken(300, 1))
+    sets = sets_of(partial(user_shortcut, spec="speaker_prefix", label="positive", edit=False), task=task)
+    assert all(rows["text"].str.starts_with("Speaker").all() for rows in sets.values())
+    assert counts(sets["conflicting"], "label", "cue") == {(0, 1): 20, (1, 0): 20}
+    for name in ("clean", "probe_crossed"):
+        assert list(counts(sets[name], "label", "cue").values()) == [10] * 4

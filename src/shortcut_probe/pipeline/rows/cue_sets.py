@@ -30,7 +30,7 @@ from typing import Any
 
 import polars as pl
 
-from shortcut_probe.cues.shortcuts import Shortcut
+from shortcut_probe.cues.shortcuts import NO_CUE, Shortcut
 from shortcut_probe.data.source_rows import without_texts_like
 from shortcut_probe.errors import UserError
 from shortcut_probe.pipeline.registry import DESIGNS, VIEWS
@@ -185,7 +185,10 @@ class _CueTask:
         if shortcut.removal is not None:  # texts that differed only in the cue are now repeats
             splits = ShuffledSplits.from_source(shortcut.without_own_cue(source), labels, seed)
         task = cls(labels, shortcut, splits, len(source) - splits.row_count)
-        return replace(task, splits=splits.map(task.with_cue))
+        splits = splits.map(task.with_cue)
+        if not shortcut.is_edited:  # rows are chosen by their cue, and one that has no value fits no group
+            splits = splits.map(lambda rows: rows.filter(CUE != NO_CUE))
+        return replace(task, splits=splits)
 
     @property
     def maker(self) -> EditedSets | ChosenSets:
