@@ -281,7 +281,7 @@ def test_a_new_probe_stage_is_one_file_and_one_registry_line(write, tiny_model, 
     for registry in (STAGES, PROBE_STAGES):
         monkeypatch.setitem(registry, "count", ProbeStage(1, "counting:run", by_layer=True))
     plan = run_in_process(small_config(tiny_model("gpt2")), "probe")
-    for job in (*plan.jobs("count"), plan.aggregate):
+    for job in (*plan.jobs("count"), *plan.jobs("conflict"), plan.aggregate):
         run_job(job)
     assert load_study(plan.folder).runs["count_crossed"].to_list() == [20]
     assert "layers-count" in plan.figure_names
@@ -341,8 +341,10 @@ def test_the_plan_says_why_each_job_runs_again(config, write):
         "own_methods.focal.gamma: 2 → 3, 1 run"
     ]
     assert why(ratios=[0.9, 0.5]) == ["new, 3 runs"]
-    assert why(probe={"C": 2}) == ["probe.C: 1.0 → 2.0, 4 probes"]
-    assert why(sizes={"eval": 24}) == ["sizes.eval: 20 → 24, 3 extractions"]
+    # CDRE and LS are each measured on the three runs and on the untuned model.
+    assert why(probe={"C": 2}) == ["probe.C: 1.0 → 2.0, 8 probes"]
+    # Each run is scored on the views, and has its states on them read for LS, as the untuned model has.
+    assert why(sizes={"eval": 24}) == ["sizes.eval: 20 → 24, 7 extractions"]
     assert why(sizes={"probe": 24}) == ["sizes.probe: 20 → 24, 3 runs", "sizes.probe: 20 → 24, 1 extraction"]
     write(mine=MINE.replace("axis=1).mean()", "axis=1).max()"))
     assert why() == ["mine:norm changed, 4 probes"]

@@ -148,7 +148,7 @@ def _config_key(job: Job, setting: str) -> str:
         elif "code" in job.settings[section]:  # only a user's cue has this
             owner = f"cues.{owner}"
         return f"{owner}.{rest.removeprefix('options.')}"
-    if job.stage in ("probe", "separability", "bag_of_words"):
+    if job.stage in ("probe", "conflict", "separability", "bag_of_words"):
         return f"probe.{setting}"
     return CONFIG_KEYS.get(setting, setting)
 
