@@ -221,3 +221,47 @@ def test_an_empty_column_does_not_turn_anothers_numbers_into_text():
     empty = pl.read_csv(b"seed,errors\n1,\n")
     filled = pl.read_csv(b"seed,errors\n2,7\n")
     assert stack_tables([empty, filled]).rows() == [(1, None), (2, 7)]
+
+
+@pytest.fixture(scope="module")
+def by_seeds(tmp_path_factory, tiny_model, data_dir):
+    """Return a function that runs a separability study with these seeds, and returns its folder."""
+    keys = {"evaluate": ["hans"], "project": "hans", "fractions": [0.5, 1], "data_dir": str(data_dir)}
+    config = small_separability(tiny_model("bert"), results_dir=tmp_path_factory.mktemp("seeds"), **keys)
+
+    def run(*seeds, learning_rate=3e-3):
+        name = "-".join(map(str, ("seeds", *seeds, int(1 / learning_rate))))
+        training = config["training"] | {"learning_rate": learning_rate}
+        return run_in_process(config | {"name": name, "seeds": list(seeds), "training": training}).folder
+
+    return run
+
+
+@pytest.mark.parametrize("second_seeds", [(2,), (2, 1)])
+def test_studies_that_differ_only_in_their_seeds_are_drawn_as_one(by_seeds, second_seeds):
+    first = by_seeds(1)
+    both = load_study(first, by_seeds(*second_seeds))
+    scores = pl.read_csv(by_seeds(1, 2) / "tables/scores.csv")
+    assert scores.filter(fraction=1)["cross_validated"].n_unique() == 2
+    expected = [scores.filter(fraction=share)["cross_validated"].mean() for share in (0.5, 1)]
+    _, _, panel = both.figure("figure3").axes
+    assert list(panel.lines[0].get_ydata()) == pytest.approx(expected)
+
+    # Two seeds' principal components are not comparable, so only the first is shown.
+    shown, alone = (study.figure("figure6").axes[0].patches for study in (both, load_study(first)))
+    assert [bar.get_height() for bar in shown] == [bar.get_height() for bar in alone]
+
+
+def test_seeds_are_not_pooled_over_studies_that_train_differently(by_seeds):
+    folders = [by_seeds(1), by_seeds(2, learning_rate=FAST)]
+    panels = load_study(folders).figure("figure3").axes[2::3]
+    for panel, folder in zip(panels, folders, strict=True):
+        assert list(panel.lines[0].get_ydata()) == stored(folder, "scores", "cross_validated")
+
+
+def test_separability_tables_that_have_no_chance_column_are_drawn(by_seeds, tmp_path):
+    original = by_seeds(1)
+    path = shutil.copytree(original, tmp_path / "old") / "tables/scores.csv"
+    pl.read_csv(path).drop("chance").write_csv(path)
+    _, _, panel = load_study(tmp_path / "old").figure("figure3").axes
+    assert list(panel.lines[0].get_ydata()) == stored(original, "scores", "cross_validated")

@@ -95,7 +95,9 @@ def scree_plot(tables: SeparabilityTables, role: str, selection: str, paraphrase
 def _rows_by_model(table: pl.DataFrame, role: str, selection: str, paraphrases: bool) -> list[pl.DataFrame]:
     """Return the table's rows for each model that a figure with these options shows."""
     rows = table.filter((pl.col("source") == "qqp") == paraphrases, role=role, selection=selection)
-    return first_experiment(rows, *MODEL_KEYS).partition_by(MODEL_KEYS)
+    models = first_experiment(rows, *MODEL_KEYS).partition_by(MODEL_KEYS)
+    # Where studies are combined, each has projected its own first seed.
+    return [model.filter(pl.col("seed").eq_missing(pl.first("seed"))) for model in models]
 
 
 def _model_title(rows: pl.DataFrame) -> str:

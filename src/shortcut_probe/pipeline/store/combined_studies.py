@@ -18,6 +18,7 @@ from shortcut_probe.errors import UserError, listed
 from shortcut_probe.files import write_json
 from shortcut_probe.pipeline.store.manifest import FORMAT_VERSION, MANIFEST
 from shortcut_probe.pipeline.store.planned_runs import PlannedRun, place_of_run
+from shortcut_probe.pipeline.store.pooled_seeds import pooled_experiments, with_pooled_seeds
 from shortcut_probe.pipeline.store.stored_run import StoredRun
 from shortcut_probe.pipeline.store.study_folder import PAGE_TEXT, STUDY, StudyFolder
 from shortcut_probe.pipeline.store.study_tables import (
@@ -131,7 +132,10 @@ class CombinedStudies:
 
     @contextmanager
     def as_one_folder(self) -> Iterator[Path]:
-        """Yield a temporary folder that has all the tables and their manifest, as if of one study."""
+        """Yield a temporary folder that has all the tables and their manifest, as if of one study.
+
+        Experiments that only add seeds to each other are one experiment there.
+        """
         if len(self.analyses) > 1:
             raise UserError(
                 f"These studies have different analyses ({listed(self.analyses)}), and each analysis has its "
@@ -139,12 +143,13 @@ class CombinedStudies:
             )
         with tempfile.TemporaryDirectory() as scratch:
             folder = Path(scratch)
+            runs = [planned for _, planned in self.cached_runs()]
+            pooled = pooled_experiments(runs)
             for name, file in (self.table_files | {"runs": "runs.csv"}).items():
-                write_stored_table(self.read(name), folder / file)
+                write_stored_table(with_pooled_seeds(self.read(name), pooled), folder / file)
             if self.whole and PAGE_TEXT in self.whole.files:
                 shutil.copy(self.whole.tables_folder / PAGE_TEXT, folder)
             files = sorted(path.name for path in folder.iterdir())
-            runs = [planned for _, planned in self.cached_runs()]
             write_tables_manifest(folder, self.analyses[0], files, runs=runs)
             yield folder
 
