@@ -11,17 +11,9 @@ from itertools import combinations
 import polars as pl
 
 from shortcut_probe.pipeline.config.experiment import Experiment
+from shortcut_probe.pipeline.store.study_tables import MEASURING_SETTINGS
 
 TOP_LEVEL_SETTINGS = ("precision", "nli_classes")
-# These change how a run is measured, and not the model. An entry that ends in a dot is a whole section.
-MEASURING_SETTINGS = (
-    "probe.",
-    "snapshots.",
-    "sizes.eval",
-    "sizes.track",
-    "sizes.probe",
-    "tokens.eval_length",
-)
 
 
 def setting_columns(columns: Iterable[str]) -> list[str]:

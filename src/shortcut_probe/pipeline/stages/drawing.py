@@ -5,6 +5,8 @@ Each kind of study names its own figures. The training curves, which every study
 
 import re
 import textwrap
+from collections import defaultdict
+from collections.abc import Sequence
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any
@@ -24,7 +26,9 @@ from shortcut_probe.pipeline.analysis import (
     require_style,
 )
 from shortcut_probe.pipeline.store.manifest import MANIFEST
+from shortcut_probe.pipeline.store.planned_runs import PlannedRun, RunSettings
 from shortcut_probe.pipeline.store.study_folder import PAGE_TEXT, StudyFolder
+from shortcut_probe.pipeline.store.study_tables import MEASURING_SETTINGS, differing_settings, setting_text
 from shortcut_probe.report.style import colour, grid, house_style, save_figure, with_legend
 
 # The columns of the loss table that are plotted, with their axis labels.
@@ -46,6 +50,7 @@ class Drawing:
         self._style = style
         self._tables_folder = stored.tables_folder
         self._analysis = load_analysis(stored.analyses[0])
+        self._planned_runs = stored.planned_runs
         self._entries = self._analysis.figures(stored.planned_runs)
         self._tables: dict[str, Any] = {}  # by the function that has read them
         self.names = list(self._entries)
@@ -66,7 +71,7 @@ class Drawing:
 
     def _draw(self, name: str) -> Figure:
         if name == LOSS_FIGURE:
-            return training_figure(self._tables_folder / LOSS_TABLE)
+            return training_figure(self._tables_folder / LOSS_TABLE, self._planned_runs)
         entry = self._entries[name]
         reader = entry.read_tables or self._analysis.read_tables
         if reader not in self._tables:
@@ -118,14 +123,37 @@ def _save_with_caption(figure: Figure, folder: Path, name: str) -> dict[Path, st
     return {folder / f"{name}.png": caption}
 
 
-def training_figure(path: Path) -> Figure:
-    """Plot each run's loss, penalty and gradient norm against the step, from a study's CSV of losses."""
+def _settings_by_run(runs: Sequence[PlannedRun]) -> dict[str, str]:
+    """Return, by its key, how a run trains unlike others of its source and model, as in "jtt.upweight 5"."""
+    by_model: dict[tuple[str, str], dict[str, RunSettings]] = defaultdict(dict)
+    for run in runs:
+        if "run" in run["jobs"] and "repair" not in run["jobs"]:  # a refit has the baseline's key
+            settings = run.get("settings", {}).items()
+            of_training = {key: value for key, value in settings if not key.startswith(MEASURING_SETTINGS)}
+            by_model[run["source"], run["model"]][Path(run["jobs"]["run"]).name] = of_training
+
+    names = {}
+    for settings_by_key in by_model.values():
+        differing = differing_settings(list(settings_by_key.values()))
+        for run_key, own in settings_by_key.items():
+            if parts := [f"{key} {setting_text(own[key])}" for key in differing if key in own]:
+                names[run_key] = ", ".join(parts)
+    return names
+
+
+def training_figure(path: Path, runs: Sequence[PlannedRun] = ()) -> Figure:
+    """Plot each run's loss, penalty and gradient norm against the step, from a study's CSV of losses.
+
+    The planned `runs` supply the settings, which tell apart such runs as the candidates of one method.
+    """
     table = pl.read_csv(path, infer_schema=False, glob=False)
     table = table.cast(dict.fromkeys(("step", *CURVES), pl.Float64))
     # The legend names only what differs between runs, as in "method cdre, ratio 0.9".
     varying = [name for name in LINE_COLUMNS if name in table and table[name].n_unique() > 1]
-    parts = [pl.format(f"{name} {{}}", name) for name in varying] or [pl.lit("each run")]
-    table = table.with_columns(legend=pl.concat_str(parts, separator=", ", ignore_nulls=True))
+    parts = [pl.format(f"{name} {{}}", name) for name in varying]
+    parts.append(pl.col("run").replace_strict(_settings_by_run(runs), default=None, return_dtype=pl.String))
+    label = pl.concat_str(parts, separator=", ", ignore_nulls=True)
+    table = table.with_columns(legend=label.replace("", "each run"))
     legend = table["legend"].unique(maintain_order=True).to_list()
 
     panel_columns = [name for name in PANEL_COLUMNS if name in table]

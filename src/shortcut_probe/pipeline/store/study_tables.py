@@ -12,6 +12,15 @@ import polars as pl
 from shortcut_probe.pipeline.store.planned_runs import RunSettings
 
 ALSO_IN = "also_in"  # the column with a row's other experiments, separated by spaces
+# These change how a run is measured, and not the model. An entry that ends in a dot is a whole section.
+MEASURING_SETTINGS = (
+    "probe.",
+    "snapshots.",
+    "sizes.eval",
+    "sizes.track",
+    "sizes.probe",
+    "tokens.eval_length",
+)
 
 
 def merge_shared_rows(table: pl.DataFrame) -> pl.DataFrame:
