@@ -121,7 +121,10 @@ def test_cdre_is_scikit_learns_on_each_snapshot(plan, tiny_model, design, step):
 
 
 def test_the_untuned_model_is_read_once_for_all_ratios_and_methods(plan):
-    assert (len(plan.jobs("finetune")), len(plan.jobs("extract_pretrained"))) == (16, 8)
+    # Each of two models has four pairs of cue and seed. It is read once on their tracked rows, and once on
+    # their views for LS. The experiment with another `sizes.eval` has views of its own.
+    assert len({run["jobs"]["untuned"] for run in plan.runs}) == 2 * 4
+    assert (len(plan.jobs("finetune")), len(plan.jobs("extract_pretrained"))) == (16, 2 * (4 + 4 + 1))
 
     def tracked_rows(run, role):
         job = plan.job(*run["jobs"][role].split("/"))

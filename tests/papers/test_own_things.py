@@ -61,7 +61,7 @@ def test_the_docs_example_runs_with_three_classes_and_every_kind_of_cue(config):
 
     page = (plan.folder / "report.html").read_text()
     headings = re.findall("<h2[^>]*>(.*?)</h2>", page)
-    assert headings[:2] == ["Which method to use", "Groups"]
+    assert headings[:3] == ["Which method to use", "Head or encoder", "Groups"]
     groups = pl.read_csv(plan.aggregate.path("groups.csv")).filter(shortcut="shouting")
     rows = read_rows(Path(plan.jobs("dataset")[0].folder)).filter(set="train", label=2)
     planted = groups.filter(label="Outage", cue="with the cue")["train_rows"].item()

@@ -16,8 +16,8 @@ from shortcut_probe.pipeline.store.manifest import read_manifest
 
 
 @pytest.fixture(scope="module")
-def plan(tiny_model, data_dir, tmp_path_factory):
-    """Run a study of one trained method and two refits, each with two candidate settings, on two models."""
+def config(tiny_model, data_dir, tmp_path_factory):
+    """A study of one trained method and two refits, each with two candidate settings, on two models."""
     config = small_config(
         None,
         models=[{"id": str(tiny_model(name)), "name": name} for name in ("gpt2", "distilbert")],
@@ -30,6 +30,11 @@ def plan(tiny_model, data_dir, tmp_path_factory):
         experiments={"unbiased": {"ratios": 0}, "fix": {"methods": ["groupdro", "dfr", "leace"]}},
     )
     config["sizes"] |= {"validation": 20}
+    return config
+
+
+@pytest.fixture(scope="module")
+def plan(config):
     return run_in_process(config)
 
 
@@ -111,8 +116,12 @@ def test_repair_and_validation_rows_are_balanced_and_apart_from_the_rest(plan):
     assert len(set().union(*parts)) == sum(map(len, parts))
 
 
-def test_validation_rows_change_no_other_set(plan):
-    plain, chosen = (read_rows(job_of(plan, plan.runs[index], "final").input("dataset")) for index in (0, -1))
+def test_validation_rows_change_no_other_set(plan, config):
+    without_choice = {"name": "pool", "experiments": {"main": {"methods": "pooled"}}}
+    (dataset,) = run_in_process(config | without_choice, until="dataset").jobs("dataset")
+    plain = read_rows(dataset.path(""))
+    chosen = read_rows(job_of(plan, plan.runs[-1], "final").input("dataset"))
+    assert "validation" in set(chosen["set"]) - set(plain["set"])
     for name in ("pool_crossed", "probe_crossed", "clean"):
         np.testing.assert_array_equal(*(rows.filter(set=name)["text"] for rows in (plain, chosen)))
 

@@ -206,10 +206,12 @@ def test_the_projection_is_a_pca_of_both_sets(plan, config, tables):
 def test_every_table_and_figure_is_made(plan, tables):
     assert {path.stem for path in plan.figures.path("").glob("*.png")} == {
         "few_labels",
+        "ls_by_layer",
         "training",
         *(f"figure{n}" for n in range(1, 10)),
     }
     assert {path.stem for path in plan.aggregate.path("").glob("*.tex")} == {
+        "by_set",
         "claims",
         "summary",
         "few_labels",

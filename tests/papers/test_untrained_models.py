@@ -134,6 +134,16 @@ def test_a_prompted_models_accuracies_are_those_of_plain_transformers(prompted, 
     assert row["LS"] == mean_and_interval([run["ls"]])
 
 
+def test_a_prompted_model_has_no_ratio_and_no_advice_about_training(prompted):
+    tables = prompted.folder / "tables"
+    rows = [row for path in tables.glob("*.md") for table in markdown_tables(path) for row in table]
+    assert {row["Ratio"] for row in rows if "Ratio" in row and row.get("Model") == "asked"} <= {"-"}
+    page = (prompted.folder / "report.html").read_text(encoding="utf-8")
+    assert "at a ratio of" not in page
+    assert "base model" not in page
+    assert ("no training method applies" in page) == (prompted.study.analysis == "entanglement")
+
+
 def test_a_checkpoint_that_was_tuned_elsewhere_gets_its_runs_measures(config):
     trained = run_saved(config | {"name": f"tuned-{config['analysis']}"})
     checkpoint = load_study(trained.folder).run().checkpoint

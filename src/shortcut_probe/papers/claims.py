@@ -20,6 +20,7 @@ from scipy.stats import t
 
 from shortcut_probe.data.sources import source_title
 from shortcut_probe.errors import counted
+from shortcut_probe.papers.columns import needed_accuracy
 from shortcut_probe.pipeline.analysis import MIN_SHARE_ABOVE_CHANCE
 from shortcut_probe.report.spreadsheets import write_csv
 from shortcut_probe.report.typesetting import Panel, write_panels
@@ -143,7 +144,7 @@ def weak_model_reason(
     if not measured or chance is None:
         return f"the study does not measure its accuracy {condition}"
     mean = np.mean(measured)
-    needed = chance + MIN_SHARE_ABOVE_CHANCE * (100 - chance)
+    needed = needed_accuracy(chance)
     if mean < needed:
         return f"{condition}, the model gets {mean:.1f}%, and it needs {needed:.1f}%"
     spread = np.std(measured, ddof=1) if len(measured) > 1 else 0

@@ -5,11 +5,15 @@ group of rows that have the same values in the columns `within`.
 """
 
 from collections.abc import Sequence
+from typing import TypeVar
 
 import polars as pl
 
 from shortcut_probe.data.sources import SOURCES
+from shortcut_probe.pipeline.analysis import MIN_SHARE_ABOVE_CHANCE
 from shortcut_probe.pipeline.registry import SHORTCUTS
+
+Percent = TypeVar("Percent", float, pl.Expr)
 
 # The column `source` as readers see it. A user's own source keeps its name.
 SOURCE_TITLE = pl.col("source").replace({name: entry.title for name, entry in SOURCES.items()})
@@ -35,3 +39,8 @@ def varies(column: str, within: Sequence[str]) -> pl.Expr:
 def chance_accuracy(labels: pl.Series) -> float:
     """Return the accuracy, in percent, of always answering the commonest label."""
     return 100 * int(labels.unique_counts().to_numpy().max()) / len(labels)
+
+
+def needed_accuracy(chance: Percent) -> Percent:
+    """Return the accuracy, in percent, from which a model counts as able to do its task."""
+    return chance + MIN_SHARE_ABOVE_CHANCE * (100 - chance)

@@ -30,9 +30,11 @@ def write_report(
     write_tidy_tables(analysis, choices, folder, files)
     finished = [choice.run for choice in choices if not choice.run.missing]
     notes = [*notes, *short_view_notes(finished), *sample_notes(runs)]
+    has_cue_results = any("shortcut" in run.place for run in finished)
+    if has_cue_results:
+        notes += panels.weak_run_notes(read_table(folder / "runs.csv"))
     write_notes(folder, notes)
 
-    has_cue_results = any("shortcut" in run.place for run in finished)
     common = _write_common_tables(folder, notes, "by_set.md" in files, has_cue_results)
     if any(analysis.shows(run.planned) for run in finished):
         tables = resolve_name(analysis.read_tables)(folder)

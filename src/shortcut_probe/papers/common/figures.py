@@ -19,6 +19,7 @@ from shortcut_probe.papers.common.cells import (
     rows_by_controls,
     task_title,
 )
+from shortcut_probe.papers.weak_runs import mark_weak_runs
 from shortcut_probe.pipeline.config.evaluation_sets import set_title
 from shortcut_probe.report.style import colour, grid, with_legend
 
@@ -52,6 +53,8 @@ def measures_against_gap(results: StudyResults) -> Figure:
             ls_panel.plot(cell.runs["gap"], cell.runs["ls"], **style)
         _draw_references(cdre_panel, runs, "cdre_crossed", "null_p95_crossed")
         _draw_references(ls_panel, runs, "ls", "conflicting")
+        mark_weak_runs(cdre_panel, runs, "gap", "cdre_crossed")
+        mark_weak_runs(ls_panel, runs, "gap", "ls")
         label, line = CONTROL_LINES["ls_untuned"]
         for alike in rows_by_controls(cells, runs.drop_nulls("ls_untuned")).values():
             if len(alike):

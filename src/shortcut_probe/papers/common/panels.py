@@ -20,7 +20,9 @@ from shortcut_probe.papers.common.cells import (
 from shortcut_probe.papers.entanglement.tables import own_metric_titles
 from shortcut_probe.papers.tidy.cue_tables import NOT_MEASURED
 from shortcut_probe.papers.tidy.gathering import HANS_PARTS
+from shortcut_probe.papers.weak_runs import TOO_WEAK, weak_runs, weakness_warning
 from shortcut_probe.pipeline.config.evaluation_sets import set_title
+from shortcut_probe.pipeline.registry import VIEWS
 from shortcut_probe.report.typesetting import MISSING, Panel
 from shortcut_probe.stats import SeedMean
 from shortcut_probe.training.registry import FROZEN_METHOD, method_entry
@@ -44,7 +46,8 @@ MEASURES_LEGEND = (
     "is no evidence of entanglement. LS is a linear probe's accuracy (%) on the conflicting rows. The fault "
     "is where an audit would put it: if a probe does well where the model does not, it is the head's. The "
     "controls of LS follow: before fine-tuning, with shuffled labels, and from the words alone. A run that "
-    f"had finished and kept no weights is {NOT_MEASURED}."
+    f"had finished and kept no weights is {NOT_MEASURED}. One that has no gap, but is near chance on every "
+    f"view, is {TOO_WEAK}."
 )
 
 Tabulated = tuple[pl.DataFrame, list[Panel]]  # the rows for a table's CSV file, and its panels
@@ -151,6 +154,16 @@ def measures(runs: pl.DataFrame) -> Tabulated:
         panels.append(Panel(f"{task_title(task_runs)}. Both papers' measures: {OVER_SEEDS}.", rows))
         numbers += _numbers(cells, columns)
     return pl.DataFrame(numbers, infer_schema_length=None), panels
+
+
+def weak_run_notes(runs: pl.DataFrame) -> list[str]:
+    """Return a note for each task and model that has runs whose small gap could be taken for robustness."""
+    notes = []
+    for task_runs in runs.drop_nulls("shortcut").partition_by("source", "shortcut", "model"):
+        names = [cell.label for cell in labelled_cells(task_runs, VIEWS) if len(weak_runs(cell.runs))]
+        if names:
+            notes.append(f"{task_title(task_runs)}. {weakness_warning(weak_runs(task_runs), names)}")
+    return notes
 
 
 def _faults(cell: LabelledCell) -> str:

@@ -21,6 +21,7 @@ from shortcut_probe.training.registry import PROMPTED_METHOD, method_entry
 from .tables import SETTING, TASK_AND_MODEL
 
 PAPER = Paper("entanglement")
+NO_RATIO = "-"
 HIGH_RATIO = 0.9  # a claim about strongly biased training reads no run below this ratio
 
 
@@ -143,10 +144,16 @@ def ratio_title(runs: pl.DataFrame) -> str:
 
 def _ratio_text(ratio: float | None, methods: Iterable[str]) -> str:
     if set(methods) == {PROMPTED_METHOD}:  # it has no training rows
-        return "-"
+        return NO_RATIO
     if ratio is None:  # its rows are yet to be counted
         return NATURAL
     return f"{100 * ratio:g}%"
+
+
+def with_ratio(title: str, runs: pl.DataFrame, lead_in: str = "") -> str:
+    """Return a title followed by the ratio that these runs share, if they have one."""
+    ratio = ratio_title(runs)
+    return title if ratio == NO_RATIO else f"{title}, {lead_in}{ratio}"
 
 
 def setting_title(runs: pl.DataFrame, design: str = "") -> str:

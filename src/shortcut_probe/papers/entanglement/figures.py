@@ -17,6 +17,7 @@ import polars as pl
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from shortcut_probe.papers.weak_runs import mark_weak_runs
 from shortcut_probe.pipeline.registry import DESIGNS
 from shortcut_probe.report.style import colour, grid, with_legend
 
@@ -26,10 +27,9 @@ from .cells import (
     compared_settings,
     keep_first,
     method_title,
-    ratio_title,
-    setting_headings,
     setting_title,
     sweep_runs,
+    with_ratio,
     with_task_titles,
 )
 from .signals import correlation_with_gap, distinct_runs, signal_titles
@@ -92,7 +92,7 @@ def cdre_by_shortcut(tables: EntanglementTables, shortcuts: Sequence[str]) -> Fi
         for panel, design in zip(panel_row, DESIGNS, strict=True):
             for rows in model_rows.partition_by("task"):
                 task = rows["task"][0]
-                label = f"{task}, {ratio_title(rows)}"
+                label = with_ratio(task, rows)
                 panels.draw_metric(panel, rows, design, label, colour(tasks.index(task)))
             panel.set_title(f"{_model_title(model_rows)}\n{design} probes")
     panels.share_cdre_scale(figure.axes)
@@ -135,11 +135,11 @@ def repairs_figure(tables: EntanglementTables) -> Figure:
         if unbiased is not None:
             label = "Clean rows, trained with no bias"
             panel.axvline(unbiased, color=colour(0), linestyle="--", linewidth=1, label=label)
-        task, model, ratio = setting_headings(setting).values()
+        task, model = setting.select("task", "model").row(0)
         panel.set_yticks(range(len(methods)), [method_title(runs) for runs in methods])
         panel.set(
             visible=True,
-            title=f"{task}\n{model}, {ratio}",
+            title=with_ratio(f"{task}\n{model}", setting),
             xlabel="Accuracy (%)",
             xlim=panels.PERCENT_LIMITS,
             ylim=(len(methods) - 0.5, -0.5),  # the first method is at the top
@@ -176,6 +176,7 @@ def signals_figure(tables: EntanglementTables) -> Figure:
                 alpha=0.7,
                 linewidths=0,
             )
+        mark_weak_runs(panel, runs, signal, "gap")
         rho = correlation_with_gap(runs, signal)
         heading = "Too few distinct runs to rank" if rho is None else f"Rank correlation {rho:+z.2f}"
         panel.set(visible=True, title=heading, xlabel=title, ylabel="Gap (points)")
@@ -224,7 +225,7 @@ def _panel_title(rows: pl.DataFrame) -> str:
 
 
 def _title_with_ratio(rows: pl.DataFrame) -> str:
-    return f"{_panel_title(rows)}, {ratio_title(rows)}"
+    return with_ratio(_panel_title(rows), rows)
 
 
 def _model_title(rows: pl.DataFrame) -> str:

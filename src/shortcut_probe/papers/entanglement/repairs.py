@@ -12,9 +12,10 @@ import polars as pl
 
 from shortcut_probe.errors import counted
 from shortcut_probe.papers.claims import MIN_SEEDS
+from shortcut_probe.papers.weak_runs import weak_runs, weakness_warning
 from shortcut_probe.report.typesetting import MISSING, Panel
 from shortcut_probe.stats import SeedMean
-from shortcut_probe.training.registry import METHODS, UNTRAINED_METHODS, method_entry
+from shortcut_probe.training.registry import EXTERNAL_METHOD, METHODS, PROMPTED_METHOD, method_entry
 
 from .cells import (
     compared_settings,
@@ -25,6 +26,8 @@ from .cells import (
     pair_by_seed,
     score_title,
     setting_headings,
+    setting_title,
+    with_ratio,
 )
 from .tables import SETTING, EntanglementTables
 
@@ -103,7 +106,7 @@ def repair_panels(runs: pl.DataFrame) -> list[Panel]:
             reference = "The study has no baseline at the neutral ratio, so what the bias cost is unknown."
         else:
             reference = f"With no bias, the baseline's clean accuracy is {unbiased.text()}."
-        title = ", ".join(setting_headings(setting).values())
+        title = with_ratio(setting_title(setting), setting)
         panels.append(Panel(f"{title}. {reference}", rows))
     return panels
 
@@ -161,7 +164,10 @@ def overview_panels(runs: pl.DataFrame) -> list[Panel]:
             {"Method": method_title(method_runs)} | mean_columns(method_runs, ACCURACIES)
             for method_runs in setting.partition_by("method")
         ]
-        panels.append(Panel(f"{_caption_start(setting)} {_advice(setting)}", rows))
+        caption = f"{_caption_start(setting)} {_advice(setting)}"
+        if len(weak := weak_runs(setting)):
+            caption += " " + weakness_warning(weak, [method_title(of) for of in weak.partition_by("method")])
+        panels.append(Panel(caption, rows))
     return panels
 
 
@@ -169,7 +175,9 @@ def _advice(setting: pl.DataFrame) -> str:
     """Say which method to use, or that none worked, and how far this setting's result can be trusted."""
     runs = setting.drop_nulls("worst_group")
     means = runs.group_by("method", maintain_order=True).agg(pl.mean(*ACCURACIES, "chance"))
-    if set(means["method"]) <= set(UNTRAINED_METHODS) and len(means):
+    if set(means["method"]) == {PROMPTED_METHOD}:
+        return "It answers a prompt and is not trained, so no training method applies to it."
+    if set(means["method"]) == {EXTERNAL_METHOD}:
         return "To learn which method to use, give its base model an experiment with several methods."
     ranked = means.sort("worst_group", descending=True, maintain_order=True)
     others = ranked.filter(pl.col("method") != "baseline").to_dicts()
@@ -191,7 +199,8 @@ def _advice(setting: pl.DataFrame) -> str:
         f"accuracy from {baseline['clean']:.0f}% to {best['clean']:.0f}%."
     )
     sentences = [f"Use {name}: it {change}" if working else f"No method worked. The best, {name}, {change}"]
-    if not working and baseline["aligned"] - baseline["worst_group"] < MIN_GAIN:
+    is_level = baseline["aligned"] - baseline["worst_group"] < MIN_GAIN
+    if not working and is_level and weak_runs(runs.filter(method="baseline")).is_empty():
         sentences.append("But the baseline's groups are nearly level, so there was little to repair.")
     unbiased = _unbiased_accuracy(runs).mean
     if unbiased is not None:
@@ -236,5 +245,4 @@ def group_panels(tables: EntanglementTables) -> list[Panel]:
 
 
 def _caption_start(setting: pl.DataFrame) -> str:
-    task, model, ratio = setting_headings(setting).values()
-    return f"{task}, {model}, at a ratio of {ratio}."
+    return with_ratio(setting_title(setting), setting, "at a ratio of ") + "."

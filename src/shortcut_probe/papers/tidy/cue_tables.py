@@ -13,12 +13,13 @@ import polars as pl
 
 from shortcut_probe.papers.columns import chance_accuracy
 from shortcut_probe.papers.entanglement.tables import CDRE_COLUMNS, SCORES, own_metric_titles
-from shortcut_probe.papers.names import MEASURING_SETTINGS
 from shortcut_probe.papers.tidy.choosing import Choice
+from shortcut_probe.papers.weak_runs import IS_TOO_WEAK, TOO_WEAK
 from shortcut_probe.pipeline.config.sections import ALL
-from shortcut_probe.pipeline.registry import OWN_METRIC, OWN_SHORTCUT, SHORTCUTS, VIEWS
+from shortcut_probe.pipeline.registry import NO_GAP, OWN_METRIC, OWN_SHORTCUT, SHORTCUTS, VIEWS
 from shortcut_probe.pipeline.store.artefacts import scan_rows
 from shortcut_probe.pipeline.store.stored_run import StoredRun
+from shortcut_probe.pipeline.store.study_tables import MEASURING_SETTINGS
 from shortcut_probe.stats import worst_group_accuracy
 from shortcut_probe.training.registry import FROZEN_METHOD, method_entry
 
@@ -137,7 +138,7 @@ def _final_scores(choice: Choice, deep: pl.DataFrame) -> pl.DataFrame:
     if is_refit or run.place["method"] == FROZEN_METHOD:  # the stored value is that of another head
         signals["head_sensitivity"] = pl.lit(None, pl.Float64)
     scores = _view_scores(predictions).join(deep, on="step")
-    return scores.select(
+    row = scores.select(
         *SCORES,
         *CDRE_COLUMNS,
         *_ls_scores(run),
@@ -158,6 +159,8 @@ def _final_scores(choice: Choice, deep: pl.DataFrame) -> pl.DataFrame:
         chance=pl.lit(chance_accuracy(predictions.filter(set="clean")["label"])),
         recipe=pl.lit(training_recipe(choice)),
     )
+    only_seems_robust = IS_TOO_WEAK & (pl.col("fault") == NO_GAP)
+    return row.with_columns(fault=pl.when(only_seems_robust).then(pl.lit(TOO_WEAK)).otherwise("fault"))
 
 
 def _ls_metrics(run: StoredRun) -> pl.DataFrame:

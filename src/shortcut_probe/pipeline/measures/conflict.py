@@ -32,7 +32,7 @@ from shortcut_probe.models.caching import CachedPredictor
 from shortcut_probe.models.predictor import Predictions, Predictor
 from shortcut_probe.models.tokenizing import Texts
 from shortcut_probe.pipeline.job import Job
-from shortcut_probe.pipeline.registry import VIEWS
+from shortcut_probe.pipeline.registry import NO_GAP, VIEWS
 from shortcut_probe.pipeline.settings import ConflictSettings
 from shortcut_probe.pipeline.store.arrays import read_states, scan_predictions, states_shape
 from shortcut_probe.pipeline.store.artefacts import scan_rows, write_metrics
@@ -42,7 +42,6 @@ from shortcut_probe.probes.softmax import Design
 from shortcut_probe.probes.words import out_of_fold_hits, word_features
 from shortcut_probe.stats import Estimate, share, value_numbers
 
-NO_GAP = "no gap"  # the `fault` of a model whose gap is surely within the limit
 SCORED_VIEW = "conflicting"
 
 
