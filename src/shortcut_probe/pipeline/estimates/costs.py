@@ -16,7 +16,7 @@ from shortcut_probe.pipeline.job import Job
 from shortcut_probe.pipeline.plan import Plan
 from shortcut_probe.pipeline.registry import GPU_STAGES, PROBE_STAGES
 from shortcut_probe.pipeline.store.manifest import read_manifest
-from shortcut_probe.pipeline.store.model_size import ModelSize
+from shortcut_probe.pipeline.store.model_size import BF16_BYTES, FP32_BYTES, ModelSize
 
 # This stands in for a model that has not been fetched. It is as large as any in the papers.
 UNFETCHED = ModelSize(parameters=1_250_000_000, layers=26, width=2048)
@@ -34,15 +34,10 @@ PROBED_BYTES_PER_SECOND = 1e6  # of stored states
 LOADED_WEIGHTS_PER_SECOND = 1e7
 
 # Memory and disk.
-FP32_BYTES = 4
-BF16_BYTES = 2
 BASE_MB = 2000  # for each process: the interpreter and the libraries
 CUDA_MB = 3000  # for each process: CUDA's libraries, and pinned buffers. An allowance, not a measurement.
-LOADING_BYTES = 10  # for each weight: its fp32 copy, beside the file that it came from
-TRAINING_BYTES = 20  # for each weight: the same, and the optimiser's state
 ROW_BYTES = 1500  # for each training row, as text
 TOKEN_BYTES = 40  # for each token of a training row
-ACTIVATION_BYTES = 70  # for each token, layer and feature, with a gated MLP in bf16
 PROBE_BYTES = 40  # for each row and feature that a probe is fitted on
 MAX_PROBE_ROWS = 100_000  # a probe job is assumed to hold no more rows of one input at a time
 PREDICTION_BYTES = 40  # on disk, for each row
@@ -137,23 +132,12 @@ class Costs:
 
     def temporary_bytes(self, job: Job) -> int:
         """Estimate the disk that a run's state to resume from takes. It exists twice while it is replaced."""
-        values_per_weight = 3 if job.trains_all_weights else 1  # the weight, and AdamW's two averages
-        return 2 * values_per_weight * FP32_BYTES * self._assumed_size(job).parameters
+        return 2 * self._assumed_size(job).resume_bytes(job)
 
     def gpu_bytes(self, job: Job) -> int:
-        """Estimate a model job's peak memory on each GPU, under bf16.
-
-        The activations shrink with the token budget. Even so, smaller passes save little in training, since a
-        step that is split into several passes holds all its gradients beside the activations.
-        """
+        """Estimate a model job's peak memory on each GPU, under bf16."""
         size = self._assumed_size(job)
-        if job.stage != "finetune":
-            per_feature = 2 * ACTIVATION_BYTES
-        elif job.context.recomputes_activations:  # it also keeps each block's input
-            per_feature = 2 * ACTIVATION_BYTES + FP32_BYTES * size.layers
-        else:
-            per_feature = size.layers * ACTIVATION_BYTES
-        return size.gpu_bytes(job, per_feature * size.width * job.context.tokens_per_pass)
+        return size.gpu_bytes(job, size.activation_bytes(job))
 
     def memory_mb(self, job: Job, attempt: int) -> int:
         """Return the main memory to ask a cluster for. A second attempt asks for twice as much, and so on."""
@@ -164,9 +148,8 @@ class Costs:
             data_bytes = PROBE_BYTES * size.width * rows
         else:
             load = job.context.load
-            weight_bytes = TRAINING_BYTES if job.stage in ("finetune", "check_method") else LOADING_BYTES
             row_bytes = ROW_BYTES + TOKEN_BYTES * load.tokens / max(load.rows, 1)
-            data_bytes = processes * (weight_bytes * size.parameters + round(row_bytes * load.distinct_rows))
+            data_bytes = processes * (size.host_bytes(job) + round(row_bytes * load.distinct_rows))
         library_mb = BASE_MB + CUDA_MB if job.stage in GPU_STAGES else BASE_MB
         return attempt * (processes * library_mb + math.ceil(data_bytes / 1e6))
 

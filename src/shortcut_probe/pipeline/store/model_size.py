@@ -9,6 +9,11 @@ from typing import Any, Self
 from shortcut_probe.files import read_json
 from shortcut_probe.pipeline.job import Job
 
+FP32_BYTES = 4
+BF16_BYTES = 2
+LOADING_BYTES = 10  # for each weight: its fp32 copy, beside the file that it came from
+TRAINING_BYTES = 20  # for each weight: the same, and the optimiser's state
+ACTIVATION_BYTES = 70  # for each token, layer and feature, with a gated MLP in bf16
 USED_TOKENS = 30_000  # an allowance for the distinct tokens of a training set
 MAX_HEADER_BYTES = 10**8  # a damaged file may claim any length
 # What the configs of different architectures call the number of layers, and the size of a hidden state.
@@ -38,6 +43,30 @@ class ModelSize:
         # Between two steps, a snapshot is read from a copy of the weights.
         in_a_snapshot = 4 * self.parameters if job.context.load.snapshots else 0
         return resident + max(in_a_step, in_a_snapshot)
+
+    def activation_bytes(self, job: Job) -> int:
+        """Estimate the GPU memory of one pass's activations, under bf16.
+
+        They shrink with the token budget. Even so, smaller passes save little in training, since a step that
+        is split into several passes holds all its gradients beside the activations.
+        """
+        if job.stage != "finetune":
+            per_feature = 2 * ACTIVATION_BYTES
+        elif job.context.recomputes_activations:  # it also keeps each block's input
+            per_feature = 2 * ACTIVATION_BYTES + FP32_BYTES * self.layers
+        else:
+            per_feature = self.layers * ACTIVATION_BYTES
+        return per_feature * self.width * job.context.tokens_per_pass
+
+    def host_bytes(self, job: Job) -> int:
+        """Estimate the main memory that the weights take in each of a job's processes."""
+        weight_bytes = TRAINING_BYTES if job.stage in ("finetune", "check_method") else LOADING_BYTES
+        return weight_bytes * self.parameters
+
+    def resume_bytes(self, job: Job) -> int:
+        """Estimate the size of the file from which a run resumes."""
+        values_per_weight = 3 if job.trains_all_weights else 1  # the weight, and AdamW's two averages
+        return values_per_weight * FP32_BYTES * self.parameters
 
     @classmethod
     def read(cls, folder: Path) -> Self | None:
