@@ -34,6 +34,7 @@ SLOW = (
     "papers/test_either_analysis",
     "papers/test_entanglement_study",
     "papers/test_natural_studies",
+    "papers/test_one_target.py::test_a_target_made",
     "papers/test_own_",
     "papers/test_planned_claims",
     "papers/test_separability_study",

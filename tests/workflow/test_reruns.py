@@ -175,3 +175,14 @@ def test_a_job_that_outlives_its_snakemake_is_waited_for(project):
     assert second.returncode == 0, output
     assert "step/s" not in output  # the second Snakemake trained nothing
     assert project.cached("finetune/*-s1-*/checkpoint/model.safetensors")
+
+
+def test_one_figure_trains_only_its_runs_and_the_whole_study_then_adds_the_others(project):
+    """The study's only finished run is the first seed's, which is all that Figure 1 shows."""
+    project.edit(seeds=[42, 1])
+    figure = "results/small/figures/figure1.png"
+    assert project.run(figure).jobs == REPORT
+    assert [path.name for path in project.folder.glob("results/small/figures/*.png")] == ["figure1.png"]
+    assert "lack 1 of the study's 2 runs" in project.table("summary.md")
+    assert project.pending(figure) == {}
+    assert project.pending().items() >= (REPORT | {"finetune": 1}).items()

@@ -44,6 +44,7 @@ def _run_init(parsed: Namespace) -> int:
 
 
 def _add_plan_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("targets", nargs="*", metavar="FILE", help="as for snakemake: a table or a figure")
     parser.add_argument("--configfile", nargs="+", metavar="FILE", help="the study (default: config.yaml)")
     parser.add_argument("--config", nargs="+", metavar="KEY=VALUE", help="as for snakemake")
     parser.add_argument("--profile", help="as for snakemake: count on this profile's limits")
@@ -61,6 +62,10 @@ def _run_plan(parsed: Namespace) -> int:
     files = parsed.configfile or profile.configfile or ["config.yaml"]
     overrides = parsed.config or profile.config or []
     plan = Plan(merged_config([Path(file) for file in files], overrides))
+    for target in parsed.targets:
+        if not plan.writes(target):
+            raise UserError(f"This study writes no {target}. Name a table or a figure in {plan.folder}.")
+    plan.narrow_to(parsed.targets)
     print(forecast(plan, ProfileLimits.from_flags(profile)))
     return 0
 

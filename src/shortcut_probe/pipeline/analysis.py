@@ -34,18 +34,19 @@ PROJECT_STYLE_FILE = Path("matplotlibrc")
 # A model can do its task if its accuracy is at least this share of the way from chance to 100%.
 MIN_SHARE_ABOVE_CHANCE = 0.4
 
-# Given a study's planned runs, a condition says whether they will have the data for a table.
-Condition = Callable[[Sequence[PlannedRun]], bool]
+# Given a study's planned runs, this returns those that a table or figure is made from. If there are none,
+# the study does not have that table or figure.
+RunChoice = Callable[[Sequence[PlannedRun]], Sequence[PlannedRun]]
 
 
-def always(runs: Sequence[PlannedRun]) -> bool:
-    """The condition of a table that every study writes."""
-    return True
+def every_run(runs: Sequence[PlannedRun]) -> Sequence[PlannedRun]:
+    """Choose all runs."""
+    return runs
 
 
-def typeset_files(stem: str, condition: Condition = always) -> dict[str, Condition]:
+def typeset_files(stem: str, choice: RunChoice = every_run) -> dict[str, RunChoice]:
     """Return the entries of `Analysis.tables` for a table that is written as Markdown, CSV and LaTeX."""
-    return {f"{stem}.{suffix}": condition for suffix in ("md", "csv", "tex")}
+    return {f"{stem}.{suffix}": choice for suffix in ("md", "csv", "tex")}
 
 
 @dataclass(frozen=True)
@@ -59,16 +60,17 @@ class FigureEntry:
 
 @dataclass(frozen=True)
 class Analysis:
-    """A kind of study. Its conditions and its `paper_figures` get only the runs that the paper shows."""
+    """A kind of study. Its functions of several runs get only the runs that the paper shows."""
 
     defaults: Mapping[str, Any]  # a config, for the keys whose defaults differ from those of `Experiment`
     kind: Literal["cue", "set"]  # whether the paper is about runs with a cue, or about evaluation sets
     shows: Callable[[PlannedRun], bool]  # whether a run belongs in the paper's tables
     read_tables: str  # reads those runs' tidy tables
     write_tables: str  # writes the paper's tables from them, and the text of the report
-    tables: Mapping[str, Condition]  # the file name of each of the paper's tables, and when it is written
+    tables: Mapping[str, RunChoice]  # the file name of each of the paper's tables, and the runs that fill it
     paper_table: str  # the paper's main table
     paper_figures: Callable[[Sequence[PlannedRun]], dict[str, FigureEntry]]  # those that the runs can fill
+    runs_shown_in: str  # chooses the runs for one of the paper's tables or figures, given its name
 
     def tidy_file(self, kind: str, table: str) -> str:
         """Return the file of a tidy table of this kind. Of two with one name, the paper's own keeps it."""
@@ -79,7 +81,7 @@ class Analysis:
     def table_names(self, runs: Sequence[PlannedRun]) -> list[str]:
         """Return the files that a study of these runs writes to its `tables` folder."""
         shown = list(filter(self.shows, runs))
-        names = [name for name, condition in self.tables.items() if shown and condition(shown)]
+        names = [name for name, choose in self.tables.items() if choose(shown)]
         names += ["runs.csv", "candidates.csv", "ls_layers.csv"]
         if any(map(has_cue, runs)):
             names += [*typeset_files("measures"), *(self.tidy_file("cue", table) for table in CUE_TABLES)]
@@ -109,6 +111,13 @@ class Analysis:
         }
         shown = list(filter(self.shows, runs))
         return common | (self.paper_figures(shown) if shown else {})
+
+    def runs_needed(self, file: Path, runs: Sequence[PlannedRun]) -> Sequence[PlannedRun]:
+        """Return the runs that must finish before this table or figure is whole."""
+        shown = list(filter(self.shows, runs))
+        if shown and (file.name in self.tables or file.stem in self.paper_figures(shown)):
+            return list(resolve_name(self.runs_shown_in)(file.stem, shown))
+        return runs
 
     def figure_names(self, runs: Sequence[PlannedRun]) -> list[str]:
         """Return the figures that a study of these runs draws, without a file suffix."""

@@ -7,7 +7,7 @@ until `Plan.save` is called.
 
 import hashlib
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -25,11 +25,11 @@ from shortcut_probe.pipeline.config.study import Study
 from shortcut_probe.pipeline.graph import JobGraph
 from shortcut_probe.pipeline.job import Context, Job, job_file, make_key
 from shortcut_probe.pipeline.keys.identities import SAVED_IDENTITIES
-from shortcut_probe.pipeline.registry import STAGES
+from shortcut_probe.pipeline.registry import REPORT_STAGES, STAGES
 from shortcut_probe.pipeline.runs.grid import add_runs
 from shortcut_probe.pipeline.runs.task import StudyTask
 from shortcut_probe.pipeline.settings import ReportSettings
-from shortcut_probe.pipeline.store.manifest import MANIFEST
+from shortcut_probe.pipeline.store.manifest import MANIFEST, is_done
 
 Schema = TypeVar("Schema", bound=Section)
 
@@ -152,13 +152,21 @@ class Plan:
         self._resolved_config = _resolved_config(self.study, tasks)
         self.table_names = self.analysis.table_names(self.runs)
         self.main_table = self.analysis.main_table(self.runs)
-        self.figure_names = self.analysis.figure_names(self.runs)
         self.table_files = [self.folder / "tables" / name for name in (*self.table_names, MANIFEST)]
-        self.figure_files = [self.folder / name for name in figure_files(self.figure_names)]
+        self._unneeded: set[tuple[str, str]] = set()  # the stage and key of each job that no target needs
+        self._plan_report(self.analysis.figure_names(self.runs))
+        self.key = self.aggregate.key  # stands for the whole study, even once it is narrowed
+
+    def _plan_report(self, figure_names: list[str], **table_settings: Any) -> None:
+        """Plan the jobs that write all tables and these figures, in place of any that were planned before."""
+        for job in self.jobs(*REPORT_STAGES):
+            del self._jobs[job.stage, job.key]
+        self.figure_names = figure_names
+        self.figure_files = [self.folder / name for name in figure_files(figure_names)]
         self._outputs = [str(path.relative_to(self.folder)) for path in self.table_files + self.figure_files]
 
         tables = {"runs": self.runs, "files": self.table_names}
-        self.aggregate = self._add_report_job("aggregate", "tables", tables)
+        self.aggregate = self._add_report_job("aggregate", "tables", tables | table_settings)
         # `snakemake partial` writes the same tables from whichever runs have finished.
         self.partial = self._add_report_job("aggregate", "partial", tables | {"allow_gaps": True})
         figures = {"tables": self.aggregate.key, "figures": self.figure_names}
@@ -166,11 +174,53 @@ class Plan:
         # This file's name says which config the study's folder was written for.
         self.stamp = self.folder / f"{self.figures.key}.stamp"
 
+    def narrow_to(self, files: Sequence[str]) -> None:
+        """Leave out the jobs that none of these files needs, if they are tables and figures of this study.
+
+        The other tables then show the other runs as missing, and the other figures are not drawn. A study
+        whose folder is whole already, or that would save no work, stays as it is.
+        """
+        targets = list(map(Path, files))
+        if not targets or not all(map(self.writes, targets)) or self.stamp.exists():
+            return
+        runs = [run for target in targets for run in self.analysis.runs_needed(target, self.runs)]
+        needed = self._with_inputs(Path(job) for run in runs for job in run["jobs"].values())
+        unneeded = {(stage, key) for stage, key in self._jobs.keys() - needed if stage not in REPORT_STAGES}
+        if all(is_done(self._jobs[stage, key]) for stage, key in unneeded):
+            return
+
+        self._unneeded = unneeded
+        tables = [target.stem for target in targets if target.parent.name == "tables"]
+        figures = [target.stem for target in targets if target.parent.name == "figures"]
+        if tables and f"{tables[0]}.md" in self.table_names:
+            self.main_table = f"{tables[0]}.md"
+        self._plan_report(sorted(set(figures)), allow_gaps=True, targets=sorted({*tables, *figures}))
+
+    def _with_inputs(self, folders: Iterable[Path]) -> set[tuple[str, str]]:
+        """Return the stage and key of the jobs with these folders, and of all that they need.
+
+        A run brings all of its extractions, since it may keep no weights to do the others from later.
+        """
+        found = set()
+        waiting = list(map(self.job_in, folders))
+        while waiting:
+            job = waiting.pop()
+            if (job.stage, job.key) not in found:
+                found.add((job.stage, job.key))
+                waiting += [self.job_in(Path(folder)) for folder in job.inputs.values()]
+                waiting += job.context.extractions
+        return found
+
+    def writes(self, file: str | Path) -> bool:
+        """Return whether this is one of the study's tables or figures, or its report."""
+        return Path(file).resolve() in {path.resolve() for path in self.table_files + self.figure_files}
+
     def jobs(self, *stages: str) -> list[Job]:
         """Return the jobs of these stages, stage by stage, or with no stage named, all jobs."""
+        jobs = [job for name, job in self._jobs.items() if name not in self._unneeded]
         if not stages:
-            return list(self._jobs.values())
-        return [job for stage in stages for job in self._jobs.values() if job.stage == stage]
+            return jobs
+        return [job for stage in stages for job in jobs if job.stage == stage]
 
     def job(self, stage: str, key: str) -> Job:
         """Return one job. A job that was planned before the config was edited is read from its saved file."""

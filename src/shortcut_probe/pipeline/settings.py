@@ -198,6 +198,7 @@ class ReportSettings(Settings):
     files: list[str] = []  # the tables to write
     figures: list[str] = []
     allow_gaps: bool = False  # whether to write the tables although some jobs have not finished
+    targets: list[str] = []  # the only tables and figures that were asked for, if not the whole study
     style: str | None = None
 
 

@@ -5,7 +5,8 @@ of the rows. It measures how much accuracy depends on the cue, and CDRE: how far
 a direction in the hidden states. This module tells the pipeline which parts the study has.
 
 `tables` reads the results, and `cells` selects runs from them. `repairs`, `signals`, `claims` and
-`method_claims` analyse them. `rendering`, `figures` and `panels` show them.
+`method_claims` analyse them. `rendering`, `figures` and `panels` show them. `needs` says which runs
+to train for one table or figure.
 
 The reporting code is named in strings, so that a dry run does not import polars or matplotlib.
 """
@@ -13,7 +14,7 @@ The reporting code is named in strings, so that a dry run does not import polars
 from collections.abc import Sequence
 from typing import Any
 
-from shortcut_probe.pipeline.analysis import Analysis, FigureEntry, always, typeset_files
+from shortcut_probe.pipeline.analysis import Analysis, FigureEntry, every_run, typeset_files
 from shortcut_probe.pipeline.registry import SHORTCUTS
 from shortcut_probe.pipeline.store.planned_runs import PlannedRun, has_cue, layer_measures
 from shortcut_probe.training.registry import FROZEN_METHOD
@@ -73,7 +74,8 @@ ENTANGLEMENT = Analysis(
     shows=lambda run: has_cue(run) and run["method"] != FROZEN_METHOD,
     read_tables=f"{__package__}.tables:read_tables",
     write_tables=f"{__package__}.rendering:write_tables",
-    tables=dict.fromkeys(TABLE_FILES, always),
+    tables=dict.fromkeys(TABLE_FILES, every_run),
     paper_table="overview.md",
     paper_figures=figure_entries,
+    runs_shown_in=f"{__package__}.needs:runs_shown_in",
 )

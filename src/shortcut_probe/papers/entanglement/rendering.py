@@ -76,7 +76,9 @@ def write_tables(
     signals = signal_panel(runs)
     summary = _summary_panel(runs)
     overview = repairs.overview_panels(runs)
-    write_panels(folder / "table1", [table1, _details_panel(first_seed), final_cdre], notes)
+    write_panels(
+        folder / "table1", [table1, _details_panel(first_seed), _final_cdre_panel(first_seed)], notes
+    )
     write_panels(folder / "sweep", [sweep], notes)
     write_panels(folder / "repairs", [*by_method, differences], [repairs.REPAIRS_LEGEND, *notes])
     write_panels(folder / "signals", [signals], notes)

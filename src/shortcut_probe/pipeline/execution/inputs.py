@@ -39,7 +39,7 @@ class RuleInputs:
         self._workflow = workflow
         self._finishing_times: dict[str, float | None] = {}  # by folder: the results of `_current_since`
         cache = plan.results / "cache"
-        self.preflight_marker = str(cache / "preflight" / plan.aggregate.key / "passed")
+        self.preflight_marker = str(cache / "preflight" / plan.key / "passed")
         self.ended_marker = str(cache / "ended" / "{key}")  # says that a staged run has had its turn
 
     def always(self, role: str, *names: str) -> InputFunction:

@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 from uuid import uuid4
 
+from snakemake.cli import get_argument_parser
 from snakemake.io import report
 from snakemake.settings.types import DeploymentMethod
 
@@ -53,6 +54,9 @@ class Wiring:
         self._workflow = workflow
         self._saved_attempts = config.get(ATTEMPTS)
         self.plan = Plan({key: value for key, value in config.items() if key != ATTEMPTS})
+        # Snakemake tells the workflow its targets only once the rules have been read, which is too late.
+        if any(map(self.plan.writes, sys.argv[1:])):
+            self.plan.narrow_to(get_argument_parser().parse_args().targets)
         self.inputs = RuleInputs(self.plan, workflow)
         self.submissions = Submissions(self.plan, workflow)
         self._failures = Failures(self.plan.results / "logs")

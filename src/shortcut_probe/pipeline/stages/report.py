@@ -51,7 +51,13 @@ def aggregate(job: Job, settings: ReportSettings) -> dict[str, Any]:
 
     manifests = [manifest for run in runs for manifest in run.manifests.values()]
     warnings, facts = _check_provenance(manifests)
-    warnings += [_describe_gap(run) for run in unfinished]
+    if settings.targets:
+        warnings.append(
+            f"Only the runs for {' and '.join(settings.targets)} were asked for. The other tables lack "
+            f"{len(unfinished)} of the study's {len(runs)} runs. To add those, run snakemake with no target."
+        )
+    else:
+        warnings += [_describe_gap(run) for run in unfinished]
     for warning in warnings:
         logger.warning("Warning: %s", warning)
     notes = dict.fromkeys(note for manifest in manifests for note in manifest["notes"])
@@ -70,6 +76,7 @@ def aggregate(job: Job, settings: ReportSettings) -> dict[str, Any]:
 def figures(job: Job, settings: ReportSettings) -> dict[str, Any]:
     """Draw a study's figures from its tables, and put both into its report."""
     drawing = Drawing(Path(str(job.context.study)), settings.style)
+    drawing.names = settings.figures
     drawing.write(Path(job.folder).parent)
     return {}
 
