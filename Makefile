@@ -42,6 +42,7 @@ lint: install
 
 bench: install
 	$(BIN)/python -m benchmarks $(if $(DATA_DIR),--data-dir '$(DATA_DIR)')
+	$(BIN)/python -m benchmarks.table1 $(if $(DATA_DIR),--data-dir '$(DATA_DIR)')
 
 bench-gpu: install
 	TQDM_DISABLE=1 $(BIN)/python -m benchmarks.gpu $(ARGS)

@@ -12,12 +12,11 @@ import time
 from pathlib import Path
 from typing import Any
 
+from benchmarks.page import PAGE, RESULTS, write_page
 from shortcut_probe.errors import UserError
 from shortcut_probe.files import read_json, write_json
 from shortcut_probe.models.checkpoints import model_folder
 
-RESULTS = Path("results/measured/speed.json")
-PAGE = RESULTS.with_suffix(".md")
 PARTS = ("finetune", "extract", "bf16", "cdre", "separability", "scan", "workflow")
 EPOCH_ROWS = 10_000  # the timed training steps are picked from an epoch of this many rows
 EXTRACTED_ROWS = 128
@@ -85,8 +84,6 @@ def _hardware() -> dict[str, Any]:
 
 def main() -> None:
     """Measure the chosen parts. Stored figures are kept only if they are from the same hardware."""
-    from benchmarks.page import render
-
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data-dir", type=Path, help="a folder of Parquet files to use instead of the hub")
     parser.add_argument("--only", nargs="+", choices=PARTS, help="measure these again, and keep the rest")
@@ -107,7 +104,7 @@ def main() -> None:
         results["minutes"][part] = minutes
         print(f"{part}, {minutes} minutes: {measured}", flush=True)
     write_json(RESULTS, results)
-    PAGE.write_text(render(results), encoding="utf-8")
+    write_page()
     print(f"Wrote {RESULTS} and {PAGE}.")
 
 

@@ -9,7 +9,12 @@ from typing import Any
 
 from tabulate import tabulate
 
+from shortcut_probe.files import read_json
+
 TEMPLATE = Path(__file__).with_name("page.md")
+RESULTS = Path("results/measured/speed.json")
+TABLE1_RESULTS = RESULTS.with_name("table1-speed.json")
+PAGE = RESULTS.with_suffix(".md")
 
 # Each key of speed.json has a row: the work, the code that it is compared with, and the speed-up we aim for.
 COMPARISONS = {
@@ -34,8 +39,9 @@ COMPARISONS = {
 }
 
 
-def render(results: dict[str, Any]) -> str:
-    """Return the page as Markdown. `results` is the content of speed.json."""
+def write_page() -> None:
+    """Write the page from the stored figures."""
+    results = read_json(RESULTS)
     speedups = [
         (work, peer, _speedup(results[key], target), _speedup(results["bf16"].get(key), target), target)
         for key, (work, peer, target) in COMPARISONS.items()
@@ -45,13 +51,38 @@ def render(results: dict[str, Any]) -> str:
         for work, entry in results["ten_times_the_rows"].items()
     ]
     no_op_seconds = results["workflow_seconds"]["no_op"]
-    return TEMPLATE.read_text(encoding="utf-8").format(
+    text = TEMPLATE.read_text(encoding="utf-8").format(
         **results,
         total_minutes=sum(results["minutes"].values()),
         speedups=_table(speedups, "Work", "Compared with", "Times as fast, fp32", "bf16", "Target"),
         growth=_table(growth, "Work", "From rows", "Time grows by", "Peak memory grows by"),
         no_op=f"takes {no_op_seconds} s" if no_op_seconds else "was not timed, as that study had not run",
+        whole_studies=_whole_studies(read_json(TABLE1_RESULTS)),
     )
+    PAGE.write_text(text, encoding="utf-8")
+
+
+def _whole_studies(results: dict[str, Any]) -> str:
+    """Return the table of the small Table 1s that were timed, with how far the two sides' numbers differ."""
+    rows = []
+    for entry in results.values():
+        hardware = entry["hardware"]
+        ours = entry["tables"]["ours"]
+        peer = entry["tables"]["peer"]
+        difference = max(abs(ours[run]["clean"] - peer[run]["clean"]) for run in ours)
+        rows.append(
+            (
+                entry["model"].rpartition("/")[2],
+                f"{entry['rows']:,}",
+                f"{hardware['cores']} cores of an {hardware['cpu']}, {hardware['precision']}",
+                f"{entry['seconds']['ours']:,} s",
+                f"{entry['seconds']['peer']:,} s",
+                f"**{entry['ratio']:.1f}**",
+                f"{difference:.1f}",
+            )
+        )
+    headings = ("Model", "Training rows", "Machine", "Ours", "The script", "Times as fast")
+    return _table(rows, *headings, "Largest difference in clean accuracy")
 
 
 def _speedup(measured: dict[str, Any] | None, target: float) -> str:
