@@ -8,7 +8,7 @@ set-resources:
   finetune: &gpu_jobs
     nodes: 1
     # slurm_partition: "'gpu'"
-    # gpu_model: "'a100'"
+    # gpu_model: "'a100'" # with a known card, jobs ask for less time, and more of them share a submission
   extract_pretrained: *gpu_jobs
   extract_snapshots: *gpu_jobs
   extract_final: *gpu_jobs
@@ -25,5 +25,5 @@ slurm-requeue: true # a long run takes several turns, and so can a preempted one
 slurm-init-seconds-before-status-checks: 5 # between two `squeue`s; up to 60 while no job ends
 keep-going: true
 latency-wait: 30
-# So many short jobs share a submission, and take turns in it. 1 gives each its own.
-group-components: { checks: 12, runs: 8, read: 8, probes: 12 }
+# Short jobs share a submission, and take turns in it. This sets how many at most; 1 gives each its own.
+# group-components: { checks: 12, runs: 8, read: 8, probes: 12 }

@@ -1,17 +1,19 @@
 """Estimate the time, memory and disk that a job needs, from the sizes of its model and its rows.
 
 Every estimate of time starts from the same count of the job's `Work`, and differs only in the speed that it
-assumes: an old GPU's for a SLURM time limit, and a fast or a slow `Card`'s, or that of the finished jobs, for
-`shortcut-probe plan`. A *run* is a training job, and an *extraction* stores a model's predictions and hidden
-states. Nothing here uses the network.
+assumes. A SLURM time limit assumes the GPU that the profile names, or else an old one. `shortcut-probe plan`
+also assumes a fast and a slow `Card`, or the speed of the finished jobs. A *run* is a training job, and an
+*extraction* stores a model's predictions and hidden states. Nothing here uses the network.
 """
 
 import math
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from shortcut_probe.errors import UserError
 from shortcut_probe.models.shapes import SHAPES
+from shortcut_probe.pipeline.estimates.gpus import Gpu
 from shortcut_probe.pipeline.job import Job
 from shortcut_probe.pipeline.plan import Plan
 from shortcut_probe.pipeline.registry import GPU_STAGES, PROBE_STAGES
@@ -32,6 +34,15 @@ SLOW_GPU_FLOPS = 5e12  # per second, for an old card in fp32
 WRITTEN_BYTES_PER_SECOND = 5e7
 PROBED_BYTES_PER_SECOND = 1e6  # of stored states
 LOADED_WEIGHTS_PER_SECOND = 1e7
+
+# What a job is expected to reach on a GPU that the profile names. None of this has been measured.
+BF16_SHARE = 0.2  # of the card's peak. Much of a step is spent outside the matrix products.
+FP32_SHARE = 0.6  # the same in fp32, whose slower products take most of a step
+BANDWIDTH_SHARE = 0.75
+LAUNCH_SECONDS = 0.004  # to launch one layer's kernels for a pass of training, which no GPU makes faster
+RECOMPUTING_FACTOR = 4 / 3  # gradient checkpointing repeats the forward pass
+MARGIN = 3  # a time limit allows so many times what is expected
+JOB_SECONDS = 120  # and this for each job, to read and tokenise its rows or to fit its smallest probes
 
 # Memory and disk.
 BASE_MB = 2000  # for each process: the interpreter and the libraries
@@ -82,6 +93,7 @@ class Costs:
     """The estimates for the jobs of one study."""
 
     plan: Plan
+    gpus: Mapping[str, Gpu] = field(default_factory=dict)  # by stage, where the profile names one
 
     def model_size(self, job: Job) -> ModelSize | None:
         """Return the size of the model that a job runs, or whose states it reads. Without one, it is zero.
@@ -126,7 +138,7 @@ class Costs:
             copies = {"none": 0, "final": 1, "all": 1 + load.snapshots}[keep]
             return copies * FP32_BYTES * size.parameters
         vectors = load.states.get("last", 0) + load.states.get("all", 0) * (size.layers + 1)
-        is_bf16 = keep == "none" and job.settings.get("precision") == "auto"
+        is_bf16 = keep == "none" and self.may_use_bf16(job)
         value_bytes = BF16_BYTES if is_bf16 else FP32_BYTES
         return value_bytes * size.width * vectors + PREDICTION_BYTES * load.rows
 
@@ -135,9 +147,12 @@ class Costs:
         return 2 * self._assumed_size(job).resume_bytes(job)
 
     def gpu_bytes(self, job: Job) -> int:
-        """Estimate a model job's peak memory on each GPU, under bf16."""
+        """Estimate a model job's peak memory on each GPU, under bf16 unless a named GPU will not use it."""
         size = self._assumed_size(job)
-        return size.gpu_bytes(job, size.activation_bytes(job))
+        activations = size.activation_bytes(job)
+        if job.stage in self.gpus and not self.may_use_bf16(job):
+            activations *= FP32_BYTES // BF16_BYTES
+        return size.gpu_bytes(job, activations)
 
     def memory_mb(self, job: Job, attempt: int) -> int:
         """Return the main memory to ask a cluster for. A second attempt asks for twice as much, and so on."""
@@ -153,18 +168,68 @@ class Costs:
         library_mb = BASE_MB + CUDA_MB if job.stage in GPU_STAGES else BASE_MB
         return attempt * (processes * library_mb + math.ceil(data_bytes / 1e6))
 
-    def minutes(self, job: Job, attempt: int) -> int:
-        """Return the time limit to ask a cluster for. A second attempt asks for twice as long, and so on."""
-        seconds = 0.0
+    def may_use_bf16(self, job: Job) -> bool:
+        """Return whether a model job will compute in bf16, as far as its config and the profile tell."""
+        gpu = self.gpus.get("finetune" if "run" in job.inputs else job.stage)
+        return job.settings.get("precision") == "auto" and (gpu is None or gpu.bf16_teraflops > 0)
+
+    def fits_named_gpu(self, job: Job) -> bool:
+        """Return whether a job's time request is the close one of a profile that names its GPU."""
+        return job.stage in self.gpus or (job.stage in PROBE_STAGES and bool(self.gpus))
+
+    def minutes(self, job: Job, attempt: int, sharing: int = 1) -> int:
+        """Return the time limit to ask a cluster for. A second attempt asks for twice as long, and so on.
+
+        With a named GPU, the `sharing` jobs of a submission divide the time of its start among them.
+        """
+        seconds = self._working_seconds(job)
+        loading = self._assumed_size(job).parameters / LOADED_WEIGHTS_PER_SECOND
+        if not self.fits_named_gpu(job):
+            return attempt * (START_MINUTES + math.ceil((seconds + loading) / 60))
         if job.stage in GPU_STAGES:
-            seconds = sum(
-                self.work(part).flops / SLOW_GPU_FLOPS + self.kept_bytes(part) / WRITTEN_BYTES_PER_SECOND
-                for part in (job, *job.context.extractions)
-            )
-        elif job.stage in PROBE_STAGES:
-            seconds = sum(map(self.kept_bytes, self._extractions_read(job))) / PROBED_BYTES_PER_SECOND
-        seconds += self._assumed_size(job).parameters / LOADED_WEIGHTS_PER_SECOND
-        return attempt * (START_MINUTES + math.ceil(seconds / 60))
+            seconds += loading
+        return attempt * math.ceil(START_MINUTES / sharing + (JOB_SECONDS + seconds) / 60)
+
+    def expected_seconds(self, job: Job) -> float:
+        """Estimate how long a model job computes on the GPU that the profile names, with no margin.
+
+        The parts are added up, although a GPU overlaps some of them. A run includes its extractions.
+        """
+        gpu = self.gpus[job.stage]
+        layers = self._assumed_size(job).layers
+        seconds = 0.0
+        for part in (job, *job.context.extractions):
+            teraflops = FP32_SHARE * gpu.fp32_teraflops
+            if self.may_use_bf16(part):
+                teraflops = BF16_SHARE * gpu.bf16_teraflops
+            work = self.work(part)
+            passes = max(work.steps, part.context.load.tokens / part.context.token_budget)
+            launching = passes * layers * LAUNCH_SECONDS
+            if part.stage != "finetune":
+                launching *= EXTRACTION_FLOPS / TRAINING_FLOPS
+            computing = launching + work.flops / (1e12 * teraflops)
+            if part.context.gradient_checkpointing:
+                computing *= RECOMPUTING_FACTOR
+            seconds += computing + work.update_bytes / (1e12 * BANDWIDTH_SHARE * gpu.terabytes)
+        return seconds
+
+    def _working_seconds(self, job: Job) -> float:
+        """Return the seconds that a time limit allows for a job's computing, and for writing its files."""
+        if job.stage in PROBE_STAGES:
+            return sum(map(self.kept_bytes, self._extractions_read(job))) / PROBED_BYTES_PER_SECOND
+        if job.stage not in GPU_STAGES:
+            return 0
+        parts = (job, *job.context.extractions)
+        written = sum(map(self.kept_bytes, parts))
+        if job.stage not in self.gpus:
+            flops = sum(self.work(part).flops for part in parts)
+            return flops / SLOW_GPU_FLOPS + written / WRITTEN_BYTES_PER_SECOND
+        computing = MARGIN * self.expected_seconds(job)
+        if job.stage == "finetune":
+            # A state to resume from is saved at most once for each step.
+            pause = max(60 * job.context.save_every_minutes, computing / max(self.work(job).steps, 1))
+            written += int(computing / pause) * self._assumed_size(job).resume_bytes(job) if pause else 0
+        return computing + written / WRITTEN_BYTES_PER_SECOND
 
     def _assumed_size(self, job: Job) -> ModelSize:
         return self.model_size(job) or UNFETCHED

@@ -3,15 +3,14 @@
 A *run* is a training job. A *model job* is a run, or an extraction of predictions and hidden states.
 """
 
-import sys
 from collections.abc import Sequence
-from functools import partial
 from pathlib import Path
 
 from tabulate import tabulate
-from tqdm import tqdm
 
 from shortcut_probe.pipeline.estimates.costs import FAST, SLOW, UPDATE_BYTES, Card, Costs
+from shortcut_probe.pipeline.estimates.needs import disk, gpu_memory, submissions, time_requests
+from shortcut_probe.pipeline.estimates.packing import Packing
 from shortcut_probe.pipeline.estimates.profile import ProfileLimits
 from shortcut_probe.pipeline.estimates.reasons import reasons
 from shortcut_probe.pipeline.job import Job
@@ -22,7 +21,6 @@ from shortcut_probe.pipeline.store.manifest import is_done, read_manifest
 
 # The tables and the figures are not in the cache, so they are not counted.
 CACHED_STAGES = [stage for stage in STAGES if stage not in REPORT_STAGES]
-_format_bytes = partial(tqdm.format_sizeof, suffix="B")
 
 
 def forecast(plan: Plan, limits: ProfileLimits) -> str:
@@ -32,8 +30,11 @@ def forecast(plan: Plan, limits: ProfileLimits) -> str:
     why = reasons(plan, to_do)
     if why:
         paragraphs.append("\n  ".join(["Why:", *why]))
-    model_jobs = [job for job in to_do if job.stage in GPU_STAGES]
-    paragraphs.append("\n".join(_estimates(Costs(plan), model_jobs, limits)))
+    packing = Packing(Costs(plan, limits.gpus), limits)
+    estimates = _estimates(packing, [job for job in to_do if job.stage in GPU_STAGES])
+    if limits.submits:
+        estimates.append(submissions(packing, to_do))
+    paragraphs.append("\n".join(estimates))
     return "\n\n".join(paragraphs)
 
 
@@ -60,58 +61,15 @@ def _stage_table(plan: Plan, to_do: Sequence[Job]) -> str:
     return tabulate(rows, headers, colalign=("left", "right", "right", "right"), disable_numparse=True)
 
 
-def _estimates(costs: Costs, jobs: Sequence[Job], limits: ProfileLimits) -> list[str]:
+def _estimates(packing: Packing, jobs: Sequence[Job]) -> list[str]:
     """Return the lines on what these model jobs need, as far as the sizes of their models are known."""
+    costs = packing.costs
     if not jobs:
         return ["No model has to run."]
     if any(costs.model_size(job) is None for job in jobs):
         advice = "Disk and memory need the models' sizes. Run `snakemake fetch` with the same config first."
         return [_gpu_hours(costs, jobs), advice]
-    at_once = limits.jobs or costs.plan.study.parallel_runs
-    if at_once == sys.maxsize:  # which is how Snakemake reads `jobs: unlimited`
-        at_once = len(jobs)
-    gpu_bytes = max(costs.gpu_bytes(job) for job in jobs)
-    return [
-        _disk(costs, jobs, at_once),
-        f"GPU memory: about {_format_bytes(gpu_bytes)} on each GPU.",
-        _time_requests(costs, jobs, limits),
-        _time(costs, jobs),
-    ]
-
-
-def _disk(costs: Costs, jobs: Sequence[Job], at_once: int) -> str:
-    """Say how much disk the jobs need at the peak, which is when the `at_once` largest runs all train."""
-    study = costs.plan.study
-    kept = sum(costs.kept_bytes(job) for job in jobs)
-    temporary = sorted((costs.temporary_bytes(job) for job in jobs if job.stage == "finetune"), reverse=True)
-    peak = kept + sum(temporary[:at_once])
-    text = (
-        f"Peak disk: about {_format_bytes(peak)} more than now with {at_once} at a time, "
-        f"of which {_format_bytes(kept)} stays."
-    )
-    if temporary:
-        text += (
-            f" The rest is up to {_format_bytes(temporary[0])} for each run that lasts over "
-            f"{study.save_every_minutes:g} minutes, to resume from."
-        )
-    if study.keep == "none":
-        text += " States take twice the room on hardware without bf16."
-    return text
-
-
-def _time_requests(costs: Costs, jobs: Sequence[Job], limits: ProfileLimits) -> str:
-    """Say the longest time that a job will ask a cluster for, and how many runs will share submissions."""
-    needed = max(costs.minutes(job, attempt=1) for job in jobs)
-    requested = limits.capped_minutes(needed)
-    text = f"Longest time request of one job: {requested:,} minutes."
-    if needed > requested:
-        text += f" On a slow GPU it may need {needed:,}; a run goes on over several submissions."
-    runs = [job for job in jobs if job.stage == "finetune"]
-    group_sizes = [limits.jobs_per_submission(run, costs.minutes(run, attempt=1)) for run in runs]
-    shared = [size for size in group_sizes if size > 1]
-    if shared:
-        text += f" Runs that are short enough to share a submission, {shared[0]} to each: {len(shared)}."
-    return text
+    return [disk(packing, jobs), *gpu_memory(costs, jobs), time_requests(packing, jobs), _time(costs, jobs)]
 
 
 def _time(costs: Costs, jobs: Sequence[Job]) -> str:

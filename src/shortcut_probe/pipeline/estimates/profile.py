@@ -1,4 +1,4 @@
-"""Read the limits that a Snakemake profile sets on a cluster, and work out what fits within them.
+"""Read what a Snakemake profile says about a cluster: its limits, and the GPUs that it asks for.
 
 A *submission* is one SLURM job. Several short jobs of a study may share one, as a Snakemake *group*, and
 Snakemake then asks for the sum of their times.
@@ -6,53 +6,65 @@ Snakemake then asks for the sum of their times.
 
 import re
 from argparse import Namespace
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import redirect_stderr
 from io import StringIO
-from typing import Self
+from typing import Any, Self
 
 from pydantic import BaseModel, PositiveInt, ValidationError
 
 from shortcut_probe.errors import UserError, first_line
-from shortcut_probe.pipeline.job import Job
-from shortcut_probe.pipeline.registry import GPU_STAGES, PROBE_STAGES
-
-
-def group_name(stage: str) -> str:
-    """Return a stage's group, as the profile's `group-components` names it, or "" if it has none."""
-    groups = dict.fromkeys(PROBE_STAGES, "probes") | dict.fromkeys(GPU_STAGES, "read")
-    groups |= {"finetune": "runs", "check": "checks"}
-    return groups.get(stage, "")
+from shortcut_probe.pipeline.estimates.gpus import Gpu, named_gpu
+from shortcut_probe.pipeline.registry import GPU_STAGES, STAGES
 
 
 class ProfileLimits(BaseModel):
     """A profile's limits. None means that none is set."""
 
+    submits: bool = False  # whether jobs go to a cluster
     jobs: PositiveInt | None = None  # that run at a time
     max_minutes: PositiveInt | None = None  # the longest time that one submission may ask for
-    group_components: dict[str, PositiveInt] = {}  # for each group, how many of its jobs share a submission
+    takes_turns: bool = False  # whether the resource `turn` has the jobs of a submission run one at a time
+    group_components: dict[str, PositiveInt] = {}  # for each kind of job, how many share a submission
+    timed_stages: set[str] = set()  # those whose `runtime` the user has set
+    gpus: dict[str, Gpu] = {}  # by stage, where the profile names a known one
 
     def capped_minutes(self, minutes: int, jobs: int = 1) -> int:
         """Cut a job's time request to its share of the limit, in a submission of this many jobs."""
         return min(minutes, self.max_minutes // jobs) if self.max_minutes else minutes
 
-    def jobs_per_submission(self, job: Job, minutes: int) -> int:
-        """Return how many jobs may share a submission with a job that needs these minutes, itself included.
-
-        The job is submitted alone if it uses several GPUs, or if a full group of its length would not fit.
-        """
-        group_size = self.group_components.get(group_name(job.stage), 1)
-        group_fits = self.capped_minutes(minutes, group_size) == minutes
-        return group_size if job.context.processes == 1 and group_fits else 1
-
     @classmethod
     def from_flags(cls, flags: Namespace) -> Self:
         """Take the limits from what `snakemake_flags` returns."""
-        max_minutes = flags.resources.get("max_minutes").value or None
+        return cls.from_resources(
+            flags.resources,
+            flags.default_resources,
+            flags.set_resources,
+            submits=flags.executor not in (None, "local"),
+            jobs=flags.jobs,
+            group_components=flags.group_components,
+        )
+
+    @classmethod
+    def from_resources(cls, limits: Any, defaults: Any, by_rule: Mapping[str, Any], **fields: Any) -> Self:
+        """Take the limits from Snakemake's `resources`, `default-resources` and `set-resources`."""
+        gpus = {stage: named_gpu(stage_resources(stage, defaults, by_rule)) for stage in GPU_STAGES}
         try:
-            return cls(jobs=flags.jobs, max_minutes=max_minutes, group_components=flags.group_components)
+            return cls(
+                max_minutes=limits.get("max_minutes").value or None,
+                takes_turns=limits.get("turn").value is not None,
+                timed_stages={stage for stage in STAGES if "runtime" in stage_resources(stage, {}, by_rule)},
+                gpus={stage: gpu for stage, gpu in gpus.items() if gpu},
+                **fields,
+            )
         except ValidationError:
             raise UserError("The profile's `jobs` and `max_minutes` must be whole numbers above 0.") from None
+
+
+def stage_resources(stage: str, defaults: Any, by_rule: Mapping[str, Any]) -> dict[str, str]:
+    """Return the resources that a profile gives a stage's jobs, as they are written but without quotes."""
+    resources = dict((defaults or {}).items()) | dict(by_rule.get(stage, {}).items())
+    return {name: str(resource.raw).strip("'\"") for name, resource in resources.items()}
 
 
 def snakemake_flags(arguments: Sequence[str]) -> Namespace:

@@ -5,10 +5,12 @@ in the queue only once. Each takes the submission's single `turn`, a resource, s
 """
 
 from collections.abc import Callable
+from functools import cached_property
 from typing import Any
 
 from shortcut_probe.pipeline.estimates.costs import Costs
-from shortcut_probe.pipeline.estimates.profile import ProfileLimits, group_name
+from shortcut_probe.pipeline.estimates.packing import ALONE, Group, Packing
+from shortcut_probe.pipeline.estimates.profile import ProfileLimits
 from shortcut_probe.pipeline.job import Job
 from shortcut_probe.pipeline.plan import Plan
 from shortcut_probe.pipeline.registry import CHECK_STAGES, GPU_STAGES
@@ -23,11 +25,13 @@ class Submissions:
         self._plan = plan
         self._workflow = workflow
         self._costs = Costs(plan)
-        self._group_sizes: dict[str, int] = {}  # by a job's folder
+        self._groups: dict[str, Group] = {}  # by a job's folder
+        self._scheduled: dict[tuple[str, str], Any] = {}  # Snakemake's own jobs, by their rule and key
         self.on_cluster = workflow.remote_exec or workflow.non_local_exec
         self.model_threads = 1 if self.on_cluster else max(1, workflow.cores // plan.study.parallel_runs)
         # The executor is not known yet while the submitting process reads the rules, but the profile is.
-        self.is_submitting = self._global_resource("turn") is not None and not workflow.remote_exec
+        has_turns = workflow.global_resources.get("turn").value is not None
+        self.is_submitting = has_turns and not workflow.remote_exec
 
     def resources(self, stage: str) -> dict[str, Any]:
         """Return the `resources` of a stage's rule. Memory and time depend on the job and its attempt."""
@@ -54,8 +58,7 @@ class Submissions:
         """Return the `group` of a stage's rule: a function that gives None for a job that goes alone."""
 
         def group_of_job(wildcards: Any) -> str | None:
-            job = self._plan.job(stage, wildcards.key)
-            return group_name(stage) if self._group_size(job) > 1 else None
+            return self._group(self._plan.job(stage, wildcards.key)).name or None
 
         return group_of_job
 
@@ -65,30 +68,43 @@ class Submissions:
 
     def _minutes(self, job: Job, attempt: int) -> int:
         """Return the time to request for a job, capped so that its whole submission fits the site's limit."""
-        return self._limits().capped_minutes(self._costs.minutes(job, attempt), self._group_size(job))
+        return self._packing.minutes(job, attempt, self._sharing(job))
 
-    def _group_size(self, job: Job) -> int:
-        """Return how many jobs may share this job's submission.
+    def _group(self, job: Job) -> Group:
+        """Return a job's group, and tell Snakemake its size.
 
         The first answer is kept. Snakemake forms its groups before the models are fetched, which changes the
         estimates.
         """
-        if job.folder not in self._group_sizes:
-            overrides = self._workflow.resource_settings.overwrite_resources.get(job.stage, {})
-            if any(name == "runtime" for name, _ in overrides.items()):
-                size = 1  # Snakemake would add up a runtime that the user has set, past any limit
-            else:
-                size = self._limits().jobs_per_submission(job, self._costs.minutes(job, 1))
-            self._group_sizes[job.folder] = size
-        return self._group_sizes[job.folder]
+        if job.folder not in self._groups:
+            group = self._packing.group(job)
+            self._groups[job.folder] = group
+            if group != ALONE:
+                settings = self._workflow.group_settings
+                settings.group_components = {**settings.group_components, group.name: group.size}
+        return self._groups[job.folder]
 
-    def _limits(self) -> ProfileLimits:
-        """Return the profile's limits on the minutes and on the number of jobs of one submission."""
-        return ProfileLimits(
-            max_minutes=self._global_resource("max_minutes") or None,
+    def _sharing(self, job: Job) -> int:
+        """Return how many jobs are in this job's submission. The last one of a group is seldom full.
+
+        Snakemake asks for a job's resources again just before it submits, and by then it has its groups.
+        """
+        if self._workflow.remote_exec or self._group(job) == ALONE:
+            return 1
+        dag = self._workflow.dag
+        if (job.stage, job.key) not in self._scheduled:
+            self._scheduled = {(other.rule.name, other.wildcards.get("key")): other for other in dag.jobs}
+        submission = dag.get_job_group(self._scheduled.get((job.stage, job.key)))
+        return len(submission.jobs) if submission else 1
+
+    @cached_property
+    def _packing(self) -> Packing:
+        """The packing under this profile. Snakemake gives its group settings after it has read the rules."""
+        resources = self._workflow.resource_settings
+        limits = ProfileLimits.from_resources(
+            self._workflow.global_resources,
+            resources.default_resources,
+            resources.overwrite_resources,
             group_components=dict(self._workflow.group_settings.group_components),
         )
-
-    def _global_resource(self, name: str) -> Any:
-        """Return the value that the profile or `--resources` gives a resource, or None."""
-        return self._workflow.global_resources.get(name).value
+        return Packing(Costs(self._plan, limits.gpus), limits)

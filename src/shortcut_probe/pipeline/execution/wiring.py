@@ -29,7 +29,7 @@ from shortcut_probe.pipeline.job import job_file
 from shortcut_probe.pipeline.locks import StudyLock
 from shortcut_probe.pipeline.plan import Plan
 from shortcut_probe.pipeline.stages.machine import OWN_SUBMISSION
-from shortcut_probe.pipeline.store.handover import is_staged, is_waiting
+from shortcut_probe.pipeline.store.handover import is_staged, needs_no_gpu
 from shortcut_probe.pipeline.store.manifest import is_done
 
 ATTEMPTS = "_attempts"  # a key of the saved config, since a job on a cluster is not told of the retries
@@ -105,13 +105,8 @@ class Wiring:
         It matches nothing unless this process submits to a cluster, since collecting only saves a submission.
         """
         runs = self.plan.jobs("finetune") if self.submissions.is_submitting else []
-        keys = []
-        for run in runs:
-            for extraction in run.context.extractions:
-                # A new run waits for the rows of its extractions, so it will be able to do them all.
-                will_be_done_by_run = not is_done(run) and not is_done(extraction)
-                if is_waiting(extraction) or will_be_done_by_run:
-                    keys.append(re.escape(extraction.key))
+        extractions = [job for run in runs for job in run.context.extractions]
+        keys = [re.escape(job.key) for job in extractions if needs_no_gpu(job)]
         return "|".join(keys) or "(?!)"
 
     def config_change_markers(self) -> list[Path]:

@@ -17,6 +17,7 @@ from itertools import count
 from pathlib import Path
 
 from shortcut_probe.errors import UserError, first_line
+from shortcut_probe.pipeline.estimates.gpus import USABLE_GPU_SHARE
 from shortcut_probe.pipeline.job import Job
 from shortcut_probe.pipeline.store.model_size import ModelSize
 
@@ -29,7 +30,6 @@ OWN_SUBMISSION = "SHORTCUT_PROBE_SUBMITTED"  # the rules set it. A user's own al
 SAVING_SHARE = 0.25
 MAX_SAVING_SECONDS = 600
 KILL_SECONDS = 120  # how long a requeued job waits for SLURM to end it
-USABLE_GPU_SHARE = 0.9  # of a GPU's memory
 
 logger = logging.getLogger(__name__)
 

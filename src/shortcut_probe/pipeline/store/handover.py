@@ -43,6 +43,15 @@ def is_waiting(job: Job) -> bool:
     return all((folder / name).exists() for name in (FACTS, PREDICTIONS, STATES))
 
 
+def needs_no_gpu(extraction: Job) -> bool:
+    """Return whether an extraction will only have to collect what its run has left, or is going to leave."""
+    if "run" not in extraction.inputs:
+        return False
+    # A new run waits for the rows of its extractions, so it will be able to do them all.
+    will_be_done_by_run = not (extraction.input("run") / MANIFEST).exists() and not is_done(extraction)
+    return will_be_done_by_run or is_waiting(extraction)
+
+
 def collect_waiting(extraction: Job) -> dict[str, Any]:
     """Move an extraction's waiting results into its own folder, and return the entries for its manifest."""
     source = waiting_folder(extraction.input("run"), extraction)
