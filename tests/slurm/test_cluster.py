@@ -232,6 +232,37 @@ def test_a_run_that_keeps_failing_costs_the_others_of_its_submission_nothing(pro
     assert len(project.cached("extract_final/*/manifest.json")) == 2
 
 
+# Each run notes its process as it ends, and the second of them is killed there.
+KILL_SECOND_RUN = """import os, sys
+def hook(event, arguments):
+    if event == "os.rename" and "/work/" in str(arguments[1]) and "losses" in str(arguments[1]):
+        with open("processes", "a") as file:
+            print(os.getpid(), file=file)
+        if len(open("processes").readlines()) == 2:
+            os.kill(os.getpid(), 9)
+sys.addaudithook(hook)
+"""
+
+
+def test_runs_share_a_process_until_one_is_killed_and_the_others_are_spared(project, tiny_model, tmp_path):
+    project.configure(small_config(tiny_model("gpt2"), seeds=[1, 2, 3, 4]))
+    profile = project.folder / "slurm/config.yaml"
+    text = profile.read_text().replace("retries: 2", "retries: 0")
+    profile.write_text(text.replace("    nodes: 1\n", "    nodes: 1\n    gpu_card: h100\n"))
+    (tmp_path / "hook").mkdir()
+    (tmp_path / "hook/sitecustomize.py").write_text(KILL_SECOND_RUN)
+    path = os.pathsep.join([str(tmp_path / "hook"), project.environment["PYTHONPATH"]])
+    outcome = project.attempt("--until", "collect_run", "--profile", "slurm", PYTHONPATH=path)
+    assert (outcome.code, outcome.output.count("was killed")) == (1, 1), outcome.output
+
+    first, killed, third, fourth = (project.folder / "processes").read_text().split()
+    assert first == killed != third == fourth
+    assert len(project.cached("finetune/*/manifest.json")) == 3
+    (submission,) = named(submissions(project), "finetune")
+    # Each run asks for 2 minutes and a quarter of the 10 that a submission has to start, rounded up.
+    assert (submission["JobState"], submission["TimeLimit"]) == ("COMPLETED", "00:20:00")
+
+
 def test_a_two_gpu_job_runs_once_and_survives_its_time_limit(project, tiny_model, data_dir, tmp_path):
     config = small_separability(tiny_model("bert"), data_dir=str(data_dir), evaluate=["mnli_m", "hans"])
     project.configure(config | {"gpus_per_run": 2, "save_every_minutes": 0})

@@ -36,7 +36,7 @@ rule finetune:
     conda:
         _study.conda_file
     shell:
-        f"{_study.run_model_job} {{params.attempts}}"
+        _study.run_training
 
 
 if _study.uses_staging:

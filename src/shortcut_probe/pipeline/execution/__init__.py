@@ -4,7 +4,7 @@ wiring          all that the rules in `workflow/rules/` know about a study
 inputs          the files that each rule's jobs wait for
 submissions     what a job asks a cluster for, and which jobs share a submission
 executor        how SLURM jobs are started and followed
-warm            starting local jobs from a process that has imported their libraries
+warm            running jobs in a process that has imported their libraries
 progress        the lines of progress and the failed jobs' messages
 run_files       a run's files, for the user's own rules
 readiness       whether a pilot shows that a site can run the full studies

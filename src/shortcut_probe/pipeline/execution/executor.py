@@ -49,8 +49,9 @@ class SlurmExecutor(plugin.Executor):
 
         The plugin would start it with `srun`, after removing SLURM_CONF and SLURM's other variables.
         Jobs that share a submission share its GPU and memory, so the limit on `turn` runs one at a time.
+        If one fails, the others still have their turn.
         """
-        return "--executor local --resources turn=1"
+        return "--executor local --resources turn=1 --keep-going"
 
     @property
     def cores(self) -> str:

@@ -24,7 +24,7 @@ from shortcut_probe.pipeline.execution.executor import replace_slurm_executor
 from shortcut_probe.pipeline.execution.inputs import RuleInputs
 from shortcut_probe.pipeline.execution.progress import BRIEF, Failures, Milestones
 from shortcut_probe.pipeline.execution.submissions import CPUS_PER_GPU, Submissions
-from shortcut_probe.pipeline.execution.warm import OWNER
+from shortcut_probe.pipeline.execution.warm import OWNER, SERVER
 from shortcut_probe.pipeline.job import job_file
 from shortcut_probe.pipeline.locks import StudyLock
 from shortcut_probe.pipeline.plan import Plan
@@ -37,10 +37,13 @@ CONDA_FILE = Path("envs", "jobs.yaml")
 # A conda environment holds only the dependencies. It finds this package, and no other, in this folder.
 PACKAGE_FOLDER = Path(".snakemake", "package")
 RUN_IN_NEW_PROCESS = "{params.python:q} -m shortcut_probe.pipeline.stages {params.job:q} {log:q}"
-# This forks the job from a process that has imported its libraries already, which works only on Linux.
+# This hands the job to a process that has imported its libraries already, which works only on Linux.
 RUN_IN_WARM_PROCESS = "{params.python:q} -m shortcut_probe.pipeline.execution.warm {params.job:q} {log:q}"
 # `threads` would be capped by the login node's cores, so on a cluster a model job asks for its CPUs by name.
 CLUSTER_VARIABLES = f"OMP_NUM_THREADS={CPUS_PER_GPU} MKL_NUM_THREADS={CPUS_PER_GPU} {OWN_SUBMISSION}=1"
+# After its last attempt, a failed or killed run must not hold back the others of its submission. The rule
+# `collect_run` reports its failure.
+EXCUSE_LAST_ATTEMPT = "|| [ {resources.attempt_number} = {params.attempts} ]"
 # A job that asked for no GPU may land beside the GPUs of other jobs. SLURM does not always hide them.
 ONLY_GIVEN_GPUS = "CUDA_VISIBLE_DEVICES=${{CUDA_VISIBLE_DEVICES:-}}"
 
@@ -78,12 +81,19 @@ class Wiring:
 
         # The shell commands of the rules. Each runs the job that `params` and `log` describe.
         self.run_job = RUN_IN_WARM_PROCESS if sys.platform == "linux" else RUN_IN_NEW_PROCESS
+        self.run_check = self.run_job
+        model_job = self.run_job
+        training = self.run_job
         if self.submissions.on_cluster:
             self.run_check = f"{ONLY_GIVEN_GPUS} {self.run_job}"
-            self.run_model_job = f"{CLUSTER_VARIABLES} {RUN_IN_NEW_PROCESS} {{resources.attempt_number}}"
-        else:
-            self.run_check = self.run_job
-            self.run_model_job = f"{self.run_job} {{resources.attempt_number}}"
+            model_job = f"{CLUSTER_VARIABLES} {SERVER}=sharing {self.run_job}"
+            training = model_job
+            if self.plan.study.gpus_per_run > 1:  # it starts a process for each GPU
+                training = f"{CLUSTER_VARIABLES} {RUN_IN_NEW_PROCESS}"
+        self.run_model_job = f"{model_job} {{resources.attempt_number}}"
+        self.run_training = f"{training} {{resources.attempt_number}} {{params.attempts}}"
+        if self.uses_staging:
+            self.run_training += f" {EXCUSE_LAST_ATTEMPT}"
 
     def log(self, stage: str, key: str = "{key}") -> str:
         """Return a job's log file. By default it holds the wildcard `key`."""

@@ -11,7 +11,6 @@ and `run_job` calls its stage and writes its manifest.
 import gc
 import logging
 import os
-import platform
 import subprocess
 import sys
 import time
@@ -31,7 +30,12 @@ from shortcut_probe.pipeline.job import ERROR_PREFIX, Job
 from shortcut_probe.pipeline.keys.origins import require_unchanged
 from shortcut_probe.pipeline.locks import job_lock
 from shortcut_probe.pipeline.registry import GPU_STAGES, MODEL_STAGES, REPORT_STAGES, STAGES
-from shortcut_probe.pipeline.stages.machine import least_used_gpus, memory_advice, require_given_gpu
+from shortcut_probe.pipeline.stages.machine import (
+    gpu_locks,
+    least_used_gpus,
+    memory_advice,
+    require_given_gpu,
+)
 from shortcut_probe.pipeline.store.handover import (
     checkpoint_of,
     collect_waiting,
@@ -58,17 +62,14 @@ def main(arguments: Sequence[str]) -> int:
     if LAUNCHED_BY_TORCH in os.environ:  # the process that launched this one holds the lock and the GPUs
         return _run_logged(job, log_file, attempt)
     with job_lock(job) as was_made_meanwhile:
-        code = 0 if was_made_meanwhile else _run_on_gpus(job, log_file, attempt)
-    # After its last attempt, a run must not hold back the others of its submission. The rule `collect_run`
-    # reports its failure.
-    return 0 if attempt == attempts else code
+        return 0 if was_made_meanwhile else _run_on_gpus(job, log_file, attempt)
 
 
 def _run_on_gpus(job: Job, log_file: Path, attempt: int) -> int:
     """Run a job, on the machine's least used GPUs if it loads a model, and return the exit code."""
     if job.stage not in MODEL_STAGES or is_waiting(job):
         return _run_logged(job, log_file, attempt)
-    with least_used_gpus(job.context.processes, Path(".snakemake", "gpus", platform.node())):
+    with least_used_gpus(job.context.processes, gpu_locks()):
         if job.context.processes > 1:
             return _launch_processes(job.context.processes)
         return _run_logged(job, log_file, attempt)
@@ -114,6 +115,8 @@ def _run_logged(job: Job, log_file: Path, attempt: int) -> int:
         logger.exception("Traceback of %s:", job.key)
         _log_failure(log_file, f"{job.stage} failed unexpectedly. The traceback is in {log_file}.")
         return 1
+    finally:
+        log.close()
     return 0
 
 
@@ -131,6 +134,8 @@ def import_stage(stage: str) -> None:
 
     Walking the objects of the libraries would take a third of a short job.
     """
+    if STAGES[stage].code.partition(":")[0] in sys.modules:  # what earlier jobs left must stay collectable
+        return
     gc.disable()
     try:
         resolve_name(STAGES[stage].code)

@@ -7,6 +7,7 @@ import fcntl
 import logging
 import math
 import os
+import platform
 import re
 import shutil
 import subprocess
@@ -22,6 +23,7 @@ from shortcut_probe.pipeline.job import Job
 from shortcut_probe.pipeline.store.model_size import ModelSize
 
 # Environment variables.
+VISIBLE_GPUS = "CUDA_VISIBLE_DEVICES"
 ALLOW_CPU = "SHORTCUT_PROBE_ALLOW_CPU"  # lets a job that was given a GPU run without it
 SLURM_GPU_VARIABLES = ("SLURM_JOB_GPUS", "SLURM_STEP_GPUS", "SLURM_GPUS")  # one is set if it was given any
 OWN_SUBMISSION = "SHORTCUT_PROBE_SUBMITTED"  # the rules set it. A user's own allocation is never requeued.
@@ -55,6 +57,11 @@ def require_given_gpu() -> None:
         ) from None
 
 
+def gpu_locks() -> Path:
+    """Return the folder in which this project's jobs on this machine say which GPUs they use."""
+    return Path(".snakemake", "gpus", platform.node())
+
+
 @contextmanager
 def least_used_gpus(needed: int, locks: Path) -> Iterator[None]:
     """Show torch only the `needed` GPUs that the fewest of our jobs are using, if there is a choice.
@@ -74,15 +81,15 @@ def least_used_gpus(needed: int, locks: Path) -> Iterator[None]:
                 fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except BlockingIOError:
                 continue
-            os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(gpu_sets[slot % len(gpu_sets)])
+            os.environ[VISIBLE_GPUS] = ",".join(gpu_sets[slot % len(gpu_sets)])
             yield
             return
 
 
 def _visible_gpus() -> list[str]:
     """Return the ids of the GPUs that this job may use, without starting CUDA, which would fix the choice."""
-    if "CUDA_VISIBLE_DEVICES" in os.environ:
-        return os.environ["CUDA_VISIBLE_DEVICES"].split(",")
+    if VISIBLE_GPUS in os.environ:
+        return os.environ[VISIBLE_GPUS].split(",")
     if not shutil.which("nvidia-smi"):
         return []
     query = ["nvidia-smi", "--query-gpu=uuid", "--format=csv,noheader"]
