@@ -130,6 +130,13 @@ def test_the_peak_of_disk_holds_a_state_only_for_each_submission_of_long_runs(pr
     state = 3 * 4 * 1.236  # the weights and AdamW's two averages, which exist twice while they are replaced
     assert beyond_what_stays(save_every_minutes=0.05) == pytest.approx(3 * 2 * state, rel=0.02)
 
+    no_time_limit = {"group-components": {"runs": 2}, "resources": {"turn": 1}}
+    edit_profile(project, no_time_limit, gpu_model="h100", scratch="$TMPDIR")
+    assert beyond_what_stays(save_every_minutes=0.1) == 0
+    on_scratch = re.search(r"Scratch: up to ([\d.]+)GB in \$TMPDIR", plan_text())[1]
+    assert float(on_scratch) == pytest.approx(3 * state, rel=0.1)
+    assert beyond_what_stays(save_every_minutes=0.01) == pytest.approx(3 * 2 * state, rel=0.02)
+
 
 @pytest.mark.parametrize(
     ("card", "model", "advice"),

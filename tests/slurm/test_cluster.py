@@ -319,6 +319,38 @@ def test_a_run_outlasts_a_preemption_and_its_partitions_limit_with_no_retry(proj
     assert "after step 4." in next(project.folder.glob("results/logs/finetune/*.log")).read_text()
 
 
+# In its first turn, a run is past its deadline from the start.
+EARLY_DEADLINE = """import os, sys
+def hook(event, arguments):
+    if event == "os.rename" and "conditions.json" in str(arguments[1]):
+        with open("folders", "a") as file:
+            print(arguments[1], file=file)
+        if "SLURM_RESTART_COUNT" not in os.environ:
+            sys.modules["shortcut_probe.pipeline.stages.machine"].deadline = lambda: 0
+sys.addaudithook(hook)
+"""
+
+
+def test_a_run_on_scratch_resumes_in_another_folder_after_a_requeue(project, tiny_model, tmp_path):
+    project.configure(small_config(tiny_model("gpt2")))
+    profile = project.folder / "slurm/config.yaml"
+    scratch = f"{tmp_path}/node/${{SLURM_JOB_ID}}"  # which the login node does not have
+    profile.write_text(profile.read_text().replace("# scratch", "scratch").replace("$TMPDIR", scratch))
+    (tmp_path / "hook").mkdir()
+    (tmp_path / "hook/sitecustomize.py").write_text(EARLY_DEADLINE)
+    path = os.pathsep.join([str(tmp_path / "hook"), project.environment["PYTHONPATH"]])
+    project.run("--until", "collect_run", "--profile", "slurm", PYTHONPATH=path)
+
+    (run,) = named(submissions(project), "finetune")
+    assert run["Restarts"] == "1"
+    assert "after step 1." in next(project.folder.glob("results/logs/finetune/*.log")).read_text()
+    first, second = (project.folder / "folders").read_text().splitlines()
+    node = tmp_path / "node" / run["JobId"]
+    assert (first != second, first.startswith(str(node)), second.startswith(str(node))) == (True, True, True)
+    assert not list(node.iterdir())
+    assert not list(project.folder.glob("results/cache/work/*"))
+
+
 def test_a_job_that_cannot_use_its_gpu_fails_before_it_trains(tiny_model, tmp_path):
     plan = run_in_process(small_config(tiny_model("gpt2"), results_dir=tmp_path), until="dataset")
     plan.save()

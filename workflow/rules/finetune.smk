@@ -28,6 +28,7 @@ rule finetune:
     params:
         **_study.params("finetune"),
         attempts=lambda wildcards: _study.training_attempts(),
+        scratch=lambda wildcards: _study.scratch,
     threads: _submissions.model_threads
     resources:
         **_submissions.resources("finetune"),

@@ -18,6 +18,7 @@ from shortcut_probe.files import read_json, write_json
 from shortcut_probe.pipeline.registry import STAGES
 
 ERROR_PREFIX = "Error: "  # starts the line of a job's log that says why it failed
+SAVES_PER_COPY = 6  # of a run's saves to a scratch folder, one in so many is copied to the cache
 
 
 @dataclass(frozen=True)
@@ -75,6 +76,11 @@ class Context:
     def tokens_per_pass(self) -> int:
         """Return the token budget of this attempt. Each retry halves it, in case memory ran out."""
         return self.token_budget // 2 ** (self.attempt - 1)
+
+    @property
+    def copy_every_minutes(self) -> float:
+        """Return how often a run that works in a scratch folder copies its state to the cache."""
+        return SAVES_PER_COPY * self.save_every_minutes
 
     @property
     def recomputes_activations(self) -> bool:

@@ -9,6 +9,7 @@ set-resources:
     nodes: 1
     # slurm_partition: "'gpu'"
     # gpu_model: "'a100'" # with a known card, jobs ask for less time, and more of them share a submission
+    # scratch: "'$TMPDIR'" # runs work in this folder, on the node's own disk
   extract_pretrained: *gpu_jobs
   extract_snapshots: *gpu_jobs
   extract_final: *gpu_jobs

@@ -9,7 +9,7 @@ from pathlib import Path
 from tabulate import tabulate
 
 from shortcut_probe.pipeline.estimates.costs import FAST, SLOW, UPDATE_BYTES, Card, Costs
-from shortcut_probe.pipeline.estimates.needs import disk, gpu_memory, submissions, time_requests
+from shortcut_probe.pipeline.estimates.needs import disk, gpu_memory, scratch, submissions, time_requests
 from shortcut_probe.pipeline.estimates.packing import Packing
 from shortcut_probe.pipeline.estimates.profile import ProfileLimits
 from shortcut_probe.pipeline.estimates.reasons import reasons
@@ -69,7 +69,13 @@ def _estimates(packing: Packing, jobs: Sequence[Job]) -> list[str]:
     if any(costs.model_size(job) is None for job in jobs):
         advice = "Disk and memory need the models' sizes. Run `snakemake fetch` with the same config first."
         return [_gpu_hours(costs, jobs), advice]
-    return [disk(packing, jobs), *gpu_memory(costs, jobs), time_requests(packing, jobs), _time(costs, jobs)]
+    return [
+        disk(packing, jobs),
+        *scratch(packing, jobs),
+        *gpu_memory(costs, jobs),
+        time_requests(packing, jobs),
+        _time(costs, jobs),
+    ]
 
 
 def _time(costs: Costs, jobs: Sequence[Job]) -> str:

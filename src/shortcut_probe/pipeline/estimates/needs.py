@@ -3,6 +3,7 @@
 A *run* is a training job. A *model job* is a run, or an extraction of predictions and hidden states.
 """
 
+import math
 import sys
 from collections import Counter
 from collections.abc import Sequence
@@ -33,6 +34,8 @@ def disk(packing: Packing, jobs: Sequence[Job]) -> str:
     kept = sum(costs.kept_bytes(job) for job in jobs)
     runs = [job for job in jobs if job.stage == "finetune"]
     minutes = study.save_every_minutes
+    if packing.limits.scratch and runs:  # a state reaches the cache later, or when a submission ends
+        minutes = min(runs[0].context.copy_every_minutes, packing.limits.max_minutes or math.inf)
 
     saving = _lasting_over(costs, runs, minutes)
     peak = kept + _temporary_bytes(packing, runs, saving, at_once)
@@ -46,13 +49,30 @@ def disk(packing: Packing, jobs: Sequence[Job]) -> str:
             f" The rest is up to {largest} for each run that lasts over {minutes:g} minutes, to resume from."
         )
     elif runs:
-        text += f" No run should last the {minutes:g} minutes after which it keeps a state to resume from."
+        text += f" No run should last the {minutes:g} minutes after which it adds a state to resume from."
     slow_peak = kept + _temporary_bytes(packing, runs, _lasting_over(costs, runs, minutes / MARGIN), at_once)
     if slow_peak > peak:
         text += f" If runs take {MARGIN} times as long as expected, the peak is {_format_bytes(slow_peak)}."
     if study.keep == "none" and not costs.gpus:
         text += " States take twice the room on hardware without bf16."
     return text
+
+
+def scratch(packing: Packing, jobs: Sequence[Job]) -> list[str]:
+    """Say how much room a run needs in the profile's scratch folder. Without one, there is no such line."""
+    costs = packing.costs
+    runs = [job for job in jobs if job.stage == "finetune"]
+    if not (runs and packing.limits.scratch):
+        return []
+    saving = {run.key for run in _lasting_over(costs, runs, costs.plan.study.save_every_minutes / MARGIN)}
+
+    def needed_bytes(run: Job) -> int:
+        results = sum(map(costs.kept_bytes, (run, *run.context.extractions)))
+        # Beside the two of a state that is being replaced, a third may be on its way to the cache.
+        return results + (costs.temporary_bytes(run) * 3 // 2 if run.key in saving else 0)
+
+    most = _format_bytes(max(map(needed_bytes, runs)))
+    return [f"Scratch: up to {most} in {packing.limits.scratch} for each submission that trains on a node."]
 
 
 def _lasting_over(costs: Costs, runs: Sequence[Job], minutes: float) -> list[Job]:

@@ -1,4 +1,4 @@
-"""Read what a Snakemake profile says about a cluster: its limits, and the GPUs that it asks for.
+"""Read what a Snakemake profile says about a cluster: its limits, its GPUs and its scratch folder.
 
 A *submission* is one SLURM job. Several short jobs of a study may share one, as a Snakemake *group*, and
 Snakemake then asks for the sum of their times.
@@ -28,6 +28,7 @@ class ProfileLimits(BaseModel):
     group_components: dict[str, PositiveInt] = {}  # for each kind of job, how many share a submission
     timed_stages: set[str] = set()  # those whose `runtime` the user has set
     gpus: dict[str, Gpu] = {}  # by stage, where the profile names a known one
+    scratch: str = ""  # where runs work, on their node. It may hold variables that are set only there.
 
     def capped_minutes(self, minutes: int, jobs: int = 1) -> int:
         """Cut a job's time request to its share of the limit, in a submission of this many jobs."""
@@ -55,10 +56,16 @@ class ProfileLimits(BaseModel):
                 takes_turns=limits.get("turn").value is not None,
                 timed_stages={stage for stage in STAGES if "runtime" in stage_resources(stage, {}, by_rule)},
                 gpus={stage: gpu for stage, gpu in gpus.items() if gpu},
+                scratch=scratch_setting(defaults, by_rule),
                 **fields,
             )
         except ValidationError:
             raise UserError("The profile's `jobs` and `max_minutes` must be whole numbers above 0.") from None
+
+
+def scratch_setting(defaults: Any, by_rule: Mapping[str, Any]) -> str:
+    """Return the scratch folder that a profile gives the runs, with its variables as they are, or ""."""
+    return stage_resources("finetune", defaults, by_rule).get("scratch", "")
 
 
 def stage_resources(stage: str, defaults: Any, by_rule: Mapping[str, Any]) -> dict[str, str]:

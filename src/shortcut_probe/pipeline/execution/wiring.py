@@ -20,6 +20,7 @@ from snakemake.settings.types import DeploymentMethod
 
 from shortcut_probe.errors import UserError
 from shortcut_probe.pipeline import PACKAGED_PROJECT
+from shortcut_probe.pipeline.estimates.profile import scratch_setting
 from shortcut_probe.pipeline.execution.executor import replace_slurm_executor
 from shortcut_probe.pipeline.execution.inputs import RuleInputs
 from shortcut_probe.pipeline.execution.progress import BRIEF, Failures, Milestones
@@ -29,6 +30,7 @@ from shortcut_probe.pipeline.job import job_file
 from shortcut_probe.pipeline.locks import StudyLock
 from shortcut_probe.pipeline.plan import Plan
 from shortcut_probe.pipeline.stages.machine import OWN_SUBMISSION
+from shortcut_probe.pipeline.stages.scratch import SCRATCH
 from shortcut_probe.pipeline.store.handover import is_staged, needs_no_gpu
 from shortcut_probe.pipeline.store.manifest import is_done
 
@@ -73,6 +75,9 @@ class Wiring:
             has_staged_run = any(is_staged(run) for run in self.plan.jobs("finetune"))
             self.uses_staging = self.submissions.is_submitting or has_staged_run
 
+        resources = workflow.resource_settings
+        self.scratch = scratch_setting(resources.default_resources, resources.overwrite_resources)
+
         self._uses_conda = DeploymentMethod.CONDA in workflow.deployment_settings.deployment_method
         conda_file = CONDA_FILE if CONDA_FILE.exists() else PACKAGED_PROJECT / CONDA_FILE
         self.conda_file = str(conda_file.absolute())
@@ -90,6 +95,8 @@ class Wiring:
             training = model_job
             if self.plan.study.gpus_per_run > 1:  # it starts a process for each GPU
                 training = f"{CLUSTER_VARIABLES} {RUN_IN_NEW_PROCESS}"
+        if self.scratch:
+            training = f"{SCRATCH}={{params.scratch:q}} {training}"
         self.run_model_job = f"{model_job} {{resources.attempt_number}}"
         self.run_training = f"{training} {{resources.attempt_number}} {{params.attempts}}"
         if self.uses_staging:

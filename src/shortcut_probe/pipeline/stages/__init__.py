@@ -13,4 +13,5 @@ into the job's folder, and returns the *facts* that go into the folder's manifes
     stamp           clears another config's tables and figures from a study's folder
     opening         loads a job's model and tokenizer; `prompting` opens one that answers a prompt
     machine         deals with the GPUs and with SLURM's time limit
+    scratch         has a run work on its node's own disk
 """

@@ -4,8 +4,9 @@ The rules of the workflow call this. ATTEMPT counts from 1. ATTEMPTS is how ofte
 may be tried. Such a job writes to a *staged* folder, from which a later rule moves its results into the cache
 (see `store/handover.py`). With ATTEMPTS at 0, the default, a job writes straight to its cache folder.
 
-From the outside in, `main` takes the job's lock, `_run_on_gpus` chooses its GPUs, `_run_logged` opens its log
-and `run_job` calls its stage and writes its manifest.
+From the outside in, `main` takes the job's lock, `run_on_scratch` gives a run its local folder,
+`_run_on_gpus` chooses the GPUs, `_run_logged` opens the log, and `run_job` calls the stage and writes its
+manifest.
 """
 
 import gc
@@ -17,6 +18,7 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any, get_type_hints
@@ -35,6 +37,12 @@ from shortcut_probe.pipeline.stages.machine import (
     least_used_gpus,
     memory_advice,
     require_given_gpu,
+)
+from shortcut_probe.pipeline.stages.scratch import (
+    run_on_scratch,
+    with_lasting_paths,
+    with_local_work,
+    work_folders,
 )
 from shortcut_probe.pipeline.store.handover import (
     checkpoint_of,
@@ -62,7 +70,13 @@ def main(arguments: Sequence[str]) -> int:
     if LAUNCHED_BY_TORCH in os.environ:  # the process that launched this one holds the lock and the GPUs
         return _run_logged(job, log_file, attempt)
     with job_lock(job) as was_made_meanwhile:
-        return 0 if was_made_meanwhile else _run_on_gpus(job, log_file, attempt)
+        if was_made_meanwhile:
+            return 0
+        try:
+            return run_on_scratch(job, partial(_run_on_gpus, job, log_file, attempt))
+        except UserError as error:  # the scratch folder cannot be used
+            _log_failure(log_file, str(error))
+            return 1
 
 
 def _run_on_gpus(job: Job, log_file: Path, attempt: int) -> int:
@@ -107,9 +121,9 @@ def _run_logged(job: Job, log_file: Path, attempt: int) -> int:
     try:
         if not is_waiting(job):  # moving finished results into place needs none of the stage's libraries
             import_stage(job.stage)
-        run_job(replace(job, context=replace(job.context, attempt=attempt)))
+        run_job(with_local_work(replace(job, context=replace(job.context, attempt=attempt))))
     except UserError as error:
-        _log_failure(log_file, str(error))
+        _log_failure(log_file, with_lasting_paths(str(error)))
         return 1
     except Exception:
         logger.exception("Traceback of %s:", job.key)
@@ -156,8 +170,9 @@ def run_job(job: Job) -> None:
     except Exception as error:
         cause = full_disk_reason(error)
         if cause:
+            place = f"{job.folder}, or the profile's `scratch` folder," if work_folders() else job.folder
             raise UserError(
-                f"{job.folder} could not be written ({cause}). Free some space, for example with "
+                f"{place} could not be written ({cause}). Free some space, for example with "
                 "`shortcut-probe clean`, and run snakemake again: finished jobs are kept."
             ) from error
         if "CUDA" in str(error) and "out of memory" in str(error):

@@ -13,13 +13,14 @@ import shutil
 import subprocess
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from itertools import count
 from pathlib import Path
 
 from shortcut_probe.errors import UserError, first_line
 from shortcut_probe.pipeline.estimates.gpus import USABLE_GPU_SHARE
 from shortcut_probe.pipeline.job import Job
+from shortcut_probe.pipeline.stages.scratch import work_folders
 from shortcut_probe.pipeline.store.model_size import ModelSize
 
 # Environment variables.
@@ -136,9 +137,11 @@ def requeue() -> None:
 
     If the site refuses, the job goes on to its time limit, and a retry resumes it.
     """
-    logger.info("The time limit is near. The state is saved, and the job goes back into the queue.")
-    if _ask_slurm("scontrol", "requeue", os.environ["SLURM_JOB_ID"]) is not None:
-        time.sleep(KILL_SECONDS)
+    folders = work_folders()
+    with folders.moved_to_cache() if folders else nullcontext():  # its next turn may be on another node
+        logger.info("The time limit is near. The state is saved, and the job goes back into the queue.")
+        if _ask_slurm("scontrol", "requeue", os.environ["SLURM_JOB_ID"]) is not None:
+            time.sleep(KILL_SECONDS)
 
 
 def _ask_slurm(*command: str) -> str | None:
