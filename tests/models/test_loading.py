@@ -1,16 +1,18 @@
 """A checkpoint is loaded with the right head and pad token, and a damaged one is refused."""
 
 import shutil
+from unittest.mock import Mock
 
 import pytest
 import torch
 import transformers as tf
 from safetensors.torch import load_file, save_file
-from support.tiny_models import DECODERS, PACKABLE
+from support.tiny_models import DECODERS, PACKABLE, save_tiny_model
 from support.training import open_model, weights_of
 
 from shortcut_probe.errors import UserError
-from shortcut_probe.models.loading import load_finetuned, load_pretrained, load_tokenizer
+from shortcut_probe.models import loading
+from shortcut_probe.models.loading import keep_last_model, load_finetuned, load_pretrained, load_tokenizer
 
 
 @pytest.fixture
@@ -89,3 +91,39 @@ def test_a_decoder_reads_a_pair_through_the_template(tiny_model):
     rows = [("{a} b", "c"), ("p" * 50, "the claim"), ("short", "h" * 50)]
     texts = [tokenize.tokenizer.decode(tokens.ids) for tokens in tokenize(rows)]
     assert texts == ["<start>{a} b\nc", f"<start>{'p' * 13}\nthe claim", f"<start>short\n{'h' * 17}"]
+
+
+@pytest.fixture
+def reads(monkeypatch):
+    """Return a mock that counts the reads of a checkpoint. `keep_last_model` is undone after the test."""
+    monkeypatch.setattr(loading, "_last_model", None)
+    counter = Mock(wraps=loading._load_without_hub_code)
+    monkeypatch.setattr(loading, "_load_without_hub_code", counter)
+    return counter
+
+
+@pytest.mark.parametrize("architecture", ["llama", "bert"])
+def test_a_kept_model_is_read_once_and_equals_a_fresh_one(tiny_model, reads, architecture):
+    def loaded(labels, seed):
+        model = load_pretrained(tiny_model(architecture), labels, 1, seed)
+        logits = model(torch.tensor([[5, 6, 7]])).logits
+        alignments = [weight.data_ptr() % 64 for weight in model.parameters()]  # they decide the last bits
+        facts = (weights_of(model).tolist(), alignments, logits.tolist(), model.config.to_dict())
+        for weight in model.parameters():  # as training would
+            weight.data += 1
+        return facts
+
+    requests = [("ab", 0), ("ab", 1), ("yx", 0), ("abc", 0)]
+    fresh = [loaded(*request) for request in requests]
+    reads.reset_mock()
+    keep_last_model()
+    assert [loaded(*request) for request in requests] == fresh
+    assert reads.call_count == 2  # only a head of another size needs a new model
+
+
+def test_a_kept_model_is_not_served_once_its_folder_has_changed(checkpoint, tiny_model, reads):
+    expected = weights_of(load_pretrained(tiny_model("gpt2", seed=1), "ab", 0, seed=0))
+    keep_last_model()
+    assert not torch.equal(weights_of(load_pretrained(checkpoint, "ab", 0, seed=0)), expected)
+    save_tiny_model(checkpoint, "gpt2", seed=1)
+    assert torch.equal(weights_of(load_pretrained(checkpoint, "ab", 0, seed=0)), expected)

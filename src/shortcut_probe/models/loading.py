@@ -5,6 +5,7 @@ error, except for a head that is about to be trained. No code from the hub is ev
 """
 
 from collections.abc import Sequence
+from copy import deepcopy
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
@@ -27,6 +28,23 @@ from shortcut_probe.errors import UserError, first_line
 # transformers would warn about the new head on every load. Real faults are raised below.
 logging.set_verbosity_error()
 logging.disable_progress_bar()
+
+ALIGNMENT = 64  # torch starts each tensor that it allocates at a multiple of this many bytes
+LoadedClassifier = tuple[PreTrainedModel, set[str]]  # a model, and the names of the weights left random
+
+# After `keep_last_model`, this holds the classifier that was loaded last, by all that decided its loading.
+_last_model: dict[str, LoadedClassifier] | None = None
+
+
+def keep_last_model() -> None:
+    """From now on, keep the last classifier that was loaded in main memory, and serve copies of it.
+
+    This is for a process that runs several jobs in turn. The folder is read again if any of its files has
+    changed, or if the head needs another number of labels.
+    """
+    global _last_model
+    if _last_model is None:
+        _last_model = {}
 
 
 def load_saved_tokenizer(folder: Path) -> Any:
@@ -63,12 +81,10 @@ def load_pretrained(folder: Path, labels: Sequence[str], pad_id: int, seed: int)
     The seed alone decides the new head's weights.
     """
     model, missing = load_classifier(
-        folder,
-        id2label=dict(enumerate(labels)),
-        label2id={label: index for index, label in enumerate(labels)},
-        pad_token_id=pad_id,
-        problem_type="single_label_classification",
+        folder, num_labels=len(labels), pad_token_id=pad_id, problem_type="single_label_classification"
     )
+    model.config.id2label = dict(enumerate(labels))
+    model.config.label2id = {label: index for index, label in enumerate(labels)}
     vars(model.config).pop("chat_form", None)  # it described the training of the old head
     refuse_encoder_decoder(model, folder)
     refuse_missing_weights(folder, _backbone_weights(model, missing))
@@ -112,12 +128,48 @@ def load_language_model(folder: Path) -> Any:
     return model
 
 
-def load_classifier(folder: Path, **overrides: Any) -> tuple[PreTrainedModel, set[str]]:
+def load_classifier(folder: Path, **overrides: Any) -> LoadedClassifier:
     """Return the checkpoint as a sequence classifier, and the names of the weights that were left random.
 
     Those are the weights that the checkpoint lacks, or has in another shape. The caller must deal with them.
     `overrides` replace values in the config.
     """
+    if _last_model is None:
+        return _read_classifier(folder, overrides)
+    identity = repr([folder, _file_versions(folder), overrides])
+    if identity not in _last_model:
+        _last_model.clear()  # before the next is read, so that two are never kept
+        _last_model[identity] = _read_classifier(folder, overrides)
+    model, missing = _last_model[identity]
+    copies = {id(weight): _copy_weight(weight) for weight in model.parameters()}
+    return deepcopy(model, copies), set(missing)
+
+
+def _copy_weight(weight: torch.nn.Parameter) -> torch.nn.Parameter:
+    """Return a copy of a weight that has the same alignment in memory.
+
+    Weights in fp32 are mapped from their file, where they may start at any address. On a CPU, the last bits
+    of a matrix product depend on that address, so an ordinary copy would train to slightly other weights.
+    """
+    if not weight.is_contiguous() or weight.data_ptr() % ALIGNMENT == 0:
+        return deepcopy(weight)
+    memory = np.empty(weight.nbytes + ALIGNMENT, np.uint8)
+    offset = (weight.data_ptr() - memory.ctypes.data) % ALIGNMENT
+    copy = torch.frombuffer(memory, dtype=weight.dtype, count=weight.numel(), offset=offset)
+    return torch.nn.Parameter(copy.view_as(weight).copy_(weight.detach()), weight.requires_grad)
+
+
+def _file_versions(folder: Path) -> list[tuple[str, int, int, int, int]]:
+    """Return facts about each file in a folder, of which one changes whenever the file does."""
+    statuses = {path.name: path.stat() for path in sorted(folder.glob("*")) if path.is_file()}
+    return [
+        (name, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+        for name, status in statuses.items()
+    ]
+
+
+def _read_classifier(folder: Path, overrides: dict[str, Any]) -> LoadedClassifier:
+    """Build the classifier from the folder's files."""
     try:
         config = AutoConfig.from_pretrained(folder, trust_remote_code=False)
         config.update(overrides)

@@ -12,7 +12,7 @@ from shortcut_probe.pipeline.job import Job
 FP32_BYTES = 4
 BF16_BYTES = 2
 LOADING_BYTES = 10  # for each weight: its fp32 copy, beside the file that it came from
-TRAINING_BYTES = 20  # for each weight: the same, and the optimiser's state
+TRAINING_BYTES = 24  # for each weight: the same, the optimiser's state, and the copy of `keep_last_model`
 ACTIVATION_BYTES = 70  # for each token, layer and feature, with a gated MLP in bf16
 USED_TOKENS = 30_000  # an allowance for the distinct tokens of a training set
 MAX_HEADER_BYTES = 10**8  # a damaged file may claim any length
