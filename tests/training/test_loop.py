@@ -2,6 +2,7 @@
 
 import gc
 import weakref
+from copy import deepcopy
 from dataclasses import replace
 from functools import partial
 from types import SimpleNamespace
@@ -196,6 +197,33 @@ def test_a_resumed_run_ends_with_the_weights_of_an_unbroken_one(tiny_model, tmp_
     with pytest.raises(KeyboardInterrupt):
         train(METHODS[method](run), interrupt)
     resumed, resumed_history = train(METHODS[method](run), lambda step, _: seen.append(step))
+    assert seen == [4, 5, 6]
+    assert torch.equal(weights_of(resumed), weights_of(unbroken))
+    assert resumed_history == history
+
+
+@pytest.mark.parametrize("holds_all_weights", [False, True])
+def test_a_lora_run_saves_what_it_trains_and_resumes_also_from_a_whole_model(
+    tiny_model, tmp_path, holds_all_weights
+):
+    run = small_run(tiny_model("gpt2", resid_pdrop=0.2), tmp_path / "unbroken", lora=2)
+    unbroken, history = train(Method(run))
+    run = replace(run, work=tmp_path / "broken", save_every_seconds=0)
+    all_weights = {}
+
+    def interrupt(step, classifier):
+        if step == 4:
+            raise KeyboardInterrupt
+        all_weights.update(deepcopy(classifier.state_dict()))
+
+    with pytest.raises(KeyboardInterrupt):
+        train(Method(run), interrupt)
+    state = torch.load(run.work / "state.pt")
+    assert set(state["model"]) == {name for name in all_weights if ".lora_" in name or ".score." in name}
+    if holds_all_weights:  # as the file of an earlier release does
+        torch.save(state | {"model": all_weights}, run.work / "state.pt")
+    seen = []
+    resumed, resumed_history = train(Method(run), lambda step, _: seen.append(step))
     assert seen == [4, 5, 6]
     assert torch.equal(weights_of(resumed), weights_of(unbroken))
     assert resumed_history == history

@@ -21,7 +21,7 @@ from shortcut_probe.progress import progress_bar
 from shortcut_probe.training.gradients import GradientAccumulator
 from shortcut_probe.training.method import Method
 from shortcut_probe.training.run import Diverged, Schedule, Tracker
-from shortcut_probe.training.trainable import lora_adapters, only_used_embeddings
+from shortcut_probe.training.trainable import has_adapters, lora_adapters, only_used_embeddings
 
 LOSS_COLUMNS = ("task_loss", "penalty", "gradient_norm")
 LossHistory = list[list[float]]  # the values of LOSS_COLUMNS for each step so far
@@ -132,8 +132,9 @@ class LossLog:
 class ResumeFile:
     """The file from which an interrupted run resumes: its weights, optimiser, method's state and losses.
 
-    No random state is saved, because the batches and the dropout follow from the seed and the step. A run may
-    be resumed by a later release, so the file's keys must not change.
+    No random state is saved, because the batches and the dropout follow from the seed and the step. Nor are
+    the weights that LoRA leaves frozen, which every attempt loads anew. A run may be resumed by a later
+    release, so the file's keys must not change.
     """
 
     def __init__(self, classifier: Classifier, optimizer: torch.optim.Optimizer, method: Method) -> None:
@@ -154,7 +155,7 @@ class ResumeFile:
             raise UserError(
                 f"{self._path} is damaged. Delete it, and the run starts again from step 0."
             ) from None
-        self._classifier.load_state_dict(state["model"])
+        self._classifier.load_state_dict(state["model"] | self._frozen_weights())
         self._optimizer.load_state_dict(state["optimizer"])
         self._method.state = send_to_device(state["method"], self._classifier.hardware.device)
         logger.info("Resuming %s after step %d.", self._method.run.name, len(state["history"]))
@@ -167,8 +168,10 @@ class ResumeFile:
 
     def save(self, history: LossHistory) -> None:
         """Write the file. The first save after the run's deadline then calls its `at_deadline`."""
+        frozen = self._frozen_weights()
+        weights = {name: value for name, value in self._classifier.state_dict().items() if name not in frozen}
         state = {
-            "model": self._classifier.state_dict(),
+            "model": weights,
             "optimizer": self._optimizer.state_dict(),
             "method": self._method.state,
             "history": history,
@@ -180,3 +183,10 @@ class ResumeFile:
         if self._saved_at >= self._deadline:
             self._deadline = math.inf
             self._method.run.at_deadline()
+
+    def _frozen_weights(self) -> dict[str, torch.Tensor]:
+        """Return the weights that training never changes, by name. Only a run with LoRA has any."""
+        if not has_adapters(self._classifier.model):
+            return {}
+        weights = self._classifier.named_parameters(remove_duplicate=False)
+        return {name: weight for name, weight in weights if not weight.requires_grad}

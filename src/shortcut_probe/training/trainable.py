@@ -56,6 +56,11 @@ def lora_adapters(classifier: Classifier, rank: int, seed: int) -> Iterator[None
     _refresh_skippable(classifier)
 
 
+def has_adapters(model: torch.nn.Module) -> bool:
+    """Return whether the model holds LoRA's updates apart from its weights."""
+    return hasattr(model, "peft_config")
+
+
 def _refresh_skippable(classifier: Classifier) -> None:
     """Find again the modules that may skip the tokens that the head ignores, after peft has replaced them.
 

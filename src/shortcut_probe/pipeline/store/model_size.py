@@ -14,6 +14,7 @@ BF16_BYTES = 2
 LOADING_BYTES = 10  # for each weight: its fp32 copy, beside the file that it came from
 TRAINING_BYTES = 24  # for each weight: the same, the optimiser's state, and the copy of `keep_last_model`
 ACTIVATION_BYTES = 70  # for each token, layer and feature, with a gated MLP in bf16
+ADAPTER_WIDTHS = 22  # the inputs and outputs of a block's linear layers, in widths: 18 in BERT, 20 in Llama
 USED_TOKENS = 30_000  # an allowance for the distinct tokens of a training set
 MAX_HEADER_BYTES = 10**8  # a damaged file may claim any length
 # What the configs of different architectures call the number of layers, and the size of a hidden state.
@@ -65,8 +66,12 @@ class ModelSize:
 
     def resume_bytes(self, job: Job) -> int:
         """Estimate the size of the file from which a run resumes."""
-        values_per_weight = 3 if job.trains_all_weights else 1  # the weight, and AdamW's two averages
-        return values_per_weight * FP32_BYTES * self.parameters
+        saved = self.parameters if job.trains_all_weights else self.adapter_weights(job)
+        return 3 * FP32_BYTES * saved  # the weight, and AdamW's two averages
+
+    def adapter_weights(self, job: Job) -> int:
+        """Estimate the number of weights in a job's LoRA adapters. It is 0 for a job that trains none."""
+        return _lora_rank(job) * ADAPTER_WIDTHS * self.width * self.layers
 
     @classmethod
     def read(cls, folder: Path) -> Self | None:
@@ -85,6 +90,11 @@ class ModelSize:
         if not parameters:  # a pickle has no header, so it is taken to hold 4 bytes for each weight
             parameters = sum(path.stat().st_size // 4 for path in folder.glob("pytorch_model*.bin"))
         return cls(parameters, layers, width, config.get("vocab_size", 0))
+
+
+def _lora_rank(job: Job) -> int:
+    """Return the rank of the LoRA adapters that a job trains, or 0."""
+    return int(job.settings.get("training", {}).get("lora", 0))
 
 
 def is_stored_in_bf16(folder: Path) -> bool:
