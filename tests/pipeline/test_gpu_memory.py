@@ -1,40 +1,33 @@
 """A run's memory, counted from the tensors that are alive on a CPU. A GPU would hold the same ones."""
 
-import weakref
 from dataclasses import replace
+from importlib import import_module
 from types import SimpleNamespace
 
 import pytest
 import torch
 import transformers as tf
-from support.studies import run_in_process, small_config
+from support.studies import ROOT, run_in_process, small_config
 from support.tiny_models import decoder_tokenizer
-from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves
 
+from shortcut_probe.files import read_json
 from shortcut_probe.models import hardware
 from shortcut_probe.models.hardware import Hardware
 from shortcut_probe.pipeline.estimates.costs import Costs
+from shortcut_probe.pipeline.plan import Plan
+from shortcut_probe.pipeline.registry import GPU_STAGES
 from shortcut_probe.pipeline.stages.__main__ import run_job
+from shortcut_probe.pipeline.stages.machine import USABLE_GPU_SHARE
 from shortcut_probe.pipeline.store import model_size
 from shortcut_probe.pipeline.store.manifest import read_manifest
 
 
-class LiveTensors(TorchDispatchMode):
-    """Finds the most bytes that were held at once by the tensors that any operation has seen."""
-
-    def __init__(self):
-        super().__init__()
-        self.sizes = weakref.WeakKeyDictionary()
-        self.peak = 0
-
-    def __torch_dispatch__(self, func, types, args=(), kwargs=None):
-        result = func(*args, **(kwargs or {}))
-        for tensor in tree_leaves((args, result)):
-            if isinstance(tensor, torch.Tensor) and not tensor.is_meta:
-                self.sizes[tensor.untyped_storage()] = tensor.untyped_storage().nbytes()
-        self.peak = max(self.peak, sum(self.sizes.values()))
-        return result
+@pytest.fixture
+def counting(monkeypatch):
+    """Return the benchmarks' module that counts tensors, on a CPU that seems to have bf16."""
+    monkeypatch.setattr(hardware, "cpu_info", lambda: "avx512_bf16")
+    monkeypatch.syspath_prepend(ROOT)
+    return import_module("benchmarks.live_tensors")
 
 
 @pytest.fixture(scope="module")
@@ -54,8 +47,7 @@ def planned_run(config, attempt):
     return Costs(plan), replace(run, context=replace(run.context, attempt=attempt))
 
 
-def test_the_estimate_is_near_the_peak_and_a_retry_needs_far_less(llama, tmp_path, monkeypatch):
-    monkeypatch.setattr(hardware, "cpu_info", lambda: "avx512_bf16")
+def test_the_estimate_is_near_the_peak_and_a_retry_needs_far_less(llama, counting, tmp_path, monkeypatch):
     monkeypatch.setattr(model_size, "USED_TOKENS", 256)  # this tokenizer has no more
     config = small_config(llama, results_dir=tmp_path, precision="auto", token_budget=256)
     config["sizes"] |= {"train": 16, "eval": 4, "track": 4, "probe": 20}
@@ -63,12 +55,44 @@ def test_the_estimate_is_near_the_peak_and_a_retry_needs_far_less(llama, tmp_pat
     peaks = []
     for attempt in (1, 2):
         costs, run = planned_run(config, attempt)
-        with LiveTensors() as tensors:
+        with counting.LiveTensors() as tensors:
             run_job(run)
         assert costs.gpu_bytes(run) == pytest.approx(tensors.peak, rel=0.15)
         assert read_manifest(run.path(""))["gradient_checkpointing"] == (attempt == 2)
         peaks.append(tensors.peak)
     assert peaks[1] < 0.7 * peaks[0]
+
+
+def test_a_lora_run_holds_its_frozen_weights_once_and_in_bf16(counting, tmp_path):
+    """The weights outweigh the activations, as in a large model. JTT loads them twice."""
+    folder = tmp_path / "model"
+    shape = {"hidden_size": 128, "intermediate_size": 512, "num_hidden_layers": 2, "num_attention_heads": 2}
+    tf.LlamaModel(tf.LlamaConfig(vocab_size=300, **shape)).bfloat16().save_pretrained(folder)
+    decoder_tokenizer(with_start=True).save_pretrained(folder)
+    config = small_config(folder, results_dir=tmp_path, precision="auto", methods="jtt")
+    config |= {"token_budget": 32, "gradient_checkpointing": True, "tokens": {"max_length": 16}}
+    config["sizes"] |= {"train": 8, "eval": 4, "track": 4}
+    config["training"] |= {"lora": 2, "epochs": 1, "batch_size": 4, "accumulation": 1}
+    costs, run = planned_run(config, attempt=1)
+    with counting.tensors_on_device() as tensors:
+        run_job(run)
+    assert costs.gpu_bytes(run) == pytest.approx(tensors.peak, rel=0.15)
+
+
+def test_every_job_of_an_8b_model_with_lora_is_planned_to_fit_24_gb(tmp_path):
+    """benchmarks/lora_memory.py counts the tensors behind these estimates."""
+    config = {"models": "meta-llama/Llama-3.1-8B", "results_dir": tmp_path, "gradient_checkpointing": True}
+    plan = Plan(config | {"training": {"lora": 16}, "snapshots": {"steps": [1]}})
+    estimates = {job.key: Costs(plan).gpu_bytes(job) for job in plan.jobs() if job.stage in GPU_STAGES}
+    assert any(job.settings.get("fp32_snapshots") for job in plan.jobs("extract_snapshots"))
+    assert 16e9 < min(estimates.values()) <= max(estimates.values()) < USABLE_GPU_SHARE * 24e9
+
+
+def test_the_page_shows_the_stored_counts_with_lora():
+    page = (ROOT / "results/measured/README.md").read_text(encoding="utf-8")
+    for row in read_json(ROOT / "results/measured/lora-memory.json"):
+        sizes = f"{row['tensor_bytes'] / 1e9:.1f} | {row['estimated_bytes'] / 1e9:.1f}"
+        assert f"| {row['model']} | `{row['stage']}` | {sizes} |" in page
 
 
 def test_a_model_without_gradient_checkpointing_can_be_retried(tiny_model, tmp_path, monkeypatch):

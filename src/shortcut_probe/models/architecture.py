@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch.nn.utils.rnn import pad_sequence
 from transformers import PreTrainedModel
+from transformers.pytorch_utils import Conv1D
 
 from shortcut_probe.errors import UserError
 
@@ -63,6 +64,16 @@ def head_layers(model: Any) -> list[torch.nn.Linear]:
         for name, layer in model.named_modules()
         if isinstance(layer, torch.nn.Linear) and (layer not in backbone or "pooler" in name.split("."))
     ]
+
+
+def backbone_layers(model: Any) -> dict[str, torch.nn.Linear | Conv1D]:
+    """Return the linear layers that are not part of the head, by name. GPT-2 calls its own Conv1D."""
+    head = head_layers(model)
+    return {
+        name: layer
+        for name, layer in model.named_modules()
+        if isinstance(layer, torch.nn.Linear | Conv1D) and layer not in head
+    }
 
 
 def last_linear(model: PreTrainedModel) -> torch.nn.Linear:

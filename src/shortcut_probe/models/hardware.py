@@ -18,7 +18,7 @@ M_MMAP_THRESHOLD = -3  # a block of this many bytes or more gets fresh pages of 
 
 @dataclass(frozen=True)
 class Hardware:
-    """A device, and the precision to compute in. Weights are always kept in fp32."""
+    """A device, and the precision to compute in. Weights that are trained are always kept in fp32."""
 
     device: torch.device
     dtype: torch.dtype  # of the arithmetic: fp32 or bf16

@@ -1,4 +1,4 @@
-"""The sizes of the papers' models, and checkpoints of those sizes with random weights.
+"""The sizes of the papers' models and of an 8B one, and checkpoints of those sizes with random weights.
 
 With these, a study can estimate its cost, or run a pilot, without downloading a model. Planning imports this
 module, so torch and transformers are imported only inside the functions that need them.
@@ -40,10 +40,12 @@ class ModelShape:
 
 
 _LLAMA = {"num_key_value_heads": 8, "head_dim": 64}
+_LLAMA_8B = {"num_key_value_heads": 8, "head_dim": 128}
 _GEMMA = {"num_key_value_heads": 1, "head_dim": 256, "sliding_window": 512}
 _ROBERTA = {"max_position_embeddings": 514, "type_vocab_size": 1}
 SHAPES = {
     "meta-llama/Llama-3.2-1B": ModelShape("llama", 1_235_814_400, 16, 2048, 32, 8192, 128_256, _LLAMA),
+    "meta-llama/Llama-3.1-8B": ModelShape("llama", 7_504_924_672, 32, 4096, 32, 14_336, 128_256, _LLAMA_8B),
     "google/gemma-3-1b-it": ModelShape("gemma3_text", 999_885_952, 26, 1152, 4, 6912, 262_144, _GEMMA),
     "distilbert/distilbert-base-uncased": ModelShape("distilbert", 66_362_880, 6, 768, 12, 3072, 30_522),
     "google-bert/bert-base-uncased": ModelShape("bert", 109_482_240, 12, 768, 12, 3072, 30_522),

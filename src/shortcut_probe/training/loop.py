@@ -19,9 +19,10 @@ from shortcut_probe.files import atomic
 from shortcut_probe.models.fast.classifier import Classifier
 from shortcut_probe.progress import progress_bar
 from shortcut_probe.training.gradients import GradientAccumulator
+from shortcut_probe.training.lora import has_adapters, lora_adapters
 from shortcut_probe.training.method import Method
 from shortcut_probe.training.run import Diverged, Schedule, Tracker
-from shortcut_probe.training.trainable import has_adapters, lora_adapters, only_used_embeddings
+from shortcut_probe.training.trainable import only_used_embeddings
 
 LOSS_COLUMNS = ("task_loss", "penalty", "gradient_norm")
 LossHistory = list[list[float]]  # the values of LOSS_COLUMNS for each step so far

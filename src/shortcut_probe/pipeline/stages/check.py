@@ -23,7 +23,12 @@ from shortcut_probe.pipeline.analysis import MIN_SHARE_ABOVE_CHANCE
 from shortcut_probe.pipeline.job import Job
 from shortcut_probe.pipeline.settings import CheckSettings
 from shortcut_probe.pipeline.stages.check_cue import require_usable_cue
-from shortcut_probe.pipeline.stages.opening import make_tokenizing, model_name, open_fetched
+from shortcut_probe.pipeline.stages.opening import (
+    make_tokenizing,
+    model_name,
+    open_fetched,
+    shrink_frozen_weights,
+)
 from shortcut_probe.pipeline.stages.prompting import errors_in_config_terms, open_prompted
 from shortcut_probe.pipeline.store.artefacts import pretrained_folder, read_rows, scan_rows
 
@@ -46,6 +51,7 @@ def run(job: Job, settings: CheckSettings) -> dict[str, Any]:
     if settings.shortcut:
         require_usable_cue(job, settings.shortcut, tokenize)
     longest = max(tokenize.max_length, settings.eval_length)
+    shrink_frozen_weights(job, settings, model)
     classifier = make_classifier(model, detect_hardware("fp32"), longest)
     if settings.head is not None:  # the model keeps the head that it was fine-tuned with
         _require_enough_labels(job, settings, model)

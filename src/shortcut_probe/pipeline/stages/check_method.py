@@ -18,7 +18,7 @@ from shortcut_probe.own_code import explain_user_failures
 from shortcut_probe.pipeline.job import Job
 from shortcut_probe.pipeline.settings import FinetuneSettings
 from shortcut_probe.pipeline.stages.finetune import make_method, make_run
-from shortcut_probe.pipeline.stages.opening import open_classifier, open_fetched
+from shortcut_probe.pipeline.stages.opening import open_classifier, open_fetched, shrink_frozen_weights
 from shortcut_probe.pipeline.store.artefacts import pretrained_folder, read_rows
 from shortcut_probe.training.loop import train
 from shortcut_probe.training.method import Method
@@ -41,7 +41,11 @@ def run(job: Job, settings: FinetuneSettings) -> dict[str, Any]:
 
     def new_classifier() -> Classifier:
         model, _ = open_fetched(job, settings)
-        return open_classifier(job, settings, model)
+        shrink_frozen_weights(job, settings, model)
+        classifier = open_classifier(job, settings, model)
+        if model.supports_gradient_checkpointing:  # so that the trial fits any GPU that its runs fit
+            classifier.recompute_activations()
+        return classifier
 
     def stop_early(step: int, classifier: Classifier) -> None:
         if step == TRIAL_STEPS:

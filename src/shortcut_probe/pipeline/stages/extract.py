@@ -20,18 +20,23 @@ from shortcut_probe.errors import UserError
 from shortcut_probe.models.architecture import is_decoder, last_linear, output_labels
 from shortcut_probe.models.fast.classifier import Classifier, Layers
 from shortcut_probe.models.hardware import keep_freed_memory
-from shortcut_probe.models.loading import load_finetuned, load_tokenizer
+from shortcut_probe.models.loading import load_tokenizer
 from shortcut_probe.models.tokenizing import Texts, Tokens
 from shortcut_probe.pipeline.job import Job, readable_part
 from shortcut_probe.pipeline.settings import ExtractSettings
-from shortcut_probe.pipeline.stages.opening import cached_tokenizing, open_classifier, open_fetched
+from shortcut_probe.pipeline.stages.opening import (
+    cached_tokenizing,
+    open_classifier,
+    open_fetched,
+    shrink_frozen_weights,
+)
 from shortcut_probe.pipeline.stages.prompting import errors_in_config_terms, open_prompted
 from shortcut_probe.pipeline.store.arrays import predictions_writer, states_writer
 from shortcut_probe.pipeline.store.artefacts import scan_rows, task_labels
 from shortcut_probe.pipeline.store.handover import SNAPSHOTS, checkpoint_of
 from shortcut_probe.pipeline.store.manifest import read_manifest
 from shortcut_probe.progress import progress_bar
-from shortcut_probe.training.snapshots import load_snapshot
+from shortcut_probe.training.snapshots import load_checkpoint, load_snapshot
 
 CHUNK_ROWS = 1024  # held in memory at once
 
@@ -69,7 +74,7 @@ def _load_checkpoint(job: Job) -> tuple[PreTrainedModel, Any]:
         raise UserError(
             f"{job.input('run')} has no checkpoint. Delete that folder, and snakemake trains the run again."
         )
-    return load_finetuned(folder), load_tokenizer(folder)
+    return load_checkpoint(folder, job.input("run")), load_tokenizer(folder)
 
 
 def _extract(
@@ -77,6 +82,7 @@ def _extract(
 ) -> dict[str, Any]:
     """Write a job's files and return its manifest's entries. `model` has the weights of the first step."""
     keep_freed_memory()
+    shrink_frozen_weights(job, settings, model)
     extraction = make_extraction(job, settings, model, tokenizer, job)
 
     def load_weights(step: int) -> None:

@@ -31,7 +31,7 @@ from shortcut_probe.pipeline.registry import DESIGNS, LOSSES
 from shortcut_probe.pipeline.settings import FinetuneSettings
 from shortcut_probe.pipeline.stages import machine
 from shortcut_probe.pipeline.stages.in_memory import InMemory
-from shortcut_probe.pipeline.stages.opening import cached_tokenizing, open_classifier
+from shortcut_probe.pipeline.stages.opening import cached_tokenizing, open_classifier, shrink_frozen_weights
 from shortcut_probe.pipeline.store.arrays import write_table
 from shortcut_probe.pipeline.store.artefacts import pretrained_folder, read_rows, task_labels
 from shortcut_probe.pipeline.store.handover import CHECKPOINT, EXTRACTED, SNAPSHOTS, SPARE_CHECKPOINT
@@ -40,7 +40,7 @@ from shortcut_probe.training.loop import LOSS_COLUMNS, train
 from shortcut_probe.training.method import Method
 from shortcut_probe.training.registry import METHODS, extra_labels_needed
 from shortcut_probe.training.run import Examples, Run, Schedule
-from shortcut_probe.training.snapshots import snapshot_steps
+from shortcut_probe.training.snapshots import has_whole_snapshots, save_checkpoint, snapshot_steps
 
 CONDITIONS = "conditions.json"  # in a work folder: what an attempt must share with it to resume from it
 
@@ -56,10 +56,9 @@ def run(job: Job, settings: FinetuneSettings) -> dict[str, Any]:
     processes = _join_processes(job, hardware)
     with processes.main_process_first():
         work = _open_work_folder(job, conditions)
-    folder = pretrained_folder(job)
-    tokenizer = load_tokenizer(folder)
+    tokenizer = load_tokenizer(pretrained_folder(job))
     extractions = InMemory(job, work, tokenizer)
-    new_classifier = partial(_load_classifier, job, settings, folder, tokenizer, extractions)
+    new_classifier = partial(_load_classifier, job, settings, work, tokenizer, extractions)
 
     training = make_run(job, settings, read_rows(job.input("dataset")), work, new_classifier, tokenizer)
     with _tracking(job) as track:
@@ -82,7 +81,7 @@ def run(job: Job, settings: FinetuneSettings) -> dict[str, Any]:
     if checkpoint:
         if is_decoder(classifier.model):
             classifier.model.config.pair_template = settings.tokens.pair_template
-        classifier.model.save_pretrained(work / checkpoint)
+        save_checkpoint(classifier.model, work / checkpoint)
         tokenizer.save_pretrained(work / checkpoint)
     losses = pl.DataFrame(history, schema=LOSS_COLUMNS, orient="row").with_row_index("step", offset=1)
     write_table(work / LOSSES, losses)
@@ -100,12 +99,15 @@ def run(job: Job, settings: FinetuneSettings) -> dict[str, Any]:
 
 
 def _load_classifier(
-    job: Job, settings: FinetuneSettings, folder: Path, tokenizer: Any, extractions: InMemory
+    job: Job, settings: FinetuneSettings, work: Path, tokenizer: Any, extractions: InMemory
 ) -> Classifier:
     """Load the pretrained model with a new head. A method that trains twice calls this twice."""
     labels = task_labels(job, settings.labels)
-    model = load_pretrained(folder, labels, tokenizer.pad_token_id, settings.seed)
+    extractions.drop_twin()
+    model = load_pretrained(pretrained_folder(job), labels, tokenizer.pad_token_id, settings.seed)
     require_unchanged(job)  # before any state is saved that a later attempt would resume from
+    if not has_whole_snapshots(work / SNAPSHOTS):  # a run that resumes keeps to the form of its snapshots
+        shrink_frozen_weights(job, settings, model)
     extractions.make_twin(model)
     classifier = open_classifier(job, settings, model)
     # A retry turns gradient checkpointing on only where the model has it. If the user asked for it, it is

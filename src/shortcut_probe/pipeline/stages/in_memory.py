@@ -28,7 +28,8 @@ from shortcut_probe.pipeline.stages.extract import Extraction, make_extraction
 from shortcut_probe.pipeline.store.arrays import predictions_writer, scan_table
 from shortcut_probe.pipeline.store.handover import EXTRACTED, FACTS, SNAPSHOTS, waiting_folder
 from shortcut_probe.pipeline.store.manifest import MANIFEST
-from shortcut_probe.training.snapshots import read_snapshot, save_snapshot, snapshot_weights
+from shortcut_probe.training.lora import has_adapters
+from shortcut_probe.training.snapshots import changing_weights, read_snapshot, save_snapshot, snapshot_weights
 
 Weights = Iterable[tuple[str, torch.Tensor]]  # a model's parameters, with their names
 
@@ -39,7 +40,8 @@ class InMemory:
     """The extractions of one run, which write into its work folder.
 
     They use a *twin* of the model: a copy with no weights of its own and none of training's hooks, which
-    borrows the weights for as long as it runs.
+    borrows the weights for as long as it runs. If the model has LoRA's adapters, then so has the twin, which
+    shares the frozen weights and borrows only the others.
     """
 
     def __init__(self, run: Job, work: Path, tokenizer: Any) -> None:
@@ -56,20 +58,28 @@ class InMemory:
         self._final_jobs = [job for job in ready if job.stage == "extract_final"]
         self._extractions: dict[str, Extraction] = {}  # by the job's key
         self.seconds: dict[str, float] = defaultdict(float)  # spent on each job, by its key
+        self._twin: Any = None
 
     def make_twin(self, model: PreTrainedModel) -> None:
         """Copy a model without its weights. Call it before training changes the model."""
         # deepcopy takes these for the copies that it has made of the parameters already.
-        placeholders = {id(weight): torch.nn.Parameter(torch.empty(0)) for weight in model.parameters()}
-        self._twin = deepcopy(model, placeholders)
+        copies: dict[int, Any] = {id(weight): weight for weight in model.parameters()}
+        for weight in changing_weights(model).values():
+            copies[id(weight)] = torch.nn.Parameter(torch.empty(0))
+        self._twin = deepcopy(model, copies)
+
+    def drop_twin(self) -> None:
+        """Let go of the twin, which would keep its model's frozen weights on the GPU beside the next's."""
+        self._twin = None
 
     def snapshot(self, classifier: Classifier, step: int) -> None:
         """Extract a snapshot's states. Save its weights only if they are kept, or cannot be read now."""
         in_fp32 = self._run.settings.get("fp32_snapshots", False)
+        as_adapters = has_adapters(self._twin)
         if self._run.context.keep == "all" or not self._snapshot_jobs:
-            save_snapshot(classifier, self._work / SNAPSHOTS, step, in_fp32)
+            save_snapshot(classifier, self._work / SNAPSHOTS, step, in_fp32, as_adapters)
         for job in self._snapshot_jobs:
-            self._extract_snapshot(job, snapshot_weights(classifier, in_fp32), step)
+            self._extract_snapshot(job, snapshot_weights(classifier, in_fp32, as_adapters), step)
 
     def finish(self, classifier: Classifier, steps: Sequence[int]) -> bool:
         """Extract from the final weights, and leave all results waiting for their jobs.
@@ -78,19 +88,21 @@ class InMemory:
         the run has been done. If not, the others will need its checkpoint.
         """
         *earlier, last = steps
+        final_weights = changing_weights(classifier.model).items()
         for job in self._snapshot_jobs:
             for step in earlier:
                 # An earlier attempt may have saved the weights instead.
                 if not self._predictions_file(job, step).exists():
-                    self._extract_snapshot(job, read_snapshot(self._work / SNAPSHOTS, step).items(), step)
-            self._extract_snapshot(job, classifier.model.named_parameters(), last)
+                    saved = read_snapshot(self._work / SNAPSHOTS, step, has_adapters(self._twin))
+                    self._extract_snapshot(job, saved.items(), step)
+            self._extract_snapshot(job, final_weights, last)
             with predictions_writer(waiting_folder(self._work, job)) as append:
                 for step in (last, *earlier):  # the order in which the job itself would write them
                     append(scan_table(self._predictions_file(job, step)).collect())
         done = list(self._snapshot_jobs)
         for job in self._final_jobs:
             try:
-                self._extract(job, classifier.model.named_parameters(), last)
+                self._extract(job, final_weights, last)
                 done.append(job)
             except Exception as error:  # a failure here must not cost the training
                 logger.warning("%s is left to its own job: %s", job.key, first_line(error))
@@ -116,7 +128,7 @@ class InMemory:
     def _extract(self, job: Job, weights: Weights, step: int) -> None:
         """Lend the twin these weights, write a job's states and predictions, and take the weights back."""
         started = time.monotonic()
-        twin_weights = dict(self._twin.named_parameters())
+        twin_weights = changing_weights(self._twin)
         for name, weight in weights:
             twin_weights[name].data = weight.detach().float()
         if job.key not in self._extractions:

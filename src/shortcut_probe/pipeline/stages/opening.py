@@ -4,12 +4,14 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import torch
 from transformers import PreTrainedModel
 
 from shortcut_probe.data.labels import match_labels
 from shortcut_probe.data.sources import NLI, SOURCES
 from shortcut_probe.errors import UserError
 from shortcut_probe.models.architecture import output_labels
+from shortcut_probe.models.bf16_weights import store_in_bf16
 from shortcut_probe.models.fast.classifier import Classifier, make_classifier
 from shortcut_probe.models.fast.token_cache import TokenCache
 from shortcut_probe.models.hardware import detect_hardware
@@ -21,9 +23,11 @@ from shortcut_probe.models.loading import (
 )
 from shortcut_probe.models.tokenizing import Tokenizing
 from shortcut_probe.pipeline.job import Job
-from shortcut_probe.pipeline.settings import ModelSettings
+from shortcut_probe.pipeline.settings import FinetuneSettings, ModelSettings
 from shortcut_probe.pipeline.store.artefacts import fetched_folder, pretrained_folder, task_labels
 from shortcut_probe.pipeline.store.manifest import inherited, read_manifest
+from shortcut_probe.pipeline.store.model_size import freezes_in_bf16
+from shortcut_probe.training.lora import add_adapters
 
 
 def make_tokenizing(settings: ModelSettings, tokenizer: Any, for_decoder: bool) -> Tokenizing:
@@ -77,6 +81,19 @@ def open_fetched(job: Job, settings: ModelSettings) -> tuple[PreTrainedModel, An
     names = head_labels(model_name(job), output_labels(model), labels, settings.head)
     model.config.id2label = dict(enumerate(names))
     return model, tokenizer
+
+
+def shrink_frozen_weights(job: Job, settings: ModelSettings, model: PreTrainedModel) -> None:
+    """Store a newly loaded model's linear weights in bf16, if the job and the hardware allow it.
+
+    A job that trains with LoRA gets its adapters here, which then stay apart from those weights.
+    """
+    hardware = detect_hardware("auto")
+    if hardware.dtype != torch.bfloat16 or not freezes_in_bf16(job) or model.config.is_encoder_decoder:
+        return
+    if isinstance(settings, FinetuneSettings):  # first, since peft gives an adapter the type of its weight
+        add_adapters(model, settings.training.lora, settings.seed)
+    store_in_bf16(model, hardware.device)
 
 
 def open_classifier(job: Job, settings: ModelSettings, model: PreTrainedModel) -> Classifier:

@@ -20,7 +20,7 @@ from shortcut_probe.models.opening_transformers import open_transformers
 from shortcut_probe.models.options import ModelOptions, Task, template_fields
 from shortcut_probe.pipeline.job import Job
 from shortcut_probe.pipeline.settings import ModelSettings
-from shortcut_probe.pipeline.stages.opening import tokenizer_folder
+from shortcut_probe.pipeline.stages.opening import shrink_frozen_weights, tokenizer_folder
 from shortcut_probe.pipeline.store.artefacts import pretrained_folder, task_labels
 
 
@@ -35,6 +35,7 @@ def open_prompted(job: Job, settings: ModelSettings, precision: str) -> Prompted
     model.config.id2label = dict(enumerate(answers))
     tokenizer = load_saved_tokenizer(tokenizer_folder(job))
     predictor = cast(PromptedPredictor, open_transformers((model, tokenizer), options, task, memo=None))
+    shrink_frozen_weights(job, settings, model)
     classifier = PromptedClassifier(predictor, detect_hardware(precision), settings.tokens.max_length)
     classifier.token_budget = job.context.tokens_per_pass
     return classifier

@@ -12,7 +12,8 @@ from shortcut_probe.pipeline.job import Job
 FP32_BYTES = 4
 BF16_BYTES = 2
 LOADING_BYTES = 10  # for each weight: its fp32 copy, beside the file that it came from
-TRAINING_BYTES = 24  # for each weight: the same, the optimiser's state, and the copy of `keep_last_model`
+LORA_BYTES = 12  # for each weight, in fp32: itself, a merged snapshot, and the copy of `keep_last_model`
+TRAINING_BYTES = 24  # for each weight: the same, its gradient and AdamW's two averages
 ACTIVATION_BYTES = 70  # for each token, layer and feature, with a gated MLP in bf16
 ADAPTER_WIDTHS = 22  # the inputs and outputs of a block's linear layers, in widths: 18 in BERT, 20 in Llama
 USED_TOKENS = 30_000  # an allowance for the distinct tokens of a training set
@@ -34,7 +35,11 @@ class ModelSize:
     def gpu_bytes(self, job: Job, activations: int = 0) -> int:
         """Estimate a job's peak GPU memory under bf16, given the bytes of one pass's activations."""
         non_embedding = max(self.parameters - self.vocabulary * self.width, 0)
-        trained = 0
+        trained = self.adapter_weights(job)
+        if freezes_in_bf16(job):
+            # An adapter has its fp32 weight, a bf16 copy, its gradient and AdamW's two averages. A snapshot
+            # is read from the same weights.
+            return 4 * self.parameters - 2 * non_embedding + 18 * trained + activations
         if job.trains_all_weights:  # of the embeddings, only those of the tokens that occur
             trained = non_embedding + min(self.vocabulary, USED_TOKENS) * self.width
         # The fp32 weights, the bf16 copies for matrix products, and AdamW's two averages.
@@ -51,18 +56,17 @@ class ModelSize:
         They shrink with the token budget. Even so, smaller passes save little in training, since a step that
         is split into several passes holds all its gradients beside the activations.
         """
-        if job.stage != "finetune":
-            per_feature = 2 * ACTIVATION_BYTES
-        elif job.context.recomputes_activations:  # it also keeps each block's input
-            per_feature = 2 * ACTIVATION_BYTES + FP32_BYTES * self.layers
-        else:
+        if job.stage == "finetune" and not job.context.recomputes_activations:
             per_feature = self.layers * ACTIVATION_BYTES
+        else:  # one block works at a time, and each block's input is kept
+            per_feature = 2 * ACTIVATION_BYTES + FP32_BYTES * self.layers
         return per_feature * self.width * job.context.tokens_per_pass
 
     def host_bytes(self, job: Job) -> int:
         """Estimate the main memory that the weights take in each of a job's processes."""
-        weight_bytes = TRAINING_BYTES if job.stage in ("finetune", "check_method") else LOADING_BYTES
-        return weight_bytes * self.parameters
+        if "training" not in job.settings:
+            return LOADING_BYTES * self.parameters
+        return (LORA_BYTES if _lora_rank(job) else TRAINING_BYTES) * self.parameters
 
     def resume_bytes(self, job: Job) -> int:
         """Estimate the size of the file from which a run resumes."""
@@ -90,6 +94,16 @@ class ModelSize:
         if not parameters:  # a pickle has no header, so it is taken to hold 4 bytes for each weight
             parameters = sum(path.stat().st_size // 4 for path in folder.glob("pytorch_model*.bin"))
         return cls(parameters, layers, width, config.get("vocab_size", 0))
+
+
+def freezes_in_bf16(job: Job) -> bool:
+    """Return whether a job keeps its backbone's linear weights in bf16, given hardware that computes in it.
+
+    It does unless it trains them, or its study asks for fp32. Early snapshots are read in fp32 in any study.
+    """
+    trains_backbone = "training" in job.settings and not _lora_rank(job)
+    is_fp32_study = job.settings.get("precision") == "fp32" and not job.settings.get("fp32_snapshots")
+    return not (trains_backbone or is_fp32_study)
 
 
 def _lora_rank(job: Job) -> int:
