@@ -4,16 +4,20 @@ import shutil
 from dataclasses import replace
 
 import numpy as np
+import polars as pl
 import pytest
 import torch
 from safetensors.torch import load_file
 from support.studies import run_in_process, small_config, small_separability
 
+from shortcut_probe.models.fast.classifier import Classifier
 from shortcut_probe.models.hardware import Hardware
 from shortcut_probe.pipeline.plan import Plan
+from shortcut_probe.pipeline.registry import VIEWS
 from shortcut_probe.pipeline.stages import in_memory
 from shortcut_probe.pipeline.stages.__main__ import run_job
 from shortcut_probe.pipeline.store.arrays import read_predictions, read_states, states_writer
+from shortcut_probe.pipeline.store.artefacts import read_rows
 from shortcut_probe.pipeline.store.handover import is_waiting, will_train
 from shortcut_probe.pipeline.store.manifest import read_manifest
 
@@ -127,3 +131,23 @@ def test_bf16_states_are_rounded_and_read_as_torch_does(tmp_path):
         append(values[9:])
     expected = torch.from_numpy(values).bfloat16().float().numpy()
     np.testing.assert_array_equal(read_states(tmp_path, 1, rows, 2), expected[rows, 2])
+
+
+def test_the_final_model_reads_the_views_once_for_its_scores_and_its_states(
+    tiny_model, tmp_path, monkeypatch
+):
+    """That the scores are still those of a job of their own is the first test's part."""
+    config = small_config(tiny_model("gpt2"), results_dir=tmp_path)
+    config["sizes"] |= {"eval": 30, "track": 5}
+    (run,) = run_in_process(config, until="dataset").jobs("finetune")
+    views = read_rows(run.input("dataset")).filter(pl.col("set").is_in(VIEWS))
+    calls = []
+
+    def predict(classifier, examples, *options, predict=Classifier.predict):
+        calls.append((len(examples), *options))
+        return predict(classifier, examples, *options)
+
+    monkeypatch.setattr(Classifier, "predict", predict)
+    run_job(run)
+    assert [call[1:] for call in calls if call[0] == views["text"].n_unique()] == [("all", "head")]
+    assert all(map(is_waiting, run.context.extractions))

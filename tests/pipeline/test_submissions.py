@@ -10,6 +10,7 @@ from support.studies import ROOT
 from shortcut_probe.cli import main
 from shortcut_probe.pipeline.estimates.costs import Costs
 from shortcut_probe.pipeline.estimates.gpus import named_gpu
+from shortcut_probe.pipeline.estimates.packing import local_jobs_at_once
 from shortcut_probe.pipeline.plan import Plan
 
 LLAMA = {"models": "meta-llama/Llama-3.2-1B", "source": "sst2", "ratios": [0.9], "keep": "none"}
@@ -150,3 +151,22 @@ def test_plan_says_what_makes_a_run_fit_the_named_card(project, plan_text, card,
     edit_profile(project, gpu_model=card)
     warnings = re.findall("Warning: .*", plan_text("--config", f"models={model}"))
     assert [advice in warning for warning in warnings] == ([True] if advice else [])
+
+
+@pytest.mark.parametrize(
+    ("changes", "gigabytes", "gpu_tool", "expected"),
+    [
+        ({}, 256, None, 2),
+        ({}, 64, None, 1),  # each run needs about 32 GB
+        ({}, 256, "/usr/bin/nvidia-smi", 1),
+        ({"seeds": [1]}, 256, None, 1),
+        ({"parallel_runs": 3}, 8, "/usr/bin/nvidia-smi", 3),
+    ],
+)
+def test_two_runs_share_a_processor_by_default_only_if_memory_holds_both(
+    tmp_path, monkeypatch, changes, gigabytes, gpu_tool, expected
+):
+    costs = Costs(Plan(LLAMA | {"seeds": [1, 2, 3], "results_dir": tmp_path} | changes))
+    monkeypatch.setattr("shutil.which", lambda _: gpu_tool)
+    monkeypatch.setattr("os.sysconf", {"SC_PHYS_PAGES": gigabytes, "SC_PAGE_SIZE": 10**9}.get)
+    assert local_jobs_at_once(costs) == expected

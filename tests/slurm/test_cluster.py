@@ -21,6 +21,7 @@ from support.trained import save_base
 from shortcut_probe.data.sources import SOURCES
 from shortcut_probe.pipeline.estimates.costs import CUDA_MB, Costs
 from shortcut_probe.pipeline.job import job_file
+from shortcut_probe.pipeline.plan import Plan
 
 pytestmark = pytest.mark.slurm
 PATIENCE_SECONDS = 1200  # for a Snakemake that hangs
@@ -85,7 +86,7 @@ def test_a_study_survives_scancel_and_a_broken_config_and_gives_the_local_number
     config = small_config(tiny_model("gpt2"), methods=["cdre", "focal"], save_every_minutes=0, **own)
     project.configure(config)
     monkeypatch.chdir(project.folder)
-    hang = Hang(tmp_path / "hang", "cdre", nth=6)
+    hang = Hang(tmp_path / "hang", f"work/{Plan(config).jobs('finetune')[0].key}", nth=6)
     process = start(project, hang, "--cores", "1")  # the login node's must not cap a job's
     hang.wait(process)
     (project.folder / "config.yaml").write_text("models: [half an edit")
@@ -152,12 +153,12 @@ def await_start(project, process, attempt):
     return str(max(int(path.name.removeprefix("started-")) for path in started))
 
 
-def start_own(project, rules, target, **environment):
+def start_own(project, rules, *arguments, **environment):
     """Add rules to the project's Snakefile, and start Snakemake on one of their targets."""
     with (project.folder / "Snakefile").open("a") as snakefile:
         snakefile.write(rules)
     with (project.folder / "output.txt").open("w") as output:
-        return project.start(target, "--profile", "slurm", output=output, **environment)
+        return project.start(*arguments, "--profile", "slurm", output=output, **environment)
 
 
 def test_a_job_that_is_preempted_for_good_or_cancelled_is_retried_and_at_last_reported(project):
@@ -215,7 +216,7 @@ rule both:
 
 
 def test_the_jobs_of_a_submission_take_turns(project):
-    finish(project, start_own(project, SHARING_RULES, "both"))
+    finish(project, start_own(project, SHARING_RULES, "both", "--group-components", "runs=2"))
     assert [job["JobState"] for job in submissions(project)] == ["COMPLETED"]
 
 
@@ -229,7 +230,9 @@ def test_a_run_that_keeps_failing_costs_the_others_of_its_submission_nothing(pro
     outcome = project.attempt("--until", "collect", "--profile", "slurm")
     assert (outcome.code != 0, outcome.output.count("Training diverged")) == (True, 1)
     assert len(named(submissions(project), "finetune")) == 2
-    assert len(project.cached("extract_final/*/manifest.json")) == 2
+    assert (
+        len(project.cached("extract_final/*/manifest.json")) == 4
+    )  # each run's scores, and its views' states
 
 
 # Each run notes its process as it ends, and the second of them is killed there.

@@ -29,6 +29,8 @@ rule extract_pretrained:
         _submissions.group("extract_pretrained")
     conda:
         _study.conda_file
+    container:
+        _study.image
     shell:
         _study.run_model_job
 
@@ -54,6 +56,8 @@ rule extract_snapshots:
     priority: 10
     conda:
         _study.conda_file
+    container:
+        _study.image
     shell:
         _study.run_model_job
 
@@ -79,6 +83,8 @@ rule extract_final:
     priority: 10
     conda:
         _study.conda_file
+    container:
+        _study.image
     shell:
         _study.run_model_job
 

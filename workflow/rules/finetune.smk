@@ -34,8 +34,11 @@ rule finetune:
         **_submissions.resources("finetune"),
     group:
         _submissions.group("finetune")
+    priority: _submissions.longest_first
     conda:
         _study.conda_file
+    container:
+        _study.image
     shell:
         _study.run_training
 

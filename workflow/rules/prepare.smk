@@ -52,6 +52,8 @@ rule check:
         _submissions.group("check")
     conda:
         _study.conda_file
+    container:
+        _study.image
     shell:
         _study.run_check
 
@@ -129,6 +131,8 @@ rule check_method:
         _submissions.group("check_method")
     conda:
         _study.conda_file
+    container:
+        _study.image
     shell:
         _study.run_check
 

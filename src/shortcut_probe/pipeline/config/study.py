@@ -118,7 +118,7 @@ class Study(Section):
     allow_pickle: bool = False
     log_with: Annotated[Literal["tensorboard", "wandb"], AfterValidator(_check_installed)] | None = None
     style: str | None = None
-    parallel_runs: Count = 1
+    parallel_runs: Count | Literal["auto"] = "auto"
     gpus_per_run: Count = 1
     token_budget: Annotated[int, Field(ge=16)] = 4096
     gradient_checkpointing: bool = False

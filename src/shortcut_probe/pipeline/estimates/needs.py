@@ -15,7 +15,7 @@ from tqdm import tqdm
 from shortcut_probe.errors import counted
 from shortcut_probe.pipeline.estimates.costs import MARGIN, Costs
 from shortcut_probe.pipeline.estimates.gpus import CARD_RESOURCE, GPUS, USABLE_GPU_SHARE, Gpu
-from shortcut_probe.pipeline.estimates.packing import Packing
+from shortcut_probe.pipeline.estimates.packing import Packing, local_jobs_at_once
 from shortcut_probe.pipeline.job import Job
 from shortcut_probe.pipeline.registry import MODEL_STAGES, PROBE_STAGES
 from shortcut_probe.pipeline.store.handover import is_staged, needs_no_gpu
@@ -28,7 +28,7 @@ def disk(packing: Packing, jobs: Sequence[Job]) -> str:
     """Say how much disk these model jobs need at the peak, which is when the largest runs train together."""
     costs = packing.costs
     study = costs.plan.study
-    at_once = packing.limits.jobs or study.parallel_runs
+    at_once = packing.limits.jobs or local_jobs_at_once(costs)
     if at_once == sys.maxsize:  # which is how Snakemake reads `jobs: unlimited`
         at_once = len(jobs)
     kept = sum(costs.kept_bytes(job) for job in jobs)

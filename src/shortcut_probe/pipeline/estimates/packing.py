@@ -1,17 +1,20 @@
-"""Which jobs share a submission, and how much time each of them asks for.
+"""Which jobs share a submission, how much time each of them asks for, and how many share a local machine.
 
 A *submission* is one SLURM job. Snakemake fills it with jobs of one *group*, up to that group's size, and
 asks for the sum of their times. Both the rules and `shortcut-probe plan` take their groups from here.
 """
 
+import os
+import shutil
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from shortcut_probe.pipeline.estimates.costs import Costs
+from shortcut_probe.pipeline.estimates.costs import CUDA_MB, Costs
 from shortcut_probe.pipeline.estimates.profile import ProfileLimits
 from shortcut_probe.pipeline.job import Job
 from shortcut_probe.pipeline.registry import GPU_STAGES, PROBE_STAGES
+from shortcut_probe.pipeline.store.manifest import is_done
 
 # The kind of each stage's jobs, as a profile's `group-components` names it.
 KINDS = dict.fromkeys(PROBE_STAGES, "probes") | dict.fromkeys(GPU_STAGES, "read")
@@ -20,6 +23,7 @@ KINDS |= {"finetune": "runs", "check": "checks"}
 FIXED_SIZES = {"checks": 12, "runs": 8, "read": 8, "probes": 12}
 # The sizes of groups whose time fits a named GPU. They are few, so that few submissions are partly empty.
 FITTED_SIZES = (48, 32, 24, 16, 12, 8, 6, 4, 3, 2)
+PAIR_MEMORY_SHARE = 0.6  # two runs train at once only if they need at most this share of the machine's memory
 
 
 @dataclass(frozen=True)
@@ -78,6 +82,23 @@ class Packing:
             return []
         smaller = [size for size in FITTED_SIZES if size < largest] if is_fitted else []
         return [largest, *smaller]
+
+
+def local_jobs_at_once(costs: Costs) -> int:
+    """Return how many model jobs run at once without a cluster, which `parallel_runs` may say.
+
+    Two runs on half of a processor's cores each end sooner than one after another on all of them. So by
+    default there are two, unless there is a GPU, only one run is left, or memory is short.
+    """
+    plan = costs.plan
+    if plan.study.parallel_runs != "auto":
+        return plan.study.parallel_runs
+    runs = [run for run in plan.jobs("finetune") if not is_done(run)]
+    if len(runs) < 2 or shutil.which("nvidia-smi"):
+        return 1
+    needed_mb = max(costs.memory_mb(job, attempt=1) - CUDA_MB for job in plan.jobs(*GPU_STAGES))
+    machine_mb = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / 1e6
+    return 2 if 2 * needed_mb <= PAIR_MEMORY_SHARE * machine_mb else 1
 
 
 def _family(job: Job) -> str:

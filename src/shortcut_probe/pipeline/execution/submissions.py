@@ -9,11 +9,12 @@ from functools import cached_property
 from typing import Any
 
 from shortcut_probe.pipeline.estimates.costs import Costs
-from shortcut_probe.pipeline.estimates.packing import ALONE, Group, Packing
+from shortcut_probe.pipeline.estimates.packing import ALONE, Group, Packing, local_jobs_at_once
 from shortcut_probe.pipeline.estimates.profile import ProfileLimits
 from shortcut_probe.pipeline.job import Job
 from shortcut_probe.pipeline.plan import Plan
 from shortcut_probe.pipeline.registry import CHECK_STAGES, GPU_STAGES
+from shortcut_probe.pipeline.store.manifest import is_done
 
 CPUS_PER_GPU = 4
 
@@ -28,10 +29,23 @@ class Submissions:
         self._groups: dict[str, Group] = {}  # by a job's folder
         self._scheduled: dict[tuple[str, str], Any] = {}  # Snakemake's own jobs, by their rule and key
         self.on_cluster = workflow.remote_exec or workflow.non_local_exec
-        self.model_threads = 1 if self.on_cluster else max(1, workflow.cores // plan.study.parallel_runs)
+        self._jobs_at_once: int | None = None  # on this machine. It is fixed once the models are fetched.
         # The executor is not known yet while the submitting process reads the rules, but the profile is.
         has_turns = workflow.global_resources.get("turn").value is not None
         self.is_submitting = has_turns and not workflow.remote_exec
+
+    def model_threads(self, wildcards: Any, input: Any) -> int:
+        """Return the `threads` of a rule that runs a model. The jobs that run at once share the cores."""
+        if self.on_cluster:
+            return 1
+        at_once = self._jobs_at_once or local_jobs_at_once(self._costs)
+        if all(map(is_done, self._plan.jobs("fetch_model"))):
+            self._jobs_at_once = at_once
+        return max(1, self._workflow.cores // at_once)
+
+    def longest_first(self, wildcards: Any) -> float:
+        """Return a run's `priority`, from 0 to 1, so that no long run is left to end the study alone."""
+        return self._plan.job("finetune", wildcards.key).context.load.tokens / self._most_tokens
 
     def resources(self, stage: str) -> dict[str, Any]:
         """Return the `resources` of a stage's rule. Memory and time depend on the job and its attempt."""
@@ -96,6 +110,11 @@ class Submissions:
             self._scheduled = {(other.rule.name, other.wildcards.get("key")): other for other in dag.jobs}
         submission = dag.get_job_group(self._scheduled.get((job.stage, job.key)))
         return len(submission.jobs) if submission else 1
+
+    @cached_property
+    def _most_tokens(self) -> int:
+        """The tokens that the study's longest run trains on."""
+        return max([1, *(run.context.load.tokens for run in self._plan.jobs("finetune"))])
 
     @cached_property
     def _packing(self) -> Packing:

@@ -21,6 +21,7 @@ from snakemake.settings.types import DeploymentMethod
 from shortcut_probe.errors import UserError
 from shortcut_probe.pipeline import PACKAGED_PROJECT
 from shortcut_probe.pipeline.estimates.profile import scratch_setting
+from shortcut_probe.pipeline.execution.container import IMAGE, prepare_container
 from shortcut_probe.pipeline.execution.executor import replace_slurm_executor
 from shortcut_probe.pipeline.execution.inputs import RuleInputs
 from shortcut_probe.pipeline.execution.progress import BRIEF, Failures, Milestones
@@ -29,6 +30,7 @@ from shortcut_probe.pipeline.execution.warm import OWNER, SERVER
 from shortcut_probe.pipeline.job import job_file
 from shortcut_probe.pipeline.locks import StudyLock
 from shortcut_probe.pipeline.plan import Plan
+from shortcut_probe.pipeline.registry import MODEL_STAGES
 from shortcut_probe.pipeline.stages.machine import OWN_SUBMISSION
 from shortcut_probe.pipeline.stages.scratch import SCRATCH
 from shortcut_probe.pipeline.store.handover import is_staged, needs_no_gpu
@@ -36,7 +38,7 @@ from shortcut_probe.pipeline.store.manifest import is_done
 
 ATTEMPTS = "_attempts"  # a key of the saved config, since a job on a cluster is not told of the retries
 CONDA_FILE = Path("envs", "jobs.yaml")
-# A conda environment holds only the dependencies. It finds this package, and no other, in this folder.
+# A conda environment or an image holds only the dependencies. It finds this package alone in this folder.
 PACKAGE_FOLDER = Path(".snakemake", "package")
 RUN_IN_NEW_PROCESS = "{params.python:q} -m shortcut_probe.pipeline.stages {params.job:q} {log:q}"
 # This hands the job to a process that has imported its libraries already, which works only on Linux.
@@ -78,20 +80,25 @@ class Wiring:
         resources = workflow.resource_settings
         self.scratch = scratch_setting(resources.default_resources, resources.overwrite_resources)
 
-        self._uses_conda = DeploymentMethod.CONDA in workflow.deployment_settings.deployment_method
+        deployment = workflow.deployment_settings.deployment_method
+        self._uses_conda = DeploymentMethod.CONDA in deployment
         conda_file = CONDA_FILE if CONDA_FILE.exists() else PACKAGED_PROJECT / CONDA_FILE
         self.conda_file = str(conda_file.absolute())
-        python_in_conda = ["env", f"PYTHONPATH={PACKAGE_FOLDER.absolute()}", "python"]
-        self.python = python_in_conda if self._uses_conda else [sys.executable]
+        self._deployed_python = ["env", f"PYTHONPATH={PACKAGE_FOLDER.absolute()}", "python"]
+        self.python = self._deployed_python if self._uses_conda else [sys.executable]
+        self.image = IMAGE if DeploymentMethod.APPTAINER in deployment else None  # of the model jobs
+        if self.image:
+            prepare_container(self.plan, "" if self.submissions.is_submitting else self.scratch)
 
         # The shell commands of the rules. Each runs the job that `params` and `log` describe.
         self.run_job = RUN_IN_WARM_PROCESS if sys.platform == "linux" else RUN_IN_NEW_PROCESS
-        self.run_check = self.run_job
-        model_job = self.run_job
-        training = self.run_job
+        # A warm process would outlive the container that it was started in.
+        model_job = RUN_IN_NEW_PROCESS if self.image else self.run_job
+        self.run_check = model_job
+        training = model_job
         if self.submissions.on_cluster:
-            self.run_check = f"{ONLY_GIVEN_GPUS} {self.run_job}"
-            model_job = f"{CLUSTER_VARIABLES} {SERVER}=sharing {self.run_job}"
+            self.run_check = f"{ONLY_GIVEN_GPUS} {model_job}"
+            model_job = f"{CLUSTER_VARIABLES} {SERVER}=sharing {model_job}"
             training = model_job
             if self.plan.study.gpus_per_run > 1:  # it starts a process for each GPU
                 training = f"{CLUSTER_VARIABLES} {RUN_IN_NEW_PROCESS}"
@@ -108,7 +115,8 @@ class Wiring:
 
     def params(self, stage: str, key: str = "{key}") -> dict[str, Any]:
         """Return what a job's command needs: the Python to run, and the file with the job's settings."""
-        return {"python": self.python, "job": str(job_file(self.plan.results, stage, key))}
+        python = self._deployed_python if self.image and stage in MODEL_STAGES else self.python
+        return {"python": python, "job": str(job_file(self.plan.results, stage, key))}
 
     def training_attempts(self) -> int:
         """Return how often a staged run may be tried. Zero has a run write straight to its cache folder."""
@@ -151,7 +159,7 @@ class Wiring:
         """Claim the study's part of the cache, and save each job's settings and the config."""
         if self._milestones:
             self._milestones.follow()
-        if self._uses_conda:
+        if self._uses_conda or self.image:
             link = PACKAGE_FOLDER / "shortcut_probe"
             link.unlink(missing_ok=True)
             PACKAGE_FOLDER.mkdir(parents=True, exist_ok=True)

@@ -5,6 +5,7 @@ model at one step of its training. Rows go from disk to disk in chunks, so memor
 nor the snapshots. A run usually does this work as it trains, through `in_memory.py`.
 """
 
+import hashlib
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -129,6 +130,8 @@ class Extraction:
     is_quiet: bool = False  # whether the progress bar is hidden
     # It gives the column `tokens`, where that is not the number of tokens that the model reads.
     count_tokens: Callable[[Sequence[Texts]], np.ndarray] | None = None
+    # The logits of each chunk that these same weights have read, by `_digest`. Extractions may share it.
+    known_logits: dict[bytes, np.ndarray] | None = None
 
     def write(
         self, folder: Path, steps: Sequence[int], load: Callable[[int], None] = lambda step: None
@@ -178,7 +181,7 @@ class Extraction:
         distinct = {text: index for index, text in enumerate(dict.fromkeys(texts))}
         text_of_row = np.array([distinct[text] for text in texts])
         tokens = self.tokenize(list(distinct))
-        logits, states = self.classifier.predict(tokens, inference.layers, inference.pooling)
+        logits, states = self._predict(inference, tokens)
         if not (np.isfinite(logits).all() and np.isfinite(states).all()):
             raise UserError(
                 f"The model's output at step {step} is NaN or infinite. "
@@ -195,6 +198,31 @@ class Extraction:
             prediction=pl.Series(logits.argmax(1)[text_of_row]),
             state_row=pl.Series(add_states(states) + text_of_row) if states.size else pl.lit(None, pl.Int64),
         )
+
+    def _predict(self, inference: Inference, tokens: Sequence[Tokens]) -> tuple[np.ndarray, np.ndarray]:
+        """Return a chunk's logits and states. If only logits are wanted, known ones are not computed again.
+
+        A pass for mean states is not remembered, since it skips less and so may round differently.
+        """
+        wants_states = inference.layers != "none"
+        if self.known_logits is None or (wants_states and inference.pooling == "mean"):
+            return self.classifier.predict(tokens, inference.layers, inference.pooling)
+        key = _digest(tokens, self.classifier.hardware.dtype)
+        if key in self.known_logits and not wants_states:
+            return self.known_logits[key], np.empty(0)
+        logits, states = self.classifier.predict(tokens, inference.layers, inference.pooling)
+        self.known_logits[key] = logits
+        return logits, states
+
+
+def _digest(tokens: Sequence[Tokens], dtype: torch.dtype) -> bytes:
+    """Return a hash of what decides a chunk's logits, apart from the weights."""
+    digest = hashlib.sha256(str(dtype).encode())
+    for example in tokens:
+        digest.update(len(example).to_bytes(8) + example.ids.tobytes())
+        if example.types is not None:
+            digest.update(example.types.tobytes())
+    return digest.digest()
 
 
 def make_extraction(

@@ -15,6 +15,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from transformers import PreTrainedModel
 
@@ -55,7 +56,11 @@ class InMemory:
             if all((folder / MANIFEST).exists() for folder in job.inputs_like("dataset"))
         ]
         self._snapshot_jobs = [job for job in ready if job.stage == "extract_snapshots"]
-        self._final_jobs = [job for job in ready if job.stage == "extract_final"]
+        # Those that store states go first, since the others can often take their logits.
+        self._final_jobs = sorted(
+            (job for job in ready if job.stage == "extract_final"), key=_stores_no_states
+        )
+        self._final_logits: dict[bytes, np.ndarray] = {}
         self._extractions: dict[str, Extraction] = {}  # by the job's key
         self.seconds: dict[str, float] = defaultdict(float)  # spent on each job, by its key
         self._twin: Any = None
@@ -134,10 +139,17 @@ class InMemory:
         if job.key not in self._extractions:
             settings = ExtractSettings.model_validate(job.settings)
             extraction = make_extraction(job, settings, self._twin, self._tokenizer, self._run)
-            self._extractions[job.key] = replace(extraction, is_quiet=job in self._snapshot_jobs)
+            if job in self._snapshot_jobs:
+                self._extractions[job.key] = replace(extraction, is_quiet=True)
+            else:
+                self._extractions[job.key] = replace(extraction, known_logits=self._final_logits)
         extraction = self._extractions[job.key]
         extraction.classifier.to(extraction.classifier.hardware.device)
         extraction.write(waiting_folder(self._work, job), [step])
         for weight in twin_weights.values():  # the next step's gradients need the room
             weight.data = torch.empty(0)
         self.seconds[job.key] += time.monotonic() - started
+
+
+def _stores_no_states(job: Job) -> bool:
+    return all(reading["layers"] == "none" for reading in job.settings["readings"])

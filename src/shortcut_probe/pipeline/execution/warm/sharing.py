@@ -1,7 +1,7 @@
 """The server that runs the model jobs of one SLURM submission in its own process, one after another.
 
-They share its imports and its start of CUDA, which a forked process could not inherit. It ends after any job
-that may have left it in an unknown state, and the next client then starts a fresh one.
+They share its imports, its loaded model and its start of CUDA, which a forked process could not inherit. It
+ends after any job that may have left it in an unknown state, and the next client then starts a fresh one.
 """
 
 import ctypes
@@ -23,6 +23,9 @@ RESET_PEAK_MEMORY = "5"  # what Linux takes for that command in /proc/self/clear
 def serve(listener: socket.socket) -> None:
     """Run the job of each client that connects. All get the same GPU, since CUDA starts only once."""
     with least_used_gpus(1, gpu_locks()):
+        from shortcut_probe.models.loading import keep_last_model  # only now, since it may start CUDA
+
+        keep_last_model()
         chosen_gpu = {name: value for name, value in os.environ.items() if name == VISIBLE_GPUS}
         for request in requests(listener):
             request.environment.update(chosen_gpu)
