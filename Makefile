@@ -52,6 +52,7 @@ bench-audit: install
 
 bench-memory: install
 	TQDM_DISABLE=1 $(BIN)/python -m benchmarks.memory --data-dir '$(or $(DATA_DIR),data)'
+	TQDM_DISABLE=1 $(BIN)/python -m benchmarks.lora_memory
 
 bench-probe-size: install
 	TQDM_DISABLE=1 $(BIN)/python -m benchmarks.probe_size $(if $(DATA_DIR),--data-dir '$(DATA_DIR)')

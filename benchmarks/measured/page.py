@@ -1,6 +1,6 @@
 """Render results/measured/README.md, the guide to the stored results.
 
-The prose is in page.md beside this file. It links to the tables of each paper's report, so only the three
+The prose is in page.md beside this file. It links to the tables of each paper's report, so only the
 tables that stand nowhere else are made here.
 """
 
@@ -23,6 +23,7 @@ def render() -> str:
         studies=_table([_study_row(study) for study in STUDIES]),
         probe_size=_probe_size_table(),
         memory=_memory_table(),
+        lora_memory=_lora_memory_table(),
     )
 
 
@@ -59,4 +60,22 @@ def _memory_table() -> str:
     for stage, memory in read_json(MEASURED / "memory.json").items():
         request = f"{memory['request_mb']:,}" if memory["request_mb"] else "on the login node"
         rows.append({"Stage": f"`{stage}`", "Peak (MB)": f"{memory['peak_mb']:,}", "Request (MB)": request})
+    return _table(rows)
+
+
+def _lora_memory_table() -> str:
+    """Tabulate each job's counted tensors and measured main memory, beside what is planned for it."""
+    rows = []
+    for job in read_json(MEASURED / "lora-memory.json"):
+        is_measured = "host_mb" in job
+        rows.append(
+            {
+                "Model": job["model"],
+                "Stage": f"`{job['stage']}`",
+                "Tensors (GB)": f"{job['tensor_bytes'] / 1e9:.1f}",
+                "Estimate (GB)": f"{job['estimated_bytes'] / 1e9:.1f}",
+                "Main memory (MB)": f"{job['host_mb']:,}" if is_measured else "",
+                "Request (MB)": f"{job['request_mb']:,}" if is_measured else "",
+            }
+        )
     return _table(rows)

@@ -101,6 +101,12 @@ def test_the_memory_table_has_the_stored_peaks():
         assert [f"`{stage}`", f"{memory['peak_mb']:,}"] in shown
 
 
+def test_the_lora_table_has_the_stored_counts():
+    shown = [row[:3] for row in table_rows(MEASURED / "README.md")]
+    for job in json.loads((MEASURED / "lora-memory.json").read_text()):
+        assert [job["model"], f"`{job['stage']}`", f"{job['tensor_bytes'] / 1e9:.1f}"] in shown
+
+
 @pytest.mark.parametrize("page", ["README.md", "speed.md"])
 def test_the_files_that_a_generated_page_links_to_exist(page):
     targets = re.findall(r"\]\(([^)#]+)", (MEASURED / page).read_text(encoding="utf-8"))

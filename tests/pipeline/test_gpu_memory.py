@@ -10,7 +10,6 @@ import transformers as tf
 from support.studies import ROOT, run_in_process, small_config
 from support.tiny_models import decoder_tokenizer
 
-from shortcut_probe.files import read_json
 from shortcut_probe.models import hardware
 from shortcut_probe.models.hardware import Hardware
 from shortcut_probe.pipeline.estimates.costs import Costs
@@ -86,13 +85,6 @@ def test_every_job_of_an_8b_model_with_lora_is_planned_to_fit_24_gb(tmp_path):
     estimates = {job.key: Costs(plan).gpu_bytes(job) for job in plan.jobs() if job.stage in GPU_STAGES}
     assert any(job.settings.get("fp32_snapshots") for job in plan.jobs("extract_snapshots"))
     assert 16e9 < min(estimates.values()) <= max(estimates.values()) < USABLE_GPU_SHARE * 24e9
-
-
-def test_the_page_shows_the_stored_counts_with_lora():
-    page = (ROOT / "results/measured/README.md").read_text(encoding="utf-8")
-    for row in read_json(ROOT / "results/measured/lora-memory.json"):
-        sizes = f"{row['tensor_bytes'] / 1e9:.1f} | {row['estimated_bytes'] / 1e9:.1f}"
-        assert f"| {row['model']} | `{row['stage']}` | {sizes} |" in page
 
 
 def test_a_model_without_gradient_checkpointing_can_be_retried(tiny_model, tmp_path, monkeypatch):

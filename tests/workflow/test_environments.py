@@ -7,7 +7,6 @@ import sys
 import tomllib
 from pathlib import Path
 
-import pytest
 import yaml
 from support.project import Project
 from support.studies import ROOT, small_config
@@ -36,7 +35,6 @@ def test_the_jobs_environment_has_every_dependency_but_snakemake():
     assert listed == {name for name in needed if not name.startswith("snakemake")}
 
 
-@pytest.mark.slow
 def test_only_model_jobs_run_in_the_image_and_they_are_shown_their_folders(tiny_model, tmp_path):
     results = tmp_path / "a, b: it's elsewhere"
     model = tiny_model("gpt2")
