@@ -136,7 +136,7 @@ def test_a_repair_trains_on_what_its_saved_model_is_scored_on(start, tmp_path):
         base = saved(tmp_path / "base", *chat_model())
         trainable = trainable_base(str(base), predictor, ["c0", "c1"], ModelOptions())
     model = trainable.new_model()
-    trained_on, _ = make_classifier(model, detect_hardware(), 128).predict(trainable.tokens(ROWS))
+    trained_on, _ = make_classifier(model, detect_hardware("fp32"), 128).predict(trainable.tokens(ROWS))
     trainable.save(model, tmp_path / "new")
     expected = chat_logits("on", model, trainable.tokenizing.tokenizer, ROWS)
     np.testing.assert_allclose(trained_on, expected, atol=1e-4)

@@ -174,6 +174,12 @@ def test_mixed_versions_and_precisions_get_a_warning(own_config, plan, caplog):
         assert "different versions of torch (1.0, " in text
 
 
+def test_a_stage_that_ran_in_a_container_gets_no_warning(own_config):
+    for path in own_config["results_dir"].glob("cache/finetune/*/manifest.json"):
+        path.write_text(json.dumps(json.loads(path.read_text()) | {"packages": {"torch": "1.0"}}))
+    assert "different" not in run_in_process(own_config).aggregate.path("table1.md").read_text()
+
+
 def test_a_newer_format_is_refused(own_config):
     change_manifest(own_config, format_version=2)
     with pytest.raises(UserError, match="newer shortcut-probe"):

@@ -95,9 +95,14 @@ def _check_provenance(manifests: Sequence[dict[str, Any]]) -> tuple[list[str], d
     """
     _require_single_commits(manifests)
     seen: dict[str, set[str]] = defaultdict(set)
+    # Only the jobs of one stage are compared, since a container runs some stages with its own packages.
+    by_stage: dict[tuple[str, str], set[str]] = defaultdict(set)
     for manifest in manifests:
         for package, version in manifest["packages"].items():
-            seen[f"versions of {package}"].add(version)
+            versions = by_stage[package, manifest["stage"]]
+            versions.add(version)
+            if len(versions) > 1:
+                seen[f"versions of {package}"] |= versions
         # Early snapshots are read in fp32 on purpose, whatever their run's precision.
         is_early = manifest["stage"] == "extract_snapshots" and manifest["settings"].get("fp32_snapshots")
         if "precision" in manifest and not is_early:
