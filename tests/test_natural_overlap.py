@@ -26,6 +26,7 @@ def plan(tiny_model, data_dir, tmp_path_factory):
         "models": [{"id": str(tiny_model("bert")), "name": "tiny"}],
         # With fewer training rows, the regulariser's warm-up would not end.
         "sizes": {"train": 804, "eval": 60, "track": 8, "probe": 20, "pool": 360, "validation": 20},
+        "precision": "fp32",  # as plain transformers computes
         "data_dir": data_dir,
         "results_dir": tmp_path_factory.mktemp("results"),
     }

@@ -11,6 +11,7 @@ the missing files and never changes a recorded one.
 import hashlib
 import json
 from pathlib import Path
+from unittest.mock import patch
 
 import polars as pl
 import pytest
@@ -20,6 +21,7 @@ from support.subjects import OPINIONS, bag_of_words, filled_in, in_other_words, 
 from support.texts import planted
 
 from shortcut_probe import audit, compare, repair, scan
+from shortcut_probe.cues.text.embeddings import load_encoder
 
 pytestmark = pytest.mark.usefixtures("shallow_encoder")
 
@@ -181,7 +183,14 @@ def leaves(value, path=""):
 def differences(expected, found):
     """Return each leaf that differs by more than rounding, with its recorded and its new value."""
     pairs = {path: (expected.get(path, "absent"), found.get(path, "absent")) for path in expected | found}
-    return {path: pair for path, pair in pairs.items() if pair[1] != pytest.approx(pair[0], abs=2e-3)}
+
+    def rounding(path):
+        """`link_left` is a ratio of two fitted values, which magnifies the differences between processors."""
+        return 1e-2 if "/link_left/" in path else 2e-3
+
+    return {
+        path: pair for path, pair in pairs.items() if pair[1] != pytest.approx(pair[0], abs=rounding(path))
+    }
 
 
 def frozen_part(content, exit_code):
@@ -189,6 +198,15 @@ def frozen_part(content, exit_code):
     content = without_prose(content)
     cues = {f"cue {number}": cue for number, cue in enumerate(content.pop("cues"), 1)}
     return {"exit code": exit_code} | content | cues
+
+
+@pytest.fixture(scope="module", autouse=True)
+def in_fp32():
+    """Keep the sentence encoder from using bf16, which would move a few rows at the edge of a topic."""
+    load_encoder.cache_clear()
+    with patch("shortcut_probe.models.hardware.cpu_info", lambda: ""):
+        yield
+    load_encoder.cache_clear()
 
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case.__name__)

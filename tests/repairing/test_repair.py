@@ -121,7 +121,8 @@ def test_the_audits_command_gives_a_model_that_is_level_with_an_honest_one(model
 @pytest.mark.usefixtures("no_search")
 def test_each_way_of_training_saves_a_plain_model_without_the_gap(model, base, twin, step, lora):
     base = twin if lora else base  # LoRA needs a base that knows the words
-    result = repair(model, DATA, train=TRAIN, cues=FOOTER, base=base, steps=step, lora=lora, epochs=5)
+    epochs = 20 if lora else 5  # on some processors the tiny model saturates, which LoRA is slow to undo
+    result = repair(model, DATA, train=TRAIN, cues=FOOTER, base=base, steps=step, lora=lora, epochs=epochs)
     assert result.step == step
     assert result.before.cues[0].gap.value > 50
     assert abs(result.after.cues[0].gap.value) < 5

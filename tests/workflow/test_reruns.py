@@ -36,7 +36,7 @@ def all_numbers(project):
 
 def test_kept_snapshots_serve_a_new_probe_set(project):
     project.edit(keep="all")
-    project.run("--until", "extract_snapshots", "extract_final", "conflict")
+    project.run("--until", "stamp")
     assert len(project.cached("finetune/*/snapshots/*.safetensors")) == 1
     project.edit(sizes={"probe": 24})
     assert project.pending() == {"dataset": 1, "extract_snapshots": 1} | NEW_STEP_0 | REPORT
@@ -60,8 +60,8 @@ def test_keep_none_spares_what_is_kept_and_trains_again_only_when_it_must(projec
     monkeypatch.chdir(project.folder)
     assert main(["plan"]) == 0
     assert re.search(r"finetune +0 +1 ", capsys.readouterr().out)
-    outcome = project.run("--until", "probe", "conflict", "extract_final")
-    assert outcome.jobs == {"dataset": 1} | ONE_RUN | NEW_VIEWS
+    outcome = project.run("--until", "stamp")
+    assert outcome.jobs == {"dataset": 1, "stamp": 1} | ONE_RUN | NEW_VIEWS
     assert [path.name for path in project.cached("finetune/*/*")] == ["losses.parquet", "manifest.json"]
 
     project.edit(probe={"C": 0.01})
