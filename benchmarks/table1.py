@@ -25,12 +25,18 @@ from shortcut_probe.pipeline.project import init
 from shortcut_probe.pipeline.registry import ROWS
 
 PLAIN_SCRIPT = Path(__file__).with_name("plain_table1.py")
-MODELS = ("distilbert/distilgpt2", "distilbert/distilroberta-base")  # a decoder and an encoder, both cased
+# A decoder and an encoder, each with its two cues. The encoder cannot see case.
+MODELS: dict[str, dict[str, Any]] = {
+    "distilbert/distilgpt2": {"shortcuts": ["capitalization", "speaker_prefix"]},
+    "sentence-transformers/all-MiniLM-L6-v2": {
+        "shortcuts": ["footer", "speaker_prefix"],
+        "cues": {"footer": {"cue": "closing:sent from my phone", "label": "negative"}},
+    },
+}
 COMPARED = ("aligned", "clean", "gap", "cdre_crossed")  # the columns that are kept of both tables
 STUDY: dict[str, Any] = {
     "name": "table1",
     "source": "sst2",
-    "shortcuts": ["capitalization", "speaker_prefix"],
     "ratios": [0.99],
     "methods": ["baseline", "cdre", "jtt"],
     "seeds": [42],
@@ -56,7 +62,7 @@ def measure(config: dict[str, Any], folder: Path) -> dict[str, Any]:
         )
 
     run("-m", "snakemake", "fetch", "--quiet", "all")
-    our_seconds = run("-m", "snakemake", "tables", "--quiet", "all")
+    our_seconds = run("-m", "snakemake", "results/table1/tables/table1.md", "--quiet", "all")
     ours = pl.read_csv(folder / "results/table1/tables/runs.csv")
 
     # The script is handed the rows that the study drew, so that only the seed's noise parts the tables.
@@ -89,14 +95,16 @@ def main() -> None:
     """Measure each model at each size. A figure replaces the stored one of its model, rows and precision."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data-dir", type=Path, help="a folder of Parquet files to use instead of the hub")
-    parser.add_argument("--models", nargs="+", default=MODELS, help="hub ids of models that tell case apart")
+    parser.add_argument("--models", nargs="+", choices=MODELS, default=list(MODELS))
     parser.add_argument("--rows", nargs="+", type=int, default=[2000], help="the numbers of training rows")
     arguments = parser.parse_args()
     machine = detect_hardware().describe() | describe_machine()
     data_dir = str(arguments.data_dir.resolve()) if arguments.data_dir else None
     for rows in arguments.rows:
         for model in arguments.models:
-            config = STUDY | {"models": [model], "sizes": {"train": rows}, "data_dir": data_dir}
+            config = (
+                STUDY | MODELS[model] | {"models": [model], "sizes": {"train": rows}, "data_dir": data_dir}
+            )
             with tempfile.TemporaryDirectory() as folder:
                 measured = {"model": model, "rows": rows, "hardware": machine} | measure(config, Path(folder))
             print(measured, flush=True)

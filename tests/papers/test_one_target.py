@@ -50,6 +50,17 @@ def test_a_target_plans_only_its_runs(study, targets, runs):
     assert len(run_keys(shipped(study, *targets))) == runs
 
 
+def test_table_1_takes_no_ls_but_keeps_the_states_for_it():
+    """The study keeps no weights, so the states could not be had later."""
+    plan = shipped("entanglement-table1", "tables/table1.md")
+    whole = shipped("entanglement-table1")
+    assert (len(plan.jobs("conflict")), len(whole.jobs("conflict"))) == (0, 18 + 6)
+    assert plan.jobs("extract_final") == whole.jobs("extract_final")
+    assert (
+        len(shipped("entanglement-table1", "tables/table1.md", "tables/measures.md").jobs("conflict")) == 24
+    )
+
+
 @pytest.mark.parametrize(
     ("paper", "table", "runs"), [("entanglement", "table1", 18), ("separability", "table2", 30)]
 )

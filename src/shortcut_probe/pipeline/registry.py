@@ -87,6 +87,7 @@ NATURAL = "natural"  # the ratio of a run that trains on the source's rows as th
 OWN_METRIC = "own"
 # The versions of the evaluation rows, in which the cue points at the label, is no help, or points elsewhere.
 VIEWS = ("aligned", "clean", "conflicting")
+LS_ROLES = ("conflict", "untuned_conflict")  # the jobs of a run that measure LS where the cue conflicts
 NO_GAP = "no gap"  # the `fault` of a model whose gap is surely within the limit
 # The two kinds of probe rows, which docs/entanglement.md compares. In "crossed" rows, the cue is independent
 # of the label.

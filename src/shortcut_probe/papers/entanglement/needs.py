@@ -7,8 +7,8 @@ from collections.abc import Sequence
 
 import polars as pl
 
-from shortcut_probe.pipeline.registry import NATURAL
-from shortcut_probe.pipeline.store.planned_runs import PlannedRun
+from shortcut_probe.pipeline.registry import LS_ROLES, NATURAL
+from shortcut_probe.pipeline.store.planned_runs import PlannedRun, without_roles
 
 from . import figure_entries
 from .cells import at_highest_ratio, keep_first, runs_that_vary, sweep_runs
@@ -21,7 +21,10 @@ OF_SWEEPS = {"sweeps_by_seed", *OF_FIRST_SEED, *OF_HIGHEST_RATIO}
 
 
 def runs_shown_in(name: str, runs: Sequence[PlannedRun]) -> Sequence[PlannedRun]:
-    """Return the runs that the table or figure of this name needs. Most need them all."""
+    """Return the runs that the table or figure of this name needs. Most need them all.
+
+    Those that need only some show no LS, so their runs come without its jobs.
+    """
     if any(run["ratio"] == NATURAL for run in runs):  # which ratio is the highest is not known yet
         return runs
     places = [{key: run[key] for key in RUN_KEY} for run in runs]
@@ -41,4 +44,6 @@ def runs_shown_in(name: str, runs: Sequence[PlannedRun]) -> Sequence[PlannedRun]
             table = keep_first(table, "seed")
         if function in OF_HIGHEST_RATIO:
             table = at_highest_ratio(table)
-    return [runs[index] for index in table["index"]]
+    else:
+        return runs
+    return [without_roles(runs[index], LS_ROLES) for index in table["index"]]

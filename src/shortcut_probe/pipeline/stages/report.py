@@ -53,8 +53,9 @@ def aggregate(job: Job, settings: ReportSettings) -> dict[str, Any]:
     warnings, facts = _check_provenance(manifests)
     if settings.targets:
         warnings.append(
-            f"Only the runs for {' and '.join(settings.targets)} were asked for. The other tables lack "
-            f"{len(unfinished)} of the study's {len(runs)} runs. To add those, run snakemake with no target."
+            f"Only the runs for {' and '.join(settings.targets)} were asked for. The other tables have "
+            f"{len(runs) - len(unfinished)} of the study's {len(runs)} runs, and may lack LS. To add the "
+            "rest, run snakemake with no target."
         )
     else:
         warnings += [_describe_gap(run) for run in unfinished]

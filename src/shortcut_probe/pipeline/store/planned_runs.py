@@ -81,3 +81,8 @@ def _is_same(stored: Any, wanted: Any) -> bool:
         except (TypeError, ValueError):
             return False
     return str(stored) == str(wanted)
+
+
+def without_roles(run: PlannedRun, roles: Sequence[str]) -> PlannedRun:
+    """Return a run without its jobs of these roles."""
+    return run | {"jobs": {role: job for role, job in run["jobs"].items() if role not in roles}}
