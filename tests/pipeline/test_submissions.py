@@ -10,7 +10,7 @@ from support.studies import ROOT
 from shortcut_probe.cli import main
 from shortcut_probe.pipeline.estimates.costs import Costs
 from shortcut_probe.pipeline.estimates.gpus import named_gpu
-from shortcut_probe.pipeline.estimates.packing import local_jobs_at_once
+from shortcut_probe.pipeline.estimates.grouping import local_jobs_at_once
 from shortcut_probe.pipeline.plan import Plan
 
 LLAMA = {"models": "meta-llama/Llama-3.2-1B", "source": "sst2", "ratios": [0.9], "keep": "none"}

@@ -19,6 +19,6 @@
 
 from pathlib import Path
 
-_PACKAGE = Path(__file__).parents[1]
+PACKAGE = Path(__file__).parents[1]  # the folder of shortcut_probe
 # The folder with our Snakefile, workflow/ and envs/. A wheel holds a copy; a checkout has them at its root.
-PACKAGED_PROJECT = _PACKAGE / "project" if (_PACKAGE / "project").is_dir() else _PACKAGE.parents[1]
+PACKAGED_PROJECT = PACKAGE / "project" if (PACKAGE / "project").is_dir() else PACKAGE.parents[1]

@@ -6,5 +6,5 @@ reasons   why each job has to run
 costs     the time, memory and disk of one job
 profile   the limits that a Snakemake profile sets
 gpus      the kinds of GPU that a profile can name
-packing   which jobs share a submission, or a local machine
+grouping  which jobs share a submission, or a local machine
 """

@@ -9,8 +9,8 @@ from pathlib import Path
 from tabulate import tabulate
 
 from shortcut_probe.pipeline.estimates.costs import FAST, SLOW, UPDATE_BYTES, Card, Costs
+from shortcut_probe.pipeline.estimates.grouping import Grouping
 from shortcut_probe.pipeline.estimates.needs import disk, gpu_memory, scratch, submissions, time_requests
-from shortcut_probe.pipeline.estimates.packing import Packing
 from shortcut_probe.pipeline.estimates.profile import ProfileLimits
 from shortcut_probe.pipeline.estimates.reasons import reasons
 from shortcut_probe.pipeline.job import Job
@@ -30,10 +30,10 @@ def forecast(plan: Plan, limits: ProfileLimits) -> str:
     why = reasons(plan, to_do)
     if why:
         paragraphs.append("\n  ".join(["Why:", *why]))
-    packing = Packing(Costs(plan, limits.gpus), limits)
-    estimates = _estimates(packing, [job for job in to_do if job.stage in GPU_STAGES])
+    grouping = Grouping(Costs(plan, limits.gpus), limits)
+    estimates = _estimates(grouping, [job for job in to_do if job.stage in GPU_STAGES])
     if limits.submits:
-        estimates.append(submissions(packing, to_do))
+        estimates.append(submissions(grouping, to_do))
     paragraphs.append("\n".join(estimates))
     return "\n\n".join(paragraphs)
 
@@ -61,19 +61,19 @@ def _stage_table(plan: Plan, to_do: Sequence[Job]) -> str:
     return tabulate(rows, headers, colalign=("left", "right", "right", "right"), disable_numparse=True)
 
 
-def _estimates(packing: Packing, jobs: Sequence[Job]) -> list[str]:
+def _estimates(grouping: Grouping, jobs: Sequence[Job]) -> list[str]:
     """Return the lines on what these model jobs need, as far as the sizes of their models are known."""
-    costs = packing.costs
+    costs = grouping.costs
     if not jobs:
         return ["No model has to run."]
     if any(costs.model_size(job) is None for job in jobs):
         advice = "Disk and memory need the models' sizes. Run `snakemake fetch` with the same config first."
         return [_gpu_hours(costs, jobs), advice]
     return [
-        disk(packing, jobs),
-        *scratch(packing, jobs),
+        disk(grouping, jobs),
+        *scratch(grouping, jobs),
         *gpu_memory(costs, jobs),
-        time_requests(packing, jobs),
+        time_requests(grouping, jobs),
         _time(costs, jobs),
     ]
 

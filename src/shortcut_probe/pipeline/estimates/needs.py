@@ -15,7 +15,7 @@ from tqdm import tqdm
 from shortcut_probe.errors import counted
 from shortcut_probe.pipeline.estimates.costs import MARGIN, Costs
 from shortcut_probe.pipeline.estimates.gpus import CARD_RESOURCE, GPUS, USABLE_GPU_SHARE, Gpu
-from shortcut_probe.pipeline.estimates.packing import Packing, local_jobs_at_once
+from shortcut_probe.pipeline.estimates.grouping import Grouping, local_jobs_at_once
 from shortcut_probe.pipeline.job import Job
 from shortcut_probe.pipeline.registry import MODEL_STAGES, PROBE_STAGES
 from shortcut_probe.pipeline.store.handover import is_staged, needs_no_gpu
@@ -24,21 +24,21 @@ ADVISED_RANK = 16  # of LoRA
 _format_bytes = partial(tqdm.format_sizeof, suffix="B")
 
 
-def disk(packing: Packing, jobs: Sequence[Job]) -> str:
+def disk(grouping: Grouping, jobs: Sequence[Job]) -> str:
     """Say how much disk these model jobs need at the peak, which is when the largest runs train together."""
-    costs = packing.costs
+    costs = grouping.costs
     study = costs.plan.study
-    at_once = packing.limits.jobs or local_jobs_at_once(costs)
+    at_once = grouping.limits.jobs or local_jobs_at_once(costs)
     if at_once == sys.maxsize:  # which is how Snakemake reads `jobs: unlimited`
         at_once = len(jobs)
     kept = sum(costs.kept_bytes(job) for job in jobs)
     runs = [job for job in jobs if job.stage == "finetune"]
     minutes = study.save_every_minutes
-    if packing.limits.scratch and runs:  # a state reaches the cache later, or when a submission ends
-        minutes = min(runs[0].context.copy_every_minutes, packing.limits.max_minutes or math.inf)
+    if grouping.limits.scratch and runs:  # a state reaches the cache later, or when a submission ends
+        minutes = min(runs[0].context.copy_every_minutes, grouping.limits.max_minutes or math.inf)
 
     saving = _lasting_over(costs, runs, minutes)
-    peak = kept + _temporary_bytes(packing, runs, saving, at_once)
+    peak = kept + _temporary_bytes(grouping, runs, saving, at_once)
     text = (
         f"Peak disk: about {_format_bytes(peak)} more than now with {at_once} at a time, "
         f"of which {_format_bytes(kept)} stays."
@@ -50,7 +50,7 @@ def disk(packing: Packing, jobs: Sequence[Job]) -> str:
         )
     elif runs:
         text += f" No run should last the {minutes:g} minutes after which it adds a state to resume from."
-    slow_peak = kept + _temporary_bytes(packing, runs, _lasting_over(costs, runs, minutes / MARGIN), at_once)
+    slow_peak = kept + _temporary_bytes(grouping, runs, _lasting_over(costs, runs, minutes / MARGIN), at_once)
     if slow_peak > peak:
         text += f" If runs take {MARGIN} times as long as expected, the peak is {_format_bytes(slow_peak)}."
     if study.keep == "none" and not costs.gpus:
@@ -58,11 +58,11 @@ def disk(packing: Packing, jobs: Sequence[Job]) -> str:
     return text
 
 
-def scratch(packing: Packing, jobs: Sequence[Job]) -> list[str]:
+def scratch(grouping: Grouping, jobs: Sequence[Job]) -> list[str]:
     """Say how much room a run needs in the profile's scratch folder. Without one, there is no such line."""
-    costs = packing.costs
+    costs = grouping.costs
     runs = [job for job in jobs if job.stage == "finetune"]
-    if not (runs and packing.limits.scratch):
+    if not (runs and grouping.limits.scratch):
         return []
     saving = {run.key for run in _lasting_over(costs, runs, costs.plan.study.save_every_minutes / MARGIN)}
 
@@ -72,7 +72,7 @@ def scratch(packing: Packing, jobs: Sequence[Job]) -> list[str]:
         return results + (costs.temporary_bytes(run) * 3 // 2 if run.key in saving else 0)
 
     most = _format_bytes(max(map(needed_bytes, runs)))
-    return [f"Scratch: up to {most} in {packing.limits.scratch} for each submission that trains on a node."]
+    return [f"Scratch: up to {most} in {grouping.limits.scratch} for each submission that trains on a node."]
 
 
 def _lasting_over(costs: Costs, runs: Sequence[Job], minutes: float) -> list[Job]:
@@ -80,15 +80,15 @@ def _lasting_over(costs: Costs, runs: Sequence[Job], minutes: float) -> list[Job
     return [run for run in runs if run.stage not in costs.gpus or costs.expected_seconds(run) > 60 * minutes]
 
 
-def _temporary_bytes(packing: Packing, runs: Sequence[Job], saving: Sequence[Job], at_once: int) -> int:
+def _temporary_bytes(grouping: Grouping, runs: Sequence[Job], saving: Sequence[Job], at_once: int) -> int:
     """Return the most disk that the `saving` runs' states can take. A submission trains one at a time."""
-    groups = Counter(packing.group(submission[0]) for submission in packing.submissions(runs))
+    groups = Counter(grouping.group(submission[0]) for submission in grouping.submissions(runs))
     sizes = []
-    for run in sorted(saving, key=packing.costs.temporary_bytes, reverse=True):
-        group = packing.group(run)
+    for run in sorted(saving, key=grouping.costs.temporary_bytes, reverse=True):
+        group = grouping.group(run)
         if groups[group]:
             groups[group] -= 1
-            sizes.append(packing.costs.temporary_bytes(run))
+            sizes.append(grouping.costs.temporary_bytes(run))
     return sum(sizes[:at_once])
 
 
@@ -141,12 +141,12 @@ def _with_lora(run: Job) -> Job:
     return replace(run, settings=run.settings | {"training": training | {"lora": ADVISED_RANK}})
 
 
-def time_requests(packing: Packing, jobs: Sequence[Job]) -> str:
+def time_requests(grouping: Grouping, jobs: Sequence[Job]) -> str:
     """Say the longest time that one of these model jobs will ask a cluster for, and for which GPU."""
-    costs = packing.costs
+    costs = grouping.costs
     longest = max(jobs, key=lambda job: costs.minutes(job, attempt=1))
     needed = costs.minutes(longest, attempt=1)
-    requested = packing.limits.capped_minutes(needed)
+    requested = grouping.limits.capped_minutes(needed)
     text = f"Longest time request of one job: {requested:,} minutes."
     if needed > requested:
         condition = "At worst" if longest.stage in costs.gpus else "On a slow GPU"
@@ -157,7 +157,7 @@ def time_requests(packing: Packing, jobs: Sequence[Job]) -> str:
             f" Requests allow {MARGIN} times what the data sheet of the {' or '.join(names)} suggests. "
             "That is arithmetic, not a measurement."
         )
-    elif packing.limits.submits:
+    elif grouping.limits.submits:
         known = ", ".join(gpu.name for gpu in GPUS)
         text += (
             f" Requests are for a slow GPU, since the profile names none of {known}. Naming one, as "
@@ -166,13 +166,13 @@ def time_requests(packing: Packing, jobs: Sequence[Job]) -> str:
     return text
 
 
-def submissions(packing: Packing, to_do: Sequence[Job]) -> str:
+def submissions(grouping: Grouping, to_do: Sequence[Job]) -> str:
     """Say how many SLURM jobs it takes to do these jobs, if none fails."""
     submitted = [
         job
         for job in to_do
         if job.stage in (*MODEL_STAGES, *PROBE_STAGES) and not needs_no_gpu(job) and not is_staged(job)
     ]
-    packed = packing.submissions(submitted)
+    packed = grouping.submissions(submitted)
     training = sum(first.stage == "finetune" for first, *_ in packed)
     return f"Submissions: {len(packed):,} for {counted(len(submitted), 'job')}. {training:,} of them train."

@@ -13,9 +13,8 @@ from contextlib import suppress
 from io import StringIO
 from pathlib import Path
 
-import shortcut_probe
 from shortcut_probe.errors import UserError
-from shortcut_probe.pipeline import PACKAGED_PROJECT
+from shortcut_probe.pipeline import PACKAGE, PACKAGED_PROJECT
 from shortcut_probe.pipeline.plan import Plan
 from shortcut_probe.pipeline.stages.scratch import scratch_folder
 
@@ -49,7 +48,7 @@ def prepare_container(plan: Plan, scratch: str) -> None:
         path.mkdir(parents=True, exist_ok=True)
     with suppress(UserError):  # the run reports it
         written += [scratch_folder(scratch)] if scratch else []
-    folders = [Path(shortcut_probe.__file__).parent, *written, *_model_folders(plan)]
+    folders = [PACKAGE, *written, *_model_folders(plan)]
     # A folder is mounted by the name that the jobs use, and by its real one.
     paths = sorted({path for folder in folders for path in (folder.absolute(), folder.resolve())})
     lines = [*os.environ.get(MOUNTS, "").splitlines(), *map(_mount, paths)]

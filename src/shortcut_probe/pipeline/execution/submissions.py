@@ -9,7 +9,7 @@ from functools import cached_property
 from typing import Any
 
 from shortcut_probe.pipeline.estimates.costs import Costs
-from shortcut_probe.pipeline.estimates.packing import ALONE, Group, Packing, local_jobs_at_once
+from shortcut_probe.pipeline.estimates.grouping import ALONE, Group, Grouping, local_jobs_at_once
 from shortcut_probe.pipeline.estimates.profile import ProfileLimits
 from shortcut_probe.pipeline.job import Job
 from shortcut_probe.pipeline.plan import Plan
@@ -82,7 +82,7 @@ class Submissions:
 
     def _minutes(self, job: Job, attempt: int) -> int:
         """Return the time to request for a job, capped so that its whole submission fits the site's limit."""
-        return self._packing.minutes(job, attempt, self._sharing(job))
+        return self._grouping.minutes(job, attempt, self._sharing(job))
 
     def _group(self, job: Job) -> Group:
         """Return a job's group, and tell Snakemake its size.
@@ -91,7 +91,7 @@ class Submissions:
         estimates.
         """
         if job.folder not in self._groups:
-            group = self._packing.group(job)
+            group = self._grouping.group(job)
             self._groups[job.folder] = group
             if group != ALONE:
                 settings = self._workflow.group_settings
@@ -117,8 +117,8 @@ class Submissions:
         return max([1, *(run.context.load.tokens for run in self._plan.jobs("finetune"))])
 
     @cached_property
-    def _packing(self) -> Packing:
-        """The packing under this profile. Snakemake gives its group settings after it has read the rules."""
+    def _grouping(self) -> Grouping:
+        """The grouping under this profile. Snakemake gives its group settings after it has read the rules."""
         resources = self._workflow.resource_settings
         limits = ProfileLimits.from_resources(
             self._workflow.global_resources,
@@ -126,4 +126,4 @@ class Submissions:
             resources.overwrite_resources,
             group_components=dict(self._workflow.group_settings.group_components),
         )
-        return Packing(Costs(self._plan, limits.gpus), limits)
+        return Grouping(Costs(self._plan, limits.gpus), limits)

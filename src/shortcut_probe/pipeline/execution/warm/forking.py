@@ -7,7 +7,7 @@ import sys
 from contextlib import suppress
 from typing import NoReturn
 
-from shortcut_probe.pipeline.execution.warm.requests import Request, requests
+from shortcut_probe.pipeline.execution.warm.requests import ClientJob, requests
 from shortcut_probe.pipeline.registry import MODEL_STAGES
 from shortcut_probe.pipeline.stages.__main__ import import_stage
 
@@ -28,7 +28,7 @@ def serve(listener: socket.socket) -> None:
             _run_and_exit(request)
 
 
-def _run_and_exit(request: Request) -> NoReturn:
+def _run_and_exit(request: ClientJob) -> NoReturn:
     """In the forked process, run the job and send its exit code. Never return to the server's loop."""
     code = 1
     try:

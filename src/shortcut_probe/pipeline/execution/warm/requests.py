@@ -19,7 +19,7 @@ POLL_SECONDS = 0.5  # between two looks at whether Snakemake is still there
 
 
 @dataclass(frozen=True)
-class Request:
+class ClientJob:
     """One client's job."""
 
     connection: socket.socket
@@ -65,7 +65,7 @@ class Request:
             os._exit(1)
 
 
-def requests(listener: socket.socket) -> Iterator[Request]:
+def requests(listener: socket.socket) -> Iterator[ClientJob]:
     """Yield the job of each client that connects, for as long as the study's Snakemake process lives."""
     snakemake_id = os.environ[OWNER].partition("-")[0]
     while Path("/proc", snakemake_id).exists():
@@ -78,7 +78,7 @@ def requests(listener: socket.socket) -> Iterator[Request]:
                 _, outputs, _, _ = socket.recv_fds(connection, bufsize=1, maxfds=2)
                 with connection.makefile("rb") as stream:
                     arguments, environment = json.loads(stream.readline())
-                yield Request(connection, outputs, arguments, environment)
+                yield ClientJob(connection, outputs, arguments, environment)
                 for output in outputs:
                     os.close(output)
 

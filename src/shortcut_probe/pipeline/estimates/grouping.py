@@ -38,7 +38,7 @@ ALONE = Group("", 1)
 
 
 @dataclass(frozen=True)
-class Packing:
+class Grouping:
     """The submissions of one study under one profile."""
 
     costs: Costs
