@@ -30,7 +30,7 @@ MODELS: dict[str, dict[str, Any]] = {
     "distilbert/distilgpt2": {"shortcuts": ["capitalization", "speaker_prefix"]},
     "sentence-transformers/all-MiniLM-L6-v2": {
         "shortcuts": ["footer", "speaker_prefix"],
-        "cues": {"footer": {"cue": "closing:sent from my phone", "label": "negative"}},
+        "cues": {"footer": {"cue": "closing:sent from my phone", "label": "negative", "edit": True}},
     },
 }
 COMPARED = ("aligned", "clean", "gap", "cdre_crossed")  # the columns that are kept of both tables
@@ -102,9 +102,8 @@ def main() -> None:
     data_dir = str(arguments.data_dir.resolve()) if arguments.data_dir else None
     for rows in arguments.rows:
         for model in arguments.models:
-            config = (
-                STUDY | MODELS[model] | {"models": [model], "sizes": {"train": rows}, "data_dir": data_dir}
-            )
+            config = STUDY | MODELS[model]
+            config |= {"models": [model], "sizes": {"train": rows}, "data_dir": data_dir}
             with tempfile.TemporaryDirectory() as folder:
                 measured = {"model": model, "rows": rows, "hardware": machine} | measure(config, Path(folder))
             print(measured, flush=True)

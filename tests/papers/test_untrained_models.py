@@ -144,6 +144,32 @@ def test_a_prompted_model_has_no_ratio_and_no_advice_about_training(prompted):
     assert ("no training method applies" in page) == (prompted.study.analysis == "entanglement")
 
 
+def test_a_prompted_model_is_not_drawn_against_a_ratio_or_a_step(shared_keys, tiny_model):
+    config = shared_keys | {"analysis": "entanglement"}
+    asked = {
+        "models": [{"id": str(tiny_model("gpt2")), "name": "asked", "prompt": PROMPT, "labels": ANSWERS}]
+    }
+    alone = finished(config, "asked-alone", **asked)
+    assert not list(alone.folder.glob("figures/figure*"))
+    assert (alone.folder / "figures/signals.png").exists()
+
+    study = load_study(
+        finished(config, "asked-and-trained", experiments={"asked": asked, "trained": {}}).folder
+    )
+    for name in ("figure1", "figure3", "figure4", "figure6", "figure7", "figure8"):
+        assert not any("asked" in panel.get_title() for panel in study.figure(name).axes)
+    assert any("asked" in panel.get_title() for panel in study.figure("cdre_and_ls").axes)
+
+
+def test_the_gaps_axis_runs_from_zero_to_at_least_ten_points(prompted):
+    study = load_study(prompted.folder)
+    gap = study.runs["gap"].item()
+    for panel in study.figure("cdre_and_ls").axes:
+        left, right = panel.get_xlim()
+        assert left < min(0, gap)
+        assert right > max(10, gap)
+
+
 def test_a_checkpoint_that_was_tuned_elsewhere_gets_its_runs_measures(config):
     trained = run_saved(config | {"name": f"tuned-{config['analysis']}"})
     checkpoint = load_study(trained.folder).run().checkpoint

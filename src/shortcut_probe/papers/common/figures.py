@@ -37,6 +37,7 @@ REFERENCE_MARKS = {
 # Hollow markers leave the runs visible that share a point.
 POINT_STYLE = {"linestyle": "", "markersize": 6, "markerfacecolor": "none", "markeredgewidth": 1.3}
 MARGIN = 0.03  # the share of an axis that is added for a marker at its end
+SHORTEST_GAP_AXIS = 10  # in points, from a gap of zero
 PERCENT_LIMITS = (-100 * MARGIN, 100 * (1 + MARGIN))
 
 
@@ -60,11 +61,18 @@ def measures_against_gap(results: StudyResults) -> Figure:
             if len(alike):
                 ls_panel.axhline(alike["ls_untuned"].mean(), color=CONTROL_GREY, linestyle=line, label=label)
 
-        shared = {"visible": True, "title": title, "xlabel": "Gap (points)"}
+        shared = {"visible": True, "title": title, "xlabel": "Gap (points)", "xlim": _gap_limits(runs)}
         top = (1 + MARGIN) * cdre_panel.get_ylim()[1]
         cdre_panel.set(ylabel="Deep-layer CDRE, crossed", ylim=(-MARGIN * top, top), **shared)
         ls_panel.set(ylabel="LS where the cue conflicts (%)", ylim=PERCENT_LIMITS, **shared)
     return with_legend(figure, MAX_COLUMNS)
+
+
+def _gap_limits(runs: pl.DataFrame) -> tuple[float, float]:
+    """Return the ends of an axis for these runs' gaps, on which a small difference looks small."""
+    gaps = [0, SHORTEST_GAP_AXIS, *runs["gap"]]
+    margin = MARGIN * (max(gaps) - min(gaps))
+    return min(gaps) - margin, max(gaps) + margin
 
 
 def _draw_references(panel: Axes, runs: pl.DataFrame, measure: str, reference: str) -> None:

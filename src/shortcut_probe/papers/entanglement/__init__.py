@@ -17,7 +17,7 @@ from typing import Any
 from shortcut_probe.pipeline.analysis import Analysis, FigureEntry, every_run, typeset_files
 from shortcut_probe.pipeline.registry import SHORTCUTS
 from shortcut_probe.pipeline.store.planned_runs import PlannedRun, has_cue, layer_measures
-from shortcut_probe.training.registry import FROZEN_METHOD
+from shortcut_probe.training.registry import FROZEN_METHOD, PROMPTED_METHOD
 
 # The paper has one figure of its own for each built-in shortcut.
 SHORTCUT_FIGURES = {"lexical_overlap": "figure2", "capitalization": "figure4", "speaker_prefix": "figure5"}
@@ -39,6 +39,10 @@ def figure_entries(runs: Sequence[PlannedRun]) -> dict[str, FigureEntry]:
         comparisons["repairs"] = _figure("repairs_figure")
     comparisons["signals"] = _figure("signals_figure")
 
+    # The other figures are drawn against the ratio or the step, and a prompted model has neither.
+    runs = [run for run in runs if run["method"] != PROMPTED_METHOD]
+    if not runs:
+        return comparisons
     from_paper = {
         "figure1": _figure("ratio_sweeps"),
         "figure7": _figure("sweeps_by_seed"),

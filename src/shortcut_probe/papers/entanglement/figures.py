@@ -20,6 +20,7 @@ from matplotlib.figure import Figure
 from shortcut_probe.papers.weak_runs import mark_weak_runs
 from shortcut_probe.pipeline.registry import DESIGNS
 from shortcut_probe.report.style import colour, grid, with_legend
+from shortcut_probe.training.registry import PROMPTED_METHOD
 
 from . import panels
 from .cells import (
@@ -184,8 +185,10 @@ def signals_figure(tables: EntanglementTables) -> Figure:
 
 
 def _sweeps(tables: EntanglementTables, shortcuts: Sequence[str] = (), metric: str = "cdre") -> pl.DataFrame:
-    """Return the runs of these shortcuts' sweeps, with a `task` column."""
-    runs = tables.runs.filter(pl.col("shortcut").is_in(shortcuts)) if shortcuts else tables.runs
+    """Return the trained runs of these shortcuts' sweeps, with a `task` column."""
+    runs = tables.runs.filter(pl.col("method") != PROMPTED_METHOD)
+    if shortcuts:
+        runs = runs.filter(pl.col("shortcut").is_in(shortcuts))
     # A user's metric may be set for some experiments only. Its figures show those.
     measured = runs.drop_nulls(f"{metric}_crossed")
     if metric != "cdre" and not measured.is_empty():

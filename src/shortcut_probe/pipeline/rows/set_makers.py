@@ -95,11 +95,14 @@ class ChosenSets:
                 rows = train.filter(label=label, cue=cue)
                 if len(rows) < count:
                     relation = "agrees" if cue == concept else "conflicts"
+                    advice = "Lower it, or choose a ratio that is nearer to the source's own."
+                    if rows.is_empty():
+                        advice = "Check the cue, or give your own cue `edit: true` to have it written in."
                     raise too_few_rows(
                         {"train": size},
                         f"ratio {ratio:g} needs {count:,} {self.labels[label]} rows whose cue {relation} "
                         f"with the label, and the source has {len(rows):,}",
-                        "Lower it, or choose a ratio that is nearer to the source's own.",
+                        advice,
                     )
                 chosen.append(rows.head(count))
         return pl.concat(chosen)
