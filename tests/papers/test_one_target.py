@@ -120,6 +120,6 @@ def test_a_target_made_from_its_own_runs_is_that_of_the_whole_study(whole, tmp_p
     run_job(plan.aggregate)
     assert np.array_equal(content(plan.folder, target), content(finished / name, target))
     assert (
-        f"Only the runs for {Path(target).stem} were asked for"
+        f"Only the jobs for {Path(target).stem} were asked for"
         in plan.aggregate.path("notes.txt").read_text()
     )

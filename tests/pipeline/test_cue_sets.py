@@ -168,6 +168,13 @@ def test_too_few_rows(shortcut, train, cause):
         sets_of(shortcut, sizes=replace(SIZES, train=train))
 
 
+def test_a_cue_that_no_row_has_must_be_written_in():
+    footer = partial(user_shortcut, spec="closing:sent from my phone", label="negative")
+    with pytest.raises(UserError, match=r"the source has 0\. Check the cue, or .*`edit: true`"):
+        sets_of(partial(footer, edit=False), task=REVIEWS)
+    assert len(sets_of(partial(footer, edit=True), task=REVIEWS)["train"]) == SIZES.train
+
+
 @given(any_shortcut, st.sampled_from([0, 20]), st.sampled_from([0, 24]), st.integers(0, 99))
 def test_sets_that_are_not_asked_for_change_no_other(shortcut, pool, validation, seed):
     whole = sets_of(shortcut, seed=seed, sizes=replace(SIZES, validation=24))

@@ -183,6 +183,6 @@ def test_one_figure_trains_only_its_runs_and_the_whole_study_then_adds_the_other
     figure = "results/small/figures/figure1.png"
     assert project.run(figure).jobs == REPORT
     assert [path.name for path in project.folder.glob("results/small/figures/*.png")] == ["figure1.png"]
-    assert "have 1 of the study's 2 runs" in project.table("summary.md")
+    assert "lack 1 of the study's 2 runs" in project.table("summary.md")
     assert project.pending(figure) == {}
     assert project.pending().items() >= (REPORT | {"finetune": 1}).items()

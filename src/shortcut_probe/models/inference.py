@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 
-from shortcut_probe.models.fast.cpu_kernels import IS_AMD, OneDnnLinear
+from shortcut_probe.models.fast.cpu_kernels import ONEDNN_IS_FASTER, OneDnnLinear
 from shortcut_probe.models.tokenizing import in_chunks
 
 TOKENS_PER_PASS_ON_CUDA = 16384
@@ -64,7 +64,7 @@ def inference_mode(model: Any) -> Iterator[None]:
     # which no token has, it takes a batch and still reads each last token.
     config.pad_token_id = -1 if pad_id is None else pad_id
     try:
-        kernels = OneDnnLinear() if model.device.type == "cpu" and IS_AMD else nullcontext()
+        kernels = OneDnnLinear() if model.device.type == "cpu" and ONEDNN_IS_FASTER else nullcontext()
         with torch.no_grad(), without_dropout(model), kernels:
             yield
     finally:

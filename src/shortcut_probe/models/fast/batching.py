@@ -19,7 +19,7 @@ from shortcut_probe.models.architecture import is_decoder, sliding_window
 from shortcut_probe.models.tokenizing import Tokens
 
 # The width in tokens that packed rows aim for. Wider rows are easier to fill, but attention costs the square.
-PACKED_WIDTH = 96
+PACKED_WIDTH = 64
 ROW_COUNTS_TRIED = 4  # by `pack`, which keeps the one that needs the fewest slots
 WIDTH_MULTIPLE = 8  # of a batch whose width is rounded up
 

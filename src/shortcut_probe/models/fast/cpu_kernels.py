@@ -17,7 +17,7 @@ from torch.overrides import TorchFunctionMode
 
 from shortcut_probe.models.hardware import cpu_info
 
-IS_AMD = "AMD" in cpu_info() and torch.backends.mkldnn.is_available()  # so that `OneDnnLinear` pays
+ONEDNN_IS_FASTER = "AMD" in cpu_info() and "avx512f" in cpu_info() and torch.backends.mkldnn.is_available()
 MIN_ONEDNN_MULTIPLICATIONS = 10**7  # in a smaller product, setting oneDNN up costs more than it saves
 DROPOUT_LEVELS = 2**16  # a probability of dropout is rounded to a multiple of one over this
 
@@ -46,7 +46,8 @@ class CpuKernels(TorchFunctionMode):
 class OneDnnLinear(TorchFunctionMode):
     """A context for inference, in which large linear layers in fp32 run on the oneDNN library.
 
-    On AMD's processors, oneDNN multiplies twice as fast as torch's default, MKL.
+    On AMD's processors with AVX-512, oneDNN multiplies twice as fast as torch's default, MKL. On those
+    without it, MKL is the faster.
     """
 
     def __torch_function__(

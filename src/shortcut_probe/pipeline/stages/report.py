@@ -52,10 +52,10 @@ def aggregate(job: Job, settings: ReportSettings) -> dict[str, Any]:
     manifests = [manifest for run in runs for manifest in run.manifests.values()]
     warnings, facts = _check_provenance(manifests)
     if settings.targets:
+        lacking = f"lack {len(unfinished)} of the study's {len(runs)} runs, and " if unfinished else ""
         warnings.append(
-            f"Only the runs for {' and '.join(settings.targets)} were asked for. The other tables have "
-            f"{len(runs) - len(unfinished)} of the study's {len(runs)} runs, and may lack LS. To add the "
-            "rest, run snakemake with no target."
+            f"Only the jobs for {' and '.join(settings.targets)} were asked for. The other tables "
+            f"{lacking}may lack LS. To add the rest, run snakemake with no target."
         )
     else:
         warnings += [_describe_gap(run) for run in unfinished]
