@@ -1,4 +1,4 @@
-"""Run the seeds that results/measured lacks, then write each paper's report and the folder's README."""
+"""Run the parts that results/measured lacks, then write each paper's report and the folder's README."""
 
 import argparse
 from pathlib import Path
@@ -10,7 +10,7 @@ from shortcut_probe.pipeline.registry import ANALYSES
 
 
 def main() -> None:
-    """Run one seed at a time and store it, so that the command can be stopped and started again."""
+    """Run one part at a time and store it, so that the command can be stopped and started again."""
     names = [study.file.stem for study in STUDIES]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data-dir", type=Path, help="a folder of Parquet files to use instead of the hub")
@@ -26,8 +26,8 @@ def main() -> None:
     data_dir = arguments.data_dir.resolve() if arguments.data_dir else None
     for study in STUDIES:
         if study.file.stem in arguments.only:
-            for seed in study.missing_seeds():
-                study.run(seed, data_dir)
+            for part in study.missing_parts():
+                study.run(part, data_dir)
     for analysis in ANALYSES:
         write_report(analysis)
     PAGE.write_text(render(), encoding="utf-8")

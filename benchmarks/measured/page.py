@@ -33,14 +33,14 @@ def _table(rows: list[dict[str, str]]) -> str:
 
 
 def _study_row(study: MeasuredStudy) -> dict[str, str]:
-    """Return a link to a study's config, its models, and how many of its seeds are stored."""
+    """Return a link to a study's config, its models, and how many of its parts are stored."""
     models = dict.fromkeys(run["model"] for run in study.plan.runs)
-    planned = len(study.seeds)
-    stored = planned - len(study.missing_seeds())
+    planned = len(study.parts())
+    stored = planned - len(study.missing_parts())
     return {
         "Study": f"[{study.file.stem}](../../{study.file.relative_to(ROOT)})",
         "Model": ", ".join(models),
-        "Seeds that have run": f"{stored} of {planned}",
+        "Parts that have run": f"{stored} of {planned}",
     }
 
 

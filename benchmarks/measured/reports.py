@@ -17,8 +17,9 @@ from shortcut_probe.report.typesetting import write_notes
 
 
 def stored_studies(analysis: str) -> list[MeasuredStudy]:
-    """Return one paper's studies that have at least one stored seed."""
-    return [study for study in STUDIES if study.analysis == analysis and study.folder.exists()]
+    """Return one paper's studies that are reported, and have at least one stored part."""
+    reported = [study for study in STUDIES if study.is_reported and study.analysis == analysis]
+    return [study for study in reported if study.folder.exists()]
 
 
 def tables_of(analysis: str) -> Any:

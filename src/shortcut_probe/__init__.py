@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from shortcut_probe.discovery.scan.result import ScanResult
     from shortcut_probe.pipeline.stored_study import load_study
     from shortcut_probe.probes.entanglement import cdre
+    from shortcut_probe.probes.means import mean_cosine
     from shortcut_probe.probes.separability import linear_separability
     from shortcut_probe.repairing.comparison import Comparison
     from shortcut_probe.repairing.result import RepairResult
@@ -34,6 +35,7 @@ __all__ = [
     "compare",
     "linear_separability",
     "load_study",
+    "mean_cosine",
     "repair",
     "scan",
 ]
@@ -51,6 +53,7 @@ _HOMES = {
     "ScanResult": "discovery.scan.result",
     "CdreCallback": "training.callback",
     "cdre": "probes.entanglement",
+    "mean_cosine": "probes.means",
     "linear_separability": "probes.separability",
 }
 

@@ -327,6 +327,15 @@ def with_methods(table: "pl.DataFrame") -> "pl.DataFrame":
     return table.clone().insert_column(table.get_column_index("seed"), method.alias("method"))
 
 
+def with_later_measures(runs: "pl.DataFrame") -> "pl.DataFrame":
+    """Return the runs of a study with a cue, with an empty column for each measure that was added since."""
+    import polars as pl
+
+    names = ["ls", "mean_cosine", "mean_cosine_unbiased", "model_weights"]
+    names += ["cdre_crossed_random", "cdre_crossed_unbiased", "cdre_applied_random", "cdre_applied_unbiased"]
+    return runs.with_columns(pl.lit(None, pl.Float64).alias(name) for name in names if name not in runs)
+
+
 def runs_from_scores(places: list[dict[str, Any]], scores: "pl.DataFrame") -> "pl.DataFrame":
     """Return the table of runs that a separability study did not store, with a row for each run.
 

@@ -160,9 +160,9 @@ def test_storing_a_seed_adds_its_rows_and_its_planned_runs(tiny_model, tmp_path,
     config = small_config(tiny_model("gpt2"), seeds=[1, 2], results_dir=str(tmp_path / "results"))
     (tmp_path / "small.yaml").write_text(json.dumps(config))
     study = studies.MeasuredStudy(tmp_path / "small.yaml")
-    for seed, missing in ((1, [2]), (2, [])):
-        study.store(run_in_process(config | {"seeds": [seed]}).folder / "tables")
-        assert study.missing_seeds() == missing
+    for seed, missing in ((1, [{"seed": 2}]), (2, [])):
+        study.store(run_in_process(study.config_of({"seed": seed})).folder / "tables")
+        assert study.missing_parts() == missing
     at_once = load_study(run_in_process(config).folder)
     assert load_study(study.folder).runs.equals(at_once.runs)
     assert load_study(study.folder).layers.equals(at_once.layers)

@@ -89,7 +89,38 @@ rule extract_final:
         _study.run_model_job
 
 
-ruleorder: collect > extract_snapshots > extract_final
+rule intervene:
+    """Erase the cue's direction from one layer at a time, beside a random direction and the label's, and write
+    the predictions on the views. The model is a run's final one, or one that was trained elsewhere.
+    """
+    input:
+        run=_inputs.weights_of_run,
+        model=_inputs.until_done("model"),
+        check=_inputs.until_done("check"),
+        rows=_inputs.until_done("dataset", "rows.parquet"),
+    output:
+        directory(_cache / "intervene/{key}/states"),
+        _cache / "intervene/{key}/predictions.parquet",
+        _cache / "intervene/{key}/manifest.json",
+    log:
+        _study.log("intervene"),
+    params:
+        **_study.params("intervene"),
+    threads: _submissions.model_threads
+    resources:
+        **_submissions.resources("intervene"),
+    group:
+        _submissions.group("intervene")
+    priority: 10
+    conda:
+        _study.conda_file
+    container:
+        _study.image
+    shell:
+        _study.run_model_job
+
+
+ruleorder: collect > extract_snapshots > extract_final > intervene
 
 
 rule collect:
@@ -106,7 +137,7 @@ rule collect:
     params:
         **_study.params("{stage}"),
     wildcard_constraints:
-        stage="extract_snapshots|extract_final",
+        stage="extract_snapshots|extract_final|intervene",
         key=_study.keys_to_collect(),
     localrule: True
     priority: 10

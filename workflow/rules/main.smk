@@ -7,6 +7,7 @@
     finetune.smk    finetune                                      train each run
     extract.smk     extract_pretrained, extract_snapshots,        store hidden states and predictions
                     extract_final
+                    intervene                                     score again without the cue's direction
     probe.smk       probe, own_metric, repair, conflict,          measure the stored states
                     separability, bag_of_words, project, few_labels
     report.smk      aggregate                                     make the tables

@@ -55,6 +55,15 @@ def output_labels(model: PreTrainedModel) -> list[str]:
     return [str(names[index]) for index in sorted(names)]
 
 
+def backbone_blocks(model: Any) -> list[torch.nn.Module]:
+    """Return the backbone's blocks in order, or none if its layers do not each have their own."""
+    depth = getattr(model.config.get_text_config(), "num_hidden_layers", None)
+    for blocks in model.base_model.modules():
+        if isinstance(blocks, torch.nn.ModuleList) and len(blocks) == depth:
+            return list(blocks)
+    return []
+
+
 def head_layers(model: Any) -> list[torch.nn.Linear]:
     """Return the linear layers of the head. BERT's pooler is one, though it is stored with the backbone."""
     model = without_peft(model)

@@ -31,6 +31,7 @@ MAX_SUGGESTED_SEEDS = 100  # the search for a number of seeds that would decide 
 MAX_SPREAD = 4  # points: the largest standard deviation of accuracy over seeds in a cell that counts
 CHANCE_MARGIN = 2  # points: an accuracy that is nearer than this to chance is taken to be at chance
 
+NOT_COUNTED = "does not count"  # stands in place of the verdict of such a cell
 HOW_CLAIMS_ARE_JUDGED = (
     "A claim is tested in cells. A cell is one model on one task or set, averaged over its seeds. A cell "
     "holds if its whole 95% interval is on the claim's side of the rule's bound, and does not hold if the "
@@ -39,7 +40,8 @@ HOW_CLAIMS_ARE_JUDGED = (
     f"the task: trained with no bias, the model must get {MIN_SHARE_ABOVE_CHANCE:.0%} of the way from chance "
     "to 100% (70% on two balanced classes, 60% on three), with a standard deviation over seeds of at most "
     f"{MAX_SPREAD} points. Where we say how many seeds would decide a cell, we assume that its mean and its "
-    "spread stay as measured."
+    "spread stay as measured. A model with under a tenth of the weights or the training rows of the paper's "
+    "smallest can show that a claim holds, but not that it fails, and it gives way to larger models."
 )
 
 
@@ -49,6 +51,7 @@ class Verdict(StrEnum):
     HOLDS = "holds"
     UNKNOWN = "not enough evidence"
     FAILS = "does not hold"
+    UNTESTED = "not tested at the paper's scale"  # only a claim gets this, from `scale.py`
 
 
 @dataclass(frozen=True)
@@ -58,7 +61,7 @@ class CellVerdict:
     cell: str  # its title
     estimate: SeedMean
     verdict: Verdict | None  # None if the cell does not count
-    reason: str | None = None  # why the cell does not count, or why it cannot hold although it counts
+    reason: str | None = None  # why the cell does not count
     needs: str | None = None  # what would decide a cell that counts, but whose interval includes the bound
 
     def excluded_if(self, reason: str | None) -> "CellVerdict":
@@ -68,7 +71,7 @@ class CellVerdict:
     @property
     def verdict_text(self) -> str:
         """The verdict, followed by its reason and by what would decide it, where the cell has those."""
-        parts = (self.verdict or Verdict.UNKNOWN, self.reason, self.needs)
+        parts = (self.verdict or NOT_COUNTED, self.reason, self.needs)
         return ": ".join(part for part in parts if part)
 
     def estimate_text(self, digits: int) -> str:
@@ -94,11 +97,20 @@ class Claim:
     findings: Sequence[CellVerdict]
     scale: str  # the models, training rows and seeds that the verdict rests on
     digits: int = 1  # the decimals with which the cells' estimates are shown
+    largest_model: str = ""  # of those that decide the verdict or, if none does, of those that were tried
+
+    @property
+    def is_tested(self) -> bool:
+        """Whether any of the cells counts."""
+        return any(finding.verdict for finding in self.findings)
 
     @property
     def tally(self) -> str:
-        """The number of cells with each verdict, as in "holds: 2; does not hold: 1". Empty if all agree."""
-        counts = Counter(finding.verdict or Verdict.UNKNOWN for finding in self.findings)
+        """The number of cells with each verdict, as in "holds: 2; does not hold: 1".
+
+        Only the cells that count are in it. It is empty if those agree.
+        """
+        counts = Counter(finding.verdict for finding in self.findings if finding.verdict)
         if len(counts) < 2:
             return ""
         return "; ".join(f"{verdict}: {counts[verdict]}" for verdict in Verdict if counts[verdict])
@@ -106,17 +118,9 @@ class Claim:
     @property
     def reason(self) -> str:
         """The reasons why none of the cells counts, each once. Empty if any cell counts."""
-        if any(finding.verdict for finding in self.findings):
+        if self.is_tested:
             return ""
         return "; ".join(dict.fromkeys(str(finding.reason) for finding in self.findings))
-
-    @property
-    def obstacle(self) -> str:
-        """The reasons why cells that count could not hold, each once. Empty if the claim is decided."""
-        if self.verdict != Verdict.UNKNOWN:
-            return ""
-        reasons = [finding.reason for finding in self.findings if finding.verdict and finding.reason]
-        return "; ".join(dict.fromkeys(reasons))
 
     @property
     def evidence(self) -> Panel:
@@ -267,7 +271,13 @@ def describe_scale(runs: pl.DataFrame) -> str:
 def write_claims(folder: Path, claims: Sequence[Claim]) -> None:
     """Write claims.md, claims.tex and claims.csv. The CSV file has a row for each cell of each claim."""
     verdicts = [
-        {"Claim": claim.statement, "Verdict": claim.verdict.value, "Scale": claim.scale} for claim in claims
+        {
+            "Claim": claim.statement,
+            "Verdict": claim.verdict.value,
+            "Largest model": claim.largest_model or "-",
+            "Scale": claim.scale,
+        }
+        for claim in claims
     ]
     evidence = [claim.evidence for claim in claims]
     write_panels(folder / "claims", [Panel("Claims.", verdicts), *evidence], [HOW_CLAIMS_ARE_JUDGED])
@@ -278,6 +288,7 @@ def write_claims(folder: Path, claims: Sequence[Claim]) -> None:
             "claim": claim.statement,
             "verdict": claim.verdict.value,
             "scale": claim.scale,
+            "largest_model": claim.largest_model or None,
         }
         if not claim.findings:
             rows.append(about_claim)
@@ -295,5 +306,6 @@ def write_claims(folder: Path, claims: Sequence[Claim]) -> None:
         "seeds": pl.Int64,
         "reason": pl.String,
         "needs": pl.String,
+        "largest_model": pl.String,
     }
     write_csv(pl.DataFrame(rows, schema), folder / "claims.csv")

@@ -21,7 +21,7 @@ from shortcut_probe.report.templates import template
 from shortcut_probe.report.typesetting import TEXT_COLUMNS, Panel
 
 # The attributes of a claim that the page shows.
-CLAIM_FIELDS = ("statement", "rule", "verdict", "scale", "tally", "reason", "obstacle")
+CLAIM_FIELDS = ("statement", "rule", "verdict", "scale", "tally", "reason", "largest_model")
 
 Sections = Mapping[str, Sequence[Panel]]  # the tables of each section of the page, by its title
 

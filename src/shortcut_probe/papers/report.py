@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from pkgutil import resolve_name
 
-from shortcut_probe.papers.common import panels
+from shortcut_probe.papers.common import interventions, panels
 from shortcut_probe.papers.common.cells import read_table
 from shortcut_probe.papers.page import Sections, write_page_text
 from shortcut_probe.papers.tidy.choosing import choose_runs
@@ -62,4 +62,7 @@ def _write_common_tables(folder: Path, notes: Sequence[str], has_sets: bool, has
         # The page has no other place for the legend, so it follows the last table's caption.
         *others, last = tables
         sections["Head or encoder"] = [*others, Panel(f"{last.caption} {panels.MEASURES_LEGEND}", last.rows)]
+        erasures = interventions.tabulate(interventions.read_interventions(folder))
+        legend = interventions.LEGEND if erasures else interventions.NONE_MEASURED
+        write_panels(folder / "interventions", erasures, [legend, *notes])
     return sections

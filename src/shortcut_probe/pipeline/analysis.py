@@ -85,6 +85,7 @@ class Analysis:
         names += ["runs.csv", "candidates.csv", "ls_layers.csv"]
         if any(map(has_cue, runs)):
             names += [*typeset_files("measures"), *(self.tidy_file("cue", table) for table in CUE_TABLES)]
+            names += typeset_files("interventions")
         if any(map(has_sets, runs)):
             names += [*typeset_files("by_set"), *(self.tidy_file("set", table) for table in SET_TABLES)]
         if _has_training(runs):
@@ -109,6 +110,11 @@ class Analysis:
             name: FigureEntry(f"{_COMMON}.figures:{function}", read_tables=f"{_COMMON}.cells:read_results")
             for name, function in functions.items()
         }
+        if any("intervention" in run["jobs"] for run in runs):
+            module = f"{_COMMON}.interventions"
+            common["interventions"] = FigureEntry(
+                f"{module}:draw", read_tables=f"{module}:read_interventions"
+            )
         shown = list(filter(self.shows, runs))
         return common | (self.paper_figures(shown) if shown else {})
 

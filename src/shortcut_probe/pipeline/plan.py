@@ -25,7 +25,7 @@ from shortcut_probe.pipeline.config.study import Study
 from shortcut_probe.pipeline.graph import JobGraph
 from shortcut_probe.pipeline.job import Context, Job, job_file, make_key
 from shortcut_probe.pipeline.keys.identities import SAVED_IDENTITIES
-from shortcut_probe.pipeline.registry import LS_ROLES, REPORT_STAGES, STAGES
+from shortcut_probe.pipeline.registry import EXTRA_ROLES, REPORT_STAGES, STAGES
 from shortcut_probe.pipeline.runs.grid import add_runs
 from shortcut_probe.pipeline.runs.task import StudyTask
 from shortcut_probe.pipeline.settings import ReportSettings
@@ -191,9 +191,9 @@ class Plan:
             return
 
         self._unneeded = unneeded
-        if not any(role in run["jobs"] for run in runs for role in LS_ROLES):
+        if not any(role in run["jobs"] for run in runs for role in EXTRA_ROLES):
             # The tables would otherwise take every run for unfinished.
-            self.runs = [without_roles(run, LS_ROLES) for run in self.runs]
+            self.runs = [without_roles(run, EXTRA_ROLES) for run in self.runs]
         tables = [target.stem for target in targets if target.parent.name == "tables"]
         figures = [target.stem for target in targets if target.parent.name == "figures"]
         if tables and f"{tables[0]}.md" in self.table_names:

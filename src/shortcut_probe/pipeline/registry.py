@@ -43,7 +43,7 @@ _ROWS = "shortcut_probe.pipeline.rows"
 _MEASURES = "shortcut_probe.pipeline.measures"
 
 PROBE_STAGES = {
-    "probe": ProbeStage(3, f"{_MEASURES}.entanglement:probe", (METRICS, DIRECTIONS), by_layer=True),
+    "probe": ProbeStage(4, f"{_MEASURES}.entanglement:probe", (METRICS, DIRECTIONS), by_layer=True),
     "own_metric": ProbeStage(1, f"{_MEASURES}.entanglement:own_metric"),
     "repair": ProbeStage(1, f"{_MEASURES}.entanglement:repair", ("head.safetensors", PREDICTIONS)),
     "conflict": ProbeStage(1, f"{_MEASURES}.conflict:conflict"),
@@ -65,13 +65,14 @@ STAGES: dict[str, Stage] = {
     "extract_pretrained": Stage(1, f"{_STAGES}.extract:pretrained", (PREDICTIONS,)),
     "extract_snapshots": Stage(1, f"{_STAGES}.extract:snapshots", (PREDICTIONS,)),
     "extract_final": Stage(1, f"{_STAGES}.extract:final", (PREDICTIONS,)),
+    "intervene": Stage(1, f"{_STAGES}.intervene:run", (PREDICTIONS,)),
     **PROBE_STAGES,
-    "aggregate": Stage(7, f"{_STAGES}.report:aggregate"),
-    "figures": Stage(6, f"{_STAGES}.report:figures"),
+    "aggregate": Stage(8, f"{_STAGES}.report:aggregate"),
+    "figures": Stage(7, f"{_STAGES}.report:figures"),
 }
 REPORT_STAGES = ("aggregate", "figures")
 ROW_STAGES = ("training_set", "evaluation_set", "dataset")
-GPU_STAGES = ("finetune", "extract_pretrained", "extract_snapshots", "extract_final")
+GPU_STAGES = ("finetune", "extract_pretrained", "extract_snapshots", "extract_final", "intervene")
 CHECK_STAGES = ("check", "check_method")  # they use a GPU where there is one, but ask no cluster for one
 MODEL_STAGES = (*CHECK_STAGES, *GPU_STAGES)
 
@@ -87,11 +88,18 @@ NATURAL = "natural"  # the ratio of a run that trains on the source's rows as th
 OWN_METRIC = "own"
 # The versions of the evaluation rows, in which the cue points at the label, is no help, or points elsewhere.
 VIEWS = ("aligned", "clean", "conflicting")
-LS_ROLES = ("conflict", "untuned_conflict")  # the jobs of a run that measure LS where the cue conflicts
+# The jobs of a run that the paper's numbered tables and figures can do without: LS where the cue conflicts,
+# and the intervention.
+EXTRA_ROLES = ("conflict", "untuned_conflict", "intervention")
+ERASED = ("cue", "random", "label")  # the directions that an intervention takes out of a layer, one at a time
+NOTHING_ERASED = "nothing"
 NO_GAP = "no gap"  # the `fault` of a model whose gap is surely within the limit
 # The two kinds of probe rows, which docs/entanglement.md compares. In "crossed" rows, the cue is independent
 # of the label.
 DESIGNS = ("crossed", "applied")
+RANDOM_DRAWS = 5  # how many sets of random labels CDRE's control is averaged over
+# The probe rows with random labels. Each set's name has its design and its draw.
+RANDOM_SETS = {f"random_{design}_{draw}": design for design in DESIGNS for draw in range(RANDOM_DRAWS)}
 
 
 @dataclass(frozen=True)

@@ -103,6 +103,14 @@ class ExtractSettings(ModelSettings):
     readings: list[Part]
 
 
+class InterveneSettings(ModelSettings):
+    """The settings of an `intervene` job, which erases a direction from one layer at a time."""
+
+    layers: int | None  # how many to try, evenly spaced; None is all of them
+    scored: int | None  # the rows of each view; None is all of them
+    direction_seed: int  # draws the random direction
+
+
 class DatasetSettings(Settings):
     """The settings of a `dataset` job, which draws every set of rows for one ratio and seed."""
 
@@ -114,6 +122,7 @@ class DatasetSettings(Settings):
     sizes: dict[str, int | None]  # by set. None is all the rows that there are, and 0 sets none aside.
     refits: bool = False  # a method refits the head, so every group needs enough repair rows
     edits: bool = False  # a method needs the training rows in every form
+    random_draws: int = 0  # how many times the probe rows are also built with random labels
     min_train_rows: int = 0  # with fewer natural rows, a run would end before its regulariser starts
 
 

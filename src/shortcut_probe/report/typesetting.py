@@ -15,7 +15,7 @@ MISSING = "missing"  # the cell of a job that has not finished; "-" is a cell th
 # These columns hold words and are aligned left. All others hold numbers and are aligned right.
 TEXT_COLUMNS = {"Task", "Model", "Method", "Set", "Tuned on", "Training rows", "Trial", "Against", "Over"}
 TEXT_COLUMNS |= {"Extra labels", "Settings", "Claim", "Verdict", "Scale", "Cell", "Label", "Cue", "Part"}
-TEXT_COLUMNS |= {"Study", "Design", "Stage", "Fault"}
+TEXT_COLUMNS |= {"Study", "Design", "Stage", "Fault", "Largest model", "Signal", "Needs", "Erased"}
 
 LINES_PER_PAGE = 36
 WRAP_ABOVE_CHARACTERS = 45  # a column with a longer cell is wrapped

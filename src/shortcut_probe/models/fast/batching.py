@@ -35,9 +35,14 @@ class Batch:
     first_slots: np.ndarray  # [examples]: the slot of each example's first token
     last_slots: np.ndarray  # [examples]: the slot of each example's last token that is not the pad token
 
-    def slots_by_example(self) -> tuple[np.ndarray, np.ndarray]:
-        """Return the slots of all real tokens, example after example, and where each one starts in those."""
-        numbers = self.example_numbers.ravel()
+    def slots_by_example(self, without_first: bool = False) -> tuple[np.ndarray, np.ndarray]:
+        """Return the slots of all real tokens, example after example, and where each one starts in those.
+
+        `without_first` leaves out each example's first token, so an example of one token has no slots.
+        """
+        numbers = self.example_numbers.flatten()
+        if without_first:
+            numbers[self.first_slots] = -1
         padding_count = np.count_nonzero(numbers < 0)
         slots = np.argsort(numbers, kind="stable")[padding_count:]
         return slots, np.searchsorted(numbers[slots], np.arange(len(self.first_slots)))

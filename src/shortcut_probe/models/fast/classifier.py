@@ -105,7 +105,8 @@ class Classifier(torch.nn.Module):
         """Return the examples' logits, and their states in these layers, in the order of the examples.
 
         An example's state is the "mean" over its tokens, or with "head" that of the token which the head
-        reads. The caller keeps the examples within `token_budget`.
+        reads. With "mean_after_first", the mean leaves out its first token, and is 0 if it has no other. The
+        caller keeps the examples within `token_budget`.
         """
         lengths = [len(example) for example in examples]
         pad_id = self.model.config.pad_token_id
@@ -133,19 +134,28 @@ class Classifier(torch.nn.Module):
         self, examples: Sequence[Tokens], layers: Layers = "none", pooling: str = "mean"
     ) -> tuple[np.ndarray, np.ndarray]:
         """Return `forward`'s logits and states as arrays, for any number of examples and without dropout."""
-        was_training = self.training
-        self.eval()
+        passes = self.inference_passes(examples)
+        with self.inferring():
+            outputs = [self([examples[number] for number in numbers], layers, pooling) for numbers in passes]
+        logits, states = _concatenate(outputs)
+        original_order = np.argsort(np.concatenate(passes))
+        return logits.cpu().numpy()[original_order], states.cpu().numpy()[original_order]
+
+    def inference_passes(self, examples: Sequence[Tokens]) -> list[np.ndarray]:
+        """Divide examples among forward passes that need no gradients. Return each pass's example numbers."""
         # They are sorted by length, so that one long example does not widen the rows of many short ones.
         order = np.argsort([len(example) for example in examples], kind="stable")
-        examples = [examples[number] for number in order]
         budget = min(self.token_budget, CPU_INFERENCE_BUDGET) if self.hardware.is_cpu else self.token_budget
-        passes = within_budget([len(example) for example in examples], budget)
-        with self.hardware.autocast():  # around all passes, which then share one bf16 copy of the weights
-            outputs = [self(examples[part], layers, pooling) for part in passes]
+        return [order[part] for part in within_budget([len(examples[number]) for number in order], budget)]
+
+    @contextmanager
+    def inferring(self) -> Iterator[None]:
+        """Turn dropout off. Under bf16, all passes within the block share one bf16 copy of the weights."""
+        was_training = self.training
+        self.eval()
+        with self.hardware.autocast():
+            yield
         self.train(was_training)
-        logits, states = _concatenate(outputs)
-        original_order = np.argsort(order)
-        return logits.cpu().numpy()[original_order], states.cpu().numpy()[original_order]
 
     def _run_batch(self, batch: Batch, layers: Layers, pooling: str) -> Output:
         """Run the model once, on one rectangle of tokens, with every fast path that applies."""
@@ -175,7 +185,8 @@ class Classifier(torch.nn.Module):
             pooled = [layer.flatten(0, 1)[head_slots].float() for layer in hidden]
         else:
             # embedding_bag takes the mean of each example's slots in a single call.
-            slots, starts = map(self.hardware.tensor, batch.slots_by_example())
+            by_example = batch.slots_by_example(without_first=pooling == "mean_after_first")
+            slots, starts = map(self.hardware.tensor, by_example)
             pooled = [
                 embedding_bag(slots, layer.flatten(0, 1).float(), starts, mode="mean") for layer in hidden
             ]

@@ -11,6 +11,8 @@ from typing import Any
 
 import torch
 
+from shortcut_probe.models.architecture import backbone_blocks
+
 # The parts of a transformer block whose output for a token depends on no other token, and is needed for no
 # other token's result. Keys and values are therefore not among them. A part is a chain of modules.
 TOKENWISE_PARTS = (
@@ -33,13 +35,10 @@ BlockPart = tuple[torch.nn.Module, torch.nn.Module]  # the first and the last mo
 
 def last_block_parts(model: Any) -> list[BlockPart]:
     """Return those of TOKENWISE_PARTS that the model's last block has, or none if no block is found."""
-    depth = getattr(model.config.get_text_config(), "num_hidden_layers", None)
-    for blocks in model.base_model.modules():
-        if isinstance(blocks, torch.nn.ModuleList) and len(blocks) == depth:
-            modules = dict(blocks[-1].named_modules())
-            present = [names for names in TOKENWISE_PARTS if modules.keys() >= set(names)]
-            return [(modules[names[0]], modules[names[-1]]) for names in present]
-    return []
+    blocks = backbone_blocks(model)
+    modules = dict(blocks[-1].named_modules()) if blocks else {}
+    present = [names for names in TOKENWISE_PARTS if modules.keys() >= set(names)]
+    return [(modules[names[0]], modules[names[-1]]) for names in present]
 
 
 @contextmanager

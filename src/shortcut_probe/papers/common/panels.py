@@ -30,7 +30,13 @@ from shortcut_probe.training.registry import FROZEN_METHOD, method_entry
 CDRE_DIGITS = 3
 # The columns of `measures`, by their names in runs.csv.
 ACCURACY_TITLES = {"aligned": "Aligned", "clean": "Clean", "conflicting": "Conflicting", "gap": "Gap"}
-CDRE_TITLES = {"cdre_crossed": "CDRE", "null_p95_crossed": "CDRE null"}
+CDRE_TITLES = {
+    "cdre_crossed": "CDRE",
+    "null_p95_crossed": "CDRE null",
+    "cdre_crossed_random": "CDRE, random labels",
+    "cdre_crossed_unbiased": "CDRE, unbiased",
+    "mean_cosine": "Cosine of the means",
+}
 LS_TITLES = {"ls": "LS"}
 LS_CONTROL_TITLES = {"ls_untuned": "Untuned LS", "ls_shuffled": "Shuffled LS", "ls_words": "Bag of words"}
 # The controls that `by_set` shows under LS, by their names in scores.csv.
@@ -43,11 +49,13 @@ OVER_SEEDS = "the mean over seeds and, with several, its 95% t interval"
 MEASURES_LEGEND = (
     "Aligned, clean and conflicting are the accuracies (%) where the cue points at the right label, says "
     "nothing, and points at a wrong one. The gap is aligned minus clean accuracy. CDRE is of the crossed "
-    "probes, and a value below its null is no evidence of entanglement. LS is a linear probe's accuracy (%) "
-    "on the conflicting rows. The fault is where an audit would put it: if a probe does well where the model "
-    "does not, it is the head's. The controls of LS follow: before fine-tuning, with shuffled labels, and "
-    f"from the words alone. A run that had finished and kept no weights is {NOT_MEASURED}. One that has no "
-    f"gap, but is near chance on every view, is {TOO_WEAK}."
+    "probes. It is evidence of entanglement only as far as it exceeds its null, its value for random labels, "
+    "and the unbiased model's. The cosine of the means compares the directions in which the label and the "
+    "cue move the states, and is a dash if either moves them no more than noise does. LS is a linear probe's "
+    "accuracy (%) on the conflicting rows. The fault is where an audit would put it: if a probe does well "
+    "where the model does not, it is the head's. The controls of LS follow: before fine-tuning, with "
+    "shuffled labels, and from the words alone. A run that had finished and kept no weights is "
+    f"{NOT_MEASURED}. One that has no gap, but is near chance on every view, is {TOO_WEAK}."
 )
 
 Tabulated = tuple[pl.DataFrame, list[Panel]]  # the rows for a table's CSV file, and its panels

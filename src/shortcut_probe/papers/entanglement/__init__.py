@@ -4,8 +4,8 @@ The study fine-tunes models on rows in which a cue, such as upper case, points a
 of the rows. It measures how much accuracy depends on the cue, and CDRE: how far the label and the cue share
 a direction in the hidden states. This module tells the pipeline which parts the study has.
 
-`tables` reads the results, and `cells` selects runs from them. `repairs`, `signals`, `claims` and
-`method_claims` analyse them. `rendering`, `figures` and `panels` show them. `needs` says which runs
+`tables` reads the results, and `cells` selects runs from them. `repairs`, `signals`, `excess`, `claims`
+and `method_claims` analyse them. `rendering`, `figures` and `panels` show them. `needs` says which runs
 to train for one table or figure.
 
 The reporting code is named in strings, so that a dry run does not import polars or matplotlib.
@@ -26,7 +26,7 @@ TABLE_FILES = [
     for stem in ("table1", "sweep", "summary", "repairs", "signals", "claims")
     for name in typeset_files(stem)
 ]
-TABLE_FILES += ["differences.csv", "overview.md", "overview.tex"]
+TABLE_FILES += ["differences.csv", "signal_ranking.csv", "overview.md", "overview.tex"]
 
 
 def figure_entries(runs: Sequence[PlannedRun]) -> dict[str, FigureEntry]:
@@ -43,6 +43,7 @@ def figure_entries(runs: Sequence[PlannedRun]) -> dict[str, FigureEntry]:
     runs = [run for run in runs if run["method"] != PROMPTED_METHOD]
     if not runs:
         return comparisons
+    comparisons["controls"] = _figure("cdre_and_controls")
     from_paper = {
         "figure1": _figure("ratio_sweeps"),
         "figure7": _figure("sweeps_by_seed"),

@@ -9,8 +9,8 @@ claim's verdict. `papers.claims` has the parts that both papers share, and `meth
 - *CDRE*, from 0 to 1, is how far the label and the cue share a direction in the hidden states. Its *null* is
   its 95th percentile when the shortcut is shuffled.
 - CDRE is measured under two *designs* of the probe rows. In the crossed design the cue is independent of the
-  label. In the applied design it is not, and CDRE can be high for random labels. So only the crossed design
-  can make a claim hold.
+  label. In the applied design it is not, and CDRE can be high for random labels.
+- A claim counts only CDRE's *excess*, which `excess` defines: how far it is above its null and its controls.
 """
 
 from collections.abc import Callable
@@ -36,22 +36,25 @@ from shortcut_probe.papers.claims import (
     what_would_decide,
 )
 from shortcut_probe.papers.columns import is_largest
+from shortcut_probe.papers.scale import Scale, judge_claims
 from shortcut_probe.pipeline.registry import DESIGNS
 from shortcut_probe.stats import SeedMean
 
 from . import method_claims
 from .cells import doubt_about_model, most_biased_runs, setting_title, with_task_titles
-from .signals import APPLIED_DESIGN_CAVEAT, MIN_RUNS, correlation_with_gap
-from .tables import RUN_KEY, SETTING, TASK_AND_MODEL, EntanglementTables
+from .excess import EXCESS_RULE, cdre_excess, missing_control
+from .signals import MIN_RUNS, correlation_with_gap
+from .tables import CONTROL_COLUMNS, RUN_KEY, SETTING, TASK_AND_MODEL, EntanglementTables
 
 MIN_RISE = 0.05  # of CDRE. The paper contrasts 0.23 or more with 0.01.
 MIN_CORRELATION = 0.3
 WIDE_GAP = 10  # points above the unbiased model's gap, past which the gap counts as open
 MIN_TRACKED_ROWS = 200  # with these, the gap's standard error is at most half of WIDE_GAP
 DESIGN_RULE = (
-    "The claim holds if it does under the crossed probes. It does not hold if it fails under each design "
-    "that could test it."
+    f"{EXCESS_RULE} The claim holds if it does under either design of the probes, and does not hold if it "
+    "fails under each design that could test it."
 )
+PAPER_SCALE = Scale(weights=1e9, rows=2000)  # Gemma 3 1B, on the sweeps of SST-2
 IS_CONTROL = pl.col("shortcut") == "speaker_prefix"  # the paper expects no entanglement there
 
 # Takes one seed's runs of one setting, and returns a number, or None if that is not defined.
@@ -66,12 +69,13 @@ def claims(tables: EntanglementTables) -> list[Claim]:
         cdre_beats_probe_accuracy,
         cdre_rises_first,
         only_capitalization_entangles,
+        method_claims.regulariser_gains_as_published,
         method_claims.regulariser_gains,
         method_claims.regulariser_lowers_cdre,
         method_claims.regulariser_beats_control,
         method_claims.jtt_gains_little,
     )
-    return [rule(tables) for rule in rules]
+    return judge_claims(rules, tables, tables.runs, PAPER_SCALE)
 
 
 def gap_grows(tables: EntanglementTables) -> Claim:
@@ -90,7 +94,8 @@ def cdre_tracks_gap(tables: EntanglementTables) -> Claim:
     """Test whether the ratios that give a model a wider gap also give it a higher CDRE."""
     rule = (
         f"for any shortcut but the prefix, over the {MIN_RUNS} or more ratios of one model and seed, the "
-        f"rank correlation of final deep CDRE with the gap is above {MIN_CORRELATION}."
+        f"rank correlation of final deep CDRE's excess with the gap is above {MIN_CORRELATION}. An excess "
+        "below 0 counts as 0, and one that never varies has a correlation of 0."
     )
     return _correlation_claim(tables, "Deep CDRE tracks the gap.", rule, _cdre_correlation, MIN_CORRELATION)
 
@@ -112,7 +117,10 @@ def cdre_beats_probe_accuracy(tables: EntanglementTables) -> Claim:
 
 
 def _cdre_correlation(design: str, seed_runs: pl.DataFrame) -> float | None:
-    return correlation_with_gap(seed_runs, f"cdre_{design}")
+    """Return the rank correlation of CDRE's excess with the gap, or None if the gap never varies."""
+    if seed_runs["gap"].n_unique() < 2:
+        return None
+    return correlation_with_gap(seed_runs.with_columns(excess=cdre_excess(design).clip(0)), "excess") or 0.0
 
 
 def _correlation_claim(
@@ -127,16 +135,22 @@ def _correlation_claim(
     Shortcuts are never pooled. One with both a higher CDRE and wider gaps would give a correlation by itself.
     """
     runs = _baseline_sweeps(tables, min_ratios=MIN_RUNS).filter(~IS_CONTROL)
-    by_design = [
-        _judge_settings(runs, partial(measure, design), judge_above, bound, design) for design in DESIGNS
-    ]
+    settings = with_task_titles(runs).partition_by(SETTING)
+    by_design = []
+    for design in DESIGNS:
+        findings = _judge_settings(runs, partial(measure, design), judge_above, bound, design)
+        # A further control could move a correlation either way.
+        lacking = [missing_control(setting, design) for setting in settings]
+        pairs = zip(findings, lacking, strict=True)
+        by_design.append([finding.excluded_if(finding.reason or reason) for finding, reason in pairs])
     return _combine_designs(statement, rule, by_design, runs)
 
 
 def cdre_rises_first(tables: EntanglementTables) -> Claim:
     """Test whether CDRE gives an early warning: whether it has risen before the gap opens in training."""
     runs = most_biased_runs(tables.runs, "baseline").filter(~IS_CONTROL)
-    snapshots = runs.select(*RUN_KEY, "task", "unbiased_clean", "unbiased_gap", "chance").join(
+    of_run = runs.select(*RUN_KEY, "task", "unbiased_clean", "unbiased_gap", "chance", *CONTROL_COLUMNS)
+    snapshots = of_run.join(
         tables.dynamics.filter(pl.col("step") > 0), on=RUN_KEY, maintain_order="left_right"
     )
     snapshots = _with_initial_cdre(snapshots, tables.dynamics)
@@ -147,8 +161,8 @@ def cdre_rises_first(tables: EntanglementTables) -> Claim:
     settings = snapshots.partition_by(SETTING)
     by_design = [[_judge_early_warning(setting, design) for setting in settings] for design in DESIGNS]
     rule = (
-        f"at the highest ratio, and for any shortcut but the prefix, CDRE is {MIN_RISE} above both its null "
-        f"and its value at step 0, at the last snapshot before the gap stays {WIDE_GAP} points above the "
+        f"at the highest ratio, and for any shortcut but the prefix, CDRE's excess and its rise since step 0 "
+        f"are both above {MIN_RISE}, at the last snapshot before the gap stays {WIDE_GAP} points above the "
         "unbiased model's. Where steps lie between that snapshot and the next, the interval reaches up to "
         f"the higher of the two. A seed needs such a snapshot, and {MIN_TRACKED_ROWS} tracked rows."
     )
@@ -204,7 +218,7 @@ def _judge_early_warning(snapshots: pl.DataFrame, design: str) -> CellVerdict:
     tracked_rows = snapshots["clean_rows"].to_numpy().min()
     if not doubt and tracked_rows < MIN_TRACKED_ROWS:
         doubt = f"the gap is tracked on {tracked_rows} rows, and needs {MIN_TRACKED_ROWS}"
-    return _limit_applied_design(finding.excluded_if(doubt), design)
+    return _limit_without_controls(finding.excluded_if(doubt), snapshots, design, judge_above)
 
 
 def only_capitalization_entangles(tables: EntanglementTables) -> Claim:
@@ -230,9 +244,9 @@ def only_capitalization_entangles(tables: EntanglementTables) -> Claim:
         design_verdicts.append(all_of(shortcut_verdicts))
     statement = "Capitalization entangles, and the speaker prefix does not."
     rule = (
-        "for a model that has both shortcuts on as many rows, at the highest ratio, final deep CDRE, minus "
-        f"the higher of its null and its value at step 0, is above {MIN_RISE} for capitalization and below "
-        f"it for the prefix. {DESIGN_RULE}"
+        "for a model that has both shortcuts on as many rows, at the highest ratio, the lower of final deep "
+        f"CDRE's excess and its rise since step 0 is above {MIN_RISE} for capitalization, and below that for "
+        f"the prefix. {DESIGN_RULE}"
     )
     return Claim(statement, rule, any_of(design_verdicts), findings, describe_scale(runs), digits=2)
 
@@ -256,15 +270,21 @@ def _judge_settings(
         estimate = SeedMean.over_seeds(measure(seed_runs) for seed_runs in setting.partition_by("seed"))
         finding = compare(setting_title(setting, design), estimate, bound)
         finding = finding.excluded_if(doubt_about_model(setting))
-        findings.append(_limit_applied_design(finding, design))
+        findings.append(_limit_without_controls(finding, setting, design, compare) if design else finding)
     return findings
 
 
-def _limit_applied_design(finding: CellVerdict, design: str) -> CellVerdict:
-    """Leave a finding of the applied design open unless it fails. No number of seeds can make it hold."""
-    if design == "applied" and finding.verdict in (Verdict.HOLDS, Verdict.UNKNOWN):
-        return replace(finding, verdict=Verdict.UNKNOWN, reason=APPLIED_DESIGN_CAVEAT, needs=None)
-    return finding
+def _limit_without_controls(
+    finding: CellVerdict, setting: pl.DataFrame, design: str, compare: BoundTest
+) -> CellVerdict:
+    """Stop counting a finding that lacks a control, unless it says that CDRE's excess is low.
+
+    A further control could only make the excess lower.
+    """
+    says_low = finding.verdict == (Verdict.FAILS if compare is judge_above else Verdict.HOLDS)
+    if says_low or not finding.verdict:
+        return finding
+    return finding.excluded_if(missing_control(setting, design))
 
 
 def _combine_designs(
@@ -288,6 +308,5 @@ def _with_initial_cdre(table: pl.DataFrame, dynamics: pl.DataFrame) -> pl.DataFr
 
 
 def _cdre_rise(design: str) -> pl.Expr:
-    """Return CDRE minus the higher of its null and its value before training."""
-    floor = pl.col(f"null_p95_{design}").clip(lower_bound=pl.col(f"initial_{design}"))
-    return pl.col(f"cdre_{design}") - floor
+    """Return the lower of CDRE's excess and of how far it has risen since before training."""
+    return cdre_excess(design).clip(upper_bound=pl.col(f"cdre_{design}") - pl.col(f"initial_{design}"))

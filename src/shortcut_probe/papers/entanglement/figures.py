@@ -162,7 +162,8 @@ def _draw_method_scores(
 def signals_figure(tables: EntanglementTables) -> Figure:
     """Draw the gap against CDRE and each of its rivals, with a point for each run."""
     runs = distinct_runs(tables.runs)
-    signals = signal_titles(tables.runs)
+    titles = signal_titles(tables.runs)
+    signals = {signal: title for signal, title in titles.items() if runs[signal].count()} or titles
     row_count = math.ceil(len(signals) / MAX_COLUMNS)
     figure, axes = grid("The gap against each signal, at the end of every run", row_count, MAX_COLUMNS)
     for panel, (signal, title) in zip(axes.flat, signals.items(), strict=False):
@@ -182,6 +183,27 @@ def signals_figure(tables: EntanglementTables) -> Figure:
         heading = "Too few distinct runs to rank" if rho is None else f"Rank correlation {rho:+z.2f}"
         panel.set(visible=True, title=heading, xlabel=title, ylabel="Gap (points)")
     return with_legend(figure, columns=MAX_COLUMNS)
+
+
+def cdre_and_controls(tables: EntanglementTables) -> Figure:
+    """Draw final CDRE beside its controls against the ratio, and the cosine of the means.
+
+    Each task and model has a row. If only some have the control of random labels, the others are left out.
+    """
+    settings = _sweeps(tables).partition_by("task", "model")
+    settings = [runs for runs in settings if runs["cdre_crossed_random"].count()] or settings
+    figure, axes = grid("CDRE beside its controls, at the end of training", len(settings), len(DESIGNS) + 1)
+    for (*cdre_panels, cosine_panel), runs in zip(axes, settings, strict=True):
+        for panel, design in zip(cdre_panels, DESIGNS, strict=True):
+            measure = f"cdre_{design}"
+            references = {"random": f"{measure}_random", "unbiased": f"{measure}_unbiased"}
+            panels.draw_with_controls(panel, runs, measure, references | {"null": f"null_p95_{design}"})
+            panel.set(title=_panel_title(runs), ylabel=f"Deep-layer CDRE, {design}")
+        panels.draw_with_controls(cosine_panel, runs, "mean_cosine", {"unbiased": "mean_cosine_unbiased"})
+        cosine_panel.set(title=_panel_title(runs), ylabel="Deep-layer cosine of the means")
+        cosine_panel.sharey(axes[0, -1])
+    panels.share_cdre_scale(list(axes[:, :-1].flat))
+    return with_legend(figure)
 
 
 def _sweeps(tables: EntanglementTables, shortcuts: Sequence[str] = (), metric: str = "cdre") -> pl.DataFrame:

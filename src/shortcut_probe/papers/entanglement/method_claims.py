@@ -6,7 +6,7 @@ Twice) trains again with more weight on the rows that a first model got wrong.
 
 Each rule compares two methods seed by seed, on the most biased training rows. A parameter called `pairs`
 holds the rows of `_paired_runs` for one *setting*: one experiment's task and model. `claims` explains CDRE's
-designs and its null.
+designs, and `excess` how much of it counts.
 """
 
 import math
@@ -31,14 +31,30 @@ from shortcut_probe.pipeline.registry import DESIGNS
 from shortcut_probe.stats import SeedMean
 
 from .cells import doubt_about_model, most_biased_runs, pair_by_seed, setting_title
+from .excess import EXCESS_RULE, cdre_excess, missing_control
 from .tables import SETTING, TASK_AND_MODEL, EntanglementTables
 
 LARGE_GAIN = 5  # points: the line between the paper's "10 points" and its "little"
 MAX_SHARE_LEFT = 0.5  # of the baseline's CDRE, if "most" of it is to count as removed
 CDRE_FLOOR = 1e-4  # a lower CDRE is raised to this, so that a quotient's logarithm is finite
-WHERE_HIGH = "where the baseline's mean final CDRE is above its null under the design that the penalty uses"
+CUES_THAT_GAIN = ("capitalization", "lexical_overlap")  # in the paper's Table 1
+WHERE_HIGH = (
+    "where the baseline's final CDRE has a mean excess above 0 under the design that the penalty uses"
+)
 # The paper gives neither its design nor its penalty's formula, so its weight need not be ours.
 ANY_PENALTY = "A task and model pass if they do with any design and weight that was tried."
+
+
+def regulariser_gains_as_published(tables: EntanglementTables) -> Claim:
+    """Test whether the regulariser gains much clean accuracy on the two cues for which the paper says so."""
+
+    def judge(pairs: pl.DataFrame) -> CellVerdict:
+        return _judge_gain(pairs, _penalty_title(pairs), judge_above, LARGE_GAIN)
+
+    runs = _paired_runs(tables, "cdre", "baseline").filter(pl.col("shortcut").is_in(CUES_THAT_GAIN))
+    statement = "The regulariser gains about 10 points on capitalization and on overlap."
+    rule = f"whatever the baseline's CDRE is, the gain in clean accuracy is above {LARGE_GAIN} points."
+    return _regulariser_claim(statement, rule, runs, judge)
 
 
 def regulariser_gains(tables: EntanglementTables) -> Claim:
@@ -49,7 +65,7 @@ def regulariser_gains(tables: EntanglementTables) -> Claim:
         return finding.excluded_if(_doubt_if_cdre_low(pairs))
 
     statement = "The regulariser gains about 10 points where CDRE is high."
-    rule = f"{WHERE_HIGH}, the gain in clean accuracy is above {LARGE_GAIN} points."
+    rule = f"{WHERE_HIGH}, the gain in clean accuracy is above {LARGE_GAIN} points. {EXCESS_RULE}"
     return _regulariser_claim(statement, rule, _paired_runs(tables, "cdre", "baseline"), judge)
 
 
@@ -72,7 +88,7 @@ def regulariser_lowers_cdre(tables: EntanglementTables) -> Claim:
     statement = "The regulariser removes most of a high CDRE."
     rule = (
         f"{WHERE_HIGH}, the regulariser's CDRE, divided by the baseline's of that seed, is below "
-        f"{MAX_SHARE_LEFT}."
+        f"{MAX_SHARE_LEFT}. {EXCESS_RULE}"
     )
     return _regulariser_claim(statement, rule, _paired_runs(tables, "cdre", "baseline"), judge, digits=2)
 
@@ -145,11 +161,13 @@ def _under_penalty_design(measure: str, suffix: str = "") -> pl.Expr:
 
 def _doubt_if_cdre_low(pairs: pl.DataFrame) -> str | None:
     """Return why the baseline has no CDRE for the regulariser to remove, or None if it has some."""
-    above_null = _under_penalty_design("cdre", "_other") - _under_penalty_design("null_p95", "_other")
-    excess = _mean(pairs, above_null).mean
+    by_design = [pl.when(penalty_design=design).then(cdre_excess(design, "_other")) for design in DESIGNS]
+    excess = _mean(pairs, pl.coalesce(by_design)).mean
     if excess is None:
         return "the baseline's null was not measured"
-    return None if excess > 0 else "under this design, the baseline's CDRE is within its null"
+    if excess <= 0:
+        return "under this design, the baseline's CDRE is no higher than its null and its controls"
+    return missing_control(pairs, pairs["penalty_design"][0], "_other")
 
 
 def _judge_gain(pairs: pl.DataFrame, title: str, compare: BoundTest, bound: float) -> CellVerdict:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import polars as pl
 
-from shortcut_probe.pipeline.registry import LS_ROLES, NATURAL
+from shortcut_probe.pipeline.registry import EXTRA_ROLES, NATURAL
 from shortcut_probe.pipeline.store.planned_runs import PlannedRun, without_roles
 
 from . import figure_entries
@@ -23,7 +23,7 @@ OF_SWEEPS = {"sweeps_by_seed", *OF_FIRST_SEED, *OF_HIGHEST_RATIO}
 def runs_shown_in(name: str, runs: Sequence[PlannedRun]) -> Sequence[PlannedRun]:
     """Return the runs that the table or figure of this name needs. Most need them all.
 
-    Those that need only some show no LS, so their runs come without its jobs.
+    Those that need only some show neither LS nor an intervention, so their runs come without those jobs.
     """
     if any(run["ratio"] == NATURAL for run in runs):  # which ratio is the highest is not known yet
         return runs
@@ -46,4 +46,4 @@ def runs_shown_in(name: str, runs: Sequence[PlannedRun]) -> Sequence[PlannedRun]
             table = at_highest_ratio(table)
     else:
         return runs
-    return [without_roles(runs[index], LS_ROLES) for index in table["index"]]
+    return [without_roles(runs[index], EXTRA_ROLES) for index in table["index"]]

@@ -36,6 +36,12 @@ VIEW_LINES = {
     "conflicting": ViewLine("Conflicting", 7, "^"),
 }
 DESIGN_COLOURS = {"crossed": 2, "applied": 4}
+# What a measure is compared with: its label, its place in the cycle of colours, its line and its marker.
+REFERENCE_LINES = {
+    "random": ("Random labels", 1, "--", "x"),
+    "unbiased": ("Trained with no bias", 2, "-.", "+"),
+    "null": ("Null, 95th percentile", 7, ":", "_"),
+}
 LIGHT_LINE = {"alpha": 0.3, "linewidth": 0.9}
 PERCENT_LIMITS = (-3, 103)  # with room for a marker at 0 and at 100
 PROGRESS_LABEL = "Training progress (%)"
@@ -67,12 +73,14 @@ def draw_accuracy(panel: Axes, table: pl.DataFrame, x: str, title: str) -> None:
     The first seed's gap is shaded. A panel by ratio also shows the paper's points.
     """
     is_sweep = x == "ratio"
+    has_line = not is_sweep or table["ratio"].n_unique() > 2  # between two ratios, a line would be a guess
     for rows, is_first in _seed_lines(table, x):
         percent = rows[x] * 100 if is_sweep else rows[x]
         for view, line in VIEW_LINES.items():
             style = {"label": line.label, "markersize": 4} if is_first else LIGHT_LINE | {"markersize": 2}
-            panel.plot(percent, rows[view], color=colour(line.colour_index), marker=line.marker, **style)
-        if is_first:
+            style |= {"marker": line.marker, "linestyle": "-" if has_line else ""}
+            panel.plot(percent, rows[view], color=colour(line.colour_index), **style)
+        if is_first and has_line:
             panel.fill_between(percent, rows["aligned"], rows["clean"], color="0.5", alpha=0.1, linewidth=0)
     if is_sweep:
         _draw_published(panel, without_experiment(table["task"][0]))
@@ -131,6 +139,25 @@ def draw_both_designs(panel: Axes, dynamics: pl.DataFrame, title: str, metric: s
     for design, colour_index in DESIGN_COLOURS.items():
         draw_metric(panel, dynamics, design, design.capitalize(), colour(colour_index), metric)
     panel.set_title(title)
+
+
+def draw_with_controls(panel: Axes, runs: pl.DataFrame, measure: str, references: dict[str, str]) -> None:
+    """Draw a measure's mean and its seeds against the ratio, and the means of what it is compared with.
+
+    `references` has the column of each entry of REFERENCE_LINES that is to be drawn.
+    """
+    means = runs.group_by("ratio").agg(pl.mean(measure, *references.values())).sort("ratio")
+    percent = 100 * means["ratio"]
+    panel.plot(
+        percent, means[measure], color=colour(0), marker="o", markersize=4, label="Mean (small: each seed)"
+    )
+    panel.scatter(100 * runs["ratio"], runs[measure], s=7, color=colour(0), alpha=0.45, linewidths=0)
+    for name, column in references.items():
+        label, colour_index, line, marker = REFERENCE_LINES[name]
+        if means[column].count():
+            style = {"linestyle": line, "marker": marker, "markersize": 4, "linewidth": 1}
+            panel.plot(percent, means[column], color=colour(colour_index), label=label, **style)
+    panel.set(visible=True, xlabel="Shortcut ratio (%)", xlim=PERCENT_LIMITS)
 
 
 def share_cdre_scale(panels: Sequence[Axes]) -> None:

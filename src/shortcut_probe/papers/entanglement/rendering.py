@@ -35,7 +35,7 @@ from .cells import (
     with_task_titles,
 )
 from .claims import claims
-from .signals import correlations, signal_panel
+from .signals import correlation_panel, correlations, ranking, ranking_panels, signal_notes
 from .tables import (
     CELL_KEY,
     SCORES,
@@ -73,15 +73,17 @@ def write_tables(
     sweep = _sweep_panel(runs)
     by_method = repairs.repair_panels(runs)
     differences = repairs.difference_panel(runs)
-    signals = signal_panel(runs)
+    ranked = ranking_panels(runs)
+    signals = [*ranked, correlation_panel(runs)]
+    controls = _controls_panel(runs)
     summary = _summary_panel(runs)
     overview = repairs.overview_panels(runs)
     write_panels(
         folder / "table1", [table1, _details_panel(first_seed), _final_cdre_panel(first_seed)], notes
     )
-    write_panels(folder / "sweep", [sweep], notes)
+    write_panels(folder / "sweep", [sweep, controls], notes)
     write_panels(folder / "repairs", [*by_method, differences], [repairs.REPAIRS_LEGEND, *notes])
-    write_panels(folder / "signals", [signals], notes)
+    write_panels(folder / "signals", signals, [*signal_notes(ranked), *notes])
     write_panels(folder / "summary", [summary], notes)
     write_panels(folder / "overview", overview, [repairs.OVERVIEW_LEGEND, *notes])
     verdicts = claims(tables)
@@ -97,16 +99,18 @@ def write_tables(
         paper_title: beside_paper,
         "Repairs": by_method,
         "Paired differences": [differences],
-        "Signals": [signals],
+        "CDRE and its controls": [controls],
+        "Signals": signals,
         "Settings": [_chosen_settings_panel(runs)],
         "Every cell": [summary],
     }
     legends = {"Which method to use": repairs.OVERVIEW_LEGEND, "Repairs": repairs.REPAIRS_LEGEND}
+    (legends["Signals"],) = signal_notes(ranked)
     # A study of the user's own data or cue is not about the paper, so the paper moves to the page's end.
     is_built_in = set(runs["source"]) <= set(SOURCES) and set(runs["shortcut"]) <= set(SHORTCUTS)
     if not is_built_in:
         sections[paper_title] = sections.pop(paper_title)
-    tests_a_claim = any(finding.verdict for claim in verdicts for finding in claim.findings)
+    tests_a_claim = any(claim.is_tested for claim in verdicts)
     write_page_text(
         folder, PAPER, verdicts, sections, notes, legends, claims_first=tests_a_claim and is_built_in
     )
@@ -125,6 +129,7 @@ def _write_derived_csvs(
         "repairs": means_over_seeds(compared),
         "differences": repairs.differences(runs),
         "signals": correlations(runs),
+        "signal_ranking": ranking(runs),
     }
     for name, table in derived.items():
         write_csv(table, folder / f"{name}.csv")
@@ -144,6 +149,31 @@ def _sweep_panel(runs: pl.DataFrame) -> Panel:
     ]
     caption = "Accuracy (%) by shortcut ratio: the mean over seeds, with its 95% t interval."
     return PAPER.beside(Panel(caption, rows), "sweep")
+
+
+def _controls_panel(runs: pl.DataFrame) -> Panel:
+    """Return the table of final CDRE at each ratio, beside its null and its controls."""
+    rows = []
+    for cell in with_task_titles(sweep_runs(runs)).partition_by(CELL_KEY):
+        for design in DESIGNS:
+            columns = {
+                "CDRE": f"cdre_{design}",
+                "Null": f"null_p95_{design}",
+                "Random labels": f"cdre_{design}_random",
+                "Unbiased model": f"cdre_{design}_unbiased",
+            }
+            means = {title: _measure_text(cell[column]) for title, column in columns.items()}
+            rows.append(setting_headings(cell) | {"Design": design} | means)
+    caption = (
+        "Final deep CDRE by shortcut ratio: the mean over seeds, with its 95% t interval. It is evidence of "
+        "entanglement only as far as it exceeds the three columns after it. A dash was not measured."
+    )
+    return Panel(caption, rows)
+
+
+def _measure_text(values: pl.Series) -> str:
+    """Format the mean over seeds of a measure such as CDRE. It is a dash if no seed has the measure."""
+    return SeedMean.over_seeds(values).text(CDRE_DIGITS) if values.count() else "-"
 
 
 def _table1(runs: pl.DataFrame, description: str) -> Panel:
@@ -169,7 +199,13 @@ def _final_cdre_panel(runs: pl.DataFrame) -> Panel:
         for design in DESIGNS
         for method in ("baseline", "cdre")
     }
-    caption = "Final deep CDRE, with and without the regulariser, by probe design."
+    for design in DESIGNS:
+        columns[f"Random labels, {design}"] = ("baseline", f"cdre_{design}_random")
+        columns[f"Unbiased, {design}"] = ("baseline", f"cdre_{design}_unbiased")
+    caption = (
+        "Final deep CDRE, with and without the regulariser, by probe design. The last four columns are its "
+        "controls: the baseline's CDRE for random labels, and after training with no bias."
+    )
     return PAPER.beside(Panel(caption, _rows_by_setting(runs, columns, CDRE_DIGITS)), "final_cdre")
 
 
@@ -181,8 +217,9 @@ def _rows_by_setting(
     for setting in runs.partition_by("task", "model"):
         row = setting_headings(setting)
         for title, (method, measure) in columns.items():
-            values = setting.filter(method=method)[measure]
-            row[title] = SeedMean.over_seeds(values).text(digits) if len(values) else "-"
+            of_method = setting.filter(method=method)
+            is_measured = of_method[measure].count() or of_method["run"].has_nulls()  # or yet to be
+            row[title] = SeedMean.over_seeds(of_method[measure]).text(digits) if is_measured else "-"
         rows.append(row)
     return rows
 
@@ -223,8 +260,9 @@ def _summary_panel(runs: pl.DataFrame) -> Panel:
         row |= mean_columns(cell, SCORES)
         for design in DESIGNS:
             row[f"CDRE {design}"] = SeedMean.over_seeds(cell[f"cdre_{design}"]).text(CDRE_DIGITS)
+        row["Cosine of the means"] = _measure_text(cell["mean_cosine"])
         for column, title in own_metric_titles(runs).items():
-            row[title] = SeedMean.over_seeds(cell[column]).text(CDRE_DIGITS) if cell[column].count() else "-"
+            row[title] = _measure_text(cell[column])
         rows.append(row | repairs.cost_columns(cell))
     return Panel("Every cell of the study: the mean over seeds and, with several, its 95% t interval.", rows)
 

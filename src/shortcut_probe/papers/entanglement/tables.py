@@ -16,7 +16,7 @@ from pathlib import Path
 
 import polars as pl
 
-from shortcut_probe.migrations import predates_table
+from shortcut_probe.migrations import predates_table, with_later_measures
 from shortcut_probe.pipeline.config.experiment import BUILT_IN_COLUMNS
 from shortcut_probe.pipeline.registry import DESIGNS, OWN_SHORTCUT, SHORTCUTS, VIEWS
 from shortcut_probe.pipeline.store.study_tables import ALSO_IN, split_shared_rows
@@ -33,6 +33,13 @@ GROUP_KEY = (*SETTING, "ratio", "seed", "label", "cue")
 GROUP_COLUMNS = (*GROUP_KEY, "train_rows", "scored_rows", "clean_rows")
 SCORES = (*VIEWS, "gap", "worst_group")
 CDRE_COLUMNS = tuple(f"{metric}_{design}" for design in DESIGNS for metric in ("cdre", "null_p95"))
+# CDRE's two *controls*: its value for random labels, and in the same model when it is trained with no bias.
+CONTROL_COLUMNS = tuple(
+    f"cdre_{design}_{control}" for design in DESIGNS for control in ("random", "unbiased")
+)
+# For each score that is also given for the unbiased model, the column of that.
+UNBIASED_COLUMNS = {"clean": "unbiased_clean", "gap": "unbiased_gap", "mean_cosine": "mean_cosine_unbiased"}
+UNBIASED_COLUMNS |= {f"cdre_{design}": f"cdre_{design}_unbiased" for design in DESIGNS}
 
 
 @dataclass(frozen=True)
@@ -48,7 +55,7 @@ class EntanglementTables:
 
 
 def with_unbiased_scores(runs: pl.DataFrame) -> pl.DataFrame:
-    """Replace the column `recipe` by `unbiased_clean` and `unbiased_gap`.
+    """Replace the column `recipe` by those of UNBIASED_COLUMNS.
 
     Those are the scores of the baseline with the same recipe at the neutral ratio, at which the cue says
     nothing about the label. It may be in any experiment. They are null if the study has no such run.
@@ -57,8 +64,8 @@ def with_unbiased_scores(runs: pl.DataFrame) -> pl.DataFrame:
     is_neutral = pl.col("ratio") == pl.col("shortcut").replace_strict(neutral_ratios)
     is_unbiased = (pl.col("method") == "baseline") & is_neutral
     return runs.with_columns(
-        pl.col(score).filter(is_unbiased).first().over("recipe").alias(f"unbiased_{score}")
-        for score in ("clean", "gap")
+        pl.col(score).filter(is_unbiased).first().over("recipe").alias(column)
+        for score, column in UNBIASED_COLUMNS.items()
     ).drop("recipe")
 
 
@@ -83,7 +90,8 @@ def means_over_seeds(runs: pl.DataFrame) -> pl.DataFrame:
         row["seeds"] = cell["clean"].count()
         row["missing_seeds"] = cell["clean"].null_count()
         row["extra_labels"] = cell["extra_labels"].drop_nulls().first()
-        for name in (*SCORES, *CDRE_COLUMNS, *own_metric_titles(runs), "error_set", "seconds"):
+        measures = (*SCORES, *CDRE_COLUMNS, *CONTROL_COLUMNS, "mean_cosine", *own_metric_titles(runs))
+        for name in (*measures, "error_set", "seconds"):
             estimate = SeedMean.over_seeds(cell[name])
             row[name] = estimate.mean
             row[f"{name}_ci95"] = estimate.half_width
@@ -97,6 +105,7 @@ def read_tables(folder: Path) -> EntanglementTables:
     tables = [_read_table(path) for path in paths if not predates_table(path)]
     is_shown = pl.col("shortcut").is_not_null() & (pl.col("method") != FROZEN_METHOD)
     tables = [table.filter(is_shown) if "method" in table else table for table in tables]
+    tables[0] = with_later_measures(tables[0])
     if "natural" not in tables[0]:
         return EntanglementTables(*tables)
     names = _experiments_by_rows(tables[0])

@@ -31,6 +31,7 @@ from shortcut_probe.papers.claims import (
     weak_model_reason,
 )
 from shortcut_probe.papers.columns import is_first, is_largest, varies
+from shortcut_probe.papers.scale import Scale, judge_claims
 from shortcut_probe.pipeline.config.evaluation_sets import ordinary_sets
 from shortcut_probe.stats import SeedMean
 
@@ -52,7 +53,7 @@ SEPARABLE_LEAD = 10
 # LS is not the steadier if accuracy varies less than this many times as much. The paper's HANS accuracy
 # varies nearly four times as much as its LS.
 MIN_SPREAD_RATIO = 2
-HIGH_LS = 85  # on HANS, the paper's LS is 88 to 96, and a bag of words gets about 80
+PAPER_SCALE = Scale(weights=66e6, rows=392_702)  # DistilBERT, on MNLI
 
 LS = pl.col("cross_validated")
 ACCURACY = pl.col("accuracy")
@@ -69,7 +70,7 @@ def claims(tables: SeparabilityTables) -> list[Claim]:
         balancing_does_not_fix_hans,
         paws_is_not_separable,
     )
-    return [rule(tables) for rule in rules]
+    return judge_claims(rules, tables, tables.scores, PAPER_SCALE)
 
 
 def ls_stays_high(tables: SeparabilityTables) -> Claim:
@@ -92,7 +93,7 @@ def ls_stays_high(tables: SeparabilityTables) -> Claim:
 
 
 def ls_shows_knowledge(tables: SeparabilityTables) -> Claim:
-    """Judge whether a high LS on HANS beats both of the controls that owe nothing to fine-tuning.
+    """Judge whether LS on HANS beats both of the controls that owe nothing to fine-tuning.
 
     Without the untuned encoder's LS, a cell can still fail against the bag of words, but it cannot hold.
     """
@@ -101,17 +102,11 @@ def ls_shows_knowledge(tables: SeparabilityTables) -> Claim:
     findings = []
     for rows in runs.partition_by(MODEL_KEYS):
         (finding,) = _judge_cells(tables, rows, lead, judge_above, 0)
-        mean_ls = rows.select(LS.mean()).item()
         reason = None
-        if mean_ls < HIGH_LS:
-            reason = f"its LS on HANS is {mean_ls:.1f}, so there is no high LS to explain"
-        elif rows["untuned_cross_validated"].has_nulls() and finding.verdict != Verdict.FAILS:
+        if rows["untuned_cross_validated"].has_nulls() and finding.verdict != Verdict.FAILS:
             reason = "its untuned encoder was not scored. Name it as the checkpoint's `base`"
         findings.append(finding.excluded_if(finding.reason or reason))
-    rule = (
-        f"where LS on HANS is {HIGH_LS} or more, that LS, minus the better of a bag of words and the untuned "
-        "encoder, is above 0."
-    )
+    rule = "LS on HANS, minus the better of a bag of words and the untuned encoder, is above 0."
     return claim_over_cells("HANS's high LS comes from learning the task.", rule, findings, runs)
 
 

@@ -57,7 +57,7 @@ RUN_SCHEMA = {
 # Each table's columns after those of RUN_SCHEMA. `features` is the width of a state, and `chance` is the
 # commonest label's share.
 SCHEMAS: dict[str, dict[str, Any]] = {
-    "scores": {"set": TEXT, "train_rows": INT, "rows": INT, "features": INT}
+    "scores": {"set": TEXT, "train_rows": INT, "model_weights": INT, "rows": INT, "features": INT}
     | dict.fromkeys(("accuracy", *LS_METRICS, *CONTROLS, "chance"), FLOAT),
     "accuracies": {"set": TEXT, "part": TEXT, "rows": INT, "accuracy": FLOAT},
     "dynamics": {"set": TEXT, "step": INT, "rows": INT, "features": INT}

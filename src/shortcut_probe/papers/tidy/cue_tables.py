@@ -16,7 +16,15 @@ from shortcut_probe.papers.entanglement.tables import CDRE_COLUMNS, SCORES, own_
 from shortcut_probe.papers.tidy.choosing import Choice
 from shortcut_probe.papers.weak_runs import IS_TOO_WEAK, TOO_WEAK
 from shortcut_probe.pipeline.config.sections import ALL
-from shortcut_probe.pipeline.registry import NO_GAP, OWN_METRIC, OWN_SHORTCUT, SHORTCUTS, VIEWS
+from shortcut_probe.pipeline.registry import (
+    DESIGNS,
+    NO_GAP,
+    OWN_METRIC,
+    OWN_SHORTCUT,
+    RANDOM_SETS,
+    SHORTCUTS,
+    VIEWS,
+)
 from shortcut_probe.pipeline.store.artefacts import scan_rows
 from shortcut_probe.pipeline.store.stored_run import StoredRun
 from shortcut_probe.pipeline.store.study_tables import MEASURING_SETTINGS
@@ -26,9 +34,11 @@ from shortcut_probe.training.registry import FROZEN_METHOD, method_entry
 NOT_MEASURED = "not measured"  # the fault of a run that had finished, and kept no weights to measure
 NO_HEAD = "no head"  # the fault of a frozen model
 LS_COLUMNS = ("ls", "ls_shuffled", "ls_untuned", "ls_words")
+INTERVENTION_SCHEMA = {"layer": pl.Int64, "erased": pl.String, **dict.fromkeys(SCORES, pl.Float64)}
 # The measures besides CDRE that might predict the gap. They are taken from the crossed probe rows.
 SIGNALS = {
     "shortcut_accuracy": 100 * pl.col("shortcut_accuracy_crossed"),
+    "mean_cosine": pl.col("mean_cosine_crossed"),
     "cka": pl.col("cka_crossed"),
     "head_sensitivity": pl.col("head_sensitivity_crossed"),
 }
@@ -49,6 +59,8 @@ def cue_results(choice: Choice) -> dict[str, pl.DataFrame]:
         deep = deep.drop(pl.selectors.starts_with("head_sensitivity"))
     tables["dynamics"] = _snapshot_scores(run, deep).select(progress, pl.all())
     tables["ls_layers"] = _ls_metrics(run).drop_nulls("layer").drop("ls_words")
+    if "intervention" in run.folders:
+        tables["interventions"] = _intervention_scores(run)
     return tables
 
 
@@ -79,7 +91,7 @@ def _task_labels(run: StoredRun) -> list[str]:
     return list(manifest.get("task_labels", manifest["labels"]))
 
 
-def _predictions(run: StoredRun, *roles: str) -> pl.DataFrame:
+def _predictions(run: StoredRun, *roles: str, extra_columns: Sequence[str] = ()) -> pl.DataFrame:
     """Return the step, set, label, group and prediction of each row that the jobs in these roles scored.
 
     A model that was trained elsewhere may order its outputs in its own way, so each prediction is translated
@@ -88,7 +100,9 @@ def _predictions(run: StoredRun, *roles: str) -> pl.DataFrame:
     labels = _task_labels(run)
     parts = []
     for role in _view_roles(run, *roles):
-        rows = run.scan_predictions(role).select("step", "set", "label", "group", "prediction")
+        rows = run.scan_predictions(role).select(
+            "step", "set", "label", "group", "prediction", *extra_columns
+        )
         outputs = run.manifests[role].get("labels", labels)
         task_numbers = {output: labels.index(name) for output, name in enumerate(outputs)}
         parts.append(rows.with_columns(pl.col("prediction").replace_strict(task_numbers)))
@@ -116,6 +130,25 @@ def _view_scores(predictions: pl.DataFrame) -> pl.DataFrame:
     return views.with_columns(gap=pl.col("aligned") - pl.col("clean")).join(worst_groups, "step", "left")
 
 
+def _intervention_scores(run: StoredRun) -> pl.DataFrame:
+    """Return the columns of SCORES for each layer and erased direction, after a row with nothing erased."""
+    predictions = _predictions(run, "intervention", extra_columns=("layer", "erased"))
+    rows = []
+    for trial in predictions.partition_by("layer", "erased"):
+        scores = _view_scores(trial).select(*SCORES, clean_rows=len(trial.filter(set="clean")))
+        rows.append(trial.select("layer", "erased").head(1).hstack(scores))
+    return pl.concat(rows)
+
+
+def _random_label_scores(run: StoredRun) -> list[pl.Expr]:
+    """Return the columns of `runs` with each design's final deep CDRE for random labels, or with nulls."""
+    means: dict[str, float] = {}
+    if "probe:random" in run.folders:
+        draws = run.metrics("probe:random").filter(pl.col("layer").is_null(), metric="cdre")
+        means = dict(draws.group_by(pl.col("set").replace_strict(RANDOM_SETS)).agg(pl.mean("value")).rows())
+    return [pl.lit(means.get(design), pl.Float64).alias(f"cdre_{design}_random") for design in DESIGNS]
+
+
 def _snapshot_scores(run: StoredRun, deep: pl.DataFrame) -> pl.DataFrame:
     """Return a row for each snapshot: its scores on the rows tracked during training, and its deep values."""
     rows = _predictions(run, "untuned", "snapshots")
@@ -141,6 +174,7 @@ def _final_scores(choice: Choice, deep: pl.DataFrame) -> pl.DataFrame:
     row = scores.select(
         *SCORES,
         *CDRE_COLUMNS,
+        *_random_label_scores(run),
         *_ls_scores(run),
         *own_metric_titles(deep),
         *(signal.alias(name) for name, signal in signals.items()),

@@ -15,7 +15,7 @@ import polars as pl
 
 from shortcut_probe.papers.entanglement.tables import with_unbiased_scores
 from shortcut_probe.papers.tidy.choosing import CANDIDATE_COLUMNS, Choice
-from shortcut_probe.papers.tidy.cue_tables import cue_results
+from shortcut_probe.papers.tidy.cue_tables import INTERVENTION_SCHEMA, cue_results
 from shortcut_probe.papers.tidy.set_tables import LS_LAYER_SCHEMA, set_results
 from shortcut_probe.pipeline.analysis import Analysis
 from shortcut_probe.pipeline.registry import NATURAL
@@ -57,6 +57,7 @@ def write_tidy_tables(
     no_rows = places.clear()
     parts["candidates.csv"].append(no_rows.hstack(pl.DataFrame(schema=CANDIDATE_COLUMNS)))
     parts["ls_layers.csv"].append(no_rows.hstack(pl.DataFrame(schema=LS_LAYER_SCHEMA)))
+    parts["interventions.csv"].append(no_rows.hstack(pl.DataFrame(schema=INTERVENTION_SCHEMA)))
     parts["runs.csv"].append(_runs_table(choices, run_rows, places.columns))
     for file in set(parts) & set(files):
         table = pl.concat(parts[file], how="diagonal_relaxed")
@@ -86,9 +87,15 @@ def _results(analysis: Analysis, choice: Choice) -> tuple[Row, dict[str, pl.Data
         row |= {"train_rows": choice.train_rows, "settings": choice.settings}
         row |= {"seconds": choice.seconds, "run": run.key}
 
+    if not run.missing:
+        row["model_weights"] = run.model_weights
+
     of_sets = set_results(choice)
     if not choice.is_decided:
         of_sets = {name: table.clear() for name, table in of_sets.items()}
+    of_sets["scores"] = of_sets["scores"].with_columns(
+        model_weights=pl.lit(row.get("model_weights"), pl.Int64)
+    )
     ls_layers += [of_sets.pop("ls_layers")] if "ls_layers" in of_sets else []
     row |= _set_columns(of_sets["scores"], of_sets["accuracies"])
     tables |= {analysis.tidy_file("set", name): table for name, table in of_sets.items()}

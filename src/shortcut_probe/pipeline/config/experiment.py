@@ -19,6 +19,7 @@ from shortcut_probe.pipeline.config.schema import AnyNumberOf, Name, Section, Se
 from shortcut_probe.pipeline.config.sections import (
     ALL,
     FewLabelsKeys,
+    InterventionKeys,
     ProbeKeys,
     SetSizes,
     SnapshotKeys,
@@ -34,6 +35,7 @@ BUILT_IN_COLUMNS = {
     *("experiment", "source", "shortcut", "model", "ratio", "method", "seed", "also_in"),
     *("selection", "fraction", "progress", "step", "design", "layer"),
     *("cdre", "null_mean", "null_p95", "concept_accuracy", "shortcut_accuracy", "cka", "head_sensitivity"),
+    "mean_cosine",
 }
 
 
@@ -114,6 +116,7 @@ class Experiment(Section):
     training: TrainingKeys = TrainingKeys()
     snapshots: SnapshotKeys = SnapshotKeys()
     probe: ProbeKeys = ProbeKeys()
+    intervention: InterventionKeys = InterventionKeys()
     repair: FewLabelsKeys = FewLabelsKeys()
 
     # These are the sections of the methods and shortcuts that have these names.

@@ -1,4 +1,4 @@
-"""The sections of an experiment's config: `sizes`, `tokens`, `training`, `snapshots`, `probe` and `repair`.
+"""The sections of an experiment's config, such as `sizes`, `training` and `probe`.
 
 docs/configuration.md describes every key. The defaults here are those of the entanglement analysis, and
 another analysis may override them.
@@ -136,6 +136,13 @@ class ProbeKeys(LinearProbe):
 # The keys under `probe` that decide the result of each measure's job.
 CDRE_KEYS = {"C", "standardize", "seed", "test_fraction", "permutations", "deep_fraction"}
 LS_KEYS = {"C", "standardize", "seed", "folds"}
+
+
+class InterventionKeys(Section):
+    """The section `intervention`, which erases the cue's direction from one layer at a time."""
+
+    layers: Annotated[int, Field(ge=0)] | Literal["all"] = 4  # how many, evenly spaced. 0 turns it off.
+    rows: SampleSize = 100  # of each view
 
 
 class FewLabelsKeys(Section):

@@ -70,8 +70,17 @@ def scratch_setting(defaults: Any, by_rule: Mapping[str, Any]) -> str:
 
 def stage_resources(stage: str, defaults: Any, by_rule: Mapping[str, Any]) -> dict[str, str]:
     """Return the resources that a profile gives a stage's jobs, as they are written but without quotes."""
-    resources = dict((defaults or {}).items()) | dict(by_rule.get(stage, {}).items())
+    resources = dict((defaults or {}).items()) | dict(with_borrowed_resources(by_rule).get(stage, {}).items())
     return {name: str(resource.raw).strip("'\"") for name, resource in resources.items()}
+
+
+def with_borrowed_resources(by_rule: Mapping[str, Any]) -> dict[str, Any]:
+    """Return a profile's `set-resources`, where `intervene` has those of `extract_final` unless it is named.
+
+    Both run a final model over a few rows, so a profile has to say only once where its GPUs are.
+    """
+    borrowed = {"intervene": by_rule["extract_final"]} if "extract_final" in by_rule else {}
+    return borrowed | dict(by_rule)
 
 
 def snakemake_flags(arguments: Sequence[str]) -> Namespace:

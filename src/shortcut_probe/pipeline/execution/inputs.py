@@ -77,7 +77,7 @@ class RuleInputs:
     def weights_of_run(self, wildcards: Any) -> list[str]:
         """Wait for the weights that an extraction would load. If they are gone, Snakemake trains again."""
         job = self._job(wildcards)
-        if not self._may_run(job):
+        if "run" not in job.inputs or not self._may_run(job):
             return []
         names = {SNAPSHOTS} if job.stage == "extract_snapshots" else set()
         if self._plan.study.keep != "none":
@@ -164,6 +164,6 @@ def _must_run_again(job: Job) -> bool:
     """Return whether an extraction has lost some of its files, or a run must train again for such a loss."""
     if job.stage == "finetune":
         return will_train(job) or any(_must_run_again(extraction) for extraction in job.context.extractions)
-    if not job.stage.startswith("extract") or not Path(job.folder).exists():
+    if job.stage not in GPU_STAGES or not Path(job.folder).exists():
         return False
     return not (job.path(STATES).exists() and job.path(PREDICTIONS).exists())

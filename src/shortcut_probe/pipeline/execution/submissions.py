@@ -10,7 +10,7 @@ from typing import Any
 
 from shortcut_probe.pipeline.estimates.costs import Costs
 from shortcut_probe.pipeline.estimates.grouping import ALONE, Group, Grouping, local_jobs_at_once
-from shortcut_probe.pipeline.estimates.profile import ProfileLimits
+from shortcut_probe.pipeline.estimates.profile import ProfileLimits, with_borrowed_resources
 from shortcut_probe.pipeline.job import Job
 from shortcut_probe.pipeline.plan import Plan
 from shortcut_probe.pipeline.registry import CHECK_STAGES, GPU_STAGES
@@ -33,6 +33,8 @@ class Submissions:
         # The executor is not known yet while the submitting process reads the rules, but the profile is.
         has_turns = workflow.global_resources.get("turn").value is not None
         self.is_submitting = has_turns and not workflow.remote_exec
+        resources = workflow.resource_settings
+        resources.overwrite_resources = with_borrowed_resources(resources.overwrite_resources)
 
     def model_threads(self, wildcards: Any, input: Any) -> int:
         """Return the `threads` of a rule that runs a model. The jobs that run at once share the cores."""

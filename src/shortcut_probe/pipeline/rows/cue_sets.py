@@ -7,6 +7,7 @@ Some cues are written into the texts. For the others, rows are chosen by the cue
     train                    the training rows: biased to a ratio, or as they come
     train_forms              the training rows with each value of the cue, for a method that edits rows
     probe_<design>           the rows on which CDRE's probes are fitted. `attribute` is the shortcut's target.
+    random_<design>_<draw>   the probe rows, built in the same way from random labels, which `concept` holds
     pool_<design>            spare rows of the same kind, for the methods that need them
     repair, validation       rows in every group of label and cue, to refit a head and to choose settings
     aligned, clean,          the *views* of the evaluation rows: the cue agrees with the label, is no help,
@@ -28,13 +29,14 @@ from functools import partial
 from itertools import product
 from typing import Any
 
+import numpy as np
 import polars as pl
 
 from shortcut_probe.cues.shortcuts import NO_CUE, Shortcut
 from shortcut_probe.data.source_rows import without_texts_like
 from shortcut_probe.errors import UserError
 from shortcut_probe.pipeline.registry import DESIGNS, VIEWS
-from shortcut_probe.pipeline.rows.held_out import Supply, draw_held_out, too_few_rows
+from shortcut_probe.pipeline.rows.held_out import Supply, draw_held_out, position_within, too_few_rows
 from shortcut_probe.pipeline.rows.set_makers import CONCEPT, CUE, LABEL, ChosenSets, EditedSets
 from shortcut_probe.pipeline.rows.splits import ShuffledSplits
 from shortcut_probe.stats import MIN_GROUP
@@ -54,6 +56,7 @@ class Sizes:
     probe: int
     pool: int = 0
     validation: int = 0  # there is a repair set only if there are both pool and validation rows
+    random_draws: int = 0  # of random labels for the probe rows
 
 
 def build_sets(
@@ -82,7 +85,8 @@ def build_sets(
     unused = train.filter(~pl.col("id").is_in(sets["train"]["id"].implode()))
     spare = _spare_rows(unused, train, sizes.train)
     held_out = task.held_out_rows(sizes, for_probe=spare, for_pool=spare)
-    return task.table(sets | task.held_out_sets(held_out) | task.views(sizes))
+    sets |= task.held_out_sets(held_out) | task.views(sizes)
+    return task.table(sets, task.random_sets(held_out["probe"], sizes.random_draws, seed))
 
 
 def build_natural_sets(
@@ -128,7 +132,8 @@ def build_natural_sets(
     sets = {"train": training}
     if with_edits:
         sets |= task.form_sets(training)
-    table, facts = task.table(sets | task.held_out_sets(held_out) | task.views(sizes))
+    sets |= task.held_out_sets(held_out) | task.views(sizes)
+    table, facts = task.table(sets, task.random_sets(held_out["probe"], sizes.random_draws, seed))
     return table, facts | {"ratio": _natural_ratio(training, shortcut)}
 
 
@@ -146,6 +151,11 @@ def require_repair_rows(sets: pl.DataFrame, labels: Sequence[str], is_edited: bo
                 f"a head refit needs {needed} pool rows for each label with each value of the cue, but the "
                 f"label {name} with the value {cue} has {count}. Raise sizes.pool."
             )
+
+
+def _stacked(sets: dict[str, pl.DataFrame]) -> pl.DataFrame:
+    """Return the sets as one table, with their names in the column `set`."""
+    return pl.concat([rows.with_columns(set=pl.lit(name)) for name, rows in sets.items()], how="diagonal")
 
 
 def _spare_rows(unused: pl.DataFrame, train: pl.DataFrame, training_size: int) -> Supply:
@@ -229,6 +239,21 @@ class _CueTask:
             sets["validation"] = self.maker.in_every_group(held_out["validation"])
         return sets
 
+    def random_sets(self, probe_rows: pl.DataFrame, draws: int, seed: int) -> dict[str, pl.DataFrame]:
+        """Return the probe sets that these rows would give if their concepts were random, once for each draw.
+
+        Shuffling the labels of the finished sets would not do. The applied design writes each row's cue from
+        its label, and the control must keep that link. The random concepts are balanced in every true group.
+        """
+        generator = np.random.default_rng(seed)
+        sets = {}
+        for draw in range(draws):
+            rows = probe_rows[generator.permutation(len(probe_rows))]
+            rows = rows.with_columns(concept=position_within(*self.maker.balanced_by) % 2)
+            for design in DESIGNS:
+                sets[f"random_{design}_{draw}"] = self.maker.with_attribute(rows, design)
+        return sets
+
     def views(self, sizes: Sizes) -> dict[str, pl.DataFrame]:
         """Return each view of the evaluation rows, and its tracked rows."""
         size = None if sizes.eval is None or sizes.track is None else max(sizes.eval, sizes.track)
@@ -247,10 +272,16 @@ class _CueTask:
             sets[f"tracked_{view}"] = available[: sizes.track]
         return sets
 
-    def table(self, sets: dict[str, pl.DataFrame]) -> tuple[pl.DataFrame, dict[str, Any]]:
+    def table(
+        self, sets: dict[str, pl.DataFrame], random_sets: dict[str, pl.DataFrame]
+    ) -> tuple[pl.DataFrame, dict[str, Any]]:
         """Return the sets as one table with SET_COLUMNS, and the facts about it that a manifest records."""
-        named = [rows.with_columns(set=pl.lit(name)) for name, rows in sets.items()]
-        table = pl.concat(named, how="diagonal")
+        parts = [_stacked(sets)]
+        if random_sets:
+            # They repeat each other's texts. An extraction runs a text only once if its rows are close
+            # together.
+            parts.append(_stacked(random_sets).sort("id", maintain_order=True))
+        table = pl.concat(parts, how="diagonal")
         table = table.with_columns(cue=self.shortcut.values(table))  # editing has changed it
         table = table.with_columns(group=pl.format("{}/{}", LABEL, CUE))
         facts = {

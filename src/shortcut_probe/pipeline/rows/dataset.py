@@ -66,4 +66,4 @@ def draw_sets(
 
 
 def _sizes(settings: DatasetSettings) -> Sizes:
-    return TypeAdapter(Sizes).validate_python(settings.sizes)
+    return TypeAdapter(Sizes).validate_python(settings.sizes | {"random_draws": settings.random_draws})

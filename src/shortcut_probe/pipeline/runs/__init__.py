@@ -22,6 +22,8 @@ computed again. The tables find a run's jobs by their *roles*:
 
     untuned, snapshots                store the states of the probe rows before and during training
     MEASURE:untuned, MEASURE:snapshots    CDRE, as "probe", or a user's metric on those states
+    probe:random                      CDRE of the final model, for random labels
+    intervention                      scores the views with the cue's direction erased from a layer
     final                             scores the final model on the views
     views, conflict, untuned_conflict     the final states of the views, their LS, and its untuned control
 

@@ -13,7 +13,15 @@ from shortcut_probe.errors import UserError
 from shortcut_probe.pipeline.graph import reading_settings
 from shortcut_probe.pipeline.job import Job, JobSize
 from shortcut_probe.pipeline.keys.origins import Origin
-from shortcut_probe.pipeline.registry import DESIGNS, NATURAL, OWN_SHORTCUT, SHORTCUTS, STAGES, VIEWS
+from shortcut_probe.pipeline.registry import (
+    DESIGNS,
+    NATURAL,
+    OWN_SHORTCUT,
+    RANDOM_DRAWS,
+    SHORTCUTS,
+    STAGES,
+    VIEWS,
+)
 from shortcut_probe.pipeline.runs.task import StudyTask
 from shortcut_probe.pipeline.runs.weights import FetchedModel
 from shortcut_probe.pipeline.settings import CheckSettings, DatasetSettings, Variant
@@ -135,7 +143,9 @@ class CueRows:
         else:
             extra_settings["ratio"] = self.training_rows
             name = f"{self.name}-r{self.training_rows:g}"
-        settings = DatasetSettings(seed=self.seed, sizes=sizes, **self.task_settings, **extra_settings)
+        settings = DatasetSettings(
+            seed=self.seed, sizes=sizes, random_draws=RANDOM_DRAWS, **self.task_settings, **extra_settings
+        )
         return self.task.graph.add("dataset", f"{name}-s{self.seed}", settings, inputs, **self.cue.location)
 
     def _rows_for_steps(self, steps: int) -> int:

@@ -1,8 +1,9 @@
-"""The jobs that measure a run with a cue: its accuracy on the views, CDRE, and LS where the cue conflicts.
+"""The jobs that measure a run with a cue: accuracy, CDRE, LS where the cue conflicts, and an intervention.
 
 A *view* is a version of the evaluation rows, in which the cue points at the label, is no help, or conflicts
 with it. CDRE is measured on the *probe rows*, at each snapshot. LS is linear separability. A *refit* is a
-method that gives the baseline's model a new last layer.
+method that gives the baseline's model a new last layer. An *intervention* erases the cue's direction from one
+layer at a time.
 """
 
 from collections.abc import Sequence
@@ -14,12 +15,14 @@ from shortcut_probe.pipeline.early_snapshots import snapshot_settings
 from shortcut_probe.pipeline.graph import reading_settings
 from shortcut_probe.pipeline.job import Job, JobSize, make_key, readable_part
 from shortcut_probe.pipeline.own_parts import metric_hashes
-from shortcut_probe.pipeline.registry import PROBE_STAGES, VIEWS
+from shortcut_probe.pipeline.registry import ERASED, PROBE_STAGES, RANDOM_SETS, VIEWS
 from shortcut_probe.pipeline.runs.cue_rows import CueRows
 from shortcut_probe.pipeline.runs.training import MAX_FORMS
 from shortcut_probe.pipeline.runs.weights import FetchedModel, UntrainedModel
-from shortcut_probe.pipeline.settings import ConflictSettings, ExtractSettings, MetricSettings, Settings
+from shortcut_probe.pipeline.settings import ConflictSettings, MetricSettings, ModelSettings, Settings
 from shortcut_probe.pipeline.store.handover import can_extract
+
+TYPICAL_LAYERS = 24  # for the cost of intervening on every layer, before the model has been fetched
 
 
 @dataclass(frozen=True)
@@ -69,6 +72,12 @@ class CueScores:
         if model.base and rows.task.experiment.probe.controls:
             untuned_views = self._add_untrained(model.base, *self._reading_of_views())
             jobs["untuned_conflict"] = self._add_conflict(untuned_views, has_head=False)
+
+        random_labels = self._add_untrained(model.final, *self._reading_of_random_labels())
+        jobs["probe:random"] = self._add_random_probe(random_labels)
+        is_classifier = model.final.head is not None and model.final.prompt is None
+        if is_classifier and rows.task.experiment.intervention.layers:
+            jobs["intervention"] = self._add_untrained(model.final, *self._intervention(), "intervene")
         return jobs
 
     def add_held_out(self, run: Job, for_refit: bool) -> Job:
@@ -84,27 +93,72 @@ class CueScores:
         rows = MAX_FORMS * (sizes.pool + sizes.validation)
         return self._add_scoring(run, ["repair", "validation"], deciding | {"pool": sizes.pool}, rows, True)
 
-    def add_conflict_if_possible(self, run: Job, model: FetchedModel, refit: Job | None) -> dict[str, Job]:
-        """Add LS where the cue conflicts, unless that would train a finished run again.
+    def add_if_possible(self, run: Job, model: FetchedModel, refit: Job | None) -> dict[str, Job]:
+        """Add LS, CDRE for random labels and the intervention, unless that would train a finished run again.
 
         Call this once the study's other jobs are in the graph, since those may train the run again anyway.
         """
-        graph = self.rows.task.graph
-        values, load = self._reading_of_views()
-        settings = self._trained_settings(run, values)
-        key = make_key("extract_final", readable_part(run.key), settings.model_dump())
-        # The answer is saved with the config, so that a job on a cluster plans as the login node did.
-        is_possible = graph.identities.compute_once(f"weights for {key}", lambda: str(can_extract(run, key)))
-        if is_possible != "True":
-            return {}
+        experiment = self.rows.task.experiment
+        jobs = {}
+        if views := self._add_unless_weights_are_gone(run, "extract_final", *self._reading_of_views()):
+            jobs |= {"views": views, "conflict": self._add_conflict(views, has_head=True, refit=refit)}
+            if experiment.probe.controls:
+                untuned_views = self._add_untuned(model, *self._reading_of_views())
+                jobs["untuned_conflict"] = self._add_conflict(untuned_views, has_head=False)
 
-        views = self._add_trained(run, "extract_final", settings, load)
-        jobs = {"views": views, "conflict": self._add_conflict(views, has_head=True, refit=refit)}
-        if self.rows.task.experiment.probe.controls:
-            jobs["untuned_conflict"] = self._add_conflict(
-                self._add_untuned(model, values, load), has_head=False
-            )
+        reading = self._reading_of_random_labels()
+        if random_labels := self._add_unless_weights_are_gone(run, "extract_final", *reading):
+            jobs["probe:random"] = self._add_random_probe(random_labels)
+
+        # A refit's head is not in the run's weights, so an intervention on those would say nothing of it.
+        if experiment.intervention.layers and not refit:
+            intervention = self._add_unless_weights_are_gone(run, "intervene", *self._intervention())
+            if intervention:
+                jobs["intervention"] = intervention
         return jobs
+
+    def _add_unless_weights_are_gone(
+        self, run: Job, stage: str, values: dict[str, Any], load: JobSize
+    ) -> Job | None:
+        """Add a job on a run's final weights. Return None if the run would have to train again for it."""
+        settings = self._trained_settings(run, values)
+        key = make_key(stage, readable_part(run.key), settings.model_dump())
+        # The answer is saved with the config, so that a job on a cluster plans as the login node did.
+        identities = self.rows.task.graph.identities
+        is_possible = identities.compute_once(f"weights for {key}", lambda: str(can_extract(run, stage, key)))
+        return self._add_trained(run, stage, settings, load) if is_possible == "True" else None
+
+    def _reading_of_random_labels(self) -> tuple[dict[str, Any], JobSize]:
+        """Return the settings and the load of storing the states of the probe rows with random labels."""
+        experiment = self.rows.task.experiment
+        reading = reading_settings(list(RANDOM_SETS), "all", experiment.snapshots.pooling)
+        texts = MAX_FORMS * experiment.sizes.probe  # however many sets there are
+        settings = {"probe": experiment.sizes.probe, "readings": [reading]}
+        return settings, self.rows.task.load(texts, {"all": texts})
+
+    def _add_random_probe(self, extraction: Job) -> Job:
+        """Add the job that measures CDRE for random labels. A control needs no null of its own."""
+        probe = self.rows.task.experiment.probe.model_dump(include=CDRE_KEYS) | {"permutations": 1}
+        settings = Settings(states=extraction.key, **probe)
+        name = readable_part(extraction.key)
+        return self.rows.task.graph.add("probe", name, settings, {"states": extraction})
+
+    def _intervention(self) -> tuple[dict[str, Any], JobSize]:
+        """Return the settings and the load of erasing directions, and scoring the views' first rows again."""
+        experiment = self.rows.task.experiment
+        sizes = [size for size in (experiment.intervention.rows, experiment.sizes.eval) if size]
+        scored = min(sizes, default=None)
+        layers = None if experiment.intervention.layers == "all" else experiment.intervention.layers
+        # On average, half of the model lies above an erased layer, and has to run again.
+        passes = 1 + len(ERASED) * (layers or TYPICAL_LAYERS) // 2
+        rows = 2 * experiment.sizes.probe + passes * self.rows.rows_in_views(scored)
+        settings = {
+            "layers": layers,
+            "scored": scored,
+            "probe": experiment.sizes.probe,
+            "direction_seed": experiment.probe.seed,
+        }
+        return settings, self.rows.task.load(rows, {})
 
     def _reading_of_views(self) -> tuple[dict[str, Any], JobSize]:
         """Return the settings and the load of storing the state that a head reads, for each view."""
@@ -161,33 +215,37 @@ class CueScores:
         settings = self._trained_settings(run, sizes | {"readings": [reading]})
         return self._add_trained(run, "extract_final", settings, load)
 
-    def _trained_settings(self, run: Job, values: dict[str, Any]) -> ExtractSettings:
+    def _trained_settings(self, run: Job, values: dict[str, Any]) -> ModelSettings:
         """Return the settings of a job that runs the weights that `run` trained, as `values` say."""
         model = self.rows.task.graph.jobs["fetch_model", run.settings["model"]]
         values = self.rows.model_settings(model) | values
         if self.rows.is_natural:  # the run's own key may say nothing of the cue
             values |= self.rows.rows_settings
-        return ExtractSettings(run=run.key, **values)
+        return ModelSettings(run=run.key, **values)
 
-    def _add_trained(self, run: Job, stage: str, settings: ExtractSettings, load: JobSize) -> Job:
+    def _add_trained(self, run: Job, stage: str, settings: ModelSettings, load: JobSize) -> Job:
         inputs = {"run": run, "dataset": self.rows.dataset}
         return self.rows.task.graph.add(stage, readable_part(run.key), settings, inputs, load=load)
 
     def _add_untuned(self, model: FetchedModel, values: dict[str, Any], load: JobSize) -> Job:
         """Add a job that runs the model from which the study's runs start."""
-        return self._add_fetched(model, self.rows.add_check(model), values, load)
+        return self._add_fetched("extract_pretrained", model, self.rows.add_check(model), values, load)
 
-    def _add_untrained(self, model: FetchedModel, values: dict[str, Any], load: JobSize) -> Job:
+    def _add_untrained(
+        self, model: FetchedModel, values: dict[str, Any], load: JobSize, stage: str = "extract_pretrained"
+    ) -> Job:
         """Add a job that runs a model which the study does not train."""
         loading = {"tokenizer": None} | model.loading_settings
         check = self.rows.add_check(model, is_like_training=True, **loading)
         # `train=0` says that its rows are drawn with none for training.
-        return self._add_fetched(model, check, values | loading | {"train": 0}, load)
+        return self._add_fetched(stage, model, check, values | loading | {"train": 0}, load)
 
-    def _add_fetched(self, model: FetchedModel, check: Job, values: dict[str, Any], load: JobSize) -> Job:
+    def _add_fetched(
+        self, stage: str, model: FetchedModel, check: Job, values: dict[str, Any], load: JobSize
+    ) -> Job:
         """Add a job that runs a model with its weights as they were fetched, once it has passed its check."""
         rows = self.rows
-        settings = ExtractSettings(**rows.rows_settings, **rows.model_settings(model.fetch), **values)
+        settings = ModelSettings(**rows.rows_settings, **rows.model_settings(model.fetch), **values)
         inputs = model.inputs | {"dataset": rows.dataset, "check": check}
         name = f"{model.name}-{rows.name}-s{rows.seed}"
-        return rows.task.graph.add("extract_pretrained", name, settings, inputs, load=load)
+        return rows.task.graph.add(stage, name, settings, inputs, load=load)

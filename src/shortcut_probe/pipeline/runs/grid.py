@@ -101,9 +101,9 @@ def _add_trained_runs(task: StudyTask, model: StudyModel, shortcut: str | None) 
             if not builder.cue_rows:
                 yield _GridRun(place, settings, jobs)
                 continue
-            add_conflict = CueScores(builder.cue_rows).add_conflict_if_possible
+            add_optional = CueScores(builder.cue_rows).add_if_possible
             yield _GridRun(
-                place, settings, jobs, partial(add_conflict, jobs["run"], fetched, jobs.get("repair"))
+                place, settings, jobs, partial(add_optional, jobs["run"], fetched, jobs.get("repair"))
             )
 
 

@@ -34,6 +34,7 @@ def model_settings(task: StudyTask, model: StudyModel, shortcut: str | None) -> 
         sizes |= {"probe", "track"}
         probe |= CDRE_KEYS
         settings["snapshots.pooling"] = experiment.snapshots.pooling
+        settings |= _dotted("intervention", experiment.intervention.model_dump(mode="json"))
     if shortcut in SHORTCUTS:
         settings |= _dotted(shortcut, dict(getattr(experiment, shortcut)))
     settings |= _dotted("sizes", experiment.sizes.model_dump(mode="json", include=sizes))

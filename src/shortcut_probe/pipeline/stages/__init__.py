@@ -9,6 +9,7 @@ into the job's folder, and returns the *facts* that go into the folder's manifes
     check_method    tries a user's own training method
     finetune        trains one run; `in_memory` does the run's extractions as it trains
     extract         stores a model's hidden states and predictions
+    intervene       scores a model with a direction erased from one layer
     report          makes a study's tables and figures; `drawing` draws them
     stamp           clears another config's tables and figures from a study's folder
     opening         loads a job's model and tokenizer; `prompting` opens one that answers a prompt

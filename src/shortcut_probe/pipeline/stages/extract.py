@@ -21,12 +21,12 @@ from shortcut_probe.errors import UserError
 from shortcut_probe.models.architecture import is_decoder, last_linear, output_labels
 from shortcut_probe.models.fast.classifier import Classifier, Layers
 from shortcut_probe.models.hardware import keep_freed_memory
-from shortcut_probe.models.loading import load_tokenizer
 from shortcut_probe.models.tokenizing import Texts, Tokens
 from shortcut_probe.pipeline.job import Job, readable_part
 from shortcut_probe.pipeline.settings import ExtractSettings
 from shortcut_probe.pipeline.stages.opening import (
     cached_tokenizing,
+    open_checkpoint,
     open_classifier,
     open_fetched,
     shrink_frozen_weights,
@@ -34,10 +34,10 @@ from shortcut_probe.pipeline.stages.opening import (
 from shortcut_probe.pipeline.stages.prompting import errors_in_config_terms, open_prompted
 from shortcut_probe.pipeline.store.arrays import predictions_writer, states_writer
 from shortcut_probe.pipeline.store.artefacts import scan_rows, task_labels
-from shortcut_probe.pipeline.store.handover import SNAPSHOTS, checkpoint_of
+from shortcut_probe.pipeline.store.handover import SNAPSHOTS
 from shortcut_probe.pipeline.store.manifest import read_manifest
 from shortcut_probe.progress import progress_bar
-from shortcut_probe.training.snapshots import load_checkpoint, load_snapshot
+from shortcut_probe.training.snapshots import load_snapshot
 
 CHUNK_ROWS = 1024  # held in memory at once
 
@@ -56,7 +56,7 @@ def pretrained(job: Job, settings: ExtractSettings) -> dict[str, Any]:
 
 def final(job: Job, settings: ExtractSettings) -> dict[str, Any]:
     """Extract from the weights with which a run ended."""
-    model, tokenizer = _load_checkpoint(job)
+    model, tokenizer = open_checkpoint(job)
     last = read_manifest(job.input("run"))["snapshot_steps"][-1]
     return _extract(job, settings, model, tokenizer, [last])
 
@@ -64,18 +64,8 @@ def final(job: Job, settings: ExtractSettings) -> dict[str, Any]:
 def snapshots(job: Job, settings: ExtractSettings) -> dict[str, Any]:
     """Extract from each snapshot of a run. The last goes first: it is the checkpoint, which is loaded."""
     *earlier, last = read_manifest(job.input("run"))["snapshot_steps"]
-    model, tokenizer = _load_checkpoint(job)
+    model, tokenizer = open_checkpoint(job)
     return _extract(job, settings, model, tokenizer, [last, *earlier])
-
-
-def _load_checkpoint(job: Job) -> tuple[PreTrainedModel, Any]:
-    """Return the final model and the tokenizer of the run that an extraction job reads."""
-    folder = checkpoint_of(job.input("run"))
-    if not folder:
-        raise UserError(
-            f"{job.input('run')} has no checkpoint. Delete that folder, and snakemake trains the run again."
-        )
-    return load_checkpoint(folder, job.input("run")), load_tokenizer(folder)
 
 
 def _extract(

@@ -2,6 +2,7 @@
 
 import logging
 from dataclasses import asdict
+from pathlib import Path
 from typing import Any
 
 from shortcut_probe.hub import download_model
@@ -18,18 +19,22 @@ logger = logging.getLogger(__name__)
 def fetch_model(job: Job, settings: FetchSettings) -> dict[str, Any]:
     """Download a model into the Hugging Face cache, and record its commit and its size."""
     if job.context.folder:  # a local model, whose content is in the key already
-        return {}
+        return _size_of(Path(job.context.folder))
     if settings.random:
         save_random_model(SHAPES[settings.id], job.path(RANDOM_MODEL))
         return {"notes": [f"{settings.id} has random weights here, so its results mean nothing."]}
     folder = download_model(settings.id, settings.revision)
     commit = folder.name  # the Hugging Face cache names a model's folder after its commit
-    size = ModelSize.read(folder)
-    return {
-        "size": asdict(size) if size else None,
+    return _size_of(folder) | {
         "commit": commit,
         "commits": [[job.key, f"{settings.id} at {settings.revision}", commit]],
     }
+
+
+def _size_of(folder: Path) -> dict[str, Any]:
+    """Return the manifest's entry with a model's dimensions. It is None if its files do not give them."""
+    size = ModelSize.read(folder)
+    return {"size": asdict(size) if size else None}
 
 
 def fetch_data(job: Job, settings: FetchSettings) -> dict[str, Any]:

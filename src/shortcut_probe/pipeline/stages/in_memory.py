@@ -24,8 +24,9 @@ from shortcut_probe.files import write_json
 from shortcut_probe.models.fast.classifier import Classifier
 from shortcut_probe.pipeline.job import Job
 from shortcut_probe.pipeline.registry import PREDICTIONS
-from shortcut_probe.pipeline.settings import ExtractSettings
+from shortcut_probe.pipeline.settings import ExtractSettings, InterveneSettings
 from shortcut_probe.pipeline.stages.extract import Extraction, make_extraction
+from shortcut_probe.pipeline.stages.intervene import Intervention, make_intervention
 from shortcut_probe.pipeline.store.arrays import predictions_writer, scan_table
 from shortcut_probe.pipeline.store.handover import EXTRACTED, FACTS, SNAPSHOTS, waiting_folder
 from shortcut_probe.pipeline.store.manifest import MANIFEST
@@ -60,8 +61,9 @@ class InMemory:
         self._final_jobs = sorted(
             (job for job in ready if job.stage == "extract_final"), key=_stores_no_states
         )
+        self._final_jobs += [job for job in ready if job.stage == "intervene"]
         self._final_logits: dict[bytes, np.ndarray] = {}
-        self._extractions: dict[str, Extraction] = {}  # by the job's key
+        self._extractions: dict[str, Extraction | Intervention] = {}  # by the job's key
         self.seconds: dict[str, float] = defaultdict(float)  # spent on each job, by its key
         self._twin: Any = None
 
@@ -137,18 +139,24 @@ class InMemory:
         for name, weight in weights:
             twin_weights[name].data = weight.detach().float()
         if job.key not in self._extractions:
-            settings = ExtractSettings.model_validate(job.settings)
-            extraction = make_extraction(job, settings, self._twin, self._tokenizer, self._run)
-            if job in self._snapshot_jobs:
-                self._extractions[job.key] = replace(extraction, is_quiet=True)
-            else:
-                self._extractions[job.key] = replace(extraction, known_logits=self._final_logits)
+            self._extractions[job.key] = self._set_up(job)
         extraction = self._extractions[job.key]
         extraction.classifier.to(extraction.classifier.hardware.device)
         extraction.write(waiting_folder(self._work, job), [step])
         for weight in twin_weights.values():  # the next step's gradients need the room
             weight.data = torch.empty(0)
         self.seconds[job.key] += time.monotonic() - started
+
+    def _set_up(self, job: Job) -> Extraction | Intervention:
+        """Return the work of a job, to be done by the twin."""
+        if job.stage == "intervene":
+            intervening = InterveneSettings.model_validate(job.settings)
+            return make_intervention(job, intervening, self._twin, self._tokenizer, self._run)
+        settings = ExtractSettings.model_validate(job.settings)
+        extraction = make_extraction(job, settings, self._twin, self._tokenizer, self._run)
+        if job in self._snapshot_jobs:
+            return replace(extraction, is_quiet=True)
+        return replace(extraction, known_logits=self._final_logits)
 
 
 def _stores_no_states(job: Job) -> bool:

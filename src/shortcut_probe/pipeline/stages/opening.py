@@ -25,9 +25,11 @@ from shortcut_probe.models.tokenizing import Tokenizing
 from shortcut_probe.pipeline.job import Job
 from shortcut_probe.pipeline.settings import FinetuneSettings, ModelSettings
 from shortcut_probe.pipeline.store.artefacts import fetched_folder, pretrained_folder, task_labels
+from shortcut_probe.pipeline.store.handover import checkpoint_of
 from shortcut_probe.pipeline.store.manifest import inherited, read_manifest
 from shortcut_probe.pipeline.store.model_size import freezes_in_bf16
 from shortcut_probe.training.lora import add_adapters
+from shortcut_probe.training.snapshots import load_checkpoint
 
 
 def make_tokenizing(settings: ModelSettings, tokenizer: Any, for_decoder: bool) -> Tokenizing:
@@ -81,6 +83,16 @@ def open_fetched(job: Job, settings: ModelSettings) -> tuple[PreTrainedModel, An
     names = head_labels(model_name(job), output_labels(model), labels, settings.head)
     model.config.id2label = dict(enumerate(names))
     return model, tokenizer
+
+
+def open_checkpoint(job: Job) -> tuple[PreTrainedModel, Any]:
+    """Return the final model and the tokenizer of the run that an extraction job reads."""
+    folder = checkpoint_of(job.input("run"))
+    if not folder:
+        raise UserError(
+            f"{job.input('run')} has no checkpoint. Delete that folder, and snakemake trains the run again."
+        )
+    return load_checkpoint(folder, job.input("run")), load_tokenizer(folder)
 
 
 def shrink_frozen_weights(job: Job, settings: ModelSettings, model: PreTrainedModel) -> None:

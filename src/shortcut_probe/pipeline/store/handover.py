@@ -85,10 +85,10 @@ def will_train(run: Job) -> bool:
     return not is_done(run) or any(map(lacks_weights, run.context.extractions))
 
 
-def can_extract(run: Job, key: str) -> bool:
-    """Return whether the `extract_final` job of this key is done, or can be done with no further training."""
+def can_extract(run: Job, stage: str, key: str) -> bool:
+    """Return whether this job on a run's final weights is done, or can be done with no further training."""
     folder = Path(staged_job(run).folder if is_staged(run) else run.folder)
-    is_stored = (run.cache / "extract_final" / key / MANIFEST).exists()
+    is_stored = (run.cache / stage / key / MANIFEST).exists()
     is_left_waiting = (folder / EXTRACTED / key / FACTS).exists()
     trains_anyway = will_train(run) and not is_staged(run)
     return is_stored or is_left_waiting or trains_anyway or checkpoint_of(folder) is not None

@@ -79,6 +79,14 @@ class StoredRun:
         return {role: read_manifest(self.folders[role]) for role in finished}
 
     @property
+    def model_weights(self) -> int | None:
+        """The number of weights in the run's model, or None if its download is no longer in the cache."""
+        with suppress(UserError, KeyError, TypeError):
+            fetch_key = self.manifests[self.roles("run", "final")[0]]["settings"]["model"]
+            return int(read_manifest(self._cache / "fetch_model" / fetch_key)["size"]["parameters"])
+        return None
+
+    @property
     def missing(self) -> list[str]:
         """The roles of the jobs that have not finished."""
         return [role for role in self.folders if role not in self.manifests]

@@ -16,6 +16,7 @@ ALSO_IN = "also_in"  # the column with a row's other experiments, separated by s
 MEASURING_SETTINGS = (
     "probe.",
     "snapshots.",
+    "intervention.",
     "sizes.eval",
     "sizes.track",
     "sizes.probe",
