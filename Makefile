@@ -4,7 +4,7 @@ PIP := $(BIN)/python -m pip install --quiet --constraint envs/constraints.txt
 PYTEST := $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder
 TORCH := $(shell grep '^torch==' envs/constraints.txt)
 
-.PHONY: study install test test-slow test-slurm lint bench bench-gpu bench-audit bench-memory bench-probe-size measured
+.PHONY: study install test test-slow test-slurm lint bench bench-gpu bench-audit bench-memory bench-probe-size bench-calibration measured
 
 study: install
 	@SHORTCUT_PROBE_PROGRESS=1 TQDM_DISABLE=1 $(BIN)/snakemake --quiet all
@@ -56,6 +56,9 @@ bench-memory: install
 
 bench-probe-size: install
 	TQDM_DISABLE=1 $(BIN)/python -m benchmarks.probe_size $(if $(DATA_DIR),--data-dir '$(DATA_DIR)')
+
+bench-calibration: install
+	$(BIN)/python -m benchmarks.calibration
 
 # Runs what results/measured/runs lacks (DATA_DIR=folder without internet), and writes results/measured/README.md.
 measured: install

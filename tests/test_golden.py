@@ -30,6 +30,7 @@ WITHOUT_NUMBERS = ("fetch_model", "check_method", "figures")
 # The rows of a probe job's metrics that are recorded.
 SIGNALS = pl.col("metric").is_in(["cdre", "null_p95", "cka", "head_sensitivity"])
 HELD_OUT = pl.col("set").is_in(["repair", "validation"])  # the repair stage's numbers cover these
+RANDOM_LABELS = pl.col("set").str.starts_with("random_")  # the entry for CDRE's control covers these
 WITH_POOL = ["baseline", "pooled"]  # a pool is drawn only if a method uses it
 REGISTRIES = {
     "stage": STAGES,
@@ -146,11 +147,12 @@ def run_scores(job):
 MEASURES = {
     "fetch_data": lambda job: digest(rows(job)),
     "check": model_facts,
-    "dataset": lambda job: digest(rows(job).filter(~HELD_OUT).drop("concept")),
+    "dataset": lambda job: digest(rows(job).filter(~HELD_OUT, ~RANDOM_LABELS).drop("concept")),
     "training_set": lambda job: digest(rows(job)),
     "evaluation_set": lambda job: digest(rows(job)),
     "separability": lambda job: sample(metrics(job)["value"].drop_nulls()),
-    "conflict": lambda job: sample(metrics(job)["value"].drop_nulls()),
+    "conflict": lambda job: sample(metrics(job)["value"].drop_nans()),
+    "intervene": logits,
     "bag_of_words": lambda job: sample(metrics(job)["value"]),
     "project": lambda job: sample(read_manifest(job.path(""))["explained"]),
     "finetune": losses,
@@ -196,3 +198,9 @@ def test_a_version_keeps_its_numbers(jobs, kind, name):
     version = REGISTRIES[kind][name].version
     expected = recorded(f"{kind} {name} {version}", measured)
     assert measured == pytest.approx(expected, abs=2e-3)
+
+
+def test_the_random_labels_keep_their_numbers(jobs):
+    job = next(job for job in jobs if job.stage == "probe" and job.settings["permutations"] == 1)
+    measured = sample(metrics(job).filter(metric="cdre")["value"])
+    assert measured == pytest.approx(recorded("control random labels 1", measured), abs=2e-3)

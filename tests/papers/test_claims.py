@@ -1,9 +1,12 @@
-"""The rules that judge with_cdre papers' claims, on made-up tables.
+"""The rules that judge both papers' claims, on made-up tables.
 
 For each rule, a function gives a run's numbers from its cell and a `truth`: one number for each seed, which
 says how strongly the claim is true there.
 """
 
+from dataclasses import replace
+
+import polars as pl
 import pytest
 from scipy import stats
 from support.made_up import entanglement_tables, separability_tables
@@ -60,6 +63,7 @@ ENTANGLEMENT = {
     entanglement.only_capitalization_entangles: lambda cell, truth: with_cdre(
         0.3 * truth * is_caps(cell) * cell["progress"] / 100
     ),
+    methods.regulariser_gains_as_published: gain("cdre", lambda truth: 10 * truth),
     methods.regulariser_gains: gain("cdre", lambda truth: 10 * truth),
     methods.regulariser_lowers_cdre: lambda cell, truth: with_cdre(
         0.3 - 0.25 * truth * (cell["method"] == "cdre")
@@ -104,7 +108,7 @@ def claim_of(rule, truths):
     return rule(make(lambda cell: values(cell, truths[cell["seed"]]), range(len(truths))))
 
 
-@pytest.mark.parametrize("verdict", Verdict)
+@pytest.mark.parametrize("verdict", TRUTHS)
 @pytest.mark.parametrize("rule", RULES, ids=lambda rule: rule.__name__)
 def test_each_rule_gives_each_answer(rule, verdict):
     assert claim_of(rule, TRUTHS[verdict]).verdict == verdict
@@ -138,28 +142,88 @@ def test_no_claim_goes_untested():
     assert {claim.statement for claim in shipped} == {claim.statement for claim in tested}
 
 
+ON_CDRE = [
+    entanglement.cdre_tracks_gap,
+    entanglement.cdre_beats_probe_accuracy,
+    entanglement.cdre_rises_first,
+    entanglement.only_capitalization_entangles,
+]
+
+
+def with_control(control, value):
+    """Return a run's numbers with this value of one of CDRE's controls, under either probe design."""
+    return {f"cdre_{design}_{control}": value for design in ("crossed", "applied")}
+
+
 @pytest.mark.parametrize("true_under", ["crossed", "applied"])
-@pytest.mark.parametrize(
-    "rule",
-    [
-        entanglement.cdre_tracks_gap,
-        entanglement.cdre_beats_probe_accuracy,
-        entanglement.cdre_rises_first,
-        entanglement.only_capitalization_entangles,
-    ],
-)
-def test_a_claim_on_cdre_cannot_hold_by_the_applied_probes_alone(rule, true_under):
+@pytest.mark.parametrize("rule", ON_CDRE)
+def test_a_claim_on_cdre_can_hold_under_either_design(rule, true_under):
     def values(cell):
         column = f"cdre_{true_under}"
         return ENTANGLEMENT[rule](cell, 0) | {column: ENTANGLEMENT[rule](cell, 1)[column]}
 
-    claim = rule(entanglement_tables(values))
-    if true_under == "crossed":
-        assert (claim.verdict, claim.obstacle) == (Verdict.HOLDS, "")
-    else:
-        assert claim.verdict == Verdict.UNKNOWN
-        assert "the same CDRE for random labels" in claim.obstacle
-        assert claim.evidence.rows[-1]["Verdict"] == f"not enough evidence: {claim.obstacle}"
+    assert rule(entanglement_tables(values)).verdict == Verdict.HOLDS
+
+
+@pytest.mark.parametrize("control", ["random", "unbiased"])
+@pytest.mark.parametrize("rule", ON_CDRE)
+def test_a_claim_on_cdre_fails_if_either_control_is_as_high(rule, control):
+    tables = entanglement_tables(lambda cell: ENTANGLEMENT[rule](cell, 1) | with_control(control, 0.9))
+    assert rule(tables).verdict == Verdict.FAILS
+
+
+@pytest.mark.parametrize("rule", [methods.regulariser_gains, methods.regulariser_lowers_cdre])
+def test_a_cdre_that_random_labels_give_too_is_not_high(rule):
+    claim = rule(entanglement_tables(lambda cell: ENTANGLEMENT[rule](cell, 1) | with_control("random", 0.3)))
+    assert claim.verdict == Verdict.UNKNOWN
+    assert "no higher than its null and its controls" in claim.reason
+
+
+@pytest.mark.parametrize("rule", [*ON_CDRE, methods.regulariser_gains, methods.regulariser_lowers_cdre])
+def test_a_claim_on_cdre_cannot_hold_without_its_control(rule):
+    claim = rule(entanglement_tables(lambda cell: ENTANGLEMENT[rule](cell, 1) | with_control("random", None)))
+    assert claim.verdict == Verdict.UNKNOWN
+    assert "does not count: CDRE for random labels was not measured" in claim.evidence.rows[0]["Verdict"]
+
+
+def test_a_rise_that_is_too_small_without_its_control_is_too_small_with_it():
+    rule = entanglement.cdre_rises_first
+    tables = entanglement_tables(lambda cell: ENTANGLEMENT[rule](cell, 0) | with_control("random", None))
+    assert rule(tables).verdict == Verdict.FAILS
+
+
+def claim_of_models(**models):
+    """Return the claim that the gap grows, given each model's number of weights and its truth."""
+    parts = []
+    for name, (weights, truth) in models.items():
+        size = {"model": name, "model_weights": weights}
+        rule = ENTANGLEMENT[entanglement.gap_grows]
+        parts.append(entanglement_tables(lambda cell: rule(cell, truth) | size))  # noqa: B023
+    runs, dynamics = (pl.concat([getattr(part, name) for part in parts]) for name in ("runs", "dynamics"))
+    return entanglement.claims(replace(parts[0], runs=runs, dynamics=dynamics))[0]
+
+
+SMALL = 20_000_000
+LARGE = 135_000_000
+
+
+@pytest.mark.parametrize(
+    ("models", "verdict", "largest"),
+    [
+        ({"small": (SMALL, 1)}, Verdict.HOLDS, "small (20M)"),
+        ({"small": (SMALL, 0)}, Verdict.UNTESTED, "small (20M)"),
+        ({"large": (LARGE, 0)}, Verdict.FAILS, "large (135M)"),
+        ({"small": (SMALL, 0), "large": (LARGE, 1)}, Verdict.HOLDS, "large (135M)"),
+        ({"small": (SMALL, 1), "large": (LARGE, 0)}, Verdict.FAILS, "large (135M)"),
+        ({"large": (LARGE, 0), "huge": (8 * 10**9, 1)}, Verdict.FAILS, "huge (8.0B)"),
+    ],
+)
+def test_only_a_model_near_the_papers_scale_can_refute_a_claim(models, verdict, largest):
+    claim = claim_of_models(**models)
+    assert (claim.verdict, claim.largest_model) == (verdict, largest)
+    if verdict == Verdict.HOLDS:  # no cell that is shown as counting contradicts it
+        assert {finding.verdict for finding in claim.findings} <= {Verdict.HOLDS, None}
+        assert claim.tally == ""
 
 
 def test_a_cdre_that_was_high_before_training_is_not_entanglement():
@@ -171,10 +235,7 @@ def test_a_prefix_that_entangles_too_breaks_the_contrast():
     claim = entanglement.only_capitalization_entangles(
         entanglement_tables(lambda cell: with_cdre(0.003 * cell["progress"]))
     )
-    assert (claim.verdict, claim.tally) == (
-        Verdict.FAILS,
-        "holds: 1; not enough evidence: 1; does not hold: 2",
-    )
+    assert (claim.verdict, claim.tally) == (Verdict.FAILS, "holds: 2; does not hold: 2")
 
 
 def test_the_regulariser_is_not_judged_where_cdre_is_low():
@@ -188,7 +249,7 @@ def test_the_regulariser_is_not_judged_where_cdre_is_low():
     counted = [found.cell for found in claim.findings if found.verdict]
     assert claim.verdict == Verdict.HOLDS
     assert counted == ["Capitalization, SST-2, m, crossed penalty of 0.1"]
-    assert claim.scale == "m on SST-2 (9 training rows, 3 seeds)"
+    assert claim.scale == "m on SST-2 (2,000 training rows, 3 seeds)"
 
 
 @pytest.mark.parametrize(
@@ -247,7 +308,7 @@ def test_a_model_that_has_not_learned_its_task_decides_nothing(rule, truth, unbi
     claim = rule(make(weak))
     assert claim.verdict == Verdict.UNKNOWN
     assert "the model" in claim.reason
-    assert all(row["Verdict"].startswith("not enough evidence: ") for row in claim.evidence.rows)
+    assert all(row["Verdict"].startswith("does not count: ") for row in claim.evidence.rows)
 
 
 def test_chance_is_not_compared_with_chance():
@@ -349,12 +410,13 @@ def test_paws_is_compared_with_its_commonest_label():
     assert (claim.verdict, claim.findings[0].estimate.mean) == (Verdict.HOLDS, pytest.approx(4.4))
 
 
-@pytest.mark.parametrize(
-    ("ls", "untuned", "reason"), [(78.5, 84.0, "no high LS to explain"), (97.0, None, "was not scored")]
-)
-def test_a_high_ls_is_put_down_to_training_only_against_the_untuned_encoder(ls, untuned, reason):
-    values = {"cross_validated": ls, "untuned_cross_validated": untuned, "words_cross_validated": 79.0}
-    assert reason in separability.ls_shows_knowledge(separability_tables(lambda _: values)).reason
+def test_a_high_ls_is_put_down_to_training_only_against_the_untuned_encoder():
+    def claim(ls, untuned):
+        values = {"cross_validated": ls, "untuned_cross_validated": untuned, "words_cross_validated": 79.0}
+        return separability.ls_shows_knowledge(separability_tables(lambda _: values))
+
+    assert "was not scored" in claim(97.0, None).reason
+    assert claim(78.5, 84.0).verdict == Verdict.FAILS  # a model whose LS fell counts, however low it ended
 
 
 def test_an_open_cell_says_how_many_seeds_would_decide_it():

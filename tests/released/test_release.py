@@ -34,8 +34,8 @@ HERE = Path(__file__).parent
 KEYS = json.loads((HERE / "keys.json").read_text())
 # The archive's two studies, and the flags with which Snakemake runs each.
 STUDIES = {"small": [], "ls": ["--configfile", "separability.yaml"]}
-# The jobs that measure LS where the cue conflicts, which that release did not do.
-NEWER_MEASURE = {"extract_pretrained", "extract_final", "conflict"}
+# The jobs of the measures that this release lacked: LS where the cue conflicts, controls and interventions.
+NEWER_MEASURE = {"extract_pretrained", "extract_final", "conflict", "intervene"}
 
 
 @pytest.fixture
@@ -71,9 +71,9 @@ def test_every_job_of_a_shipped_study_keeps_its_key(study, tmp_path, monkeypatch
     """The versions that were raised on purpose since the release are set back, so that the keys can match.
 
     These are the corrected probes, which are fitted again, and adaptive CDRE, which trains on the null.
-    LS where the cue conflicts is a newer measure, whose jobs are left out.
+    The jobs of newer measures are left out.
     """
-    monkeypatch.setattr(CueScores, "add_conflict_if_possible", lambda *arguments: {})
+    monkeypatch.setattr(CueScores, "add_if_possible", lambda *arguments: {})
     monkeypatch.setitem(STAGES, "probe", replace(STAGES["probe"], version=2))
     monkeypatch.setitem(STAGES, "separability", replace(STAGES["separability"], version=1))
     monkeypatch.setitem(METHODS, "adaptive_cdre", replace(METHODS["adaptive_cdre"], version=1))

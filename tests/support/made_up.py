@@ -16,9 +16,11 @@ from shortcut_probe.papers.tidy.cue_tables import SIGNALS
 RUN = (
     dict.fromkeys((*entanglement.SCORES, *SIGNALS), 1.0)
     | {"cdre_crossed": 0.01, "cdre_applied": 0.01, "null_p95_crossed": 0.05, "null_p95_applied": 0.05}
-    | {"train_rows": 9, "error_set": None, "penalty_on": None, "settings": None, "unbiased_clean": 85.0}
+    | {"train_rows": 2000, "error_set": None, "penalty_on": None, "settings": None, "unbiased_clean": 85.0}
     | {"extra_labels": "none", "seconds": 1.0, "chance": 50.0, "unbiased_gap": 0.0}
     | {"penalty_design": "crossed", "penalty_weight": 0.1, "clean_rows": 500}
+    | dict.fromkeys(entanglement.CONTROL_COLUMNS, 0.01)
+    | {"ls": 1.0, "mean_cosine": 0.0, "mean_cosine_unbiased": 0.0, "model_weights": 10**9}
 )
 # The types of columns that may hold only nulls.
 TYPES = {"error_set": pl.Int64, "penalty_on": pl.Float64, "settings": pl.String, "unbiased_clean": pl.Float64}
@@ -45,7 +47,7 @@ def entanglement_tables(values, seeds=(0, 1, 2)):
         run_rows.append(step_rows[-1] | {"run": f"{shortcut}-{ratio}-{method}-{seed}"})
     runs = pl.DataFrame(run_rows, schema_overrides=TYPES, infer_schema_length=None).drop("progress", "step")
     dynamics = pl.DataFrame(step_rows, schema_overrides=TYPES, infer_schema_length=None)
-    return entanglement.EntanglementTables(runs, dynamics, pl.DataFrame(), NO_CANDIDATES)
+    return entanglement.EntanglementTables(runs, dynamics, dynamics.clear(), NO_CANDIDATES)
 
 
 def separability_tables(values, seeds=(0, 1, 2)):
@@ -61,7 +63,7 @@ def separability_tables(values, seeds=(0, 1, 2)):
     for (source, set_name, selection, fraction), seed in product(grid, seeds):
         cell = {"experiment": "e", "source": source, "model": "m", "selection": selection}
         cell |= {"fraction": fraction, "seed": seed, "set": set_name, "step": 100, "rows": 2000}
-        cell["train_rows"] = 500 if seed else 0
+        cell["train_rows"] = 400_000 if seed else 0
         cell |= dict.fromkeys(("accuracy", *separability.LS_METRICS, *separability.CONTROLS, "chance"), 50.0)
         cell["accuracy"] = 85.0 if set_name in ("mnli_m", "qqp") else 55.0
         rows["scores"].append(cell | values(cell))

@@ -17,7 +17,14 @@ from shortcut_probe.pipeline.project import init
 BOOKKEEPING = ("all", "total", "preflight")
 # Counts of jobs by rule, which tests join with `|` to say what they expect to run.
 REPORT = {"stamp": 1, "aggregate": 1, "figures": 1}  # a study's tables and figures
-ONE_RUN = {"finetune": 1, "extract_snapshots": 1, "extract_final": 2, "probe": 1, "conflict": 1}
+ONE_RUN = {
+    "finetune": 1,
+    "extract_snapshots": 1,
+    "extract_final": 3,
+    "intervene": 1,
+    "probe": 2,
+    "conflict": 1,
+}
 # These two add the untrained model to a run, so the second job of each measure is the run's.
 NEW_STEP_0 = {"extract_pretrained": 1, "probe": 2}  # on new probe rows
 NEW_VIEWS = {"extract_pretrained": 1, "conflict": 2}  # on new evaluation rows

@@ -1,8 +1,8 @@
 """How far a verdict reaches, given the sizes of the models and training sets that it rests on.
 
 A model is *near* a paper's scale if it has a tenth of the weights of the paper's smallest model, and is
-trained on a tenth of its rows. Near models decide a claim. A smaller one can show that an effect exists. If
-it shows none, that may be for want of size, so the claim is then "not tested at the paper's scale".
+trained on a tenth of its rows. Near models decide a claim. A smaller one that agrees with the paper supports
+it. If it disagrees, that may be for want of size, so the claim is then "not tested at the paper's scale".
 """
 
 from collections.abc import Callable, Iterable, Sequence
@@ -53,7 +53,8 @@ def _judge(rule: Rule, tables: Any, scales: dict[str, Scale], paper: Scale) -> C
 
     if set(near) & set(counting):
         counting = [model for model in counting if model in near]
-        claim = _decided_by(rule(_of_models(tables, near)), claim)
+        if near != tried:
+            claim = _decided_by(rule(_of_models(tables, near)), claim)
     elif claim.verdict == Verdict.FAILS or not (counting or near):
         claim = replace(claim, verdict=Verdict.UNTESTED)
     largest = max(counting or tried, key=lambda model: scales[model].weights or 0)

@@ -43,10 +43,10 @@ _ROWS = "shortcut_probe.pipeline.rows"
 _MEASURES = "shortcut_probe.pipeline.measures"
 
 PROBE_STAGES = {
-    "probe": ProbeStage(4, f"{_MEASURES}.entanglement:probe", (METRICS, DIRECTIONS), by_layer=True),
+    "probe": ProbeStage(3, f"{_MEASURES}.entanglement:probe", (METRICS, DIRECTIONS), by_layer=True),
     "own_metric": ProbeStage(1, f"{_MEASURES}.entanglement:own_metric"),
     "repair": ProbeStage(1, f"{_MEASURES}.entanglement:repair", ("head.safetensors", PREDICTIONS)),
-    "conflict": ProbeStage(1, f"{_MEASURES}.conflict:conflict"),
+    "conflict": ProbeStage(2, f"{_MEASURES}.conflict:conflict"),
     "separability": ProbeStage(2, f"{_MEASURES}.separability:separability"),
     "bag_of_words": ProbeStage(1, f"{_MEASURES}.separability:bag_of_words"),
     "project": ProbeStage(1, f"{_MEASURES}.separability:project", ("points.parquet",)),

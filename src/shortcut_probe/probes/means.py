@@ -14,31 +14,35 @@ from typing import Any
 
 import numpy as np
 
-from shortcut_probe.probes.arrays import as_states, binary_targets
+from shortcut_probe.probes.arrays import as_codes, as_states, binary_targets
 
 # A difference has a direction only if its squared length is this many standard errors above 0.
 MIN_STANDARD_ERRORS = 2
-# The weights of the four groups' means in each difference. A group's number is 2 * concept + shortcut.
-CONCEPT_CONTRAST = np.array([-0.5, -0.5, 0.5, 0.5])
-SHORTCUT_CONTRAST = np.array([-0.5, 0.5, -0.5, 0.5])
+# The weights of the four cells' means in the concept's difference, and in the shortcut's. A *cell* is the
+# rows with one value of each, and has the number 2 * concept + shortcut.
+CONTRASTS = np.array([[-0.5, -0.5, 0.5, 0.5], [-0.5, 0.5, -0.5, 0.5]])
 
 
-def mean_cosine(states: Any, concept: Any, shortcut: Any, *, standardize: bool = True) -> float:
+def mean_cosine(
+    states: Any, concept: Any, shortcut: Any, *, groups: Any = None, standardize: bool = True
+) -> float:
     """Estimate the cosine, from -1 to 1, between the differences of means for `concept` and for `shortcut`.
 
     `states` is [rows, features]. `concept` and `shortcut` are [rows], each with two values of any type. A
     difference is the mean for the value that sorts last, minus the mean for the other. Each is taken within
     the values of the other variable, so a correlation of the two in the rows does not raise the cosine.
 
-    `standardize` divides each feature by its standard deviation within the four groups. The result is NaN if
-    either difference cannot be told from noise, since it then has no direction.
+    Rows with one value of `groups`, such as two forms of a sentence, stay in the same half. `standardize`
+    divides each feature by its standard deviation within the four combinations of concept and shortcut. The
+    result is NaN if either difference cannot be told from noise, since it then has no direction.
     """
     states = as_states(states).astype(np.float64)
     concept, shortcut = binary_targets(concept, shortcut, len(states), test_fraction=0.5)
-    groups = 2 * concept + shortcut
-    sizes = np.bincount(groups)
-    means = np.stack([states[groups == group].mean(0) for group in range(len(sizes))])
-    residuals = states - means[groups]
+    groups = np.arange(len(states)) if groups is None else as_codes("groups", groups, len(states))
+    cells = 2 * concept + shortcut
+    sizes = np.bincount(cells)
+    means = np.stack([states[cells == cell].mean(0) for cell in range(len(sizes))])
+    residuals = states - means[cells]
     if standardize:
         # The deviation over all rows would grow with the cue, and so bend the directions of a strong one.
         deviation = residuals.std(0)
@@ -46,25 +50,28 @@ def mean_cosine(states: Any, concept: Any, shortcut: Any, *, standardize: bool =
         means /= scale
         residuals /= scale
 
-    # Scaled like this, a group's squared residuals add up to the variance of its mean.
-    residuals /= np.sqrt(sizes * (sizes - 1))[groups, None]
-    noise_of_means = np.bincount(groups, weights=np.sum(residuals**2, axis=1))
-    products = means @ means.T - np.diag(noise_of_means)  # [groups, groups], with no bias from noise
-    concept_length = CONCEPT_CONTRAST @ products @ CONCEPT_CONTRAST  # both lengths are squared
-    shortcut_length = SHORTCUT_CONTRAST @ products @ SHORTCUT_CONTRAST
-    rounding = 1e-12 * np.abs(products).max()
-    if min(concept_length, shortcut_length) <= MIN_STANDARD_ERRORS * _standard_error(residuals) + rounding:
+    # Scaled like this, a cell's squared residuals add up to the variance of its mean.
+    residuals /= np.sqrt(sizes * (sizes - 1))[cells, None]
+    noise = np.zeros((2, groups.max() + 1, states.shape[1]))  # what each group adds to each difference
+    for of_difference, contrast in zip(noise, CONTRASTS, strict=True):
+        np.add.at(of_difference, groups, contrast[cells, None] * residuals)
+
+    # Without each group's product with itself, these are the mean products between two halves.
+    differences = CONTRASTS @ means
+    products = differences @ differences.T - np.einsum("agf,bgf->ab", noise, noise)
+    squared_lengths = np.diag(products)
+    rounding = 1e-20 * np.sum(means**2)
+    limits = [MIN_STANDARD_ERRORS * _standard_error(of_difference) + rounding for of_difference in noise]
+    if (squared_lengths <= limits).any():
         return math.nan
-    cosine = CONCEPT_CONTRAST @ products @ SHORTCUT_CONTRAST / math.sqrt(concept_length * shortcut_length)
-    return float(np.clip(cosine, -1, 1))
+    return float(np.clip(products[0, 1] / math.sqrt(squared_lengths.prod()), -1, 1))
 
 
-def _standard_error(residuals: np.ndarray) -> float:
+def _standard_error(noise: np.ndarray) -> float:
     """Return the standard error of a difference's squared length, if the true difference is 0.
 
-    That length is a sum of the inner products of different rows, each with a weight of a quarter in size.
+    That length is then the sum of the inner products between different rows of `noise` [groups, features].
     """
-    is_wide = len(residuals) < residuals.shape[1]
-    gram = residuals @ residuals.T if is_wide else residuals.T @ residuals  # Both have the same norm.
-    of_same_row = np.sum(np.sum(residuals**2, axis=1) ** 2)
-    return math.sqrt(2 * max(np.sum(gram**2) - of_same_row, 0)) / 4
+    gram = noise @ noise.T if len(noise) < noise.shape[1] else noise.T @ noise  # Both have the same norm.
+    of_same_group = np.sum(np.sum(noise**2, axis=1) ** 2)
+    return math.sqrt(2 * max(np.sum(gram**2) - of_same_group, 0))

@@ -5,6 +5,7 @@ direction closes the gap while accuracy stays, the model reads the cue along tha
 elsewhere. If accuracy falls to chance too, the gap has closed only because the model is broken.
 """
 
+import math
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -25,6 +26,7 @@ from shortcut_probe.report.style import colour, grid, with_legend
 from shortcut_probe.report.typesetting import Panel
 from shortcut_probe.stats import SeedMean
 
+MAX_TICKS = 10
 TASK_COLUMNS = ("source", "shortcut", "model")
 ERASED_TITLES = {
     "cue": "the cue's direction",
@@ -75,7 +77,7 @@ def tabulate(interventions: Interventions) -> list[Panel]:
                     row[score.capitalize()] = SeedMean.over_seeds(trial[score]).text()
                 rows.append(row)
             caption = (
-                f"{title}, {cell.label}. Accuracy (%) and gap on {trial['clean_rows'].min():g} rows a view, "
+                f"{title}, {cell.label}. Accuracy (%) and gap on {trial['clean_rows'][0]:g} rows a view, "
                 "with a direction erased: the mean over seeds and, with several, its 95% t interval."
             )
             panels.append(Panel(caption, rows))
@@ -112,4 +114,4 @@ def _draw_views(panel: Axes, erased: pl.DataFrame, whole: pl.DataFrame) -> None:
         panel.scatter(erased["layer"], erased[view], s=6, color=color, alpha=0.4, linewidths=0)
         panel.axhline(whole[view].to_numpy().mean(), color=color, linestyle="--", linewidth=0.9)
     panel.plot([], [], color="0.3", linestyle="--", linewidth=0.9, label="Nothing erased")
-    panel.xaxis.get_major_locator().set_params(integer=True)
+    panel.set_xticks(means["layer"][:: math.ceil(len(means) / MAX_TICKS)])

@@ -1,7 +1,7 @@
 """The figures of an entanglement study, each drawn from its tables. `panels` draws the single panels.
 
-Figures 1 to 8 are the paper's. Each shows all shortcuts, unless it is given some. Two more compare the
-methods with each other, and CDRE and its rivals with the accuracy that depends on the cue.
+Figures 1 to 8 are the paper's. Each shows all shortcuts, unless it is given some. Three more compare the
+methods with each other, CDRE with its controls, and each signal with the accuracy that depends on the cue.
 
 A *sweep* is one method's runs at several *ratios*: shares of training rows whose cue points at the label.
 *CDRE* is how far the label and the cue share a direction in the hidden states, under either of two *designs*
@@ -17,6 +17,7 @@ import polars as pl
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from shortcut_probe.papers.names import differing_settings
 from shortcut_probe.papers.weak_runs import mark_weak_runs
 from shortcut_probe.pipeline.registry import DESIGNS
 from shortcut_probe.report.style import colour, grid, with_legend
@@ -34,20 +35,21 @@ from .cells import (
     with_task_titles,
 )
 from .signals import correlation_with_gap, distinct_runs, signal_titles
-from .tables import RUN_KEY, EntanglementTables
+from .tables import RUN_KEY, SETTING, TASK_AND_MODEL, EntanglementTables
 
 MAX_COLUMNS = 3  # of panels, in the two figures that are not the paper's
+COSINE_LIMITS = (-1.05, 1.05)
 SCATTER_MARKERS = "os^Dv"
 
 
 def ratio_sweeps(tables: EntanglementTables) -> Figure:
     """Draw Figure 1: the first seed's accuracy against the ratio."""
-    return _sweep_figure(keep_first(_sweeps(tables), "seed"), "Accuracy by shortcut ratio")
+    return _sweep_figure(keep_first(_widest_sweeps(tables), "seed"), "Accuracy by shortcut ratio")
 
 
 def sweeps_by_seed(tables: EntanglementTables) -> Figure:
     """Draw Figure 7: every seed's accuracy against the ratio."""
-    runs = _sweeps(tables)
+    runs = _widest_sweeps(tables)
     return _sweep_figure(runs, f"Accuracy by shortcut ratio, {_describe_seeds(runs)}")
 
 
@@ -190,7 +192,7 @@ def cdre_and_controls(tables: EntanglementTables) -> Figure:
 
     Each task and model has a row. If only some have the control of random labels, the others are left out.
     """
-    settings = _sweeps(tables).partition_by("task", "model")
+    settings = _widest_sweeps(tables).partition_by("task", "model")
     settings = [runs for runs in settings if runs["cdre_crossed_random"].count()] or settings
     figure, axes = grid("CDRE beside its controls, at the end of training", len(settings), len(DESIGNS) + 1)
     for (*cdre_panels, cosine_panel), runs in zip(axes, settings, strict=True):
@@ -200,8 +202,11 @@ def cdre_and_controls(tables: EntanglementTables) -> Figure:
             panels.draw_with_controls(panel, runs, measure, references | {"null": f"null_p95_{design}"})
             panel.set(title=_panel_title(runs), ylabel=f"Deep-layer CDRE, {design}")
         panels.draw_with_controls(cosine_panel, runs, "mean_cosine", {"unbiased": "mean_cosine_unbiased"})
-        cosine_panel.set(title=_panel_title(runs), ylabel="Deep-layer cosine of the means")
-        cosine_panel.sharey(axes[0, -1])
+        cosine_panel.set(
+            title=_panel_title(runs), ylabel="Last layer's cosine of the means", ylim=COSINE_LIMITS
+        )
+        if not runs["mean_cosine"].count():
+            cosine_panel.text(50, 0, "Not measured, or lost in noise", ha="center")
     panels.share_cdre_scale(list(axes[:, :-1].flat))
     return with_legend(figure)
 
@@ -216,6 +221,19 @@ def _sweeps(tables: EntanglementTables, shortcuts: Sequence[str] = (), metric: s
     if metric != "cdre" and not measured.is_empty():
         runs = measured
     return with_task_titles(sweep_runs(runs))
+
+
+def _widest_sweeps(tables: EntanglementTables) -> pl.DataFrame:
+    """Return the sweeps, without any that has only some of the ratios of another that trains alike."""
+    sweeps = _sweeps(tables).partition_by(SETTING)
+
+    def is_part_of(sweep: pl.DataFrame, other: pl.DataFrame) -> bool:
+        both = pl.concat([sweep, other])
+        is_alike = both.n_unique([*TASK_AND_MODEL, "method"]) == 1 and not differing_settings(both)
+        return is_alike and set(sweep["ratio"]) < set(other["ratio"])
+
+    widest = [sweep for sweep in sweeps if not any(is_part_of(sweep, other) for other in sweeps)]
+    return with_task_titles(pl.concat(widest))
 
 
 def _most_biased_rows(table: pl.DataFrame, runs: pl.DataFrame) -> pl.DataFrame:

@@ -36,11 +36,11 @@ VIEW_LINES = {
     "conflicting": ViewLine("Conflicting", 7, "^"),
 }
 DESIGN_COLOURS = {"crossed": 2, "applied": 4}
-# What a measure is compared with: its label, its place in the cycle of colours, its line and its marker.
+# What a measure is compared with: its label, its place in the cycle of colours, and its marker and line.
 REFERENCE_LINES = {
-    "random": ("Random labels", 1, "--", "x"),
-    "unbiased": ("Trained with no bias", 2, "-.", "+"),
-    "null": ("Null, 95th percentile", 7, ":", "_"),
+    "random": ("Random labels", 1, "x--"),
+    "unbiased": ("Trained with no bias", 2, "+-."),
+    "null": ("Null, 95th percentile", 7, "_:"),
 }
 LIGHT_LINE = {"alpha": 0.3, "linewidth": 0.9}
 PERCENT_LIMITS = (-3, 103)  # with room for a marker at 0 and at 100
@@ -78,8 +78,8 @@ def draw_accuracy(panel: Axes, table: pl.DataFrame, x: str, title: str) -> None:
         percent = rows[x] * 100 if is_sweep else rows[x]
         for view, line in VIEW_LINES.items():
             style = {"label": line.label, "markersize": 4} if is_first else LIGHT_LINE | {"markersize": 2}
-            style |= {"marker": line.marker, "linestyle": "-" if has_line else ""}
-            panel.plot(percent, rows[view], color=colour(line.colour_index), **style)
+            shape = line.marker + ("-" if has_line else "")
+            panel.plot(percent, rows[view], shape, color=colour(line.colour_index), **style)
         if is_first and has_line:
             panel.fill_between(percent, rows["aligned"], rows["clean"], color="0.5", alpha=0.1, linewidth=0)
     if is_sweep:
@@ -153,10 +153,10 @@ def draw_with_controls(panel: Axes, runs: pl.DataFrame, measure: str, references
     )
     panel.scatter(100 * runs["ratio"], runs[measure], s=7, color=colour(0), alpha=0.45, linewidths=0)
     for name, column in references.items():
-        label, colour_index, line, marker = REFERENCE_LINES[name]
+        label, colour_index, shape = REFERENCE_LINES[name]
         if means[column].count():
-            style = {"linestyle": line, "marker": marker, "markersize": 4, "linewidth": 1}
-            panel.plot(percent, means[column], color=colour(colour_index), label=label, **style)
+            color = colour(colour_index)
+            panel.plot(percent, means[column], shape, color=color, markersize=4, linewidth=1, label=label)
     panel.set(visible=True, xlabel="Shortcut ratio (%)", xlim=PERCENT_LIMITS)
 
 

@@ -11,6 +11,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 import polars as pl
+from scipy.stats import t
 
 from shortcut_probe.report.typesetting import Panel
 from shortcut_probe.stats import value_numbers
@@ -72,6 +73,7 @@ def ranking(runs: pl.DataFrame) -> pl.DataFrame:
     rows = []
     for compared, signals in _comparable_runs(distinct_runs(runs), list(signal_titles(runs))):
         weights = _resampling_weights(compared)
+        spare_seeds = compared.n_unique(["task", "model", "seed"]) - compared.n_unique(["task", "model"])
         gaps = compared["gap"].to_numpy()
         for held_out, column in HELD_OUT.items():
             units = value_numbers(compared[column].to_numpy())
@@ -82,8 +84,8 @@ def ranking(runs: pl.DataFrame) -> pl.DataFrame:
             for signal in signals:
                 errors = held_out_errors(compared[signal].to_numpy(), gaps, units, weights)
                 gains = without_signal - errors
-                low, high = np.percentile(gains[1:], [2.5, 97.5]) if len(gains) > 1 else (None, None)
-                scores.append((signal, errors[0], without_signal[0], gains[0], low, high))
+                interval = _interval(gains, spare_seeds)
+                scores.append((signal, errors[0], without_signal[0], gains[0], *interval))
             scores.sort(key=lambda score: score[1])
             rows += [(held_out, len(compared), *score) for score in scores]
     return pl.DataFrame(rows, RANKING_SCHEMA, orient="row")
@@ -106,8 +108,7 @@ def _resampling_weights(runs: pl.DataFrame) -> np.ndarray:
     """Return how often each run counts, as [1 + resamples, runs]: first once each, and then in each resample.
 
     A seed's runs share their rows, so they are drawn together. Of a task and model's n seeds, n - 1 are
-    drawn, which keeps a few seeds from giving too narrow an interval (Rao and Wu, 1988). If no task and model
-    has several seeds, there are no resamples.
+    drawn, which keeps a few seeds from giving too narrow an interval (Rao and Wu, 1988).
     """
     generator = np.random.default_rng(0)
     weights = np.ones((1 + RESAMPLES, len(runs)))
@@ -117,7 +118,15 @@ def _resampling_weights(runs: pl.DataFrame) -> np.ndarray:
         if count > 1:
             drawn = generator.multinomial(count - 1, np.full(count, 1 / count), RESAMPLES)
             weights[1:, setting["index"].to_numpy()] = drawn[:, seeds] * count / (count - 1)
-    return weights[:1] if (weights == 1).all() else weights
+    return weights
+
+
+def _interval(values: np.ndarray, degrees_of_freedom: int) -> tuple[float | None, float | None]:
+    """Return Student's 95% interval around the first value, with the spread of the resamples after it."""
+    if not degrees_of_freedom:
+        return None, None
+    margin = t.ppf(0.975, degrees_of_freedom) * values[1:].std()
+    return values[0] - margin, values[0] + margin
 
 
 def held_out_errors(

@@ -38,7 +38,6 @@ INTERVENTION_SCHEMA = {"layer": pl.Int64, "erased": pl.String, **dict.fromkeys(S
 # The measures besides CDRE that might predict the gap. They are taken from the crossed probe rows.
 SIGNALS = {
     "shortcut_accuracy": 100 * pl.col("shortcut_accuracy_crossed"),
-    "mean_cosine": pl.col("mean_cosine_crossed"),
     "cka": pl.col("cka_crossed"),
     "head_sensitivity": pl.col("head_sensitivity_crossed"),
 }
@@ -198,9 +197,10 @@ def _final_scores(choice: Choice, deep: pl.DataFrame) -> pl.DataFrame:
 
 
 def _ls_metrics(run: StoredRun) -> pl.DataFrame:
-    """Return LS_COLUMNS for each layer. The last layer has a further row, in which `layer` is null.
+    """Return LS_COLUMNS and the cosine of the means for each layer.
 
-    There are no rows if LS was not measured, or if the views had too few rows for it.
+    The last layer has a further row, in which `layer` is null. There are no rows if LS was not measured, or
+    if the views had too few rows for it.
     """
     parts = [pl.DataFrame(schema={"layer": pl.Int64, "metric": pl.String, "value": pl.Float64})]
     if "conflict" in run.folders:
@@ -209,16 +209,17 @@ def _ls_metrics(run: StoredRun) -> pl.DataFrame:
         untuned = run.metrics("untuned_conflict").drop("step", "set").filter(metric="ls")
         parts.append(untuned.with_columns(metric=pl.lit("ls_untuned")))
     percent = [(100 * pl.col("value").filter(metric=name).first()).alias(name) for name in LS_COLUMNS]
-    by_layer = pl.concat(parts).group_by("layer", maintain_order=True).agg(percent)
+    cosine = pl.col("value").filter(metric="mean_cosine").first().fill_nan(None)
+    by_layer = pl.concat(parts).group_by("layer", maintain_order=True).agg(*percent, mean_cosine=cosine)
     return by_layer.select(pl.lit("conflicting").alias("set"), pl.all())
 
 
 def _ls_scores(run: StoredRun) -> list[pl.Expr]:
-    """Return the columns of `runs` with the last layer's LS, its controls, its rows, and the fault."""
+    """Return the columns of `runs` with the last layer's LS and cosine, LS's rows, and the fault."""
     last_layer = _ls_metrics(run).filter(pl.col("layer").is_null())
     facts = run.manifests.get("conflict", {"rows": None, "fault": NOT_MEASURED})
     return [
-        *(pl.lit(last_layer[name].first(), pl.Float64).alias(name) for name in LS_COLUMNS),
+        *(pl.lit(last_layer[name].first(), pl.Float64).alias(name) for name in (*LS_COLUMNS, "mean_cosine")),
         pl.lit(facts["rows"], pl.Int64).alias("ls_rows"),
         pl.lit(facts["fault"] or NO_HEAD).alias("fault"),
     ]

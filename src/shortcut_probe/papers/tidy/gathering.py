@@ -100,7 +100,7 @@ def _results(analysis: Analysis, choice: Choice) -> tuple[Row, dict[str, pl.Data
     row |= _set_columns(of_sets["scores"], of_sets["accuracies"])
     tables |= {analysis.tidy_file("set", name): table for name, table in of_sets.items()}
     if ls_layers:
-        tables["ls_layers.csv"] = pl.concat(ls_layers)
+        tables["ls_layers.csv"] = pl.concat(ls_layers, how="diagonal")
     return row, tables
 
 

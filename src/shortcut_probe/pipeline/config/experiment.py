@@ -35,7 +35,6 @@ BUILT_IN_COLUMNS = {
     *("experiment", "source", "shortcut", "model", "ratio", "method", "seed", "also_in"),
     *("selection", "fraction", "progress", "step", "design", "layer"),
     *("cdre", "null_mean", "null_p95", "concept_accuracy", "shortcut_accuracy", "cka", "head_sensitivity"),
-    "mean_cosine",
 }
 
 

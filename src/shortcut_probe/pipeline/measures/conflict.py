@@ -7,6 +7,9 @@ the cue. It is scored out of fold, and only on the conflicting rows.
 
 The *gap* is the model's accuracy on aligned rows, less that on conflicting rows. An audit's code measures it,
 judges it, and locates the fault behind it in the head or the encoder.
+
+The same rows give the cosine between the label's and the cue's differences of means. CDRE's probe rows are
+too few for that, since the label moves a mean over tokens far less than a text's length does.
 """
 
 from collections.abc import Sequence
@@ -37,6 +40,7 @@ from shortcut_probe.pipeline.settings import ConflictSettings
 from shortcut_probe.pipeline.store.arrays import read_states, scan_predictions, states_shape
 from shortcut_probe.pipeline.store.artefacts import scan_rows, write_metrics
 from shortcut_probe.pipeline.store.manifest import read_manifest
+from shortcut_probe.probes.means import mean_cosine
 from shortcut_probe.probes.separability import cross_validated_hits, family_folds
 from shortcut_probe.probes.softmax import Design
 from shortcut_probe.probes.words import out_of_fold_hits, word_features
@@ -133,14 +137,15 @@ def _can_be_probed(hard: HardRows, folds: int) -> bool:
 
 
 def _metrics(job: Job, balanced: HardRows, settings: ConflictSettings) -> list[tuple[Any, ...]]:
-    """Return the rows of the metrics table: LS and its shuffled control by layer, and the bag of words."""
+    """Return the rows of the metrics table: LS, its controls, and the cosine of the means."""
     rows = balanced.scored.rows
     labels = value_numbers(rows["label"].to_numpy())
     shuffled = np.random.default_rng(settings.seed).permutation(labels)
     is_scored = (rows["set"] == SCORED_VIEW).to_numpy()
     # Each group is dealt out evenly, so that the cue is no help in the rows of any one fit either.
     groups = value_numbers(balanced.groups)
-    fold_of = family_folds(balanced.scored.split_groups, groups, settings.folds, settings.seed)
+    split_groups = balanced.scored.split_groups
+    fold_of = family_folds(split_groups, groups, settings.folds, settings.seed)
 
     folder = job.input("states")
     step = rows["step"][0]
@@ -153,6 +158,9 @@ def _metrics(job: Job, balanced: HardRows, settings: ConflictSettings) -> list[t
         for metric, targets in (("ls", labels), ("ls_shuffled", shuffled)):
             hits = cross_validated_hits(design, targets, fold_of, settings.C)
             scores[metric] = float(hits[is_scored].mean())
+        scores["mean_cosine"] = mean_cosine(
+            states, rows["side"], rows["cue"], groups=split_groups, standardize=settings.standardize
+        )
         if layers > 1:
             metrics += [(step, SCORED_VIEW, layer, *score) for score in scores.items()]
     words = word_features(*(rows[column].to_list() for column in TEXT_COLUMNS if rows[column].count()))

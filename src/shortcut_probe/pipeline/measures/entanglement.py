@@ -32,7 +32,6 @@ from shortcut_probe.pipeline.store.artefacts import (
 )
 from shortcut_probe.pipeline.store.manifest import read_manifest
 from shortcut_probe.probes.entanglement import cdre, deep_layers, head_sensitivity, layer_metrics, linear_cka
-from shortcut_probe.probes.means import mean_cosine
 from shortcut_probe.stats import worst_group_accuracy
 from shortcut_probe.training.registry import METHODS
 
@@ -48,15 +47,12 @@ def probe(job: Job, settings: ProbeSettings) -> dict[str, Any]:
     for step, set_name, rows in stored_sets(job.input("states")):
         cdre_by_layer = []
         cka_by_layer = []
-        cosine_by_layer = []
         for states, concept, shortcut in _layer_states(job, step, rows):
             cdre_by_layer.append(cdre(states, concept, shortcut, **options))
             cka_by_layer.append(linear_cka(states, shortcut))
-            cosine_by_layer.append(mean_cosine(states, concept, shortcut, standardize=settings.standardize))
         measures = [
             *layer_metrics(cdre_by_layer, settings.deep_fraction),
             *_with_deep_mean("cka", cka_by_layer, settings.deep_fraction),
-            *_with_deep_mean("mean_cosine", cosine_by_layer, settings.deep_fraction),
             (None, "head_sensitivity", head_sensitivity(rows["logits"].to_numpy(), concept, shortcut)),
         ]
         metrics += [(step, set_name, *measure) for measure in measures]

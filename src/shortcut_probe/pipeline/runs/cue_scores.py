@@ -99,7 +99,7 @@ class CueScores:
         Call this once the study's other jobs are in the graph, since those may train the run again anyway.
         """
         experiment = self.rows.task.experiment
-        jobs = {}
+        jobs: dict[str, Job] = {}
         if views := self._add_unless_weights_are_gone(run, "extract_final", *self._reading_of_views()):
             jobs |= {"views": views, "conflict": self._add_conflict(views, has_head=True, refit=refit)}
             if experiment.probe.controls:
