@@ -18,6 +18,7 @@ from shortcut_probe import load_study
 from shortcut_probe.cli import main
 from shortcut_probe.papers.entanglement import claims as entanglement
 from shortcut_probe.papers.separability import claims as separability
+from shortcut_probe.pipeline.registry import DESIGNS
 
 MEASURED = ROOT / "results/measured"
 
@@ -49,14 +50,14 @@ def test_the_published_verdicts_are_those_that_the_stored_runs_get(paper, rules,
     evidence = [row[:2] for row in table_rows(MEASURED / paper / "tables/claims.md")]
     assert claims
     for claim in claims:
-        assert [claim.statement, claim.verdict] in summary
+        assert [claim.statement, claim.verdict, claim.largest_model] in summary
         for row in claim.evidence.rows:
             assert [row["Cell"], row["Measured"]] in evidence
 
 
 def test_the_prefix_rows_of_the_sweep_are_the_stored_runs_means():
     runs = read_csv("runs/prefix/runs.csv")
-    shown = table_rows(MEASURED / "entanglement/tables/sweep.md")
+    shown = [row for row in table_rows(MEASURED / "entanglement/tables/sweep.md") if row[3] not in DESIGNS]
     for ratio in (0, 0.99):
         seeds = [run for run in runs if float(run["ratio"]) == ratio]
         (row,) = [row for row in shown if row[:3] == ["Speaker prefix, SST-2", "distilgpt2", f"{ratio:.0%}"]]

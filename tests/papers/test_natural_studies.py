@@ -76,7 +76,7 @@ def test_the_figures_are_drawn(plan):
 def headings_of(row):
     """Return the cells that say what a table's row is about, which are those before its first result."""
     names = ("Task", "Model", "Method", "Cue", "Ratio", "Training rows", "Settings", "Set", "Tuned on")
-    return tuple(row.get(name) for name in names)
+    return tuple(row.get(name) for name in (*names, "Design"))
 
 
 def test_every_row_is_trained_on_and_the_probe_rows_come_from_their_file(plan):

@@ -123,3 +123,12 @@ def test_a_target_made_from_its_own_runs_is_that_of_the_whole_study(whole, tmp_p
         f"Only the jobs for {Path(target).stem} were asked for"
         in plan.aggregate.path("notes.txt").read_text()
     )
+
+
+@pytest.mark.parametrize(("keep", "interventions"), [("final", 0), ("none", 18)])
+def test_table_1_leaves_the_interventions_for_later_if_the_weights_are_kept(keep, interventions, tmp_path):
+    config = load_config(ROOT / "workflow/studies/entanglement-table1.yaml", [])
+    plan = Plan(config | {"keep": keep, "results_dir": tmp_path})
+    plan.narrow_to([str(plan.folder / "tables/table1.md")])
+    in_memory = [job for run in plan.jobs("finetune") for job in run.context.extractions]
+    assert len(plan.jobs("intervene")) == sum(job.stage == "intervene" for job in in_memory) == interventions

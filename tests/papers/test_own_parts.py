@@ -341,10 +341,13 @@ def test_the_plan_says_why_each_job_runs_again(config, write):
         "own_methods.focal.gamma: 2 → 3, 1 run"
     ]
     assert why(ratios=[0.9, 0.5]) == ["new, 3 runs"]
-    # CDRE and LS are each measured on the three runs and on the untuned model.
-    assert why(probe={"C": 2}) == ["probe.C: 1.0 → 2.0, 8 probes"]
+    # CDRE and LS are each measured on the three runs and on the untuned model. Each run has a control too.
+    assert why(probe={"C": 2}) == ["probe.C: 1.0 → 2.0, 11 probes"]
     # Each run is scored on the views, and has its states on them read for LS, as the untuned model has.
-    assert why(sizes={"eval": 24}) == ["sizes.eval: 20 → 24, 7 extractions"]
+    assert why(sizes={"eval": 24}) == [
+        "sizes.eval: 20 → 24, 7 extractions",
+        "intervention.rows: 20 → 24, 3 extractions",
+    ]
     assert why(sizes={"probe": 24}) == ["sizes.probe: 20 → 24, 3 runs", "sizes.probe: 20 → 24, 1 extraction"]
     write(mine=MINE.replace("axis=1).mean()", "axis=1).max()"))
     assert why() == ["mine:norm changed, 4 probes"]

@@ -137,11 +137,14 @@ def entanglement_tables(world, rng):
         gap=col("gap") * (col("step") >= 5),
     )
     steps = steps.with_columns(col("gap") + rng.normal(0, ACCURACY_SD, len(steps)))
+    runs = runs.with_columns(
+        cdre_crossed_random=0.05, cdre_applied_random=0.05, mean_cosine=0.0, model_weights=10**9
+    )
     runs = entanglement.with_unbiased_scores(with_measured_cdre(runs))
     steps = with_measured_cdre(steps).select(
         *entanglement.RUN_KEY, "step", "progress", "gap", "clean_rows", *entanglement.CDRE_COLUMNS
     )
-    return entanglement.EntanglementTables(runs, steps, pl.DataFrame(), NO_CANDIDATES)
+    return entanglement.EntanglementTables(runs, steps, steps.clear(), NO_CANDIDATES)
 
 
 @cache
@@ -207,8 +210,9 @@ def separability_tables(world, rng):
         untuned_cross_validated=pl.when("has_untuned").then(col("ls") - col("with_steps")),
         cross_validated_control="chance",
         words_cross_validated=80.0,
+        model_weights=10**8,
     )
-    return separability.SeparabilityTables(scores, *[pl.DataFrame()] * 7)
+    return separability.SeparabilityTables(scores, *[scores.clear()] * 7)
 
 
 def with_gain(method, points):
@@ -238,6 +242,7 @@ WORLDS = {
     entanglement_claims.cdre_beats_probe_accuracy: (FLAT | {"shortcut_accuracy": col("gap")}, FLAT),
     entanglement_claims.cdre_rises_first: ({"rises": 40}, {"cdre": 0.15}),
     entanglement_claims.only_capitalization_entangles: ({"cdre": 0.02}, {"cdre": 0.15}),
+    methods.regulariser_gains_as_published: (with_gain("cdre", 0), with_gain("cdre", 5)),
     methods.regulariser_gains: (with_gain("cdre", 0), with_gain("cdre", 5)),
     methods.regulariser_lowers_cdre: (FLAT, {"cdre": 0.3 - 0.15 * IS_CDRE}),
     methods.regulariser_beats_control: (with_gain("pooled", 15), with_gain("cdre", 0)),
@@ -280,7 +285,9 @@ def test_every_claim_has_its_seeds_and_baselines_in_every_cell():
         assert any(found.verdict for found in claim.findings), claim.statement
         # The paper checks BERT-large with one seed. The other reasons are results, not gaps in the plan.
         for found in (found for found in claim.findings if not found.verdict):
-            assert "bert-large" in found.cell or re.search("within its null|does not open", found.reason)
+            assert "bert-large" in found.cell or re.search(
+                "no higher than its null|does not open", found.reason
+            )
 
 
 @pytest.mark.parametrize("rule", WORLDS, ids=lambda rule: rule.__name__)

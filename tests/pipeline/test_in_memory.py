@@ -65,7 +65,7 @@ def test_it_equals_extraction_from_saved_weights(
     config |= {"keep": "all", "results_dir": tmp_path}
     (run,) = run_in_process(config, until="finetune").jobs("finetune")
     assert all(map(is_waiting, run.context.extractions))
-    run_in_process(config, until="extract_final")
+    run_in_process(config, until="intervene")
     taken = results(run)
     for job in run.context.extractions:
         shutil.rmtree(job.folder)
@@ -77,7 +77,7 @@ def test_it_equals_extraction_from_saved_weights(
 @pytest.mark.parametrize(("keep", "files"), [("none", 0), ("final", 1), ("all", 2)])
 def test_only_the_weights_that_are_kept_are_written(tiny_model, tmp_path, keep, files):
     config = small_config(tiny_model("gpt2"), keep=keep, results_dir=tmp_path)
-    plan = run_in_process(config, until="extract_final")
+    plan = run_in_process(config, until="intervene")
     assert len(weights_files(plan)) == files
     assert not will_train(*plan.jobs("finetune"))
     config["sizes"]["eval"] = 30
@@ -87,13 +87,13 @@ def test_only_the_weights_that_are_kept_are_written(tiny_model, tmp_path, keep, 
 def test_a_failed_final_extraction_leaves_a_checkpoint_for_its_own_job(tiny_model, tmp_path, monkeypatch):
     config = small_config(tiny_model("gpt2"), keep="none")
     made = in_memory.make_extraction
-    (sound,) = run_in_process(config | {"results_dir": tmp_path / "a"}, "extract_final").jobs("finetune")
+    (sound,) = run_in_process(config | {"results_dir": tmp_path / "a"}, "intervene").jobs("finetune")
     monkeypatch.setattr(
         in_memory,
         "make_extraction",
         lambda job, *rest: 1 / 0 if job.stage == "extract_final" else made(job, *rest),
     )
-    (run,) = run_in_process(config | {"results_dir": tmp_path / "b"}, "extract_final").jobs("finetune")
+    (run,) = run_in_process(config | {"results_dir": tmp_path / "b"}, "intervene").jobs("finetune")
     assert run.path("snapshots/checkpoint").exists()
     assert results(run) == results(sound)
 
@@ -101,13 +101,13 @@ def test_a_failed_final_extraction_leaves_a_checkpoint_for_its_own_job(tiny_mode
 def test_a_run_that_was_interrupted_with_its_snapshots_on_disk_goes_on(tiny_model, tmp_path, monkeypatch):
     """An attempt that knew of no extractions saves its snapshots' weights, which the next must read."""
     config = small_config(tiny_model("gpt2"), save_every_minutes=0)
-    (sound,) = run_in_process(config | {"results_dir": tmp_path / "a"}, "extract_final").jobs("finetune")
+    (sound,) = run_in_process(config | {"results_dir": tmp_path / "a"}, "intervene").jobs("finetune")
     config |= {"results_dir": tmp_path / "b"}
     (run,) = run_in_process(config, "dataset").jobs("finetune")
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
         patch.setattr(in_memory.InMemory, "finish", lambda *_: 1 / 0)
         run_job(replace(run, context=replace(run.context, extractions=[])))
-    run_in_process(config, "extract_final")
+    run_in_process(config, "intervene")
     assert results(run) == results(sound)
 
 

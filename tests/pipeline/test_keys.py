@@ -20,7 +20,7 @@ from shortcut_probe.training.registry import METHODS
 
 BASE = {"ratios": [0.9], "methods": ["baseline"]}
 PROBES = {"probe", "conflict"}
-RUN = {"finetune", "extract_snapshots", "extract_final", *PROBES}  # training, and all that follows from it
+RUN = {"finetune", "extract_snapshots", "extract_final", "intervene", *PROBES}  # training, and what follows
 ALL = {"extract_pretrained", *RUN}
 
 
@@ -50,6 +50,7 @@ def reached(before, after):
         ({}, {"probe": {"layers": "last"}}, {"extract_pretrained", "extract_final", "conflict"}),
         ({"methods": "cdre"}, {"probe": {"C": 0.1, "standardize": False}}, PROBES),
         ({}, {"sizes": {"eval": 600}}, {"dataset", "extract_pretrained", "extract_final", "conflict"}),
+        ({}, {"intervention": {"layers": 2, "rows": 50}}, {"intervene"}),
         ({}, {"sizes": {"pool": 40}}, set()),
         ({"methods": "cdre"}, {"sizes": {"pool": 40}}, {"dataset", *RUN}),
         ({}, {"sizes": {"train": 999}}, {"dataset", *RUN}),
@@ -59,12 +60,12 @@ def reached(before, after):
         (
             {"keep": "all"},
             {"sizes": {"probe": 40}},
-            {"dataset", "extract_pretrained", "extract_snapshots", "probe"},
+            {"dataset", "extract_pretrained", "extract_snapshots", "extract_final", "intervene", "probe"},
         ),
         (
             {"keep": "all"},
             {"snapshots": {"pooling": "head"}},
-            {"extract_pretrained", "extract_snapshots", "probe"},
+            {"extract_pretrained", "extract_snapshots", "extract_final", "probe"},
         ),
         ({"keep": "all"}, {"snapshots": {"count": 5}}, RUN),
         ({}, {"training": {"learning_rate": 1e-5}}, RUN),
@@ -92,7 +93,8 @@ def test_an_edit_reaches_exactly_the_stages_that_it_changes(shared, edit, stages
     ("table", "name", "stages"),
     [
         (STAGES, "probe", {"probe"}),
-        (STAGES, "extract_final", {"extract_final", "conflict"}),
+        (STAGES, "extract_final", {"extract_final", *PROBES}),
+        (STAGES, "intervene", {"intervene"}),
         (STAGES, "extract_snapshots", RUN),
         (STAGES, "finetune", RUN),
         (STAGES, "dataset", {"dataset", *ALL}),

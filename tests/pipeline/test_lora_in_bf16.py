@@ -81,7 +81,7 @@ def test_every_job_holds_bf16_weights_and_the_checkpoint_gives_what_peft_does(
         build(classifier, model, hardware)
 
     monkeypatch.setattr(Classifier, "__init__", count_and_build)
-    plan = run_in_process(lora_config(folder, tmp_path), "extract_final")
+    plan = run_in_process(lora_config(folder, tmp_path), "intervene")
     in_memory_states = snapshot_states(plan)
     (run,) = plan.jobs("finetune")
     for job in run.context.extractions:

@@ -170,3 +170,13 @@ def test_two_runs_share_a_processor_by_default_only_if_memory_holds_both(
     monkeypatch.setattr("shutil.which", lambda _: gpu_tool)
     monkeypatch.setattr("os.sysconf", {"SC_PHYS_PAGES": gigabytes, "SC_PAGE_SIZE": 10**9}.get)
     assert local_jobs_at_once(costs) == expected
+
+
+def test_an_intervention_goes_where_the_profile_sends_the_final_extractions(project):
+    """A profile from before that stage names no partition for it."""
+    edit_profile(project, slurm_partition="gpus-here")
+    checkpoint = {"id": "distilbert/distilgpt2", "finetuned": True, "ratio": 0.9}
+    project.configure({"models": [checkpoint]})
+    output = project.run("--dry-run", "--profile", "slurm").output
+    resources = re.search(r"rule intervene:.*?resources: (.*?)\n", output, re.DOTALL)
+    assert "slurm_partition=gpus-here" in resources[1]

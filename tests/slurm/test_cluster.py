@@ -230,9 +230,9 @@ def test_a_run_that_keeps_failing_costs_the_others_of_its_submission_nothing(pro
     outcome = project.attempt("--until", "collect", "--profile", "slurm")
     assert (outcome.code != 0, outcome.output.count("Training diverged")) == (True, 1)
     assert len(named(submissions(project), "finetune")) == 2
-    assert (
-        len(project.cached("extract_final/*/manifest.json")) == 4
-    )  # each run's scores, and its views' states
+    # Each run has its scores, its views' states, and its states for random labels.
+    assert len(project.cached("extract_final/*/manifest.json")) == 6
+    assert len(project.cached("intervene/*/manifest.json")) == 2
 
 
 # Each run notes its process as it ends, and the second of them is killed there.

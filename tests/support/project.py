@@ -25,10 +25,10 @@ ONE_RUN = {
     "probe": 2,
     "conflict": 1,
 }
-# These two add the untrained model to a run, so the second job of each measure is the run's.
-NEW_STEP_0 = {"extract_pretrained": 1, "probe": 2}  # on new probe rows
-NEW_VIEWS = {"extract_pretrained": 1, "conflict": 2}  # on new evaluation rows
-ALL_PROBES = {"probe": 2, "conflict": 2}  # those of one run and of its untrained model
+# These add the untrained model's job of each measure to the run's own.
+NEW_STEP_0 = {"extract_pretrained": 1, "probe": 3}  # on new probe rows
+NEW_VIEWS = {"extract_pretrained": 1, "intervene": 1, "conflict": 2}  # on new evaluation rows
+ALL_PROBES = {"probe": 3, "conflict": 2}  # those of one run and of its untrained model
 
 
 @dataclass

@@ -114,7 +114,7 @@ def test_touched_or_deleted_cheap_inputs_rerun_nothing(project):
 
 def test_a_copy_with_new_dates_trains_nothing(project):
     """The dates are the worst that a copy can give: each stage is newer than the stages made from it."""
-    stages = ("conflict", "probe", "extract_snapshots", "extract_final", "finetune")
+    stages = ("conflict", "probe", "intervene", "extract_snapshots", "extract_final", "finetune")
     for position, stage in enumerate(stages):
         date = time.time() + 5 * position
         for path in project.cached(f"{stage}/**/*"):

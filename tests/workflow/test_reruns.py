@@ -39,7 +39,10 @@ def test_kept_snapshots_serve_a_new_probe_set(project):
     project.run("--until", "stamp")
     assert len(project.cached("finetune/*/snapshots/*.safetensors")) == 1
     project.edit(sizes={"probe": 24})
-    assert project.pending() == {"dataset": 1, "extract_snapshots": 1} | NEW_STEP_0 | REPORT
+    assert (
+        project.pending()
+        == {"dataset": 1, "extract_snapshots": 1, "extract_final": 1, "intervene": 1} | NEW_STEP_0 | REPORT
+    )
 
 
 def test_snapshots_are_read_before_the_next_run_trains(project):

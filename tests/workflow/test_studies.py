@@ -104,6 +104,6 @@ def test_on_a_cluster_a_runs_extractions_need_no_submission_and_none_asks_for_to
     project = Project.create(tmp_path / "project")
     outcome = project.run("--dry-run", "--profile", "slurm", "--resources", "turn=1", "max_minutes=12")
     assert outcome.jobs["collect"] == 17
-    assert "extract_final" not in outcome.jobs
+    assert not {"extract_final", "intervene"} & set(outcome.jobs)
     minutes = re.findall(r"runtime=(\d+)", outcome.output)
     assert max(map(int, minutes)) == 12

@@ -191,6 +191,9 @@ class Plan:
             return
 
         self._unneeded = unneeded
+        for training in self.jobs("finetune"):
+            extractions = training.context.extractions
+            extractions[:] = [job for job in extractions if (job.stage, job.key) not in unneeded]
         if not any(role in run["jobs"] for run in runs for role in EXTRA_ROLES):
             # The tables would otherwise take every run for unfinished.
             self.runs = [without_roles(run, EXTRA_ROLES) for run in self.runs]
@@ -203,7 +206,8 @@ class Plan:
     def _with_inputs(self, folders: Iterable[Path]) -> set[tuple[str, str]]:
         """Return the stage and key of the jobs with these folders, and of all that they need.
 
-        A run brings all of its extractions, since it may keep no weights to do the others from later.
+        A run brings all of its extractions, since it may keep no weights to do the others from later. An
+        intervention takes long, so a run that keeps its weights leaves that for later.
         """
         found = set()
         waiting = list(map(self.job_in, folders))
@@ -212,7 +216,11 @@ class Plan:
             if (job.stage, job.key) not in found:
                 found.add((job.stage, job.key))
                 waiting += [self.job_in(Path(folder)) for folder in job.inputs.values()]
-                waiting += job.context.extractions
+                waiting += [
+                    extraction
+                    for extraction in job.context.extractions
+                    if extraction.stage != "intervene" or self.study.keep == "none"
+                ]
         return found
 
     def writes(self, file: str | Path) -> bool:

@@ -33,7 +33,6 @@ CONFIG_KEYS = {
     "deep_fraction": "probe.deep_fraction",
     "layers": "intervention.layers",
     "scored": "intervention.rows",
-    "direction_seed": "probe.seed",
 }
 # What to say for the settings whose values, such as hashes, would mean nothing to a reader.
 CAUSES = {

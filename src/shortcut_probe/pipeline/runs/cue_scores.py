@@ -156,7 +156,7 @@ class CueScores:
             "layers": layers,
             "scored": scored,
             "probe": experiment.sizes.probe,
-            "direction_seed": experiment.probe.seed,
+            "direction_seed": self.rows.seed,
         }
         return settings, self.rows.task.load(rows, {})
 
