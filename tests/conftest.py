@@ -20,6 +20,7 @@ settings.load_profile("quick")
 # A test is slow if its path starts with one of these. They run many whole workflows, audits or repairs.
 SLOW = (
     "auditing/test_audit",
+    "auditing/test_drift.py::test_an_audit",
     "auditing/test_finding",
     "auditing/test_pooling",
     "auditing/test_production",

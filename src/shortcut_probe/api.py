@@ -43,6 +43,7 @@ Returned = TypeVar("Returned")
 ArgumentsWithModel = AuditArguments | RepairArguments | CompareArguments
 
 MAX_SEED = 2**32 - 1
+MIN_TO_LABEL = 30
 
 
 def _takes(
@@ -105,6 +106,10 @@ def audit(arguments: AuditArguments) -> "AuditResult":
     """
     request = _shared_request(arguments.model, arguments)
     request = _with_production(request, arguments)
+    if arguments.to_label < MIN_TO_LABEL:
+        raise UserError(
+            f"--to-label is {arguments.to_label}, too few to judge by. Make it {MIN_TO_LABEL} or more."
+        )
     request = replace(
         request,
         challenge=arguments.challenge,
@@ -112,6 +117,7 @@ def audit(arguments: AuditArguments) -> "AuditResult":
         family=arguments.family,
         slices=_strings(arguments.slices),
         max_calls=arguments.max_calls,
+        to_label=arguments.to_label,
         fail_above=_checked_limit(arguments.fail_above),
     )
     if arguments.baseline is not None:

@@ -17,7 +17,7 @@ from dataclasses import KW_ONLY, dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from shortcut_probe.auditing.reading.request import DEFAULT_MAX_ROWS
+from shortcut_probe.auditing.reading.request import DEFAULT_MAX_ROWS, DEFAULT_TO_LABEL
 from shortcut_probe.models.options import CHAT_FORMS, HYPOTHESIS, ON
 from shortcut_probe.repairing.options import STEPS
 
@@ -249,6 +249,7 @@ class AuditArguments(
         action="extend",
     )
     max_calls: int | None = option(None, "N", "ask the model about at most N texts")
+    to_label: int = option(DEFAULT_TO_LABEL, "N", "ask for the labels of about N rows of --unlabelled")
     family: str | None = option(
         None, "COL", "a column of templates, each of which is held out whole (default: subcase)"
     )

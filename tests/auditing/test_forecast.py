@@ -24,7 +24,7 @@ REPEATS = {
 
 def drawn(chances, repeats, seed):
     """Draw a sample to label, and return how many texts each text stands for, or 0 if it was not drawn."""
-    places, weights = sample_to_label(chances, repeats, seed)
+    places, weights = sample_to_label(chances, repeats, 50, seed)
     stands_for = np.zeros(len(chances))
     stands_for[places] = weights
     return stands_for

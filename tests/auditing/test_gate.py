@@ -159,7 +159,7 @@ def test_the_summary_has_the_headline_and_shows_users_text_as_text(baseline, nam
     render = MarkdownIt().enable("table").render
     assert result.sentence[:39] in render((baseline / "summary.md").read_text())
     page = render(
-        summary(f"It leans on a cue ({name}).", [f"Why {name}?"], [replace(result.cues[0], name=name)])
+        summary([f"It leans on a cue ({name}).", f"Why {name}?"], [replace(result.cues[0], name=name)])
     )
     assert page.count("<td") == 5
     assert page.count(f"<code>{escapeHtml(name)}</code>") == 2

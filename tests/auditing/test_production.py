@@ -114,7 +114,7 @@ def test_the_chosen_rows_give_an_unbiased_mean_with_an_honest_interval_whatever_
     values = rng.random(800) < 1 - guesses**4  # far from the guesses
     estimates = []
     for seed in range(300):
-        rows, weights = sample_to_label(guesses, np.ones(800), seed)
+        rows, weights = sample_to_label(guesses, np.ones(800), 50, seed)
         estimates.append(
             ProductionLabels(np.full(len(rows), ""), weights, np.ones(len(rows))).mean(values[rows])
         )

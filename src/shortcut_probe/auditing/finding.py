@@ -17,7 +17,7 @@ from shortcut_probe.auditing.judging.reliance import Reliance
 from shortcut_probe.auditing.measuring.cues import LAST_ROUND
 from shortcut_probe.auditing.reading.inputs import Inputs
 from shortcut_probe.auditing.reading.request import Request
-from shortcut_probe.auditing.shortlist import shortlist, with_baseline, with_source_marked
+from shortcut_probe.auditing.shortlist import shortlist, with_baseline, with_moved_cues, with_source_marked
 from shortcut_probe.cues.cue import Cue
 from shortcut_probe.cues.registry import parse_cue
 from shortcut_probe.data.reading.labelled import other_columns
@@ -30,6 +30,8 @@ from shortcut_probe.effects.scored import Scored, score, texts_in
 from shortcut_probe.effects.table import rough_cost
 from shortcut_probe.errors import UserError
 from shortcut_probe.models.caching import CachedPredictor
+from shortcut_probe.production.drift import DRIFT_CALLS
+from shortcut_probe.production.moved_cues import find_moved_cues
 from shortcut_probe.production.run import Production, examine_production
 
 LEAST_EDITS = 200  # --max-calls must leave this many calls for edited texts
@@ -52,6 +54,7 @@ class Discovery:
     data: Scored
     challenge: Scored | None
     production: Production | None
+    moved_cues: list[Cue]  # those that are far more or less common in production
 
     def predictive_words(self, shortcuts: Sequence[Cue]) -> list[dict[str, Any]]:
         """Describe the scan's best cues that carry meaning, except for those with a word of a shortcut."""
@@ -109,9 +112,20 @@ def discover(request: Request, inputs: Inputs, model: CachedPredictor) -> Discov
         chosen, counterparts = with_baseline(chosen, request.baseline.cues, corpora, inputs.notes)
     chosen = with_source_marked(chosen, corpora.topics.rows)
     production = None
+    moved_cues = []
     if inputs.production is not None:
+        moved_cues = find_moved_cues(inputs.data, inputs.production)
+        chosen = with_moved_cues(chosen, moved_cues, corpora)
         production = examine_production(
-            inputs.production, inputs.labels, chosen, found, cost_of, corpora, responses, request.seed
+            inputs.production,
+            inputs.labels,
+            chosen,
+            found,
+            cost_of,
+            corpora,
+            responses,
+            request.to_label,
+            request.seed,
         )
         chosen = production.candidates
     return Discovery(
@@ -126,6 +140,7 @@ def discover(request: Request, inputs: Inputs, model: CachedPredictor) -> Discov
         data=data,
         challenge=challenge,
         production=production,
+        moved_cues=moved_cues,
     )
 
 
@@ -142,8 +157,10 @@ def _set_call_limit(model: CachedPredictor, inputs: Inputs, request: Request) ->
     at_most = unedited + MOST_EDITS + len(request.cues) * LAST_ROUND
     model.max_calls = request.max_calls or math.inf
     model.limit = model.used + min(at_most, model.max_calls)
+    for_drift = 0 if inputs.production is None else DRIFT_CALLS  # the limit is raised when these are needed
+    announced = min(model.calls_left + for_drift, model.max_calls)
     print(
-        f"The model will be asked about at most {model.calls_left:,.0f} texts: {unedited:,} as they are, "
+        f"The model will be asked about at most {announced:,.0f} texts: {unedited:,} as they are, "
         f"and then edits. {model.stored:,} answers are stored already.",
         file=sys.stderr,
     )

@@ -34,12 +34,13 @@ from shortcut_probe.auditing.policy.doubts import DoubtKind
 from shortcut_probe.auditing.policy.outcome import SHORTCUT, exit_code, failing_cues, surely_falls
 from shortcut_probe.auditing.reading.to_label import to_label_csv
 from shortcut_probe.auditing.reporting.page import render_page
-from shortcut_probe.auditing.reporting.sentences import terminal_text
+from shortcut_probe.auditing.reporting.sentences import drift_paragraph, terminal_text
 from shortcut_probe.auditing.summary import is_a_summary, summary
 from shortcut_probe.errors import UserError, first_line
 from shortcut_probe.files import read_json, write_json
 from shortcut_probe.migrations import upgraded_audit
 from shortcut_probe.outputs.folder import OutputFolder
+from shortcut_probe.production.drift import Drift
 from shortcut_probe.production.forecast import Forecast
 from shortcut_probe.report.results import Result
 from shortcut_probe.stats import Estimate
@@ -88,6 +89,7 @@ class AuditResult(Result):
     challenge_change: str | None = None  # of a failed challenge set, since the baseline
     forecast: Forecast | None = None  # of the accuracy on --unlabelled
     production_auc: float | None = None  # how well that text can be told from --data
+    drift: Drift | None = None  # what has changed in that text, and what it costs
     fall_change: str | None = None  # of the fall in production, since the baseline
     to_label: list[dict[str, Any]] = field(default_factory=list)
     # The rest is not stored in audit.json.
@@ -196,7 +198,9 @@ class AuditResult(Result):
         out.require_apart(NEVER_INPUTS, filter(None, [self.model, *self.files.values(), self.baseline]))
         texts = {
             RULINGS: rulings_file(self.cues, self.expected),
-            SUMMARY: summary(self.sentence, self.doubts_beyond_headline, self.cues),
+            SUMMARY: summary(
+                [self.sentence, *self.doubts_beyond_headline, *drift_paragraph(self)], self.cues, self.drift
+            ),
             BASELINE: json.dumps(self._without_rows(), indent=1) + "\n",
         }
         if self.to_label:

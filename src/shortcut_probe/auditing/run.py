@@ -13,7 +13,13 @@ from shortcut_probe.auditing.folder import EDITABLE, NEVER_INPUTS, REPAIRED, REP
 from shortcut_probe.auditing.judging.cues import judge_cues
 from shortcut_probe.auditing.judging.repeats import without_repeats
 from shortcut_probe.auditing.locating.diagnosis import Diagnosis, diagnose
-from shortcut_probe.auditing.measuring.accuracy import class_rates, measure_accuracies, slices
+from shortcut_probe.auditing.measuring.accuracy import (
+    Accuracies,
+    class_rates,
+    fall_in_production,
+    measure_accuracies,
+    slices,
+)
 from shortcut_probe.auditing.measuring.cues import Measurement, Measurer
 from shortcut_probe.auditing.policy.cues import POLICY
 from shortcut_probe.auditing.policy.doubts import Doubt, DoubtKind
@@ -42,6 +48,7 @@ from shortcut_probe.models.answer_store import open_answer_store
 from shortcut_probe.models.caching import CachedPredictor, with_current_answers
 from shortcut_probe.models.opening import model_name, open_predictor
 from shortcut_probe.outputs.folder import OutputFolder, model_files
+from shortcut_probe.production.drift import DRIFT_CALLS, Drift, measure_drift
 from shortcut_probe.version import __version__
 
 NO_STATES = (
@@ -101,6 +108,7 @@ def audit_model(
     lacks_swaps = len(discovery.swaps) < len(request.kinds)
     is_incomplete = lacks_swaps or any(measurement.is_cut_short for measurement in measurements)
     is_capped = is_incomplete and model.limit == request.max_calls
+    drift = _drift(request, inputs, discovery, accuracies)
 
     # 3. Judge.
     by_id = without_repeats(measurements, discovery.responses)
@@ -141,6 +149,7 @@ def audit_model(
         leaks=list(dict.fromkeys(leaks)),
         forecast=accuracies.forecast,
         production_auc=accuracies.production_auc,
+        drift=drift,
         to_label=discovery.production.to_label if discovery.production else [],
         tested=discovery.describe_search(),
         not_tested=_not_tested(inputs),
@@ -162,6 +171,23 @@ def _measure(discovery: Discovery) -> list[Measurement]:
         is_notable=POLICY.is_notable,
     )
     return measurer.measure(discovery.shortlist)
+
+
+def _drift(request: Request, inputs: Inputs, discovery: Discovery, accuracies: Accuracies) -> Drift | None:
+    """Measure what has changed in production. Its edits come after the cues', and have calls of their own."""
+    if inputs.production is None or discovery.production is None:
+        return None
+    model = discovery.responses.model
+    model.limit += min(DRIFT_CALLS, max(model.max_calls - model.limit, 0))
+    return measure_drift(
+        discovery.moved_cues,
+        inputs.production,
+        discovery.responses,
+        discovery.corpora.text_columns,
+        discovery.production.auc,
+        fall_in_production(accuracies.overall, accuracies.forecast),
+        request.seed,
+    )
 
 
 def _result(

@@ -11,7 +11,7 @@ import polars as pl
 
 from shortcut_probe.auditing.judging.reliance import Reliance
 from shortcut_probe.auditing.policy.cues import EXPECTED, FOR_REVIEW, NO_FINDING_STATUSES, POLICY
-from shortcut_probe.cues.cue import EditableCue
+from shortcut_probe.cues.cue import Cue, EditableCue
 from shortcut_probe.cues.registry import parse_cue
 from shortcut_probe.discovery.candidate import Candidate, Corpora
 from shortcut_probe.discovery.links import correlation
@@ -155,6 +155,14 @@ def _share_counterparts(candidates: Sequence[Candidate], counterparts: dict[str,
         if whole.target.id in shortcuts:
             for part in filter(whole.covers, candidates):
                 counterparts.setdefault(part.target.id, shortcuts[whole.target.id])
+
+
+def with_moved_cues(
+    candidates: Sequence[Candidate], moved: Sequence[Cue], corpora: Corpora
+) -> list[Candidate]:
+    """Add the cues whose share has changed in production, if the training rows tie them to a label."""
+    tied_to_label = [candidate for candidate in map(corpora.candidate, moved) if candidate.target.sides]
+    return [*candidates, *_without_covered(tied_to_label, candidates)]
 
 
 def with_source_marked(candidates: list[Candidate], train_rows: pl.DataFrame) -> list[Candidate]:

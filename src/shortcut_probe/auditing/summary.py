@@ -10,6 +10,7 @@ from pathlib import Path
 
 from shortcut_probe.auditing.judging.reliance import Reliance
 from shortcut_probe.auditing.policy.cues import NO_RELIANCE
+from shortcut_probe.production.drift import Drift
 from shortcut_probe.report.results import printable
 from shortcut_probe.stats import Estimate
 
@@ -33,11 +34,13 @@ def is_a_summary(path: Path) -> bool:
         return file.read(len(HEADING)) == HEADING
 
 
-def summary(sentence: str, doubts: Sequence[str], cues: Sequence[Reliance]) -> str:
-    """Return the text of summary.md: the headline, the doubts, and a table of the first cues."""
+def summary(paragraphs: Sequence[str], cues: Sequence[Reliance], drift: Drift | None = None) -> str:
+    """Return the text of summary.md: these paragraphs, and a table of the first cues."""
     names = [cue.name for cue in cues]
+    if drift:
+        names += [cue.name for cue in drift.cues]
     lines = [HEADING, ""]
-    for paragraph in [sentence, *doubts]:
+    for paragraph in paragraphs:
         lines += [_escape_prose(paragraph, names), ""]
     shown = [cue for cue in cues if cue.status != NO_RELIANCE][:MAX_CUES]
     if shown:

@@ -16,6 +16,7 @@ from shortcut_probe.cues.kinds.topics import ENCODED_PLANE, Topic
 from shortcut_probe.cues.kinds.traits import BOUND, Length, Longer, Negation, Overlap, Style
 from shortcut_probe.cues.kinds.typography import CASES, FORMATS, Case, Format, Typo
 from shortcut_probe.cues.kinds.user_defined import Function, Regex
+from shortcut_probe.cues.kinds.web import WEB_MARKS, WebMark
 from shortcut_probe.cues.text.tokens import SLOT, normal_form
 from shortcut_probe.errors import UserError, suggest
 
@@ -43,6 +44,7 @@ KINDS = [
     CueSyntax(Gender, "female|male", "female"),
     CueSyntax(Topic, f"[^@/]*[^@/, ][^@/]*(@{ENCODED_PLANE})?", "A,B,C"),
     CueSyntax(Format, "|".join(FORMATS), "html"),
+    CueSyntax(WebMark, "|".join(WEB_MARKS), "link"),
     CueSyntax(Typo),
     CueSyntax(SpeakerPrefix),
     CueSyntax(Negation),

@@ -18,6 +18,7 @@ from shortcut_probe.cues.kinds.columns import Column, find_sources
 from shortcut_probe.cues.kinds.headers import Headers, surroundings_of
 from shortcut_probe.cues.kinds.phrases import Terms
 from shortcut_probe.cues.kinds.typography import FORMATS
+from shortcut_probe.cues.kinds.web import WEB_MARKS, WebMark
 from shortcut_probe.cues.registry import parse_cue
 from shortcut_probe.cues.text.lexicon import Lexicon
 from shortcut_probe.data.labels import label_key
@@ -53,6 +54,15 @@ def find_headers(corpora: Corpora, scan: Scan) -> Iterator[tuple[Headers, None]]
         others = lexicon.distinctive_words(~is_label, HEADER_TERMS)
         if typical and others:
             yield Headers(f"{','.join(typical)}/{','.join(others)}", field=field), None
+
+
+def find_web_marks(corpora: Corpora, scan: Scan) -> Iterator[tuple[WebMark, None]]:
+    """Yield links, mentions, hashtags and retweet marks, for each field in which enough rows have them."""
+    for field in corpora.train.fields:
+        for name in WEB_MARKS:
+            cue = WebMark(name, field=field)
+            if cue.detect(corpora.train.rows).sum() >= MIN_GROUP:
+                yield cue, None
 
 
 def find_listed_terms(corpora: Corpora, scan: Scan) -> Iterator[tuple[Terms, None]]:
@@ -116,6 +126,7 @@ Finder = Callable[[Corpora, Scan], Iterator[tuple[Cue, str | None]]]
 FINDERS: list[Finder] = [
     find_headers,
     find_slots,
+    find_web_marks,
     find_listed_terms,
     find_synonyms,
     find_families,

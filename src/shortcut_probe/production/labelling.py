@@ -12,7 +12,6 @@ import polars as pl
 
 from shortcut_probe.data.labels import allowed_answers
 
-SAMPLE_SIZE = 50
 Z_95 = 1.96  # the standard errors in half of a 95% interval
 # A small sample can miss a rare outcome altogether, so its variance gets this many rows' worth more.
 UNSEEN_ROWS = 2
@@ -79,9 +78,9 @@ class ProductionLabels:
 
 
 def sample_to_label(
-    chance_correct: np.ndarray, repeats: np.ndarray, seed: int
+    chance_correct: np.ndarray, repeats: np.ndarray, size: int, seed: int
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Draw about SAMPLE_SIZE texts, and return their indices with how many texts each stands for.
+    """Draw about `size` texts, and return their indices with how many texts each stands for.
 
     The sample favours frequent texts, and those on which it is least sure that the model is right or wrong.
     Any text may be drawn, with a known chance, so that a wrong `chance_correct` biases nothing.
@@ -90,8 +89,8 @@ def sample_to_label(
     priority = repeats * (deviation + deviation.mean() + 1e-9)
     # A text of very high priority is sure to be drawn. The other texts share the draws that are left.
     is_certain = np.zeros(len(priority), dtype=bool)
-    for _ in range(SAMPLE_SIZE):
-        priority_per_draw = priority[~is_certain].sum() / max(SAMPLE_SIZE - is_certain.sum(), 1)
+    for _ in range(min(size, len(priority))):
+        priority_per_draw = priority[~is_certain].sum() / max(size - is_certain.sum(), 1)
         is_certain = priority >= priority_per_draw
     stands_for = np.round(priority_per_draw / priority).clip(1).astype(int)
 

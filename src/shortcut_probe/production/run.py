@@ -50,13 +50,15 @@ def examine_production(
     cost_of: Callable[[Candidate], float],
     corpora: Corpora,
     responses: Responses,
+    sample_size: int,
     seed: int,
 ) -> Production:
     """Test the links of the shortlisted cues on production's `rows`, and forecast the accuracy there.
 
     `rows` has each distinct text once, with its count in `repeats`. `found` is every candidate cue, and
     `cost_of` gives the points of accuracy that rest on one. A cue whose broken link explains the others'
-    changes is added to the shortlist.
+    changes is added to the shortlist. Unless the user has given labels, about `sample_size` rows are drawn
+    for them to label.
     """
     labels = user_labels or ProductionLabels.from_rows(rows)
     data = responses.rows.head(MAX_DATA_ROWS)
@@ -95,7 +97,7 @@ def examine_production(
     forecast, chances = _forecast(rows, labels, evidence, has_cause, responses)
     to_label = []
     if not user_labels:
-        indices, stands_for = sample_to_label(chances, labels.repeats, seed)
+        indices, stands_for = sample_to_label(chances, labels.repeats, sample_size, seed)
         to_label = rows[indices].select("row", "text", "text_pair", stands_for=stands_for).to_dicts()
     return Production(candidates, forecast, to_label, auc)
 

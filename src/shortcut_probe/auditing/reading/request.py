@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from shortcut_probe.cues.term_lists import TermLists
 
 DEFAULT_MAX_ROWS = 2000
+DEFAULT_TO_LABEL = 50
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,7 @@ class Request:
     train: Any = None  # the model's training rows
     unlabelled: Any = None  # text from production
     labelled: Any = None  # the user's labels for some of that text
+    to_label: int = DEFAULT_TO_LABEL  # about how many rows of production the user is asked to label
     challenge: Any = None  # rows that were made to defeat a shortcut
     cues: Sequence[str] = ()  # cues that the user named, such as "word:TEXT"
     family: str | None = None  # a column of templates, each of which is held out whole

@@ -8,6 +8,7 @@ from matplotlib.figure import Figure
 
 from shortcut_probe.auditing.policy.cues import NO_RELIANCE
 from shortcut_probe.auditing.policy.outcome import has_failed, is_all_clear
+from shortcut_probe.auditing.reporting.sentences import drift_paragraph
 from shortcut_probe.report.style import colour, house_style
 from shortcut_probe.report.templates import template
 
@@ -23,6 +24,7 @@ def render_page(result: "AuditResult", is_whole_page: bool) -> str:
         tone=_tone(result),
         ranked_cues=[cue for cue in result.cues if cue.gap and cue.status != NO_RELIANCE],
         doubts_beyond_headline=result.doubts_beyond_headline,
+        drift_sentences=drift_paragraph(result),
         quotes_rows=result.quotes_rows,
         chart=_cdre_chart(result.cdre["layers"]) if result.cdre else None,
     )

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from shortcut_probe.auditing.folder import RULINGS
 from shortcut_probe.auditing.judging.reliance import Reliance
-from shortcut_probe.auditing.policy.cues import FOR_REVIEW, GROWN, KNOWN, NEW, NO_RELIANCE
+from shortcut_probe.auditing.policy.cues import FOR_REVIEW, GROWN, KNOWN, NEW, NO_RELIANCE, POLICY
 from shortcut_probe.auditing.policy.doubts import Doubt, DoubtKind
 from shortcut_probe.auditing.policy.outcome import (
     EXIT_DOUBTFUL,
@@ -22,7 +22,9 @@ from shortcut_probe.auditing.policy.outcome import (
     fails_in_production,
 )
 from shortcut_probe.discovery.scan.run import leak_warning
+from shortcut_probe.production.drift import Drift
 from shortcut_probe.report.results import printable
+from shortcut_probe.stats import Estimate, weighted_sum
 
 if TYPE_CHECKING:
     from shortcut_probe.auditing.result import AuditResult
@@ -35,6 +37,7 @@ FAULT_BY_VERDICT = {
     "undecided": "These rows do not settle whether the fault is in the head or the encoder.",
     "too few rows": "There are too few rows to tell where the fault lies.",
 }
+SHOWN_MOVED_CUES = 3  # in sentences. The report has a table of them all.
 LITTLE_COST = 1.5  # in points: a smaller cost is not given as a number
 
 
@@ -165,11 +168,60 @@ def _cost(cue: Reliance) -> str:
     return f"It would lose about {cue.cost.value:.0f} points overall if the cue stopped predicting the label."
 
 
+def drift_paragraph(result: "AuditResult") -> list[str]:
+    """Return a paragraph on what has changed in production and what that costs, or none if nothing has."""
+    drift = result.drift
+    if not drift:
+        return []
+    sentences = []
+    answer = drift.most_changed_answer
+    if POLICY.is_notable(weighted_sum([answer.in_production, answer.in_data], [1, -1])):
+        sentences.append(
+            f"In production, the model answers {answer.label} for {answer.in_production.value:.0f}% of the "
+            f"rows, against {answer.in_data.value:.0f}% of the held-out ones."
+        )
+    for cue in drift.cues[:SHOWN_MOVED_CUES]:
+        cost = (
+            f", which costs about {cue.cost.value:.0f} points" if _is_sure_cost(cue.cost) and cue.cost else ""
+        )
+        sentences.append(
+            f"A cue ({cue.name}) has gone from {cue.in_data.value:.0f}% of the rows to "
+            f"{cue.in_production.value:.0f}%{cost}."
+        )
+    sentences += _explained_fall(result, drift)
+    return [" ".join(sentences)] if sentences else []
+
+
+def _is_sure_cost(cost: Estimate | None) -> bool:
+    return cost is not None and cost.low > 0 and cost.value >= LITTLE_COST
+
+
+def _explained_fall(result: "AuditResult", drift: Drift) -> Iterator[str]:
+    """Say how much of the fall in accuracy the cues that have moved explain, and how much they do not."""
+    explained = drift.explained
+    if not explained:
+        return
+    loss = "no clear accuracy"
+    if _is_sure_cost(explained):
+        loss = f"about {explained.value:.0f} points ({explained.low:.0f} to {explained.high:.0f})"
+    yield f"With every such cue that can be edited made to match production, the held-out rows lose {loss}."
+
+    rest = drift.unexplained
+    if rest is None:
+        yield "What other changes cost is not known without labels."
+    elif result.surely_falls and rest.low > 0:
+        interval = f"{rest.low:.0f} to {rest.high:.0f}"
+        yield f"That leaves about {rest.value:.0f} points of the fall unexplained ({interval})."
+    elif result.surely_falls:
+        yield f"That may be the whole fall, or may leave up to {max(rest.high, 0):.0f} points unexplained."
+
+
 def terminal_text(result: "AuditResult") -> str:
     """Return the headline, the cues that matter and the main figures, as lines that are safe to print."""
     lines = [result.sentence]
     if result.leaks:
         lines.append(leak_warning(result.leaks))
+    lines += drift_paragraph(result)
     lines += _cue_lines(result)
     lines += result.doubts_beyond_headline
     if result.outcome == PASS:
