@@ -60,7 +60,7 @@ def test_plan_counts_jobs_and_times_them_once_a_run_is_measured(config, say):
             manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"seconds": seconds}))
     after = say("plan", "--config", "ratios=[0.9,0.5,0.1]")
     assert re.search(r"finetune +1 +2 ", after)
-    assert "about 21 minutes" in after  # two runs of 610 s, and four extractions of 10 s
+    assert "about 22 minutes" in after  # two runs of 610 s, and ten extractions of 10 s
 
 
 def test_plan_says_how_to_learn_the_size_of_a_hub_model(config, say):
@@ -106,9 +106,9 @@ def test_clean_lists_and_then_removes_only_what_no_given_study_uses(config, say)
 
     listed = re.findall(r"B  (\S+)", say("clean", "config.yaml", "other.yaml"))
     assert set(Path("results").rglob("*")) == everything
-    assert len(listed) == 8
+    assert len(listed) == 11
     assert all("-r0.1-" in name for name in listed)
-    assert "Removed 8 artefacts" in say("clean", "config.yaml", "other.yaml", "--delete")
+    assert "Removed 11 artefacts" in say("clean", "config.yaml", "other.yaml", "--delete")
     kept = {path for path in everything if "-r0.1-" not in str(path) or "jobs" in path.parts}
     assert {path for path in Path("results").rglob("*") if "locks" not in path.parts} == kept
 
@@ -126,14 +126,14 @@ def test_plan_counts_on_a_profiles_jobs_and_time_limit(config, say, monkeypatch)
     monkeypatch.setattr(Costs, "model_size", lambda *_: ModelSize(10**9, 16, 2048))
     flags = ["--config", "ratios=[0.1,0.5,0.9]", "keep=none", "source=synthetic", "training={epochs: 99999}"]
     flags.append("probe={layers: last}")
-    assert "about 24.0GB more than now with 1 at a time" in say("plan", *flags)
+    assert "about 24.1GB more than now with 1 at a time" in say("plan", *flags)
     on_cluster = say("plan", "--profile", str(ROOT / "slurm"), *flags)
-    assert "about 72.0GB more than now with 30 at a time" in on_cluster
+    assert "about 72.1GB more than now with 30 at a time" in on_cluster
     assert "one job: 240 minutes" in on_cluster
     assert "GPU memory: about 27.4GB" in on_cluster
     Path("unlimited").mkdir()
     Path("unlimited/config.yaml").write_text("jobs: unlimited")
-    assert "about 72.0GB more than now with 14 at a time" in say("plan", "--profile", "unlimited", *flags)
+    assert "about 72.1GB more than now with 14 at a time" in say("plan", "--profile", "unlimited", *flags)
 
 
 @pytest.mark.parametrize(

@@ -232,6 +232,7 @@ def with_balancing(points):
 
 ORDINARY = col("accuracy").filter(set="mnli_m").first().over("source", "model")  # in-domain accuracy
 FLAT = {"cdre": 0.3, "start": 0.3}  # CDRE never moves
+EXCESS_ON_BOUND = {"cdre": pl.when(col("ratio") > 0.9).then(0.15).otherwise(0.02)}  # 0.05 above the null
 # For each rule, a world in which its claim is false, and one that lies on its bound.
 WORLDS = {
     entanglement_claims.gap_grows: ({"gap": 10 - 10 * col("ratio")}, {"gap": 0.0}),
@@ -240,8 +241,8 @@ WORLDS = {
         {"cdre": 0.3 + 0.02 * col("ratio")},
     ),
     entanglement_claims.cdre_beats_probe_accuracy: (FLAT | {"shortcut_accuracy": col("gap")}, FLAT),
-    entanglement_claims.cdre_rises_first: ({"rises": 40}, {"cdre": 0.15}),
-    entanglement_claims.only_capitalization_entangles: ({"cdre": 0.02}, {"cdre": 0.15}),
+    entanglement_claims.cdre_rises_first: ({"rises": 40}, EXCESS_ON_BOUND),
+    entanglement_claims.only_capitalization_entangles: ({"cdre": 0.02}, EXCESS_ON_BOUND),
     methods.regulariser_gains_as_published: (with_gain("cdre", 0), with_gain("cdre", 5)),
     methods.regulariser_gains: (with_gain("cdre", 0), with_gain("cdre", 5)),
     methods.regulariser_lowers_cdre: (FLAT, {"cdre": 0.3 - 0.15 * IS_CDRE}),

@@ -228,7 +228,7 @@ def test_layers_are_numbered_only_if_there_are_several(run):
     constant = np.ones((len(rows), 12))  # as the embedding of [CLS] is
     layers = [constant, planted(rows, label=6), planted(rows, cue=6)]
     several = run(sets, layers, by_cue(rows))
-    by_layer = several.metrics.drop_nulls("layer")
+    by_layer = several.metrics.drop_nulls("layer").remove(metric="mean_cosine")
     assert by_layer.filter(metric="ls")["value"].to_list() == pytest.approx([0.5, 1, 0.5], abs=0.09)
     assert by_layer["layer"].to_list() == [0, 0, 1, 1, 2, 2]
     assert by_layer.filter(layer=2)["value"].to_list() == [several["ls"], several["ls_shuffled"]]
@@ -238,7 +238,7 @@ def test_layers_are_numbered_only_if_there_are_several(run):
     assert last.facts == several.facts
     assert last.metrics.equals(several.metrics.filter(pl.col("layer").is_null()))
     assert last.metrics.drop("value").rows() == [
-        (STEP, "conflicting", None, metric) for metric in ("ls", "ls_shuffled", "ls_words")
+        (STEP, "conflicting", None, metric) for metric in ("ls", "ls_shuffled", "mean_cosine", "ls_words")
     ]
 
 
@@ -377,7 +377,8 @@ def test_small_and_lopsided_views_never_fail_or_reassure(run, seed):
     rows = views_of(sets)
     result = run(sets, [planted(rows, label=6)], honest(rows), THREE, folds=int(rng.integers(2, 6)))
     assert result.facts["fault"] in ("undecided", "too few rows")
-    assert result.metrics["value"].is_between(0, 1).all()
+    assert result.metrics.remove(metric="mean_cosine")["value"].is_between(0, 1).all()
+    assert result.metrics.filter(metric="mean_cosine")["value"].drop_nans().is_between(-1, 1).all()
     assert result.metrics.is_empty() == (result.facts["rows"] == 0)
 
 

@@ -103,6 +103,6 @@ def test_every_model_job_records_its_gpus_memory(tiny_model, tmp_path, monkeypat
     assert on_a_gpu == {"gpu_peak_mb": 3072, "gpu_total_mb": 16384}
 
     monkeypatch.setattr(Hardware, "memory_use", lambda self: on_a_gpu)
-    plan = run_in_process(small_config(tiny_model("gpt2"), results_dir=tmp_path), "extract_final")
+    plan = run_in_process(small_config(tiny_model("gpt2"), results_dir=tmp_path), "intervene")
     jobs = [job for job in plan.jobs() if "precision" in job.settings]
-    assert [read_manifest(job.path(""))["gpu_peak_mb"] for job in jobs] == [3072] * 6
+    assert [read_manifest(job.path(""))["gpu_peak_mb"] for job in jobs] == [3072] * 8

@@ -110,5 +110,7 @@ def test_a_truncated_file_is_named(finished, tmp_path, pattern, reader):
     plan = Plan(finished[0] | {"results_dir": shutil.copytree(finished[1], tmp_path / "results")})
     for path in (plan.results / "cache").glob(pattern):
         path.write_bytes(path.read_bytes()[:-200])
-    with pytest.raises(UserError, match=pattern.partition("/")[0] + "/"):
-        run_job(plan.aggregate if reader == "aggregate" else plan.jobs(reader)[-1])
+    damaged_stage = pattern.partition("/")[0]
+    readers = [job for job in plan.jobs(reader) if damaged_stage in str(job.inputs)]
+    with pytest.raises(UserError, match=f"{damaged_stage}/"):
+        run_job(plan.aggregate if reader == "aggregate" else readers[-1])

@@ -141,7 +141,7 @@ def test_staged_runs_give_the_same_weights_and_numbers_and_fail_alone(project):
 def test_small_jobs_import_their_code_once(project):
     (project.folder / "sitecustomize.py").write_text(COUNT_IMPORTS)
     project.edit(probe={"C": 0.02})
-    assert project.run("--until", "probe", PYTHONPATH=str(project.folder)).jobs == {"probe": 2}
+    assert project.run("--until", "probe", PYTHONPATH=str(project.folder)).jobs == {"probe": 3}
     assert (project.folder / "imports").read_text() == "run\n"
 
 

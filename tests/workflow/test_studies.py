@@ -103,7 +103,7 @@ def test_without_a_cluster_a_check_takes_a_model_jobs_share_of_the_machine(tmp_p
 def test_on_a_cluster_a_runs_extractions_need_no_submission_and_none_asks_for_too_long(tmp_path):
     project = Project.create(tmp_path / "project")
     outcome = project.run("--dry-run", "--profile", "slurm", "--resources", "turn=1", "max_minutes=12")
-    assert outcome.jobs["collect"] == 17
+    assert outcome.jobs["collect"] == 27
     assert not {"extract_final", "intervene"} & set(outcome.jobs)
     minutes = re.findall(r"runtime=(\d+)", outcome.output)
     assert max(map(int, minutes)) == 12

@@ -22,26 +22,26 @@ Rule = Callable[
 
 
 @dataclass(frozen=True)
-class Scale:
+class StudySize:
     """The size of a model and of its training set. What is not known is None, and counts as large enough."""
 
     weights: float | None
     rows: float | None
 
-    def is_near(self, paper: "Scale") -> bool:
+    def is_near(self, paper: "StudySize") -> bool:
         """Return whether this reaches NEAR_SHARE of the paper's scale, both in weights and in rows."""
         pairs = ((self.weights, paper.weights), (self.rows, paper.rows))
         return all(ours is None or theirs is None or ours >= NEAR_SHARE * theirs for ours, theirs in pairs)
 
 
-def judge_claims(rules: Iterable[Rule], tables: Any, runs: pl.DataFrame, paper: Scale) -> list[Claim]:
+def judge_claims(rules: Iterable[Rule], tables: Any, runs: pl.DataFrame, paper: StudySize) -> list[Claim]:
     """Apply each rule, and say on which model its verdict rests. `runs` has each model's weights and rows."""
     sizes = runs.group_by("model", maintain_order=True).agg(pl.max("model_weights", "train_rows"))
-    scales = {model: Scale(weights, rows) for model, weights, rows in sizes.rows()}
+    scales = {model: StudySize(weights, rows) for model, weights, rows in sizes.rows()}
     return [_judge(rule, tables, scales, paper) for rule in rules]
 
 
-def _judge(rule: Rule, tables: Any, scales: dict[str, Scale], paper: Scale) -> Claim:
+def _judge(rule: Rule, tables: Any, scales: dict[str, StudySize], paper: StudySize) -> Claim:
     """Return one rule's claim, with the verdict that the scale of its models allows."""
     claim = rule(tables)
     alone = {model: rule(_of_models(tables, [model])) if len(scales) > 1 else claim for model in scales}
@@ -81,7 +81,7 @@ def _of_models(tables: Any, models: Sequence[str]) -> Any:
     )
 
 
-def _with_size(model: str, scale: Scale) -> str:
+def _with_size(model: str, scale: StudySize) -> str:
     """Return a model's name with its number of weights, as in "gpt2 (124M)"."""
     if not scale.weights or scale.weights < 1e6:
         return model

@@ -36,7 +36,7 @@ from shortcut_probe.papers.claims import (
     what_would_decide,
 )
 from shortcut_probe.papers.columns import is_largest
-from shortcut_probe.papers.scale import Scale, judge_claims
+from shortcut_probe.papers.scale import StudySize, judge_claims
 from shortcut_probe.pipeline.registry import DESIGNS
 from shortcut_probe.stats import SeedMean
 
@@ -54,7 +54,7 @@ DESIGN_RULE = (
     f"{EXCESS_RULE} The claim holds if it does under either design of the probes, and does not hold if it "
     "fails under each design that could test it."
 )
-PAPER_SCALE = Scale(weights=1e9, rows=2000)  # Gemma 3 1B, on the sweeps of SST-2
+PAPER_SCALE = StudySize(weights=1e9, rows=2000)  # Gemma 3 1B, on the sweeps of SST-2
 IS_CONTROL = pl.col("shortcut") == "speaker_prefix"  # the paper expects no entanglement there
 
 # Takes one seed's runs of one setting, and returns a number, or None if that is not defined.

@@ -31,7 +31,7 @@ from shortcut_probe.papers.claims import (
     weak_model_reason,
 )
 from shortcut_probe.papers.columns import is_first, is_largest, varies
-from shortcut_probe.papers.scale import Scale, judge_claims
+from shortcut_probe.papers.scale import StudySize, judge_claims
 from shortcut_probe.pipeline.config.evaluation_sets import ordinary_sets
 from shortcut_probe.stats import SeedMean
 
@@ -53,7 +53,7 @@ SEPARABLE_LEAD = 10
 # LS is not the steadier if accuracy varies less than this many times as much. The paper's HANS accuracy
 # varies nearly four times as much as its LS.
 MIN_SPREAD_RATIO = 2
-PAPER_SCALE = Scale(weights=66e6, rows=392_702)  # DistilBERT, on MNLI
+PAPER_SCALE = StudySize(weights=66e6, rows=392_702)  # DistilBERT, on MNLI
 
 LS = pl.col("cross_validated")
 ACCURACY = pl.col("accuracy")
