@@ -3,8 +3,9 @@
 import argparse
 from pathlib import Path
 
+from benchmarks.measured.figures import write_figures
 from benchmarks.measured.page import PAGE, render
-from benchmarks.measured.reports import write_report
+from benchmarks.measured.reports import tables_of, write_report
 from benchmarks.measured.studies import STUDIES
 from shortcut_probe.pipeline.registry import ANALYSES
 
@@ -30,6 +31,7 @@ def main() -> None:
                 study.run(part, data_dir)
     for analysis in ANALYSES:
         write_report(analysis)
+    write_figures(tables_of("entanglement").runs)
     PAGE.write_text(render(), encoding="utf-8")
 
 

@@ -133,7 +133,7 @@ def test_plan_counts_on_a_profiles_jobs_and_time_limit(config, say, monkeypatch)
     assert "GPU memory: about 27.4GB" in on_cluster
     Path("unlimited").mkdir()
     Path("unlimited/config.yaml").write_text("jobs: unlimited")
-    assert "about 72.1GB more than now with 14 at a time" in say("plan", "--profile", "unlimited", *flags)
+    assert "about 72.1GB more than now with 20 at a time" in say("plan", "--profile", "unlimited", *flags)
 
 
 @pytest.mark.parametrize(

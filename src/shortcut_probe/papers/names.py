@@ -89,7 +89,10 @@ def name_groups(groups: Sequence[pl.DataFrame], titles: Sequence[Hashable]) -> l
 
 
 def _tell_apart(groups: Sequence[pl.DataFrame]) -> list[str]:
-    """Name groups that train alike: by how they are measured if that suffices, or else by experiment."""
-    settings = differing_settings(pl.concat(groups), with_measuring=True)
-    names = [settings_text(group, settings) for group in groups]
-    return names if len(set(names)) == len(names) else [group["experiment"][0] for group in groups]
+    """Name groups that train alike: by a setting of measurement, by all of those, or else by experiment."""
+    differing = differing_settings(pl.concat(groups), with_measuring=True)
+    for settings in (*([setting] for setting in sorted(differing)), differing):
+        names = [settings_text(group, settings) for group in groups]
+        if len(set(names)) == len(names):
+            return names
+    return [group["experiment"][0] for group in groups]

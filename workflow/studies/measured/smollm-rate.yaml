@@ -10,3 +10,4 @@ shortcuts: [capitalization]
 ratios: [0]
 sizes: { train: 2000, eval: 500, probe: 100, track: 40, validation: 400 }
 training: { epochs: 3, batch_size: 32, accumulation: 2, learning_rate: [1.0e-4, 2.0e-5, 5.0e-4] }
+intervention: { layers: 0 }

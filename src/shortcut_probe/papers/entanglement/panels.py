@@ -36,11 +36,11 @@ VIEW_LINES = {
     "conflicting": ViewLine("Conflicting", 7, "^"),
 }
 DESIGN_COLOURS = {"crossed": 2, "applied": 4}
-# What a measure is compared with: its label, its place in the cycle of colours, and its marker and line.
+# What a measure is compared with: its label, its place in the cycle of colours, its marker and its line.
 REFERENCE_LINES = {
-    "random": ("Random labels", 1, "x--"),
-    "unbiased": ("Trained with no bias", 2, "+-."),
-    "null": ("Null, 95th percentile", 7, "_:"),
+    "random": ("Random labels", 1, "x", "--"),
+    "unbiased": ("Trained with no bias", 2, "+", "-."),
+    "null": ("Null, 95th percentile", 7, "_", ":"),
 }
 LIGHT_LINE = {"alpha": 0.3, "linewidth": 0.9}
 PERCENT_LIMITS = (-3, 103)  # with room for a marker at 0 and at 100
@@ -148,15 +148,15 @@ def draw_with_controls(panel: Axes, runs: pl.DataFrame, measure: str, references
     """
     means = runs.group_by("ratio").agg(pl.mean(measure, *references.values())).sort("ratio")
     percent = 100 * means["ratio"]
-    panel.plot(
-        percent, means[measure], color=colour(0), marker="o", markersize=4, label="Mean (small: each seed)"
-    )
+    shape = "o-" if len(means) > 2 else "o"  # between two ratios, a line would be a guess
+    panel.plot(percent, means[measure], shape, color=colour(0), markersize=4, label="Mean (small: each seed)")
     panel.scatter(100 * runs["ratio"], runs[measure], s=7, color=colour(0), alpha=0.45, linewidths=0)
     for name, column in references.items():
-        label, colour_index, shape = REFERENCE_LINES[name]
+        label, colour_index, marker, line = REFERENCE_LINES[name]
         if means[column].count():
             color = colour(colour_index)
-            panel.plot(percent, means[column], shape, color=color, markersize=4, linewidth=1, label=label)
+            shape = marker + (line if len(means) > 2 else "")
+            panel.plot(percent, means[column], shape, color=color, markersize=7, linewidth=1, label=label)
     panel.set(visible=True, xlabel="Shortcut ratio (%)", xlim=PERCENT_LIMITS)
 
 
