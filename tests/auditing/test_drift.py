@@ -125,7 +125,7 @@ def test_an_audit_finds_no_cost_where_the_model_ignores_the_change():
     result = run(leaning_on(), WITH_LINKS)
     assert result.drift.cues[0].cue == "web:link"
     assert result.drift.explained.value == 0
-    assert "lose no clear accuracy" in repr(result)
+    assert "cost no clear accuracy" in repr(result)
 
 
 def test_an_audit_measures_a_link_that_predicted_the_label_and_has_vanished():

@@ -178,7 +178,7 @@ def drift_paragraph(result: "AuditResult") -> list[str]:
     if POLICY.is_notable(weighted_sum([answer.in_production, answer.in_data], [1, -1])):
         sentences.append(
             f"In production, the model answers {answer.label} for {answer.in_production.value:.0f}% of the "
-            f"rows, against {answer.in_data.value:.0f}% of the held-out ones."
+            f"rows, against {answer.in_data.value:.0f}% of your labelled ones."
         )
     for cue in drift.cues[:SHOWN_MOVED_CUES]:
         cost = (
@@ -204,7 +204,7 @@ def _explained_fall(result: "AuditResult", drift: Drift) -> Iterator[str]:
     loss = "no clear accuracy"
     if _is_sure_cost(explained):
         loss = f"about {explained.value:.0f} points ({explained.low:.0f} to {explained.high:.0f})"
-    yield f"With every such cue that can be edited made to match production, the held-out rows lose {loss}."
+    yield f"Together, the changes that an edit can imitate cost {loss}."
 
     rest = drift.unexplained
     if rest is None:
