@@ -16,9 +16,8 @@ from shortcut_probe.papers.claims import Claim, Verdict
 NEAR_SHARE = 0.1
 OUTWEIGHED = "models that are nearer to the paper's scale decide the claim"
 
-Rule = Callable[
-    [Any], Claim
-]  # It takes a paper's tables: a dataclass of tables that have the column `model`.
+# A rule takes a paper's tables, as a dataclass in which every table has the column `model`.
+Rule = Callable[[Any], Claim]
 
 
 @dataclass(frozen=True)
@@ -36,18 +35,18 @@ class StudySize:
 
 def judge_claims(rules: Iterable[Rule], tables: Any, runs: pl.DataFrame, paper: StudySize) -> list[Claim]:
     """Apply each rule, and say on which model its verdict rests. `runs` has each model's weights and rows."""
-    sizes = runs.group_by("model", maintain_order=True).agg(pl.max("model_weights", "train_rows"))
-    scales = {model: StudySize(weights, rows) for model, weights, rows in sizes.rows()}
-    return [_judge(rule, tables, scales, paper) for rule in rules]
+    largest = runs.group_by("model", maintain_order=True).agg(pl.max("model_weights", "train_rows"))
+    sizes = {model: StudySize(weights, rows) for model, weights, rows in largest.rows()}
+    return [_judge(rule, tables, sizes, paper) for rule in rules]
 
 
-def _judge(rule: Rule, tables: Any, scales: dict[str, StudySize], paper: StudySize) -> Claim:
+def _judge(rule: Rule, tables: Any, sizes: dict[str, StudySize], paper: StudySize) -> Claim:
     """Return one rule's claim, with the verdict that the scale of its models allows."""
     claim = rule(tables)
-    alone = {model: rule(_of_models(tables, [model])) if len(scales) > 1 else claim for model in scales}
-    tried = [model for model in scales if alone[model].findings]
+    alone = {model: rule(_of_models(tables, [model])) if len(sizes) > 1 else claim for model in sizes}
+    tried = [model for model in sizes if alone[model].findings]
     counting = [model for model in tried if alone[model].is_tested]
-    near = [model for model in tried if scales[model].is_near(paper)]
+    near = [model for model in tried if sizes[model].is_near(paper)]
     if not tried:
         return claim
 
@@ -57,8 +56,8 @@ def _judge(rule: Rule, tables: Any, scales: dict[str, StudySize], paper: StudySi
             claim = _decided_by(rule(_of_models(tables, near)), claim)
     elif claim.verdict == Verdict.FAILS or not (counting or near):
         claim = replace(claim, verdict=Verdict.UNTESTED)
-    largest = max(counting or tried, key=lambda model: scales[model].weights or 0)
-    return replace(claim, largest_model=_with_size(largest, scales[largest]))
+    largest = max(counting or tried, key=lambda model: sizes[model].weights or 0)
+    return replace(claim, largest_model=_with_size(largest, sizes[largest]))
 
 
 def _decided_by(of_near_models: Claim, of_all_models: Claim) -> Claim:
@@ -81,9 +80,9 @@ def _of_models(tables: Any, models: Sequence[str]) -> Any:
     )
 
 
-def _with_size(model: str, scale: StudySize) -> str:
+def _with_size(model: str, size: StudySize) -> str:
     """Return a model's name with its number of weights, as in "gpt2 (124M)"."""
-    if not scale.weights or scale.weights < 1e6:
+    if not size.weights or size.weights < 1e6:
         return model
-    size = f"{scale.weights / 1e9:.1f}B" if scale.weights >= 0.95e9 else f"{scale.weights / 1e6:.0f}M"
-    return f"{model} ({size})"
+    count = f"{size.weights / 1e9:.1f}B" if size.weights >= 0.95e9 else f"{size.weights / 1e6:.0f}M"
+    return f"{model} ({count})"

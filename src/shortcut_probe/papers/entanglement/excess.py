@@ -26,7 +26,9 @@ def cdre_excess(design: str, suffix: str = "") -> pl.Expr:
     """
     null = pl.col(f"null_p95_{design}{suffix}")
     controls = [pl.col(f"cdre_{design}_{control}{suffix}") for control in CONTROL_NAMES]
-    return pl.col(f"cdre_{design}{suffix}") - null.clip(lower_bound=pl.max_horizontal(null, *controls))
+    # The maximum skips missing values. The clip keeps the result missing if the null itself is.
+    highest = null.clip(lower_bound=pl.max_horizontal(null, *controls))
+    return pl.col(f"cdre_{design}{suffix}") - highest
 
 
 def missing_control(runs: pl.DataFrame, design: str, suffix: str = "") -> str | None:
