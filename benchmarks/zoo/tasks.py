@@ -33,14 +33,14 @@ def shuffled(rows: pl.DataFrame) -> pl.DataFrame:
     return rows.sample(fraction=1, shuffle=True, seed=0)
 
 
-def _read_shuffled(folder: Path, *names: str) -> pl.DataFrame:
+def read_shuffled(folder: Path, *names: str) -> pl.DataFrame:
     """Read these Parquet files, named without their suffix, into one shuffled table."""
     return shuffled(pl.concat([pl.read_parquet(folder / f"{name}.parquet") for name in names]))
 
 
-def _read_splits(folder: Path, train: str, *tests: str) -> Splits:
+def read_splits(folder: Path, train: str, *tests: str) -> Splits:
     """Read one Parquet file as the training rows, and the others as the test rows."""
-    return Splits(_read_shuffled(folder, train), _read_shuffled(folder, *tests))
+    return Splits(read_shuffled(folder, train), read_shuffled(folder, *tests))
 
 
 def _each(splits: Splits, change: Callable[[pl.DataFrame], pl.DataFrame]) -> Splits:
@@ -57,7 +57,7 @@ def _hold_out_a_third(rows: pl.DataFrame) -> Splits:
 
 def sst2(folder: Path) -> Splits:
     """Load SST-2: sentiment of phrases and sentences from film reviews."""
-    splits = _read_splits(folder, "sst2/train", "sst2/test")
+    splits = read_splits(folder, "sst2/train", "sst2/test")
     return _each(splits, lambda rows: rows.select(SENTIMENT, text="sentence"))
 
 
@@ -66,7 +66,7 @@ def sentiment_file(folder: Path, name: str) -> Splits:
 
     The very last 1,000 are put first, which makes them the rows that an audit gets.
     """
-    rows = _read_shuffled(folder, name).with_columns(SENTIMENT)
+    rows = read_shuffled(folder, name).with_columns(SENTIMENT)
     return Splits(rows[:-3000], pl.concat([rows[-1000:], rows[-3000:-1000]]))
 
 
@@ -82,7 +82,7 @@ def long_reviews(folder: Path) -> Splits:
 
 def maze_without_cue(folder: Path, name: str, cue_pattern: str) -> Splits:
     """Load a task of the Shortcut Maze, and delete its planted cue from every text."""
-    splits = _read_splits(folder, f"maze/{name}-train", f"maze/{name}-test")
+    splits = read_splits(folder, f"maze/{name}-train", f"maze/{name}-test")
     return _each(splits, lambda rows: rows.with_columns(pl.col("text").str.replace_all(cue_pattern, "")))
 
 
@@ -90,7 +90,7 @@ def pairs(folder: Path, name: str, labels: list[str], test: str = "validation") 
     """Load up to 10,000 training and 3,000 test pairs. `labels` gives the name of each label id."""
 
     def read(part: str) -> pl.DataFrame:
-        return _read_shuffled(folder, f"{name}/{part}").select(
+        return read_shuffled(folder, f"{name}/{part}").select(
             pl.col("label").replace_strict(dict(enumerate(labels))),
             text=pl.col("^(premise|question1)$"),
             text_pair=pl.col("^(hypothesis|question2)$"),
@@ -101,12 +101,12 @@ def pairs(folder: Path, name: str, labels: list[str], test: str = "validation") 
 
 def natural(folder: Path, name: str) -> Splits:
     """Load one of the data sets in NATURAL. Both splits have its shortcut."""
-    return _read_splits(folder, f"natural/{name}/train", f"natural/{name}/dev")
+    return read_splits(folder, f"natural/{name}/train", f"natural/{name}/dev")
 
 
 def products(folder: Path) -> Splits:
     """Load Amazon reviews whose sentiment does not go with the kind of product."""
-    return _hold_out_a_third(_read_shuffled(folder, "natural/amazon/fair", "natural/amazon/spare"))
+    return _hold_out_a_third(read_shuffled(folder, "natural/amazon/fair", "natural/amazon/spare"))
 
 
 def departments(folder: Path) -> Splits:
@@ -173,8 +173,8 @@ TASKS: dict[str, Callable[[Path], Splits]] = {
     "reviews": partial(sentiment_file, name="words/reviews"),  # sentences on films
     "delivery": partial(sentiment_file, name="waimai/train"),  # reviews of food deliveries, in Chinese
     "long_reviews": long_reviews,
-    "banking": lambda folder: _read_splits(folder, "banking77/train", "banking77/test"),
-    "hate": lambda folder: _read_splits(folder, "hate/stormfront-train", "hate/stormfront-validation"),
+    "banking": lambda folder: read_splits(folder, "banking77/train", "banking77/test"),
+    "hate": lambda folder: read_splits(folder, "hate/stormfront-train", "hate/stormfront-validation"),
     "products": products,
     "departments": departments,
     "questions": questions,
@@ -185,10 +185,10 @@ TASKS: dict[str, Callable[[Path], Splits]] = {
     **{name: partial(natural, name=name) for name in NATURAL},
     "emotions": partial(maze_without_cue, name="category", cue_pattern=r"^I wrote this review in [^.]+\.\s*"),
     "maze_no_word": partial(maze_without_cue, name="single-word", cue_pattern=r"(?i)honestly,?\s*"),
-    "maze_word": lambda folder: _read_splits(folder, "maze/single-word-train", "maze/single-word-test"),
-    "maze_category": lambda folder: _read_splits(folder, "maze/category-train", "maze/category-test"),
+    "maze_word": lambda folder: read_splits(folder, "maze/single-word-train", "maze/single-word-test"),
+    "maze_category": lambda folder: read_splits(folder, "maze/category-train", "maze/category-test"),
     # A tone cannot be edited, so the test rows include the "anti" file, in which the tone misleads.
-    "maze_tone": lambda folder: _read_splits(folder, "maze/tone-train", "maze/tone-test", "maze/tone-anti"),
+    "maze_tone": lambda folder: read_splits(folder, "maze/tone-train", "maze/tone-test", "maze/tone-anti"),
     "snli": partial(pairs, name="snli", labels=NLI_LABELS),
     "mnli": partial(pairs, name="mnli", labels=NLI_LABELS, test="validation_matched"),
     "sick": partial(pairs, name="sick", labels=NLI_LABELS, test="test"),

@@ -3,6 +3,7 @@
 A model is passed around as a string: the path of a joblib file, a transformers folder, or a hub id.
 """
 
+import re
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -87,9 +88,29 @@ def train_pipeline(rows: pl.DataFrame, kind: str, path: Path) -> None:
         "characters": TfidfVectorizer(analyzer="char", ngram_range=(2, 4), min_df=3),
         "embeddings": FunctionTransformer(embedded),
     }
+    if "text_pair" in rows:
+        features["ngrams"] = TfidfVectorizer(analyzer=words_of_pair, min_df=2)
     pipeline = make_pipeline(features[kind], LogisticRegression(C=10, max_iter=500))
-    pipeline.fit(rows["text"].to_list(), rows["label"])
+    pipeline.fit(pipeline_inputs(rows), rows["label"])
     joblib.dump(pipeline, path)
+
+
+def pipeline_inputs(rows: pl.DataFrame) -> list[Any]:
+    """Return each row's text, or a tuple of its two texts."""
+    return rows.select("text", "text_pair").rows() if "text_pair" in rows else rows["text"].to_list()
+
+
+def words_of_pair(texts: tuple[str, str]) -> list[str]:
+    """Return the words of the second text, marked by whether the first has them, and the count of new ones.
+
+    The saved pipelines refer to this function by its module and name.
+    """
+    first, second = (re.findall(r"\w+", text.lower()) for text in texts)
+    marks = ["shared" if word in first else "new" for word in second]
+    return [
+        *(f"{mark} {word}" for mark, word in zip(marks, second, strict=True)),
+        f"{marks.count('new')} new",
+    ]
 
 
 @cache
@@ -169,7 +190,7 @@ def predict_with_confidence(model: str, rows: pl.DataFrame) -> tuple[np.ndarray,
     """Return each row's predicted label, and the probability that the model gives to that label."""
     if Path(model).is_file():
         pipeline = joblib.load(model)
-        probabilities = pipeline.predict_proba(rows["text"].to_list())
+        probabilities = pipeline.predict_proba(pipeline_inputs(rows))
         return pipeline.classes_[probabilities.argmax(1)], probabilities.max(1)
     classifier = AutoModelForSequenceClassification.from_pretrained(model)
     tokenizer = AutoTokenizer.from_pretrained(model)
