@@ -4,21 +4,26 @@ Nothing is planted or sampled to carry a cue. The labels of the second corpus ar
 An audit or a repair sees only those that it asks for.
 """
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 import polars as pl
 
 from benchmarks.zoo.members import TEXTS_AND_LABEL, Member
 from benchmarks.zoo.tasks import NLI_LABELS, TASKS, Splits, pairs, read_shuffled, read_splits, shuffled
-from benchmarks.zoo.training import CACHE, train_if_missing
+from benchmarks.zoo.training import BATCH_SIZE, CACHE, train_if_missing
 
 MODELS = ("ngrams", "minilm")
+LAYERS = 2  # of MiniLM
+MIN_STEPS = 100  # of its training
 TRAIN_ROWS = 2000
 DATA_ROWS = 600
-PRODUCTION_ROWS = 1000
+PRODUCTION_ROWS = 1800
+GIVEN_SHARE = 5 / 9  # of production's rows, so at most 1,000 of them
 HATE_LABELS = {"hateful": "hate", "non-hateful": "noHate"}
 
 
@@ -77,6 +82,13 @@ CORPORA: dict[str, Callable[[Path], Splits]] = {
 }
 
 
+class ProductionRows(NamedTuple):
+    """The rows of the second corpus."""
+
+    given: pl.DataFrame  # their texts are the --unlabelled of an audit or a repair
+    fresh: pl.DataFrame  # no repair sees even their texts, so its model is scored on them
+
+
 @dataclass(frozen=True)
 class Pair:
     """The corpus that a model is trained on, and the one that it meets in production."""
@@ -94,22 +106,24 @@ class Pair:
         train, data = CORPORA[self.source](data_dir)
         return Splits(_first(train, TRAIN_ROWS), _first(data, DATA_ROWS))
 
-    def production(self, data_dir: Path) -> pl.DataFrame:
-        """Return distinct texts of the second corpus with their labels. Its test rows come first."""
+    def production(self, data_dir: Path) -> ProductionRows:
+        """Return distinct texts of the second corpus, with their labels. Its test rows are taken first."""
         train, test = CORPORA[self.target](data_dir)
         rows = pl.concat([test, train]).select(TEXTS_AND_LABEL)
-        return rows.unique(pl.selectors.starts_with("text"), keep="first", maintain_order=True).head(
-            PRODUCTION_ROWS
-        )
+        rows = rows.unique(pl.selectors.starts_with("text"), keep="first", maintain_order=True)
+        rows = shuffled(rows.head(PRODUCTION_ROWS))
+        given = round(GIVEN_SHARE * len(rows))
+        return ProductionRows(rows[:given], rows[given:])
 
-    def recipe(self, kind: str) -> Member:
+    def recipe(self, kind: str, data_dir: Path) -> Member:
         """Return how the model of this kind is trained."""
-        return Member(self.source, self.source, model=kind, epochs=3)
+        epochs = math.ceil(MIN_STEPS * BATCH_SIZE / len(self.rows(data_dir).train))
+        return Member(self.source, self.source, model=kind, epochs=epochs, layers=LAYERS)
 
     def model(self, kind: str, data_dir: Path) -> str:
         """Return the path of the model of this kind, which is trained if need be."""
         path = CACHE / "pairs" / self.source / kind
-        return train_if_missing(self.rows(data_dir).train, self.recipe(kind), path)
+        return train_if_missing(self.rows(data_dir).train, self.recipe(kind, data_dir), path)
 
 
 def _first(rows: pl.DataFrame, count: int) -> pl.DataFrame:

@@ -34,7 +34,7 @@ from shortcut_probe.auditing.reading.inputs import (
     reread_with_model_labels,
 )
 from shortcut_probe.auditing.reading.request import Request
-from shortcut_probe.auditing.reading.to_label import require_sample
+from shortcut_probe.auditing.reading.to_label import require_sample, without_trained_texts
 from shortcut_probe.auditing.reporting.sentences import headline
 from shortcut_probe.auditing.result import AuditResult
 from shortcut_probe.auditing.summary import is_a_summary
@@ -72,6 +72,7 @@ def run_audit(request: Request) -> AuditResult:
 
     predictor = open_predictor(request.model, request.model_options, task, folder.state if folder else None)
     files = reread_with_model_labels(request, files, predictor.labels)
+    files = without_trained_texts(files, predictor)
     if folder:
         folder.require_free(RESULT, REPORT, *(model_files(REPAIRED) if predictor.has_head else []))
     with folder.locked() if folder else nullcontext():

@@ -61,7 +61,8 @@ def redrawn(rows: pl.DataFrame, cues: Sequence[EditableCue]) -> pl.DataFrame:
 
 def cue_values(rows: pl.DataFrame, cues: Sequence[Cue]) -> np.ndarray:
     """Return [rows]: a number from 0 up, which rows share if they have the same combination of the cues."""
-    return np.unique([cue.detect(rows) for cue in cues], axis=1, return_inverse=True)[1]
+    masks = np.array([cue.detect(rows) for cue in cues]).reshape(len(cues), len(rows))
+    return np.unique(masks, axis=1, return_inverse=True)[1]
 
 
 def swap_as_terms(cue: EditableCue) -> EditableCue:

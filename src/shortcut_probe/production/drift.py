@@ -8,6 +8,7 @@ topics.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 import polars as pl
@@ -16,6 +17,7 @@ from shortcut_probe.cues.cue import Cue, EditableCue
 from shortcut_probe.effects.editing import affordable_rows
 from shortcut_probe.effects.responses import Responses
 from shortcut_probe.production.forecast import max_repeats
+from shortcut_probe.production.moved_cues import find_moved_cues
 from shortcut_probe.stats import MIN_GROUP, Estimate, share, weighted_sum
 
 MAX_ROWS = 1000  # of --data that are edited
@@ -75,15 +77,8 @@ def measure_drift(
     """
     data = responses.rows
     repeats = production["repeats"].to_numpy()
-    # One text with very many copies must not stand for production's way of writing.
-    weights = repeats.clip(max=max_repeats(repeats))
-    in_production = {cue: share(cue.detect(production), weights) for cue in cues}
-    imitations = [
-        _Imitation(_spelled(cue, data, production), in_production[cue].value / 100, seed)
-        for cue in cues
-        if isinstance(cue, EditableCue)
-    ]
-    costs, explained = _costs(imitations, responses)
+    in_production = {cue: _share_in(production, cue) for cue in cues}
+    costs, explained = _costs(_imitations(cues, data, production, seed), responses)
 
     has_pairs = len(text_columns) > 1
     moved = [
@@ -103,9 +98,15 @@ def measure_drift(
     return Drift(auc, answers, moved, explained, unexplained)
 
 
-def _spelled(cue: EditableCue, data: pl.DataFrame, production: pl.DataFrame) -> EditableCue:
-    """Return a cue that writes itself as production does, or as --data does if production lacks it."""
-    return cue.spelled_as_in(data).spelled_as_in(production)
+def made_like_production(rows: pl.DataFrame, production: pl.DataFrame, seed: int) -> pl.DataFrame:
+    """Edit labelled rows until each cue that has moved is as common in them as it is in production."""
+    return _with_all(_imitations(find_moved_cues(rows, production), rows, production, seed), rows)
+
+
+def _share_in(production: pl.DataFrame, cue: Cue) -> Estimate:
+    """Return the percent of production that has the cue. A text with very many copies counts as fewer."""
+    repeats = production["repeats"].to_numpy()
+    return share(cue.detect(production), repeats.clip(max=max_repeats(repeats)))
 
 
 @dataclass(frozen=True)
@@ -128,6 +129,24 @@ class _Imitation:
         return pl.concat([edited, rows[others]])[np.argsort(np.r_[chosen, others])]
 
 
+def _imitations(
+    cues: Sequence[Cue], rows: pl.DataFrame, production: pl.DataFrame, seed: int
+) -> list[_Imitation]:
+    """Return an imitation for each cue that can be edited.
+
+    It writes the cue as production does, or as the labelled `rows` do if production lacks it.
+    """
+    editable = [cue for cue in cues if isinstance(cue, EditableCue)]
+    spelled = [cue.spelled_as_in(rows).spelled_as_in(production) for cue in editable]
+    return [_Imitation(cue, _share_in(production, cue).value / 100, seed) for cue in spelled]
+
+
+def _with_all(imitations: Sequence[_Imitation], rows: pl.DataFrame) -> pl.DataFrame:
+    for imitation in imitations:
+        rows = imitation.apply(rows)
+    return rows
+
+
 def _costs(
     imitations: Sequence[_Imitation], responses: Responses
 ) -> tuple[dict[Cue, Estimate], Estimate | None]:
@@ -135,12 +154,10 @@ def _costs(
     if not imitations:
         return {}, None
 
+    @cache
     def edited_tables(row_count: int) -> list[pl.DataFrame]:
         rows = responses.rows.head(row_count)
-        together = rows
-        for imitation in imitations:
-            together = imitation.apply(together)
-        return [*(imitation.apply(rows) for imitation in imitations), together]
+        return [*(imitation.apply(rows) for imitation in imitations), _with_all(imitations, rows)]
 
     model = responses.model
     wanted = min(len(responses.rows), MAX_ROWS)

@@ -1,51 +1,36 @@
-"""The heart of a repair: make the best model that the steps allow, and put it to the test.
+"""One model to repair, and the ways of training it.
 
 `run` has by now read the files, chosen the *targets* (the cues to repair) and split the rows. Here the
 *steps*, which are the ways of making a new model, are tried on the training rows. A winner is chosen on the
-validation rows, scored against the original on the test rows, and audited afresh.
+validation rows, and scored against the original on the test rows. `offer` then decides what the user gets.
 """
 
-import shlex
-import shutil
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-import polars as pl
-
-from shortcut_probe.auditing.reading.inputs import Inputs
+from shortcut_probe.auditing.reading.inputs import Inputs, file_fingerprints
 from shortcut_probe.auditing.reading.request import Request
-from shortcut_probe.auditing.result import AuditResult
-from shortcut_probe.auditing.run import audit_model
-from shortcut_probe.cues.registry import parse_cue
-from shortcut_probe.discovery.candidate import ALIKE_CORRELATION
-from shortcut_probe.discovery.links import correlation
 from shortcut_probe.effects.contrasts import Target
-from shortcut_probe.effects.responses import Responses
-from shortcut_probe.effects.scored import texts_in
 from shortcut_probe.errors import UserError
-from shortcut_probe.files import read_json, write_json
 from shortcut_probe.models.backends.answers import OTHER_ANSWER
 from shortcut_probe.models.caching import CachedPredictor, digest
 from shortcut_probe.models.opening import open_predictor
 from shortcut_probe.models.options import ModelOptions, Task
 from shortcut_probe.outputs.folder import OutputFolder
-from shortcut_probe.repairing.choice import StepSearch, best_candidate, measure_bars, say
+from shortcut_probe.repairing.adapting.run import Adapter
+from shortcut_probe.repairing.choice import StepSearch, best_candidate, measure_bars
 from shortcut_probe.repairing.corrected import CODE_FOR_WEIGHTED_ROWS
-from shortcut_probe.repairing.criteria import Bars, is_better
-from shortcut_probe.repairing.options import RepairOptions
-from shortcut_probe.repairing.proof.conclusion import Conclusion, gain_in_production
+from shortcut_probe.repairing.criteria import is_better
+from shortcut_probe.repairing.options import LABEL_STEPS, RepairOptions
 from shortcut_probe.repairing.proof.evaluation import Evaluation, build_evaluation
-from shortcut_probe.repairing.proof.scores import model_scores, scored_texts
+from shortcut_probe.repairing.proof.trial import Trial
 from shortcut_probe.repairing.result import (
-    AUDIT_AFTER,
     INCONCLUSIVE,
     MODEL,
     NOT_REPAIRED,
     PIPELINE,
-    REPAIRED,
-    SCORED,
     TRAIN,
     WEIGHTED,
     CandidateModel,
@@ -67,8 +52,10 @@ TRAIN_IT_YOURSELF = (
 )
 
 
-class _StepChoice(NamedTuple):
-    findings: Findings  # the candidates, and the bars that they were held against
+class StepChoice(NamedTuple):
+    """What came of the steps that train the cues out."""
+
+    findings: Findings  # what was tried and scored; with no winner, also the outcome
     winner: CandidateModel | None = None
     folder: Path = Path()  # holds the winner's model
     failure: str = ""  # a sentence on why there is no winner
@@ -116,109 +103,92 @@ class RepairCase:
         rulings = [[*self.request.expected], self.request.kinds, [*self.request.slices]]
         return digest([__version__, model, base, asdict(self.options), specs, tables, rulings]).hex()
 
-    def repair(
+    @property
+    def can_adapt(self) -> bool:
+        """Whether there are labels from production, and a step that the user allows can train on them."""
+        named = self.options.steps
+        is_allowed = not named or any(step in LABEL_STEPS for step in named)
+        return "labelled" in self.inputs.files and bool(self.pipeline or self.copy) and is_allowed
+
+    def train_cues_out(
         self,
         targets: Sequence[Target],
         rows: RepairRows,
         key: str,
-        staged: Path,
+        trial: Trial,
         earlier: RepairResult | None,
-    ) -> Findings:
-        """Make, choose and test a new model. If it beats the original, write it to the folder `staged`.
+    ) -> StepChoice:
+        """Make, choose and test a model without the cues. It is the winner only if it beats the original.
 
         With an `earlier` repair of the same key, its model is judged again and nothing is trained.
         """
-        predictors = [self.model.predictor]
-        validation = build_evaluation(rows.validation, targets, predictors)
-        test = build_evaluation(rows.test, targets, predictors, with_other_forms=True)
-        if not (validation.contrasts and test.contrasts):
+        validation = build_evaluation(rows.validation, targets, [self.model.predictor])
+        if not (validation.contrasts and trial.test.contrasts):
             sentence = "Nothing was repaired: too few rows of --data conflict with the cue to judge a repair."
-            return {"outcome": INCONCLUSIVE, "sentence": sentence}
+            return StepChoice({"outcome": INCONCLUSIVE, "sentence": sentence})
 
         choice = self._earlier_choice(earlier) if earlier else self._search(targets, rows, validation, key)
-        winner = choice.winner
-        original = Responses(self.model, test.rows, self.request.seed)
-        before = model_scores(test, original)
-        findings: Findings = choice.findings | {"before": before}
-        if not winner:
-            scored_texts(test, {"before": original}).write_parquet(staged / SCORED)
-            return findings | self._not_repaired(choice.failure)
-
-        new = Responses(self._open_candidate(choice.folder), test.rows, self.request.seed)
-        after = model_scores(test, new)
-        change = model_scores(test, new, original)
-        findings |= {"after": after, "change": change}
-        scored_texts(test, {"before": original, "after": new}).write_parquet(staged / SCORED)
-        if not is_better(before, after, change, winner.has_learned_the_task):
+        if not choice.winner:
+            return StepChoice(choice.findings | trial.scores(None) | self._not_repaired(choice.failure))
+        scores = trial.scores(self.open_candidate(choice.folder))
+        if not is_better(
+            scores["before"], scores["after"], scores["change"], choice.winner.has_learned_the_task
+        ):
             cause = "No step's model beat the original on the test rows, so none is offered."
-            return findings | self._not_repaired(cause)
+            return StepChoice(choice.findings | scores | self._not_repaired(cause))
+        return choice._replace(findings=choice.findings | scores)
 
-        fresh = self._audit_afresh(new.model, rows)
-        fresh.write_findings(staged / AUDIT_AFTER)
-        findings["saved_as"] = self.saved_as
-        if self.pipeline:
-            shutil.copy(choice.folder / PIPELINE, staged)
-        else:
-            shutil.copytree(choice.folder, staged / MODEL)
-            findings["max_length"] = _record_max_length(new, staged / MODEL)
-
-        measured = [contrast.target for contrast in test.contrasts]
-        conclusion = Conclusion(
-            winner,
-            before,
-            after,
-            fresh,
-            unmeasured=[target.name for target in targets if target not in measured],
-            has_picked_rows=rows.test["row"].lt(0).any(),
-            gain_in_production=gain_in_production(self.model, new.model, self.inputs),
-            missing_inputs=self.missing_inputs,
-        )
-        advice = [*conclusion.advice(), *_advice_on_new_cues(targets, fresh, rows.test)]
-        # Against a cue that real rows carry, some loss of accuracy is the expected price of a full repair.
-        is_loss_expected = validation.unedited and conclusion.outcome == REPAIRED
-        if not (is_loss_expected or Bars(**findings["bars"]).loses_nothing(winner.validation)):
-            advice += self._advice_on_base("A more accurate model may come from")
-        return findings | conclusion.findings() | {"advice": advice}
+    def adapter(self, targets: Sequence[Target], rows: RepairRows, key: str, start: StepChoice) -> Adapter:
+        """Return what trains on production's labels. It starts from the winner, or else from the original."""
+        model = self.open_candidate(start.folder) if start.winner else self.model
+        planner = self._planner(targets, rows, model)
+        assert planner
+        named = [step for step in LABEL_STEPS if step in self.options.steps]
+        labels = digest([file_fingerprints(self.inputs.files), self.request.seed]).hex()
+        work = self.out.state / WORK / key / labels
+        steps = named or planner.label_steps
+        return Adapter(planner, self.model, self.inputs, steps, work, self.open_candidate, self.request.seed)
 
     def _search(
         self, targets: Sequence[Target], rows: RepairRows, validation: Evaluation, key: str
-    ) -> _StepChoice:
+    ) -> StepChoice:
         """Run the steps that apply, and choose among their models."""
-        planner = self._planner(targets, rows)
+        planner = self._planner(targets, rows, self.model)
         steps = planner.steps(self.options.steps) if planner else []
         if not (planner and steps):
-            return _StepChoice({}, failure="None of the steps can train this kind of model.")
+            return StepChoice({}, failure="None of the steps can train this kind of model.")
         seed = self.request.seed
         bars = measure_bars(validation, planner, seed)
         work = self.out.state / WORK / key
-        search = StepSearch(steps, validation, bars, work, self._open_candidate, self.model, seed)
+        search = StepSearch(steps, validation, bars, work, self.open_candidate, self.model, seed)
         search.announce(rows.train)
         candidates = search.run()
         self.inputs.notes.extend(search.failures)
         findings: Findings = {"candidates": candidates, "bars": asdict(bars)}
         winner = best_candidate(candidates)
         if winner:
-            return _StepChoice(findings, winner, search.model_folder(winner.step))
-        return _StepChoice(findings, failure=search.failures[0])
+            return StepChoice(findings, winner, search.model_folder(winner.step))
+        return StepChoice(findings, failure=search.failures[0])
 
-    def _earlier_choice(self, earlier: RepairResult) -> _StepChoice:
+    def _earlier_choice(self, earlier: RepairResult) -> StepChoice:
         """Return what a finished repair chose. Its model is still in the output folder."""
         winner = next(candidate for candidate in earlier.candidates if candidate.step == earlier.step)
         folder = self.out.path if self.pipeline else self.out.path / MODEL
-        return _StepChoice({"candidates": earlier.candidates, "bars": earlier.bars}, winner, folder)
+        return StepChoice({"candidates": earlier.candidates, "bars": earlier.bars}, winner, folder)
 
-    def _planner(self, targets: Sequence[Target], rows: RepairRows) -> Planner | None:
-        """Return what plans the steps for this kind of model, or None if it cannot be trained."""
-        shared = (self.model, rows, self.labels, targets)
+    def _planner(self, targets: Sequence[Target], rows: RepairRows, model: CachedPredictor) -> Planner | None:
+        """Return what plans the steps for this model, or None if its kind cannot be trained."""
+        shared = (model, rows, self.labels, targets)
         if self.pipeline:
             return PipelinePlanner(*shared, self.pipeline)
         if not (self.model.predictor.has_head or self.base):
             return None
         from shortcut_probe.repairing.steps.network_steps import NetworkPlanner  # slow to import
 
-        return NetworkPlanner(*shared, self.options, self.copy, self.base, self.request.seed)
+        copy = self.copy if model is self.model else trainable_copy(model.predictor)
+        return NetworkPlanner(*shared, self.options, copy, self.base, self.request.seed)
 
-    def _open_candidate(self, folder: Path) -> CachedPredictor:
+    def open_candidate(self, folder: Path) -> CachedPredictor:
         """Open the model that a step saved in the folder."""
         task = Task(self.labels, self.inputs.files["data"].text_columns)
         if self.pipeline:  # the pickle is safe, since a repair wrote it
@@ -228,69 +198,18 @@ class RepairCase:
         options = ModelOptions(max_length=given.max_length, target=target)
         return CachedPredictor(open_predictor(str(folder), options, task))
 
-    def _audit_afresh(self, model: CachedPredictor, rows: RepairRows) -> AuditResult:
-        """Audit the new model on the held-out rows.
-
-        The rows are as the user gave them, and not corrected, so the audit tries the old cues again as well
-        as any others.
-        """
-        say("Auditing the new model, in case it has moved to another cue.")
-        held_out = pl.concat([rows.validation, rows.test]).drop("split_group")
-        files = {
-            "data": replace(self.inputs.files["data"], rows=held_out),
-            "train": replace(self.inputs.train, rows=rows.train.drop("split_group")),
-        }
-        files |= {role: file for role, file in self.inputs.files.items() if role in PRODUCTION_ROLES}
-        request = replace(
-            self.request, model=self.out.path / self.saved_as, out=None, labels={}, cues=(), max_calls=None
-        )
-        return audit_model(request, files, model, should_diagnose=False)
-
     def _not_repaired(self, cause: str) -> Findings:
         """Return the outcome of a repair that offers no model, with advice on what to try next."""
         return {
             "outcome": NOT_REPAIRED,
             "sentence": f"The model was not repaired. {cause}",
-            "advice": [*self._advice_on_base("Try"), TRAIN_IT_YOURSELF],
+            "advice": [*self.advice_on_base("Try"), TRAIN_IT_YOURSELF],
             "code": CODE_FOR_WEIGHTED_ROWS,
         }
 
-    def _advice_on_base(self, opening: str) -> Iterator[str]:
+    def advice_on_base(self, opening: str) -> Iterator[str]:
         """Suggest --base in a sentence that starts with `opening`, unless it was given or does not apply."""
         if self.base or self.pipeline or is_multi_label(self.model.predictor):
             return
         base = "the model that yours was fine-tuned from" if self.copy else "a pretrained transformers model"
         yield f"{opening} training afresh: add --base with {base}."
-
-
-def _record_max_length(responses: Responses, folder: Path) -> int:
-    """Return the limit on tokens that the model was scored with.
-
-    If that limit cut a test text, it is also written to the tokenizer in the folder, so that the saved model
-    gives the reported scores.
-    """
-    tokenizing = responses.model.predictor.tokenizing
-    assert tokenizing
-    if responses.model.predict(texts_in(responses.rows)).truncated.any():
-        path = folder / "tokenizer_config.json"
-        write_json(path, read_json(path) | {"model_max_length": tokenizing.max_length})
-    return tokenizing.max_length
-
-
-def _advice_on_new_cues(targets: Sequence[Target], fresh: AuditResult, test: pl.DataFrame) -> Iterator[str]:
-    """Say how to run again, if the fresh audit has found shortcuts that were not among the targets."""
-    known = {name for target in targets for name in (target.id, target.spec)}
-    target_masks = [target.cue.detect(test) for target in targets if not target.is_edited]
-    has_pairs = not test["text_pair"].has_nulls()
-    new_specs = []
-    for shortcut in fresh.shortcuts:
-        spec = str(shortcut.cue)
-        if shortcut.id in known or spec in known:
-            continue
-        # A topic is found a little differently each time, so a cue is new only if it marks other rows.
-        mask = parse_cue(spec, has_pairs).detect(test)
-        if all(abs(correlation(mask, other)) <= ALIKE_CORRELATION for other in target_masks):
-            new_specs.append(spec)
-    if new_specs:
-        old_specs = dict.fromkeys(target.spec for target in targets)
-        yield f"To repair the new cues as well, run again with: --cue {shlex.join([*old_specs, *new_specs])}"

@@ -5,7 +5,6 @@ has learned the task, by the thresholds in `criteria`. *Neutral* scores are from
 nothing about the label. The test rows play no part here, so they can still prove the winner.
 """
 
-import shutil
 import sys
 import time
 from collections.abc import Callable, Sequence
@@ -29,9 +28,8 @@ from shortcut_probe.repairing.options import STEPS
 from shortcut_probe.repairing.proof.evaluation import Evaluation
 from shortcut_probe.repairing.proof.scores import model_scores
 from shortcut_probe.repairing.result import CandidateModel
-from shortcut_probe.repairing.steps.planner import Planner, Step, StepFailed
+from shortcut_probe.repairing.steps.planner import FAILURES, Planner, Step, failure_sentence
 from shortcut_probe.report.results import printable
-from shortcut_probe.training.run import Diverged
 
 MAIN_STEPS = ("head", "continue", "base")  # the others are for when none of these is enough
 TIMED_TEXTS = 100  # the texts on which the model's speed is measured
@@ -78,10 +76,9 @@ class StepSearch:
             say(f"Step {number}: {STEPS[step.name]}.")
             try:
                 candidates.append(self._make_candidate(step, best))
-            except Diverged:
-                self._record_failure(step, "training diverged, and a lower --learning-rate may help")
-            except StepFailed as error:
-                self._record_failure(step, str(error))
+            except FAILURES as error:
+                self.failures.append(failure_sentence(step.name, error))
+                say(f"  {printable(self.failures[-1])}")
         return candidates
 
     def _can_stop_before(self, step: Step, best: CandidateModel) -> bool:
@@ -99,14 +96,7 @@ class StepSearch:
 
         started = time.monotonic()
         folder = self.model_folder(step.name)
-        if not folder.exists():
-            # The folder gets its name only when it is whole, so an interrupted step runs again.
-            unfinished = folder.with_name("partial")
-            checkpoints = folder.with_name("training")
-            shutil.rmtree(unfinished, ignore_errors=True)
-            step.make(unfinished, checkpoints, open_best)
-            unfinished.rename(folder)
-            shutil.rmtree(checkpoints, ignore_errors=True)
+        step.make_once(folder, open_best)
         responses = Responses(self.open_model(folder), self.validation.rows, self.seed)
         scores = model_scores(self.validation, responses)
         say(
@@ -117,11 +107,6 @@ class StepSearch:
         is_enough = has_learned_the_task and has_no_gap(scores)
         seconds = round(time.monotonic() - started)
         return CandidateModel(step.name, step.settings, seconds, has_learned_the_task, is_enough, scores)
-
-    def _record_failure(self, step: Step, cause: str) -> None:
-        sentence = f"The step '{step.name}' gave no model: {cause.rstrip('.')}."
-        self.failures.append(sentence)
-        say(f"  {printable(sentence)}")
 
     def _seconds_a_text(self, rows: pl.DataFrame) -> float:
         """Time the original model's inference. Return 0 if it is no network with a head."""

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 
 from shortcut_probe.errors import UserError, suggest
 
-# Each step's name in --steps -> the words for it in a sentence.
-STEPS = {
+# Each step's name in --steps -> the words for it in a sentence. These train the cues out.
+CUE_STEPS = {
     "head": "a new head",
     "continue": "continued training",
     "base": "training from the base",
@@ -22,6 +22,14 @@ STEPS = {
     "poe": "a product of experts",
     "removal": "removing the cue in the tokenizer",
 }
+# These train on the user's labels for production. Where the labels cannot tell two apart, the first wins.
+LABEL_STEPS = {
+    "taught": "training on your labels, and on guesses for the rest of production",
+    "weighted": "training on your labels, with extra weight",
+    "edited": "training on your labels, with the changed cues edited",
+    "labels": "training on your labels",
+}
+STEPS = CUE_STEPS | LABEL_STEPS
 
 
 @dataclass(frozen=True)

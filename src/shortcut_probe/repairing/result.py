@@ -11,6 +11,7 @@ from shortcut_probe.errors import UserError, first_line
 from shortcut_probe.files import read_json, write_json
 from shortcut_probe.migrations import upgraded_repair
 from shortcut_probe.outputs.folder import OutputFolder
+from shortcut_probe.repairing.adapting.figures import Adaptation, Change
 from shortcut_probe.repairing.options import STEPS
 from shortcut_probe.repairing.proof.scores import ModelScores, side_by_side, table_lines
 from shortcut_probe.report.results import Result, printable
@@ -75,6 +76,7 @@ class RepairResult(Result):
     after: ModelScores | None = None
     change: ModelScores | None = None
     gain_in_production: Estimate | None = None  # in points over the original, by the user's labels
+    adaptation: Adaptation | None = None  # what came of training on those labels
     candidates: list[CandidateModel] = field(default_factory=list)
     bars: dict[str, float] = field(default_factory=dict)  # the F1 scores that candidates were held against
     fresh_audit: dict[str, Any] | None = None  # of the new model
@@ -140,7 +142,7 @@ class RepairResult(Result):
             self.write_findings(staged)
             was_made = {
                 self.saved_as: self.step,
-                AUDIT_AFTER: self.step,
+                AUDIT_AFTER: self.fresh_audit,
                 SCORED: self.before,
                 TRAIN: self.cues,
                 WEIGHTED: self.cues,
@@ -156,9 +158,32 @@ class RepairResult(Result):
     def _table(self) -> list[list[Any]]:
         return side_by_side(self.before, self.after, self.change) if self.before else []
 
+    def _production_table(self) -> list[list[Any]]:
+        """Return a title and three estimates for each figure of a model that was trained on the labels."""
+        adaptation = self.adaptation
+        if not (adaptation and adaptation.step):
+            return []
+
+        def row(title: str, change: Change) -> list[Any]:
+            return [title, change.before, change.after, change.change]
+
+        table = [row(f"Accuracy, label {change.label}", change) for change in adaptation.classes]
+        if adaptation.gain:
+            table.insert(0, ["Accuracy", adaptation.before, adaptation.after, adaptation.gain])
+        if adaptation.scarce_classes:
+            table.append(
+                row(f"On --data instead, label {adaptation.scarce_classes.label}", adaptation.scarce_classes)
+            )
+        return table
+
     def _page(self, is_whole_page: bool) -> str:
         """Render the report, either as a file of its own or as a part of a notebook."""
-        extra = {"table": self._table(), "titles": STEPS, "is_whole_page": is_whole_page}
+        extra = {
+            "table": self._table(),
+            "production_table": self._production_table(),
+            "titles": STEPS,
+            "is_whole_page": is_whole_page,
+        }
         return template("repairing/repair.html").render(self.to_dict() | extra)
 
     def _repr_html_(self) -> str:
@@ -166,9 +191,15 @@ class RepairResult(Result):
 
     def __repr__(self) -> str:
         lines = [self.sentence]
+        tables = {
+            "In production": self._production_table(),
+            f"On {len(self.rows.get('test', ())):,} test rows": self._table(),
+        }
+        for heading, table in tables.items():
+            if table:
+                lines += ["", *table_lines(table, [heading, "Before", "After", "Change"])]
         if self.before:
-            headings = [f"On {len(self.rows['test']):,} test rows", "Before", "After", "Change"]
-            lines += ["", *table_lines(self._table(), headings), ""]
+            lines.append("")
         if self.fresh_audit:
             lines.append(f"A fresh audit: {self.fresh_audit['sentence']}")
         lines += self.advice

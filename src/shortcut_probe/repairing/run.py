@@ -1,7 +1,7 @@
 """One repair, from the user's request to the files in the output folder.
 
 The model is audited unless a current audit is given or the user names the cues. The shortcuts that were found
-or named become the *targets*. The rows are then split, `RepairCase` makes and tests a new model, and the
+or named become the *targets*. The rows are then split, `Offer` makes and tests a new model, and the
 result is written. A repair that has already finished in the same folder is not trained again.
 """
 
@@ -22,6 +22,7 @@ from shortcut_probe.auditing.reading.inputs import (
     reread_with_model_labels,
 )
 from shortcut_probe.auditing.reading.request import Request
+from shortcut_probe.auditing.reading.to_label import without_trained_texts
 from shortcut_probe.auditing.result import AuditResult
 from shortcut_probe.auditing.run import audit_model
 from shortcut_probe.cues.registry import parse_cue
@@ -37,7 +38,8 @@ from shortcut_probe.repairing.case import PRODUCTION_ROLES, WORK, RepairCase
 from shortcut_probe.repairing.collecting import ask_for_rows
 from shortcut_probe.repairing.corrected import write_corrected_rows
 from shortcut_probe.repairing.groups import with_group_cues
-from shortcut_probe.repairing.options import RepairOptions
+from shortcut_probe.repairing.offer import Offer
+from shortcut_probe.repairing.options import LABEL_STEPS, RepairOptions
 from shortcut_probe.repairing.proof.no_repair import if_cues_are_ignored, without_targets
 from shortcut_probe.repairing.result import (
     AUDIT_AFTER,
@@ -82,6 +84,7 @@ def run_repair(request: Request, options: RepairOptions, audit: AuditResult | No
     out.require_apart(NO_INPUTS, filter(None, input_names))
     predictor = open_predictor(request.model, request.model_options, describe_task(request, files), out.state)
     files = reread_with_model_labels(request, files, predictor.labels)
+    files = without_trained_texts(files, predictor)
     out.require_free(*_output_files(saves_a_network=bool(predictor.has_head or options.base)))
 
     with out.locked():
@@ -137,15 +140,15 @@ def _repair(
         "production": production,
     }
 
-    findings: Findings = {}
-    rows = None
-    earlier = None
+    findings: Findings = {}  # the outcome, once it is known that no cue needs training out
     if audit and not targets:
         challenge_failed = bool(given_audit and given_audit.challenge_failed)
         findings = without_targets(
             audit, challenge_failed, partial(is_accepted, request, inputs), missing_inputs
         )
-    else:
+    rows = None
+    earlier = None
+    if targets or case.can_adapt:
         rows = split_rows(inputs, targets, request.seed)
         targets = with_group_cues(targets, rows, inputs.notes)
         facts["key"] = case.key(targets, rows)
@@ -154,23 +157,32 @@ def _repair(
             "test": sorted(rows.test["row"]),
         }
         earlier = _finished_repair(case, targets, rows, facts["key"])
-        if earlier and earlier.production == production and not missing_inputs:
+        if earlier and _has_same_evidence(earlier, case, production):
             return earlier
+        if earlier and earlier.step in LABEL_STEPS:  # its model has seen other labels
+            earlier = None
         if not (earlier or (audit and audit.shortcuts)):  # nothing has yet shown that the model is at fault
             data = score(model, inputs.data)
             if has_swapped_labels(data):
                 raise UserError(str(doubt_about_labels(data)))
-            findings = if_cues_are_ignored(case, targets) or {}
+            findings = findings or if_cues_are_ignored(case, targets) or {}
 
     with out.replacing(*NAMES) as staged:
         if audit and audit is not given_audit:
             audit.write_findings(staged / AUDIT_BEFORE)
         if rows:
-            findings = findings or case.repair(targets, rows, facts["key"], staged, earlier)
+            findings = Offer(case, targets, rows, facts["key"], staged).make(findings, earlier)
+        if rows and targets:
             findings |= _write_rows(case, targets, rows, findings, files, staged)
         result = RepairResult(**facts, **findings)
         result.write_findings(staged)
     return result
+
+
+def _has_same_evidence(earlier: RepairResult, case: RepairCase, production: Mapping[str, str]) -> bool:
+    """Return whether a finished repair had this text and these labels from production, and used them."""
+    has_labels_to_try = case.can_adapt and case.inputs.labels and not earlier.adaptation
+    return earlier.production == production and not (case.missing_inputs or has_labels_to_try)
 
 
 def _write_rows(

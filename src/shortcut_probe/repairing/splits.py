@@ -60,10 +60,8 @@ def split_rows(inputs: Inputs, targets: Sequence[Target], seed: int) -> RepairRo
     train = _training_rows(inputs, held_out, cues)
     production = test.clear()
     if inputs.production is not None:
-        # A row that stands for others is in the audit's random sample, which only ever tests a model.
+        # A row that stands for others is in the audit's random sample, which `adapting` has to itself.
         production = not_held_out(inputs.production.filter(stands_for=0).drop("stands_for", "repeats"))
-    if inputs.labels:
-        inputs.notes.append("The rows of --labelled that were drawn at random only test the new model.")
     labelled = not_held_out(labelled)
     if len(labelled):
         train = _appended(train, labelled)
@@ -161,7 +159,7 @@ def _can_spare_conflicts(validation: pl.DataFrame, train: pl.DataFrame, target: 
 def _trainable_labelled_rows(inputs: Inputs) -> pl.DataFrame:
     """Return the rows of --labelled that may be trained on, with any other columns of --unlabelled.
 
-    Those of a random sample are left out, since they test the new model. The rows' numbers are negative, to
+    Those of a random sample are left out, since they score the new model. The rows' numbers are negative, to
     tell them from --data's.
     """
     if "labelled" not in inputs.files:

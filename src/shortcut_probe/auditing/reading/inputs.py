@@ -23,6 +23,7 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 
 from shortcut_probe.auditing.reading.request import Request
 from shortcut_probe.auditing.reading.to_label import (
+    MIN_PRODUCTION_TEXTS,
     WEIGHT,
     match_to_production,
     random_sample,
@@ -47,7 +48,6 @@ from shortcut_probe.models.options import Task
 from shortcut_probe.production.labelling import ProductionLabels
 
 MIN_UNSEEN_ROWS = 20  # that must be left to score once the training rows are taken out
-MIN_PRODUCTION_TEXTS = 50
 EDIT_COSINE = 0.7  # a challenge text that is nearer than this to a text of --data counts as an edit of it
 DEFAULT_FAMILY_COLUMN = "subcase"  # HANS's name for the template of a row
 # The options of --data that another file inherits if they fit it. The training rows always keep `label` and

@@ -17,10 +17,14 @@ from shortcut_probe.data.labels import canonical
 from shortcut_probe.data.reading.labelled import LabelledFile, other_columns, read_labelled
 from shortcut_probe.data.reading.options import ReadOptions
 from shortcut_probe.data.repeats import TEXT_COLUMNS
+from shortcut_probe.effects.scored import texts_in
 from shortcut_probe.errors import UserError, counted, listed
+from shortcut_probe.models.predictor import Predictor
+from shortcut_probe.models.trained_texts import hashes_of, recorded_hashes
 from shortcut_probe.report.spreadsheets import APOSTROPHE, escaped_table, without_apostrophe
 
 WEIGHT = "stands_for"  # the column of sampling weights
+MIN_PRODUCTION_TEXTS = 50
 MAX_WEIGHT = 1e9
 MAX_CHARACTERS = 30_000  # a spreadsheet's cell holds little more
 MAX_UNMATCHED_SHARE = 0.1  # of the random sample, whose texts may have been changed past recognition
@@ -70,6 +74,34 @@ def require_sample(file: LabelledFile) -> None:
             f"{file.name} needs its column {WEIGHT} as the audit wrote it, since that says how the rows were "
             "chosen. Fill in the label column of to_label.csv, and change nothing else."
         )
+
+
+def without_trained_texts(files: dict[str, LabelledFile], predictor: Predictor) -> dict[str, LabelledFile]:
+    """Take out of production's files the texts that a repair trained this model on.
+
+    It refuses labels that are mostly of such texts, since the model would seem far better than it is.
+    """
+    trained = recorded_hashes(predictor)
+    kept = dict(files)
+    for role in ("labelled", "unlabelled"):
+        if not (trained and role in files):
+            continue
+        file = files[role]
+        rows = file.rows.filter([text not in trained for text in hashes_of(texts_in(file.rows))])
+        seen = len(file.rows) - len(rows)
+        is_too_little = (
+            seen > len(rows) if role == "labelled" else rows.n_unique(TEXT_COLUMNS) < MIN_PRODUCTION_TEXTS
+        )
+        if is_too_little:
+            raise UserError(
+                f"A repair trained this model on {counted(seen, 'row')} of {file.name}, so that file cannot "
+                "judge it. Run the audit with other text from production, or without --labelled to get new "
+                "rows to label."
+            )
+        if seen:
+            note = f"Left out {counted(seen, 'row')} that a repair trained the model on."
+            kept[role] = replace(file, rows=rows, notes=[*file.notes, note])
+    return kept
 
 
 def match_to_production(file: LabelledFile, production: LabelledFile) -> LabelledFile:

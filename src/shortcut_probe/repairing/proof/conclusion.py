@@ -18,6 +18,7 @@ from shortcut_probe.effects.contrasts import USUAL_FORM
 from shortcut_probe.effects.scored import score
 from shortcut_probe.models.caching import CachedPredictor
 from shortcut_probe.repairing import criteria
+from shortcut_probe.repairing.adapting.figures import mean_in_production
 from shortcut_probe.repairing.criteria import value_of
 from shortcut_probe.repairing.options import STEPS
 from shortcut_probe.repairing.proof.scores import ModelScores
@@ -73,11 +74,6 @@ class Conclusion:
             "sentence": self.sentence,
             "step": self.winner.step,
             "gain_in_production": self.gain_in_production,
-            "fresh_audit": {
-                "outcome": self.fresh.outcome,
-                "sentence": self.fresh.sentence,
-                "shortcuts": [cue.cue for cue in self.fresh.shortcuts],
-            },
         }
 
     def advice(self) -> Iterator[str]:
@@ -118,13 +114,7 @@ class Conclusion:
         if gain and gain.high < 0:
             loss = -gain.value
             yield f"by your labels, the new model is about {loss:.0f} points less accurate in production"
-        for cue in filter(criteria.gap_remains, self.after.cues):
-            form = "" if cue.form == USUAL_FORM else f", when it is written {cue.form}"
-            yield f"a gap of {cue.size:.0f} points remains ({cue.name}{form})"
-        for shortcut in self.fresh.shortcuts:
-            yield f"a fresh audit still finds a shortcut ({shortcut.name})"
-        if criteria.has_lost_a_group(self.after):
-            yield "one group of rows is still nearly always wrong"
+        yield from faults_of_cues(self.after, self.fresh)
         if not self.winner.has_learned_the_task:
             yield "without its shortcuts, the best model does the task poorly"
         if not criteria.has_no_gap(self.winner.validation, edits_only=True):
@@ -136,8 +126,7 @@ class Conclusion:
         fall = self.fresh.fall
         if self.gain_in_production and fall and fall.high > criteria.LARGE_GAP:
             yield f"Your labels leave room for a fall of {fall.high:.0f} points in production."
-        for name in [*self.unmeasured, *(cue.name for cue in criteria.unproven_cues(self.after))]:
-            yield f"--data has too few rows to rule out a large gap ({name})."
+        yield from doubts_about_cues(self.after, self.unmeasured)
         if criteria.may_be_worse(self.before, self.after):
             yield "Where the cues say nothing about the label, the new model may be the less accurate one."
         if self.has_picked_rows:
@@ -148,17 +137,33 @@ class Conclusion:
             yield f"A fresh audit is inconclusive. {doubt}"
 
 
+def faults_of_cues(after: ModelScores, fresh: AuditResult) -> Iterator[str]:
+    """Yield a clause for each shortcut that the test rows or a fresh audit show a new model to have."""
+    for cue in filter(criteria.gap_remains, after.cues):
+        form = "" if cue.form == USUAL_FORM else f", when it is written {cue.form}"
+        yield f"a gap of {cue.size:.0f} points remains ({cue.name}{form})"
+    for shortcut in fresh.shortcuts:
+        yield f"a fresh audit still finds a shortcut ({shortcut.name})"
+    if criteria.has_lost_a_group(after):
+        yield "one group of rows is still nearly always wrong"
+
+
+def doubts_about_cues(after: ModelScores, unmeasured: Sequence[str]) -> Iterator[str]:
+    """Yield a sentence for each cue that too few test rows conflict with. None does with the `unmeasured`."""
+    for name in [*unmeasured, *(cue.name for cue in criteria.unproven_cues(after))]:
+        yield f"--data has too few rows to rule out a large gap ({name})."
+
+
 def gain_in_production(before: CachedPredictor, after: CachedPredictor, inputs: Inputs) -> Estimate | None:
     """Estimate the points of accuracy that the second model gains in production. It is None with no labels.
 
-    The rows that an audit drew at random for labelling are never trained on, so they are a fair test.
+    Neither model may have been trained on the labelled rows.
     """
     labels = inputs.labels
     if not labels:
         return None
-    gain, variance = labels.mean(correct_in_production(after, inputs) - correct_in_production(before, inputs))
-    margin = 1.96 * variance**0.5
-    return Estimate(100 * gain, 100 * (gain - margin), 100 * (gain + margin), int(labels.is_labelled.sum()))
+    gains = correct_in_production(after, inputs) - correct_in_production(before, inputs)
+    return mean_in_production(labels, gains, lowest=-1)
 
 
 def correct_in_production(model: CachedPredictor, inputs: Inputs) -> np.ndarray:

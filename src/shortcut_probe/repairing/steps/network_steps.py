@@ -24,13 +24,13 @@ import numpy as np
 import polars as pl
 from accelerate.state import AcceleratorState, GradientState, PartialState
 
-from shortcut_probe.cues.redrawing import two_forms
+from shortcut_probe.cues.redrawing import redrawn, two_forms
 from shortcut_probe.data.repeats import TEXT_COLUMNS
 from shortcut_probe.effects.scored import score, texts_in
 from shortcut_probe.models.caching import CachedPredictor
 from shortcut_probe.models.fast.classifier import make_classifier
 from shortcut_probe.models.hardware import detect_hardware
-from shortcut_probe.repairing.corrected import balanced_subsample, oversampled
+from shortcut_probe.repairing.corrected import balanced_subsample, corrected_rows, oversampled
 from shortcut_probe.repairing.groups import group_numbers
 from shortcut_probe.repairing.options import RepairOptions
 from shortcut_probe.repairing.steps.planner import OpenBest, Planner, Step, StepFailed
@@ -84,6 +84,21 @@ class NetworkPlanner(Planner):
     copy: Trainable | None  # of the user's model, or None if our loop cannot train that
     base: Trainable | None  # None without --base
     seed: int
+
+    # Each step is trained seven times, so these keep it short. The model already knows its training rows.
+    label_steps = ("taught", "weighted")
+    copies_of_a_label = 4
+    most_replayed_rows = 400
+    most_taught_rows = 600
+
+    def step_with(self, name: str, train: pl.DataFrame, added: pl.DataFrame) -> Step:
+        """Return a step that trains the user's model on, for one epoch unless they have asked for more."""
+        assert self.copy
+        parts = [corrected_rows(train, self.targets), redrawn(added, self.cues)]
+        rows = pl.concat([part.select(*TEXT_COLUMNS, "label") for part in parts], how="vertical_relaxed")
+        options = replace(self.options, epochs=self.options.epochs or 1)
+        planner = replace(self, parts=replace(self.parts, train=rows), targets=(), options=options)
+        return planner._training_step(name, self.copy, Method, is_default=True)
 
     def _possible_steps(self) -> Iterator[Step]:
         """Yield the steps that the module describes. Most train the base if given, and else the copy."""

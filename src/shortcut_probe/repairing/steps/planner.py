@@ -5,11 +5,13 @@ cues. Some cues can be edited into and out of a text. The others, such as a topi
 *groups*.
 """
 
+import shutil
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import ClassVar
 
 import numpy as np
 import polars as pl
@@ -24,6 +26,7 @@ from shortcut_probe.models.caching import CachedPredictor
 from shortcut_probe.repairing.groups import group_cues
 from shortcut_probe.repairing.splits import RepairRows
 from shortcut_probe.stats import systematic_sample
+from shortcut_probe.training.run import Diverged
 
 MAX_PRODUCTION_ROWS = 2000  # that get pseudo-labels. The work of assigning those grows with the cube of this.
 
@@ -32,6 +35,16 @@ OpenBest = Callable[[], CachedPredictor]  # opens the best candidate so far, or 
 
 class StepFailed(UserError):
     """One step gave no model, though the others may. The message is the cause, as the end of a sentence."""
+
+
+FAILURES = (StepFailed, Diverged)  # the errors that end one step, and not the repair
+
+
+def failure_sentence(step: str, error: UserError) -> str:
+    """Say why the step of this name gave no model."""
+    is_diverged = isinstance(error, Diverged)
+    cause = "training diverged, and a lower --learning-rate may help" if is_diverged else str(error)
+    return f"The step '{step}' gave no model: {cause.rstrip('.')}."
 
 
 @dataclass(frozen=True)
@@ -47,6 +60,18 @@ class Step:
     is_default: bool = True  # whether it runs without being named in --steps
     cost: float = 1  # of each text, as a multiple of inference through the user's model
 
+    def make_once(self, folder: Path, open_best: OpenBest) -> None:
+        """Save the step's model in the folder, unless it is there already."""
+        if folder.exists():
+            return
+        # The folder gets its name only when it is whole, so an interrupted step runs again.
+        unfinished = folder.with_suffix(".partial")
+        checkpoints = folder.with_suffix(".training")
+        shutil.rmtree(unfinished, ignore_errors=True)
+        self.make(unfinished, checkpoints, open_best)
+        unfinished.rename(folder)
+        shutil.rmtree(checkpoints, ignore_errors=True)
+
 
 @dataclass
 class Planner(ABC):
@@ -56,6 +81,12 @@ class Planner(ABC):
     parts: RepairRows
     labels: list[str]  # the model's, in its own order
     targets: Sequence[Target]
+
+    # How this kind of model is trained on production's labels.
+    label_steps: ClassVar[Sequence[str]]  # those that run by default
+    copies_of_a_label: ClassVar[int]  # how often a labelled row is shown, if it gets extra weight
+    most_replayed_rows: ClassVar[int | None]  # of the training rows, or None if all are needed
+    most_taught_rows: ClassVar[int]  # of production's texts that get guessed labels
 
     def __post_init__(self) -> None:
         self.rows = self.parts.train
@@ -69,13 +100,22 @@ class Planner(ABC):
         steps = [
             step for step in self._possible_steps() if (step.name in named if named else step.is_default)
         ]
+        if steps:
+            self.require_every_label()
+        return steps
+
+    def require_every_label(self) -> None:
+        """Refuse training rows that lack one of the model's labels."""
         missing = sorted(set(self.labels) - set(self.rows["label"]))
-        if steps and missing:
+        if missing:
             raise UserError(
                 f"No row that the repair can train on has the model's label {listed(map(repr, missing), 5)}, "
                 "so a new model would never give it. Give --train rows of every label that the model has."
             )
-        return steps
+
+    @abstractmethod
+    def step_with(self, name: str, train: pl.DataFrame, added: pl.DataFrame) -> Step:
+        """Return a step that trains on these training rows and on rows from production, without the cues."""
 
     @abstractmethod
     def _possible_steps(self) -> Iterator[Step]:
@@ -96,8 +136,12 @@ class Planner(ABC):
 
     def _teacher_scores(self, teacher: CachedPredictor) -> np.ndarray:
         """Return the teacher's score for each label of each of production's rows, as [rows, labels]."""
-        logits = teacher.predict(texts_in(self.production), "Labelling production's text").logits
-        return logits[:, [teacher.predictor.labels.index(label) for label in self.labels]]
+        return self.logits(teacher, self.production)
+
+    def logits(self, model: CachedPredictor, rows: pl.DataFrame) -> np.ndarray:
+        """Return a model's logits for some of production's rows, as [rows, labels]."""
+        logits = model.predict(texts_in(rows), "Labelling production's text").logits
+        return logits[:, [model.predictor.labels.index(label) for label in self.labels]]
 
 
 def pseudo_labels(scores: np.ndarray, groups: np.ndarray, names: Sequence[str]) -> pl.Series:

@@ -10,7 +10,7 @@ The steps differ in how they deal with the other cues, which sort the rows into 
 """
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -24,8 +24,9 @@ from shortcut_probe.errors import first_line, listed
 from shortcut_probe.models.caching import CachedPredictor
 from shortcut_probe.repairing.corrected import balanced_subsample, balancing_weights, oversampled
 from shortcut_probe.repairing.groups import group_covariates
+from shortcut_probe.repairing.options import LABEL_STEPS
 from shortcut_probe.repairing.result import PIPELINE
-from shortcut_probe.repairing.steps.planner import OpenBest, Planner, Step, StepFailed
+from shortcut_probe.repairing.steps.planner import MAX_PRODUCTION_ROWS, OpenBest, Planner, Step, StepFailed
 from shortcut_probe.repairing.steps.refittable import Refittable
 
 
@@ -35,9 +36,23 @@ class PipelinePlanner(Planner):
 
     pipeline: Refittable
 
+    label_steps = tuple(LABEL_STEPS)
+    copies_of_a_label = 10
+    most_replayed_rows = None
+    most_taught_rows = MAX_PRODUCTION_ROWS
+
+    def step_with(self, name: str, train: pl.DataFrame, added: pl.DataFrame) -> Step:
+        planner = replace(self, parts=replace(self.parts, train=train))
+        fit = planner._fit_adjusted if self._can_adjust else planner._fit_balanced
+        return planner._step(name, lambda _: fit(added))
+
+    @property
+    def _can_adjust(self) -> bool:
+        return bool(self.group_cues) and self.pipeline.is_linear
+
     def _possible_steps(self) -> Iterator[Step]:
         """Against groups, a linear model is adjusted by default. Any other is fitted on balanced rows."""
-        can_adjust = bool(self.group_cues) and self.pipeline.is_linear
+        can_adjust = self._can_adjust
         if can_adjust:
             yield self._step("adjust", self._fit_adjusted)
         yield self._step("refit", self._fit_balanced, is_default=not can_adjust)

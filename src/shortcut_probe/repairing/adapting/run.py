@@ -1,0 +1,173 @@
+"""Trying the steps that train on production's labels, and training the chosen one on all of them.
+
+Rows that were drawn at random are trained on, and choose and score the step by cross-validation. Any other
+labelled rows are only trained on.
+"""
+
+import shutil
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+from shortcut_probe.auditing.reading.inputs import Inputs
+from shortcut_probe.auditing.reading.to_label import WEIGHT
+from shortcut_probe.data.repeats import TEXT_COLUMNS
+from shortcut_probe.effects.contrasts import MIN_CELL_ROWS
+from shortcut_probe.effects.responses import Responses
+from shortcut_probe.effects.scored import score
+from shortcut_probe.errors import listed
+from shortcut_probe.files import read_json, write_json
+from shortcut_probe.models.caching import CachedPredictor
+from shortcut_probe.production.labelling import ProductionLabels
+from shortcut_probe.repairing.adapting.figures import (
+    MIN_LABELS,
+    Adaptation,
+    Change,
+    change_in_production,
+    mean_in_production,
+)
+from shortcut_probe.repairing.adapting.nested import FOLDS, NestedValidation
+from shortcut_probe.repairing.adapting.recipes import Recipes
+from shortcut_probe.repairing.choice import say
+from shortcut_probe.repairing.options import STEPS
+from shortcut_probe.repairing.steps.planner import FAILURES, Planner, failure_sentence
+from shortcut_probe.stats import share
+
+WITHOUT_LABELS = "none"  # stands among the steps for the model as it is
+
+
+@dataclass
+class Adapter:
+    """Adapts one model. A fit whose answers are in the folder `work` is not made again."""
+
+    planner: Planner  # its model is the one to start from, which may have had its cues trained out
+    original: CachedPredictor  # the user's model
+    inputs: Inputs
+    steps: Sequence[str]  # the preferred one first
+    work: Path
+    open_model: Callable[[Path], CachedPredictor]
+    seed: int
+
+    def __post_init__(self) -> None:
+        assert self.inputs.production is not None
+        self.production = self.inputs.production
+        self.sample = self.production.filter(pl.col(WEIGHT) > 0)
+        self.labels = ProductionLabels.from_rows(self.sample)
+        # Each fold gets its share of each label, and the rows are in a random order already.
+        by_label = np.argsort(self.labels.labels, kind="stable")
+        self.folds = np.argsort(by_label) % FOLDS
+        self.model_folder = self.work / "model"
+
+    @cached_property
+    def labelled(self) -> pl.DataFrame:
+        """The rows to train on, with their `fold`. A row that was not drawn at random is in no fold."""
+        parts = self.planner.parts
+        held_out = pl.concat([parts.validation, parts.test])
+        drawn = self.sample.with_columns(fold=self.folds).drop(WEIGHT, "repeats")
+        drawn = drawn.join(held_out, TEXT_COLUMNS, "anti", nulls_equal=True, maintain_order="left")
+        rows = pl.concat([drawn, parts.train.filter(pl.col("row") < 0)], how="diagonal_relaxed")
+        return rows.filter(pl.col("label").is_in(self.planner.labels))
+
+    @cached_property
+    def _recipes(self) -> Recipes:
+        counts = dict(self.labelled["label"].value_counts().rows())
+        scarce = [label for label in self.planner.labels if counts.get(label, 0) < MIN_CELL_ROWS]
+        return Recipes(self.planner, self.labelled, self.production, scarce, self.seed)
+
+    def run(self) -> Adaptation:
+        """Return the figures. If they name a step, its model is in `model_folder`."""
+        self.planner.require_every_label()
+        steps = self.steps[:1]
+        adaptation = Adaptation(steps[0], len(self.sample), {})
+        if len(self.sample) >= MIN_LABELS:
+            say(f"Cross-validating on your {len(self.sample)} labels, with {2 * FOLDS} fits for each step.")
+            adaptation = self._validate([step for step in self.steps if self._fits_every_fold(step)])
+        if not adaptation.step:
+            return adaptation
+        say(f"With all the labels: {STEPS[adaptation.step]}.")
+        try:
+            self._fit(adaptation.step, range(FOLDS), self.model_folder)
+        except FAILURES as error:
+            self.inputs.notes.append(failure_sentence(adaptation.step, error))
+            return Adaptation(None, adaptation.labels, adaptation.tried)
+        return replace(adaptation, scarce_classes=self._change_on_scarce_classes())
+
+    def _fits_every_fold(self, step: str) -> bool:
+        """Make a step's fits for the cross-validation. If one fails, say why in a note and return False."""
+        say(f"Step: {STEPS[step]}.")
+        validation = self._validation([step])
+        try:
+            validation.of_choice()
+        except FAILURES as error:
+            self.inputs.notes.append(failure_sentence(step, error))
+            return False
+        accuracy = mean_in_production(self.labels, validation.out_of_fold(step))
+        say(f"  Accuracy in production: {accuracy.value:.1f}%.")
+        return True
+
+    def _validation(self, steps: Sequence[str]) -> NestedValidation:
+        return NestedValidation(
+            steps, self._correct, self.folds, self.labels.stands_for * self.labels.repeats
+        )
+
+    def _validate(self, steps: Sequence[str]) -> Adaptation:
+        """Choose among the steps and the model as it is, and score that choice."""
+        labels = self.labels
+        validation = self._validation([*steps, WITHOUT_LABELS])
+        tried = {step: mean_in_production(labels, validation.out_of_fold(step)) for step in validation.steps}
+        step = validation.choice()
+        if step == WITHOUT_LABELS:
+            return Adaptation(None, len(self.sample), tried)
+
+        before = score(self.original, self.sample).correct().astype(float)
+        after = validation.of_choice()
+        overall = change_in_production("all", labels, before, after)
+        names, counts = np.unique(labels.labels, return_counts=True)
+        classes = [
+            change_in_production(name, labels, before, after, labels.labels == name)
+            for name in names[counts >= MIN_CELL_ROWS]
+        ]
+        doubling = validation.out_of_fold(step) - validation.with_half_the_labels(step)
+        return Adaptation(
+            step,
+            len(self.sample),
+            tried,
+            before=overall.before,
+            after=overall.after,
+            gain=overall.change,
+            last_doubling=mean_in_production(labels, doubling, lowest=-1),
+            classes=tuple(classes),
+        )
+
+    def _correct(self, step: str, folds: tuple[int, ...]) -> np.ndarray:
+        """Return 1 for each drawn row that a step gets right once it has been trained on these folds."""
+        if step == WITHOUT_LABELS:
+            return score(self.planner.model, self.sample).correct().astype(float)
+        file = self.work / f"{step}-{''.join(map(str, folds))}.json"
+        if not file.exists():
+            folder = file.with_suffix("")
+            self._fit(step, folds, folder)
+            write_json(file, score(self.open_model(folder), self.sample).correct().tolist())
+            shutil.rmtree(folder, ignore_errors=True)
+        return np.array(read_json(file), dtype=float)
+
+    def _fit(self, name: str, folds: Sequence[int], folder: Path) -> None:
+        """Train a step on the labelled rows of these folds, and on those of no fold."""
+        is_known = self.labelled["fold"].is_in([*folds]).fill_null(True).to_numpy()
+        self._recipes.step(name, is_known).make_once(folder, lambda: self.planner.model)
+
+    def _change_on_scarce_classes(self) -> Change | None:
+        """Score the classes that the labels cannot, on the rows of --data that nothing was trained on."""
+        parts = self.planner.parts
+        classes = self._recipes.scarce_classes
+        rows = pl.concat([parts.validation, parts.test]).filter(pl.col("label").is_in(classes))
+        if rows.is_empty():
+            return None
+        before = Responses(self.original, rows, self.seed)
+        after = Responses(self.open_model(self.model_folder), rows, self.seed)
+        change = (after.accuracy(rows) - before.accuracy(rows)).estimate()
+        return Change(listed(classes, 3), share(before.correct(rows)), share(after.correct(rows)), change)
