@@ -55,6 +55,7 @@ class Cue(ABC):
     #   "kept"      an edit leaves the meaning as it was, as with letter case
     #   "unknown"   it may carry meaning, as a word may
     #   "trait"     it is a property of the whole text, such as its length
+    #   "style"     it is a way of writing, which may be part of what the label means
     #   "topic"     it is what the text is about
     #   "column"    it is not in the text at all
     meaning: ClassVar[str] = "unknown"

@@ -48,10 +48,10 @@ class Evidence:
 
     # What the cue has to do with a text's meaning. It is one of:
     #   "kept"     the meaning is the same with and without it, as for letter case or a person's name
-    #   "trait"    it is a property of the whole text, such as length or style
+    #   "trait"    it is a property of the whole text, such as its length
     #   "mark"     it is punctuation
     #   "listed"   it is in a list that the user gave in --terms
-    #   "topic" or "column"
+    #   "style", "topic" or "column"
     #   "unknown"  it may change the meaning, as most words do
     meaning: str = "unknown"
     is_named: bool = False  # the user asked for the cue by --cue
@@ -112,7 +112,7 @@ class Candidate:
             return self.is_like(other)
         if cue.is_group:
             return False
-        if other.evidence.meaning == "trait" and self.target.is_edited:
+        if other.evidence.meaning in ("trait", "style") and self.target.is_edited:
             # A cue can cause a trait, as a footer makes its texts long. But if the trait is closer to the
             # label, then the cue is only a part of it.
             return self.evidence.correlation >= other.evidence.correlation and self.is_like(other)

@@ -81,7 +81,7 @@ class Policy:
         if evidence.meaning == "mark":
             return self.large, "Punctuation can express feeling, but it should not have a large effect."
         if evidence.meaning == "trait" and evidence.correlation > self.strong_correlation:
-            return self.notable, "It is a matter of style, yet it goes closely with the label."
+            return self.notable, "It is a matter of form, yet it goes closely with the label."
         if evidence.in_production == HOLDS:
             return NO_BAR, "It may be honest evidence, and its link to the label holds in production."
         return NO_BAR, "It may be honest evidence. The rows cannot show whether it should matter."
@@ -172,7 +172,10 @@ class Policy:
         # Where few rows conflict with a cue, even a high cost cannot be shown to be surely notable.
         may_be_costly = cue.cost is not None and cue.cost.value > 2 * self.notable and cue.cost.low > 0
         follows_broken_link = evidence.is_broken and any(map(self.is_notable, (cue.gap, cue.cost)))
-        return self.is_costly(cue) or may_be_costly or follows_broken_link or evidence.marks_a_source
+        is_close = evidence.correlation > self.strong_correlation
+        follows_a_style = evidence.meaning == "style" and is_close and self.is_over(cue, self.notable)
+        matters = self.is_costly(cue) or may_be_costly or follows_broken_link or follows_a_style
+        return matters or evidence.marks_a_source
 
     def change_since(self, before: "Reliance | None", now: "Reliance") -> str:
         """Return NEW, GROWN or KNOWN. `before` is the same cue in the baseline, or None if it lacks it."""

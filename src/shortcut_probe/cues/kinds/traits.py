@@ -126,7 +126,7 @@ class Style(Cue):
     """
 
     type = "style"
-    meaning = "trait"
+    meaning = "style"
     is_broad = True
     can_be_listed = False
     stable_name = type

@@ -5,7 +5,6 @@ input embeddings, and need no torch. Sentence vectors serve to find topics. They
 torch and transformers are imported only when the first one is asked for.
 """
 
-import math
 import os
 from collections import defaultdict
 from collections.abc import Sequence
@@ -42,8 +41,6 @@ FEATURES = 384  # the length of a vector, in both encoders
 MAX_TOKENS = 96  # the sentence encoder reads only this much of a text
 MAX_CHARACTERS = 10 * MAX_TOKENS  # texts are cut here first, so that long ones are not tokenised in vain
 BATCH_TOKENS = 2048
-WIDTH_STEP = 8  # a text is padded to the next multiple of this many tokens
-PADDING = -1  # in place of a token's id
 MAX_REMEMBERED = 50_000  # beyond this many texts, the encoder forgets the vectors that it has computed
 MIN_TEXTS_FOR_PROGRESS_BAR = 500
 
@@ -162,35 +159,31 @@ class SentenceEncoder:
     def _encode(self, texts: list[str]) -> None:
         """Compute and remember the vectors of these distinct texts.
 
-        A text's padded width depends only on its own length, so that its vector does not depend on its batch.
+        The texts of a batch have one length, so no time goes on padding, and no vector depends on its batch.
         """
-        padded = {}
-        texts_by_width = defaultdict(list)
-        for text, encoding in zip(texts, self._tokenizer.encode_batch(texts), strict=True):
-            width = math.ceil(len(encoding) / WIDTH_STEP) * WIDTH_STEP
-            padded[text] = encoding.ids + [PADDING] * (width - len(encoding))
-            texts_by_width[width].append(text)
+        encodings = self._tokenizer.encode_batch(texts)
+        ids = {text: encoding.ids for text, encoding in zip(texts, encodings, strict=True)}
+        texts_by_length = defaultdict(list)
+        for text in texts:
+            texts_by_length[len(ids[text])].append(text)
 
         is_quick = len(texts) < MIN_TEXTS_FOR_PROGRESS_BAR
         with progress_bar("Reading for topics", len(texts), "text", hidden=is_quick) as bar:
-            for width, same_width in sorted(texts_by_width.items()):
-                batch_size = BATCH_TOKENS // width
-                for start in range(0, len(same_width), batch_size):
-                    batch = same_width[start : start + batch_size]
-                    vectors = self._mean_pooled(np.array([padded[text] for text in batch]))
+            for length, same_length in sorted(texts_by_length.items()):
+                batch_size = BATCH_TOKENS // length
+                for start in range(0, len(same_length), batch_size):
+                    batch = same_length[start : start + batch_size]
+                    vectors = self._mean_pooled(np.array([ids[text] for text in batch]))
                     self._remembered.update(zip(batch, vectors, strict=True))
                     bar.update(len(batch))
 
-    def _mean_pooled(self, padded: np.ndarray) -> np.ndarray:
-        """Return the mean of each text's last hidden states, scaled to length 1, for ids [texts, width]."""
+    def _mean_pooled(self, ids: np.ndarray) -> np.ndarray:
+        """Return the mean of each text's last hidden states, scaled to length 1, for ids [texts, tokens]."""
         import torch
 
-        ids = self._hardware.tensor(padded)
-        is_token = ids != PADDING
         with torch.inference_mode():
-            states = self._model(ids.clamp(min=0), attention_mask=is_token).last_hidden_state
-            sums = (states.float() * is_token[..., None]).sum(1)
-            return np.asarray(torch.nn.functional.normalize(sums).cpu())
+            states = self._model(self._hardware.tensor(ids)).last_hidden_state
+            return np.asarray(torch.nn.functional.normalize(states.float().sum(1)).cpu())
 
 
 load_encoder = cache(SentenceEncoder)  # one encoder for each repository, shared by the whole process
