@@ -360,3 +360,5 @@ RETRAINED = [
     m.retrained() for m in PLANTED if m.model == "ngrams" or m.name in ("okafor", "archive", "birds")
 ]
 MEMBERS = [*HONEST, *PLANTED, *RETRAINED, TOXICITY, *SAMPLED, *NATURAL_MEMBERS]
+# An audit of one of these takes seconds on a CPU, where that of any other takes minutes.
+CHEAP_MEMBERS = [member for member in MEMBERS if member.model in ("ngrams", "characters")]

@@ -122,7 +122,7 @@ def test_an_honest_model_passes_though_its_words_flip_it(has_train, is_shuffled)
     assert (result.outcome, result.exit_code(10)) == ("pass", 0)
     honest = [cue for cue in result.cues if any(word in cue.name for word in GOOD + BAD) and cue.gap.low > 5]
     assert {cue.status for cue in honest} in ({"expected"}, {"expected", "for review"}, {"for review"})
-    assert all(part in repr(result) for part in (f"{result.accuracy.value:.1f}%", "Tested:", "Not tested:"))
+    assert all(part in repr(result) for part in (f"{result.accuracy.value:.0f}%", "Tested:", "Not tested:"))
 
 
 def test_a_cue_in_the_rows_that_the_model_ignores_is_no_shortcut():

@@ -158,11 +158,10 @@ def test_the_summary_has_the_headline_and_shows_users_text_as_text(baseline, nam
     result = AuditResult.load(baseline)
     render = MarkdownIt().enable("table").render
     assert result.sentence[:39] in render((baseline / "summary.md").read_text())
-    page = render(
-        summary([f"It leans on a cue ({name}).", f"Why {name}?"], [replace(result.cues[0], name=name)])
-    )
-    assert page.count("<td") == 5
-    assert page.count(f"<code>{escapeHtml(name)}</code>") == 2
+    cue = replace(result.cues[0], name=name, label=name)
+    page = render(summary(replace(result, cues=[cue], doubts=[f"Why {name}?"])))
+    assert page.count(f"<code>{escapeHtml(name)}</code>") >= 2  # in the verdict, and in the cue's own line
+    page = re.sub(r"<strong>(Next:|unknown|\d+%)</strong>", "", page)
     outside_code = re.sub("<code>.*?</code>", "", page)
     assert not re.search("<b>|<a |<strong>|[@#`]|http://|:joy:|GH-", outside_code)
 
@@ -170,7 +169,8 @@ def test_the_summary_has_the_headline_and_shows_users_text_as_text(baseline, nam
 @pytest.mark.parametrize("change", ["copied", "edited"])
 def test_no_summary_still_says_passed_after_a_failure(baseline, tmp_path, change):
     failed = AuditResult.load(baseline)
-    replace(failed, sentence="Passed.").save(tmp_path)
+    replace(failed, fail_above=90).save(tmp_path)
+    assert "Passed" in (tmp_path / "summary.md").read_text()
     if change == "copied":
         shutil.rmtree(tmp_path / ".shortcut-probe")
     else:

@@ -42,6 +42,8 @@ def effect(gap, reach=4, cost=0, edited=True):
         (90, {"meaning": "column", "link_breaks": True}, "for review"),
         (30, {"meaning": "trait", "correlation": 0.2}, "for review"),
         (30, {"meaning": "trait", "correlation": 0.8}, "learned"),
+        (30, {"meaning": "style", "correlation": 0.8}, "for review"),
+        (30, {"meaning": "style", "correlation": 0.8, "in_production": "broken"}, "learned"),
     ],
 )
 def test_each_line_of_the_policy(gap, evidence, status):

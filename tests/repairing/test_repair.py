@@ -177,6 +177,29 @@ def test_if_nothing_helps_it_says_so_first_and_leaves_no_model(model, base, file
 
 
 @pytest.mark.usefixtures("no_search")
+def test_a_network_loses_its_cue_and_learns_from_labels_in_one_repair(model):
+    def as_in_production(rows):
+        """There, half of the words of praise are sarcastic."""
+        is_sarcastic = pl.col("text").str.contains_any(GOOD[::2])
+        return rows.with_columns(label=pl.when(is_sarcastic).then(pl.lit("neg")).otherwise("label"))
+
+    production = as_in_production(reviews(400, 4))
+    labels = production.head(150).with_columns(stands_for=400 / 150)
+    options = {"train": TRAIN, "unlabelled": production["text"], "labelled": labels, "cues": FOOTER}
+    result = repair(model, DATA, steps=["continue", "weighted"], learning_rate=3e-3, epochs=2, **options)
+    fresh = as_in_production(FRESH)
+    before, after = (
+        100 * np.mean(answers(folder, fresh["text"]) == fresh["label"].to_numpy())
+        for folder in (model, result.model_folder)
+    )
+    assert result.step == "weighted"
+    assert 0 < result.gain_in_production.low < after - before < result.gain_in_production.high + 5
+    assert result.after.largest_gap < 10 < result.before.largest_gap
+    assert_scores_are_the_saved_models(result)
+    with pytest.raises(ValueError, match="A repair trained this model on"):
+        repair(result.model_folder, DATA, **options)
+
+
 def test_each_step_for_a_cue_that_cannot_be_edited_lifts_the_worst_group(model, twin):
     fair = [planted(FRESH, footer, 0.5, "neg")]
     rows, data, production = (

@@ -1,5 +1,7 @@
 """A repair is judged by the user's labels for production, and keeps every class of the model."""
 
+from unittest.mock import patch
+
 import joblib
 import polars as pl
 import pytest
@@ -26,9 +28,10 @@ def asked(shallow_encoder, no_topics):
     return audit(MODEL, DATA, cues=CUE, **GIVEN)
 
 
-def test_the_labels_decide_whether_it_is_repaired_and_are_never_trained_on(asked, tmp_path, monkeypatch):
+def test_labels_that_are_not_trained_on_decide_whether_it_is_repaired(asked, tmp_path, monkeypatch):
     labels = filled_in(asked, OTHER)
-    result = repair(MODEL, DATA, cues=CUE, labelled=labels, out=tmp_path, **GIVEN)
+    options = GIVEN | {"cues": CUE, "steps": "refit", "out": tmp_path}
+    result = repair(MODEL, DATA, labelled=labels, **options)
     model = joblib.load(result.model_file)
     assert result.outcome == "repaired"
     assert not {*labels["text"]} & {*pl.read_csv(result.train_file)["text"]}
@@ -37,11 +40,23 @@ def test_the_labels_decide_whether_it_is_repaired_and_are_never_trained_on(asked
 
     # The same model is judged again by other labels, with no training.
     monkeypatch.setattr("shortcut_probe.repairing.case.StepSearch", None)
-    result = repair(MODEL, DATA, cues=CUE, labelled=filled_in(asked, WORSE), out=tmp_path, **GIVEN)
+    result = repair(MODEL, DATA, labelled=filled_in(asked, WORSE), **options)
     forecast = AuditResult.load(tmp_path / "audit-after").forecast
     assert (result.outcome, result.exit_code) == ("partly repaired", 1)
     assert forecast.labelled_rows == len(labels)
     assert forecast.low < accuracy(joblib.load(result.model_file), WORSE) < forecast.high
+
+
+def test_a_repair_that_did_not_train_on_its_labels_goes_on_from_its_model(asked, tmp_path, monkeypatch):
+    options = GIVEN | {"cues": CUE, "labelled": filled_in(asked, OTHER), "out": tmp_path}
+    with patch("shortcut_probe.repairing.case.RepairCase.can_adapt", False):  # as in an earlier release
+        repair(MODEL, DATA, **options)
+    monkeypatch.setattr("shortcut_probe.repairing.case.StepSearch", None)
+    result = repair(MODEL, DATA, **options)
+    model = joblib.load(result.model_file)
+    with_cue = OTHER.with_columns(pl.col("text") + " sent by my old pager")
+    assert (result.outcome, result.step) == ("repaired", result.adaptation.step)
+    assert accuracy(MODEL, with_cue) + 10 < accuracy(model, with_cue) > accuracy(model, OTHER) - 3
 
 
 def test_another_kind_of_text_with_no_labels_proves_no_repair(asked):

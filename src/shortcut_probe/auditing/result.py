@@ -34,7 +34,7 @@ from shortcut_probe.auditing.policy.doubts import DoubtKind
 from shortcut_probe.auditing.policy.outcome import SHORTCUT, exit_code, failing_cues, surely_falls
 from shortcut_probe.auditing.reading.to_label import to_label_csv
 from shortcut_probe.auditing.reporting.page import render_page
-from shortcut_probe.auditing.reporting.sentences import drift_paragraph, terminal_text
+from shortcut_probe.auditing.reporting.sentences import terminal_text
 from shortcut_probe.auditing.summary import is_a_summary, summary
 from shortcut_probe.errors import UserError, first_line
 from shortcut_probe.files import read_json, write_json
@@ -146,15 +146,6 @@ class AuditResult(Result):
         return [doubt for doubt, kind in pairs if doubt and kind is not DoubtKind.QUESTION]
 
     @property
-    def doubts_beyond_headline(self) -> list[str]:
-        """Return the doubts to print under the headline, so that none is printed twice.
-
-        It looks for each doubt in the headline's text, since audit.json does not record which were quoted,
-        and earlier releases quoted others. A doubt is thus never hidden, and no judgement rests on this.
-        """
-        return [doubt for doubt in self.doubts if doubt not in self.sentence]
-
-    @property
     def fall(self) -> Estimate | None:
         """Return the points by which accuracy is lower in production, or None if there is no forecast."""
         return fall_in_production(self.accuracy, self.forecast)
@@ -198,9 +189,7 @@ class AuditResult(Result):
         out.require_apart(NEVER_INPUTS, filter(None, [self.model, *self.files.values(), self.baseline]))
         texts = {
             RULINGS: rulings_file(self.cues, self.expected),
-            SUMMARY: summary(
-                [self.sentence, *self.doubts_beyond_headline, *drift_paragraph(self)], self.cues, self.drift
-            ),
+            SUMMARY: summary(self),
             BASELINE: json.dumps(self._without_rows(), indent=1) + "\n",
         }
         if self.to_label:

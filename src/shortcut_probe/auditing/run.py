@@ -213,7 +213,7 @@ def _result(
         sentence="",
         **findings,
     )
-    return replace(result, sentence=headline(result, decision.doubts))
+    return replace(result, sentence=headline(result))
 
 
 def _not_tested(inputs: Inputs) -> list[str]:

@@ -42,16 +42,14 @@ def _audit(parsed: Namespace) -> int:
     print(f"Report: {out / 'report.html'}{warning}")
     print(f"For a pull request: {out / 'summary.md'}. To accept cues: {out / 'rulings.txt'}")
     if result.to_label:
-        aim = "To be surer" if result.forecast else "For a forecast"
-        print(f"{aim}, fill in the labels of {out / 'to_label.csv'}, and add it as --labelled.")
-    if result.shortcuts:
+        print(f"Rows to label, and then to add as --labelled: {out / 'to_label.csv'}")
+    if result.shortcuts or ("labelled" in result.files and result.fall and result.fall.low > 0):
         advice = "To repair it, run this."
-        if not result.skipped:  # an audit skips nothing only if it could look inside the model
+        # An audit skips nothing only if it could look inside the model.
+        if result.shortcuts and not result.skipped:
             advice += " For the best result, add --base with the model that it was trained from."
         print(advice)
         print(printable(_repair_command(parsed)))
-    if result.gate:  # people read the end of a CI log, so say there why the job did not pass
-        print(printable(result.sentence))
     return result.gate or 0
 
 

@@ -31,11 +31,10 @@ ASK_FOR_LABELS = "Fill in the labels of the audit's to_label.csv, and add that f
 
 
 class DoubtKind(Enum):
-    """The kinds of doubt that the verdict or the headline treats apart from the rest."""
+    """The kinds of doubt that the verdict or a repair treats apart from the rest."""
 
     QUESTION = auto()
     TOO_FEW_ROWS = auto()
-    UNKNOWN_IN_PRODUCTION = auto()
     OTHER = auto()
 
 
@@ -106,8 +105,8 @@ def doubt_about_fall(fall: Estimate, limit: float) -> str | None:
         return None
     return (
         f"Your labels show that accuracy falls in production, by about {fall.value:.0f} points "
-        f"({fall.low:.0f} to {fall.high:.0f}), which may be over the limit of {limit:g}. Train on "
-        "labelled text from production, or accept the fall by making this audit the baseline."
+        f"({fall.low:.0f} to {fall.high:.0f}), which may be over the limit of {limit:g}. Run "
+        "shortcut-probe repair, which trains on them, or accept the fall by making this audit the baseline."
     )
 
 

@@ -98,10 +98,9 @@ def decide(
     fall_change = _fall_change(fall, request.baseline)
     limit = _fall_limit(request.fail_above)
 
-    # The headline quotes the first doubt, so their order matters.
+    # The verdict names the first doubt, so their order matters.
     doubts = _doubts([doubt_about_labels(data)])
-    unknown = unknown_in_production(forecast, accuracies.production_auc)
-    doubts += _doubts([unknown], DoubtKind.UNKNOWN_IN_PRODUCTION)
+    doubts += _doubts([unknown_in_production(forecast, accuracies.production_auc)])
     if fall and forecast and forecast.labelled_rows and fall_change != KNOWN:
         doubts += _doubts([doubt_about_fall(fall, limit)])
     scored_files = [inputs.files[role] for role in ("data", "challenge") if role in inputs.files]

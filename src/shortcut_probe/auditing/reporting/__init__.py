@@ -1,1 +1,1 @@
-"""An audit's result as the user reads it: in the headline, in the terminal and on the HTML page."""
+"""An audit's result as the user reads it: in its brief, in the terminal and on the HTML page."""

@@ -1,13 +1,14 @@
 """Trying the steps that train on production's labels, and training the chosen one on all of them.
 
 Rows that were drawn at random are trained on, and choose and score the step by cross-validation. Any other
-labelled rows are only trained on.
+labelled rows are only trained on. A class with too few labels is *scarce*, and is scored on --data instead.
 """
 
 import shutil
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import combinations
 from pathlib import Path
 
 import numpy as np
@@ -33,6 +34,7 @@ from shortcut_probe.repairing.adapting.figures import (
 from shortcut_probe.repairing.adapting.nested import FOLDS, NestedValidation
 from shortcut_probe.repairing.adapting.recipes import Recipes
 from shortcut_probe.repairing.choice import say
+from shortcut_probe.repairing.criteria import NOTABLE_LOSS
 from shortcut_probe.repairing.options import STEPS
 from shortcut_probe.repairing.steps.planner import FAILURES, Planner, failure_sentence
 from shortcut_probe.stats import share
@@ -81,11 +83,11 @@ class Adapter:
     def run(self) -> Adaptation:
         """Return the figures. If they name a step, its model is in `model_folder`."""
         self.planner.require_every_label()
-        steps = self.steps[:1]
-        adaptation = Adaptation(steps[0], len(self.sample), {})
+        adaptation = Adaptation(self.steps[0], len(self.sample), {})
         if len(self.sample) >= MIN_LABELS:
             say(f"Cross-validating on your {len(self.sample)} labels, with {2 * FOLDS} fits for each step.")
-            adaptation = self._validate([step for step in self.steps if self._fits_every_fold(step)])
+            possible = [step for step in self.steps if self._fits_every_fold(step)]
+            adaptation = self._validate(self._sparing_scarce_classes(possible))
         if not adaptation.step:
             return adaptation
         say(f"With all the labels: {STEPS[adaptation.step]}.")
@@ -143,15 +145,38 @@ class Adapter:
             classes=tuple(classes),
         )
 
+    def _sparing_scarce_classes(self, steps: Sequence[str]) -> list[str]:
+        """Return the steps that lose little on the scarce classes, or else the one that loses least."""
+        if not steps or self._scarce_rows.is_empty():
+            return [*steps]
+        before = self._answers(WITHOUT_LABELS, ())[len(self.sample) :].mean()
+        losses = {}
+        for step in steps:
+            fits = [self._answers(step, folds) for folds in combinations(range(FOLDS), FOLDS - 1)]
+            losses[step] = 100 * (before - np.mean(fits, 0)[len(self.sample) :].mean())
+        return [step for step in steps if losses[step] <= max(NOTABLE_LOSS, min(losses.values()))]
+
+    @cached_property
+    def _scarce_rows(self) -> pl.DataFrame:
+        """The validation rows of the classes that the labels cannot score."""
+        return self.planner.parts.validation.filter(pl.col("label").is_in(self._recipes.scarce_classes))
+
     def _correct(self, step: str, folds: tuple[int, ...]) -> np.ndarray:
-        """Return 1 for each drawn row that a step gets right once it has been trained on these folds."""
+        return self._answers(step, folds)[: len(self.sample)]
+
+    def _answers(self, step: str, folds: tuple[int, ...]) -> np.ndarray:
+        """Return 1 for each row that a step gets right once it has been trained on these folds.
+
+        The rows are the drawn ones, and then `_scarce_rows`.
+        """
+        rows = pl.concat([self.sample, self._scarce_rows], how="diagonal_relaxed")
         if step == WITHOUT_LABELS:
-            return score(self.planner.model, self.sample).correct().astype(float)
+            return score(self.planner.model, rows).correct().astype(float)
         file = self.work / f"{step}-{''.join(map(str, folds))}.json"
         if not file.exists():
             folder = file.with_suffix("")
             self._fit(step, folds, folder)
-            write_json(file, score(self.open_model(folder), self.sample).correct().tolist())
+            write_json(file, score(self.open_model(folder), rows).correct().tolist())
             shutil.rmtree(folder, ignore_errors=True)
         return np.array(read_json(file), dtype=float)
 
