@@ -1,4 +1,4 @@
-"""Turn the zoo's stored figures into rates, and write the pages detection.md and cases.md.
+"""Turn the zoo's stored figures into rates, and write the pages detection.md, cases.md and real-shifts.md.
 
 A *record* is what `auditing.py` stored for one member, or `sampled_repairs.py` for one repair. A *harmed*
 model has a sampled or natural shortcut that costs it much accuracy on rows without the bias. An *honest*
@@ -13,12 +13,15 @@ import numpy as np
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from benchmarks.zoo.members import MEMBERS, RETRAINED_SUFFIX
+from benchmarks.zoo.pairs import MODELS
+from benchmarks.zoo.real_shifts import FEW_LABELS, LARGE_FALL, MANY_LABELS, SMALL_FALL
 from benchmarks.zoo.sampled_repairs import RUNS
 from shortcut_probe.stats import share
 
 Record = dict[str, Any]
 
 HARMFUL_LOSS = 10  # points of accuracy that make a model count as harmed
+FAR_BEHIND = 2  # points by which a repair may be less accurate than a plain refit
 FEW_QUESTIONS = 3  # an audit that asks about no more cues than this is quick to settle
 
 
@@ -29,14 +32,28 @@ def write_pages(results: dict[str, Any], folder: Path) -> None:
         undefined=StrictUndefined,
         trim_blocks=True,
     )
-    repairs = results.get("fresh_repairs", [])
+    repairs = [record for kind in MODELS for record in results.get(f"sampled_repairs_{kind}", [])]
+    records = results["first"] | results.get("frozen", {}) | results.get("slow_members", {})
+    held_out = {member.name for member in MEMBERS if member.is_held_out}
+    development_pairs, held_out_pairs = (
+        {
+            (name, kind): record
+            for kind in MODELS
+            for name, record in results.get(f"{part}_{kind}", {}).items()
+        }
+        for part in ("pairs", "held_out_pairs")
+    )
     values = results | {
         "members": MEMBERS,
-        "held_out": audit_rates(results.get("frozen", {})),
-        "development": audit_rates(results["first"]),
+        "records": records,
+        "held_out": audit_rates({name: records[name] for name in records if name in held_out}),
+        "development": audit_rates({name: records[name] for name in records if name not in held_out}),
+        "designs": _design_rates(results["witness"], records),
         "sampled_repairs": {run: summarise_repairs(repairs, *run) for run in RUNS},
+        "pairs": {"Held out": held_out_pairs, "Development": development_pairs},
+        "pair_rates": [pair_rates([*pairs.values()]) for pairs in (held_out_pairs, development_pairs)],
     }
-    for name in ("detection.md", "cases.md"):
+    for name in ("detection.md", "cases.md", "real-shifts.md"):
         text = templates.get_template(name).render(values)
         (folder / name).write_text(text.rstrip() + "\n", "utf-8")
 
@@ -56,6 +73,7 @@ def audit_rates(records: dict[str, Record]) -> dict[str, Any]:
     ]
     return {
         "harmed_listed": _rate(r["in_top_three"] for r in harmed),
+        "harmed_failed": _rate(r["exit_code"] == 1 for r in harmed),
         "harmed_passed": _rate(r["exit_code"] == 0 for r in harmed),
         "honest_passed": _rate(r["exit_code"] == 0 for r in honest),
         "honest_settled": _rate(
@@ -87,6 +105,46 @@ def _production_rates(records: list[Record]) -> dict[str, str]:
         "error": mean_errors,
         "covered": _rate(_covers(a["forecast"], a["truth"]) for a in with_forecast),
     }
+
+
+def _design_rates(verdicts: dict[str, Record], records: dict[str, Record]) -> dict[str, dict[str, str]]:
+    """Return the cells of the table that compares the hand-fitted rules with a witness, by design."""
+    groups = {member.name: member.group for member in MEMBERS}
+    honest = [name for name in verdicts if groups[name] == "honest"]
+    planted = [name for name in verdicts if groups[name] == "planted"]
+    harmed = [name for name in verdicts if records[name].get("true_loss", 0) >= HARMFUL_LOSS]
+    return {
+        design: {
+            "honest": _rate(verdicts[name][design]["shortcut"] for name in honest),
+            "harmed": _rate(verdicts[name][design]["fails"] for name in harmed),
+            "planted": _rate(verdicts[name][design]["shortcut"] for name in planted),
+        }
+        for design in ("rules", "witness", "neither")
+    }
+
+
+def pair_rates(records: list[Record]) -> dict[str, str]:
+    """Return the cells of one column of the table of real pairs, from the records of `real_shifts.py`."""
+    large = [code for r in records if r["dev"] - r["production"] > LARGE_FALL for code in r["gates"]]
+    small = [code for r in records if r["dev"] - r["production"] < SMALL_FALL for code in r["gates"]]
+    repairs = [repair for r in records for repair in r["repairs"].values()]
+    cells = {
+        "covered": _rate(_covers(forecast, r["production"]) for r in records for forecast in r["forecasts"]),
+        "large_fails": _rate(code == 1 for code in large),
+        "small_passes": _rate(code == 0 for code in small),
+        "small_fails": _rate(code == 1 for code in small),
+        "far_behind": _rate(round(max(r["plain"]) - r["repaired"], 1) > FAR_BEHIND for r in repairs),
+        "worse": _rate(r["repaired"] < r["original"] for r in repairs),
+        "gain_covered": _rate(
+            _covers(r["reported_gain"], r["repaired"] - r["original"]) for r in repairs if r["reported_gain"]
+        ),
+    }
+    for size in map(str, (FEW_LABELS, MANY_LABELS)):
+        leads = [r["repairs"][size]["repaired"] - max(r["repairs"][size]["plain"]) for r in records]
+        cells[f"lead_{size}"] = (
+            f"{np.mean(leads):+.1f}, and {min(leads):+.1f} at worst" if leads else "not run"
+        )
+    return cells
 
 
 def summarise_repairs(records: list[Record], model: str, hint: str) -> dict[str, Any]:

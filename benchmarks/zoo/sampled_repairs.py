@@ -162,9 +162,10 @@ RUNS = {
 }
 
 
-def score_repairs(data_dir: Path) -> list[dict[str, Any]]:
-    """Return the figures of every case in RUNS."""
-    return [score_case(case, kind, hint, data_dir) for (kind, hint), cases in RUNS.items() for case in cases]
+def score_repairs(data_dir: Path, kind: str) -> list[dict[str, Any]]:
+    """Return the figures of every case in RUNS for this kind of model."""
+    hints = [hint for model, hint in RUNS if model == kind]
+    return [score_case(case, kind, hint, data_dir) for hint in hints for case in RUNS[kind, hint]]
 
 
 def score_case(case: SampledCase, kind: str, hint: str, data_dir: Path) -> dict[str, Any]:

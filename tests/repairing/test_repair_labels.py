@@ -152,7 +152,8 @@ def test_the_audit_prints_the_command_that_trains_on_the_labels(labels, tmp_path
     for role, table in tables.items():
         table.write_csv(f"{role}.csv")
     joblib.dump(MODEL, "model.joblib")
-    flags = [f"--{role}={role}.csv" for role in tables]
+    (tmp_path / "rulings.txt").write_text("\n".join(OPINIONS))
+    flags = ["--expected=rulings.txt", *(f"--{role}={role}.csv" for role in tables)]
     assert (
         main(["audit", "--model=model.joblib", "--allow-pickle", *flags, "--out=a", "--fail-above=10"]) == 1
     )

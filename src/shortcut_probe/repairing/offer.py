@@ -83,8 +83,11 @@ class Offer:
             findings = findings | {"adaptation": adaptation}
             if adaptation.step:
                 return findings | self._with_labels(adapter, adaptation, choice, bool(no_repair))
-            case.inputs.notes.append(LABELS_DID_NOT_HELP)
-        return findings | self._without_labels(choice) if choice.winner else findings
+        if choice.winner:
+            findings = findings | self._without_labels(choice)
+        if "adaptation" in findings:
+            findings["advice"] = [*findings.get("advice", []), LABELS_DID_NOT_HELP]
+        return findings
 
     def _without_labels(self, choice: StepChoice) -> Findings:
         """Offer the model that had the cues trained out. Any labels from production are a fair test of it."""

@@ -32,7 +32,8 @@ def headline(result: "AuditResult") -> str:
     sentences = [brief.verdict]
     for note in brief.cues[:1]:
         if note.cue.name not in brief.verdict:
-            sentences.append(f"The model leans on a cue ({note.cue.name}).")
+            what = "a shortcut" if note.cue.is_shortcut else "a cue that may or may not be honest"
+            sentences.append(f"The model leans on {what} ({note.cue.name}).")
         sentences.append(note.text)
     forecast = result.forecast
     if forecast and result.accuracy:
