@@ -63,7 +63,7 @@ def test_labels_alone_repair_a_model_and_the_reported_figures_cover_the_truth(re
     assert result.adaptation.after.low < truth < result.adaptation.after.high
     assert truth > accuracy(MODEL, DATA) - 5 > accuracy(MODEL, FRESH) + 25
     assert [*result.adaptation.tried] == ["taught", "weighted", "edited", "labels", "none"]
-    assert f"--to-label {2 * len(labels)}" in repr(result)
+    assert f"--to-label {round(len(labels) / 25) * 50}." in repr(result)
     assert f"In production, by your {len(labels)} labels" in result._repr_html_()
 
 

@@ -13,6 +13,7 @@ from pathlib import Path
 
 import polars as pl
 
+from shortcut_probe.auditing.reporting.brief import Brief
 from shortcut_probe.auditing.result import AuditResult
 from shortcut_probe.auditing.run import audit_model
 from shortcut_probe.cues.registry import parse_cue
@@ -179,7 +180,8 @@ class Offer:
 def _summary_of(fresh: AuditResult) -> Findings:
     """Return what a repair's result keeps of the audit of its new model."""
     shortcuts = [cue.cue for cue in fresh.shortcuts]
-    return {"fresh_audit": {"outcome": fresh.outcome, "sentence": fresh.sentence, "shortcuts": shortcuts}}
+    verdict = Brief.of(fresh).verdict
+    return {"fresh_audit": {"outcome": fresh.outcome, "sentence": verdict, "shortcuts": shortcuts}}
 
 
 def _record_max_length(model: CachedPredictor, test: pl.DataFrame, folder: Path) -> int:

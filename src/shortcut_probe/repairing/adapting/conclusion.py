@@ -61,7 +61,10 @@ class AdaptedConclusion:
         if faults:
             return PARTLY_REPAIRED, f"The model is only partly repaired: {faults[0]}. {effect}"
         if doubts:
-            return INCONCLUSIVE, f"The repair is not proved. {doubts[0]} {effect}"
+            return (
+                INCONCLUSIVE,
+                f"The new model is better, but may not be fully repaired. {effect} {doubts[0]}",
+            )
         return REPAIRED, f"The model is repaired. {effect}"
 
     def _effect(self) -> str:
@@ -117,7 +120,7 @@ class AdaptedConclusion:
     def _advice(self) -> Iterator[str]:
         """Say what more labels would bring, and how the new model can be judged again."""
         adaptation = self.adaptation
-        wanted = max(2 * adaptation.labels, DEFAULT_TO_LABEL)
+        wanted = DEFAULT_TO_LABEL * max(round(2 * adaptation.labels / DEFAULT_TO_LABEL), 1)
         needed = adaptation.labels_for_proof
         if needed and not adaptation.is_proved:
             yield f"It would probably take about {needed:,} labels to prove a gain of this size."
