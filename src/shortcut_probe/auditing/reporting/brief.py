@@ -23,7 +23,7 @@ from shortcut_probe.auditing.policy.outcome import (
     costly_cues,
     fails_in_production,
 )
-from shortcut_probe.stats import MIN_GROUP, Estimate
+from shortcut_probe.stats import MIN_GROUP
 
 if TYPE_CHECKING:
     from shortcut_probe.auditing.result import AuditResult
@@ -87,11 +87,6 @@ def cues_to_report(result: "AuditResult") -> list[Reliance]:
         return cue.status not in NO_FINDING_STATUSES and not has_empty_name
 
     return [*filter(is_reported, result.cues)]
-
-
-def is_sure_cost(cost: Estimate | None) -> bool:
-    """Return whether a cost is worth giving as a number, and is surely over zero."""
-    return cost is not None and cost.low > 0 and cost.value >= LITTLE_COST
 
 
 def _verdict(result: "AuditResult") -> str:
@@ -168,7 +163,8 @@ def _numbers(result: "AuditResult") -> Iterator[Number]:
 def _cues_that_matter(result: "AuditResult") -> list[Reliance]:
     """Return the shortcuts and the questions, and then a few cues that cost accuracy or may do so."""
     decisive = [*result.failing(), *result.shortcuts, *result.questions]
-    moved = {cue.cue for cue in result.drift.cues if is_sure_cost(cue.cost)} if result.drift else set()
+    drifting = result.drift.cues if result.drift else []
+    moved = {cue.cue for cue in drifting if cue.cost and cue.cost.value >= LITTLE_COST}
     others = [
         cue
         for cue in cues_to_report(result)
@@ -198,7 +194,8 @@ def _about(cue: Reliance) -> Iterator[str]:
     if cue.gap:
         yield f"The model is {cue.size:.0f} points less accurate where it misleads than where it helps."
     if cue.cost and cue.cost.value >= LITTLE_COST:
-        yield f"It would lose about {cue.cost.value:.0f} points overall if that link broke."
+        yield f"It would lose about {cue.cost.value:.0f} points overall wherever the cue stops predicting the
+        label."
     else:
         yield "On rows like these, that costs little overall."
     if cue.change == GROWN and cue.baseline_gap:

@@ -5,11 +5,11 @@ from typing import TYPE_CHECKING
 
 from shortcut_probe.auditing.policy.cues import POLICY
 from shortcut_probe.auditing.policy.outcome import PASS
-from shortcut_probe.auditing.reporting.brief import Brief, CueNote, cues_to_report, is_sure_cost
+from shortcut_probe.auditing.reporting.brief import LITTLE_COST, Brief, CueNote, cues_to_report
 from shortcut_probe.discovery.scan.run import leak_warning
 from shortcut_probe.production.drift import Drift
 from shortcut_probe.report.results import printable
-from shortcut_probe.stats import MIN_GROUP, weighted_sum
+from shortcut_probe.stats import MIN_GROUP, Estimate, weighted_sum
 
 if TYPE_CHECKING:
     from shortcut_probe.auditing.result import AuditResult
@@ -83,7 +83,7 @@ def forecast_paragraph(result: "AuditResult") -> list[str]:
     advice = "To check it, fill in the labels of to_label.csv, and add that file as --labelled."
     if forecast.labelled_rows:
         margin = (forecast.high - forecast.low) / 2 / MORE_LABELS**0.5
-        wanted = MORE_LABELS * forecast.labelled_rows
+        wanted = round(MORE_LABELS * forecast.labelled_rows, -1)
         advice = f"With --to-label {wanted}, it would be known to within about {max(margin, 1):.0f} points."
     return [f"The accuracy in production is an estimate. {forecast.assumes} {advice}"]
 
@@ -102,7 +102,7 @@ def drift_paragraph(result: "AuditResult") -> list[str]:
         )
     for cue in drift.cues[:SHOWN_MOVED_CUES]:
         cost = (
-            f", which costs about {cue.cost.value:.0f} points" if is_sure_cost(cue.cost) and cue.cost else ""
+            f", which costs about {cue.cost.value:.0f} points" if _is_sure_cost(cue.cost) and cue.cost else ""
         )
         sentences.append(
             f"A cue ({cue.name}) has gone from {cue.in_data.value:.0f}% of the rows to "
@@ -112,13 +112,18 @@ def drift_paragraph(result: "AuditResult") -> list[str]:
     return [" ".join(sentences)] if sentences else []
 
 
+def _is_sure_cost(cost: Estimate | None) -> bool:
+    """Return whether a cost is worth giving as a number, and is surely over zero."""
+    return cost is not None and cost.low > 0 and cost.value >= LITTLE_COST
+
+
 def _explained_fall(result: "AuditResult", drift: Drift) -> Iterator[str]:
     """Say how much of the fall in accuracy the cues that have moved explain, and how much they do not."""
     explained = drift.explained
     if not explained:
         return
     loss = "no clear accuracy"
-    if is_sure_cost(explained):
+    if _is_sure_cost(explained):
         loss = f"about {explained.value:.0f} points ({explained.low:.0f} to {explained.high:.0f})"
     yield f"Together, the changes that an edit can imitate cost {loss}."
 
