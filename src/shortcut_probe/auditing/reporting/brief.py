@@ -194,8 +194,7 @@ def _about(cue: Reliance) -> Iterator[str]:
     if cue.gap:
         yield f"The model is {cue.size:.0f} points less accurate where it misleads than where it helps."
     if cue.cost and cue.cost.value >= LITTLE_COST:
-        yield f"It would lose about {cue.cost.value:.0f} points overall wherever the cue stops predicting the
-        label."
+        yield f"It would lose about {cue.cost.value:.0f} points wherever the cue stops predicting the label."
     else:
         yield "On rows like these, that costs little overall."
     if cue.change == GROWN and cue.baseline_gap:
