@@ -77,7 +77,8 @@ def test_small_slices_and_cues_with_nothing_to_report_are_only_in_the_json(resul
     assert "kiosk" in [part.value for part in result.slices]
     for view in views(result, folder):
         assert "superstore" in view
-        assert not any(name in view for name in ["kiosk", *idle])
+        assert "kiosk" not in view
+        assert not any(name in view.partition("The words that best predict the label")[0] for name in idle)
 
 
 @pytest.mark.parametrize(

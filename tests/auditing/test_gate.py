@@ -169,7 +169,7 @@ def test_the_summary_has_the_headline_and_shows_users_text_as_text(baseline, nam
 @pytest.mark.parametrize("change", ["copied", "edited"])
 def test_no_summary_still_says_passed_after_a_failure(baseline, tmp_path, change):
     failed = AuditResult.load(baseline)
-    replace(failed, fail_above=90).save(tmp_path)
+    replace(failed, fail_above=90, doubts=[]).save(tmp_path)
     assert "Passed" in (tmp_path / "summary.md").read_text()
     if change == "copied":
         shutil.rmtree(tmp_path / ".shortcut-probe")

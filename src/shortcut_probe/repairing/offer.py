@@ -122,23 +122,24 @@ class Offer:
         """Offer the model that was trained on production's labels. Cross-validation has scored it there."""
         case = self.case
         model = case.open_candidate(adapter.model_folder)
-        findings = self.trial.scores(model) | self._save(model, adapter.model_folder) | {"code": ""}
+        findings = self.trial.scores(model) | self._save(model, adapter.model_folder)
+        findings["code"] = ""  # a model is offered, so the user need not train one
+        after = findings["after"]
         add_to_record(self.staged / case.saved_as, texts_in(adapter.labelled))
-        faults = []
+        faults: list[str] = []
         doubts = [*case.missing_inputs]
         if not is_without_cues:
             fresh = self._audit_afresh(model, production_roles=())
             findings |= _summary_of(fresh)
-            faults += faults_of_cues(findings["after"], fresh)
-            doubts += doubts_about_cues(findings["after"], self.trial.unmeasured)
+            faults += faults_of_cues(after, fresh)
+            doubts += doubts_about_cues(after, self.trial.unmeasured)
             doubts += [f"A fresh audit is inconclusive. {doubt}" for doubt in fresh.other_doubts]
         conclusion = AdaptedConclusion(
             adaptation,
             on_data=share(score(case.model, case.inputs.data).correct()),
             missing_share=case.inputs.labels.missing_share if case.inputs.labels else 0,
             had_nothing_to_repair=choice.findings.get("outcome") == NOTHING_TO_REPAIR,
-            has_smaller_gaps=bool(choice.winner)
-            and findings["after"].largest_gap < findings["before"].largest_gap,
+            has_smaller_gaps=bool(choice.winner) and after.largest_gap < findings["before"].largest_gap,
             other_faults=faults,
             other_doubts=doubts,
         )

@@ -146,6 +146,11 @@ def _repair(
         findings = without_targets(
             audit, challenge_failed, partial(is_accepted, request, inputs), missing_inputs
         )
+        if challenge_failed:  # so that training on labels does not pass for a cure
+            case.missing_inputs = [
+                *missing_inputs,
+                "It failed the audit's challenge set, which a repair lacks.",
+            ]
     rows = None
     earlier = None
     if targets or case.can_adapt:

@@ -62,7 +62,7 @@ class Adapter:
         # Each fold gets its share of each label, and the rows are in a random order already.
         by_label = np.argsort(self.labels.labels, kind="stable")
         self.folds = np.argsort(by_label) % FOLDS
-        self.model_folder = self.work / "model"
+        self.model_folder = self.work / "final" / "model"
 
     @cached_property
     def labelled(self) -> pl.DataFrame:
@@ -174,10 +174,10 @@ class Adapter:
             return score(self.planner.model, rows).correct().astype(float)
         file = self.work / f"{step}-{''.join(map(str, folds))}.json"
         if not file.exists():
-            folder = file.with_suffix("")
+            folder = file.with_suffix("") / "model"
             self._fit(step, folds, folder)
             write_json(file, score(self.open_model(folder), rows).correct().tolist())
-            shutil.rmtree(folder, ignore_errors=True)
+            shutil.rmtree(folder.parent, ignore_errors=True)
         return np.array(read_json(file), dtype=float)
 
     def _fit(self, name: str, folds: Sequence[int], folder: Path) -> None:

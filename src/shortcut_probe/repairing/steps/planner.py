@@ -61,12 +61,12 @@ class Step:
     cost: float = 1  # of each text, as a multiple of inference through the user's model
 
     def make_once(self, folder: Path, open_best: OpenBest) -> None:
-        """Save the step's model in the folder, unless it is there already."""
+        """Save the step's model in the folder, unless it is there already. Its parent is the step's own."""
         if folder.exists():
             return
         # The folder gets its name only when it is whole, so an interrupted step runs again.
-        unfinished = folder.with_suffix(".partial")
-        checkpoints = folder.with_suffix(".training")
+        unfinished = folder.with_name("partial")
+        checkpoints = folder.with_name("training")
         shutil.rmtree(unfinished, ignore_errors=True)
         self.make(unfinished, checkpoints, open_best)
         unfinished.rename(folder)
