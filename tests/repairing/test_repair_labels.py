@@ -117,6 +117,22 @@ def test_a_class_that_production_lacks_is_not_forgotten():
     assert result.adaptation.scarce_classes.after.value == pytest.approx(accuracy(model, others))
 
 
+def test_no_model_is_offered_that_gains_accuracy_by_giving_up_a_rare_class():
+    """In production, nothing shows which rows have the rare label, so it pays never to give it."""
+    production = rows(500, 6).with_columns(label=(pl.int_range(pl.len()) % 8 == 0).cast(int).cast(str))
+    result = repaired(production, labels_for(production, 300), steps=["taught", "weighted"])
+    assert (result.step, result.exit_code) == (None, 3)
+    assert sum("loses too much on a class" in note for note in result.notes) == 2
+
+
+def test_a_correction_that_harms_the_model_is_left_out_of_training_on_labels(labels):
+    """The named words carry the whole label, so a model without them is no use."""
+    cues = [f"terms:{','.join(words)}" for words in (PRAISE, BLAME)]
+    result = repaired(PRODUCTION, labels, cues=cues, expected=None)
+    assert result.outcome == "partly repaired"
+    assert accuracy(joblib.load(result.model_file), DATA) > accuracy(MODEL, DATA) - 5
+
+
 def test_where_nothing_has_changed_no_repair_is_claimed():
     production = rows(500, 5)
     result = repaired(production, labels_for(production, 100))

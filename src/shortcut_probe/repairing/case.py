@@ -139,9 +139,14 @@ class RepairCase:
         return choice._replace(findings=choice.findings | scores)
 
     def adapter(self, targets: Sequence[Target], rows: RepairRows, key: str, start: StepChoice) -> Adapter:
-        """Return what trains on production's labels. It starts from the winner, or else from the original."""
-        model = self.open_candidate(start.folder) if start.winner else self.model
-        planner = self._planner(targets, rows, model)
+        """Return what trains on production's labels. It starts from the winner, or else from the original.
+
+        With no winner, correcting the rows for the cues was needless or did harm, so it is left out.
+        """
+        if start.winner:
+            planner = self._planner(targets, rows, self.open_candidate(start.folder))
+        else:
+            planner = self._planner((), rows, self.model)
         assert planner
         named = [step for step in LABEL_STEPS if step in self.options.steps]
         labels = digest([file_fingerprints(self.inputs.files), self.request.seed]).hex()

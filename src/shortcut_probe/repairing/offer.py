@@ -49,7 +49,9 @@ from shortcut_probe.repairing.result import (
 from shortcut_probe.repairing.splits import RepairRows
 from shortcut_probe.stats import share
 
-LABELS_DID_NOT_HELP = "Training on your labels gave no better model for production."
+LABELS_DID_NOT_HELP = (
+    "Training on your labels gave no model that is better in production and keeps every class."
+)
 
 
 @dataclass

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from shortcut_probe.auditing.policy.doubts import MAX_UNKNOWN
 from shortcut_probe.auditing.reading.request import DEFAULT_TO_LABEL
-from shortcut_probe.repairing.adapting.figures import MIN_LABELS, Adaptation
+from shortcut_probe.repairing.adapting.figures import MIN_LABELS, Adaptation, given_up
 from shortcut_probe.repairing.criteria import LARGE_GAP, NOTABLE_LOSS
 from shortcut_probe.repairing.options import STEPS
 from shortcut_probe.repairing.result import (
@@ -87,15 +87,12 @@ class AdaptedConclusion:
 
     def _faults(self) -> Iterator[str]:
         """Yield a clause for each thing that is shown to be still wrong."""
-        classes = self.adaptation.classes
-        if classes:  # accuracy can be gained by giving up a rare class
-            was_weakest = min(classes, key=lambda change: change.before.value)
-            weakest = min(classes, key=lambda change: change.after.value)
-            if weakest.change.high < 0 and weakest.after.value < was_weakest.before.value - NOTABLE_LOSS:
-                yield (
-                    f"in production it finds only {weakest.after.value:.0f}% of the rows with the label "
-                    f"{weakest.label}, where the original found {weakest.before.value:.0f}%"
-                )
+        lost = given_up(self.adaptation.classes)
+        if lost:
+            yield (
+                f"in production it finds only {lost.after.value:.0f}% of the rows with the label "
+                f"{lost.label}, where the original found {lost.before.value:.0f}%"
+            )
         scarce = self.adaptation.scarce_classes
         if scarce and scarce.change.value < -NOTABLE_LOSS and scarce.change.high < 0:
             loss = -scarce.change.value

@@ -5,11 +5,13 @@ saved model has them all, so the figures tend to understate it.
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from shortcut_probe.production.labelling import ProductionLabels
+from shortcut_probe.repairing.criteria import NOTABLE_LOSS
 from shortcut_probe.stats import Z_95, Estimate
 
 Z_80 = 0.84  # the further standard errors that give a test a power of 80%
@@ -54,6 +56,18 @@ class Adaptation:
         standard_error = (self.gain.high - self.gain.low) / (2 * Z_95)
         needed = self.labels * ((Z_95 + Z_80) * standard_error / self.gain.value) ** 2
         return 50 * math.ceil(needed / 50)
+
+
+def given_up(classes: Sequence[Change]) -> Change | None:
+    """Return the class that the new model has given up on, if any. Accuracy can be gained by dropping one.
+
+    That is its weakest class, if it has surely lost there, and is now well below the original's weakest.
+    """
+    if not classes:
+        return None
+    weakest = min(classes, key=lambda change: change.after.value)
+    floor = min(change.before.value for change in classes) - NOTABLE_LOSS
+    return weakest if weakest.change.high < 0 and weakest.after.value < floor else None
 
 
 def mean_in_production(

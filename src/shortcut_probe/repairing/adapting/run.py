@@ -29,6 +29,7 @@ from shortcut_probe.repairing.adapting.figures import (
     Adaptation,
     Change,
     change_in_production,
+    given_up,
     mean_in_production,
 )
 from shortcut_probe.repairing.adapting.nested import FOLDS, NestedValidation
@@ -87,7 +88,7 @@ class Adapter:
         if len(self.sample) >= MIN_LABELS:
             say(f"Cross-validating on your {len(self.sample)} labels, with {2 * FOLDS} fits for each step.")
             possible = [step for step in self.steps if self._fits_every_fold(step)]
-            adaptation = self._validate(self._sparing_scarce_classes(possible))
+            adaptation = self._validate([*filter(self._keeps_every_class, possible)])
         if not adaptation.step:
             return adaptation
         say(f"With all the labels: {STEPS[adaptation.step]}.")
@@ -125,14 +126,8 @@ class Adapter:
         if step == WITHOUT_LABELS:
             return Adaptation(None, len(self.sample), tried)
 
-        before = score(self.original, self.sample).correct().astype(float)
         after = validation.of_choice()
-        overall = change_in_production("all", labels, before, after)
-        names, counts = np.unique(labels.labels, return_counts=True)
-        classes = [
-            change_in_production(name, labels, before, after, labels.labels == name)
-            for name in names[counts >= MIN_CELL_ROWS]
-        ]
+        overall = change_in_production("all", labels, self._correct_before, after)
         doubling = validation.out_of_fold(step) - validation.with_half_the_labels(step)
         return Adaptation(
             step,
@@ -142,19 +137,32 @@ class Adapter:
             after=overall.after,
             gain=overall.change,
             last_doubling=mean_in_production(labels, doubling, lowest=-1),
-            classes=tuple(classes),
+            classes=self._class_changes(after),
         )
 
-    def _sparing_scarce_classes(self, steps: Sequence[str]) -> list[str]:
-        """Return the steps that lose little on the scarce classes, or else the one that loses least."""
-        if not steps or self._scarce_rows.is_empty():
-            return [*steps]
-        before = self._answers(WITHOUT_LABELS, ())[len(self.sample) :].mean()
-        losses = {}
-        for step in steps:
+    def _keeps_every_class(self, step: str) -> bool:
+        """Return whether a step keeps the classes, in production or, if they are scarce, on --data."""
+        keeps = not given_up(self._class_changes(self._validation([step]).out_of_fold(step)))
+        if len(self._scarce_rows):
             fits = [self._answers(step, folds) for folds in combinations(range(FOLDS), FOLDS - 1)]
-            losses[step] = 100 * (before - np.mean(fits, 0)[len(self.sample) :].mean())
-        return [step for step in steps if losses[step] <= max(NOTABLE_LOSS, min(losses.values()))]
+            losses = self._answers(WITHOUT_LABELS, ()) - np.mean(fits, 0)
+            keeps &= 100 * losses[len(self.sample) :].mean() <= NOTABLE_LOSS
+        if not keeps:
+            self.inputs.notes.append(f"The step '{step}' was dropped, since it loses too much on a class.")
+        return keeps
+
+    @cached_property
+    def _correct_before(self) -> np.ndarray:
+        return score(self.original, self.sample).correct().astype(float)
+
+    def _class_changes(self, correct: np.ndarray) -> tuple[Change, ...]:
+        """Compare a model's right answers with the original's, for each class that has enough labels."""
+        labels = self.labels
+        names, counts = np.unique(labels.labels, return_counts=True)
+        return tuple(
+            change_in_production(name, labels, self._correct_before, correct, labels.labels == name)
+            for name in names[counts >= MIN_CELL_ROWS]
+        )
 
     @cached_property
     def _scarce_rows(self) -> pl.DataFrame:
