@@ -69,7 +69,8 @@ def time_bag_of_words_audit(data_dir: Path) -> dict[str, Any]:
     train_pipeline(rows[:10_000], "ngrams", folder / "model")
     started = time.monotonic()
     kilobytes = in_new_process(_peak_kilobytes_of_audit, folder)
-    return {"seconds": round(time.monotonic() - started), "peak_gb": round(kilobytes * 1024 / 1e9, 2)}
+    seconds = round(time.monotonic() - started)
+    return {"seconds": seconds, "peak_gb": round(kilobytes * 1024 / 1e9, 2)} | describe_machine()
 
 
 def _peak_kilobytes_of_audit(folder: Path) -> int:

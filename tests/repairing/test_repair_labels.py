@@ -130,7 +130,7 @@ def test_a_correction_that_harms_the_model_is_left_out_of_training_on_labels(lab
     cues = [f"terms:{','.join(words)}" for words in (PRAISE, BLAME)]
     result = repaired(PRODUCTION, labels, cues=cues, expected=None)
     assert result.outcome == "partly repaired"
-    assert accuracy(joblib.load(result.model_file), DATA) > accuracy(MODEL, DATA) - 5
+    assert accuracy(joblib.load(result.model_file), DATA) > 75  # the correction would leave 50
 
 
 def test_where_nothing_has_changed_no_repair_is_claimed():
