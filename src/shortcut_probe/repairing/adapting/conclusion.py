@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 from shortcut_probe.auditing.policy.doubts import MAX_UNKNOWN
 from shortcut_probe.auditing.reading.request import DEFAULT_TO_LABEL
+from shortcut_probe.auditing.reporting.brief import LITTLE_COST
 from shortcut_probe.repairing.adapting.figures import MIN_LABELS, Adaptation, given_up
 from shortcut_probe.repairing.criteria import LARGE_GAP, NOTABLE_LOSS
 from shortcut_probe.repairing.options import STEPS
@@ -61,10 +62,9 @@ class AdaptedConclusion:
         if faults:
             return PARTLY_REPAIRED, f"The model is only partly repaired: {faults[0]}. {effect}"
         if doubts:
-            return (
-                INCONCLUSIVE,
-                f"The new model is better, but may not be fully repaired. {effect} {doubts[0]}",
-            )
+            merit = "is better" if adaptation.is_proved else "leans less on the cues"
+            opening = f"The new model {merit}, but may not be fully repaired."
+            return INCONCLUSIVE, f"{opening} {effect} {doubts[0]}"
         return REPAIRED, f"The model is repaired. {effect}"
 
     def _effect(self) -> str:
@@ -87,6 +87,9 @@ class AdaptedConclusion:
 
     def _faults(self) -> Iterator[str]:
         """Yield a clause for each thing that is shown to be still wrong."""
+        gain = self.adaptation.gain
+        if gain and gain.high < 0:
+            yield "by your labels, it is less accurate in production than the original"
         lost = given_up(self.adaptation.classes)
         if lost:
             yield (
@@ -123,10 +126,10 @@ class AdaptedConclusion:
             yield f"It would probably take about {needed:,} labels to prove a gain of this size."
         doubling = adaptation.last_doubling
         if doubling:
+            gain = f"about {doubling.value:.0f} points" if doubling.value >= LITTLE_COST else "little"
             yield (
-                f"Twice as many labels may add about {max(doubling.value, 0):.0f} points, since going from "
-                f"one third of yours to two thirds brought {doubling.value:+z.0f} ({doubling.low:z.0f} to "
-                f"{doubling.high:z.0f})."
+                f"Twice as many labels may add {gain}, since going from one third of yours to two thirds "
+                f"brought {doubling.value:+z.0f} ({doubling.low:z.0f} to {doubling.high:z.0f})."
             )
         yield (
             f"For more, move to_label.csv away, and audit the original model with --to-label {wanted}. An "
