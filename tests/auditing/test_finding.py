@@ -72,7 +72,7 @@ def test_the_fillers_of_a_slot_in_every_row_are_pooled_and_swapped():
     assert {term[0] for term in cue.terms} == {"2" if cue.label == "neg" else "1"}
 
 
-def test_a_style_is_pooled_and_its_rows_are_compared():
+def test_a_style_is_pooled_and_asked_about():
     """Most rows of one label, and a few of the other, spell sixteen words with a z."""
 
     def respelt(text):
@@ -81,7 +81,8 @@ def test_a_style_is_pooled_and_its_rows_are_compared():
     train, data = (planted(planted(noise(n, n), respelt, 0.85), respelt, 0.15, "c1") for n in (1500, 800))
     result = audit(lambda texts: ["c0" if "z" in text else "c1" for text in texts], data, train=train)
     (style,) = (cue for cue in result.cues if cue.name.startswith("style"))
-    assert (style.status, style.edited, result.exit_code(10)) == ("learned", False, 1)
+    assert (style.status, style.edited, style.is_question) == ("for review", False, True)
+    assert result.exit_code(10) == 1  # an edit shows that the model follows the style's words
     assert {term[0] for term in style.terms[:5]} == {"z" if style.label == "c0" else "b"}
 
 
