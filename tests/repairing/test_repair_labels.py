@@ -139,6 +139,16 @@ def test_where_nothing_has_changed_no_repair_is_claimed():
     assert (result.outcome, result.exit_code) == ("nothing to repair", 0)
 
 
+def test_labels_that_cannot_rule_out_a_large_fall_never_leave_nothing_to_repair():
+    production = rows(500, 5)
+    is_right = pl.Series(MODEL.predict(production["text"]) == production["label"].to_numpy())
+    few = pl.concat([production.filter(is_right).head(13), production.filter(~is_right).head(7)])
+    labels = few.with_columns(stands_for=len(production) / len(few))
+    audited = audit(MODEL, DATA, unlabelled=production["text"], labelled=labels, **GIVEN)
+    assert audited.fall.low < 0 and audited.fall.high > 25 and audited.outcome == "pass"
+    assert repaired(production, labels, audit=audited).outcome == "inconclusive"
+
+
 def test_the_teacher_reads_only_the_labels_that_it_is_given_and_follows_a_better_model():
     labelled, unlabelled = (
         part.with_columns(text_pair=pl.lit(None, pl.String)) for part in (PRODUCTION[:90], PRODUCTION[90:])

@@ -54,7 +54,7 @@ class AdaptedConclusion:
         doubts = [*self.other_doubts, *self._doubts()]
         if not (adaptation.is_proved or self.has_smaller_gaps):
             too_few = f"Your {adaptation.labels} randomly drawn labels are too few to prove a gain."
-            if self.had_nothing_to_repair and not faults:
+            if self.had_nothing_to_repair and not (faults or doubts):
                 opening = "There is nothing to repair, but a model that was trained on your labels is saved."
                 return NOTHING_TO_REPAIR, f"{opening} {too_few} {effect}"
             remains = f" Also, {faults[0]}." if faults else ""
