@@ -85,7 +85,9 @@ class Offer:
             adaptation = adapter.run()
             findings = findings | {"adaptation": adaptation}
             if adaptation.step:
-                return findings | self._with_labels(adapter, adaptation, choice, bool(no_repair))
+                return findings | self._with_labels(
+                    adapter, adaptation, choice, has_cues_to_repair=not no_repair
+                )
         if choice.winner:
             findings = findings | self._without_labels(choice)
         if "adaptation" in findings:
@@ -119,7 +121,7 @@ class Offer:
         )
 
     def _with_labels(
-        self, adapter: Adapter, adaptation: Adaptation, choice: StepChoice, is_without_cues: bool
+        self, adapter: Adapter, adaptation: Adaptation, choice: StepChoice, has_cues_to_repair: bool
     ) -> Findings:
         """Offer the model that was trained on production's labels. Cross-validation has scored it there."""
         case = self.case
@@ -130,7 +132,7 @@ class Offer:
         add_to_record(self.staged / case.saved_as, texts_in(adapter.labelled))
         faults: list[str] = []
         doubts = [*case.missing_inputs]
-        if not is_without_cues:
+        if has_cues_to_repair:
             fresh = self._audit_afresh(model, production_roles=())
             findings |= _summary_of(fresh)
             faults += faults_of_cues(after, fresh)

@@ -70,7 +70,7 @@ def measure_accuracies(data: Scored, challenge: Scored | None, production: Produ
     )
 
 
-def fall_in_production(accuracy: Estimate | None, forecast: Forecast | None) -> Estimate | None:
+def fall_in_production(accuracy: Estimate | None, forecast: Estimate | None) -> Estimate | None:
     """Return the points by which the forecast is below the accuracy, or None if either is unknown."""
     return weighted_sum([accuracy, forecast], [1, -1]) if accuracy and forecast else None
 

@@ -13,6 +13,7 @@ from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS
 
 from shortcut_probe.auditing.folder import BASELINE, RULINGS, TO_LABEL
 from shortcut_probe.auditing.judging.reliance import Reliance
+from shortcut_probe.auditing.measuring.accuracy import Slice
 from shortcut_probe.auditing.policy.cues import GROWN, KNOWN, NEW, NO_FINDING_STATUSES
 from shortcut_probe.auditing.policy.doubts import questions, unknown_in_production
 from shortcut_probe.auditing.policy.outcome import (
@@ -87,6 +88,11 @@ def cues_to_report(result: "AuditResult") -> list[Reliance]:
         return cue.status not in NO_FINDING_STATUSES and not has_empty_name
 
     return [*filter(is_reported, result.cues)]
+
+
+def slices_to_report(result: "AuditResult") -> list[Slice]:
+    """Return the slices that have enough rows for their accuracy to count."""
+    return [part for part in result.slices if part.accuracy.rows >= MIN_GROUP]
 
 
 def _verdict(result: "AuditResult") -> str:
@@ -165,16 +171,20 @@ def _cues_that_matter(result: "AuditResult") -> list[Reliance]:
     decisive = [*result.failing(), *result.shortcuts, *result.questions]
     drifting = result.drift.cues if result.drift else []
     moved = {cue.cue for cue in drifting if cue.cost and cue.cost.value >= LITTLE_COST}
+    costly = costly_cues(result)
     others = [
-        cue
-        for cue in cues_to_report(result)
-        if (cue.cue in moved or cue in costly_cues(result)) and cue not in decisive
+        cue for cue in cues_to_report(result) if (cue.cue in moved or cue in costly) and cue not in decisive
     ]
     return [*{cue.id: cue for cue in [*decisive, *others[:MAX_OTHER_CUES]]}.values()]
 
 
 def _note(cue: Reliance) -> CueNote:
-    kind = "shortcut" if cue.is_shortcut else "question" if cue.is_question else "worth a look"
+    if cue.is_shortcut:
+        kind = "shortcut"
+    elif cue.is_question:
+        kind = "question"
+    else:
+        kind = "worth a look"
     example = next(iter(cue.mistakes or cue.examples), None)
     return CueNote(cue, kind, " ".join(_about(cue)), example)
 

@@ -8,11 +8,10 @@ from matplotlib.figure import Figure
 
 from shortcut_probe.auditing.policy.cues import NO_RELIANCE
 from shortcut_probe.auditing.policy.outcome import has_failed, is_all_clear
-from shortcut_probe.auditing.reporting.brief import Brief, cues_to_report
+from shortcut_probe.auditing.reporting.brief import Brief, cues_to_report, slices_to_report
 from shortcut_probe.auditing.reporting.sentences import FAULT_BY_VERDICT, drift_paragraph, forecast_paragraph
 from shortcut_probe.report.style import colour, house_style
 from shortcut_probe.report.templates import template
-from shortcut_probe.stats import MIN_GROUP
 
 if TYPE_CHECKING:
     from shortcut_probe.auditing.result import AuditResult
@@ -28,7 +27,7 @@ def render_page(result: "AuditResult", is_whole_page: bool) -> str:
         brief=Brief.of(result),
         reported_cues=cues,
         ranked_cues=[cue for cue in cues if cue.gap and cue.status != NO_RELIANCE],
-        large_slices=[part for part in result.slices if part.accuracy.rows >= MIN_GROUP],
+        large_slices=slices_to_report(result),
         fault=FAULT_BY_VERDICT.get(result.verdict, ""),
         forecast_sentences=forecast_paragraph(result),
         drift_sentences=drift_paragraph(result),

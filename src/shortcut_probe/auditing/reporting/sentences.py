@@ -5,11 +5,17 @@ from typing import TYPE_CHECKING
 
 from shortcut_probe.auditing.policy.cues import POLICY
 from shortcut_probe.auditing.policy.outcome import PASS
-from shortcut_probe.auditing.reporting.brief import LITTLE_COST, Brief, CueNote, cues_to_report
+from shortcut_probe.auditing.reporting.brief import (
+    LITTLE_COST,
+    Brief,
+    CueNote,
+    cues_to_report,
+    slices_to_report,
+)
 from shortcut_probe.discovery.scan.run import leak_warning
 from shortcut_probe.production.drift import Drift
 from shortcut_probe.report.results import printable
-from shortcut_probe.stats import MIN_GROUP, Estimate, weighted_sum
+from shortcut_probe.stats import Estimate, weighted_sum
 
 if TYPE_CHECKING:
     from shortcut_probe.auditing.result import AuditResult
@@ -30,7 +36,8 @@ def headline(result: "AuditResult") -> str:
     """Return the brief as one paragraph that quotes no row, with only its first cue and its first doubt."""
     brief = Brief.of(result)
     sentences = [brief.verdict]
-    for note in brief.cues[:1]:
+    if brief.cues:
+        note = brief.cues[0]
         if note.cue.name not in brief.verdict:
             what = "a shortcut" if note.cue.is_shortcut else "a cue that may or may not be honest"
             sentences.append(f"The model leans on {what} ({note.cue.name}).")
@@ -52,9 +59,10 @@ def details(result: "AuditResult") -> Iterator[str]:
     yield from forecast_paragraph(result)
     if result.verdict in FAULT_BY_VERDICT and result.hard_rows:
         yield FAULT_BY_VERDICT[result.verdict]
-    # By the top of the interval, so that a small slice is not the weakest by chance.
-    slices = [part for part in result.slices if part.accuracy.rows >= MIN_GROUP]
-    for weakest in sorted(slices, key=lambda part: part.accuracy.high)[:1]:
+    slices = slices_to_report(result)
+    if slices:
+        # Slices are ranked by the top of their intervals, so that a small one is not the weakest by chance.
+        weakest = min(slices, key=lambda part: part.accuracy.high)
         yield (
             f"Weakest slice: {weakest.by} '{weakest.value}', {weakest.accuracy.value:.1f}% of "
             f"{weakest.accuracy.rows:,} rows."
@@ -171,7 +179,7 @@ def _flag_lines(result: "AuditResult", brief: Brief) -> Iterator[str]:
     shown = [note.cue for note in brief.cues]
     for cue in shown:
         if not cue.is_shortcut:
-            yield f"{cue.name}"
+            yield cue.name
             yield f"  Its id: {cue.id}"
             yield f"  To name it: {cue.flag}"
     others = [cue for cue in cues_to_report(result) if cue not in shown]

@@ -7,6 +7,7 @@ The *fall* is the points by which the new model's accuracy in production is belo
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from shortcut_probe.auditing.measuring.accuracy import fall_in_production
 from shortcut_probe.auditing.policy.doubts import MAX_UNKNOWN
 from shortcut_probe.auditing.reading.request import DEFAULT_TO_LABEL
 from shortcut_probe.auditing.reporting.brief import LITTLE_COST
@@ -20,7 +21,7 @@ from shortcut_probe.repairing.result import (
     REPAIRED,
     Findings,
 )
-from shortcut_probe.stats import Estimate, weighted_sum
+from shortcut_probe.stats import Estimate
 
 
 @dataclass(frozen=True)
@@ -82,8 +83,7 @@ class AdaptedConclusion:
 
     @property
     def _fall(self) -> Estimate | None:
-        after = self.adaptation.after
-        return weighted_sum([self.on_data, after], [1, -1]) if after else None
+        return fall_in_production(self.on_data, self.adaptation.after)
 
     def _faults(self) -> Iterator[str]:
         """Yield a clause for each thing that is shown to be still wrong."""

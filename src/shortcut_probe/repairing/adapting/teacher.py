@@ -40,6 +40,8 @@ class Teacher:
 
         texts = pl.concat(texts_of(rows, BOTH).alias("") for rows in (train, labelled, unlabelled))
         self._kernel = TextKernel(texts, len(true_labels), encoder)(texts) + 1  # the 1 is for an intercept
+        # This is a view, so the changes below are made in the kernel. Doubling it gives production's rows
+        # their second set of weights.
         among_production = self._kernel[len(train) :, len(train) :]
         among_production *= 2
         centred = model_chances - model_chances.mean(0)

@@ -149,7 +149,10 @@ def faults_of_cues(after: ModelScores, fresh: AuditResult) -> Iterator[str]:
 
 
 def doubts_about_cues(after: ModelScores, unmeasured: Sequence[str]) -> Iterator[str]:
-    """Yield a sentence for each cue that too few test rows conflict with. None does with the `unmeasured`."""
+    """Yield a sentence for each cue that too few test rows conflict with.
+
+    `unmeasured` names the cues that no test row conflicts with.
+    """
     for name in [*unmeasured, *(cue.name for cue in criteria.unproven_cues(after))]:
         yield f"--data has too few rows to rule out a large gap ({name})."
 
