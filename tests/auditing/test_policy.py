@@ -75,3 +75,13 @@ def test_a_ruling_holds_until_the_gap_has_surely_grown(now, status):
     evidence = Evidence(meaning="kept", predicts_label=True)
     assert POLICY.judge(effect(now), evidence, is_ruled=True, before=effect(18))[0] == status
     assert POLICY.judge(effect(now), evidence, is_ruled=True)[0] == "expected"
+
+
+@pytest.mark.parametrize(("edit_now", "status"), [(24, "learned"), (9, "expected")])
+@pytest.mark.parametrize("is_edited_now", [True, False])
+def test_growth_shows_in_the_edits_even_where_a_few_rows_are_reported(edit_now, status, is_edited_now):
+    def by_rows(edit_gap):
+        return replace(effect(30, reach=22, edited=False), edit_gap=effect(edit_gap, reach=2).gap)
+
+    now = effect(edit_now, reach=2) if is_edited_now else by_rows(edit_now)
+    assert POLICY.judge(now, Evidence(stray=0.9), is_ruled=True, before=by_rows(7))[0] == status

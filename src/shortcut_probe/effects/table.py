@@ -26,6 +26,7 @@ class Effect:
     form: str = USUAL_FORM
     edited: bool  # whether it was measured by editing texts, and not by comparing real rows
     gap: Estimate | None = None  # in points: `agrees`, less `conflicts`, less `placebo_gap`
+    edit_gap: Estimate | None = None  # what an edit showed, if real rows were compared in its place
     cost: Estimate | None = None  # in points
     agrees: Estimate | None = None  # the accuracy on rows that agree with the cue
     conflicts: Estimate | None = None  # the accuracy on rows that conflict with it

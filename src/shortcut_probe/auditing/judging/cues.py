@@ -20,7 +20,8 @@ from shortcut_probe.cues.text.tokens import display_form
 from shortcut_probe.effects.contrasts import Contrast
 from shortcut_probe.effects.responses import Responses
 from shortcut_probe.effects.scored import texts_in
-from shortcut_probe.stats import MIN_GROUP
+from shortcut_probe.effects.table import Effect
+from shortcut_probe.stats import MIN_GROUP, Estimate
 
 EXAMPLES = 3  # for each cue
 Examples = tuple[dict[str, Any], ...]
@@ -77,11 +78,18 @@ def _reliance(measurement: Measurement, discovery: Discovery, is_accepted: bool)
         predicts_label_in_train=candidate.predicts_label_in_train,
         train_coverage=float(candidate.has_cue.mean()),
         evidence=candidate.evidence,
-        baseline_gap=before.gap if before else None,
+        baseline_gap=_baseline_gap(before, measurement.effect),
         examples=choose_examples(contrast, responses),
         mistakes=() if target.is_edited else _mistakes(contrast, responses),
     )
     return cue if discovery.counterparts is None else replace(cue, change=POLICY.change_since(before, cue))
+
+
+def _baseline_gap(before: Reliance | None, now: Effect) -> Estimate | None:
+    """Return the cue's gap in the baseline, if possible as it was measured in the same way as now."""
+    if not before:
+        return None
+    return before.edit_gap if now.edited and before.edit_gap else before.gap
 
 
 def _edited_examples(contrast: Contrast, responses: Responses) -> Examples:

@@ -90,10 +90,13 @@ class Measurer:
         for index, candidate in enumerate(candidates):
             contrast = contrasts[index]
             estimator = estimators[index]
+            edit_gap = None
             if index in cut_short & deferred or self._edit_understates(candidate, contrast, estimator):
+                edit_gap = estimator.gap(contrast)
                 contrast = self._by_rows(candidate, contrast.target)
+            effect = replace(estimator.effect(contrast), edit_gap=edit_gap)
             is_cut_short = index in cut_short and math.isfinite(bars[index])
-            measurements.append(Measurement(candidate, contrast, estimator.effect(contrast), is_cut_short))
+            measurements.append(Measurement(candidate, contrast, effect, is_cut_short))
         return measurements
 
     def _estimators(self, candidates: Sequence[Candidate], bars: Sequence[float]) -> list[Estimator]:

@@ -199,14 +199,25 @@ class Policy:
         """Return whether the size of the cue's effect has surely grown by a notable amount.
 
         A gap from edited texts cannot be compared with a gap between rows, so there the costs are compared.
+        Edits are far more precise than rows, so what they showed is compared in any case.
         """
-        are_gaps_comparable = before.edited == now.edited
-        old = before.gap if are_gaps_comparable else before.cost
-        new = now.gap if are_gaps_comparable else now.cost
+        if self._surely_grows(_gap_of_edit(before), _gap_of_edit(now)):
+            return True
+        if before.edited == now.edited:
+            return self._surely_grows(before.gap, now.gap)
+        return self._surely_grows(before.cost, now.cost)
+
+    def _surely_grows(self, old: Estimate | None, new: Estimate | None) -> bool:
+        """Return whether both figures are known, and the new one is surely larger by a notable amount."""
         if not (old and new):
             return False
         growth = weighted_sum([new, old], [math.copysign(1, new.value), -math.copysign(1, old.value)])
         return growth.low > self.notable
+
+
+def _gap_of_edit(effect: Effect) -> Estimate | None:
+    """Return the gap that editing texts showed, even if the cue is reported by its rows."""
+    return effect.gap if effect.edited else effect.edit_gap
 
 
 def _flips_beyond_placebo(effect: Effect) -> Estimate | None:
