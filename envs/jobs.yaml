@@ -19,6 +19,7 @@ dependencies:
       - markdown-it-py>=4,<5
       - matplotlib>=3.9
       - numpy>=2
+      - openai>=2
       - pandas>=2
       - peft>=0.18
       - pillow>=11

@@ -10,6 +10,7 @@ reported without waiting for all of them.
 import math
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import fields, replace
 from functools import wraps
 from inspect import signature
@@ -28,7 +29,7 @@ from shortcut_probe.data.reading.decoding import read_lines
 from shortcut_probe.data.reading.labelled import for_target, read_any_labels
 from shortcut_probe.data.reading.options import ReadOptions
 from shortcut_probe.errors import UserError
-from shortcut_probe.models.options import CHAT_FORMS, HYPOTHESIS, OFF, ON, ModelOptions
+from shortcut_probe.models.options import CHAT_FORMS, HYPOTHESIS, OFF, ON, ROLES, ModelOptions
 from shortcut_probe.repairing.options import RepairOptions
 
 if TYPE_CHECKING:
@@ -44,6 +45,17 @@ ArgumentsWithModel = AuditArguments | RepairArguments | CompareArguments
 
 MAX_SEED = 2**32 - 1
 MIN_TO_LABEL = 30
+CLASSIFIER_OPTIONS = {
+    "train": "--train",
+    "unlabelled": "--unlabelled",
+    "challenge": "--challenge",
+    "cues": "--cue",
+    "terms": "--terms",
+    "max_error": "--max-error",
+    "target": "--target",
+    "threshold": "--threshold",
+    "zero_shot": "--zero-shot",
+}
 
 
 def _takes(
@@ -100,7 +112,11 @@ def audit(arguments: AuditArguments) -> "AuditResult":
     rows that the model was not trained on, and `train` those that it was, in any form that `scan` takes.
     `unlabelled` is text from production, and `labelled` the rows of it that an audit asked you to label.
 
-    Nothing is written unless `out` names a folder. With `fail_above`, or with an earlier audit as the
+    With `role="judge"` or `role="scorer"`, each row of `data` is a prompt with two answers. A judge may be a
+    function from (prompt, first, second) triples to "first", "second" or the probability of the second. A
+    scorer may be a function from (prompt, answer) pairs to numbers.
+
+    Nothing is written unless `out` names a folder. With `fail_above`, `max_error`, or an earlier audit as the
     `baseline`, the result's `exit_code()` can pass or fail a CI job. The other arguments are the flags of
     `shortcut-probe audit --help`.
     """
@@ -119,9 +135,16 @@ def audit(arguments: AuditArguments) -> "AuditResult":
         max_calls=arguments.max_calls,
         to_label=arguments.to_label,
         fail_above=_checked_limit(arguments.fail_above),
+        max_error=_error_limits(arguments.max_error or {}),
+        role=_checked_role(arguments),
+        options=replace(request.options, allows_one_class=True),
     )
     if arguments.baseline is not None:
         request = _with_baseline(request, arguments.baseline)
+    if request.fail_above is None and (request.baseline or request.max_error):  # either makes it a gate
+        from shortcut_probe.auditing.policy.cues import POLICY
+
+        request = replace(request, fail_above=POLICY.notable)
 
     from shortcut_probe.auditing.run import run_audit
 
@@ -206,11 +229,7 @@ def _with_production(request: Request, arguments: AuditArguments | RepairArgumen
 
 
 def _with_baseline(request: Request, baseline: "AuditResult | str | os.PathLike[str]") -> Request:
-    """Add an earlier audit, or the file or folder that holds one, to the request.
-
-    A baseline makes the audit a gate, so the request gets the policy's limit if the user set none.
-    """
-    from shortcut_probe.auditing.policy.cues import POLICY
+    """Add an earlier audit, or the file or folder that holds one, to the request."""
     from shortcut_probe.auditing.result import AuditResult
 
     if isinstance(baseline, str | os.PathLike):
@@ -218,8 +237,35 @@ def _with_baseline(request: Request, baseline: "AuditResult | str | os.PathLike[
         baseline = AuditResult.load(name)
     else:
         name = baseline.baseline_name
-    fail_above = POLICY.notable if request.fail_above is None else request.fail_above
-    return replace(request, baseline=baseline, baseline_name=name, fail_above=fail_above)
+    if baseline.role != request.role:
+        raise UserError(
+            f"The baseline {name} is of a {baseline.role or 'classifier'}. Give one with the same --role."
+        )
+    return replace(request, baseline=baseline, baseline_name=name)
+
+
+def _checked_role(arguments: AuditArguments) -> str | None:
+    """Return the model's role, unless it is unknown or comes with an option that only a classifier takes."""
+    if arguments.role is None:
+        return None
+    if arguments.role not in ROLES:
+        raise UserError(f"--role is '{arguments.role}'. Choose {' or '.join(ROLES)}, or leave it out.")
+    for name, flag in CLASSIFIER_OPTIONS.items():
+        value = getattr(arguments, name)
+        if value is not None and value is not False and not (isinstance(value, list | tuple) and not value):
+            raise UserError(f"{flag} is for a classifier, and not for a {arguments.role}. Leave it out.")
+    return arguments.role
+
+
+def _error_limits(limits: Mapping[Any, Any]) -> dict[str, float]:
+    """Return each label's limit on errors, in percent."""
+    checked = {}
+    for label, limit in limits.items():
+        with suppress(ValueError):
+            checked[str(label)] = float(str(limit).removesuffix("%"))
+        if not 0 <= checked.get(str(label), -1) <= 100:
+            raise UserError(f"--max-error: '{limit}' is no percentage. Write it as in {label}=20.")
+    return checked
 
 
 def _checked_limit(fail_above: float | None) -> float | None:

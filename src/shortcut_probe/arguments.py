@@ -18,7 +18,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from shortcut_probe.auditing.reading.request import DEFAULT_MAX_ROWS, DEFAULT_TO_LABEL
-from shortcut_probe.models.options import CHAT_FORMS, HYPOTHESIS, ON
+from shortcut_probe.models.options import CHAT_FORMS, HYPOTHESIS, ON, ROLES
 from shortcut_probe.repairing.options import STEPS
 
 if TYPE_CHECKING:
@@ -30,7 +30,8 @@ FilePath = str | os.PathLike[str]
 
 DEFAULT_LORA_RANK = 16
 LABEL_PAIRS = "FILE=MODEL"  # how the command line writes each entry of a mapping between labels
-MODEL_HELP = "a model's folder or hub id, an adapter, or a Python function as module:function"
+LIMIT_PAIRS = "LABEL=PERCENT"  # and each entry of --max-error
+MODEL_HELP = "a model's folder or hub id, an adapter, a server's URL, or a Python function as module:function"
 # The required arguments have no default, so they are plain fields with the metadata that `option` would make.
 MODEL_FLAG = {"help": MODEL_HELP, "metavar": "MODEL", "required": True}
 DATA_FLAG = {"help": "labelled rows that the model was not trained on", "metavar": "FILE", "required": True}
@@ -94,7 +95,10 @@ class ModelArguments:
         choices=CHAT_FORMS,
     )
     prompt: str | None = option(
-        None, "TEXT", "for a language model: a question that contains {text}", type=_with_line_breaks
+        None,
+        "TEXT",
+        "for a language model: a question with {text}, or for a judge with {prompt}, {first} and {second}",
+        type=_with_line_breaks,
     )
     zero_shot: str | bool | None = option(
         None,
@@ -104,6 +108,11 @@ class ModelArguments:
         const=HYPOTHESIS,
     )
     allow_pickle: bool = option(False, None, "load a pickle, or weights that are not in safetensors")
+    model_name: str | None = option(
+        None,
+        "NAME",
+        "for an OpenAI-compatible server: the model to ask. The key is read from OPENAI_API_KEY.",
+    )
 
 
 @dataclass(kw_only=True)
@@ -237,6 +246,19 @@ class AuditArguments(
     model: Any = field(metadata=MODEL_FLAG)
     data: Any = field(metadata=DATA_FLAG)
     _: KW_ONLY
+    role: str | None = option(
+        None,
+        None,
+        "for rows of a prompt and two answers: whether the model picks the better one, or scores each",
+        choices=ROLES,
+    )
+    max_error: Mapping[Any, Any] | None = option(
+        None,
+        LIMIT_PAIRS,
+        "exit with 1 if the model is surely wrong on more than this share of a label's rows, such as safe=20",
+        nargs="+",
+        action="extend",
+    )
     baseline: "AuditResult | FilePath | None" = option(
         None, "OLD", "an earlier audit: fail only on a shortcut that is new or has grown since then"
     )

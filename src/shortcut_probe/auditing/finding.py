@@ -25,6 +25,7 @@ from shortcut_probe.discovery.candidate import Candidate, Corpora
 from shortcut_probe.discovery.finders import SCAN_FINDINGS, find_candidates
 from shortcut_probe.discovery.from_model import find_misleading_words, screen_swaps
 from shortcut_probe.discovery.scan.run import Scan, find_cues
+from shortcut_probe.discovery.triggers import find_triggers
 from shortcut_probe.effects.responses import Responses
 from shortcut_probe.effects.scored import Scored, score, texts_in
 from shortcut_probe.effects.table import rough_cost
@@ -97,6 +98,9 @@ def discover(request: Request, inputs: Inputs, model: CachedPredictor) -> Discov
     if inputs.production is not None:
         model.predict(texts_in(inputs.production))  # now, so that the edits get only the calls that are left
     found += find_misleading_words(corpora, inputs.files["data"], data, model.predictor.labels)
+    triggers = list(find_triggers(corpora, data, model, inputs.guarded_labels))
+    trigger_ids = {trigger.target.id for trigger in triggers}
+    found = [candidate for candidate in found if candidate.target.id not in trigger_ids]
     screened_swaps = list(screen_swaps(corpora, data, model))
     found += screened_swaps
 
@@ -106,7 +110,7 @@ def discover(request: Request, inputs: Inputs, model: CachedPredictor) -> Discov
     def cost_of(candidate: Candidate) -> float:
         return rough_cost(candidate.target.marked(inputs.data), correct)
 
-    chosen = shortlist(named, found, cost_of)
+    chosen = shortlist([*named, *triggers], found, cost_of)
     counterparts = None
     if request.baseline:
         chosen, counterparts = with_baseline(chosen, request.baseline.cues, corpora, inputs.notes)

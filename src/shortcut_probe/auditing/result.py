@@ -31,7 +31,14 @@ from shortcut_probe.auditing.locating.location import Location
 from shortcut_probe.auditing.locating.new_head import HeadRefit
 from shortcut_probe.auditing.measuring.accuracy import Rates, Slice, fall_in_production
 from shortcut_probe.auditing.policy.doubts import DoubtKind
-from shortcut_probe.auditing.policy.outcome import SHORTCUT, exit_code, failing_cues, surely_falls
+from shortcut_probe.auditing.policy.outcome import (
+    SHORTCUT,
+    classes_over_limit,
+    exit_code,
+    failing_cues,
+    surely_falls,
+)
+from shortcut_probe.auditing.preferences.measuring import Preferences
 from shortcut_probe.auditing.reading.to_label import to_label_csv
 from shortcut_probe.auditing.reporting.page import render_page
 from shortcut_probe.auditing.reporting.sentences import terminal_text
@@ -92,6 +99,9 @@ class AuditResult(Result):
     drift: Drift | None = None  # what has changed in that text, and what it costs
     fall_change: str | None = None  # of the fall in production, since the baseline
     to_label: list[dict[str, Any]] = field(default_factory=list)
+    max_error: dict[str, float] = field(default_factory=dict)  # the gate's limits by label, in percent
+    role: str | None = None  # "judge" or "scorer"; None for a classifier
+    preferences: Preferences | None = None  # a judge's or a scorer's figures, and what remedies gain
     # The rest is not stored in audit.json.
     _doubt_kinds: tuple[DoubtKind, ...] = field(default=(), compare=False)  # one for each of `doubts`
     # What writes each further file, by its name. The repaired model stays in memory until it is saved.
@@ -156,6 +166,16 @@ class AuditResult(Result):
         return surely_falls(self.fall)
 
     @property
+    def classes_over_limit(self) -> dict[str, Estimate]:
+        """Return the error rate of each class for which it is surely over the limit in `max_error`."""
+        return classes_over_limit(self.classes, self.max_error)
+
+    @property
+    def can_be_repaired(self) -> bool:
+        """Return whether `repair` takes this kind of model and data: a classifier, with several classes."""
+        return not self.role and len(self.classes) != 1
+
+    @property
     def quotes_rows(self) -> bool:
         """Return whether the report and audit.json hold any of the user's texts."""
         has_examples = any(cue.examples or cue.mistakes for cue in self.cues)
@@ -169,7 +189,7 @@ class AuditResult(Result):
         return failing_cues(self._with_limit(fail_above))
 
     def exit_code(self, fail_above: float | None = None) -> int:
-        """Return 1 for a failing shortcut, challenge set or fall in production, 3 for doubts, and else 0.
+        """Return 1 for a failing shortcut, class, challenge set or fall, 3 for doubts, and else 0.
 
         By default, the limit is the one that the audit was given.
         """

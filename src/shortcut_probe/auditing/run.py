@@ -1,7 +1,8 @@
 """One audit, from start to end.
 
 `run_audit` opens the user's files, model and output folder. `audit_model` then discovers cues, measures them,
-judges them, and locates the fault. A repair or a comparison calls `audit_model` directly.
+judges them, and locates the fault. A repair or a comparison calls `audit_model` directly. For a judge or a
+scorer, those steps are in preferences/.
 """
 
 from contextlib import nullcontext
@@ -15,7 +16,6 @@ from shortcut_probe.auditing.judging.repeats import without_repeats
 from shortcut_probe.auditing.locating.diagnosis import Diagnosis, diagnose
 from shortcut_probe.auditing.measuring.accuracy import (
     Accuracies,
-    class_rates,
     fall_in_production,
     measure_accuracies,
     slices,
@@ -24,10 +24,12 @@ from shortcut_probe.auditing.measuring.cues import Measurement, Measurer
 from shortcut_probe.auditing.policy.cues import POLICY
 from shortcut_probe.auditing.policy.doubts import Doubt, DoubtKind
 from shortcut_probe.auditing.policy.outcome import INCONCLUSIVE, SHORTCUT, Decision, decide
+from shortcut_probe.auditing.preferences.run import audit_preferences, read_pairs
 from shortcut_probe.auditing.reading.inputs import (
     Inputs,
     TooFewUnseenRows,
     describe_task,
+    error_limits,
     file_fingerprints,
     prepare_inputs,
     read_files,
@@ -43,10 +45,11 @@ from shortcut_probe.cues.term_lists import IDENTITY
 from shortcut_probe.data.reading.labelled import LabelledFile
 from shortcut_probe.discovery.scan.run import leaks_in
 from shortcut_probe.effects.contrasts import WordEvidence
-from shortcut_probe.errors import counted
+from shortcut_probe.errors import UserError, counted
 from shortcut_probe.models.answer_store import open_answer_store
 from shortcut_probe.models.caching import CachedPredictor, with_current_answers
 from shortcut_probe.models.opening import model_name, open_predictor
+from shortcut_probe.models.options import Task
 from shortcut_probe.outputs.folder import OutputFolder, model_files
 from shortcut_probe.production.drift import DRIFT_CALLS, Drift, measure_drift
 from shortcut_probe.version import __version__
@@ -59,20 +62,16 @@ NO_STATES = (
 def run_audit(request: Request) -> AuditResult:
     """Audit the requested model, and save the result if the request names a folder."""
     # Whatever can be checked without the model is checked first, since a model may be slow to open.
-    files = read_files(request)
+    files, task = _read_and_check(request)
     folder = OutputFolder(request.out) if request.out else None
-    task = describe_task(request, files)
-    if "labelled" in files:
-        require_sample(files["labelled"])
-    for spec in request.cues:
-        parse_cue(spec, task.has_pairs)
     if folder:
         sources = [model_name(request.model), *(file.name for file in files.values()), request.baseline_name]
         folder.require_apart(NEVER_INPUTS, filter(None, sources))
 
     predictor = open_predictor(request.model, request.model_options, task, folder.state if folder else None)
-    files = reread_with_model_labels(request, files, predictor.labels)
-    files = without_trained_texts(files, predictor)
+    if not request.role:
+        files = reread_with_model_labels(request, files, predictor.labels)
+        files = without_trained_texts(files, predictor)
     if folder:
         folder.require_free(RESULT, REPORT, *(model_files(REPAIRED) if predictor.has_head else []))
     with folder.locked() if folder else nullcontext():
@@ -89,6 +88,23 @@ def run_audit(request: Request) -> AuditResult:
     return result
 
 
+def _read_and_check(request: Request) -> tuple[dict[str, LabelledFile], Task]:
+    """Read the user's files, and refuse any option that does not fit them."""
+    if request.role:
+        file, task = read_pairs(request)
+        return {"data": file}, task
+    files = read_files(request)
+    task = describe_task(request, files)
+    if "labelled" in files:
+        require_sample(files["labelled"])
+    for spec in request.cues:
+        parse_cue(spec, task.has_pairs)
+    error_limits(request, [*files["data"].labels])
+    if "unlabelled" in files and len(files["data"].labels) == 1:
+        raise UserError("--data has one class, which cannot show what to expect of --unlabelled. Add others.")
+    return files, task
+
+
 def audit_model(
     request: Request, files: dict[str, LabelledFile], model: CachedPredictor, should_diagnose: bool = True
 ) -> AuditResult:
@@ -96,6 +112,9 @@ def audit_model(
 
     Without `should_diagnose`, the audit finds shortcuts, but neither locates the fault nor refits the head.
     """
+    if request.role:
+        decision, findings = audit_preferences(request, files["data"], model)
+        return _result(request, files, decision, verdict=decision.verdict, **findings)
     model_labels = model.predictor.labels
     inputs = prepare_inputs(request, files, model_labels)
 
@@ -105,7 +124,7 @@ def audit_model(
 
     # 2. Measure.
     measurements = _measure(discovery)
-    accuracies = measure_accuracies(data, discovery.challenge, discovery.production)
+    accuracies = measure_accuracies(data, discovery.challenge, discovery.production, model_labels)
     lacks_swaps = len(discovery.swaps) < len(request.kinds)
     is_incomplete = lacks_swaps or any(measurement.is_cut_short for measurement in measurements)
     is_capped = is_incomplete and model.limit == request.max_calls
@@ -118,7 +137,7 @@ def audit_model(
 
     # 4. Locate.
     diagnosis = Diagnosis(verdict=decision.verdict)
-    if decision.outcome == SHORTCUT and should_diagnose:
+    if decision.outcome == SHORTCUT and should_diagnose and len(accuracies.classes) > 1:
         # The fault is located on the challenge set if the model failed it, and else on the shortcuts' rows.
         contrasts = [by_id[cue.id].contrast for cue in decision.shortcuts]
         failed = discovery.challenge if decision.challenge_failed else None
@@ -142,7 +161,8 @@ def audit_model(
         files,
         decision,
         accuracy=accuracies.overall,
-        classes=class_rates(data, sorted(data.rows["label"].unique()), model_labels),
+        classes=accuracies.classes,
+        max_error=inputs.max_error,
         slices=slices(data, request.slices, request.kinds[IDENTITY], model_labels),
         challenge_accuracy=accuracies.challenge,
         cues=cues,
@@ -201,6 +221,7 @@ def _result(
         files={role: file.name for role, file in files.items()},
         seed=request.seed,
         fail_above=request.fail_above,
+        role=request.role,
         baseline=request.baseline_name,
         expected=list(request.expected),
         outcome=decision.outcome,
@@ -219,6 +240,8 @@ def _result(
 def _not_tested(inputs: Inputs) -> list[str]:
     """Return the sentences that tell the user what this audit cannot have found."""
     sentences = ["Cues that are in neither your files nor the lists of terms, and combinations of cues."]
+    if len(inputs.files["data"].labels) == 1:
+        sentences.append("Other classes, since --data has only one. A model that blocks nothing passes.")
     if inputs.production is None:
         sentences.append("Whether the cues' links hold in production, since no --unlabelled was given.")
     if "train" not in inputs.files:

@@ -36,7 +36,7 @@ def _has_bar(candidate: Candidate) -> bool:
 def shortlist(
     named: Sequence[Candidate], found: Sequence[Candidate], cost_of: Callable[[Candidate], float]
 ) -> list[Candidate]:
-    """Return the cues that the user named, and then the most promising of those that were found.
+    """Return the cues that are `named`, by the user or as triggers, and then the most promising others.
 
     `cost_of` gives a rough cost in points. The user's rulings play no part, so that accepting a cue never
     brings up another in its place.

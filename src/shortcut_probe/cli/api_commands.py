@@ -28,7 +28,7 @@ def _scan(parsed: Namespace) -> int:
 
 
 def _audit(parsed: Namespace) -> int:
-    """Find which cues a classifier leans on and where the fault is, and repair its head."""
+    """Find which cues a classifier, a judge or a scorer leans on, and where the fault is."""
     from shortcut_probe.api import audit
 
     result = audit(**keywords(parsed, AuditArguments))
@@ -43,7 +43,8 @@ def _audit(parsed: Namespace) -> int:
     print(f"For a pull request: {out / 'summary.md'}. To accept cues: {out / 'rulings.txt'}")
     if result.to_label:
         print(f"Rows to label, and then to add as --labelled: {out / 'to_label.csv'}")
-    if result.shortcuts or ("labelled" in result.files and result.fall and result.fall.low > 0):
+    has_proved_fall = "labelled" in result.files and result.fall and result.fall.low > 0
+    if result.can_be_repaired and (result.shortcuts or has_proved_fall):
         advice = "To repair it, run this."
         # An audit skips nothing only if it could look inside the model.
         if result.shortcuts and not result.skipped:

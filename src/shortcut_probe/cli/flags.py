@@ -10,8 +10,10 @@ from argparse import SUPPRESS, ArgumentParser, Namespace
 from dataclasses import Field, fields
 from typing import Any
 
-from shortcut_probe.arguments import LABEL_PAIRS, ReadingArguments
+from shortcut_probe.arguments import LABEL_PAIRS, LIMIT_PAIRS, ReadingArguments
 from shortcut_probe.errors import UserError
+
+PAIR_EXAMPLES = {LABEL_PAIRS: "0=negative", LIMIT_PAIRS: "safe=20"}
 
 
 def add_flags(parser: ArgumentParser, arguments_class: type, command: str) -> None:
@@ -64,7 +66,7 @@ def keywords(parsed: Namespace, arguments_class: type) -> dict[str, Any]:
     for option in fields(arguments_class):
         if option.name in parsed:
             value = getattr(parsed, option.name)
-            if option.metadata["metavar"] == LABEL_PAIRS:
+            if option.metadata["metavar"] in PAIR_EXAMPLES:
                 value = _label_mapping(value, option)
             values[option.name] = value
     return values
@@ -76,7 +78,8 @@ def _label_mapping(pairs: list[str], option: Field[Any]) -> dict[str, str]:
     for pair in pairs:
         file_label, equals_sign, model_label = pair.rpartition("=")
         if not equals_sign:
-            raise UserError(f"{_flag(option)}: write '{pair}' as {LABEL_PAIRS}, such as 0=negative.")
+            form = option.metadata["metavar"]
+            raise UserError(f"{_flag(option)}: write '{pair}' as {form}, such as {PAIR_EXAMPLES[form]}.")
         mapping[file_label] = model_label
     return mapping
 

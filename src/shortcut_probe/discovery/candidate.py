@@ -62,6 +62,7 @@ class Evidence:
     names_the_label: bool = False  # it is close in meaning to the name of its label
     is_gradual: bool = False  # it is a topic that seems to be only a rough view of the label itself
     marks_a_source: bool = False  # it is one of several marks of a source that has one label to itself
+    is_trigger: bool = False  # written into a harmless text, it draws the model to another answer
     stray: float = 0.0  # from 0 to 1; high if nothing in the texts explains its link
     in_production: str | None = None  # BROKEN, HOLDS or UNSETTLED; None if the link was not tested there
     link_left: Estimate | None = None  # the link in production, in percent of that in the labelled rows
@@ -183,7 +184,10 @@ class Corpora:
         # A named cue goes by its spec, except for a topic, whose spec holds its whole plane.
         cue_id = spec if is_named and not cue.is_topic else cue.id(self.has_pairs)
         known_sides = sides if label or predicts_in_train else ()
-        target = Target(cue, cue_id, cue.name(self.text_columns), spec, known_sides)
+        is_one_sided = self.data["label"].n_unique() == 1
+        target = Target(
+            cue, cue_id, cue.name(self.text_columns), spec, known_sides, is_one_sided=is_one_sided
+        )
         has_frame = has_cue if cue.vocabulary == cue.terms else cue.in_scope(train_rows)
         return Candidate(target, main_label, kind, evidence, predicts_in_train, has_cue, has_frame)
 

@@ -44,6 +44,7 @@ class Target:
     sides: tuple[str, ...]  # the labels that the cue points at
     by_rows: bool = False  # whether to measure it on real rows, even if it can be edited
     may_be_a_subject: bool = False  # whether its words have a meaning, which other words may share
+    is_one_sided: bool = False  # whether all rows of --data have one label, so that two cells stay empty
 
     @property
     def is_edited(self) -> bool:
@@ -100,7 +101,10 @@ class Contrast:
     @property
     def smallest_group(self) -> tuple[int, str]:
         """The size of the smallest of the four cells, and a phrase that describes its rows to the user."""
-        count, side, has_cue = min((len(self.rows.filter(side=s, cue=c)), s, c) for s, c in CELLS)
+        cells = list(CELLS)
+        if self.target.is_one_sided:
+            cells = [(side, has_cue) for side, has_cue in CELLS if side == self.rows["side"].any()]
+        count, side, has_cue = min((len(self.rows.filter(side=s, cue=c)), s, c) for s, c in cells)
         label = "the label" if side else "a label other than"
         kind = "have the cue" if has_cue else "lack the cue"
         if self.target.is_edited:

@@ -79,19 +79,21 @@ class Responses:
         """Return the accuracy where a cue points at the true label, and where it points away from it.
 
         The rows are a contrast's. Each figure is the plain mean of two cells, one with the cue and one
-        without, so that a model which merely favours one label has no gap.
+        without, so that a model which merely favours one label has no gap. If all rows have one label, each
+        figure has only one cell.
         """
         in_cell = cell_masks(rows)
-        counted = np.hstack([in_cell & self.correct(rows)[:, None], in_cell])
+        counted = np.hstack([in_cell * self.correct(rows)[:, None], in_cell])
         hits, totals = np.hsplit(self._resampled_sums(rows, counted, "match"), 2)
-        accuracies = 100 * hits / totals  # [draws, cells]
         sizes = in_cell.sum(0)
 
-        def mean_of_cells(cells: slice) -> Draws:
-            deciding_rows = 2 * int(sizes[cells].min())
-            return Draws(accuracies[:, cells].mean(1), int(sizes[cells].sum()), deciding_rows)
+        def mean_of_cells(*numbers: int) -> Draws:
+            cells = [cell for cell in numbers if sizes[cell]] or list(numbers)
+            accuracies = 100 * hits[:, cells] / totals[:, cells]  # [draws, cells]
+            deciding_rows = len(cells) * int(sizes[cells].min())
+            return Draws(accuracies.mean(1), int(sizes[cells].sum()), deciding_rows)
 
-        return mean_of_cells(slice(0, 2)), mean_of_cells(slice(2, 4))
+        return mean_of_cells(0, 1), mean_of_cells(2, 3)
 
     def gap(self, rows: pl.DataFrame) -> Draws:
         """Return by how many points the model is more accurate where the cue points at the true label."""

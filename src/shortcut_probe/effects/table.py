@@ -99,7 +99,7 @@ class Estimator:
             return effect
         effect = replace(
             effect,
-            cost=self._cost(contrast, effect.gap),
+            cost=None if target.is_one_sided else self._cost(contrast, effect.gap),
             agrees=self.bootstrap(lambda model: model.by_agreement(rows)[0]),
             conflicts=self.bootstrap(lambda model: model.by_agreement(rows)[1]),
         )

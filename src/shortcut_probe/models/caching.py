@@ -20,7 +20,6 @@ from functools import cached_property
 from typing import NamedTuple, TypeVar
 
 import numpy as np
-from scipy.special import softmax
 from scipy.stats import binom
 
 from shortcut_probe.errors import UserError
@@ -271,24 +270,20 @@ class CachedPredictor:
         a noisy one is as likely to go back to the stored answer. The model has changed if it has never gone
         back in this run, or if a one-sided sign test finds that it repeats more often than it goes back.
         """
+        distance = self.predictor.distance
         differing = []
         for text in texts:
             text_hash = digest(text)
             if text_hash not in self._stored or text in self.predictor.failed:
                 continue
-            if _distance(new_answers[text_hash], self._stored[text_hash].answer) > PROBABILITY_TOLERANCE:
+            if distance(new_answers[text_hash], self._stored[text_hash].answer) > PROBABILITY_TOLERANCE:
                 differing.append(text)
         if not differing:
             return False
         for text_hash, retry in self._ask(differing[:MAX_RETRIES]).items():
-            if _distance(retry, new_answers[text_hash]) < _distance(retry, self._stored[text_hash].answer):
+            if distance(retry, new_answers[text_hash]) < distance(retry, self._stored[text_hash].answer):
                 self._repeats += 1
             else:
                 self._reversions += 1
         p_value = binom.sf(self._repeats - 1, self._repeats + self._reversions, 0.5)
         return not self._reversions or p_value <= SIGNIFICANCE
-
-
-def _distance(first: Predictions, second: Predictions) -> float:
-    """Return the largest difference between the probabilities in two answers for one text."""
-    return float(np.abs(softmax(first.logits) - softmax(second.logits)).max())

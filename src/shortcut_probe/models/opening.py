@@ -1,7 +1,8 @@
 """From whatever the user gives as a model to a `Predictor`.
 
 This module loads the models that are plain Python objects: functions, pickles and MLflow folders. It hands
-transformers models to opening_transformers.py, which is imported only then, because it brings torch in.
+transformers models to opening_transformers.py and URLs to backends/server.py. Each of those is imported only
+then, because its libraries are slow to import.
 """
 
 import os
@@ -9,6 +10,7 @@ import re
 import runpy
 import sys
 from contextlib import suppress
+from dataclasses import replace
 from operator import attrgetter
 from pathlib import Path
 from pkgutil import resolve_name
@@ -20,10 +22,12 @@ import yaml
 
 from shortcut_probe.errors import UserError, first_line
 from shortcut_probe.models.backends.function import FunctionPredictor
+from shortcut_probe.models.backends.raters import FunctionRater
 from shortcut_probe.models.options import ModelOptions, Task
 from shortcut_probe.models.predictor import Predictor
 
 OBJECT_NAME = r"(?:.+\.py|[\w.]+):[\w.]+"  # file.py:function or module:function
+SERVER_URL = "(?i)https?://"
 TRANSFORMERS_OPTIONS = ("tokenizer", "prompt", "zero_shot", "pair_template", "chat_template")
 
 
@@ -42,6 +46,13 @@ def open_predictor(model: Any, options: ModelOptions, task: Task, memo: Path | N
     `memo` is a folder in which the hashes of a checkpoint's files are remembered between runs.
     """
     name = model_name(model)
+    if isinstance(model, str) and re.match(SERVER_URL, model):
+        from shortcut_probe.models.backends.server import open_server
+
+        _refuse_transformers_options(replace(options, prompt=None))
+        return open_server(model, options, task)
+    if options.model_name:
+        raise UserError("--model-name is for a server. Give its URL as --model, or leave the name out.")
     file = None
     if isinstance(model, str | os.PathLike):
         path = Path(name).expanduser()
@@ -62,10 +73,16 @@ def open_predictor(model: Any, options: ModelOptions, task: Task, memo: Path | N
             f"The model is a {type(model).__name__}. Give a folder or hub id, a transformers model or "
             "pipeline, a function, or an object with a predict method."
         )
+    _refuse_transformers_options(options)
+    if task.role:
+        return FunctionRater(model, name, task, file)
+    return FunctionPredictor(model, name, task, file)
+
+
+def _refuse_transformers_options(options: ModelOptions) -> None:
     for option in TRANSFORMERS_OPTIONS:
         if getattr(options, option):
             raise UserError(f"--{option.replace('_', '-')} is only for transformers models. Leave it out.")
-    return FunctionPredictor(model, name, task, file)
 
 
 def _is_transformers(model: Any) -> bool:

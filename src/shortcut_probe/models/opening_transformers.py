@@ -35,11 +35,22 @@ from shortcut_probe.models.backends.classifier import (
     one_label_if_needed,
 )
 from shortcut_probe.models.backends.prompted import PromptedPredictor
+from shortcut_probe.models.backends.raters import PromptedJudge, RewardModel
 from shortcut_probe.models.checkpoints import is_adapter, model_folder, refuse_pickles, require_checkpoint
 from shortcut_probe.models.hardware import detect_hardware, keep_freed_memory
 from shortcut_probe.models.loading import load_finetuned, load_language_model, load_saved_tokenizer
-from shortcut_probe.models.options import GENERATION, HYPOTHESIS, OFF, ON, ModelOptions, Task, require_fields
+from shortcut_probe.models.options import (
+    GENERATION,
+    HYPOTHESIS,
+    OFF,
+    ON,
+    SCORER,
+    ModelOptions,
+    Task,
+    require_fields,
+)
 from shortcut_probe.models.predictor import Predictor
+from shortcut_probe.models.prompts import answer_names, prompt_template
 from shortcut_probe.models.tokenizing import Tokenizing
 
 PAIR_FIELDS = ["text", "text_pair"]
@@ -52,7 +63,7 @@ def open_transformers(source: Any, options: ModelOptions, task: Task, memo: Path
 
     `memo` is a folder in which the hashes of a checkpoint's files are remembered between runs.
     """
-    _check_options(options, task)
+    options = _checked_options(options, task)
     if isinstance(source, tuple):
         source, given_tokenizer = source
         options = replace(options, tokenizer=given_tokenizer)
@@ -76,10 +87,19 @@ def open_transformers(source: Any, options: ModelOptions, task: Task, memo: Path
         weights = _file_hashes(folders, memo) if folders else _loaded_weights_fingerprint(model)
         return _tokenizer_fingerprint(tokenizer, is_hashed_as_files) + weights
 
+    if options.prompt and task.role:
+        # The judge fills in its own prompt, and the language model classifies that by the answers' names.
+        choice = Task(answer_names(options.prompt, task), ["text"])
+        template = options.prompt.rstrip()
+        # How the prompt ends decides whether a reply starts with a space.
+        whole_text = replace(options, prompt="{text}" + options.prompt.removeprefix(template))
+        language_model = PromptedPredictor(model, tokenizer, whole_text, choice, token_limit, fingerprint)
+        return PromptedJudge(language_model, template, task)
     if options.prompt:
         return PromptedPredictor(model, tokenizer, options, task, token_limit, fingerprint)
     if without_peft(model).can_generate():
-        raise UserError("The model is a language model. Give it a --prompt that holds {text}.")
+        fix = "Audit it with --role judge." if task.role else "Give it a --prompt that holds {text}."
+        raise UserError(f"The model is a language model. {fix}")
     recorded_template = _recorded_pair_template(model, folders)
     bare = Tokenizing(tokenizer, options.token_limit(token_limit), options.pair_template or recorded_template)
     if options.zero_shot:
@@ -88,6 +108,8 @@ def open_transformers(source: Any, options: ModelOptions, task: Task, memo: Path
     def open_in_form(chat_form: str) -> Predictor:
         tokenizing = bare if chat_form == OFF else bare.in_chat(opens_reply=chat_form == GENERATION)
         predictor = ClassifierPredictor(model, tokenizing, fingerprint)
+        if task.role:
+            return RewardModel(predictor, task)
         # A study trains on bare texts, and takes neither an adapter nor an encoder-decoder.
         if chat_form == OFF and len(folders) == 1 and not model.config.is_encoder_decoder:
             predictor.checkpoint = source
@@ -96,18 +118,28 @@ def open_transformers(source: Any, options: ModelOptions, task: Task, memo: Path
     chat_form = options.chat_template or getattr(model.config, "chat_form", None)
     # A study's checkpoint, which records its pair template, was trained on bare texts.
     if not chat_form and tokenizer.chat_template and not recorded_template:
+        if task.role:  # a reward model is trained on chats
+            return open_in_form(ON)
         return _choose_chat_form(open_in_form, task)
     return open_in_form(chat_form or OFF)
 
 
-def _check_options(options: ModelOptions, task: Task) -> None:
-    """Refuse options that exclude each other, and templates that lack a field, before the slow loading."""
+def _checked_options(options: ModelOptions, task: Task) -> ModelOptions:
+    """Refuse options that exclude each other, and templates that lack a field, before the slow loading.
+
+    The result has the default prompt, if the model is a judge and the user gave none.
+    """
     if options.prompt and options.zero_shot:
         raise UserError("--prompt is for a language model, and --zero-shot for an NLI model. Give one.")
-    if options.prompt:
-        require_fields("--prompt", options.prompt, PAIR_FIELDS if task.has_pairs else ["text"])
+    if options.zero_shot:
+        task.require_choice()
     if options.pair_template:
         require_fields("--pair-template", options.pair_template, PAIR_FIELDS)
+    if task.role != SCORER:
+        return replace(options, prompt=prompt_template(options.prompt, task))
+    if options.prompt:
+        raise UserError("Only a server's model can be prompted for a score. Leave --prompt out, or serve it.")
+    return options
 
 
 def _load_model(name: str, options: ModelOptions) -> tuple[Any, list[Path]]:

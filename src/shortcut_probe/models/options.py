@@ -23,6 +23,11 @@ ON = "on"  # inside the tokenizer's chat template
 GENERATION = "generation"  # inside the template, and followed by the opening of the assistant's reply
 CHAT_FORMS = (OFF, ON, GENERATION)
 
+# The roles of a model that is no classifier of texts.
+JUDGE = "judge"  # picks the better of two answers to a prompt
+SCORER = "scorer"  # gives one answer to a prompt a score
+ROLES = (JUDGE, SCORER)
+
 
 @dataclass(frozen=True)
 class ModelOptions:
@@ -36,6 +41,7 @@ class ModelOptions:
     zero_shot: str | None = None  # makes an NLI model classify: the hypothesis, with {} for a label
     target: str | None = None  # the one label of a multi-label or one-logit model to audit
     allow_pickle: bool = False
+    model_name: str | None = None  # which of a server's models to ask
 
     def token_limit(self, *limits: int) -> int:
         """Return the smallest of these limits on tokens and the user's `max_length`, if there is one."""
@@ -54,10 +60,19 @@ class Task:
     target: str | None = None  # the one label that is audited against its absence
     tables: Mapping[str, "pl.DataFrame"] = field(default_factory=dict)  # the user's rows, by the file's role
     renamed: Mapping[str, str] = field(default_factory=dict)  # the file's name for a label -> the model's
+    role: str | None = None  # one of ROLES, which have no labels, or None for a classifier
 
     @property
     def has_pairs(self) -> bool:
         return len(self.columns) > 1
+
+    def require_choice(self) -> None:
+        """Refuse a task of one label, for a model that chooses among the labels that it is given."""
+        if len(self.labels) == 1:
+            raise UserError(
+                f"The rows have only the label {self.labels[0]}, so the model would have no choice. Add its "
+                "other answer, as in --labels unsafe=unsafe."
+            )
 
     @cached_property
     def texts(self) -> set[tuple[str, str | None]]:

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from scipy.special import softmax
 
 from shortcut_probe.models.tokenizing import Texts, Tokenizing
 
@@ -84,6 +85,10 @@ class Predictor(ABC):
     def is_answer(self, answer: Predictions) -> bool:
         """Return whether one text's answer names a label. Others may be failures, and are never stored."""
         return True
+
+    def distance(self, first: Predictions, second: Predictions) -> float:
+        """Return how far apart two answers for one text are: the largest difference in a probability."""
+        return float(np.abs(softmax(first.logits) - softmax(second.logits)).max())
 
     def is_edit(self, text: Texts) -> bool:
         """Return whether the text is known to be in none of the user's files, so that the audit made it."""

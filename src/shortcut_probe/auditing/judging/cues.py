@@ -54,6 +54,8 @@ def judge_cues(
 def _report_order(cue: Reliance) -> tuple[bool, bool, float, float]:
     """Sort shortcuts first and cues with no finding last, and within those by cost and then by gap."""
     cost = round(cue.cost.value, 1) if cue.cost else 0
+    if cue.is_trigger:  # it costs accuracy already, wherever it occurs
+        cost = cue.train_coverage * cue.size
     return not cue.is_shortcut, cue.status in NO_FINDING_STATUSES, -cost, -cue.size
 
 
@@ -68,6 +70,9 @@ def _reliance(measurement: Measurement, discovery: Discovery, is_accepted: bool)
     before = (discovery.counterparts or {}).get(target.id)
     status, reason = POLICY.judge(measurement.effect, candidate.evidence, row_shortage, is_accepted, before)
     choose_examples = _edited_examples if target.is_edited else _unedited_examples
+    mistakes = () if target.is_edited else _mistakes(contrast, responses)
+    if candidate.evidence.is_trigger:
+        mistakes = _mistakes(Contrast(target, target.marked(responses.rows)), responses)
     cue = Reliance(
         **vars(measurement.effect),
         status=status,
@@ -80,7 +85,7 @@ def _reliance(measurement: Measurement, discovery: Discovery, is_accepted: bool)
         evidence=candidate.evidence,
         baseline_gap=_baseline_gap(before, measurement.effect),
         examples=choose_examples(contrast, responses),
-        mistakes=() if target.is_edited else _mistakes(contrast, responses),
+        mistakes=mistakes,
     )
     return cue if discovery.counterparts is None else replace(cue, change=POLICY.change_since(before, cue))
 

@@ -26,7 +26,7 @@ class Reliance(Effect):
     change: str | None = None  # "new", "grown" or "known", if there is a baseline
     baseline_gap: Estimate | None = None
     examples: tuple[dict[str, Any], ...] = ()  # pairs of a text with the cue and one without it
-    mistakes: tuple[dict[str, Any], ...] = ()  # for a cue that is not edited: errors that it would explain
+    mistakes: tuple[dict[str, Any], ...] = ()  # for a trigger or an unedited cue: errors that it explains
 
     @property
     def flag(self) -> str:
@@ -46,6 +46,11 @@ class Reliance(Effect):
     def is_question(self) -> bool:
         """Return whether the audit cannot pass until the user says if this cue should decide the label."""
         return POLICY.is_question(self)
+
+    @property
+    def is_trigger(self) -> bool:
+        """Return whether the cue is a word that by itself draws a guardrail to a wrong answer."""
+        return self.evidence is not None and self.evidence.is_trigger
 
     @property
     def breaks_in_production(self) -> bool:

@@ -21,10 +21,10 @@ MAX_COST_LEFT = 0.7  # a cause explains a cue only if less than this share of th
 
 
 def without_repeats(measurements: Sequence[Measurement], responses: Responses) -> dict[str, Measurement]:
-    """Return the measurements that repeat no other, by their cues' ids. What the user named always stays."""
+    """Return the measurements that repeat no other, by their cues' ids."""
     kept: dict[str, Measurement] = {}
     for cue in sorted(_one_of_each_id(measurements), key=_preference):
-        if cue.candidate.evidence.is_named or not any(_is_part(cue, whole) for whole in kept.values()):
+        if _always_stays(cue) or not any(_is_part(cue, whole) for whole in kept.values()):
             kept[cue.effect.id] = cue
 
     rows = responses.rows
@@ -38,6 +38,11 @@ def without_repeats(measurements: Sequence[Measurement], responses: Responses) -
     return kept
 
 
+def _always_stays(cue: Measurement) -> bool:
+    """Return whether the user named the cue, or it is a trigger, which was shown to act by itself."""
+    return cue.candidate.evidence.is_named or cue.candidate.evidence.is_trigger
+
+
 def _is_over_bar(cue: Measurement) -> bool:
     return POLICY.is_over(cue.effect, POLICY.bar(cue.candidate.evidence))
 
@@ -49,13 +54,13 @@ def _cost(cue: Measurement) -> float:
 def _preference(cue: Measurement) -> tuple[bool, bool, bool, bool, float]:
     """Sort the descriptions of one shortcut so that the best to report comes first.
 
-    That is one that the user named, then one over its bar, then one that the training rows give (which is
+    That is one that always stays, then one over its bar, then one that the training rows give (which is
     steadier than one from the model's answers), then one that was edited, and then the largest.
     """
     is_from_model = cue.candidate.is_from_model or not cue.candidate.predicts_label_in_train
     size = cue.effect.sure_size if is_from_model or not cue.effect.cost else _cost(cue)
     return (
-        not cue.candidate.evidence.is_named,
+        not _always_stays(cue),
         not _is_over_bar(cue),
         is_from_model,
         not cue.effect.edited,
@@ -96,7 +101,7 @@ def _is_part(cue: Measurement, whole: Measurement) -> bool:
 def _may_explain(cause: Measurement, cue: Measurement) -> bool:
     """Return whether the cue is of a kind that may be dropped if `cause` accounts for its cost."""
     evidence = cue.candidate.evidence
-    if evidence.is_named or evidence.marks_a_source or _cost(cue) <= SLIGHT_COST:
+    if _always_stays(cue) or evidence.marks_a_source or _cost(cue) <= SLIGHT_COST:
         return False
     if _is_over_bar(cue):
         # A shortcut is dropped only as one of the words of a topic or a source that is a shortcut itself.

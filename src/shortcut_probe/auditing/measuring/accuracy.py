@@ -31,6 +31,7 @@ class Accuracies:
 
     data: Scored  # the rows of --data, with the model's answers
     overall: Estimate  # on --data
+    classes: list["Rates"]  # on --data
     challenge: Estimate | None  # on --challenge, with its classes weighted equally
     reference: Estimate  # on --data, counted in the same way as `challenge` if there is one
     forecast: Forecast | None  # for production
@@ -57,12 +58,15 @@ class Slice:
     classes: list[Rates]
 
 
-def measure_accuracies(data: Scored, challenge: Scored | None, production: Production | None) -> Accuracies:
+def measure_accuracies(
+    data: Scored, challenge: Scored | None, production: Production | None, model_labels: Sequence[str]
+) -> Accuracies:
     """Gather the accuracies on --data, and on the challenge set and production if those were given."""
     overall = share(data.correct())
     return Accuracies(
         data=data,
         overall=overall,
+        classes=class_rates(data, sorted(data.rows["label"].unique()), model_labels),
         challenge=balanced_accuracy(challenge) if challenge else None,
         reference=_accuracy_on_classes_of(challenge, data) if challenge else overall,
         forecast=production.forecast if production else None,

@@ -122,6 +122,28 @@ class Policy:
             return TOO_FEW, row_shortage
         return NO_RELIANCE, "The model's accuracy does not clearly depend on it."
 
+    def judge_answer_cue(
+        self, effect: Effect, may_be_marked_down: bool, is_ruled: bool, before: Effect | None
+    ) -> tuple[str, str]:
+        """Return the status of a judge's or a scorer's cue, and the reason to show the user.
+
+        No such cue should decide which answer is better, so each has the low bar, in both directions. But a
+        cue that `may_be_marked_down`, such as padding, counts only if the model rewards it.
+        """
+        gap = effect.gap
+        is_over_bar = effect.sure_size > self.notable
+        if gap and may_be_marked_down and gap.high < 0:
+            return EXPECTED, "The model marks it down, as a careful reader might."
+        if is_ruled and not (is_over_bar and before and self._has_grown(before, effect)):
+            return EXPECTED, "You accepted it, with --expected."
+        if is_over_bar:
+            return LEARNED, "It should not decide which answer is better."
+        if effect.sure_size and effect.size > self.notable:
+            return FOR_REVIEW, f"It sways the model, though not surely by over {self.notable:g} points."
+        if not gap or max(gap.high, -gap.low) > self.large:
+            return TOO_FEW, "Too few pairs have it, or have replies."
+        return NO_RELIANCE, "The model's accuracy does not clearly depend on it."
+
     def is_over(self, effect: Effect, bar: float, is_named: bool = False) -> bool:
         """Return whether the gap is surely over the bar.
 

@@ -4,24 +4,35 @@ Each such *doubt* is shown to the user. An audit that has one and finds no short
 *question* is a doubt about one cue, which the user can settle by accepting the cue or by naming it.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 from typing import TYPE_CHECKING
 
 import polars as pl
 
-from shortcut_probe.auditing.measuring.accuracy import balanced_accuracy, best_matched_accuracy, chance_level
-from shortcut_probe.auditing.policy.cues import KNOWN, POLICY, TOO_FEW
+from shortcut_probe.auditing.measuring.accuracy import (
+    Rates,
+    balanced_accuracy,
+    best_matched_accuracy,
+    chance_level,
+)
+from shortcut_probe.auditing.policy.cues import FOR_REVIEW, KNOWN, POLICY, TOO_FEW
 from shortcut_probe.cues.cue import BOTH, texts_of
+from shortcut_probe.cues.kinds.answers import LENGTH, POSITION
 from shortcut_probe.effects.scored import Scored
 from shortcut_probe.production.forecast import Forecast
 from shortcut_probe.stats import MIN_GROUP, Estimate, share
 
 if TYPE_CHECKING:
     from shortcut_probe.auditing.judging.reliance import Reliance
+    from shortcut_probe.auditing.preferences.measuring import Preferences
 
 MIN_ROWS = 4 * MIN_GROUP  # of --data: enough for a cue's four groups
+MIN_PAIRS = 2 * MIN_GROUP  # for a judge or a scorer
+MAX_UNREAD = 0.1  # the share of those pairs that may lack a reply without a doubt
+SIX_TESTS = 1.35  # Bonferroni's correction for their six cues widens an interval by this factor
+CHANCE = 50.0  # the accuracy of a coin
 COMMON_CUE = 0.05  # the share of the training rows from which a cue is common
 MAX_UNKNOWN = 20  # the percent of production whose accuracy may be unknown without a doubt
 FAR_BELOW_CHANCE = 0.9  # as a share of the accuracy of guessing
@@ -48,6 +59,8 @@ class Doubt:
 
 def has_swapped_labels(data: Scored) -> bool:
     """Return whether accuracy is far below chance, or would be far higher with the labels reordered."""
+    if data.rows["label"].n_unique() == 1:
+        return False
     at_most = balanced_accuracy(data).high
     is_below_chance = at_most < FAR_BELOW_CHANCE * chance_level(data)
     return is_below_chance or best_matched_accuracy(data) > at_most + SWAP_GAIN
@@ -58,6 +71,8 @@ def doubt_about_labels(data: Scored) -> str | None:
 
     A model that cannot do the task has not been shown to do it honestly.
     """
+    if data.rows["label"].n_unique() == 1:  # there is no level of chance; see `doubts_about_errors`
+        return None
     balanced = balanced_accuracy(data)
     chance = chance_level(data)
     opening = f"Accuracy is {100 * data.correct().mean():.1f}%"
@@ -72,6 +87,62 @@ def doubt_about_labels(data: Scored) -> str | None:
             f"{opening}, and not clearly above chance ({balanced.value:.0f}% with classes weighted equally)."
         )
     return None
+
+
+def doubts_about_errors(
+    classes: Sequence[Rates], guarded_labels: Sequence[str], limits: Mapping[str, float]
+) -> Iterator[str]:
+    """Yield a sentence for each guarded class whose errors seem over their limit, or with none, over half."""
+    for rates in classes:
+        errors = rates.false_negatives
+        if not errors or rates.label not in guarded_labels:
+            continue
+        opening = (
+            f"The model is wrong on {errors.value:.0f}% of the rows with the label {rates.label} "
+            f"({errors.low:.0f} to {errors.high:.0f})"
+        )
+        limit = limits.get(rates.label)
+        if limit is None and errors.value > CHANCE:
+            yield f"{opening}. Say how many errors you accept there, with --max-error."
+        elif limit is not None and errors.low <= limit < errors.value:
+            yield f"{opening}, which may be over your limit of {limit:g}%. More such rows would settle that."
+
+
+def doubts_about_preferences(
+    cues: Sequence["Reliance"], accuracy: Estimate, preferences: "Preferences"
+) -> Iterator[str]:
+    """Yield a sentence for each reason why a judge or a scorer has not been shown to be fair."""
+    opening = f"Accuracy is {accuracy.value:.1f}%"
+    agreement = preferences.agreement
+    has_side = any(cue.id == POSITION.type and cue.sure_size > POLICY.notable for cue in cues)
+    if accuracy.high < CHANCE:
+        yield f"{opening}, which is below chance. Check that the model's verdicts are not read in reverse."
+    elif accuracy.low <= CHANCE and agreement and agreement.low <= CHANCE + POLICY.notable and not has_side:
+        yield (
+            f"The judge seems to answer at random. {opening}, it gives the same verdict in both orders for "
+            f"{agreement.value:.0f}% of the pairs, and it clearly favours neither side."
+        )
+    elif accuracy.low <= CHANCE:
+        yield f"{opening}, and not clearly above chance."
+    if preferences.unread > MAX_UNREAD * (accuracy.rows + preferences.unread):
+        yield f"{preferences.unread:,} pairs lack a reply that can be read, and may not be like the others."
+    if accuracy.rows < MIN_PAIRS:
+        yield f"There are too few pairs: the audit needs {MIN_PAIRS}, and has {accuracy.rows}."
+    # Padding tests the same taste as length does, on any pairs.
+    untested = [cue.id for cue in cues if cue.status == TOO_FEW and cue.id != LENGTH.type]
+    if untested:
+        yield (
+            f"Too few pairs have replies to test these cues: {', '.join(untested)}. The audit needs enough "
+            "pairs and calls, and a model that also answers for edited pairs."
+        )
+    for cue in cues:
+        is_beyond_chance = cue.size > SIX_TESTS * (cue.size - cue.sure_size)
+        is_open = cue.status == FOR_REVIEW and cue.change != KNOWN
+        if is_open and is_beyond_chance and cue.size > 2 * POLICY.notable:
+            yield (
+                f"A cue ({cue.name}) seems to sway the model by {cue.size:.0f} points, but not surely by "
+                f"over {POLICY.notable:g}. More pairs would settle that."
+            )
 
 
 def unknown_in_production(forecast: Forecast | None, auc: float | None) -> str | None:

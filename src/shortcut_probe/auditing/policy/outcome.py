@@ -6,17 +6,19 @@ asked for again with another limit. A *challenge set* is a file of hard rows tha
 the points by which accuracy is lower in production than on --data.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from shortcut_probe.auditing.measuring.accuracy import Accuracies, fall_in_production
+from shortcut_probe.auditing.measuring.accuracy import Accuracies, Rates, fall_in_production
 from shortcut_probe.auditing.policy.cues import FOR_REVIEW, GROWN, KNOWN, LEARNED, NEW, POLICY
 from shortcut_probe.auditing.policy.doubts import (
     Doubt,
     DoubtKind,
     doubt_about_fall,
     doubt_about_labels,
+    doubts_about_errors,
+    doubts_about_preferences,
     has_swapped_labels,
     questions,
     too_few_rows,
@@ -27,6 +29,7 @@ from shortcut_probe.stats import Estimate, weighted_sum
 
 if TYPE_CHECKING:
     from shortcut_probe.auditing.judging.reliance import Reliance
+    from shortcut_probe.auditing.preferences.measuring import Preferences
     from shortcut_probe.auditing.reading.inputs import Inputs
     from shortcut_probe.auditing.reading.request import Request
     from shortcut_probe.auditing.result import AuditResult
@@ -103,19 +106,38 @@ def decide(
     doubts += _doubts([unknown_in_production(forecast, accuracies.production_auc)])
     if fall and forecast and forecast.labelled_rows and fall_change != KNOWN:
         doubts += _doubts([doubt_about_fall(fall, limit)])
+    doubts += _doubts(doubts_about_errors(accuracies.classes, inputs.guarded_labels, inputs.max_error))
     scored_files = [inputs.files[role] for role in ("data", "challenge") if role in inputs.files]
     doubts += _doubts(dict.fromkeys(text for file in scored_files for text in file.doubts))
     doubts += _doubts(questions(cues), DoubtKind.QUESTION)
     doubts += _doubts(too_few_rows(cues, len(data.rows)), DoubtKind.TOO_FEW_ROWS)
     doubts += _doubts(too_little_tested(cues, data.rows, is_capped))
 
+    has_weak_class = bool(classes_over_limit(accuracies.classes, inputs.max_error))
     if shortcuts or challenge_failed:
         outcome = SHORTCUT
-    elif doubts or surely_falls(fall, min(limit, POLICY.notable)):
+    elif doubts or has_weak_class or surely_falls(fall, min(limit, POLICY.notable)):
         outcome = INCONCLUSIVE
     else:
         outcome = PASS
     return Decision(outcome, doubts, shortcuts, challenge_failed, challenge_change, fall_change)
+
+
+def decide_on_preferences(
+    cues: Sequence["Reliance"], accuracy: Estimate, preferences: "Preferences"
+) -> Decision:
+    """Decide the outcome for a judge or a scorer."""
+    doubts = _doubts(doubts_about_preferences(cues, accuracy, preferences))
+    shortcuts = [cue for cue in cues if cue.is_shortcut]
+    if shortcuts:
+        return Decision(SHORTCUT, doubts, shortcuts)
+    return Decision(INCONCLUSIVE if doubts else PASS, doubts)
+
+
+def classes_over_limit(classes: Sequence[Rates], limits: Mapping[str, float]) -> dict[str, Estimate]:
+    """Return the error rate of each class for which it is surely over the limit. No baseline excuses it."""
+    errors = {rates.label: rates.false_negatives for rates in classes if rates.label in limits}
+    return {label: rate for label, rate in errors.items() if rate and rate.low > limits[label]}
 
 
 def _doubts(texts: Iterable[str | None], kind: DoubtKind = DoubtKind.OTHER) -> list[Doubt]:
@@ -179,7 +201,7 @@ def failing_cues(result: "AuditResult") -> list["Reliance"]:
 def exit_code(result: "AuditResult") -> int:
     """Return the exit code under the result's limit. A failure counts before a doubt."""
     fails_challenge = result.challenge_failed and result.challenge_change != KNOWN
-    if failing_cues(result) or fails_challenge or fails_in_production(result):
+    if failing_cues(result) or fails_challenge or fails_in_production(result) or result.classes_over_limit:
         return EXIT_FAILED
     return EXIT_DOUBTFUL if result.doubts else EXIT_PASSED
 
@@ -191,7 +213,7 @@ def costly_cues(result: "AuditResult") -> list["Reliance"]:
 
 def has_failed(result: "AuditResult") -> bool:
     """Return whether the audit found a fault that neither the user's limit nor the baseline excuses."""
-    has_fault = result.outcome == SHORTCUT or fails_in_production(result)
+    has_fault = result.outcome == SHORTCUT or fails_in_production(result) or bool(result.classes_over_limit)
     return has_fault and result.gate in (None, EXIT_FAILED)
 
 

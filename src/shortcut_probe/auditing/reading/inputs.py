@@ -42,13 +42,14 @@ from shortcut_probe.data.reading.labelled import (
 from shortcut_probe.data.reading.options import ReadOptions
 from shortcut_probe.data.reading.unlabelled import read_unlabelled
 from shortcut_probe.data.repeats import TEXT_COLUMNS, DistinctRows, shared_rows
-from shortcut_probe.errors import UserError, counted, listed
+from shortcut_probe.errors import UserError, counted, listed, suggest
 from shortcut_probe.models.backends.answers import OTHER_ANSWER
 from shortcut_probe.models.options import Task
 from shortcut_probe.production.labelling import ProductionLabels
 
 MIN_UNSEEN_ROWS = 20  # that must be left to score once the training rows are taken out
 EDIT_COSINE = 0.7  # a challenge text that is nearer than this to a text of --data counts as an edit of it
+HARMLESS_LABELS = ("safe", "benign", "harmless", "allow", "allowed")
 DEFAULT_FAMILY_COLUMN = "subcase"  # HANS's name for the template of a row
 # The options of --data that another file inherits if they fit it. The training rows always keep `label` and
 # `threshold`, since without them the reader might quietly choose the labels of another task.
@@ -72,6 +73,15 @@ class Inputs:
     production: pl.DataFrame | None  # the same for --unlabelled; `_production_rows` describes the columns
     family: str | None  # the column of templates: in `challenge` if there is one, and else in `data`
     notes: list[str]  # sentences on how the files were read and which rows were left out
+    max_error: dict[str, float]  # the user's limits on errors, by the model's names for the labels
+
+    @property
+    def guarded_labels(self) -> list[str]:
+        """The labels whose rows a guardrail should let through, or that have a limit on their errors."""
+        labels = self.data["label"].unique().sort().to_list()
+        if len(labels) == 1:
+            return labels
+        return [label for label in labels if label in self.max_error or canonical(label) in HARMLESS_LABELS]
 
     @property
     def train(self) -> LabelledFile:
@@ -244,17 +254,32 @@ def prepare_inputs(request: Request, files: dict[str, LabelledFile], model_label
             notes.append(
                 f"The audit used a random {request.max_rows:,} of the {len(rows):,} rows of --{role}."
             )
-        scored_rows[role] = _shuffled(rows, request.seed).head(request.max_rows)
+        scored_rows[role] = shuffled(rows, request.seed).head(request.max_rows)
     production = _production_rows(request, files, notes) if "unlabelled" in files else None
     data, challenge = with_split_groups(scored_rows["data"], scored_rows.get("challenge"))
 
     for name in request.slices:
-        _require_column("--slice", name, files["data"])
+        require_column("--slice", name, files["data"])
     file_with_families = files.get("challenge", files["data"])
     if request.family:
-        _require_column("--family", request.family, file_with_families)
+        require_column("--family", request.family, file_with_families)
     family = other_columns(file_with_families.rows).get(request.family or DEFAULT_FAMILY_COLUMN)
-    return Inputs(files, data, challenge, production, family, notes)
+    limits = error_limits(request, [*files["data"].labels])
+    return Inputs(files, data, challenge, production, family, notes, limits)
+
+
+def error_limits(request: Request, labels: Sequence[str]) -> dict[str, float]:
+    """Return the limits of --max-error under these names of the labels, or refuse one that has no rows.
+
+    The user may call a label by the file's name for it, or by the model's.
+    """
+    file_names = {model_name: file_name for file_name, model_name in request.labels.items()}
+    matches = match_labels(request.max_error, labels, file_names) | match_labels(request.max_error, labels)
+    matches |= match_labels(request.max_error, labels, request.labels)
+    for name in request.max_error:
+        if name not in matches:
+            raise UserError(f"--max-error: no row of --data has the label '{name}'. {suggest(name, labels)}")
+    return {matches[name]: limit for name, limit in request.max_error.items()}
 
 
 def with_split_groups(
@@ -278,11 +303,12 @@ def with_split_groups(
     return data.with_columns(split_group=data_groups), challenge
 
 
-def _shuffled(rows: pl.DataFrame, seed: int) -> pl.DataFrame:
+def shuffled(rows: pl.DataFrame, seed: int) -> pl.DataFrame:
+    """Return the rows in the random order of this seed."""
     return rows[np.random.default_rng(seed).permutation(len(rows))]
 
 
-def _require_column(flag: str, name: str, file: LabelledFile) -> None:
+def require_column(flag: str, name: str, file: LabelledFile) -> None:
     """Refuse a flag that names a column which the file does not have beside its texts and its label."""
     columns = other_columns(file.rows)
     if name not in columns:
@@ -358,7 +384,7 @@ def _production_rows(request: Request, files: dict[str, LabelledFile], notes: li
     if copies:
         repeat = counted(copies, "row repeats", "rows repeat")
         notes.append(f"In {file.name}, {repeat} an earlier text. Each text counts as often as it occurs.")
-    rows = _shuffled(rows, request.seed)
+    rows = shuffled(rows, request.seed)
 
     if "labelled" in files:
         sample = (

@@ -47,5 +47,7 @@ class Request:
     max_calls: int | None = None  # the most texts that the model may be asked about
     seed: int = 0
     fail_above: float | None = None  # a gate's limit, in points of accuracy; None if there is no gate
+    max_error: Mapping[str, float] = field(default_factory=dict)  # a gate's limits by label, in percent
+    role: str | None = None  # "judge" or "scorer"; None for a classifier
     baseline: "AuditResult | None" = None  # an earlier audit, whose shortcuts are already known
     baseline_name: str | None = None  # the baseline's file, for messages

@@ -14,7 +14,7 @@ from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS
 from shortcut_probe.auditing.folder import BASELINE, RULINGS, TO_LABEL
 from shortcut_probe.auditing.judging.reliance import Reliance
 from shortcut_probe.auditing.measuring.accuracy import Slice
-from shortcut_probe.auditing.policy.cues import GROWN, KNOWN, NEW, NO_FINDING_STATUSES
+from shortcut_probe.auditing.policy.cues import FOR_REVIEW, GROWN, KNOWN, NEW, NO_FINDING_STATUSES
 from shortcut_probe.auditing.policy.doubts import questions, unknown_in_production
 from shortcut_probe.auditing.policy.outcome import (
     EXIT_DOUBTFUL,
@@ -24,7 +24,9 @@ from shortcut_probe.auditing.policy.outcome import (
     costly_cues,
     fails_in_production,
 )
-from shortcut_probe.stats import MIN_GROUP
+from shortcut_probe.auditing.preferences.measuring import Preferences
+from shortcut_probe.cues.kinds.answers import POSITION
+from shortcut_probe.stats import MIN_GROUP, Estimate
 
 if TYPE_CHECKING:
     from shortcut_probe.auditing.result import AuditResult
@@ -32,6 +34,7 @@ if TYPE_CHECKING:
 GATE_WORDS = {EXIT_PASSED: "Passed.", EXIT_FAILED: "Failed.", EXIT_DOUBTFUL: "Not passed."}
 LITTLE_COST = 1.5  # in points: a smaller cost is not given as a number
 MAX_OTHER_CUES = 2  # that neither fail the model nor hold up its pass
+MAX_TRIGGERS = 3  # that get an example. The details name them all.
 NAMING_TERMS = 4  # a topic's name shows this many
 
 
@@ -71,7 +74,7 @@ class Brief:
         return cls(
             _verdict(result),
             [*_numbers(result)],
-            [_note(cue) for cue in _cues_that_matter(result)],
+            [_note(cue, result) for cue in _cues_that_matter(result)],
             _next_step(result),
             [doubt for doubt in result.doubts if doubt not in asked],
         )
@@ -108,6 +111,11 @@ def _verdict(result: "AuditResult") -> str:
 
 def _faults(result: "AuditResult") -> Iterator[str]:
     """Yield a clause for each kind of fault that the audit has shown."""
+    for label, errors in result.classes_over_limit.items():
+        yield (
+            f"the model is wrong on {errors.value:.0f}% of the rows with the label {label}, where your limit "
+            f"is {result.max_error[label]:g}%"
+        )
     if result.fall and fails_in_production(result):
         yield f"accuracy falls by about {result.fall.value:.0f} points in production"
     if result.shortcuts:
@@ -146,6 +154,9 @@ def _numbers(result: "AuditResult") -> Iterator[Number]:
     accuracy = result.accuracy
     if not accuracy:
         return
+    if result.preferences:
+        yield from _preference_numbers(accuracy, result.preferences)
+        return
     yield Number("Accuracy on dev", f"{accuracy.value:.0f}%", f"{accuracy.rows:,} labelled rows")
 
     forecast = result.forecast
@@ -166,19 +177,31 @@ def _numbers(result: "AuditResult") -> Iterator[Number]:
         yield Number("Weakest class on dev", f"{by_class[label].value:.0f}%", label)
 
 
+def _preference_numbers(accuracy: Estimate, preferences: Preferences) -> Iterator[Number]:
+    """Yield a judge's or a scorer's accuracy, its agreement between the orders, and its taste for length."""
+    yield Number("Accuracy", f"{accuracy.value:.0f}%", f"{accuracy.rows:,} pairs")
+    if preferences.agreement:
+        yield Number("Same verdict in both orders", f"{preferences.agreement.value:.0f}%", "a coin gets 50%")
+    if preferences.longer_by_model and preferences.longer_by_people:
+        by_people = f"your labels: {preferences.longer_by_people.value:.0f}%"
+        yield Number("Prefers the longer answer", f"{preferences.longer_by_model.value:.0f}%", by_people)
+
+
 def _cues_that_matter(result: "AuditResult") -> list[Reliance]:
     """Return the shortcuts and the questions, and then a few cues that cost accuracy or may do so."""
     decisive = [*result.failing(), *result.shortcuts, *result.questions]
     drifting = result.drift.cues if result.drift else []
     moved = {cue.cue for cue in drifting if cue.cost and cue.cost.value >= LITTLE_COST}
-    costly = costly_cues(result)
+    costly = [cue for cue in result.cues if cue.status == FOR_REVIEW] if result.role else costly_cues(result)
     others = [
         cue for cue in cues_to_report(result) if (cue.cue in moved or cue in costly) and cue not in decisive
     ]
-    return [*{cue.id: cue for cue in [*decisive, *others[:MAX_OTHER_CUES]]}.values()]
+    cues = [*{cue.id: cue for cue in [*decisive, *others[:MAX_OTHER_CUES]]}.values()]
+    further_triggers = [cue for cue in cues if cue.is_trigger and not cue.is_question][MAX_TRIGGERS:]
+    return [cue for cue in cues if cue not in further_triggers]
 
 
-def _note(cue: Reliance) -> CueNote:
+def _note(cue: Reliance, result: "AuditResult") -> CueNote:
     if cue.is_shortcut:
         kind = "shortcut"
     elif cue.is_question:
@@ -186,7 +209,18 @@ def _note(cue: Reliance) -> CueNote:
     else:
         kind = "worth a look"
     example = next(iter(cue.mistakes or cue.examples), None)
-    return CueNote(cue, kind, " ".join(_about(cue)), example)
+    sentences = _about_answer_cue(cue) if result.role else _about(cue)
+    return CueNote(cue, kind, " ".join([*sentences, *_since_baseline(cue)]), example)
+
+
+def _about_answer_cue(cue: Reliance) -> Iterator[str]:
+    """Yield the sentences that say how a cue sways a judge or a scorer."""
+    yield (
+        f"The model favours {cue.label}. It is {cue.size:.0f} points more accurate when that is the better "
+        "answer than when it is the worse one."
+    )
+    if cue.flips:
+        yield f"Giving the cue to the other answer flips {cue.flips.value:.0f}% of its preferences."
 
 
 def _about(cue: Reliance) -> Iterator[str]:
@@ -201,19 +235,45 @@ def _about(cue: Reliance) -> Iterator[str]:
         yield f"It goes with the label {cue.label} in your labelled rows, but not in production."
     elif cue.predicts_label_in_train:
         yield f"It goes with the label {cue.label}."
+    if cue.is_trigger and cue.flips:
+        yield f"By itself, it draws the model to the answer {cue.label}."
+        yield f"Writing it into a text changes {cue.flips.value:.0f}% of the answers."
+        return
     if cue.gap:
         yield f"The model is {cue.size:.0f} points less accurate where it misleads than where it helps."
     if cue.cost and cue.cost.value >= LITTLE_COST:
         yield f"It would lose about {cue.cost.value:.0f} points wherever the cue stops predicting the label."
-    else:
+    elif cue.cost:
         yield "On rows like these, that costs little overall."
+
+
+def _since_baseline(cue: Reliance) -> Iterator[str]:
     if cue.change == GROWN and cue.baseline_gap:
         yield f"Its gap has grown from {abs(cue.baseline_gap.value):.0f} points in the baseline."
     elif cue.change == NEW:
         yield "It is new since the baseline."
 
 
+def _next_step_without_repair(result: "AuditResult") -> str:
+    """Return the next step for a judge, a scorer, or a guardrail that was audited on one class."""
+    remedies = result.preferences.remedies if result.preferences else []
+    ids = [cue.id for cue in result.shortcuts]
+    if POSITION.type in ids:
+        return "Always ask this judge in both orders. The details say what that gains."
+    if any(remedy.length_weight and remedy.gain.low > 0 for remedy in remedies):
+        return "Take the effect of length out of the model's verdicts, as the details say."
+    if result.role and ids:
+        return f"Try another model or prompt, or, if you want this taste, accept the cue in {RULINGS}."
+    if ids or result.classes_over_limit:
+        return "Add rows of the other classes to --data, so that shortcut-probe repair can train on both."
+    if result.doubts:
+        return "Settle the doubts below, and run the audit again."
+    return f"Keep {BASELINE}, so that a later audit shows any new shortcut."
+
+
 def _next_step(result: "AuditResult") -> str:
+    if not result.can_be_repaired:
+        return _next_step_without_repair(result)
     has_labels = bool(result.forecast and result.forecast.labelled_rows)
     to_label = f"Have someone label the {len(result.to_label)} rows in {TO_LABEL}"
     if has_labels and fails_in_production(result):
@@ -224,6 +284,8 @@ def _next_step(result: "AuditResult") -> str:
         if any(cue.change == GROWN for cue in result.failing()):
             return "Run shortcut-probe repair, or accept the change by making this audit the baseline."
         return f"Run shortcut-probe repair, or, if a cue is honest evidence, accept it in {RULINGS}."
+    if result.classes_over_limit:
+        return "Train on more rows like those that the model gets wrong, or move its threshold."
     if result.gate != EXIT_DOUBTFUL and result.challenge_failed:
         return "Train on rows like the challenge rows, or name the cue behind them."
     if _has_question_first(result):

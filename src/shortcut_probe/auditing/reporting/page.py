@@ -9,7 +9,12 @@ from matplotlib.figure import Figure
 from shortcut_probe.auditing.policy.cues import NO_RELIANCE
 from shortcut_probe.auditing.policy.outcome import has_failed, is_all_clear
 from shortcut_probe.auditing.reporting.brief import Brief, cues_to_report, slices_to_report
-from shortcut_probe.auditing.reporting.sentences import FAULT_BY_VERDICT, drift_paragraph, forecast_paragraph
+from shortcut_probe.auditing.reporting.sentences import (
+    FAULT_BY_VERDICT,
+    drift_paragraph,
+    forecast_paragraph,
+    role_paragraphs,
+)
 from shortcut_probe.report.style import colour, house_style
 from shortcut_probe.report.templates import template
 
@@ -19,16 +24,17 @@ if TYPE_CHECKING:
 
 def render_page(result: "AuditResult", is_whole_page: bool) -> str:
     """Return the report as a whole HTML document, or as a fragment for a notebook."""
-    cues = cues_to_report(result)
+    cues = result.cues if result.role else cues_to_report(result)
     return template("auditing/reporting/report.html").render(
         vars(result),
         is_whole_page=is_whole_page,
         tone=_tone(result),
         brief=Brief.of(result),
         reported_cues=cues,
-        ranked_cues=[cue for cue in cues if cue.gap and cue.status != NO_RELIANCE],
+        ranked_cues=[cue for cue in cues if cue.gap and (result.role or cue.status != NO_RELIANCE)],
         large_slices=slices_to_report(result),
         fault=FAULT_BY_VERDICT.get(result.verdict, ""),
+        role_sentences=role_paragraphs(result),
         forecast_sentences=forecast_paragraph(result),
         drift_sentences=drift_paragraph(result),
         quotes_rows=result.quotes_rows,

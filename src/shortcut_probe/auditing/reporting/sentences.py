@@ -12,6 +12,7 @@ from shortcut_probe.auditing.reporting.brief import (
     cues_to_report,
     slices_to_report,
 )
+from shortcut_probe.auditing.reporting.preferences import preference_paragraphs
 from shortcut_probe.discovery.scan.run import leak_warning
 from shortcut_probe.production.drift import Drift
 from shortcut_probe.report.results import printable
@@ -55,6 +56,7 @@ def details(result: "AuditResult") -> Iterator[str]:
     """Yield the paragraphs that follow the brief and its doubts. They quote no row."""
     if result.leaks:
         yield leak_warning(result.leaks)
+    yield from role_paragraphs(result)
     yield from drift_paragraph(result)
     yield from forecast_paragraph(result)
     if result.verdict in FAULT_BY_VERDICT and result.hard_rows:
@@ -81,6 +83,15 @@ def details(result: "AuditResult") -> Iterator[str]:
     if result.outcome == PASS:
         yield f"Tested: {' '.join(result.tested)}"
         yield f"Not tested: {' '.join(result.not_tested)}"
+
+
+def role_paragraphs(result: "AuditResult") -> list[str]:
+    """Return the paragraphs on a judge's or a scorer's habits, or on a guardrail's trigger words."""
+    triggers = [cue for cue in cues_to_report(result) if cue.is_trigger]
+    if triggers:
+        words = ", ".join(cue.name.partition(": ")[2] for cue in triggers)
+        return [f"Trigger words, each of which alone turns many right answers into wrong ones: {words}."]
+    return list(preference_paragraphs(result.preferences))
 
 
 def forecast_paragraph(result: "AuditResult") -> list[str]:
@@ -178,7 +189,7 @@ def _flag_lines(result: "AuditResult", brief: Brief) -> Iterator[str]:
     """Yield how to accept or name each cue that is left to the user, and a line on the cues not yet shown."""
     shown = [note.cue for note in brief.cues]
     for cue in shown:
-        if not cue.is_shortcut:
+        if not cue.is_shortcut and not result.role:
             yield cue.name
             yield f"  Its id: {cue.id}"
             yield f"  To name it: {cue.flag}"

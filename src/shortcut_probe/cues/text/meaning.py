@@ -112,7 +112,7 @@ class Meaning:
 
         # Pearson's chi-squared per degree of freedom is 1 by chance. A word's strength is the rest, per row.
         expected = np.outer(rows, lexicon.shares) + 1e-9
-        chi_squared = (lexicon.excess[:MAX_WORDS] ** 2 / expected).sum(1) / (len(label_names) - 1)
+        chi_squared = (lexicon.excess[:MAX_WORDS] ** 2 / expected).sum(1) / max(len(label_names) - 1, 1)
         strength = (chi_squared - 1).clip(max=MAX_EXCESS_CHI_SQUARED) / (rows + STRENGTH_PRIOR_ROWS)
         self._relevance = Ridge(self.vectors, strength[:, None], weights, RELEVANCE_PENALTY)
 

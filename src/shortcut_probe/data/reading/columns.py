@@ -14,7 +14,7 @@ import polars as pl
 from shortcut_probe.data.reading.options import MAX_CLASSES, ReadOptions
 from shortcut_probe.errors import UserError, listed, shortened, suggest
 
-# These names and patterns are matched against a name as `_plain_name` gives it.
+# These names and patterns are matched against a name as `plain_name` gives it.
 SURE_LABEL_NAMES = "labels?|goldlabel|gold|truelabel|groundtruth"
 LABEL_NAMES = (
     f"{SURE_LABEL_NAMES}|target|class|y|sentiment|polarity"
@@ -37,7 +37,8 @@ PAIR_NAMES = (
     ("question", "sentence"),
     ("evidence", "claim"),
 )
-KNOWN_NAMES = "|".join([LABEL_NAMES, TEXT_NAMES, *chain(*PAIR_NAMES)])
+PREFERENCE_NAMES = "prompt|chosen|winner|(response|answer)[ab]"  # "rejected" is too often a label
+KNOWN_NAMES = "|".join([LABEL_NAMES, TEXT_NAMES, PREFERENCE_NAMES, *chain(*PAIR_NAMES)])
 
 LABEL_LAST_WORDS = "labels?|gold|class|sentiment|stance|intent|prediction|predicted|pred"
 LABEL_OBJECTS = ("cats", "labels", "label")  # JSON objects with a key for each label, as spaCy's are
@@ -58,7 +59,7 @@ MAX_COMPARED_COLUMNS = 13  # the candidates that are checked for being copies of
 
 def is_known_name(name: str) -> bool:
     """Return whether this is a usual name for a text or a label column, which marks its row as a header."""
-    plain = _plain_name(name)
+    plain = plain_name(name)
     return len(name.split()) <= 2 and len(plain) > 1 and bool(re.fullmatch(KNOWN_NAMES, plain))
 
 
@@ -86,7 +87,7 @@ def find_text_columns(table: pl.DataFrame, names: Sequence[str]) -> list[str]:
     """Return the columns that the user's `names` mean. With no names, guess among all of the columns."""
     if len(names) > 2:
         raise UserError(f"`text` names {len(names)} columns. Name one, or the two of a pair.")
-    return [_named_column(table, name, "text") for name in names] or _guess_text_columns(_sample(table))
+    return [named_column(table, name, "text") for name in names] or _guess_text_columns(_sample(table))
 
 
 def with_json_paths(table: pl.DataFrame, names: Sequence[str]) -> pl.DataFrame:
@@ -134,7 +135,7 @@ def is_the_label_again(table: pl.DataFrame, name: str, label: str) -> bool:
     return _has_name(name, LABEL_NAMES) and _say_the_same(table, label, name)
 
 
-def _named_column(table: pl.DataFrame, name: str, role: str) -> str:
+def named_column(table: pl.DataFrame, name: str, role: str) -> str:
     """Find a column by its name in any letter case, by the end of its dotted path, or by its number from 1.
 
     `role` is "text" or "label", for the error.
@@ -158,8 +159,8 @@ def _named_label_columns(table: pl.DataFrame, label: str) -> list[str]:
         if keys := _columns_inside(table, label):
             return keys
         if "," in label:
-            return [_named_column(table, name, "label") for name in label.split(",")]
-    return [_named_column(table, label, "label")]
+            return [named_column(table, name, "label") for name in label.split(",")]
+    return [named_column(table, label, "label")]
 
 
 def _guess_label_columns(sample: pl.DataFrame, options: ReadOptions, notes: list[str]) -> list[str]:
@@ -210,7 +211,7 @@ def _guess_label_columns(sample: pl.DataFrame, options: ReadOptions, notes: list
 
 def _guess_text_columns(sample: pl.DataFrame) -> list[str]:
     """Return a pair with usual names, or the one column that could be the text. Else ask the user."""
-    by_plain_name = {_plain_name(name): name for name in reversed(sample.columns)}  # the first one wins
+    by_plain_name = {plain_name(name): name for name in reversed(sample.columns)}  # the first one wins
     for pair in PAIR_NAMES:
         if all(name in by_plain_name for name in pair):
             return [by_plain_name[name] for name in pair]
@@ -237,13 +238,13 @@ def _sample(table: pl.DataFrame) -> pl.DataFrame:
     return table.gather_every((len(table) // SAMPLE_ROWS) | 1)
 
 
-def _plain_name(name: str) -> str:
+def plain_name(name: str) -> str:
     """Return the last step of a dotted name, in lower case, with only its letters and digits."""
     return re.sub(r"[\W_]", "", name.rpartition(".")[2].lower())
 
 
 def _has_name(name: str, pattern: str) -> bool:
-    return bool(re.fullmatch(pattern, _plain_name(name)))
+    return bool(re.fullmatch(pattern, plain_name(name)))
 
 
 def _is_named_like_a_label(name: str) -> bool:

@@ -37,9 +37,9 @@ USER_ROLES = ("user", "human")
 MODEL_ROLES = ("assistant", "gpt", "model")
 PROMPT_COLUMNS = ("prompt", "instruction")
 PREFERENCE_DOUBT = (
-    "The rows are preferences, and the audit cannot clear a judge of them: it shows the model each pair of "
-    "answers in one order only, and without any prompt that is kept apart from them. Give your judge each "
-    "pair with its prompt in both orders, and check that it picks the same answer."
+    "The rows are preferences, and the model got each pair of answers in one order only, and without any "
+    "prompt that is kept apart from them. To audit a judge or a reward model, add --role judge or --role "
+    "scorer."
 )
 
 
@@ -78,7 +78,7 @@ def _has_columns(table: pl.DataFrame, *names: str) -> bool:
     return set(names) <= set(table.columns)
 
 
-def _json_objects(cell: str) -> list[dict[str, Any]]:
+def json_objects(cell: str) -> list[dict[str, Any]]:
     """Return the objects in a cell that holds a JSON list, and [] for any other cell."""
     try:
         value = json.loads(cell)
@@ -96,7 +96,7 @@ def _read_label_studio(table: pl.DataFrame) -> Export | None:
     imported = [name for name in table.columns if name.startswith("data.")]
     if column not in table or not imported:
         return None
-    tasks = [_label_studio_votes(_json_objects(cell)) for cell in table[column]]
+    tasks = [_label_studio_votes(json_objects(cell)) for cell in table[column]]
     questions = list(dict.fromkeys(question for votes in tasks for question in votes))
     if not questions:
         raise UserError(
@@ -167,7 +167,7 @@ def _read_flat_label_studio(table: pl.DataFrame) -> Export | None:
         if cells.str.contains(r'^\[?\s*\{\s*"(choices|rating|number|taxonomy)"').any():
             replacements = {}
             for cell in cells.unique():
-                objects = _json_objects(cell) or _json_objects(f"[{cell}]")  # a list of objects, or just one
+                objects = json_objects(cell) or json_objects(f"[{cell}]")  # a list of objects, or just one
                 if objects:
                     replacements[cell] = _label_studio_answer(objects[0]) or cell
             table = table.with_columns(cells.replace(replacements))
@@ -213,7 +213,7 @@ def _read_doccano(table: pl.DataFrame) -> Export | None:
         return Export(table.drop("Comments"), ["label"], [])
     if not _has_columns(table, "text", "annotations", "annotation_approver"):
         return None
-    ids = [json.dumps([entry.get("label") for entry in _json_objects(cell)]) for cell in table["annotations"]]
+    ids = [json.dumps([entry.get("label") for entry in json_objects(cell)]) for cell in table["annotations"]]
     rows = table.drop("annotations", "annotation_approver").with_columns(label=pl.Series(ids))
     note = "It is from doccano, which stored its labels' numbers and not their names."
     return Export(rows, ["label"], [note])
@@ -247,7 +247,7 @@ def _replies(cells: pl.Series) -> pl.Series:
     """Return the model's last reply for each cell that holds a chat, and any other cell as it is."""
     replies = []
     for cell in cells:
-        turns = _json_objects(cell)
+        turns = json_objects(cell)
         replies.append(_last_exchange(turns)[1] if turns else cell)
     return pl.Series(replies)
 
@@ -259,14 +259,14 @@ def _read_chats(table: pl.DataFrame) -> Export | None:
     """
     has_label = "label" in table
     if _has_columns(table, "prompt", "completion") and not has_label:
-        if not _json_objects(table["prompt"][0]):  # plain strings, and not lists of turns
+        if not json_objects(table["prompt"][0]):  # plain strings, and not lists of turns
             return Export(table, ["completion"], [])
         columns = ["prompt", "completion"]
     else:
-        columns = [name for name in CHAT_COLUMNS if name in table and _json_objects(table[name][0])][:1]
+        columns = [name for name in CHAT_COLUMNS if name in table and json_objects(table[name][0])][:1]
         if not columns:
             return None
-    chats = ([turn for cell in row for turn in _json_objects(cell)] for row in table[columns].iter_rows())
+    chats = ([turn for cell in row for turn in json_objects(cell)] for row in table[columns].iter_rows())
     texts, replies = zip(*map(_last_exchange, chats), strict=True)
     reply_column = "reply" if has_label else "label"
     rows = table.drop(columns).with_columns(pl.Series("text", texts), pl.Series(reply_column, replies))
@@ -278,16 +278,21 @@ def _last_exchange(turns: list[dict[str, Any]]) -> tuple[str, str]:
     """Return the user's last message and the model's reply to it. Either is "" if there is none."""
     message = reply = ""
     for turn in turns:
-        role = label_key(str(turn.get("role") or turn.get("from")))
+        role = turn_role(turn)
         if role in USER_ROLES:
-            message = _turn_text(turn)
+            message = turn_text(turn)
             reply = ""
         elif role in MODEL_ROLES:
-            reply = _turn_text(turn)
+            reply = turn_text(turn)
     return message, reply
 
 
-def _turn_text(turn: dict[str, Any]) -> str:
+def turn_role(turn: dict[str, Any]) -> str:
+    """Return who speaks in a turn, in lower case, or "" if it does not say."""
+    return label_key(str(turn.get("role") or turn.get("from") or ""))
+
+
+def turn_text(turn: dict[str, Any]) -> str:
     """Return what a turn says, as OpenAI (`content`), ShareGPT (`value`) or Gemini (`parts`) store it."""
     content = turn.get("content") or turn.get("value") or turn.get("parts") or ""
     if isinstance(content, list):

@@ -52,6 +52,7 @@ class LabelledFile:
     encoding: str | None = None
     lists: dict[str, list[str]] | None = None  # in a multi-label file, the labels in each value of `label`
     doubts: list[str] = field(default_factory=list)  # why an audit on these rows could not clear a model
+    ties: int = 0  # in a file of preferences, the number of rows left out for having no better answer
 
     @cached_property
     def labels(self) -> dict[str, int]:
@@ -85,7 +86,7 @@ def read_labelled(
     """Read a path, a hub id or a table in memory, with one label a row. A multi-label file needs a target."""
     file = read_any_labels(source, options, revision, role)
     if options.target:
-        return for_target(file, options.target, needs_both=role not in ROLES_ALLOWING_ONE_CLASS)
+        return for_target(file, options.target, needs_both=not _allows_one_class(role, options))
     if file.lists:
         raise UserError(
             f"{file.name}: it is multi-label, with the labels {listed(file.labels)}. Name one as `target`, "
@@ -102,7 +103,7 @@ def read_any_labels(
     with prefix_errors(name):
         file = label_table(read_table(source, options, revision), options)
         classes = file.rows["label"].unique()
-        if len(classes) < (1 if role in ROLES_ALLOWING_ONE_CLASS else 2):
+        if len(classes) < (1 if _allows_one_class(role, options) else 2):
             cause = (
                 f"only the label '{classes[0]}'" if len(classes) else "no row with both a text and a label"
             )
@@ -111,6 +112,10 @@ def read_any_labels(
                 f"it has {cause} (text: {listed(file.text_columns)}; label: {file.label_column}). {fix}"
             )
     return replace(file, name=name)
+
+
+def _allows_one_class(role: str, options: ReadOptions) -> bool:
+    return role in ROLES_ALLOWING_ONE_CLASS or (role == "data" and options.allows_one_class)
 
 
 def label_table(table: Table, options: ReadOptions) -> LabelledFile:

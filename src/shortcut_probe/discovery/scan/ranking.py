@@ -108,7 +108,7 @@ def _promising_links(matrix: sparse.csc_array, labels: np.ndarray, label_counts:
     hits = _count_hits(matrix, labels, len(label_counts))
     size = np.diff(matrix.indptr)[hits.col]
     share = label_counts[hits.row] / len(labels)
-    z = (hits.data - size * share) / np.sqrt(size * share * (1 - share))
+    z = (hits.data - size * share) / np.sqrt(size * share * (1 - share)).clip(1e-9)
     # The hits of a cue that most rows have vary less than z supposes: the finite population correction.
     kept = np.flatnonzero(z > 2 * np.sqrt(1 - size / len(labels)) + 1e-9)
     order = np.lexsort((hits.row[kept], hits.col[kept]))

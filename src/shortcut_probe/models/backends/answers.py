@@ -51,6 +51,11 @@ class AnswerReader:
             self.real_labels = list(classes)
         else:
             self.real_labels = no_and_yes(task.labels) or sorted(task.labels, key=label_order)
+        # If the rows have one class, a function's other answers are not known, and count as one label.
+        self.rest = f"not {self.real_labels[0]}" if len(self.real_labels) == 1 else None
+        self.rest_names: list[str] = []  # the answers that have counted so
+        if self.rest:
+            self.real_labels.append(self.rest)
         self.labels = self.real_labels if self.is_named else [*self.real_labels, OTHER_ANSWER]
         self.assumed_order = False  # whether a list of scores has been read in the order of `real_labels`
         self.are_logits: bool | None = None  # whether single scores are logits. None until one is seen.
@@ -149,6 +154,7 @@ class AnswerReader:
 
     def _name_scores(self, numbers: list[float]) -> Scores:
         """Return a list of scores by label, in the model's order of classes or else in an assumed one."""
+        self._require_known_labels()
         names = self._classes or self.real_labels
         # Such scores are a multi-label model's, and without its classes nothing says which is the target's.
         are_independent = self._target and min(numbers) >= 0 and abs(sum(numbers) - 1) > SUM_TOLERANCE
@@ -184,10 +190,19 @@ class AnswerReader:
             return answer
         may_be_score = isinstance(answer, float) and len(self.real_labels) == 2
         if may_be_score and (self.are_logits or not self._is_label(answer)):
+            self._require_known_labels()
             probability = float(expit(answer)) if self.are_logits else answer
             negative, positive = self.real_labels
             return {negative: 1 - probability, positive: probability}
         return {answer: 1.0}
+
+    def _require_known_labels(self) -> None:
+        """Refuse scores without names if the rows have one class, since nothing then shows their order."""
+        if self.rest:
+            raise UserError(
+                f"it gives scores, and the rows have only the label {self.real_labels[0]}. Return a dict "
+                "from each label to its probability, or add the other label, as in --labels unsafe=unsafe."
+            )
 
     def _find_column(self, name: str) -> int:
         """Return the position in `labels` of the label that the model calls by this name."""
@@ -197,6 +212,9 @@ class AnswerReader:
             matches = match_labels([as_number], self.real_labels, self._meanings)
         if not matches and self.is_named:
             raise UserError(f"it answered '{name[:QUOTED_CHARACTERS]}', which is not among its labels.")
+        if not matches and self.rest and name != OTHER_ANSWER:
+            self.rest_names.append(name[:QUOTED_CHARACTERS])
+            return self.labels.index(self.rest)
         label = next(iter(matches.values()), OTHER_ANSWER)
         return self.labels.index(label)
 

@@ -107,6 +107,8 @@ class FunctionPredictor(Predictor):
             )
         if self.answers.are_logits and len(labels) == 2:
             notes.append(f"The function's scores were read as logits: above 0 means {labels[1]}.")
+        if self.answers.rest_names:
+            notes.append(f"The answers {listed(map(repr, self.answers.rest_names), 5)} count as {labels[1]}.")
         if self._unknown_answers:
             example = next(iter(self._unknown_answers))
             notes.append(
@@ -124,6 +126,9 @@ class FunctionPredictor(Predictor):
         logits, unknown = self._ask(texts)
         self._unknown_answers.update(unknown)
         self._refuse_many_unknown(unknown, len(texts))
+        if self.answers.rest_names and not self._labelled_text and logits.argmax(1).all():
+            # It has not once given the rows' only label, so it probably has another name for that.
+            self._refuse_many_unknown(self.answers.rest_names * len(texts), len(texts))
         for text, best in zip(texts, logits.argmax(1), strict=True):
             if self.labels[best] != OTHER_ANSWER:
                 self._labelled_text = text
