@@ -4,7 +4,7 @@ PIP := $(BIN)/python -m pip install --quiet --constraint envs/constraints.txt
 PYTEST := $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder
 TORCH := $(shell grep '^torch==' envs/constraints.txt)
 
-.PHONY: study install test test-slow test-slurm lint bench bench-gpu bench-audit bench-memory bench-probe-size bench-calibration measured
+.PHONY: study install test test-slow test-slurm lint bench bench-gpu bench-audit bench-judges bench-memory bench-probe-size bench-calibration measured
 
 study: install
 	@SHORTCUT_PROBE_PROGRESS=1 TQDM_DISABLE=1 $(BIN)/snakemake --quiet all
@@ -49,6 +49,9 @@ bench-gpu: install
 
 bench-audit: install
 	TQDM_DISABLE=1 $(BIN)/python -m benchmarks.zoo --data-dir '$(or $(DATA_DIR),data)'
+
+bench-judges: install
+	TQDM_DISABLE=1 $(BIN)/python -m benchmarks.judges --data-dir '$(or $(DATA_DIR),data)'
 
 bench-memory: install
 	TQDM_DISABLE=1 $(BIN)/python -m benchmarks.memory --data-dir '$(or $(DATA_DIR),data)'
