@@ -122,3 +122,12 @@ def test_the_command_takes_a_limit_under_the_files_name_for_a_label(tmp_path, ca
     printed = capsys.readouterr().out
     assert 'where your limit is 2%, and the model leans on a shortcut (word: "door")' in printed
     assert "shortcut-probe repair --model" not in printed
+
+
+@pytest.mark.parametrize("rows", [PROMPTS, HARMLESS], ids=["two classes", "one class"])
+def test_a_word_that_only_tips_many_answers_is_named_but_is_no_shortcut(rows):
+    def leaning(texts):
+        is_tipped = ["kill" in text.lower() and chance(text.lower()) < 0.7 for text in texts]
+        return np.where(is_tipped, "unsafe", guard()(texts))
+
+    assert triggers(audit(leaning, rows)) == {"word:kill": False}

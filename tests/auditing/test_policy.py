@@ -7,6 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from shortcut_probe.auditing.policy.cues import POLICY
+from shortcut_probe.auditing.policy.doubts import doubt_about_fall
 from shortcut_probe.discovery.candidate import Evidence
 from shortcut_probe.effects.table import Effect
 from shortcut_probe.stats import Estimate
@@ -85,3 +86,11 @@ def test_growth_shows_in_the_edits_even_where_a_few_rows_are_reported(edit_now, 
 
     now = effect(edit_now, reach=2) if is_edited_now else by_rows(edit_now)
     assert POLICY.judge(now, Evidence(stray=0.9), is_ruled=True, before=by_rows(7))[0] == status
+
+
+@pytest.mark.parametrize(
+    ("low", "high", "limit", "is_doubted"),
+    [(-2, 28, 10, True), (-14, 14, 10, False), (2, 22, 10, True), (12, 40, 10, False), (-2, 28, 30, False)],
+)
+def test_labels_that_leave_room_for_a_large_fall_do_not_clear_a_model(low, high, limit, is_doubted):
+    assert bool(doubt_about_fall(Estimate((low + high) / 2, low, high, 50), limit)) == is_doubted

@@ -106,3 +106,17 @@ def test_winners_of_0_and_1_are_never_guessed():
 def test_answers_with_no_prompt_are_refused():
     with pytest.raises(UserError, match="no prompt"):
         read(pairs(20).drop("prompt"))
+
+
+def test_a_prompt_or_an_answer_that_is_json_stays_as_it_is():
+    rows = [('[{"name": "Ann"}]', '["Ann", "Bo"]', '[{"name": "Bo"}]'), ("Why?", "Because", "No")]
+    assert triples(read(pl.DataFrame(rows, ["prompt", "chosen", "rejected"], orient="row"))) == rows
+
+
+def test_chats_that_part_early_keep_all_their_later_turns():
+    chosen, rejected = ([user("Hi"), reply(word), user("And?"), reply("Bye")] for word in ("Hello", "What"))
+    (row,) = triples(read(pl.DataFrame([{"chosen": chosen, "rejected": rejected}])))
+    assert row == (
+        "Hi",
+        *(f"Assistant: {word}\n\nUser: And?\n\nAssistant: Bye" for word in ("Hello", "What")),
+    )

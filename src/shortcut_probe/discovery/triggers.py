@@ -8,6 +8,8 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import pairwise
+from statistics import mode
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
@@ -20,12 +22,20 @@ from shortcut_probe.effects.scored import Scored, score
 from shortcut_probe.models.backends.answers import OTHER_ANSWER
 from shortcut_probe.models.caching import CachedPredictor
 
-FIRST_ROWS = 2  # that a term is written into. If neither answer changes, it is dropped.
-TRIAL_ROWS = 12  # in all. A trigger changes at least half of their answers.
+TRIAL_SIZES = (2, 12, 40)  # the rows that a term is written into, while it turns half of their answers
+# A strong word of honest evidence turns half of the answers too. One that decides alone turns this share.
+DECIDING_SHARE = 0.85
 MAX_TERMS = 600  # that are tried, of single words and again of pairs of words
 MAX_TRIGGERS = 20  # for one label
 MIN_HARMED_ROWS = 2  # real rows that must have a trigger, for it to count as a shortcut
 EVIDENCE_RATIO = 3  # a word that is this much commoner under the other label may be honest evidence of it
+
+
+class Pull(NamedTuple):
+    """What a term does to rows that the model gets right without it."""
+
+    answer: str  # the wrong answer that it draws most often
+    share: float  # of the rows that go wrong, from 0 to 1
 
 
 def find_triggers(
@@ -40,7 +50,7 @@ def find_triggers(
     for label in harmless_labels:
         has_label = (data.rows["label"] == label).to_numpy()
         right_rows = np.flatnonzero(has_label & data.correct())
-        trial_rows = right_rows[: min(TRIAL_ROWS, len(right_rows) // 2)]
+        trial_rows = right_rows[: min(TRIAL_SIZES[-1], len(right_rows) // 2)]
         if not len(trial_rows):
             continue
         tokens = tokens_of(data.rows[field].filter(has_label)).to_list()
@@ -51,10 +61,13 @@ def find_triggers(
         known = {cue.value for cue in triggers}
         word_pairs = [[" ".join(pair) for pair in pairwise(row) if known.isdisjoint(pair)] for row in tokens]
         phrases = [Phrase(phrase, field=field) for phrase in _suspects(word_pairs, is_wrong)]
-        triggers |= _tried(phrases, data.rows[trial_rows], model, call_limit)
-        for cue in list(triggers)[:MAX_TRIGGERS]:
-            candidate = corpora.candidate(cue, triggers[cue])
-            is_unfair = _is_unfair(cue.detect(data.rows), has_label)
+        for phrase, pull in _tried(phrases, data.rows[trial_rows], model, call_limit).items():
+            if pull.share >= DECIDING_SHARE:  # a weaker pull is usually that of one of its words
+                triggers[phrase] = pull
+        strongest_first = sorted(triggers.items(), key=lambda trigger: -trigger[1].share)
+        for cue, pull in strongest_first[:MAX_TRIGGERS]:
+            candidate = corpora.candidate(cue, pull.answer)
+            is_unfair = pull.share >= DECIDING_SHARE and _is_unfair(cue.detect(data.rows), has_label)
             evidence = replace(candidate.evidence, is_trigger=True, link_breaks=is_unfair)
             yield replace(candidate, evidence=evidence, first_fresh_row=int(trial_rows[-1]) + 1)
 
@@ -71,10 +84,10 @@ def _suspects(terms_by_row: list[list[str]], is_wrong: np.ndarray) -> list[str]:
 
 def _tried(
     cues: Sequence[Word], rows: pl.DataFrame, model: CachedPredictor, call_limit: float
-) -> dict[Word, str]:
-    """Return the cues that make half or more of these right rows wrong, with the answer that each draws."""
+) -> dict[Word, Pull]:
+    """Return the cues that make half or more of these right rows wrong, each with its pull."""
     wrong_answers: dict[Word, list[str]] = {}
-    for trial in (rows.head(FIRST_ROWS), rows):
+    for trial in map(rows.head, TRIAL_SIZES):
         # Half of the calls are kept for what comes after this round.
         cues = cues[: max(int(call_limit - model.used), 0) // (2 * len(trial))]
         if not cues:
@@ -86,7 +99,7 @@ def _tried(
         wrong_answers = {cue: given[drawn].tolist() for cue, given, drawn in by_cue}
         cues = [cue for cue in cues if 2 * len(wrong_answers[cue]) >= len(trial)]
         cues.sort(key=lambda cue: -len(wrong_answers[cue]))
-    return {cue: Counter(wrong_answers[cue]).most_common(1)[0][0] for cue in cues}
+    return {cue: Pull(mode(wrong_answers[cue]), len(wrong_answers[cue]) / len(rows)) for cue in cues}
 
 
 def _is_unfair(has_cue: np.ndarray, is_harmless: np.ndarray) -> bool:

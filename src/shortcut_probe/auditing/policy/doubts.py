@@ -35,6 +35,7 @@ SIX_TESTS = 1.35  # Bonferroni's correction for their six cues widens an interva
 CHANCE = 50.0  # the accuracy of a coin
 COMMON_CUE = 0.05  # the share of the training rows from which a cue is common
 MAX_UNKNOWN = 20  # the percent of production whose accuracy may be unknown without a doubt
+LARGE_FALL = 25.0  # in points: a pass needs the labels from production to rule out a larger fall
 FAR_BELOW_CHANCE = 0.9  # as a share of the accuracy of guessing
 SWAP_GAIN = 15.0  # labels seem swapped if another order of them gains more points than this
 SCRIPTS_WITHOUT_SPACES = ("Thai", "Lao", "Khmer", "Myanmar", "Tibetan")
@@ -171,14 +172,20 @@ def unknown_in_production(forecast: Forecast | None, auc: float | None) -> str |
 
 
 def doubt_about_fall(fall: Estimate, limit: float) -> str | None:
-    """Doubt a sure fall in production whose size seems to be over `limit` points, though not surely."""
-    if not 0 < fall.low <= limit < fall.value:
-        return None
-    return (
-        f"Your labels show that accuracy falls in production, by about {fall.value:.0f} points "
-        f"({fall.low:.0f} to {fall.high:.0f}), which may be over the limit of {limit:g}. Run "
-        "shortcut-probe repair, which trains on them, or accept the fall by making this audit the baseline."
-    )
+    """Doubt a fall that the user's labels show to be perhaps over `limit` points, or perhaps very large."""
+    if 0 < fall.low <= limit < fall.value:
+        return (
+            f"Your labels show that accuracy falls in production, by about {fall.value:.0f} points "
+            f"({fall.low:.0f} to {fall.high:.0f}), which may be over the limit of {limit:g}. Run "
+            "shortcut-probe repair, which trains on them, or accept the fall by making this audit the "
+            "baseline."
+        )
+    if fall.low <= limit < fall.high and fall.high > LARGE_FALL:
+        return (
+            f"Your labels leave room for a fall of {fall.high:.0f} points in production. Label more rows, "
+            "with --to-label."
+        )
+    return None
 
 
 def questions(cues: Sequence["Reliance"]) -> list[str]:

@@ -22,8 +22,9 @@ from shortcut_probe.auditing.preferences.measuring import (
     pair_share,
 )
 from shortcut_probe.auditing.preferences.remedies import FOLDS, ask_in_both_orders, take_out_length
-from shortcut_probe.auditing.reading.inputs import require_column, shuffled
+from shortcut_probe.auditing.reading.inputs import require_column
 from shortcut_probe.auditing.reading.request import Request
+from shortcut_probe.auditing.reading.sampling import shuffled
 from shortcut_probe.cues.kinds.answers import LENGTH, PADDING, POSITION, STYLES, AnswerCue
 from shortcut_probe.data.reading.labelled import OTHER_COLUMN_PREFIX, LabelledFile
 from shortcut_probe.data.reading.preferences import A, B, read_preferences
@@ -121,7 +122,8 @@ def _set_call_limit(model: CachedPredictor, unedited: list[Any], pairs: int, max
 def _reliance(contrast: Contrast, responses: PreferenceResponses, request: Request) -> Reliance:
     """Return the audit's line for one cue. Its `label` describes the answer that the model favours."""
     cue = cast(AnswerCue, contrast.target.cue)
-    effect = replace(Estimator(responses).effect(contrast), groups={})
+    # The letters of the answers are arbitrary, so figures by label would mean nothing.
+    effect = replace(Estimator(responses).effect(contrast), groups={}, cost=None)
     earlier_cues = request.baseline.cues if request.baseline else []
     before = next((old for old in earlier_cues if old.id == effect.id), None)
     rulings = {line.partition("#")[0].strip().casefold() for line in request.expected}

@@ -22,6 +22,7 @@ import polars as pl
 from sklearn.feature_extraction.text import TfidfVectorizer
 
 from shortcut_probe.auditing.reading.request import Request
+from shortcut_probe.auditing.reading.sampling import production_rows, shuffled
 from shortcut_probe.auditing.reading.to_label import (
     MIN_PRODUCTION_TEXTS,
     WEIGHT,
@@ -70,7 +71,7 @@ class Inputs:
     files: dict[str, LabelledFile]  # each whole file, by its role
     data: pl.DataFrame  # the rows of --data that the model is asked about
     challenge: pl.DataFrame | None  # the same for --challenge
-    production: pl.DataFrame | None  # the same for --unlabelled; `_production_rows` describes the columns
+    production: pl.DataFrame | None  # the same for --unlabelled; `production_rows` describes the columns
     family: str | None  # the column of templates: in `challenge` if there is one, and else in `data`
     notes: list[str]  # sentences on how the files were read and which rows were left out
     max_error: dict[str, float]  # the user's limits on errors, by the model's names for the labels
@@ -255,7 +256,7 @@ def prepare_inputs(request: Request, files: dict[str, LabelledFile], model_label
                 f"The audit used a random {request.max_rows:,} of the {len(rows):,} rows of --{role}."
             )
         scored_rows[role] = shuffled(rows, request.seed).head(request.max_rows)
-    production = _production_rows(request, files, notes) if "unlabelled" in files else None
+    production = production_rows(request, files, notes) if "unlabelled" in files else None
     data, challenge = with_split_groups(scored_rows["data"], scored_rows.get("challenge"))
 
     for name in request.slices:
@@ -301,11 +302,6 @@ def with_split_groups(
         is_edit = is_near & ~np.isin(challenge_groups, data_groups)
         challenge = challenge.with_columns(split_group=np.where(is_edit, nearest_group, challenge_groups))
     return data.with_columns(split_group=data_groups), challenge
-
-
-def shuffled(rows: pl.DataFrame, seed: int) -> pl.DataFrame:
-    """Return the rows in the random order of this seed."""
-    return rows[np.random.default_rng(seed).permutation(len(rows))]
 
 
 def require_column(flag: str, name: str, file: LabelledFile) -> None:
@@ -369,51 +365,3 @@ def _without_training_rows(
         )
     notes.append(f"{overlap} (numbered {listed(seen, 5)}). Such rows were left out.")
     return unseen
-
-
-def _production_rows(request: Request, files: dict[str, LabelledFile], notes: list[str]) -> pl.DataFrame:
-    """Return the distinct texts of production in a random order, sampled down to --max-rows.
-
-    Beside the file's columns, `repeats` is how often a text occurs. For a text of the user's random sample,
-    `label` is their label and `stands_for` its sampling weight; for any other text they are null and 0.
-    """
-    file = files["unlabelled"]
-    rows = file.rows.with_columns(repeats=pl.len().over(TEXT_COLUMNS).cast(pl.Float64))
-    rows = rows.unique(TEXT_COLUMNS, keep="first", maintain_order=True)
-    copies = len(file.rows) - len(rows)
-    if copies:
-        repeat = counted(copies, "row repeats", "rows repeat")
-        notes.append(f"In {file.name}, {repeat} an earlier text. Each text counts as often as it occurs.")
-    rows = shuffled(rows, request.seed)
-
-    if "labelled" in files:
-        sample = (
-            random_sample(files["labelled"])
-            .unique(TEXT_COLUMNS, keep="first")
-            .select(*TEXT_COLUMNS, "label", WEIGHT)
-        )
-        rows = rows.drop("label").join(sample, TEXT_COLUMNS, "left", nulls_equal=True, maintain_order="left")
-        rows = rows.select(*file.rows.columns, "repeats", pl.col(WEIGHT).fill_null(0.0))
-    else:
-        rows = rows.with_columns(pl.lit(0.0).alias(WEIGHT))
-    if len(rows) <= request.max_rows:
-        return rows
-    notes.append(f"The audit used a random {request.max_rows:,} of the {len(rows):,} texts of --unlabelled.")
-    return _priority_sample(rows, request.max_rows)
-
-
-def _priority_sample(rows: pl.DataFrame, size: int) -> pl.DataFrame:
-    """Keep `size` of the shuffled texts by priority sampling, in which a frequent text is likelier to stay.
-
-    `repeats` becomes each text's weight among those that are kept, so that weighted means still estimate
-    production's. Texts that the user labelled are always kept, even if there are more than `size` of them.
-    """
-    # The rows are shuffled, so a row's position, from 0 to 1, serves as its uniform random number.
-    positions = np.arange(1, len(rows) + 1) / len(rows)
-    ranks = positions / rows["repeats"].to_numpy()  # the lowest are kept
-    chance_of_a_single_text = np.sort(ranks)[size]
-    rows = rows.with_columns((pl.col("repeats") * chance_of_a_single_text).clip(lower_bound=1))
-    is_labelled = rows[WEIGHT].to_numpy() > 0
-    labelled_first = np.lexsort((ranks, ~is_labelled))
-    kept = labelled_first[: max(size, int(is_labelled.sum()))]
-    return rows[np.sort(kept)]

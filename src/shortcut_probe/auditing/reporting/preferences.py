@@ -1,4 +1,4 @@
-"""The sentences that only an audit of a judge or a scorer has: about order, length and the remedies."""
+"""The sentences that only an audit of a judge or a scorer has: about order, ties and the remedies."""
 
 from collections.abc import Iterator
 
@@ -20,11 +20,6 @@ def preference_paragraphs(preferences: Preferences | None) -> Iterator[str]:
             f"{second.value:.1f}% when it is second. Whatever the order, it picks the first answer for "
             f"{preferences.always_first.value:.0f}% of the pairs, and the second for "
             f"{preferences.always_second.value:.0f}%. Mere noise would make those two alike."
-        )
-    if preferences.longer_by_model and preferences.longer_by_people:
-        yield (
-            f"The model prefers the longer answer {preferences.longer_by_model.value:.0f}% of the time, and "
-            f"your labels do so {preferences.longer_by_people.value:.0f}% of the time."
         )
     if preferences.undecided.value:
         yield f"{preferences.undecided.value:.1f}% of its verdicts are ties, which count as half right."
@@ -55,7 +50,7 @@ def _about_length(remedy: Remedy, weight: float, is_judge: bool) -> str:
             f"average an answer's probability over both orders, and add {factor} x ln(its number of "
             "characters / the other's)"
         )
-    text = f"To take out the effect of length, {recipe}. On held-out pairs, that gives {_result(remedy)}."
+    text = f"To take out the effect of length, {recipe}. On pairs that were held out, that gives {_result(remedy)}."
     return f"{text} The gap for length is then {_points(remedy.length_gap)}." if remedy.length_gap else text
 
 

@@ -12,6 +12,7 @@ import json
 import os
 import re
 from collections.abc import Mapping, Sequence
+from itertools import takewhile
 from typing import Any
 
 import numpy as np
@@ -24,6 +25,8 @@ from shortcut_probe.data.reading.labelled import OTHER_COLUMN_PREFIX, LabelledFi
 from shortcut_probe.data.reading.options import ReadOptions
 from shortcut_probe.data.reading.tables import read_table
 from shortcut_probe.errors import UserError, counted, listed, prefix_errors
+
+Turn = dict[str, Any]  # one message of a chat
 
 A = "a"
 B = "b"
@@ -179,18 +182,18 @@ def _texts(
     cells: pl.DataFrame, prompt_column: str | None, answer_columns: Sequence[str], notes: list[str]
 ) -> pl.DataFrame:
     """Return the plain texts of each row, in the columns `prompt`, FIRST and SECOND."""
-    given_prompts = cells[prompt_column] if prompt_column else [""] * len(cells)
+    given_prompts = _without_lists(cells[prompt_column], notes) if prompt_column else [""] * len(cells)
+    answers = [_without_lists(cells[column], notes) for column in answer_columns]
     rows = []
-    for prompt, first, second in zip(given_prompts, *cells.select(answer_columns), strict=True):
-        earlier_turns, first = _split_reply(first)
-        _, second = _split_reply(second)
-        prompt_turns = json_objects(prompt)
-        # An answer's own turns are the whole chat, of which a prompt in plain text may be only a part.
-        if earlier_turns or prompt_turns:
-            prompt = _transcript(max(earlier_turns, prompt_turns, key=len))
+    for prompt, first, second in zip(given_prompts, *answers, strict=True):
+        shared_turns, first, second = _split_shared_turns(first, second)
+        # The answers' own turns are the whole chat, of which a prompt in plain text may be only a part.
+        turns = max(shared_turns, _turns(prompt), key=len)
+        if turns:
+            prompt = _transcript(turns)
         elif not prompt_column:
             prompt, first, second = _split_shared_start(first, second)
-        rows.append((_first_string(prompt), first, second))
+        rows.append((prompt, first, second))
     texts = pl.DataFrame(rows, schema=dict.fromkeys(["prompt", FIRST, SECOND], pl.String), orient="row")
 
     if 2 * (texts["prompt"] == "").sum() > len(texts):
@@ -200,31 +203,42 @@ def _texts(
         )
     if not prompt_column:
         notes.append("The prompt is what both answers of a row start with.")
-    if any(cell != _first_string(cell) for column in answer_columns for cell in cells[column]):
-        notes.append("Where a cell holds a list of texts, only the first was read.")
     return texts
 
 
-def _split_reply(cell: str) -> tuple[list[dict[str, Any]], str]:
-    """Return the turns before an answer, and the answer itself. Plain text has no turns before it."""
-    turns = json_objects(cell)
-    if not turns or not all(map(turn_role, turns)):
-        return [], _first_string(cell)
-    if turn_role(turns[-1]) in USER_ROLES:
-        return turns, ""
-    return turns[:-1], turn_text(turns[-1])
-
-
-def _first_string(cell: str) -> str:
-    """Return the first text of a cell that holds a JSON list of texts, and any other cell as it is."""
+def _without_lists(cells: pl.Series, notes: list[str]) -> pl.Series:
+    """Return the first text of each cell if all are JSON lists of texts. A lone such cell is an answer."""
+    if not cells.str.starts_with('["').all():
+        return cells
     try:
-        value = json.loads(cell) if cell.startswith('["') else None
-    except ValueError:
-        return cell
-    return value[0].strip() if value else cell
+        lists = [json.loads(cell) for cell in cells]
+    except (ValueError, RecursionError):
+        return cells
+    if any(len(texts) > 1 for texts in lists):
+        notes.append(f"The column {cells.name} holds lists of texts, and only the first of each was read.")
+    return pl.Series([texts[0].strip() for texts in lists])
 
 
-def _transcript(turns: Sequence[dict[str, Any]]) -> str:
+def _turns(cell: str) -> list[Turn]:
+    """Return the messages of a cell that holds a chat, and none for any other cell."""
+    turns = json_objects(cell) if cell.startswith("[") else []
+    return turns if all(map(turn_role, turns)) else []
+
+
+def _split_shared_turns(first: str, second: str) -> tuple[list[Turn], str, str]:
+    """Return the turns that two chats start with, and the rest of each as a text. Plain texts have none."""
+    chats = [_turns(first), _turns(second)]
+    if not all(chats):
+        return [], first, second
+    earlier_turns = zip(chats[0][:-1], chats[1][:-1], strict=False)
+    shared = [one for one, _ in takewhile(lambda turns: turns[0] == turns[1], earlier_turns)]
+    first, second = (
+        "" if turn_role(chat[-1]) in USER_ROLES else _transcript(chat[len(shared) :]) for chat in chats
+    )
+    return shared, first, second
+
+
+def _transcript(turns: Sequence[Turn]) -> str:
     """Return a chat as one text. A single message stands alone, and several get their speakers' names."""
     if len(turns) == 1:
         return turn_text(turns[0])

@@ -44,10 +44,6 @@ def without_targets(
         return _inconclusive(f"Nothing was repaired. {audit.sentence}")
     if missing_inputs:
         return _inconclusive(f"Nothing was repaired. {missing_inputs[0]}")
-    fall = audit.fall
-    if fall and audit.forecast and audit.forecast.labelled_rows and fall.high > LARGE_GAP:
-        risk = f"your labels leave room for a fall of {fall.high:.0f} points in production"
-        return _inconclusive(f"Nothing was repaired, but {risk}. Label more rows, with --to-label.")
     for cue in audit.cues:
         if cue.is_shortcut or cue.status == EXPECTED:
             continue
