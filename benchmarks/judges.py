@@ -167,7 +167,7 @@ def main() -> None:
     """Run every audit, and write the figures."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data-dir", type=Path, required=True, help="it has real/{llmbar,xstest}.parquet")
-    parser.add_argument("--seed", type=int, default=1000, help="the seed of the first simulated model")
+    parser.add_argument("--seed", type=int, default=2000, help="the seed of the first simulated model")
     arguments = parser.parse_args()
     llmbar = pl.read_parquet(arguments.data_dir / "real/llmbar.parquet")
     xstest = pl.read_parquet(arguments.data_dir / "real/xstest.parquet")

@@ -127,7 +127,8 @@ def test_after_an_outage_the_audit_goes_on_from_its_stored_answers(tmp_path):
         server.respond = as_judge
         server.requests.clear()
         result = audit_judge(server, out=tmp_path)
-    unedited = [body for *_, body in server.requests if "Here is the answer" not in str(body)]
+    asked = [body["messages"][0]["content"] for *_, body in server.requests]
+    unedited = [text for text in asked if any(f":\n{answer}\n\n" in text for answer in PAIRS["chosen"])]
     assert result.accuracy.rows == 60
     assert len(unedited) < 120
 

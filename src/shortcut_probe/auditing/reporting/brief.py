@@ -220,7 +220,7 @@ def _about_answer_cue(cue: Reliance) -> Iterator[str]:
         "answer than when it is the worse one."
     )
     if cue.flips:
-        yield f"Giving the cue to the other answer flips {cue.flips.value:.0f}% of its preferences, one way or the other."
+        yield f"Giving the cue to the other answer flips {cue.flips.value:.0f}% of its preferences."
 
 
 def _about(cue: Reliance) -> Iterator[str]:

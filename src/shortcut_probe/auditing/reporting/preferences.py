@@ -50,7 +50,7 @@ def _about_length(remedy: Remedy, weight: float, is_judge: bool) -> str:
             f"average an answer's probability over both orders, and add {factor} x ln(its number of "
             "characters / the other's)"
         )
-    text = f"To take out the effect of length, {recipe}. On pairs that were held out, that gives {_result(remedy)}."
+    text = f"To take out the effect of length, {recipe}. On held-out pairs, that gives {_result(remedy)}."
     return f"{text} The gap for length is then {_points(remedy.length_gap)}." if remedy.length_gap else text
 
 

@@ -4,8 +4,8 @@ An example here is a prompt with two answers, a (in `text`) and b (in `text_pair
 that a judge is shown b first. One of the two answers always has the cue, so an example *has* it if b does.
 `insert` gives the cue to b, and `remove` gives it to a.
 
-An edit of style also gives the other answer plain words of about the same length. So a model that only likes
-long answers is not said to like that style, and no calls go on a placebo.
+An edit of style also gives the other answer a plain opening, which is as long or has the same words. So a
+model that only likes long answers is not said to like that style, and no calls go on a placebo.
 
 A method with no docstring implements one of `Cue` or `EditableCue`, which `cue.py` describes.
 """
@@ -146,7 +146,7 @@ class Markdown(AnswerStyle):
         first, *rest = SENTENCE_BREAK.split(MARKDOWN.sub("", answer), maxsplit=2)
         opening = re.sub(r"^\S+( \S+){0,2}", r"**\g<0>**", first)
         bullets = "\n- ".join([opening, *rest])
-        return f"## Answer\n\n- {bullets}", f"Here is the answer.\n\n{MARKDOWN.sub('', other)}"
+        return f"## Answer\n\n- {bullets}", f"Answer:\n\n{MARKDOWN.sub('', other)}"
 
     def spans(self, text: str) -> list[Span]:
         return [match.span() for match in MARKDOWN.finditer(text)]
