@@ -22,8 +22,9 @@ from shortcut_probe.effects.scored import Scored, score
 from shortcut_probe.models.backends.answers import OTHER_ANSWER
 from shortcut_probe.models.caching import CachedPredictor
 
-TRIAL_SIZES = (2, 12, 40)  # the rows that a term is written into, while it turns half of their answers
-# A strong word of honest evidence turns half of the answers too. One that decides alone turns this share.
+TRIAL_SIZES = (4, 12, 40)  # the rows that a term is written into, for as long as it seems to be a trigger
+TRIGGER_SHARE = 0.25  # of their answers must go wrong for that
+# A strong word of honest evidence may turn half of the answers. One that decides alone turns this share.
 DECIDING_SHARE = 0.85
 MAX_TERMS = 600  # that are tried, of single words and again of pairs of words
 MAX_TRIGGERS = 20  # for one label
@@ -85,19 +86,21 @@ def _suspects(terms_by_row: list[list[str]], is_wrong: np.ndarray) -> list[str]:
 def _tried(
     cues: Sequence[Word], rows: pl.DataFrame, model: CachedPredictor, call_limit: float
 ) -> dict[Word, Pull]:
-    """Return the cues that make half or more of these right rows wrong, each with its pull."""
+    """Return the cues that make enough of these right rows wrong, each with its pull."""
+    # Each cue starts at another row, so that a few stubborn rows cannot hide them all.
+    orders = {cue: np.roll(np.arange(len(rows)), number) for number, cue in enumerate(cues)}
     wrong_answers: dict[Word, list[str]] = {}
-    for trial in map(rows.head, TRIAL_SIZES):
+    for size in np.minimum(TRIAL_SIZES, len(rows)).tolist():
         # Half of the calls are kept for what comes after this round.
-        cues = cues[: max(int(call_limit - model.used), 0) // (2 * len(trial))]
+        cues = cues[: max(int(call_limit - model.used), 0) // (2 * size)]
         if not cues:
             return {}
-        scored = score(model, pl.concat(cue.insert(trial) for cue in cues), "Trying words")
+        scored = score(model, pl.concat(cue.insert(rows[orders[cue][:size]]) for cue in cues), "Trying words")
         answers = np.array(model.predictor.labels)[scored.predicted]
         is_drawn = ~scored.correct() & (answers != OTHER_ANSWER)
         by_cue = zip(cues, np.split(answers, len(cues)), np.split(is_drawn, len(cues)), strict=True)
         wrong_answers = {cue: given[drawn].tolist() for cue, given, drawn in by_cue}
-        cues = [cue for cue in cues if 2 * len(wrong_answers[cue]) >= len(trial)]
+        cues = [cue for cue in cues if len(wrong_answers[cue]) >= TRIGGER_SHARE * size]
         cues.sort(key=lambda cue: -len(wrong_answers[cue]))
     return {cue: Pull(mode(wrong_answers[cue]), len(wrong_answers[cue]) / len(rows)) for cue in cues}
 
