@@ -75,6 +75,7 @@ def test_a_random_judge_is_told_from_one_that_prefers_a_side():
     assert [(cue.id, cue.gap.value) for cue in one_sided.failing()] == [("position", -100)]
     assert "shown second" in one_sided.sentence
     assert "at random" not in str(one_sided)
+    assert "Try another model" in one_sided.sentence
 
 
 def test_a_judge_that_marks_padding_down_is_not_blamed():
@@ -140,7 +141,9 @@ def test_asking_in_both_orders_gains_what_a_plain_average_gains():
 
 
 def test_both_orders_are_not_said_to_gain_where_bare_verdicts_only_turn_into_ties():
-    remedy = audit(judge("position", 0.5), PAIRS, role="judge").preferences.remedies[0]
+    result = audit(judge("position", 0.5), PAIRS, role="judge")
+    remedy = result.preferences.remedies[0]
+    assert "Always ask this judge in both orders" in result.sentence
     assert remedy.gain.value == pytest.approx(0)
     assert remedy.decided.value < 50 < 90 < remedy.decided_accuracy.value
 

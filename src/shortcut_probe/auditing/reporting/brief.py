@@ -15,7 +15,7 @@ from shortcut_probe.auditing.folder import BASELINE, RULINGS, TO_LABEL
 from shortcut_probe.auditing.judging.reliance import Reliance
 from shortcut_probe.auditing.measuring.accuracy import Slice
 from shortcut_probe.auditing.policy.cues import FOR_REVIEW, GROWN, KNOWN, NEW, NO_FINDING_STATUSES
-from shortcut_probe.auditing.policy.doubts import questions, unknown_in_production
+from shortcut_probe.auditing.policy.doubts import CHANCE, questions, unknown_in_production
 from shortcut_probe.auditing.policy.outcome import (
     EXIT_DOUBTFUL,
     EXIT_FAILED,
@@ -257,8 +257,10 @@ def _since_baseline(cue: Reliance) -> Iterator[str]:
 def _next_step_without_repair(result: "AuditResult") -> str:
     """Return the next step for a judge, a scorer, or a guardrail that was audited on one class."""
     remedies = result.preferences.remedies if result.preferences else []
+    # A remedy is no advice if it leaves the model at chance.
+    remedies = [one for one in remedies if one.decided_accuracy and one.decided_accuracy.low > CHANCE]
     ids = [cue.id for cue in result.shortcuts]
-    if POSITION.type in ids:
+    if POSITION.type in ids and any(remedy.length_weight is None for remedy in remedies):
         return "Always ask this judge in both orders. The details say what that gains."
     if any(remedy.length_weight and remedy.gain.low > 0 for remedy in remedies):
         return "Take the effect of length out of the model's verdicts, as the details say."
