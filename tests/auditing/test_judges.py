@@ -260,3 +260,9 @@ def test_a_prompted_judge_is_scored_as_plain_transformers_scores_it(tiny_model):
     assert (ours.accuracy, ours.preferences) == (plain.accuracy, plain.preferences)
     with pytest.raises(UserError, match="too long for the model"):
         audit(folder, SHORT_PAIRS, role="judge", max_length=50)
+
+
+def test_pairs_that_are_too_long_are_left_out_again_by_a_second_audit(tiny_model, tmp_path):
+    rows = pl.concat([SHORT_PAIRS, pairs(2).with_columns(pl.col("prompt") + " and so on" * 50)])
+    options = {"role": "judge", "max_length": 400, "max_calls": 28, "out": tmp_path}
+    assert [audit(tiny_model("llama"), rows, **options).preferences.unread for _ in range(2)] == [2, 2]

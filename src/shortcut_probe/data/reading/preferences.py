@@ -124,7 +124,7 @@ def _find_winners(
     cells: pl.DataFrame, answer_columns: Sequence[str], named: str | None, meanings: Mapping[str, str]
 ) -> tuple[pl.Series, list[str]]:
     """Return each row's winner, as FIRST, SECOND, TIE or null, and the columns that it was read from."""
-    is_chosen = ["chosen" in plain_name(column) for column in answer_columns]
+    is_chosen = ["chosen" in column.lower() for column in answer_columns]
     if not named and any(is_chosen):
         return pl.repeat(FIRST if is_chosen[0] else SECOND, len(cells), eager=True), []
 

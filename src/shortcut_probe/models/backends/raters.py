@@ -37,31 +37,19 @@ class Rater(Predictor):
     def __init__(self, task: Task) -> None:
         self.task = task
         self.labels = [str(task.role)]
-        self.failed: set[Any] = set()
-        self._has_answered = False
-        self._first_failure = ""
+        self.failed: dict[Any, str] = {}  # the start of each reply that could not be read, by its input
 
     @abstractmethod
     def ask(self, inputs: Sequence[Any]) -> tuple[Sequence[Any], np.ndarray | None]:
         """Return the model's reply to each input, and if it is known, whether each input was cut."""
 
-    def advice(self) -> str:
-        """Return what to tell the user if the model's very first replies cannot be read."""
-        return CONTRACTS[str(self.task.role)]
-
     def predict(self, texts: Sequence[Any]) -> Predictions:
-        """Return the model's numbers, or stop the run if most of its first replies cannot be read."""
+        """Return the model's numbers, and record the replies that cannot be read."""
         replies, truncated = self.ask(texts)
         numbers = np.array([self._number(reply) for reply in replies])
-        unread = [shortened(repr(replies[row])) for row in np.flatnonzero(np.isnan(numbers)).tolist()]
-        if not self._has_answered and 2 * len(unread) > len(texts):
-            raise UserError(
-                f"{len(unread)} of the {self.task.role}'s first {len(texts)} replies cannot be read, such as "
-                f"{listed(dict.fromkeys(unread), 3)}. {self.advice()}"
-            )
-        self._has_answered = True
-        self.failed.update(text for text, number in zip(texts, numbers, strict=True) if math.isnan(number))
-        self._first_failure = self._first_failure or next(iter(unread), "")
+        for text, reply, number in zip(texts, replies, numbers, strict=True):
+            if math.isnan(number):
+                self.failed[text] = shortened(repr(reply))
         return Predictions.from_logits(np.nan_to_num(numbers, nan=NO_ANSWER)[:, None], truncated)
 
     def is_answer(self, answer: Predictions) -> bool:
@@ -77,8 +65,9 @@ class Rater(Predictor):
         if not self.failed:
             return []
         replies = counted(len(self.failed), "reply", "replies")
+        example = next(iter(self.failed.values()))
         return [
-            f"{replies} could not be read, such as {self._first_failure}. Nothing was guessed: each figure "
+            f"{replies} could not be read, such as {example}. Nothing was guessed: each figure "
             "leaves out the pairs that lack a reply."
         ]
 
@@ -109,6 +98,7 @@ class FunctionRater(Rater):
         self.name = name
         self.function: Callable[[list[Any]], Any] = getattr(model, "predict", model)
         self.source = Fingerprints(None).of(file) if file else None
+        self._has_answered = False
 
     def identity(self) -> Any:
         """Return the model's name and role. A changed model is noticed by the spot checks of its answers."""
@@ -117,6 +107,21 @@ class FunctionRater(Rater):
     def is_edit(self, text: Any) -> bool:
         prompt, *answers = text
         return any((prompt, answer) not in self.task.texts for answer in answers)
+
+    def advice(self) -> str:
+        """Return what to tell the user if the model's very first replies cannot be read."""
+        return CONTRACTS[str(self.task.role)]
+
+    def predict(self, texts: Sequence[Any]) -> Predictions:
+        """Return the model's numbers, or stop the run if most of its first replies cannot be read."""
+        answers = super().predict(texts)
+        if not self._has_answered and 2 * len(self.failed) > len(texts):
+            raise UserError(
+                f"{len(self.failed)} of the {self.task.role}'s first {len(texts)} replies cannot be read, "
+                f"such as {listed(dict.fromkeys(self.failed.values()), 3)}. {self.advice()}"
+            )
+        self._has_answered = True
+        return answers
 
     def ask(self, inputs: Sequence[Any]) -> tuple[Sequence[Any], None]:
         try:
@@ -172,9 +177,6 @@ class PromptedJudge(Rater):
 
     def identity(self) -> Any:
         return [self.language_model.identity(), self.template]
-
-    def advice(self) -> str:
-        return "Give shorter pairs, or use a model that reads more tokens."
 
     def ask(self, inputs: Sequence[Any]) -> tuple[Sequence[Any], None]:
         prompts = [self.template.format(prompt=prompt, first=a, second=b) for prompt, a, b in inputs]
