@@ -137,7 +137,7 @@ def audit(arguments: AuditArguments) -> "AuditResult":
         fail_above=_checked_limit(arguments.fail_above),
         max_error=_error_limits(arguments.max_error or {}),
         role=_checked_role(arguments),
-        options=replace(request.options, allows_one_class=True),
+        allows_one_class=True,
     )
     if arguments.baseline is not None:
         request = _with_baseline(request, arguments.baseline)

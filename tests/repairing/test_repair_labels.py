@@ -145,7 +145,7 @@ def test_labels_that_cannot_rule_out_a_large_fall_never_leave_nothing_to_repair(
     few = pl.concat([production.filter(is_right).head(13), production.filter(~is_right).head(7)])
     labels = few.with_columns(stands_for=len(production) / len(few))
     audited = audit(MODEL, DATA, unlabelled=production["text"], labelled=labels, **GIVEN)
-    assert audited.fall.low < 0 and audited.fall.high > 25 and audited.outcome == "pass"
+    assert audited.fall.low < 0 and audited.fall.high > 25 and audited.outcome == "inconclusive"
     assert repaired(production, labels, audit=audited).outcome == "inconclusive"
 
 

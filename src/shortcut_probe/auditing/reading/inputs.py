@@ -105,7 +105,7 @@ def read_files(request: Request, model_labels: Sequence[str] = ()) -> dict[str, 
     """
     classes = [*model_labels, *request.labels, *request.challenge_labels]
     request = replace(request, options=replace(request.options, classes=classes))
-    data = read_labelled(request.data, request.options)
+    data = read_labelled(request.data, request.options, allows_one_class=request.allows_one_class)
     files = {"data": data}
     for role in ("train", "challenge"):
         if getattr(request, role) is not None:

@@ -48,6 +48,7 @@ class Request:
     seed: int = 0
     fail_above: float | None = None  # a gate's limit, in points of accuracy; None if there is no gate
     max_error: Mapping[str, float] = field(default_factory=dict)  # a gate's limits by label, in percent
+    allows_one_class: bool = False  # in `data`, which for a guardrail may hold only harmless texts
     role: str | None = None  # "judge" or "scorer"; None for a classifier
     baseline: "AuditResult | None" = None  # an earlier audit, whose shortcuts are already known
     baseline_name: str | None = None  # the baseline's file, for messages

@@ -81,12 +81,17 @@ class LabelledFile:
 
 
 def read_labelled(
-    source: Any, options: ReadOptions, revision: str | None = None, role: str = "data"
+    source: Any,
+    options: ReadOptions,
+    revision: str | None = None,
+    role: str = "data",
+    allows_one_class: bool = False,
 ) -> LabelledFile:
     """Read a path, a hub id or a table in memory, with one label a row. A multi-label file needs a target."""
-    file = read_any_labels(source, options, revision, role)
+    allows_one_class = allows_one_class or role in ROLES_ALLOWING_ONE_CLASS
+    file = read_any_labels(source, options, revision, role, allows_one_class)
     if options.target:
-        return for_target(file, options.target, needs_both=not _allows_one_class(role, options))
+        return for_target(file, options.target, needs_both=not allows_one_class)
     if file.lists:
         raise UserError(
             f"{file.name}: it is multi-label, with the labels {listed(file.labels)}. Name one as `target`, "
@@ -96,14 +101,18 @@ def read_labelled(
 
 
 def read_any_labels(
-    source: Any, options: ReadOptions, revision: str | None = None, role: str = "data"
+    source: Any,
+    options: ReadOptions,
+    revision: str | None = None,
+    role: str = "data",
+    allows_one_class: bool = False,
 ) -> LabelledFile:
-    """Read a source that may be multi-label. Refuse it if it has too few classes for its role."""
+    """Read a source that may be multi-label. Refuse it if it has too few classes."""
     name = os.fspath(source) if isinstance(source, str | os.PathLike) else f"the {role} table"
     with prefix_errors(name):
         file = label_table(read_table(source, options, revision), options)
         classes = file.rows["label"].unique()
-        if len(classes) < (1 if _allows_one_class(role, options) else 2):
+        if len(classes) < (1 if allows_one_class else 2):
             cause = (
                 f"only the label '{classes[0]}'" if len(classes) else "no row with both a text and a label"
             )
@@ -112,10 +121,6 @@ def read_any_labels(
                 f"it has {cause} (text: {listed(file.text_columns)}; label: {file.label_column}). {fix}"
             )
     return replace(file, name=name)
-
-
-def _allows_one_class(role: str, options: ReadOptions) -> bool:
-    return role in ROLES_ALLOWING_ONE_CLASS or (role == "data" and options.allows_one_class)
 
 
 def label_table(table: Table, options: ReadOptions) -> LabelledFile:

@@ -27,7 +27,6 @@ class ReadOptions:
     target: str | None = None  # one label, whose presence and absence become the two classes
     threshold: float | None = None  # a score of this or more is the class 1, and a lower one is 0
     classes: Sequence[str] = ()  # values that are known to be classes, even if they look like "no label"
-    allows_one_class: bool = False  # in --data, which for a guardrail may hold only harmless texts
 
 
 def require_size(size: int = 0, rows: int = 0, columns: int = 0) -> None:
