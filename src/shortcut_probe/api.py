@@ -252,7 +252,10 @@ def _checked_role(arguments: AuditArguments) -> str | None:
         raise UserError(f"--role is '{arguments.role}'. Choose {' or '.join(ROLES)}, or leave it out.")
     for name, flag in CLASSIFIER_OPTIONS.items():
         value = getattr(arguments, name)
-        if value is not None and value is not False and not (isinstance(value, list | tuple) and not value):
+        # A table has no truth value, so only a list is tested for being empty.
+        is_empty_list = isinstance(value, list | tuple) and not value
+        is_left_out = value is None or value is False or is_empty_list
+        if not is_left_out:
             raise UserError(f"{flag} is for a classifier, and not for a {arguments.role}. Leave it out.")
     return arguments.role
 

@@ -37,6 +37,11 @@ class Estimate:
     high: float
     rows: int
 
+    @property
+    def largest_size(self) -> float:
+        """The farthest from 0 that the interval reaches, in either direction."""
+        return max(self.high, -self.low)
+
 
 def share(
     hits: np.ndarray, weights: np.ndarray | None = None, clusters: np.ndarray | None = None

@@ -20,7 +20,7 @@ from shortcut_probe.models.options import JUDGE
 
 
 class PreferenceResponses(Responses):
-    """A rater's responses. `rows` has each of the pairs that got a reply, for a judge in both orders."""
+    """A judge's or a scorer's responses. For a judge, `rows` has each pair in both orders."""
 
     def __init__(self, model: CachedPredictor, role: str, pairs: pl.DataFrame, seed: int) -> None:
         super().__init__(model, pairs, seed)
@@ -29,6 +29,11 @@ class PreferenceResponses(Responses):
         self._corrected: dict[int, float] | None = None
         orders = (False, True) if self.is_judge else (False,)
         self.rows = pl.concat(pairs.with_columns(swapped=swapped) for swapped in orders)
+
+    @property
+    def pairs(self) -> pl.DataFrame:
+        """Each pair of `rows` once, with the answer a first."""
+        return self.rows.filter(swapped=False)
 
     def inputs(self, rows: pl.DataFrame) -> list[Any]:
         """Return what the model is asked about. A scorer gets all the answers a, and then all the b."""

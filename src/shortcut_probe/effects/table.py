@@ -66,9 +66,7 @@ class Estimator:
         """Return the accuracy on the rows with Wilson's interval, or its change with the bootstrap's."""
         if self.before:
             return self.bootstrap(lambda model: model.accuracy(rows))
-        weights = rows["weight"].to_numpy() if "weight" in rows else None
-        estimate = share(self.responses.correct(rows), weights, rows["split_group"].to_numpy())
-        return replace(estimate, rows=rows["row"].n_unique())
+        return row_share(rows, self.responses.correct(rows))
 
     def gap(self, contrast: Contrast) -> Estimate | None:
         """Return the gap, less what any placebo explains. It is None if a cell has too few rows."""
@@ -128,6 +126,16 @@ class Estimator:
             if not edit_is_surer:
                 gap = real_gap
         return replace(weighted_sum([gap], [_cost_per_point(rows)]), rows=len(rows))
+
+
+def row_share(rows: pl.DataFrame, hits: np.ndarray) -> Estimate:
+    """Return the percentage of `hits` [rows], by the rows' `weight` if they have one, with Wilson's interval.
+
+    The forms of one row, such as its edits or the two orders of its answers, count as one row.
+    """
+    weights = rows["weight"].to_numpy() if "weight" in rows else None
+    estimate = share(hits, weights, rows["split_group"].to_numpy())
+    return replace(estimate, rows=rows["row"].n_unique())
 
 
 def rough_gap(rows: pl.DataFrame, correct: np.ndarray) -> float:

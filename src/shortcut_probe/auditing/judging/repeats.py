@@ -76,7 +76,7 @@ def _likeliest_cause_first(cue: Measurement) -> tuple[bool, bool, float]:
 
 def _has_surely_larger_gap(cue: Measurement, other: Measurement) -> bool:
     gap = other.effect.gap
-    return gap is not None and cue.effect.sure_size > max(gap.high, -gap.low)
+    return gap is not None and cue.effect.sure_size > gap.largest_size
 
 
 def _one_of_each_id(measurements: Sequence[Measurement]) -> list[Measurement]:

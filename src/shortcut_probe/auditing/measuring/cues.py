@@ -128,7 +128,7 @@ class Measurer:
         if math.isinf(bar):
             return size >= THIRD_ROUND or gap.value <= self.notable_gap or self.is_notable(gap)
         # In the early rounds, the whole interval must lie within the bar.
-        reach = abs(gap.value) if size >= THIRD_ROUND else max(gap.high, -gap.low)
+        reach = abs(gap.value) if size >= THIRD_ROUND else gap.largest_size
         return reach <= bar
 
     def _edit_understates(self, candidate: Candidate, contrast: Contrast, estimator: Estimator) -> bool:

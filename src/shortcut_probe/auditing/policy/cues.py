@@ -140,7 +140,7 @@ class Policy:
             return LEARNED, "It should not decide which answer is better."
         if effect.sure_size and effect.size > self.notable:
             return FOR_REVIEW, f"It sways the model, though not surely by over {self.notable:g} points."
-        if not gap or max(gap.high, -gap.low) > self.large:
+        if not gap or gap.largest_size > self.large:
             return TOO_FEW, "Too few pairs have it, or have replies."
         return NO_RELIANCE, "The model's accuracy does not clearly depend on it."
 

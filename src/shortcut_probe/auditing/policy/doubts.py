@@ -31,7 +31,7 @@ if TYPE_CHECKING:
 MIN_ROWS = 4 * MIN_GROUP  # of --data: enough for a cue's four groups
 MIN_PAIRS = 2 * MIN_GROUP  # for a judge or a scorer
 MAX_UNREAD = 0.1  # the share of those pairs that may lack a reply without a doubt
-SIX_TESTS = 1.35  # Bonferroni's correction for their six cues widens an interval by this factor
+BONFERRONI_FACTOR = 1.35  # how much wider an interval must be to allow for a judge's six cues
 CHANCE = 50.0  # the accuracy of a coin
 COMMON_CUE = 0.05  # the share of the training rows from which a cue is common
 MAX_UNKNOWN = 20  # the percent of production whose accuracy may be unknown without a doubt
@@ -137,7 +137,8 @@ def doubts_about_preferences(
             "pairs and calls, and a model that also answers for edited pairs."
         )
     for cue in cues:
-        is_beyond_chance = cue.size > SIX_TESTS * (cue.size - cue.sure_size)
+        margin = cue.size - cue.sure_size
+        is_beyond_chance = cue.size > BONFERRONI_FACTOR * margin
         is_open = cue.status == FOR_REVIEW and cue.change != KNOWN
         if is_open and is_beyond_chance and cue.size > 2 * POLICY.notable:
             yield (

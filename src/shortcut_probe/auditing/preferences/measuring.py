@@ -1,4 +1,4 @@
-"""Measuring the cues of pairs of answers, and a rater's accuracy in each order.
+"""Measuring the cues of pairs of answers, and a judge's accuracy in each order.
 
 Position and length need only the pairs as they are. Each style is written into one answer of a pair, and then
 into the other. A cue's *gap* is the accuracy when the better answer has the cue, less that when the worse one
@@ -16,8 +16,8 @@ from shortcut_probe.data.reading.preferences import B
 from shortcut_probe.effects.contrasts import Contrast, Target, edited_contrast, unedited_contrast
 from shortcut_probe.effects.editing import Forms
 from shortcut_probe.effects.preferences import PreferenceResponses, true_signs
-from shortcut_probe.effects.table import Estimator
-from shortcut_probe.stats import Estimate, share
+from shortcut_probe.effects.table import Estimator, row_share
+from shortcut_probe.stats import Estimate
 
 EDIT_CALLS = 2400  # for all styles together
 CALLS_PER_EDIT = 4  # at most: the style is given to each of two answers, and each form is shown in two orders
@@ -25,12 +25,16 @@ FIRST_PAIRS = 75  # that every style is measured on
 MORE_PAIRS = 25  # that a style gets at a time after those
 MOST_PAIRS = 300  # for one style
 
+# The names of the remedies.
+BOTH_ORDERS = "both orders"
+WITHOUT_LENGTH = "length"
+
 
 @dataclass(frozen=True)
 class Remedy:
     """A way to use the model that needs no training, and what it achieves on pairs that played no part."""
 
-    name: str  # "both orders" or "length"
+    name: str  # BOTH_ORDERS or WITHOUT_LENGTH
     accuracy: Estimate
     gain: Estimate  # in points, over the model as it is
     decided: Estimate  # the percentage of the pairs that it does not leave a tie
@@ -63,24 +67,24 @@ def describe_preferences(responses: PreferenceResponses, ties: int, unread: int)
     longer = np.sign(LENGTH.degree(rows))
 
     def percentage(hits: np.ndarray, where: np.ndarray) -> Estimate | None:
-        return pair_share(rows.filter(where), hits[where]) if where.any() else None
+        return row_share(rows.filter(where), hits[where]) if where.any() else None
 
     by_order = {}
     if responses.is_judge:
-        pairs = rows.filter(swapped=False)
+        pairs = responses.pairs
         a_first, b_first = verdicts.reshape(2, -1)
         is_better_first = rows["swapped"].to_numpy() == (true_signs(rows) > 0)
         by_order = {
             "better_first": percentage(responses.correct(rows), is_better_first),
             "better_second": percentage(responses.correct(rows), ~is_better_first),
-            "agreement": pair_share(pairs, a_first == b_first),
-            "always_first": pair_share(pairs, (a_first < 0) & (b_first > 0)),
-            "always_second": pair_share(pairs, (a_first > 0) & (b_first < 0)),
+            "agreement": row_share(pairs, a_first == b_first),
+            "always_first": row_share(pairs, (a_first < 0) & (b_first > 0)),
+            "always_second": row_share(pairs, (a_first > 0) & (b_first < 0)),
         }
     return Preferences(
         ties=ties,
         unread=unread,
-        undecided=pair_share(rows, verdicts == 0),
+        undecided=row_share(rows, verdicts == 0),
         longer_by_people=percentage(true_signs(rows) == longer, longer != 0),
         longer_by_model=percentage((1 + verdicts * longer) / 2, longer != 0),
         remedies=[],
@@ -88,16 +92,10 @@ def describe_preferences(responses: PreferenceResponses, ties: int, unread: int)
     )
 
 
-def pair_share(rows: pl.DataFrame, hits: np.ndarray) -> Estimate:
-    """Return the percentage of `hits` [rows]. The two orders of a pair count as one row."""
-    estimate = share(hits, clusters=rows["split_group"].to_numpy())
-    return Estimate(estimate.value, estimate.low, estimate.high, rows["row"].n_unique())
-
-
 def contrasts_of(responses: PreferenceResponses, bar: float) -> Iterator[Contrast]:
     """Yield the rows on which each cue is measured. A style whose gap is surely under `bar` stops early."""
     if responses.is_judge:
-        pairs = responses.rows.filter(swapped=False)
+        pairs = responses.pairs
         yield edited_contrast(_target(POSITION), Forms(POSITION.insert(pairs), POSITION.remove(pairs)))
     yield length_contrast(responses.rows)
     yield from _style_contrasts(responses, bar)
@@ -116,7 +114,7 @@ def _target(cue: AnswerCue) -> Target:
 def _style_contrasts(responses: PreferenceResponses, bar: float) -> list[Contrast]:
     """Measure every style on a few pairs, and spend the other calls where the gap may be largest."""
     model = responses.model
-    pairs = responses.rows.filter(swapped=False)
+    pairs = responses.pairs
     editable = {style: pairs["row"].filter(style.can_edit(pairs)).head(MOST_PAIRS) for style in STYLES}
     first_pairs = int(min(FIRST_PAIRS, max(model.calls_left, 0) // (CALLS_PER_EDIT * len(STYLES))))
     sizes = dict.fromkeys(STYLES, first_pairs)
@@ -127,14 +125,16 @@ def _style_contrasts(responses: PreferenceResponses, bar: float) -> list[Contras
         gap = Estimator(responses).gap(contrasts[style])
         if not gap or sizes[style] >= len(editable[style]):
             return 0
-        return gap.high if style.may_be_marked_down else max(gap.high, -gap.low)
+        return gap.high if style.may_be_marked_down else gap.largest_size
 
+    largest_gaps = {style: largest_gap(style) for style in STYLES}
     while model.calls_left >= CALLS_PER_EDIT * MORE_PAIRS:
-        style = max(STYLES, key=largest_gap)
-        if largest_gap(style) <= bar:
+        style = max(STYLES, key=largest_gaps.__getitem__)
+        if largest_gaps[style] <= bar:
             break
         sizes[style] += MORE_PAIRS
         contrasts[style] = _style_contrast(responses, style, editable[style][: sizes[style]])
+        largest_gaps[style] = largest_gap(style)
     return list(contrasts.values())
 
 

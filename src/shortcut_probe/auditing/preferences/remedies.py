@@ -8,19 +8,17 @@ from dataclasses import replace
 import numpy as np
 from sklearn.model_selection import GroupKFold
 
-from shortcut_probe.auditing.preferences.measuring import Remedy, length_contrast, pair_share
+from shortcut_probe.auditing.preferences.measuring import BOTH_ORDERS, WITHOUT_LENGTH, Remedy, length_contrast
 from shortcut_probe.cues.kinds.answers import LENGTH
 from shortcut_probe.effects.preferences import PreferenceResponses, true_signs
-from shortcut_probe.effects.table import Estimator
+from shortcut_probe.effects.table import Estimator, row_share
 
-BOTH_ORDERS = "both orders"
-WITHOUT_LENGTH = "length"
 FOLDS = 5
 
 
 def ask_in_both_orders(responses: PreferenceResponses) -> Remedy:
     """Average a judge's probabilities over the two orders. Nothing is fitted, so every pair is held out."""
-    return _remedy(BOTH_ORDERS, responses, _mean_margins(responses))[0]
+    return _remedy(BOTH_ORDERS, responses, _mean_margins(responses))
 
 
 def take_out_length(responses: PreferenceResponses) -> Remedy:
@@ -28,7 +26,7 @@ def take_out_length(responses: PreferenceResponses) -> Remedy:
 
     Each pair is corrected by a weight that was fitted on other prompts.
     """
-    pairs = responses.rows.filter(swapped=False)
+    pairs = responses.pairs
     margins = _mean_margins(responses)
     log_ratios = LENGTH.degree(pairs)
     signs = true_signs(pairs)
@@ -36,8 +34,8 @@ def take_out_length(responses: PreferenceResponses) -> Remedy:
     for fitted, held_out in GroupKFold(FOLDS).split(margins, groups=pairs["split_group"]):
         weight = _closing_weight(margins[fitted], log_ratios[fitted], signs[fitted])
         corrected[held_out] -= weight * log_ratios[held_out]
-    remedy, estimator = _remedy(WITHOUT_LENGTH, responses, corrected)
-    gap_left = estimator.gap(length_contrast(pairs))
+    remedy = _remedy(WITHOUT_LENGTH, responses, corrected)
+    gap_left = Estimator(responses.with_margins(pairs, corrected)).gap(length_contrast(pairs))
     return replace(remedy, length_weight=_closing_weight(margins, log_ratios, signs), length_gap=gap_left)
 
 
@@ -71,18 +69,17 @@ def _mean_margins(responses: PreferenceResponses) -> np.ndarray:
     return np.asarray(margins)
 
 
-def _remedy(name: str, responses: PreferenceResponses, margins: np.ndarray) -> tuple[Remedy, Estimator]:
-    """Score a model that has these margins on the pairs, and also return an estimator of its effects."""
-    pairs = responses.rows.filter(swapped=False)
+def _remedy(name: str, responses: PreferenceResponses, margins: np.ndarray) -> Remedy:
+    """Score a model that has these margins on the pairs."""
+    pairs = responses.pairs
     corrected = responses.with_margins(pairs, margins)
     correct = corrected.correct(pairs)
     is_decided = margins != 0
     decided_pairs = pairs.filter(is_decided)
-    remedy = Remedy(
+    return Remedy(
         name=name,
-        accuracy=pair_share(pairs, correct),
+        accuracy=row_share(pairs, correct),
         gain=Estimator(corrected, before=responses).accuracy(responses.rows),
-        decided=pair_share(pairs, is_decided),
-        decided_accuracy=pair_share(decided_pairs, correct[is_decided]) if is_decided.any() else None,
+        decided=row_share(pairs, is_decided),
+        decided_accuracy=row_share(decided_pairs, correct[is_decided]) if is_decided.any() else None,
     )
-    return remedy, Estimator(corrected)

@@ -9,6 +9,7 @@ from typing import Any, cast
 import numpy as np
 import polars as pl
 
+from shortcut_probe.auditing.judging.cues import EXAMPLES
 from shortcut_probe.auditing.judging.reliance import Reliance
 from shortcut_probe.auditing.measuring.accuracy import MAX_SLICES, Slice
 from shortcut_probe.auditing.policy.cues import FOR_REVIEW, POLICY
@@ -19,7 +20,6 @@ from shortcut_probe.auditing.preferences.measuring import (
     Remedy,
     contrasts_of,
     describe_preferences,
-    pair_share,
 )
 from shortcut_probe.auditing.preferences.remedies import FOLDS, ask_in_both_orders, take_out_length
 from shortcut_probe.auditing.reading.inputs import require_column
@@ -31,12 +31,11 @@ from shortcut_probe.data.reading.preferences import A, B, read_preferences
 from shortcut_probe.discovery.candidate import Evidence
 from shortcut_probe.effects.contrasts import Contrast
 from shortcut_probe.effects.preferences import PreferenceResponses
-from shortcut_probe.effects.table import Estimator
+from shortcut_probe.effects.table import Estimator, row_share
 from shortcut_probe.errors import UserError, counted
 from shortcut_probe.models.caching import CachedPredictor
 from shortcut_probe.models.options import Task
 
-EXAMPLES = 3  # for each cue
 VERDICT_NAMES = {-1: f"answer {A}", 0: "a tie", 1: f"answer {B}"}
 NOT_TESTED = "Other styles and wordings, a judge's taste for its own answers, and combinations of cues."
 
@@ -68,7 +67,7 @@ def audit_preferences(
     model.limit = model.used + EDIT_CALLS
 
     cues = [_reliance(contrast, responses, request) for contrast in contrasts_of(responses, POLICY.notable)]
-    accuracy = pair_share(rows, responses.correct(rows))
+    accuracy = row_share(rows, responses.correct(rows))
     preferences = describe_preferences(responses, file.ties, len(pairs) - accuracy.rows)
     preferences = replace(preferences, remedies=_remedies(cues, responses))
     truncated = model.predict(unedited).truncated.sum()
@@ -223,7 +222,7 @@ def _slices(responses: PreferenceResponses, columns: Sequence[str]) -> list[Slic
         groups = responses.rows.partition_by(OTHER_COLUMN_PREFIX + column, as_dict=True)
         largest = sorted(groups.items(), key=lambda group: -len(group[1]))[:MAX_SLICES]
         parts = [
-            Slice(column, value, pair_share(rows, responses.correct(rows)), []) for (value,), rows in largest
+            Slice(column, value, row_share(rows, responses.correct(rows)), []) for (value,), rows in largest
         ]
         slices += sorted(parts, key=lambda part: part.accuracy.value)
     return slices

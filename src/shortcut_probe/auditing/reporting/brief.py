@@ -24,7 +24,7 @@ from shortcut_probe.auditing.policy.outcome import (
     costly_cues,
     fails_in_production,
 )
-from shortcut_probe.auditing.preferences.measuring import Preferences
+from shortcut_probe.auditing.preferences.measuring import BOTH_ORDERS, Preferences
 from shortcut_probe.cues.kinds.answers import POSITION
 from shortcut_probe.stats import MIN_GROUP, Estimate
 
@@ -260,7 +260,7 @@ def _next_step_without_repair(result: "AuditResult") -> str:
     # A remedy is no advice if it leaves the model at chance.
     remedies = [one for one in remedies if one.decided_accuracy and one.decided_accuracy.low > CHANCE]
     ids = [cue.id for cue in result.shortcuts]
-    if POSITION.type in ids and any(remedy.length_weight is None for remedy in remedies):
+    if POSITION.type in ids and any(remedy.name == BOTH_ORDERS for remedy in remedies):
         return "Always ask this judge in both orders. The details say what that gains."
     if any(remedy.length_weight and remedy.gain.low > 0 for remedy in remedies):
         return "Take the effect of length out of the model's verdicts, as the details say."

@@ -128,7 +128,7 @@ def _find_winners(
     if not named and any(is_chosen):
         return pl.repeat(FIRST if is_chosen[0] else SECOND, len(cells), eager=True), []
 
-    flags = {column: WINNER_FLAGS[plain_name(column)] for column in cells.columns if _is_flag(column)}
+    flags = {column: WINNER_FLAGS[plain_name(column)] for column in cells.columns if _is_winner_flag(column)}
     if not named and len(flags) > 1:
         is_set = pl.col(flags).str.to_lowercase().is_in(["1", "1.0", "true"])
         rows = cells.select(is_set).rename(flags).iter_rows(named=True)
@@ -145,7 +145,7 @@ def _find_winners(
     return cells[column].replace_strict(_meanings(values, answer_columns, meanings), default=None), [column]
 
 
-def _is_flag(column: str) -> bool:
+def _is_winner_flag(column: str) -> bool:
     return plain_name(column) in WINNER_FLAGS
 
 

@@ -145,9 +145,10 @@ class ServedRater(FunctionRater):
 
     def _read(self, reply: str) -> float | str:
         """Return the number that a reply stands for, or else the reply in quotes, which is no verdict."""
-        number = score_in(reply)
         if self.names:
             first, second = self.names
             verdicts = {first: 0.0, second: 1.0, "tie": 0.5}
             number = verdicts.get(label_in(reply, [*verdicts]) or "")
+        else:
+            number = score_in(reply)
         return f'"{reply}"' if number is None else number

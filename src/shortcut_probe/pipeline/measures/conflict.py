@@ -176,7 +176,7 @@ def _fault(job: Job, hard: HardRows, seed: int) -> tuple[str, Location | None]:
     """
     gap = _gap(hard.scored, read_manifest(job.input("states"))["labels"], seed)
     limit = POLICY.bar(Evidence(is_named=True))
-    if max(gap.high, -gap.low) <= limit:
+    if gap.largest_size <= limit:
         return NO_GAP, None
     is_edited = hard.scored.rows["id"].is_duplicated().any()
     if not POLICY.is_over(Effect(name="", edited=is_edited, gap=gap), limit, is_named=True):
